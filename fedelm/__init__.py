@@ -1,0 +1,1 @@
+"""Train one Extreme Learning Machine across sites that may not pool their rows."""

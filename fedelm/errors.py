@@ -1,0 +1,43 @@
+"""What can go wrong. Every message names the cause and the remedy, in a line or two."""
+
+
+class FedelmError(Exception):
+    """The base of all errors that fedelm raises on purpose.
+
+    The message may travel to the coordinator, so it never holds a cell's value.
+    `detail` may hold one: it is shown only where the data is.
+    """
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+class InputError(FedelmError, ValueError):
+    """The options, the data or a stored file are at fault. The commands exit with status 2."""
+
+
+class PolicyError(InputError):
+    """A site's own rules forbid the request."""
+
+
+class RunError(FedelmError):
+    """A run failed on sound input. The commands exit with status 1."""
+
+
+class ProtocolError(RunError):
+    """A message was malformed, oversized or out of order."""
+
+
+class SiteLostError(RunError):
+    """A site died, hung, lost its link or restarted. The run can go on in a new epoch once it is back."""
+
+
+class FitWarning(UserWarning):
+    """Training ended with a valid model that may not be the one that was wanted."""
+
+
+def require(condition: object, message: str) -> None:
+    """Raise an `InputError` unless the condition holds."""
+    if not condition:
+        raise InputError(message)

@@ -1,0 +1,1 @@
+"""Losses, penalties, acceleration and the certificate. Arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""From files to Arrow batches, to an agreed schema, to numeric matrices."""

@@ -1,0 +1,45 @@
+"""What a user says about a table: how its file is written, and what its columns mean."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Task = Literal["classification", "multilabel", "regression"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """How one site's files are written. These stay at the site."""
+
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    header: bool = True
+    sheet: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnOptions:
+    """What the columns mean. All sites share these, and the model stores them."""
+
+    target: tuple[str, ...]
+    task: Task | None = None
+    ignore: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Codes for a missing cell, each `VALUE` or `COLUMN=VALUE`."""
+    positive: tuple[str, ...] = ()
+    """Labels that become class 1 of a two-class target; all others become class 0."""
+    weight: str | None = None
+    group: tuple[str, ...] = ()
+    """The columns whose values place a row in the holdout or a fold. By default, the whole row."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Disclosure:
+    """What a site is willing to name when it describes its table. The defaults hold nothing back."""
+
+    min_level_count: int = 1
+    """A level or class is named only if this many rows have it."""
+    max_levels: int | None = None
+    """A column with more distinct values than this names none of them."""
+    columns: tuple[str, ...] | None = None
+    """The only columns that may be described or used."""

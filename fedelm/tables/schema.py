@@ -1,0 +1,84 @@
+"""The columns that the sites have agreed on, and a batch of rows parsed to match them."""
+
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from fedelm.arrays import Array, Indices, Mask
+from fedelm.tables.options import ColumnOptions, Task
+
+MISSING = -1
+"""In `Rows.levels`, an empty cell."""
+UNKNOWN_CLASS = -1
+"""In `Rows.targets`, a label that is not among the schema's classes."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: Literal["number", "category", "time"]
+    levels: tuple[str, ...] = ()
+    """A category's named levels."""
+    parts: tuple[str, ...] = ()
+    """The calendar features that a time yields, each one a number."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schema:
+    options: ColumnOptions
+    task: Task
+    targets: tuple[str, ...]
+    classes: tuple[str, ...] = ()
+    """For classification, the labels in order. With `positive` they are "0" and "1"."""
+    features: tuple[Feature, ...]
+    """In order of name, whatever their order in any file."""
+    left_out: tuple[LeftOut, ...] = ()
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        """The names of the columns of `Rows.numbers`."""
+        names: list[str] = []
+        for feature in self.features:
+            if feature.kind == "number":
+                names.append(feature.name)
+            names.extend(f"{feature.name} ({part})" for part in feature.parts)
+        return tuple(names)
+
+    @property
+    def categories(self) -> tuple[Feature, ...]:
+        """The features behind the columns of `Rows.levels`."""
+        return tuple(feature for feature in self.features if feature.kind == "category")
+
+    @property
+    def outputs(self) -> int:
+        """The number of columns of T: one for two classes, otherwise one per class or target."""
+        if self.task == "classification":
+            return len(self.classes) if len(self.classes) > 2 else 1
+        return len(self.targets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows:
+    """Some rows of a table, in the file's order."""
+
+    numbers: Array
+    """Rows x `Schema.numbers`: finite, or NaN where a cell is missing."""
+    levels: Indices
+    """Rows x `Schema.categories`: a level's index, `len(levels)` for any other value, or `MISSING`."""
+    targets: Array
+    """Rows x targets: a value, a 0/1 label, a class's index or `UNKNOWN_CLASS`; NaN where missing."""
+    weights: Array
+    """Finite and not negative; 1 without a weight column."""
+    draw: Array
+    """A hash of the row's parsed values, spread evenly over [0, 1), that chooses its holdout and fold."""
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, which: slice | Mask) -> "Rows":
+        return Rows(**{field.name: getattr(self, field.name)[which] for field in fields(self)})

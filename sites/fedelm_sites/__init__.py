@@ -1,0 +1,1 @@
+"""Hosting sites, and training across them."""

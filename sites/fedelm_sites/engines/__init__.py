@@ -1,0 +1,1 @@
+"""The engines that carry requests to the sites and replies back."""

@@ -14,6 +14,8 @@ class FileOptions:
     decimal: Literal[".", ","] | None = None
     header: bool = True
     sheet: str | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    """How to read 01/02/2024, in a column where no date shows it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,8 @@ class Feature:
     """A category's named levels."""
     parts: tuple[str, ...] = ()
     """The calendar features that a time yields, each one a number."""
+    date_order: str | None = None
+    """How the sites wrote dates such as 01/02/2024, for a later file that does not show it."""
 
 
 @dataclass(frozen=True)

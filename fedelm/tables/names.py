@@ -1,0 +1,66 @@
+"""Column names, matched whatever their letter case or spacing."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from fedelm.errors import InputError, require
+from fedelm.tables.limits import MAX_COLUMNS
+
+LISTED = 12
+"""How many names a message lists before it trails off."""
+
+
+def fold(name: str) -> str:
+    """The form in which two spellings of one name are equal, and by which names are ordered."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """The column that a user means by `name`, as the table spells it."""
+    key = fold(name)
+    return next((column for column in columns if fold(column) == key), None)
+
+
+def require_column(name: str, columns: Sequence[str], where: str, option: str) -> str:
+    """As `find_column`, but a name that matches nothing is an error that blames `option`."""
+    found = find_column(name, columns)
+    if found is None:
+        raise InputError(f"{where} has no column {name!r}, which {option} names. {suggest(name, columns)}")
+    return found
+
+
+def suggest(name: str, columns: Sequence[str]) -> str:
+    """A sentence that offers the nearest name, or else lists the names."""
+    spelled = {fold(column): column for column in columns}
+    near = difflib.get_close_matches(fold(name), spelled, n=1, cutoff=0.7)
+    return f"Did you mean {spelled[near[0]]!r}?" if near else f"The columns are {listing(columns)}."
+
+
+def listing(names: Sequence[str]) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown if len(shown) <= LISTED else [*shown[: LISTED - 2], "...", shown[-1]])
+
+
+def check_width(columns: int, where: str) -> None:
+    require(
+        columns <= MAX_COLUMNS,
+        f"{where} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer columns.",
+    )
+
+
+def tidy(header: Sequence[str], where: str) -> tuple[str, ...]:
+    """A header's names, trimmed and checked. A column without one is called `unnamed1`, `unnamed2`, ..."""
+    check_width(len(header), where)
+    blanks = iter(range(1, len(header) + 1))
+    names = tuple(" ".join(name.split()) or f"unnamed{next(blanks)}" for name in header)
+    first: dict[str, int] = {}
+    for position, name in enumerate(names, 1):
+        earlier = first.setdefault(fold(name), position)
+        if earlier != position:
+            raise InputError(
+                f"{where}: columns {earlier} and {position} have the same name, letter case aside. "
+                "Rename one, or pass --no-header if the file has no row of names.",
+                detail=f"The name is {name!r}.",
+            )
+    return names

@@ -1,0 +1,174 @@
+"""From a source's batches to the numeric rows that a schema describes."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedelm.arrays import Array, Indices
+from fedelm.errors import InputError
+from fedelm.tables import hashing
+from fedelm.tables.cells import Cells, missing_codes
+from fedelm.tables.hashing import Tokens
+from fedelm.tables.names import find_column, fold, listing, suggest
+from fedelm.tables.numerals import floats, mask
+from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
+from fedelm.tables.sources import Source
+from fedelm.tables.table import Chunk
+from fedelm.tables.times import calendar
+from fedelm.tables.words import given
+
+__all__ = ["find_column", "parse", "parse_batches", "read_weights"]
+
+Targets = Literal["required", "absent"]
+
+
+def parse(
+    source: Source,
+    schema: Schema,
+    *,
+    targets: Targets = "required",
+    on_rows: Callable[[int], None] | None = None,
+) -> Iterator[Rows]:
+    """One row for each of the source's, in order.
+
+    With `targets="absent"` only features are read: targets are NaN, weights 1 and draws 0.
+    `on_rows` hears the running count of rows.
+    """
+    return (rows for _, rows in parse_batches(source, schema, targets=targets, on_rows=on_rows))
+
+
+def parse_batches(
+    source: Source,
+    schema: Schema,
+    *,
+    targets: Targets = "required",
+    on_rows: Callable[[int], None] | None = None,
+) -> Iterator[tuple[pa.RecordBatch, Rows]]:
+    """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once."""
+    parser = _Parser(source, schema, labelled=targets == "required")
+    return ((chunk.batch, parser.rows(chunk)) for chunk in source.chunks(on_rows))
+
+
+def read_weights(cells: Cells) -> Array:
+    weights = cells.numbers()
+    if (wrong := ~(weights >= 0)).any():
+        problem = "a weight is missing or negative. Correct it; a weight of 0 leaves a row out."
+        raise cells.chunk.fault(int(wrong.argmax()), cells.name, problem).error()
+    return weights
+
+
+class _Parser:
+    def __init__(self, source: Source, schema: Schema, labelled: bool) -> None:
+        self.schema, self.labelled = schema, labelled
+        options = schema.options
+        present = {fold(column): column for column in source.columns}
+        used = [feature.name for feature in schema.features]
+        extra = [*schema.targets, *options.group] if labelled else []
+        self.found = {name: present.get(fold(name)) for name in (*used, *extra)}
+        needed = extra if source.sparse else self.found
+        if lacking := [name for name in needed if self.found[name] is None]:
+            spare = sorted(set(source.columns).difference(self.found.values()))
+            raise InputError(
+                f"{source.name} has no column {listing(lacking)}, which the model needs. "
+                "Add it; its cells may be empty. "
+                + (suggest(lacking[0], spare).replace("The columns", "The unused columns") if spare else "")
+            )
+        self.weight = present.get(fold(options.weight)) if labelled and options.weight else None
+        self.hashed = sorted([*used, *schema.targets], key=fold) if labelled and not options.group else []
+        self.width, self.categories = len(schema.numbers), len(schema.categories)
+
+    def cells(self, chunk: Chunk, column: str) -> Cells:
+        return Cells(chunk, column, missing_codes(self.schema.options.missing, column))
+
+    def column(self, chunk: Chunk, name: str) -> Cells:
+        if (column := self.found[name]) is None:
+            zeros = pa.record_batch({name: np.zeros(len(chunk.batch))})
+            return self.cells(Chunk(zeros, chunk.table, chunk.start), name)
+        return self.cells(chunk, column)
+
+    def rows(self, chunk: Chunk) -> Rows:
+        schema, count = self.schema, len(chunk.batch)
+        # Filled a column at a time, so laid out by column.
+        numbers = np.empty((count, self.width), order="F")
+        levels = np.empty((count, self.categories), dtype=np.intp, order="F")
+        targets = np.full((count, len(schema.targets)), np.nan)
+        free_numbers, free_levels = iter(numbers.T), iter(levels.T)
+        tokens: dict[str, Tokens] = {}
+
+        for feature in schema.features:
+            cells = self.column(chunk, feature.name)
+            if feature.kind == "category":
+                next(free_levels)[:] = _levels(cells, feature.levels)
+                if self.hashed:
+                    tokens[feature.name] = _label_tokens(cells)
+                continue
+            if feature.kind == "number":
+                next(free_numbers)[:] = values = cells.numbers()
+            else:
+                values = _seconds(cells, feature)
+                for part in feature.parts:
+                    next(free_numbers)[:] = calendar(values, part)
+            if self.hashed:
+                tokens[feature.name] = hashing.number_tokens(values)
+
+        if not self.labelled:
+            draw = np.zeros(count)
+        else:
+            for position, name in enumerate(schema.targets):
+                targets[:, position], tokens[name] = self.target(self.column(chunk, name))
+            group = sorted(schema.options.group, key=fold)
+            draw = hashing.draw(
+                [tokens[name] for name in self.hashed]
+                or [_group_tokens(self.column(chunk, name)) for name in group]
+            )
+        weights = np.array(read_weights(self.cells(chunk, self.weight))) if self.weight else np.ones(count)
+        return Rows(numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw)
+
+    def target(self, cells: Cells) -> tuple[Array, Tokens]:
+        schema = self.schema
+        if schema.options.positive:
+            positive = mask(pc.is_in(cells.words.keys, given(schema.options.positive).keys))
+            values = np.where(cells.absent, np.nan, positive)[cells.index]
+        elif schema.task == "classification":
+            found = np.nan_to_num(_positions(cells, schema.classes), nan=UNKNOWN_CLASS)
+            return np.where(cells.absent, np.nan, found)[cells.index], _label_tokens(cells)
+        else:
+            values = cells.numbers()
+            if schema.task == "multilabel" and (wrong := np.abs(values * (values - 1)) > 0).any():
+                problem = "a multilabel target must be 0 or 1. Correct the cell."
+                raise cells.chunk.fault(int(wrong.argmax()), cells.name, problem).error()
+        return values, hashing.number_tokens(values)
+
+
+def _positions(cells: Cells, labels: tuple[str, ...]) -> Array:
+    return floats(pc.index_in(cells.words.keys, given(labels).keys))
+
+
+def _levels(cells: Cells, levels: tuple[str, ...]) -> Indices:
+    found = np.nan_to_num(_positions(cells, levels), nan=len(levels))
+    return np.where(cells.absent, MISSING, found).astype(np.intp)[cells.index]
+
+
+def _seconds(cells: Cells, feature: Feature) -> Array:
+    if not feature.date_order and (fault := cells.unordered()):
+        raise fault.error()
+    times = cells.times(feature.date_order)
+    wrong = np.isnan(times.seconds)
+    if "year" in feature.parts:
+        wrong |= ~times.dated
+    if wrong.any():
+        cells.refuse(wrong & ~cells.absent[cells.index], "a date" if "year" in feature.parts else "a time")
+    return times.seconds
+
+
+def _label_tokens(cells: Cells) -> Tokens:
+    return np.where(cells.absent, hashing.ABSENT, hashing.text_tokens(cells.words.keys))[cells.index]
+
+
+def _group_tokens(cells: Cells) -> Tokens:
+    """A group column has no agreed kind, so each cell counts as a time if it is one, or else as a label."""
+    seconds = cells.times().seconds
+    return np.where(np.isnan(seconds), _label_tokens(cells), hashing.number_tokens(seconds))

@@ -1,0 +1,155 @@
+"""A site's first pass over its table: check every cell, and learn what may be said about each column."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedelm.errors import InputError, PolicyError, require
+from fedelm.tables.cells import Cells, missing_codes
+from fedelm.tables.description import Column, Description
+from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
+from fedelm.tables.names import fold, require_column
+from fedelm.tables.options import ColumnOptions, Disclosure, Task
+from fedelm.tables.parsing import read_weights
+from fedelm.tables.sources import Source
+from fedelm.tables.tally import FEW, Role, Tally
+
+EVERYTHING = Disclosure()
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the pass found. It holds counts and labels, so it stays at the site; `describe` may leave."""
+
+    rows: int
+    source: Source
+    options: ColumnOptions
+    disclosure: Disclosure
+    others: tuple[Column, ...]
+    targets: tuple[Tally, ...]
+
+    def describe(self, task: Task | None) -> Description:
+        """The table as others may know it. A target's labels are named only for a task that has classes."""
+        columns = [*self.others, *(self._target(tally, task) for tally in self.targets)]
+        return Description(
+            tuple(sorted(columns, key=lambda column: fold(column.name))),
+            sparse=self.source.sparse,
+            restricted=self.disclosure.columns is not None,
+        )
+
+    def _target(self, tally: Tally, task: Task | None) -> Column:
+        options = self.options
+        if not (tally.keys or tally.crowded):
+            return Column(tally.name, "empty")
+        labels = options.positive or fold(tally.name) in map(fold, options.categorical)
+        numeric = tally.mostly_numbers and not labels
+        if (task or options.task) == "classification":
+            numeric &= not tally.words
+        if numeric or (task == "regression" and not labels):
+            tally.check("number")
+        levels: tuple[str, ...] = ()
+        if task == "classification" or (task and options.positive):
+            require(
+                not tally.crowded and len(tally.keys) <= MAX_CLASSES,
+                f"{self.source.name}, column {tally.name!r}: the target has more than {MAX_CLASSES:,} "
+                "classes, which is the limit. Check --target, or pass --task regression for a quantity.",
+            )
+            levels = tally.levels(self.disclosure)
+            require(
+                tally.numbers or not tally.looks_unique or len(tally.keys) <= FEW,
+                f"{self.source.name}, column {tally.name!r}: nearly every row has a label of its own, "
+                "so there are no classes to learn. Check --target.",
+            )
+        if not numeric:
+            return Column(tally.name, "category", levels)
+        few = tally.whole and not tally.crowded and len(tally.keys) <= FEW
+        return Column(
+            tally.name,
+            "number",
+            levels,
+            binary=few and tally.keys.keys() <= {"0", "1"},
+            few=few,
+            repeats=few and 2 * len(tally.keys) <= tally.keys.total(),
+        )
+
+
+def survey(
+    source: Source,
+    options: ColumnOptions,
+    disclosure: Disclosure = EVERYTHING,
+    *,
+    on_rows: Callable[[int], None] | None = None,
+) -> Survey:
+    """Read the whole source once. `on_rows` hears the running count of rows.
+
+    Without a target this is a preview: a column with bad cells is described as `mixed` and is no error,
+    because a run's `--missing` or `--ignore` may yet settle it.
+    """
+    targets, weight = _named_columns(source, options, disclosure)
+    allowed = None if disclosure.columns is None else set(map(fold, disclosure.columns))
+    ignored, categorical = set(map(fold, options.ignore)), set(map(fold, options.categorical))
+    tallies, others = [], []
+    for name in source.columns:
+        key = fold(name)
+        if allowed is not None and key not in allowed:
+            continue
+        if name not in targets and (name == weight or key in ignored):
+            others.append(Column(name, "number" if name == weight else "unread"))
+        else:
+            role: Role = "target" if name in targets else "category" if key in categorical else "feature"
+            tallies.append(Tally(name, role, source.in_memory))
+
+    rows = 0
+    codes = [missing_codes(options.missing, tally.name) for tally in tallies]
+    for chunk in source.chunks(on_rows):
+        rows += len(chunk.batch)
+        if weight:
+            read_weights(Cells(chunk, weight, missing_codes(options.missing, weight)))
+        for tally, its_codes in zip(tallies, codes, strict=True):
+            tally.add(Cells(chunk, tally.name, its_codes))
+            if tally.crowded and tally.role == "category":
+                raise InputError(
+                    f"{source.name}, column {tally.name!r}: a category may have {MAX_LEVELS:,} levels of "
+                    f"{MAX_LEVEL_LENGTH:,} characters, and this one has more. Leave it out with --ignore."
+                )
+    require(rows, f"{source.name} has no rows of data. Export it again, or leave this site out.")
+
+    others += [_feature(tally, disclosure, not targets) for tally in tallies if tally.role != "target"]
+    kept = tuple(tally for tally in tallies if tally.role == "target")
+    return Survey(rows, source, options, disclosure, tuple(others), kept)
+
+
+def check(source: Source, disclosure: Disclosure = EVERYTHING) -> Description:
+    """Preview a source before any run's options are known."""
+    return survey(source, ColumnOptions(target=()), disclosure).describe(None)
+
+
+def _feature(tally: Tally, disclosure: Disclosure, preview: bool) -> Column:
+    try:
+        return tally.feature(disclosure)
+    except InputError:
+        if not preview:
+            raise
+        return Column(tally.name, "mixed")
+
+
+def _named_columns(
+    source: Source, options: ColumnOptions, disclosure: Disclosure
+) -> tuple[list[str], str | None]:
+    """The targets and the weight as this source spells them, once its rules allow them and the group."""
+    columns = source.columns
+    allowed = set(map(fold, columns if disclosure.columns is None else disclosure.columns))
+    if disclosure.columns is not None:
+        columns = tuple(column for column in columns if fold(column) in allowed)
+
+    def find(name: str, option: str) -> str:
+        if disclosure.columns is not None and fold(name) not in allowed:
+            raise PolicyError(
+                f"The site's rule `columns` does not allow {name!r}, which {option} names. "
+                "Choose another column, or ask the site to add it to the rule."
+            )
+        return require_column(name, columns, source.name, option)
+
+    targets = [find(name, "--target") for name in options.target]
+    for name in options.group:
+        find(name, "--group")
+    return targets, find(options.weight, "--weight") if options.weight else None

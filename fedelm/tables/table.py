@@ -1,0 +1,60 @@
+"""One file or frame as its reader presents it, and a batch of its rows that knows where it came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from fedelm.errors import InputError
+from fedelm.tables.numerals import Notation
+
+
+def _row(index: int) -> str:
+    return f"row {index + 1}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    name: str
+    columns: tuple[str, ...]
+    read: Callable[[], Iterator[pa.RecordBatch]]
+    notation: Notation = Notation.PLAIN
+    locate: Callable[[int], str] = _row
+    """Where a user finds the data row of this index. It may read the file again, so it serves errors only."""
+    sparse: bool = False
+    """Whether a column that is not listed is all zeros."""
+    date_order: str | None = None
+    """The user's word on dates such as 01/02/2024."""
+    date_orders: dict[str, str | None] = field(default_factory=dict)
+    """What each column's dates have shown their order to be, once someone has looked."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: pa.RecordBatch
+    table: Table
+    start: int
+    """The index in the table of the batch's first row."""
+
+    def fault(self, row: int, column: str, problem: str) -> "Fault":
+        # A copy, because a slice would keep the whole batch alive.
+        cell = pa.concat_arrays([self.batch.column(column).slice(row, 1)])
+        return Fault(self.table, self.start + row, column, problem, cell)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A cell that may turn out to be an error, once its column's kind is known."""
+
+    table: Table
+    row: int
+    column: str
+    problem: str
+    cell: pa.Array
+
+    def error(self) -> InputError:
+        """The cell's value goes only into the detail."""
+        return InputError(
+            f"{self.table.name}, {self.table.locate(self.row)}, column {self.column!r}: {self.problem}",
+            detail=f"The cell holds {str(self.cell[0])[:80]!r}.",
+        )

@@ -1,0 +1,183 @@
+"""What one pass learns about one column, in bounded memory, and the kind of column that follows."""
+
+import re
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+
+from fedelm.arrays import Array, Mask
+from fedelm.tables.cells import Cells
+from fedelm.tables.description import Column
+from fedelm.tables.limits import MAX_LEVEL_LENGTH, MAX_LEVELS
+from fedelm.tables.numerals import matches
+from fedelm.tables.options import Disclosure
+from fedelm.tables.table import Fault
+from fedelm.tables.times import DAY
+from fedelm.tables.words import in_order
+
+Role = Literal["feature", "category", "target"]
+
+FEW = 20
+"""Up to this many distinct whole numbers may be classes; more than this many are measurements."""
+SURE = 100
+"""With more distinct values than this, a site needs no second opinion on an identifier."""
+NEARLY_ALL = 0.9
+"""The share of distinct values in an identifier, which a few repeat visits do not spoil."""
+SENTENCE = 4
+"""The number of words from which a value that occurs once reads as free text."""
+
+_ID = re.compile(r"(.* )?(id|identifier|uuid|guid|mrn|ssn)( (no|nr|num|number))?|id .*")
+_PERSONAL = re.compile(
+    r"((first|last|full|given|family|patient|customer|user) ?)?name|surname|e ?mail( address)?"
+    r"|(tele)?phone( number)?|(patient|subject|record|customer|user|person|sample|case)id"
+)
+_COUNTER = re.compile(
+    r"|unnamed ?\d+|no|nr|num|number|index|idx|row ?(names?)?|obs|serial|patient|subject|record|s ?no"
+    r"|(row|line|record|case|serial|sample|patient|subject|account|code|sample code|s[lr]) ?"
+    r"(no|nr|num|number|index)"
+)
+_MEASURE = r"^[<>~]?=? ?[+-]?\d+([.,]\d+)? ?(°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
+
+
+class Tally:
+    def __init__(self, name: str, role: Role, in_memory: bool) -> None:
+        self.name, self.role, self.in_memory = name, role, in_memory
+        words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+        self.id_name = bool(_ID.fullmatch(words) or _PERSONAL.fullmatch(words))
+        self.counter_name = not in_memory and bool(_COUNTER.fullmatch(words))
+        self.numbers = self.truths = self.times = self.words = self.measures = 0
+        self.whole = self.supported = True
+        self.date = self.clock = self.crowded = False
+        self.date_order: str | None = None
+        self.spellings: Counter[tuple[str, str]] = Counter()
+        """Rows by a label's key and spelling, until there are too many and the column is `crowded`."""
+        self.keys: Counter[str] = Counter()
+        self.faults: dict[str, Fault] = {}
+        """The first cell that would be wrong in a column of each kind."""
+
+    def add(self, cells: Cells) -> None:
+        if not cells.supported and self.role == "feature":
+            self.supported = False
+            return
+        if self.in_memory and cells.declared_category and self.role == "feature":
+            self.role = "category"
+        if (numbers := cells.plain) is not None:
+            self._add_numbers(cells, numbers)
+            if not (cells.numeric and self.in_memory):
+                self._note("time", cells, ~np.isnan(numbers), "a date or time")
+            if self.role == "feature" and not (self.counter_name and self.whole):
+                # Labels among numbers matter only if later batches turn out to be words.
+                if not cells.numeric and self.numbers and len(self.keys) <= FEW:
+                    self._add_labels(cells)
+                return
+        elif self.role != "category":
+            self._add_mixture(cells)
+        if not (cells.temporal and self.role == "feature"):
+            self._add_labels(cells)
+
+    def _add_numbers(self, cells: Cells, numbers: Array) -> None:
+        self.numbers += len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
+        self._note("number", cells, np.isinf(numbers), "finite")
+        if self.whole and (self.id_name or self.counter_name or self.role == "target"):
+            self.whole = not (numbers > np.floor(numbers)).any()
+
+    def _add_mixture(self, cells: Cells) -> None:
+        times = cells.times()
+        timed = ~np.isnan(times.seconds)
+        self.times += int(timed.sum())
+        if timed.any():
+            self.date |= bool(times.dated[timed].any())
+            self.clock |= bool((times.seconds[timed] % DAY).any() or not times.dated[timed].all())
+            self.date_order = self.date_order or cells.date_order
+            if fault := cells.unordered():
+                self.faults.setdefault("time", fault)
+        if cells.temporal:
+            self._note("number", cells, timed, "a number")
+            return
+        words, index = cells.words, cells.index
+        present = ~cells.absent[index]
+        numbers = np.where(present, words.numbers[index], np.nan)
+        unread = present & np.isnan(numbers)
+        unsettled = present & words.unsettled[index]
+        self._note("number", cells, unread, "a number")
+        self._note("time", cells, present & ~(timed & (times.dated | (not self.date))), "a date or time")
+        self._add_numbers(cells, numbers)
+        self.numbers += int(unsettled.sum())
+        self.truths += int((present & words.truths[index]).sum())
+        self.words += int((unread & ~timed & ~unsettled).sum())
+        self.measures += int((unread & ~unsettled & matches(words.lower, _MEASURE)[index]).sum())
+
+    def _add_labels(self, cells: Cells) -> None:
+        if self.crowded:
+            return
+        present = ~cells.absent
+        keys = cells.words.keys.filter(present)
+        if len(keys.unique()) > MAX_LEVELS:
+            self.crowded = True
+            return
+        counts = np.bincount(cells.index, minlength=len(present))[present].tolist()
+        spellings = cells.words.spellings.filter(present).to_pylist()
+        for key, spelling, count in zip(keys.to_pylist(), spellings, counts, strict=True):
+            self.spellings[key, spelling] += count
+            self.keys[key] += count
+            self.crowded |= len(spelling) > MAX_LEVEL_LENGTH
+        self.crowded |= len(self.keys) > MAX_LEVELS
+
+    def _note(self, kind: str, cells: Cells, wrong: Mask, expected: str) -> None:
+        if kind not in self.faults and wrong.any():
+            self.faults[kind] = cells.fault(int(wrong.argmax()), expected)
+
+    @property
+    def mostly_numbers(self) -> bool:
+        """Most cells are numbers, or many distinct numbers stand beside a few words such as `not done`."""
+        others = self.words + self.times
+        if not others or self.numbers - self.truths > others:
+            return self.numbers > 0
+        numerals = sum(key.lstrip("-")[:1].isdigit() for key in self.keys)
+        return self.numbers > FEW and numerals > FEW and len(self.keys) - numerals <= 3 and not self.times
+
+    def levels(self, disclosure: Disclosure) -> tuple[str, ...]:
+        """The labels that may be named, each in its commonest spelling."""
+        if self.crowded or (disclosure.max_levels is not None and len(self.keys) > disclosure.max_levels):
+            return ()
+        ranked = sorted(self.spellings, key=lambda label: (self.spellings[label], label))
+        return in_order({key: text for key, text in ranked if self.keys[key] >= disclosure.min_level_count})
+
+    def feature(self, disclosure: Disclosure) -> Column:
+        """Describe the column as a feature, or raise an error about a cell that does not fit it."""
+        name = self.name
+        if not self.supported:
+            return Column(name, "unsupported")
+        if self.role == "category" and (self.keys or self.crowded):
+            return Column(name, "category", self.levels(disclosure))
+        if not self.numbers + self.times + self.words:
+            return Column(name, "empty")
+        if self.id_name and (self.words or (self.whole and not self.times and not self.in_memory)):
+            return Column(name, "identifier")
+        if self.mostly_numbers:
+            self.check("number")
+            return Column(name, "number", counter=self.counter_name and self.whole and self.looks_unique)
+        if self.times > self.words + self.numbers:
+            self.check("time")
+            return Column(name, "time", date=self.date, clock=self.clock, date_order=self.date_order)
+        if self.measures + self.numbers > NEARLY_ALL * (self.words + self.numbers) and self._varied(FEW):
+            self.check("number")
+        tentative = not self._varied(SURE)
+        prose = sum(count == 1 and key.count(" ") + 1 >= SENTENCE for key, count in self.keys.items())
+        if self.keys and 2 * prose >= len(self.keys):
+            return Column(name, "text", tentative=tentative)
+        if self.looks_unique or (self._varied(FEW) and 2 * len(self.keys) > self.keys.total()):
+            return Column(name, "identifier", tentative=tentative)
+        return Column(name, "category", self.levels(disclosure))
+
+    def check(self, kind: str) -> None:
+        if kind in self.faults:
+            raise self.faults[kind].error()
+
+    def _varied(self, count: int) -> bool:
+        return self.crowded or len(self.keys) > count
+
+    @property
+    def looks_unique(self) -> bool:
+        return self.crowded or len(self.keys) >= NEARLY_ALL * self.keys.total()

@@ -1,0 +1,28 @@
+"""The `moments` curvature: a guess at the pooled Gram matrix from the inputs' covariance alone."""
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.hidden import HiddenLayer
+
+ROWS_PER_NEURON = 4
+
+
+def synthetic_gram(layer: HiddenLayer, means: Array, covariance: Array, intercept: bool, seed: int) -> Array:
+    """H'H per row, for Gaussian rows. `covariance` is a matrix, or a vector of variances."""
+    random = np.random.default_rng([seed, 1])
+    if covariance.ndim == 1:
+        root = np.sqrt(covariance)[:, None] * layer.weights
+    else:
+        variances, axes = np.linalg.eigh(covariance)
+        root = np.sqrt(np.maximum(variances, 0))[:, None] * (axes.T @ layer.weights)
+    whitened = HiddenLayer(root, layer.biases + means @ layer.weights, layer.activation)
+    gram = np.zeros((layer.neurons + intercept,) * 2)
+    for _ in range(ROWS_PER_NEURON):
+        H = with_intercept(whitened(random.standard_normal((layer.neurons, len(root)))), intercept)
+        gram += H.T @ H
+    return gram / (ROWS_PER_NEURON * layer.neurons)
+
+
+def with_intercept(H: Array, intercept: bool) -> Array:
+    return np.column_stack([np.ones(len(H)), H]) if intercept else H

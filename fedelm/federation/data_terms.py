@@ -1,0 +1,116 @@
+"""A site's part of the loss, in the form that its update needs. No array here ever leaves the site."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices, Mask
+from fedelm.federation.folds import PARTS, SLICES, Folds
+from fedelm.federation.messages import Marginals
+from fedelm.optim.linear import DenseGram, Gram, ThinGram, times
+from fedelm.optim.losses import RobustLoss
+
+OUTLIER_CAP = 2.0
+"""In validation, no row's robust loss counts for more than this many spreads in every target."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """All that squared loss needs of some rows, each of them weighted."""
+
+    gram: Gram
+    HT: Array
+    TT: float
+    Hc: Array
+    Tc: Array
+
+    @classmethod
+    def of_product(cls, product: Array, outputs: int, intercept: bool) -> "Moments":
+        """From [1 H T]'[1 H T]."""
+        H, T = slice(0 if intercept else 1, -outputs), slice(-outputs, None)
+        gram = DenseGram(np.ascontiguousarray(product[H, H]))
+        return cls(
+            gram, product[H, T].copy(), product[T, T].trace(), product[0, H].copy(), product[0, T].copy()
+        )
+
+    @classmethod
+    def of_rows(cls, H: Array, T: Array) -> "Moments":
+        return cls(gram_of(H), H.T @ T, float(np.sum(T**2)), H.sum(axis=0), T.sum(axis=0))
+
+    def loss(self, Z: Array) -> tuple[float, Array]:
+        """||H Z - T||^2 / 2, and its steepest descent H'(T - H Z)."""
+        descent = self.HT - self.gram.times(Z)
+        return (self.TT - float(np.vdot(Z, self.HT + descent))) / 2, descent
+
+
+def gram_of(H: Array) -> Gram:
+    return ThinGram(H) if 2 * len(H) < H.shape[1] else DenseGram(H.T @ H)
+
+
+@dataclass(frozen=True)
+class SquaredTerm:
+    problems: Sequence[Moments]
+    slices: Sequence[Moments] = ()
+    """The validation rows."""
+
+    @classmethod
+    def of_products(cls, products: Array, folds: Folds, outputs: int, intercept: bool) -> "SquaredTerm":
+        """From one [1 H T]'[1 H T] for each of `folds.parts`."""
+        problems = (products[trains[folds.parts]].sum(axis=0) for trains in folds.trains)
+        slices = products[: 0 if folds is Folds.NONE else SLICES]
+        return cls(
+            *([Moments.of_product(p, outputs, intercept) for p in group] for group in (problems, slices))
+        )
+
+    def marginals(self) -> Marginals:
+        return Marginals(
+            np.column_stack([p.Hc for p in self.problems]), np.array([p.Tc for p in self.problems])
+        )
+
+    def validate(self, Z: Array) -> Array:
+        return np.array([2 * part.loss(Z[:, k % Z.shape[1]])[0] for k, part in enumerate(self.slices)])
+
+
+@dataclass(frozen=True)
+class RobustTerm:
+    """Robust losses revisit the rows in every round."""
+
+    loss: RobustLoss
+    blocks: Callable[[], Iterable[Array]]
+    """Yields H in blocks of rows."""
+    gram: Gram
+    """Unweighted, and over all the rows: a row that a problem leaves out has weight zero there."""
+    T: Array
+    row_weights: Array
+    parts: Indices
+    folds: Folds
+
+    @property
+    def weights(self) -> Array:
+        """Rows x problems x 1."""
+        trains: Mask = self.folds.trains.T[self.parts]
+        return (trains * self.row_weights[:, None])[:, :, None]
+
+    def sweep(self) -> Iterable[tuple[slice, Array]]:
+        start = 0
+        for H in self.blocks():
+            yield slice(start, start + len(H)), H
+            start += len(H)
+
+    def outputs(self, Z: Array) -> Array:
+        """H Z."""
+        return np.concatenate([np.empty((0, *Z.shape[1:])), *(times(H, Z) for H in self.blocks())])
+
+    def marginals(self, neurons: int) -> Marginals:
+        c = self.weights[:, :, 0]
+        return Marginals(
+            sum((H.T @ c[rows] for rows, H in self.sweep()), np.zeros((neurons, c.shape[1]))), c.T @ self.T
+        )
+
+    def validate(self, Z: Array) -> Array:
+        """Validation rows hold outliers too, so each row's loss is capped."""
+        E = self.outputs(Z)[np.arange(len(self.T)), self.folds.judged[self.parts]] - self.T
+        cap = OUTLIER_CAP * self.T.shape[1] ** (1 / self.loss.r)
+        losses = np.minimum(self.loss.by_row(E[:, None])[:, 0, 0], cap)
+        return np.bincount(self.parts, self.row_weights * losses, PARTS)[:SLICES].astype(float)

@@ -1,0 +1,77 @@
+"""Fixed-point integers, so that a sum over sites is exact and does not depend on their order.
+
+A number is a two's complement integer in base 2^32: its digits lie along the first axis, lowest first.
+Addition wraps around, which is what lets a uniform mask hide a reply and then cancel.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.errors import RunError
+from fedelm.options import MAX_SITES
+
+Digits: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
+
+_BITS = 32
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    digits: int
+    fraction_bits: int
+
+    @property
+    def limit(self) -> float:
+        """The size that a site's number must stay below, so that no total can overflow."""
+        return 2.0 ** (self.digits * _BITS - self.fraction_bits - 2) / MAX_SITES
+
+    def encode(self, values: Array, name: str) -> Digits:
+        rest = np.abs(values).ravel()
+        if not np.all(rest < self.limit):
+            problem = "is too large to sum exactly" if np.isfinite(rest).all() else "is NaN or infinite"
+            raise RunError(f"A number in {name} {problem}: look for extreme values or weights, or lower --C.")
+        rest = np.rint(np.ldexp(rest, self.fraction_bits))
+        digits = np.empty((self.digits, rest.size), dtype=np.int64)
+        for place in range(self.digits):
+            higher = np.floor(rest * 2.0**-_BITS)
+            digits[place] = rest - higher * 2.0**_BITS
+            rest = higher
+        digits *= np.sign(values).astype(np.int64).ravel()
+        return digits
+
+    def decode(self, digits: Digits) -> Array:
+        digits = _carried(digits)
+        sign = 1 - 2 * (digits[-1] >> (_BITS - 1))
+        size = np.zeros(digits.shape[1])
+        for place, digit in enumerate(_carried(digits * sign)):
+            size += digit * 2.0 ** (place * _BITS - self.fraction_bits)
+        signed: Array = size * sign
+        return signed
+
+    def size(self, count: int) -> int:
+        """The bytes that this many numbers take."""
+        return count * self.digits * _BITS // 8
+
+    def pack(self, digits: Digits) -> bytes:
+        return _carried(digits).astype("<u4").tobytes()
+
+    def unpack(self, data: bytes) -> Digits:
+        return np.frombuffer(data, dtype="<u4").reshape(self.digits, -1).astype(np.int64)
+
+
+NARROW = FixedPoint(digits=4, fraction_bits=72)
+"""For large arrays on the standardised scale: steps of 2e-22, up to 1.8e13."""
+WIDE = FixedPoint(digits=16, fraction_bits=256)
+"""For raw column statistics and single numbers: steps of 9e-78, up to 2.8e73."""
+
+
+def _carried(digits: Digits) -> Digits:
+    """The same number with every digit in [0, 2^32)."""
+    digits = digits.copy()
+    for place in range(len(digits) - 1):
+        digits[place + 1] += digits[place] >> _BITS
+    digits &= 2**_BITS - 1
+    return digits

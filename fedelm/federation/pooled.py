@@ -1,0 +1,64 @@
+"""Solving in one place: the same rounds with a single local site, or directly where there is a formula."""
+
+from typing import cast
+
+import numpy as np
+import scipy.linalg
+
+from fedelm.arrays import Array
+from fedelm.federation.consensus import Consensus, OnRound, Solution
+from fedelm.federation.data_terms import Moments, RobustTerm, SquaredTerm
+from fedelm.federation.local_update import local_update
+from fedelm.federation.messages import S, Start, Step, SumRequest
+from fedelm.optim.certificate import relative_gap
+from fedelm.optim.linear import Metric
+from fedelm.optim.penalty import Penalty
+from fedelm.options import SolverOptions
+
+
+class PooledSolver:
+    """Each call of `solve` starts warm from the one before."""
+
+    def __init__(self, term: SquaredTerm | RobustTerm, Z: Array) -> None:
+        self._term = term
+        self._restart(Z)
+
+    def solve(
+        self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
+    ) -> Solution:
+        if penalty.lambda1 or options.stop != "gap" or isinstance(self._term, RobustTerm):
+            return self._consensus.solve(C, penalty, options, on_round)
+        solution = _direct(self._term, C, penalty, options.tol)
+        self._restart(solution.weights)
+        return solution
+
+    def _restart(self, Z: Array) -> None:
+        start = Start(Z, shape=None, equal_share=1.0, share_by_mass=0.0)
+        site = local_update(self._term, start, mass=0.0)
+
+        def total(request: SumRequest[S]) -> S:
+            return cast(S, site.step(request) if isinstance(request, Step) else site.marginals)
+
+        self._consensus = Consensus(total, start, sites=1, robust=isinstance(self._term, RobustTerm))
+
+
+def _direct(term: SquaredTerm, C: float, penalty: Penalty, tol: float) -> Solution:
+    """Ridge regression or, without a ridge, minimum-norm least squares."""
+    B = np.stack([_ridge(problem, C, penalty.lambda2) for problem in term.problems], axis=1)
+    losses, descents = zip(*(problem.loss(B[:, k]) for k, problem in enumerate(term.problems)), strict=True)
+    objective = max(C * sum(losses), 0.0) + float(penalty.value(B).sum())
+    if not penalty.lambda2:
+        return Solution(weights=B, objective=objective, gap=None, converged=True)
+    # At Y = C (T - H B) the duality gap is ||gradient||^2 / (2 lambda2).
+    gradient = penalty.lambda2 * B - C * np.stack(descents, axis=1)
+    gap = relative_gap(objective, objective - float(np.sum(gradient**2)) / (2 * penalty.lambda2))
+    return Solution(
+        weights=B, objective=objective, gap=gap, converged=gap <= tol, objectives=(objective,), gaps=(gap,)
+    )
+
+
+def _ridge(problem: Moments, C: float, lambda2: float) -> Array:
+    if lambda2:
+        return problem.gram.solver(C, Metric(None, 0.0, lambda2))(C * problem.HT)
+    B: Array = scipy.linalg.pinvh(problem.gram.times(np.eye(len(problem.HT)))) @ problem.HT
+    return B

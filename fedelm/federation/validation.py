@@ -1,0 +1,75 @@
+"""Cross-validation across the sites: the score of a setting, and probabilities from out-of-fold scores."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.events import Observer, Tried
+from fedelm.federation.checkpoint import Checkpoint
+from fedelm.federation.folds import Folds
+from fedelm.federation.messages import SHARPNESS_GRID, Calibrate
+from fedelm.federation.problems import Problem, Run
+from fedelm.summary import Candidate
+
+LARGE_ROWS = 20_000
+"""From here on, one validation split is precise enough, and five times cheaper."""
+LOOSE_TOL = 1e-2
+LOOSE_ROUNDS = 60
+
+Setting = tuple[float, float, float]
+"""Scale, C and lambda1."""
+
+
+class Validation:
+    """Solves all folds at once, each setting warm from the last. The checkpoint remembers the scores."""
+
+    def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
+        self._run, self._checkpoint, self._observer = run, checkpoint, observer
+        self._folds = Folds.SPLIT if run.pool.rows.training >= LARGE_ROWS else Folds.CROSS
+        self._solver = replace(run.options.solver, tol=LOOSE_TOL, max_rounds=LOOSE_ROUNDS, stop="gap")
+        self._problem: Problem | None = None
+        self._weights: dict[Setting, Array] = {}
+
+    def candidate(self, scale: float, C: float, lambda1: float) -> Candidate:
+        known = self._checkpoint.progress.candidates
+        for candidate in known:
+            if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
+                return candidate
+        Z, problem = self.weights(scale, C, lambda1), self._at(scale)
+        losses, mass = problem.validate(Z), problem.validation_mass
+        candidate = Candidate(
+            scale=scale,
+            C=C,
+            lambda1=lambda1,
+            neurons=float(self._run.penalty(lambda1).neurons(Z).any(axis=2).sum(axis=0).mean()),
+            score=float(losses.sum() / mass.sum()) if mass.any() else 0.0,
+            scores=tuple((losses[mass > 0] / mass[mass > 0]).tolist()),
+        )
+        known.append(candidate)
+        self._checkpoint.save()
+        self._observer(Tried(candidate))
+        return candidate
+
+    def weights(self, scale: float, C: float, lambda1: float) -> Array:
+        """Each fold's weights."""
+        if (scale, C, lambda1) not in self._weights:
+            self._weights[scale, C, lambda1] = self._at(scale).solve(C, lambda1, self._solver).weights
+        return self._weights[scale, C, lambda1]
+
+    def sharpness(self, scale: float, C: float, lambda1: float) -> tuple[float, ...]:
+        """The factor on the scores with the least out-of-fold log loss. It never changes a prediction."""
+        targets = len(self._run.pool.encoding.schema.targets)
+        request = Calibrate(self.weights(scale, C, lambda1), self._run.layer(scale), targets)
+        return tuple(SHARPNESS_GRID[self._run.federation.total(request).by_sharpness.argmin(axis=0)].tolist())
+
+    def start(self, scale: float, C: float, lambda1: float) -> Array | None:
+        """A start for the solve on all rows, if the folds have been solved."""
+        Z = self._weights.get((scale, C, lambda1))
+        return None if Z is None else Z.mean(axis=1, keepdims=True)
+
+    def _at(self, scale: float) -> Problem:
+        if self._problem is None or self._problem.scale != scale:
+            self._problem = None  # Frees its matrices before the next ones are made.
+            self._problem = Problem(self._run, scale, self._folds)
+        return self._problem

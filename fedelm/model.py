@@ -1,0 +1,138 @@
+"""A trained model: the encoding, the surviving neurons and their output weights."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from fedelm.arrays import Array, Indices
+from fedelm.errors import require
+from fedelm.hidden import HiddenLayer
+from fedelm.summary import Summary
+from fedelm.tables.encoding import Encoding
+from fedelm.tables.options import FileOptions
+from fedelm.tables.parsing import parse
+from fedelm.tables.schema import Rows, Schema
+from fedelm.tables.sources import open_source
+
+BLOCK_ROWS = 2048
+"""Rows of H that exist at once: enough to keep BLAS at full speed, and 16 MB at 1,000 neurons."""
+
+Labels = np.ndarray[Any, np.dtype[Any]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model:
+    """What training returns and `fedelm.load` reads.
+
+    A `table` is an Arrow table, a pandas or Polars frame, or a path. Its columns are matched by name.
+    The methods that take `Rows` serve callers that stream a file through `fedelm.tables.parsing`.
+    """
+
+    encoding: Encoding
+    layer: HiddenLayer
+    weights: Array
+    """Neurons x outputs."""
+    intercept: Array
+    sharpness: tuple[float, ...] | None
+    """The factors that turn scores into log odds: one per label for multilabel, and otherwise one."""
+    summary: Summary
+
+    def __post_init__(self) -> None:
+        outputs = self.schema.outputs
+        consistent = (
+            len(self.layer.weights) == len(self.encoding.inputs)
+            and self.weights.shape == (self.layer.neurons, outputs)
+            and self.intercept.shape == (outputs,)
+            and (self.sharpness is None or len(self.sharpness) == len(self.schema.targets))
+        )
+        require(consistent, "The model's parts differ in shape.")
+
+    def __repr__(self) -> str:
+        return (
+            f"<fedelm.Model: {self.schema.task} of {', '.join(self.schema.targets)}, {self.neurons} neurons>"
+        )
+
+    @property
+    def schema(self) -> Schema:
+        return self.encoding.schema
+
+    @property
+    def neurons(self) -> int:
+        """The number of neurons kept."""
+        return self.layer.neurons
+
+    @property
+    def classes(self) -> Labels:
+        """The classes in the order of the probabilities: integers if all labels are, and otherwise text."""
+        labels = np.array(self.schema.classes, dtype=object)
+        whole = all(label.removeprefix("-").isdecimal() and len(label) < 19 for label in labels)
+        return labels.astype(np.int64) if whole else labels
+
+    def predict(self, table: object, files: FileOptions | None = None) -> Labels:
+        """Labels or values: a vector for one target, and rows x targets for several."""
+        predictions = self.decide(self.decision_function(table, files))
+        return predictions[:, 0] if len(self.schema.targets) == 1 else predictions
+
+    def predict_proba(self, table: object, files: FileOptions | None = None) -> Array:
+        """Rows x classes, or rows x labels for multilabel."""
+        return self.probabilities(self.decision_function(table, files))
+
+    def decision_function(self, table: object, files: FileOptions | None = None) -> Array:
+        """The network's outputs, rows x outputs, on the scale of the encoded targets."""
+        batches = parse(open_source(table, files or FileOptions()), self.schema, targets="absent")
+        return np.concatenate([np.empty((0, self.schema.outputs)), *map(self.scores, batches)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, atomically."""
+        from fedelm.model_file import save  # The file's module needs this class.
+
+        save(self, Path(path))
+
+    def scores(self, rows: Rows) -> Array:
+        blocks = [self.layer(self.encoding.features(block)) @ self.weights for block in in_blocks(rows)]
+        return np.concatenate([np.empty((0, self.schema.outputs)), *blocks]) + self.intercept
+
+    def decide(self, scores: Array) -> Labels:
+        """The predictions for some scores, rows x targets."""
+        if self.schema.task == "regression":
+            return self.encoding.in_target_units(scores)
+        chosen = choices(scores, self.schema)
+        return chosen if self.schema.task == "multilabel" else self.classes[chosen]
+
+    def probabilities(self, scores: Array) -> Array:
+        require(self.schema.task != "regression", "A regression model has no class probabilities.")
+        require(self.sharpness, "This model has no probabilities: train it again with calibration on.")
+        logs = log_probabilities(scores * np.array(self.sharpness), self.schema)
+        return np.exp(logs[:, :, 1] if self.schema.task == "multilabel" else logs[:, 0])
+
+    def residuals(self, rows: Rows) -> tuple[Array, Array]:
+        """Target minus output (rows x outputs), and each row's root mean square of that in target spreads.
+
+        Both are NaN where a target is missing. The second stands out for an outlier.
+        """
+        E = self.encoding.targets(rows) - self.scores(rows)
+        E[np.isnan(rows.targets).any(axis=1)] = np.nan
+        return E * np.array(self.encoding.target_spreads), np.sqrt(np.mean(E**2, axis=1))
+
+
+def in_blocks(rows: Rows) -> Iterator[Rows]:
+    return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+
+
+def choices(scores: Array, schema: Schema) -> Indices:
+    """The index of the chosen class, rows x targets."""
+    several = schema.outputs > len(schema.targets)
+    return scores.argmax(axis=1, keepdims=True) if several else (scores > 0).astype(np.intp)
+
+
+def log_probabilities(log_odds: Array, schema: Schema) -> Array:
+    """Rows x targets x classes. A label among several has the classes 0 and 1."""
+    several = schema.outputs > len(schema.targets)
+    logits = log_odds[:, None, :] if several else np.stack([np.zeros_like(log_odds), log_odds], axis=2)
+    logs: Array = scipy.special.log_softmax(logits, axis=2)
+    return logs

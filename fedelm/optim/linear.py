@@ -1,0 +1,127 @@
+"""The symmetric matrices of the algorithm: a Gram matrix G, the shared metric P, and systems in both."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.linalg
+
+from fedelm.arrays import Array
+from fedelm.errors import RunError
+
+Solver = Callable[[Array], Array]
+
+_FEW_COLUMNS = 6
+"""Up to here, one matrix-vector product per column beats BLAS's matrix product, which copies the matrix."""
+
+
+def inner(A: Array, B: Array) -> Array:
+    """<A, B> for each problem along the middle axis."""
+    products: Array = np.einsum("ikj,ikj->k", A, B)
+    return products
+
+
+def times(matrix: Array, X: Array) -> Array:
+    """The product along X's first axis, whatever its other axes."""
+    columns = np.ascontiguousarray(X.reshape(len(X), int(np.prod(X.shape[1:]))).T)
+    few = len(columns) <= _FEW_COLUMNS
+    product = (matrix @ columns[:, :, None])[:, :, 0] if few else columns @ matrix.T
+    return np.ascontiguousarray(product.T).reshape(len(matrix), *X.shape[1:])
+
+
+def factor(matrix: Array, ridge: float) -> Solver:
+    """Solve with matrix + ridge I, by Cholesky's method. The matrix is overwritten."""
+    matrix[np.diag_indices_from(matrix)] += ridge
+    upper, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+    if failed:
+        raise RunError("The linear system is too ill-conditioned to solve: lower --C or raise --lambda2.")
+
+    def solve(X: Array) -> Array:
+        columns = X.reshape(len(X), -1)
+        if columns.shape[1] > _FEW_COLUMNS:
+            solved = scipy.linalg.lapack.dpotrs(upper, columns)[0]
+        else:
+            trsv = scipy.linalg.blas.dtrsv
+            solved = np.column_stack([trsv(upper, trsv(upper, column, trans=1)) for column in columns.T])
+        return np.ascontiguousarray(solved).reshape(X.shape)
+
+    return solve
+
+
+def packed(matrices: Array) -> Array:
+    """The lower triangles of symmetric matrices, which is all that needs to travel."""
+    return matrices[..., np.tri(matrices.shape[-1], dtype=bool)]
+
+
+def unpacked(triangle: Array) -> Array:
+    size = int(np.sqrt(2 * len(triangle)))
+    lower, matrix = np.tri(size, dtype=bool), np.empty((size, size))
+    matrix[lower] = matrix.T[lower] = triangle
+    return matrix
+
+
+def packed_size(size: int) -> int:
+    return size * (size + 1) // 2
+
+
+@dataclass(frozen=True)
+class Metric:
+    """P = weight * shape + ridge * I. Without a shape, P is a multiple of the identity."""
+
+    shape: Array | None
+    weight: float
+    ridge: float
+
+    def __mul__(self, share: float) -> "Metric":
+        return Metric(self.shape, share * self.weight, share * self.ridge)
+
+    def times(self, X: Array) -> Array:
+        return self.ridge * X if self.shape is None else self.ridge * X + self.weight * times(self.shape, X)
+
+    def solver(self, shift: float = 0.0) -> Solver:
+        """Solve with P + shift I."""
+        if self.shape is None:
+            return lambda X: X / (self.ridge + shift)
+        return factor(self.weight * self.shape, self.ridge + shift)
+
+
+class Gram(Protocol):
+    """G = H'H."""
+
+    def times(self, X: Array) -> Array: ...
+
+    def solver(self, C: float, P: Metric) -> Solver:
+        """Solve with C G + P."""
+
+
+@dataclass(frozen=True)
+class DenseGram:
+    G: Array
+
+    def times(self, X: Array) -> Array:
+        return times(self.G, X)
+
+    def solver(self, C: float, P: Metric) -> Solver:
+        system = C * self.G
+        if P.shape is not None:
+            system += P.weight * P.shape
+        return factor(system, P.ridge)
+
+
+class ThinGram:
+    """G through H itself, for fewer rows than neurons: the work is in the rows' space (thesis, 3.38)."""
+
+    def __init__(self, H: Array) -> None:
+        self._H = H
+        self._kernel = H @ H.T
+
+    def times(self, X: Array) -> Array:
+        return times(self._H.T, times(self._H, X))
+
+    def solver(self, C: float, P: Metric) -> Solver:
+        H = self._H
+        if P.shape is not None or not len(H):
+            return DenseGram(H.T @ H).solver(C, P)
+        small = factor(self._kernel.copy(), P.ridge / C)
+        return lambda X: (X - times(H.T, small(times(H, X)))) / P.ridge

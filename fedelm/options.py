@@ -1,0 +1,114 @@
+"""How to train. The names are those of the command's flags and the estimators' parameters."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from fedelm.errors import require
+
+Loss = Literal["squared", "l21", "l1"]
+Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
+Curvature = Literal["none", "moments", "gram"]
+Recipe = Literal["standard", "thesis"]
+Stop = Literal["gap", "residuals", "count"]
+
+MAX_NEURONS = 20_000
+MAX_SITES = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class SolverOptions:
+    """How the rounds run and when they stop."""
+
+    tol: float = 1e-4
+    """The relative duality gap to reach; with `stop="residuals"`, the thesis's relative tolerance."""
+    max_rounds: int | None = None
+    """By default 1,000, or 10,000 when lambda2 is zero, which converges more slowly."""
+    stop: Stop = "gap"
+    """`residuals` is the thesis's test (Equations 3.40 to 3.42); `count` runs all `max_rounds`."""
+    absolute_tol: float = 1e-4
+    """The absolute tolerance of the thesis's test."""
+    rho: float | None = None
+    """The thesis's fixed step. It replaces the adapted curvature by M rho I."""
+    alpha: float = 1.6
+    """Over-relaxation; 1 is plain ADMM."""
+    acceleration: bool = True
+
+    def __post_init__(self) -> None:
+        require(0 < self.tol < 1, "--tol must lie between 0 and 1.")
+        require(self.max_rounds is None or self.max_rounds >= 1, "--max-rounds must be at least 1.")
+        require(0 < self.alpha < 2, "alpha must lie between 0 and 2.")
+        check_choice("stop", self.stop, Stop)
+        check_number("absolute_tol", self.absolute_tol, zero=True)
+        check_number("rho", self.rho)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    """The model to train. Of `scale`, `C` and `lambda1`, those left at None are tuned."""
+
+    loss: Loss = "squared"
+    neurons: int = 1000
+    activation: Activation = "sigmoid"
+    scale: float | None = None
+    """The standard deviation of a neuron's input."""
+    C: float | None = None
+    lambda1: float | None = None
+    lambda2: float = 0.1
+    norm: tuple[int, int] = (2, 1)
+    max_neurons: int | None = None
+    """Tune lambda1 for the best model that keeps at most this many neurons."""
+    class_weight: Literal["balanced"] | None = None
+    curvature: Curvature = "moments"
+    holdout: float = 0.0
+    """The share of rows that the sites keep back to score the model."""
+    calibrate: bool = True
+    """Fit class probabilities on out-of-fold scores."""
+    recipe: Recipe = "standard"
+    """`thesis` takes inputs and targets as they are, draws uniform weights, and has no intercept."""
+    seed: int = 0
+    solver: SolverOptions = field(default_factory=SolverOptions)
+
+    def __post_init__(self) -> None:
+        check_problem(self.loss, self.C, self.lambda1, self.lambda2, self.norm)
+        check_choice("--activation", self.activation, Activation)
+        check_choice("--curvature", self.curvature, Curvature)
+        check_choice("recipe", self.recipe, Recipe)
+        check_number("--scale", self.scale)
+        require(self.class_weight in (None, "balanced"), "--class-weight must be balanced, or left out.")
+        require(1 <= self.neurons <= MAX_NEURONS, f"--neurons must lie between 1 and {MAX_NEURONS:,}.")
+        require(0 <= self.holdout < 1, "--holdout is a share of the rows: at least 0 and below 1, like 0.2.")
+        require(self.seed >= 0, "--seed must not be negative.")
+        require(
+            self.lambda1 != 0 or self.lambda2 != 0 or self.curvature == "gram",
+            "Plain ELM (lambda1 = lambda2 = 0) is solved directly: add --curvature gram.",
+        )
+        if self.max_neurons is not None:
+            require(self.max_neurons >= 1, "--max-neurons must be at least 1.")
+            require(self.lambda1 is None, "--max-neurons works by tuning lambda1: leave out --lambda1.")
+            require(
+                self.norm[1] == 1, "--max-neurons needs a --norm with P = 1; the others remove no neuron."
+            )
+
+
+def check_problem(
+    loss: str, C: float | None, lambda1: float | None, lambda2: float, norm: tuple[int, int]
+) -> None:
+    check_choice("--loss", loss, Loss)
+    check_number("--C", C)
+    check_number("--lambda1", lambda1, zero=True)
+    check_number("--lambda2", lambda2, zero=True)
+    require(len(norm) == 2 and set(norm) <= {1, 2, 3}, "--norm is R,P with each of them 1, 2 or 3, like 2,1.")
+    require(
+        loss == "squared" or lambda1 != 0 or lambda2 != 0,
+        f"The {loss} loss needs a penalty: give --lambda1 or --lambda2 a value above zero.",
+    )
+
+
+def check_choice(name: str, value: str, choices: Any) -> None:
+    require(value in get_args(choices), f"{name} must be one of {', '.join(get_args(choices))}.")
+
+
+def check_number(name: str, value: float | None, *, zero: bool = False) -> None:
+    valid = value is None or (math.isfinite(value) and (value > 0 or (zero and value == 0)))
+    require(valid, f"{name} must be a finite number, {'zero or more' if zero else 'above zero'}.")

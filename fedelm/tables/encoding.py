@@ -1,0 +1,112 @@
+"""From parsed rows to the matrices X and T, with statistics that the sites pooled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices, Mask
+from fedelm.errors import require
+from fedelm.tables.schema import MISSING, Rows, Schema
+
+Role = Literal["number", "number missing", "level", "level missing"]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One column of X: (value - centre) / spread, where a missing value is taken to be `mean`.
+
+    `number` is a column of `Rows.numbers`. `level` is 1 where a column of `Rows.levels` has that level;
+    the index after the named levels is "other". The two `missing` roles are 1 where the cell is missing.
+    """
+
+    role: Role
+    column: int
+    level: int = 0
+    mean: float = 0.0
+    centre: float = 0.0
+    spread: float = 1.0
+
+
+class Expansion:
+    """Turns rows into the raw values of some inputs, with NaN where the value is missing."""
+
+    def __init__(self, inputs: tuple[Input, ...]) -> None:
+        self._roles = np.array([item.role for item in inputs], dtype=str)
+        self._columns = np.array([item.column for item in inputs], dtype=np.intp)
+        self._levels = np.array([item.level for item in inputs], dtype=np.intp)
+
+    def __call__(self, rows: Rows) -> Array:
+        raw = np.empty((len(rows), len(self._roles)))
+        where, columns = self._with_role("number")
+        raw[:, where] = rows.numbers[:, columns]
+        where, columns = self._with_role("number missing")
+        raw[:, where] = np.isnan(rows.numbers[:, columns])
+        where, columns = self._with_role("level")
+        levels = rows.levels[:, columns]
+        raw[:, where] = np.where(levels == MISSING, np.nan, levels == self._levels[where])
+        where, columns = self._with_role("level missing")
+        raw[:, where] = rows.levels[:, columns] == MISSING
+        return raw
+
+    def _with_role(self, role: Role) -> tuple[Mask, Indices]:
+        where = self._roles == role
+        return where, self._columns[where]
+
+
+def possible_inputs(schema: Schema) -> tuple[Input, ...]:
+    """Every input that the schema can give. Those that turn out constant are dropped later."""
+    inputs: list[Input] = []
+    for column in range(len(schema.numbers)):
+        inputs += [Input("number", column), Input("number missing", column)]
+    for column, feature in enumerate(schema.categories):
+        inputs += [Input("level", column, level) for level in range(len(feature.levels) + 1)]
+        inputs.append(Input("level missing", column))
+    return tuple(inputs)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    schema: Schema
+    inputs: tuple[Input, ...]
+    target_centres: tuple[float, ...]
+    target_spreads: tuple[float, ...]
+    """With the centres, one per output. Only regression has other values than 0 and 1."""
+
+    def __post_init__(self) -> None:
+        numbers, categories = len(self.schema.numbers), len(self.schema.categories)
+        consistent = len(self.target_centres) == len(self.target_spreads) == self.schema.outputs and all(
+            0 <= item.column < (numbers if item.role.startswith("number") else categories) and item.spread > 0
+            for item in self.inputs
+        )
+        require(consistent, "The encoding does not match its schema.")
+
+    def features(self, rows: Rows) -> Array:
+        """X: rows x inputs."""
+        X = self._expansion(rows)
+        means, centres, spreads = self._statistics
+        np.copyto(X, means, where=np.isnan(X))
+        X -= centres
+        X /= spreads
+        return X
+
+    def targets(self, rows: Rows) -> Array:
+        """T: rows x outputs. Classes are coded -1 and +1."""
+        if self.schema.task == "regression":
+            return (rows.targets - np.array(self.target_centres)) / np.array(self.target_spreads)
+        if self.schema.task == "multilabel":
+            return 2 * rows.targets - 1
+        classes = np.arange(len(self.schema.classes))[-self.schema.outputs :]
+        return np.where(rows.targets == classes, 1.0, -1.0)
+
+    def in_target_units(self, T: Array) -> Array:
+        return T * np.array(self.target_spreads) + np.array(self.target_centres)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return Expansion(self.inputs)
+
+    @cached_property
+    def _statistics(self) -> Array:
+        return np.array([(item.mean, item.centre, item.spread) for item in self.inputs]).reshape(-1, 3).T

@@ -1,14 +1,23 @@
 """Opening a site, in whichever process an engine places it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from fedelm.events import Notice, Observer
+from fedelm.events import Notice, Observer, RowsRead, Stage
 from fedelm.federation.responder import Responder
 from fedelm.federation.row_pass import Resources
 from fedelm.federation.site import Site
-from fedelm.tables.options import FileOptions
+from fedelm.storage import check_writable
+from fedelm.tables.description import Column
+from fedelm.tables.names import require_column
+from fedelm.tables.options import ColumnOptions, Disclosure, FileOptions
 from fedelm.tables.sources import open_source
+from fedelm.tables.survey import Survey, survey
+from fedelm_sites.deployment import Deployment, EngineName
+from fedelm_sites.policy import Policy, read_policy, refusal
+
+MIN_FOREIGN_SITES = 3
+"""Of two sites, each could take its own part from a total and be left with the other's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +32,78 @@ class Post:
     """Whether `serve-site` hosts it. Files handed to `coordinate` are the user's own, and have no rules."""
     policy: Path | None = None
     audit: Path | None = None
+    models: Path | None = None
+    """The folder in which the site keeps each model that it receives."""
+    defaults: Policy = field(default_factory=Policy)
+    """A served site's rules, where its policy file is silent."""
+
+    def on(self, engine: EngineName) -> "Post":
+        """With the engine's default rules. Flight is for sites under different owners."""
+        if engine != "flight":
+            return self
+        return replace(self, defaults=replace(self.defaults, min_sites=MIN_FOREIGN_SITES))
+
+    def rules(self) -> Policy | None:
+        if self.policy:
+            return read_policy(self.policy, self.defaults)
+        return self.defaults if self.served else None
 
 
-def open_site(post: Post, observer: Observer) -> Responder:
-    """The observer hears what is for the site's eyes alone."""
+class Host(Responder):
+    def wait(self) -> None:
+        """Wait until the site has scored the model that it last received. Call it before exiting."""
+
+
+def open_site(post: Post, observer: Observer) -> Host:
+    """The observer hears what is for the site's eyes alone, and may be called from another thread."""
     site = Site(
         open_source(post.data, post.files),
         resources=post.resources,
         notify=lambda text: observer(Notice(text, warning=True)),
     )
-    return Responder(post.name, site)
+    return Host(post.name, site)
+
+
+def check_site(post: Post, observer: Observer) -> Survey:
+    """Read the policy and all the data, so that a fault shows before anything connects."""
+    policy, source = post.rules(), open_source(post.data, post.files)
+    if post.audit:
+        check_writable(post.audit)
+    for name in (policy and policy.columns) or ():
+        if not source.sparse:
+            require_column(name, source.columns, source.name, "the rule `columns`")
+    observer(Stage("Checking the data"))
+    found = survey(
+        source,
+        ColumnOptions(target=()),
+        policy.disclosure if policy else Disclosure(),
+        on_rows=lambda rows: observer(RowsRead(rows)),
+    )
+    if policy and found.rows < policy.min_rows:
+        raise refusal("min_rows", f"asks for {policy.min_rows:,} rows, and it has fewer", "Lower it")
+    for column in found.others:
+        if column.kind == "mixed":
+            advice = "A run stops there unless --missing or --ignore settles it."
+            observer(Notice(f"Column {column.name!r} has cells that cannot be read. {advice}", warning=True))
+    return found
+
+
+def preview(post: Post, deployment: Deployment, observer: Observer) -> None:
+    """Show what the site would announce, and its rules. Nothing is sent."""
+    post = post.on(deployment.engine)
+    found, policy = check_site(post, observer), post.rules()
+    lines = [
+        f"Site {post.name} would announce its row count, {found.rows:,}, and these columns:",
+        *(f"  {_announced(column)}" for column in found.describe(None).columns),
+        "A run's --target and --categorical may have it name the values of other columns, under the same rules.",
+        "Its rules:" if policy else "It has no rules.",
+        *(f"  {rule}" for rule in (policy.as_toml() if policy else ())),
+        "Nothing was sent.",
+    ]
+    observer(Notice("\n".join(lines)))
+
+
+def _announced(column: Column) -> str:
+    if column.kind != "category":
+        return f"{column.name}: {column.kind}"
+    return f"{column.name}: category; names {', '.join(map(repr, column.levels)) or 'no level'}"

@@ -1,0 +1,78 @@
+"""A site's own rules, and the TOML file that sets them."""
+
+import tomllib
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import msgspec
+
+from fedelm.errors import InputError, PolicyError, require
+from fedelm.tables.names import suggest
+from fedelm.tables.options import Disclosure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Each field is a rule, and a key of the file. The defaults are those of a served site."""
+
+    min_rows: int = 10
+    """Rows at the site; when replies are not masked, also in each fold and holdout that has any."""
+    min_level_count: int = 3
+    """A level or class is named only if this many rows have it."""
+    max_levels: int = 100
+    """A column with more distinct values names none of them."""
+    allow_gram: bool = False
+    require_masking: bool = True
+    min_sites: int = 2
+    """Sites in the run, this one included."""
+    columns: tuple[str, ...] | None = None
+    """The only columns that may be described or used."""
+    max_neurons: int = 5_000
+    max_rounds: int = 20_000
+    """Requests for sums in one run: enough for tuning and then the slowest solve."""
+
+    @property
+    def disclosure(self) -> Disclosure:
+        return Disclosure(
+            min_level_count=self.min_level_count, max_levels=self.max_levels, columns=self.columns
+        )
+
+    def as_toml(self) -> list[str]:
+        rules = asdict(self).items()
+        return [
+            f"{rule} = {msgspec.json.encode(value).decode()}" for rule, value in rules if value is not None
+        ]
+
+
+def refusal(rule: str, reason: str, remedy: str) -> PolicyError:
+    return PolicyError(f"The site's rule `{rule}` {reason}. {remedy} in the site's --policy file.")
+
+
+def read_policy(path: Path, defaults: Policy) -> Policy:
+    """A rule that the file leaves out keeps its default. A misspelt one is an error, never ignored."""
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the policy {path}: {error.strerror}. Check --policy.") from None
+    except ValueError as error:
+        raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
+    require(
+        written.pop("version", FORMAT_VERSION) == FORMAT_VERSION,
+        f"The policy {path} is not of version {FORMAT_VERSION}, which this fedelm reads: upgrade fedelm.",
+    )
+    rules = [field.name for field in fields(Policy)]
+    for name in written:
+        hint = suggest(name, rules).replace("The columns", "The rules")
+        require(name in rules, f"The policy {path} has no rule {name!r}. {hint}")
+    try:
+        policy = msgspec.convert(asdict(defaults) | written, Policy)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The policy {path}: {str(error).replace('$.', '')}. Correct it.") from None
+    for name, value in written.items():
+        require(
+            isinstance(value, bool | list) or value >= 1, f"The policy {path}: {name} must be at least 1."
+        )
+    require(policy.columns != (), f"The policy {path} lists no columns: name some, or remove the rule.")
+    return policy

@@ -49,7 +49,7 @@ class Cells:
     def __init__(self, chunk: Chunk, name: str, codes: tuple[str, ...] = ()) -> None:
         self.chunk, self.name, self.codes = chunk, name, codes
         raw = chunk.batch.column(name)
-        self.declared_category = pa.types.is_dictionary(raw.type)
+        self.declared_category = chunk.table.declares_categories and pa.types.is_dictionary(raw.type)
         self.values = simplify(raw)
         kind = self.values.type
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
@@ -145,11 +145,12 @@ class Cells:
         """The order of day and month, if these cells need one and the file or the user gives it."""
         if self.temporal or self._readings is None or not differ(self._readings.values()).any():
             return None
-        table, key = self.chunk.table, fold(self.name)
+        table, key = self.chunk.table, self.name
         if key not in table.date_orders:
-            (name,) = (column for column in table.columns if fold(column) == key)
             table.date_orders[key] = settle_order(
-                lambda: (Cells(Chunk(batch, table, 0), name, self.codes)._readings for batch in table.read())
+                lambda: (
+                    Cells(Chunk(batch, table, 0), self.name, self.codes)._readings for batch in table.read()
+                )
             )
         return table.date_orders[key] or table.date_order
 

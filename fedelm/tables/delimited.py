@@ -2,7 +2,6 @@
 
 import csv
 import glob
-import gzip
 import re
 import shutil
 import tempfile
@@ -22,6 +21,7 @@ from fedelm.tables.names import check_width
 from fedelm.tables.numerals import Notation
 from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
+from fedelm.tables.text import WRONG_ENCODING, is_gzipped, is_utf8, open_text
 
 _SETTINGS: dict[str, str | bool | int] = {
     "autoinstall_known_extensions": False,
@@ -33,7 +33,7 @@ _SETTINGS: dict[str, str | bool | int] = {
 }
 # With a null string that no cell equals, a null marks a cell that its row lacks, and an empty cell is "".
 _DIALECT = f"""header = false, quote = '"', escape = '"', comment = '', skip = 0, nullstr = chr(1),
-    null_padding = true, strict_mode = false, parallel = false, hive_partitioning = false,
+    null_padding = true, strict_mode = false, parallel = false, compression = $compression, hive_partitioning = false,
     max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES}"""
 _SNIFF = f"SELECT Delimiter, len(Columns) FROM sniff_csv($path, all_varchar = true, sample_size = 2048, {_DIALECT})"
 _READ = f"FROM read_csv($path, auto_detect = false, delim = $separator, columns = $columns, {_DIALECT})"
@@ -41,38 +41,28 @@ _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
-    encoding = "utf-8-sig" if _is_utf8(encoding) else encoding
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding=encoding)
-    return path.open(encoding=encoding)
-
-
-def _is_utf8(encoding: str) -> bool:
-    return re.sub("[-_]", "", encoding.lower()) in ("utf8", "utf8sig")
-
-
 def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
     @contextmanager
-    def connected() -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
+    def connected() -> Iterator[tuple[duckdb.DuckDBPyConnection, dict[str, str]]]:
         with _as_utf8(path, options.encoding) as file, duckdb.connect(config={**_SETTINGS}) as connection:
             try:
-                yield connection, glob.escape(str(file.absolute()))
+                compression = "gzip" if is_gzipped(file) else "none"
+                yield connection, {"path": glob.escape(str(file.absolute())), "compression": compression}
             except (duckdb.Error, OSError) as error:
                 raise _explain(name, str(error)) from None
 
     def grid(width: int) -> Iterator[pa.RecordBatch]:
         columns = {f"c{index}": "VARCHAR" for index in range(width + _SPARE)}
-        with connected() as (connection, pattern):
-            parameters = {"path": pattern, "separator": separator, "columns": columns}
+        with connected() as (connection, file):
+            parameters = {**file, "separator": separator, "columns": columns}
             yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))
 
     def place(index: int) -> str:
         with open_text(path, options.encoding) as file:
             return f"line {next(islice(_filled_lines(file, separator), index, None), index + 1)}"
 
-    with connected() as (connection, pattern):
-        ((separator, width),) = connection.execute(_SNIFF, {"path": pattern}).fetchall()
+    with connected() as (connection, file):
+        ((separator, width),) = connection.execute(_SNIFF, file).fetchall()
     check_width(width, name)
     with closing(grid(width)) as batches:
         top = next(filter(len, map(without_blank_rows, batches)), pa.record_batch({}))
@@ -92,7 +82,7 @@ def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
 @contextmanager
 def _as_utf8(path: Path, encoding: str) -> Iterator[Path]:
     """DuckDB needs an extension for most encodings, so it gets a private copy for as long as it reads."""
-    if _is_utf8(encoding) and path.suffix != ".GZ":
+    if is_utf8(encoding):
         yield path
         return
     with tempfile.TemporaryDirectory() as folder, open_text(path, encoding) as original:
@@ -115,7 +105,7 @@ def _explain(name: str, message: str) -> InputError:
     """DuckDB's own message quotes the line, so it may go only into the detail."""
     line = re.search(r"CSV Error on Line: (\d+)", message)
     if "Invalid unicode" in message:
-        problem = "the text is not UTF-8. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+        problem = WRONG_ENCODING.format("utf-8")
     elif "Maximum line size" in message:
         problem = f"a line is longer than {MAX_LINE_BYTES:,} bytes, which is the limit. Check its quotes."
     else:

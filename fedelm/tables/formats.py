@@ -1,11 +1,13 @@
-"""Readers for the formats that carry their own types."""
+"""Tables that carry their own types: frames in memory, Parquet files and Arrow files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from fedelm.errors import require
 from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import tidy
 from fedelm.tables.numerals import Notation
@@ -13,40 +15,81 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
 
 
-def from_arrow(table: pa.Table, name: str, options: FileOptions) -> Table:
-    columns = tidy(table.column_names, name)
-    table = table.rename_columns(columns)
-    return Table(
-        name=name,
-        columns=columns,
-        read=lambda: iter(table.to_batches(batch_rows(len(columns)))),
-        notation=Notation.declared(options.decimal),
+def read_frame(frame: Any, options: FileOptions) -> Table:
+    require(
+        hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "iloc") or isinstance(frame, dict),
+        f"A {type(frame).__name__} is not a table with named columns. "
+        "Pass a path, an Arrow table, or a pandas or Polars data frame.",
     )
+    require(getattr(frame, "ndim", 2) == 2, "A series is not a table. Pass a data frame.")
+    if not isinstance(frame, pa.Table):
+        frame = _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+    size = batch_rows(frame.num_columns)
 
+    def batches() -> Iterator[pa.RecordBatch]:
+        # Combined, because a table made of many small pieces would pay the cost of a batch for each.
+        for start in range(0, len(frame), size):
+            yield from (
+                (frame if len(frame) <= size else frame.slice(start, size)).combine_chunks().to_batches()
+            )
 
-def frame_to_arrow(frame: Any) -> pa.Table:
-    if not hasattr(frame, "iloc"):
-        return pa.table(frame)
-    columns = []
-    for _, series in frame.items():
-        try:
-            columns.append(pa.array(series, from_pandas=True))
-        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
-            # A pandas column may mix numbers with words, as a column of a text file does.
-            columns.append(pa.array(series.astype(str), mask=series.isna().to_numpy()))
-    return pa.table(columns, names=[str(name) for name in frame.columns])
+    return replace(_typed("The table", frame.schema, batches, options), declares_categories=True)
 
 
 def read_parquet(path: Path, name: str, options: FileOptions) -> Table:
     import pyarrow.parquet as pq
 
-    with pq.ParquetFile(path) as file:
-        stored = [column for column in file.schema_arrow.names if not column.startswith("__index_level_")]
-    columns = tidy(stored, name)
+    def batches() -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(path)) as file:
+            reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            yield from reader.iter_batches(batch_rows(len(schema)), use_threads=False)
 
-    def read() -> Iterator[pa.RecordBatch]:
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
-            for batch in file.iter_batches(batch_rows(len(columns)), use_threads=False):
-                yield batch.select(stored).rename_columns(columns)
+    with pa.OSFile(str(path)) as file:
+        schema = pq.ParquetFile(file).schema_arrow
+    return _typed(name, schema, batches, options)
 
-    return Table(name=name, columns=columns, read=read, notation=Notation.declared(options.decimal))
+
+def read_arrow(path: Path, name: str, options: FileOptions) -> Table:
+    def batches() -> Iterator[pa.RecordBatch]:
+        size = batch_rows(len(schema))
+        with pa.OSFile(str(path)) as file:
+            reader = open_ipc(file)
+            for batch in reader if streamed else map(reader.get_batch, range(reader.num_record_batches)):
+                yield from (batch[start : start + size] for start in range(0, len(batch), size))
+
+    with pa.OSFile(str(path)) as file:
+        streamed = file.read_at(6, 0) != b"ARROW1"
+        file.seek(0)
+        open_ipc = pa.ipc.open_stream if streamed else pa.ipc.open_file
+        schema = open_ipc(file).schema
+    return _typed(name, schema, batches, options)
+
+
+def _typed(
+    name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], options: FileOptions
+) -> Table:
+    names = schema.names
+    kept = [position for position, column in enumerate(names) if not column.startswith("__index_level_")]
+    columns = tidy([names[position] for position in kept], name)
+    unchanged = list(columns) == names
+    return Table(
+        name=name,
+        columns=columns,
+        read=lambda: (
+            batch if unchanged else batch.select(kept).rename_columns(columns) for batch in batches()
+        ),
+        notation=Notation.declared(options.decimal),
+    )
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    columns = []
+    for _, series in frame.items():
+        try:
+            columns.append(pa.array(series, from_pandas=True))
+        except (pa.ArrowException, TypeError, OverflowError):
+            # A pandas column may mix numbers with words, as a column of a text file does.
+            columns.append(
+                pa.array(series.astype(str).to_numpy(), pa.string(), mask=series.isna().to_numpy())
+            )
+    return pa.table(columns, names=[str(name) for name in frame.columns])

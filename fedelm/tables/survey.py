@@ -61,14 +61,14 @@ class Survey:
             )
         if not numeric:
             return Column(tally.name, "category", levels)
-        few = tally.whole and not tally.crowded and len(tally.keys) <= FEW
+        few = tally.declared or (tally.whole and not tally.crowded and len(tally.keys) <= FEW)
         return Column(
             tally.name,
             "number",
             levels,
             binary=few and tally.keys.keys() <= {"0", "1"},
             few=few,
-            repeats=few and 2 * len(tally.keys) <= tally.keys.total(),
+            repeats=tally.declared or (few and 2 * len(tally.keys) <= tally.keys.total()),
         )
 
 

@@ -23,6 +23,8 @@ class Table:
     """Where a user finds the data row of this index. It may read the file again, so it serves errors only."""
     sparse: bool = False
     """Whether a column that is not listed is all zeros."""
+    declares_categories: bool = False
+    """Whether a dictionary type marks a category on purpose. In Parquet it may only save space."""
     date_order: str | None = None
     """The user's word on dates such as 01/02/2024."""
     date_orders: dict[str, str | None] = field(default_factory=dict)

@@ -48,7 +48,7 @@ class Tally:
         self.counter_name = not in_memory and bool(_COUNTER.fullmatch(words))
         self.numbers = self.truths = self.times = self.words = self.measures = 0
         self.whole = self.supported = True
-        self.date = self.clock = self.crowded = False
+        self.date = self.clock = self.crowded = self.declared = False
         self.date_order: str | None = None
         self.spellings: Counter[tuple[str, str]] = Counter()
         """Rows by a label's key and spelling, until there are too many and the column is `crowded`."""
@@ -60,9 +60,10 @@ class Tally:
         if not cells.supported and self.role == "feature":
             self.supported = False
             return
-        if self.in_memory and cells.declared_category and self.role == "feature":
-            self.role = "category"
-        if (numbers := cells.plain) is not None:
+        self.declared |= cells.declared_category
+        if cells.declared_category and self.role == "feature":
+            self.words += int((~cells.absent[cells.index]).sum())
+        elif (numbers := cells.plain) is not None:
             self._add_numbers(cells, numbers)
             if not (cells.numeric and self.in_memory):
                 self._note("time", cells, ~np.isnan(numbers), "a date or time")
@@ -73,7 +74,7 @@ class Tally:
                 return
         elif self.role != "category":
             self._add_mixture(cells)
-        if not (cells.temporal and self.role == "feature"):
+        if cells.declared_category or not (cells.temporal and self.role == "feature"):
             self._add_labels(cells)
 
     def _add_numbers(self, cells: Cells, numbers: Array) -> None:
@@ -149,7 +150,7 @@ class Tally:
         name = self.name
         if not self.supported:
             return Column(name, "unsupported")
-        if self.role == "category" and (self.keys or self.crowded):
+        if self.keys and (self.role == "category" or (self.declared and self.in_memory and not self.crowded)):
             return Column(name, "category", self.levels(disclosure))
         if not self.numbers + self.times + self.words:
             return Column(name, "empty")

@@ -1,0 +1,29 @@
+"""`fedelm serve-site`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fedelm_cli.flags import taking
+from fedelm_cli.flags.deployment import SITE
+from fedelm_cli.flags.files import FILES
+
+
+@taking(SITE, FILES)
+def serve_site(
+    data: Annotated[Path, Argument(metavar="DATA", help="This site's file, or folder of files.")],
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="What to call this site.")] = None,
+    policy: Annotated[Path | None, Option(metavar="FILE", help="This site's rules, in TOML.")] = None,
+    audit: Annotated[Path | None, Option(metavar="FILE", help="Log what leaves, as JSON Lines.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what the site would announce, and send nothing.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Offer this host's data to a coordinator."""
+    from fedelm_cli.terminal import watching
+    from fedelm_sites import serve
+
+    with watching(site_log=True) as terminal:
+        serve(data, name=name, policy=policy, audit=audit, dry_run=dry_run, observer=terminal, **options)

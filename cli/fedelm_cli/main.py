@@ -1,0 +1,95 @@
+"""The entry point: which commands there are, and how a command ends."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from fedelm.errors import FedelmError, InputError
+from fedelm_cli.commands import enrol, serve_site
+from fedelm_cli.flags import SectionedCommand
+from fedelm_cli.text import printable_lines
+
+COMMANDS = (serve_site.serve_site, enrol.enrol)
+
+FAILED, BAD_INPUT = 1, 2
+SIGNALLED = 128
+"""A shell reports a command that a signal ended as this plus the signal's number."""
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM. It unwinds as Ctrl-C does, so that the same clean-up runs."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    # A site's log may quote its cells. Only `serve-site` attaches a handler that shows it.
+    site_log = logging.getLogger("fedelm.site")
+    site_log.handlers, site_log.propagate = [logging.NullHandler()], False
+    try:
+        _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+    except typer.Exit as ending:
+        return ending.exit_code
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "fedelm")
+        return _fail(BAD_INPUT, error.format_message(), f"See `{command} --help`.")
+    except FedelmError as error:
+        return _fail(BAD_INPUT if isinstance(error, InputError) else FAILED, str(error), error.detail)
+    except MemoryError:
+        return _fail(FAILED, "Out of memory. Lower --neurons, or run fewer sites on this host.")
+    except OSError as error:
+        return _fail(FAILED, str(error))
+    except KeyboardInterrupt as interrupt:
+        print("Stopped.", file=sys.stderr)
+        return SIGNALLED + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_fedelm)
+    for command in COMMANDS:
+        app.command(cls=SectionedCommand)(command)
+    return app
+
+
+def _run(arguments: list[str]) -> None:
+    group = typer.main.get_command(application())
+    with group.make_context("fedelm", arguments) as context:
+        group.invoke(context)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"fedelm {version('fedelm')}")
+        raise typer.Exit
+
+
+def _fedelm(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train one compact model across sites that may not pool their rows. Start with `fedelm demo`."""
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated
+
+
+def _fail(status: int, message: str, detail: str = "") -> int:
+    print(printable_lines(f"Error: {message.strip()}\n{detail}".strip()), file=sys.stderr)
+    return status

@@ -144,7 +144,7 @@ def _classes(targets: list[Views], task: Task, options: ColumnOptions) -> tuple[
     require(
         len(classes) > 1,
         f"The sites name {'only' if classes else 'not even'} one class of the target {name!r}, and "
-        "classification needs two. Add rows of another, or check --target and the sites' rules on rare labels.",
+        "classification needs two. Add rows of another, or check --target and the rules on rare labels.",
     )
     require(
         len(classes) <= MAX_CLASSES,
@@ -161,7 +161,7 @@ def _check_positive(targets: list[Views], positive: tuple[str, ...]) -> None:
     require(
         any(hits) and not all(hits),
         f"--positive matches {'every' if any(hits) else 'no'} label of {listing([*map(_name, targets)])}, "
-        f"which leaves one class. Choose some of the labels that the sites name: {listing(labels) or 'none'}.",
+        f"which leaves one class. Choose among the labels that the sites name: {listing(labels) or 'none'}.",
     )
 
 

@@ -1,21 +1,20 @@
-"""Delimited text, through DuckDB's reader. Every cell stays text, so that no guess at a type loses anything."""
+"""Delimited text, through DuckDB's reader. Cells stay text, so that no guess at a type loses anything."""
 
 import csv
 import glob
 import re
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import TextIO
 
 import duckdb
 import pyarrow as pa
 
 from fedelm.errors import InputError
-from fedelm.tables.grid import find_layout, without_blank_rows
+from fedelm.tables.grid import HEAD, find_layout, without_blank_rows
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
 from fedelm.tables.names import check_width
 from fedelm.tables.numerals import Notation
@@ -32,73 +31,135 @@ _SETTINGS: dict[str, str | bool | int] = {
     "preserve_insertion_order": True,
 }
 # With a null string that no cell equals, a null marks a cell that its row lacks, and an empty cell is "".
-_DIALECT = f"""header = false, quote = '"', escape = '"', comment = '', skip = 0, nullstr = chr(1),
-    null_padding = true, strict_mode = false, parallel = false, compression = $compression, hive_partitioning = false,
-    max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES}"""
-_SNIFF = f"SELECT Delimiter, len(Columns) FROM sniff_csv($path, all_varchar = true, sample_size = 2048, {_DIALECT})"
-_READ = f"FROM read_csv($path, auto_detect = false, delim = $separator, columns = $columns, {_DIALECT})"
+_READ = f"""FROM read_csv($path, compression = $compression, delim = $separator, columns = $columns,
+    auto_detect = false, header = false, quote = '"', escape = '"', nullstr = chr(1), null_padding = true,
+    strict_mode = false, parallel = false, hive_partitioning = false,
+    max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
 _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
+_SEPARATORS = "\t;|,"
+"""In order of preference: a comma that fits as well as another mark is a decimal comma."""
+_TOO_LONG = f"a line is longer than {MAX_LINE_BYTES:,} bytes, which is the limit. Shorten it."
 
 
 def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
-    @contextmanager
-    def connected() -> Iterator[tuple[duckdb.DuckDBPyConnection, dict[str, str]]]:
-        with _as_utf8(path, options.encoding) as file, duckdb.connect(config={**_SETTINGS}) as connection:
-            try:
-                compression = "gzip" if is_gzipped(file) else "none"
-                yield connection, {"path": glob.escape(str(file.absolute())), "compression": compression}
-            except (duckdb.Error, OSError) as error:
-                raise _explain(name, str(error)) from None
+    def lines() -> Iterator[str]:
+        with open_text(path, options.encoding) as file:
+            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
+                if len(line) > MAX_LINE_BYTES:
+                    raise InputError(f"{name}, line {number}: {_TOO_LONG}")
+                yield line
 
-    def grid(width: int) -> Iterator[pa.RecordBatch]:
-        columns = {f"c{index}": "VARCHAR" for index in range(width + _SPARE)}
-        with connected() as (connection, file):
-            parameters = {**file, "separator": separator, "columns": columns}
-            yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))
+    def grid() -> Generator[pa.RecordBatch, None, None]:
+        direct = is_utf8(options.encoding) and separator != " "
+        with _readable(path if direct else lines(), separator) as file:
+            yield from _read(file, name, separator, width)
+
+    @cache
+    def check_quotes() -> None:
+        if line := _unclosed_quote(lines(), separator):
+            raise InputError(
+                f"{name}, line {line}: a quote opens a cell and is not closed properly. "
+                "Close it; a quote inside a quoted cell is written twice."
+            )
+
+    def read() -> Iterator[pa.RecordBatch]:
+        check_quotes()
+        yield from layout.data(grid())
 
     def place(index: int) -> str:
-        with open_text(path, options.encoding) as file:
-            return f"line {next(islice(_filled_lines(file, separator), index, None), index + 1)}"
+        starts = (line for line, _ in _records(lines(), separator))
+        return f"line {next(islice(starts, index, None), index + 1)}"
 
-    with connected() as (connection, file):
-        ((separator, width),) = connection.execute(_SNIFF, file).fetchall()
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    head = list(islice(filter(str.strip, lines()), HEAD))
+    if any("\0" in line for line in head):
+        raise InputError(f"{name}: {WRONG_ENCODING.format(options.encoding)}")
+    separator = _choose_separator(head)
+    width = max((len(cells) for _, cells in _records(head, separator)), default=1)
     check_width(width, name)
-    with closing(grid(width)) as batches:
+    with closing(grid()) as batches:
         top = next(filter(len, map(without_blank_rows, batches)), pa.record_batch({}))
     layout = find_layout(name, top, options.header, place)
     notation = Notation.declared(options.decimal)
     if options.decimal is None:
-        notation = Notation.shown_by(top.columns, Notation.UNSETTLED if separator == ";" else notation)
+        columns = top[layout.skip :].columns
+        notation = Notation.shown_by(columns, Notation.UNSETTLED if separator == ";" else notation)
     return Table(
         name=name,
         columns=layout.columns,
-        read=lambda: layout.data(grid(width)),
+        read=read,
         notation=notation,
         locate=layout.locate,
     )
 
 
+def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each filled row with the line on which it starts, which DuckDB does not tell."""
+    lines = (line.strip(" \n") + "\n" for line in lines)
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+    for cells in reader:
+        if "".join(cells).strip():
+            yield line, cells
+        line = reader.line_num + 1
+
+
+def _unclosed_quote(lines: Iterator[str], separator: str) -> int | None:
+    """The line of a quote after which DuckDB would swallow the following rows without a word."""
+    number = 0
+    for line in lines:
+        number += 1
+        if '"' in line and line.count('"') % 2:
+            reader = csv.reader(chain([line], lines), delimiter=separator, skipinitialspace=True, strict=True)
+            try:
+                next(reader)
+            except csv.Error:
+                return number
+            number += reader.line_num - 1
+    return None
+
+
+def _choose_separator(head: list[str]) -> str:
+    """The mark that splits the longest run of rows equally.
+
+    DuckDB's sniffer is not asked: a title above quoted cells, or one short row, makes it see one column.
+    """
+
+    def run(separator: str) -> int:
+        widths = groupby(len(cells) for _, cells in _records(head, separator))
+        return max((len(list(rows)) for width, rows in widths if width > 1), default=0)
+
+    best = max(_SEPARATORS, key=run)
+    return " " if 2 * run(best) < len(head) == run(" ") else best if run(best) else ","
+
+
 @contextmanager
-def _as_utf8(path: Path, encoding: str) -> Iterator[Path]:
-    """DuckDB needs an extension for most encodings, so it gets a private copy for as long as it reads."""
-    if is_utf8(encoding):
-        yield path
+def _readable(text: Path | Iterator[str], separator: str) -> Iterator[Path]:
+    """DuckDB reads few encodings and no runs of spaces. For those it gets a private copy while it reads."""
+    if isinstance(text, Path):
+        yield text
         return
-    with tempfile.TemporaryDirectory() as folder, open_text(path, encoding) as original:
-        with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8") as file:
-            shutil.copyfileobj(original, file)
+    with tempfile.TemporaryDirectory() as folder:
+        with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8", newline="") as file:
+            if separator == " ":
+                csv.writer(file, delimiter=" ").writerows(cells for _, cells in _records(text, " "))
+            else:
+                file.writelines(text)
         yield copy
 
 
-def _filled_lines(file: TextIO, separator: str) -> Iterator[int]:
-    """The line on which each filled row starts. DuckDB does not tell, and blank lines shift the count."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    reader, line = csv.reader(file, delimiter=separator, skipinitialspace=True), 1
-    for cells in reader:
-        if "".join(cells).strip():
-            yield line
-        line = reader.line_num + 1
+def _read(file: Path, name: str, separator: str, width: int) -> Iterator[pa.RecordBatch]:
+    parameters = {
+        "path": glob.escape(str(file.absolute())),
+        "compression": "gzip" if is_gzipped(file) else "none",
+        "separator": separator,
+        "columns": {f"c{index}": "VARCHAR" for index in range(width + _SPARE)},
+    }
+    with duckdb.connect(config={**_SETTINGS}) as connection:
+        try:
+            yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))
+        except (duckdb.Error, OSError) as error:
+            raise _explain(name, str(error)) from None
 
 
 def _explain(name: str, message: str) -> InputError:
@@ -107,7 +168,7 @@ def _explain(name: str, message: str) -> InputError:
     if "Invalid unicode" in message:
         problem = WRONG_ENCODING.format("utf-8")
     elif "Maximum line size" in message:
-        problem = f"a line is longer than {MAX_LINE_BYTES:,} bytes, which is the limit. Check its quotes."
+        problem = _TOO_LONG
     else:
-        problem = "it cannot be read as delimited text. Check its quotes and --encoding, or export it again."
+        problem = "it is damaged, or has an unclosed quote. Correct it, or export it again."
     return InputError(f"{name}{f', line {line[1]}' if line else ''}: {problem}", detail=message[:400])

@@ -1,4 +1,4 @@
-"""Workbooks, through calamine. A sheet becomes a grid of text, since a column may mix types as in a CSV file."""
+"""Workbooks, through calamine. A sheet becomes a grid of text, since its columns may mix types."""
 
 from pathlib import Path
 
@@ -53,7 +53,8 @@ def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> str:
         if (sheet.visible, sheet.typ) == (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet)
     ]
     if len(sheets) > 1:
-        sheets = [sheet for sheet in sheets if book.get_sheet_by_name(sheet).start is not None]
+        # A sheet that is blank, or one column of notes, is not the table.
+        sheets = [sheet for sheet in sheets if book.get_sheet_by_name(sheet).width > 1] or sheets
     require(sheets, f"{name} is empty. Export it again.")
     require(len(sheets) == 1, f"{name} has several sheets. Pass --sheet with one of {listing(sheets)}.")
     return sheets[0]

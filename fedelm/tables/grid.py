@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fedelm.arrays import Mask
 from fedelm.errors import InputError, require
 from fedelm.tables.names import tidy
-from fedelm.tables.numerals import Notation, mask
+from fedelm.tables.numerals import Notation, mask, matches
 from fedelm.tables.words import Words
 
 HEAD = 100
@@ -46,7 +46,7 @@ class Layout:
 
     def data(self, grid: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """The data rows of a grid in which a null is a cell that its row does not have."""
-        width, seen = len(self.columns), 0
+        width, seen, last = len(self.columns), 0, None
         for batch in map(without_blank_rows, grid):
             start = max(self.skip - seen, 0)
             rows, first = batch[start:], seen + start
@@ -61,6 +61,9 @@ class Layout:
                     "separator needs double quotes around it."
                 )
             yield pa.record_batch(rows.columns[:width], names=self.columns)
+            last = rows if len(rows) else last
+        if last is not None and seen > self.skip + 2 and _ends_in_total(last.column(0)):
+            raise InputError(f"{self.name}, {self.place(seen - 1)}: this is a row of totals. Remove it.")
 
 
 def find_layout(name: str, top: pa.RecordBatch, header: bool, place: Callable[[int], str]) -> Layout:
@@ -84,6 +87,11 @@ def find_layout(name: str, top: pa.RecordBatch, header: bool, place: Callable[[i
         )
     names: Sequence[str] = [column[row].as_py() or "" for column in top.columns[:width]]
     return Layout(name, tidy(names, f"{name}, {place(row)}" if row else name), row + 1, place)
+
+
+def _ends_in_total(cells: pa.Array) -> bool:
+    pattern = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt|totale):?\s*$"
+    return bool(matches(cells[-1:], pattern)[0] and not matches(cells[:-1], pattern).any())
 
 
 def _looks_like_data(words: Words, shape: tuple[int, int], row: int, width: int) -> bool:

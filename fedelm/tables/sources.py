@@ -1,5 +1,6 @@
 """A site's table, whether it is a file, a folder of files or a frame, as a stream of Arrow batches."""
 
+import csv
 import os
 import zlib
 from collections.abc import Callable, Iterator
@@ -104,7 +105,7 @@ def _open_file(path: Path, name: str, options: FileOptions) -> Table:
     suffix = _suffix(path)
     require(
         suffix not in _FOREIGN.split(),
-        f"{name}: {suffix} files cannot be read. Save the table as CSV, Parquet, Arrow, Excel, ARFF or LIBSVM.",
+        f"{name}: {suffix} files cannot be read. Save the table as CSV, Parquet or Excel.",
     )
     format = FORMATS.get(suffix, "delimited text")
     with _reading(name, format, options):
@@ -147,9 +148,9 @@ def _reading(name: str, format: str, options: FileOptions) -> Iterator[None]:
         raise InputError(f"{name}: {WRONG_ENCODING.format(options.encoding)}") from None
     except PermissionError:
         raise InputError(f"{name} may not be read. Check its permissions, and close it elsewhere.") from None
-    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+    except (OSError, EOFError, csv.Error, zlib.error, pa.ArrowException) as error:
         raise InputError(
-            f"{name} cannot be read as {format}: it is damaged, unfinished or of another format. Save it again.",
+            f"{name} cannot be read as {format}: it is damaged or of another format. Save it again.",
             detail=str(error)[:400],
         ) from None
 

@@ -37,7 +37,8 @@ _COUNTER = re.compile(
     r"|(row|line|record|case|serial|sample|patient|subject|account|code|sample code|s[lr]) ?"
     r"(no|nr|num|number|index)"
 )
-_MEASURE = r"^[<>~]?=? ?[+-]?\d+([.,]\d+)? ?(°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
+_MEASURE = r"^([<>~(]=?|[a-z]{1,3} |r\$)? ?[+-]?\d+([.,]\d+)* ?([-)*]|°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
+"""A number with a unit or a qualifier, such as `12 kg` or `<5`."""
 
 
 class Tally:

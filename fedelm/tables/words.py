@@ -50,9 +50,10 @@ class Words:
 
     @cached_property
     def keys(self) -> pa.Array:
-        """Equal for two spellings of one label: `Yes` and `YES`, `1` and `1.0`."""
+        """Equal for two spellings of one label: `Yes`, `YES` and `yes.`; `1` and `1.0`."""
         # Upper case first, so that both Greek small sigmas end as one.
-        keys = pc.utf8_normalize(pc.utf8_lower(pc.utf8_upper(self.lower)), "NFD")
+        keys = pc.utf8_normalize(pc.utf8_lower(pc.utf8_upper(self.lower)), "NFKD")
+        keys = pc.replace_substring_regex(keys, r"([^.])\.$", r"\1")
         numeric = np.abs(self.numbers) < EXACT_INTEGERS
         return pc.if_else(numeric, pa.array(self.numbers + 0.0).cast(pa.string()), keys)
 

@@ -1,0 +1,154 @@
+"""Training and scoring across sites, on any engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fedelm.errors import InputError, RunError, SiteLostError, require
+from fedelm.events import Notice, Observer
+from fedelm.federation import training
+from fedelm.federation.checkpoint import Checkpoint
+from fedelm.federation.primitive import Federation
+from fedelm.model import Model
+from fedelm.model_file import load
+from fedelm.storage import check_writable
+from fedelm.summary import Metrics
+from fedelm.tables.options import FileOptions
+from fedelm_sites import engines
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.posts import Data, Location, holds, local_posts, paths_of
+from fedelm_sites.settings import Settings, site_settings, training_settings
+from fedelm_sites.site_log import warn, with_detail
+
+MAX_FRUITLESS_LOSSES = 3
+"""A site lost this often with no progress in between, for lack of memory say, will get no further."""
+
+
+def train(
+    data: Data = (),
+    *,
+    target: str | Sequence[str],
+    out: Location | None = None,
+    resume: bool = False,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Model:
+    """Train one model across sites, as `fedelm coordinate` does.
+
+        model = train(["a.csv", "b.csv"], target="y", neurons=500, out="model.parquet")
+        model = train(address="10.0.0.1:6379", sites=3, target="y")
+
+    Each path in `data` is one site. The options are named as the flags are: see `ColumnOptions`,
+    `FileOptions`, `TrainingOptions`, `SolverOptions` and `Deployment`. Given `out`, the model is saved there,
+    and a run that fails leaves a checkpoint beside it for `resume`. The observer hears `fedelm.events`;
+    without one, warnings are issued as `FitWarning`.
+    """
+    observer = observer or warn
+    with engines.coordinator(options.get("engine")):
+        settings = training_settings({"target": target, **options})
+        paths, destination = paths_of(data), None if out is None else Path(out).expanduser()
+        checkpoint = _checkpoint(settings, paths, destination, resume)
+        with _connected(paths, settings.files, settings.deployment, observer) as connection:
+            model = _fit(connection, settings, checkpoint, observer, keep=resume)
+            if destination:
+                model.save(destination)
+            checkpoint.remove()
+    return model
+
+
+def evaluate(
+    model: Model | Location, data: Data = (), *, observer: Observer | None = None, **options: Any
+) -> Metrics:
+    """Score a model on all the rows of local files or, with `address` and `sites`, of remote sites."""
+    observer = observer or warn
+    with engines.coordinator(options.get("engine")):
+        engine = options.get("engine") or ("ray" if options.get("address") else "inline")
+        files, deployment = site_settings(options | {"engine": engine})
+        model = model if isinstance(model, Model) else load(model)
+        with _connected(paths_of(data), files, deployment, observer) as connection:
+            federation = Federation(connection, masked=deployment.masking)
+            for _ in range(MAX_FRUITLESS_LOSSES):
+                try:
+                    return training.evaluate(federation, model)
+                except SiteLostError as error:
+                    loss = error
+                    if not _is_back(connection, loss, deployment, observer):
+                        break
+            raise RunError(f"{loss} Bring it back and evaluate again, or evaluate without it.")
+
+
+def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume: bool) -> Checkpoint:
+    if out is None:
+        require(not resume, "--resume reads the checkpoint beside the model: give the same --out as before.")
+        return Checkpoint(settings.columns, settings.training)
+    for path in paths:
+        require(not holds(path, out), f"--out {out} would change the data in {path}: write elsewhere.")
+    check_writable(out)
+    path = out.with_name(f"{out.name}.checkpoint")
+    return Checkpoint(settings.columns, settings.training, path, resume=resume)
+
+
+@contextmanager
+def _connected(
+    paths: list[Path], files: FileOptions, deployment: Deployment, observer: Observer
+) -> Iterator[engines.Connection]:
+    if deployment.address:
+        require(
+            not paths, "With --address the sites are remote: leave out the files, or leave out --address."
+        )
+        require(deployment.sites or deployment.node_data, "Say how many sites to wait for, with --sites N.")
+    elif deployment.engine != "mpi":
+        require(
+            deployment.engine != "flight", "--engine flight is for remote sites: add --address and --sites."
+        )
+        require(
+            not deployment.sites, "--sites counts remote sites: add --address HOST:PORT, or leave it out."
+        )
+        require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
+        for path in paths:
+            require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
+    engine, posts = engines.named(deployment.engine), local_posts(paths, files)
+    with with_detail(observer) as sorted_out, engine.connect(posts, deployment, sorted_out) as connection:
+        yield connection
+
+
+def _fit(
+    connection: engines.Connection, settings: Settings, checkpoint: Checkpoint, observer: Observer, keep: bool
+) -> Model:
+    """Train to the end, through any loss of a site that comes back."""
+    federation = Federation(connection, masked=settings.deployment.masking)
+    progress, reached, fruitless = checkpoint.progress, None, 0
+    while True:
+        try:
+            return training.fit(
+                federation, settings.columns, settings.training, observer=observer, checkpoint=checkpoint
+            )
+        except SiteLostError as loss:
+            checkpoint.save(now=True)
+            earlier, reached = reached, (len(progress.candidates), progress.Z is None or progress.Z.tobytes())
+            keep, fruitless = True, fruitless + 1 if reached == earlier else 1
+            hopeful = fruitless < MAX_FRUITLESS_LOSSES
+            if not (hopeful and _is_back(connection, loss, settings.deployment, observer)):
+                again = "repeat the command with --resume" if checkpoint.path else "train again"
+                raise RunError(
+                    f"{loss} The run has stopped. Bring the site back and {again}; "
+                    "or start a new run without that site, with one file fewer or a lower --sites."
+                ) from None
+        except InputError:
+            # `data` is set with this run's first save. Until then, any checkpoint is an earlier run's.
+            if progress.data and not keep:
+                checkpoint.remove()
+            raise
+
+
+def _is_back(
+    connection: engines.Connection, loss: SiteLostError, deployment: Deployment, observer: Observer
+) -> bool:
+    if deployment.engine == "mpi":
+        return False
+    observer(Notice(f"{loss} Waiting up to {deployment.wait:g} s for it.", warning=True))
+    back = connection.rejoin(deployment.wait)
+    if back:
+        observer(Notice("All the sites are back, and the run goes on."))
+    return back

@@ -1,0 +1,63 @@
+"""Hosting one site for a coordinator elsewhere."""
+
+from pathlib import Path
+from typing import Any
+
+from fedelm.errors import require
+from fedelm.events import Observer
+from fedelm_sites import engines, host
+from fedelm_sites.posts import Location, check_name, paths_of, stem
+from fedelm_sites.settings import site_settings
+from fedelm_sites.site_log import logging_to, warn
+
+
+def serve(
+    data: Location,
+    *,
+    name: str | None = None,
+    policy: Location | None = None,
+    audit: Location | None = None,
+    models: Location = "fedelm-models",
+    dry_run: bool = False,
+    observer: Observer | None = None,
+    **options: Any,
+) -> None:
+    """Serve a file or folder as one site, run after run, as `fedelm serve-site` does.
+
+        serve("ward.csv", address="10.0.0.1:6379", token_file="token", once=True)
+
+    The options are named as the flags are: see `FileOptions` and `Deployment`. The site keeps each finished
+    model in the folder `models`. With `dry_run`, the observer hears what the site would announce, and nothing
+    is sent.
+    """
+    observer = observer or warn
+    with engines.site(None if dry_run else options.get("engine")):
+        files, deployment = site_settings(options)
+        (path,) = paths_of([data])
+        post = host.Post(
+            name=stem(path) if name is None else name,
+            data=path,
+            files=files,
+            served=True,
+            policy=None if policy is None else _absolute(policy),
+            audit=None if audit is None else _absolute(audit),
+            models=_absolute(models),
+        )
+        check_name(post.name)
+        if dry_run:
+            host.preview(post, deployment, observer)
+            return
+        require(
+            deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."
+        )
+        require(
+            deployment.address or deployment.engine != "ray",
+            "Give the coordinator's address, with --address HOST:PORT.",
+        )
+        host.check_site(post, observer)
+        with logging_to(observer):
+            engines.named(deployment.engine).serve(post, deployment, observer)
+
+
+def _absolute(path: Location) -> Path:
+    return Path(path).expanduser().absolute()

@@ -10,11 +10,20 @@ from typing import Annotated
 import typer
 
 from fedelm.errors import FedelmError, InputError
-from fedelm_cli.commands import enrol, serve_site
+from fedelm_cli.commands import coordinate, demo, enrol, evaluate, export, inspect, predict, serve_site
 from fedelm_cli.flags import SectionedCommand
 from fedelm_cli.text import printable_lines
 
-COMMANDS = (serve_site.serve_site, enrol.enrol)
+COMMANDS = (
+    demo.demo,
+    coordinate.coordinate,
+    serve_site.serve_site,
+    enrol.enrol,
+    predict.predict,
+    evaluate.evaluate,
+    inspect.inspect,
+    export.export,
+)
 
 FAILED, BAD_INPUT = 1, 2
 SIGNALLED = 128

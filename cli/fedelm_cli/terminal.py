@@ -1,25 +1,24 @@
-"""The terminal: progress and notices on standard error, results on standard output."""
+"""The observer that shows progress and notices, on standard error."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import typer
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from fedelm.events import Agreed, Event, Notice, Round, RowsRead, Stage, Tried
-from fedelm_cli.text import counted, printable, printable_lines
+from fedelm_cli.streams import discard
+from fedelm_cli.text import counted, printable, printable_lines, some, task_of
 
 
 class _Commentary(Console):
     def on_broken_pipe(self) -> None:
         """Training goes on when nobody is reading its progress."""
         self.quiet = True
-        _discard(sys.stderr.fileno())
+        discard(sys.stderr.fileno())
 
 
 class Terminal:
@@ -49,7 +48,14 @@ class Terminal:
                 self._show(f"round {number}, gap {gap:.1e}")
 
     def _announce(self, agreed: Agreed) -> None:
-        self._say(f"Task: {agreed.schema.task}")
+        schema, rows = agreed.schema, agreed.rows
+        inferred = "" if schema.options.task else "; inferred, and --task overrides it"
+        self._say(printable(f"Task: {task_of(schema)}{inferred}"))
+        for reason in dict.fromkeys(column.reason for column in schema.left_out):
+            names = [column.name for column in schema.left_out if column.reason == reason]
+            self._say(printable(f"Left out {some(names)}: {reason}"))
+        if rows.skipped:
+            self._say(f"Skipped {counted(rows.skipped, 'row')} with no target, or a class that no site names")
 
     def _show(self, detail: str) -> None:
         self._progress.update(self._task, detail=detail)
@@ -91,19 +97,3 @@ def watching(*, site_log: bool = False) -> Iterator[Terminal]:
             yield terminal
     finally:
         logger.removeHandler(handler)
-
-
-@contextmanager
-def results() -> Iterator[None]:
-    """Write to standard output in this block. A reader that has had enough, such as `head`, is no error."""
-    try:
-        yield
-        sys.stdout.flush()
-    except BrokenPipeError:
-        _discard(sys.stdout.fileno())
-        raise typer.Exit from None
-
-
-def _discard(descriptor: int) -> None:
-    """Python flushes its streams on exit, and would meet the closed pipe again."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

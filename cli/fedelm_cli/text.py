@@ -1,6 +1,14 @@
 """Wording and numbers, as the terminal and the report both show them."""
 
 import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fedelm.tables.schema import Schema
+
+LISTED = 12
+"""How many names a list shows before it trails off."""
 
 # Control characters, line separators, overrides of the text's direction, and undecodable bytes of a path.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,6 +25,17 @@ def printable_lines(text: str) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    rest = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
+    return ", ".join(names[:LISTED]) + rest
+
+
+def task_of(schema: "Schema") -> str:
+    task = "multilabel classification" if schema.task == "multilabel" else schema.task
+    classes = f", {counted(len(schema.classes), 'class', 'classes')} ({some(schema.classes)})"
+    return f"{task} of {some(schema.targets)}{classes if schema.classes else ''}"
 
 
 def percent(share: float | None) -> str:

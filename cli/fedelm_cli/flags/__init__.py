@@ -39,7 +39,8 @@ class Flag:
             show_default=False,
             rich_help_panel=section,
         )
-        annotation = Annotated[self.kind | None, option]
+        annotated: Any = Annotated
+        annotation = annotated[self.kind | None, option]
         return inspect.Parameter(
             self.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
         )

@@ -1,0 +1,57 @@
+"""`fedelm coordinate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from fedelm.errors import require
+from fedelm_cli.flags import taking
+from fedelm_cli.flags.columns import COLUMNS
+from fedelm_cli.flags.common import AsJson, ReportPath, SitePaths
+from fedelm_cli.flags.config import apply_config
+from fedelm_cli.flags.deployment import COORDINATOR
+from fedelm_cli.flags.files import FILES
+from fedelm_cli.flags.training import MODEL, RUN
+
+ConfigPath = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Read these same options from a TOML file. Flags override it.",
+        callback=apply_config,
+        is_eager=True,
+    ),
+]
+
+
+@taking(COLUMNS, MODEL, RUN, COORDINATOR, FILES)
+def coordinate(
+    data: SitePaths = None,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")] = Path("model.parquet"),
+    report: ReportPath = None,
+    json: AsJson = False,
+    config: ConfigPath = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint of a stopped run.")] = False,
+    **options: Any,
+) -> None:
+    """Train one model across sites."""
+    require(options.get("target"), "Name the column to predict with --target COL.")
+
+    from fedelm_cli.display import show, show_json, summary_of
+    from fedelm_cli.outputs import check_outputs
+    from fedelm_cli.records import model_record
+    from fedelm_cli.report import write_report
+    from fedelm_cli.terminal import watching
+    from fedelm_sites import train
+
+    data = data or []
+    check_outputs([out, report], [*data, config, *options.values()])
+    with watching() as terminal:
+        model = train(data, out=out, resume=resume, observer=terminal, **options)
+    if report:
+        write_report(model, report)
+    if json:
+        show_json(model_record(model))
+    else:
+        show(*summary_of(model), f"Wrote {out} and {report}" if report else f"Wrote {out}")

@@ -1,0 +1,22 @@
+"""`fedelm inspect`."""
+
+from fedelm_cli.flags.common import AsJson, ModelPath, ReportPath
+
+
+def inspect(model_path: ModelPath, json: AsJson = False, report: ReportPath = None) -> None:
+    """Show how a model was trained, and how it treats each column."""
+    from fedelm.model_file import load
+    from fedelm_cli.display import show, show_json, summary_of
+    from fedelm_cli.listings import columns
+    from fedelm_cli.outputs import check_outputs
+    from fedelm_cli.records import model_record
+    from fedelm_cli.report import write_report
+
+    model = load(model_path)
+    check_outputs([report], [model_path])
+    if report:
+        write_report(model, report)
+    if json:
+        show_json(model_record(model))
+    else:
+        show(*summary_of(model), columns(model), *(f"Warning: {text}" for text in model.summary.warnings))

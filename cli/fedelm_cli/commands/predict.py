@@ -1,0 +1,51 @@
+"""`fedelm predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fedelm_cli.flags import taking
+from fedelm_cli.flags.common import ModelPath
+from fedelm_cli.flags.files import FILES
+
+
+@taking(FILES)
+def predict(
+    model_path: ModelPath,
+    data: Annotated[Path, Argument(metavar="DATA", help="A file, or a folder of files.")],
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A .csv, .tsv or .parquet file. By default, CSV on standard output."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL,...", help="Copy these columns to the output. Repeatable.")
+    ] = None,
+    proba: Annotated[bool, Option("--proba", help="Add the probability of each class.")] = False,
+    residuals: Annotated[
+        bool, Option("--residuals", help="Add each row's errors and outlier score. DATA needs the targets.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Predict every row of a table, in order."""
+    from fedelm.events import RowsRead, Stage
+    from fedelm.model_file import load
+    from fedelm.tables.options import FileOptions
+    from fedelm.tables.sources import open_source
+    from fedelm_cli.outputs import check_outputs
+    from fedelm_cli.predictions import predictions
+    from fedelm_cli.streams import results
+    from fedelm_cli.terminal import watching
+    from fedelm_cli.writers import write_csv, write_file
+
+    model, source = load(model_path), open_source(data, FileOptions(**options))
+    wanted: dict[str, Any] = {"keep": keep or (), "proba": proba, "residuals": residuals}
+    if out is None or out == Path("-"):
+        with results():
+            write_csv(predictions(model, source, **wanted), sys.stdout)
+        return
+    check_outputs([out], [model_path, data])
+    with watching() as terminal:
+        terminal(Stage("Predicting"))
+        write_file(predictions(model, source, on_rows=lambda rows: terminal(RowsRead(rows)), **wanted), out)

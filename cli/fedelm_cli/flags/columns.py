@@ -1,0 +1,44 @@
+"""The flags for `ColumnOptions`."""
+
+import csv
+
+from fedelm.tables.options import Task
+from fedelm_cli.flags import Flag, Group
+
+
+def split_at_commas(values: list[str]) -> tuple[str, ...]:
+    """`a,b` is two items. One that holds a comma itself goes in double quotes, as in a CSV file."""
+    return tuple(item.strip() for row in csv.reader(values, skipinitialspace=True) for item in row)
+
+
+COLUMNS = Group(
+    "What the columns mean",
+    Flag(
+        "target", list[str], "The column to predict. Required; repeat it for several.", "COL", convert=tuple
+    ),
+    Flag("task", Task, "By default it is inferred from the target, and printed."),
+    Flag("ignore", list[str], "Leave this column out. Repeatable.", "COL", convert=tuple),
+    Flag("categorical", list[str], "Read this column as labels. Repeatable.", "COL", convert=tuple),
+    Flag(
+        "missing",
+        list[str],
+        "A code for a missing cell, in one column or in all. Repeatable.",
+        "[COL=]VALUE",
+        convert=tuple,
+    ),
+    Flag(
+        "positive",
+        list[str],
+        "Make two classes: these labels become 1, and all others 0.",
+        "LABEL,...",
+        convert=split_at_commas,
+    ),
+    Flag("weight", str, "The column that holds each row's weight.", "COL"),
+    Flag(
+        "group",
+        list[str],
+        "Keep rows that agree in these columns on one side of the holdout and of each fold.",
+        "COL,...",
+        convert=split_at_commas,
+    ),
+)

@@ -1,0 +1,58 @@
+"""`--config`: a command's flags, read from a TOML file. Those on the command line win."""
+
+import inspect
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+import typer
+
+from fedelm.errors import InputError, require
+
+
+def apply_config(context: typer.Context, path: Path | None) -> Path | None:
+    """Make the file's values the defaults, so that Typer parses and checks them as it does flags."""
+    if path is None:
+        return None
+    from fedelm.tables.names import suggest
+
+    assert context.command.callback
+    declared = inspect.signature(context.command.callback).parameters
+    parameters = {
+        spelling.removeprefix("--"): parameter
+        for parameter in context.command.params
+        for spelling in (*parameter.opts, *parameter.secondary_opts)
+        if parameter.name != "config"
+    }
+    defaults: dict[str, object] = {}
+    for key, value in _read(path).items():
+        flag = key.replace("_", "-")
+        if flag not in parameters:
+            hint = suggest(flag, list(parameters)).replace("The columns", "The options")
+            raise InputError(f"{path}: there is no option {key!r}. {hint}")
+        parameter = parameters[flag]
+        name, kind = str(parameter.name), declared[str(parameter.name)].annotation
+        require(name not in defaults, f"{path} sets {key!r} twice, in two spellings. Remove one.")
+        if _mentions(kind, bool):
+            require(isinstance(value, bool), f"{path}: {key} must be true or false.")
+            defaults[name] = value != (f"--{flag}" in parameter.secondary_opts)
+            continue
+        items = value if isinstance(value, list) else [value]
+        require(not any(isinstance(item, dict | list) for item in items), f"{path}: {key} cannot be nested.")
+        texts = [str(path.parent / Path(str(i)).expanduser() if _mentions(kind, Path) else i) for i in items]
+        defaults[name] = texts if parameter.multiple or parameter.nargs == -1 else ",".join(texts)
+    context.default_map = defaults
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except ValueError as error:
+        raise InputError(f'{path} is not TOML in UTF-8: {error}. A line looks like target = "y".') from None
+
+
+def _mentions(annotation: object, kind: type) -> bool:
+    return annotation is kind or any(_mentions(part, kind) for part in get_args(annotation))

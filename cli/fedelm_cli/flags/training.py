@@ -1,0 +1,52 @@
+"""The flags for `TrainingOptions` and `SolverOptions`."""
+
+from typing import Literal
+
+from fedelm.errors import require
+from fedelm.options import Activation, Curvature, Loss, SolverOptions, TrainingOptions
+from fedelm_cli.flags import Flag, Group
+
+_TUNED = "tuned"
+
+
+def _norm(text: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")]
+    require(all(part.isdecimal() for part in parts), "--norm is two numbers and a comma, like 2,1.")
+    return tuple(map(int, parts))
+
+
+MODEL = Group(
+    "The model",
+    Flag("loss", Loss, "l21 resists outlying rows, and l1 outlying cells.", default=TrainingOptions.loss),
+    Flag("neurons", int, "How many neurons to draw, before pruning.", "N", default=TrainingOptions.neurons),
+    Flag("max_neurons", int, "Find the best model that keeps at most this many.", "K"),
+    Flag("activation", Activation, "rbf is random Fourier features.", default=TrainingOptions.activation),
+    Flag("scale", float, "The standard deviation of a neuron's input.", "X", default=_TUNED),
+    Flag("C", float, "The weight of the loss.", "X", default=_TUNED),
+    Flag("lambda1", float, "The weight of the penalty that removes neurons.", "X", default=_TUNED),
+    Flag("lambda2", float, "The weight of the ridge penalty.", "X", default=TrainingOptions.lambda2),
+    Flag(
+        "norm",
+        str,
+        "The penalty is the P-norm of the neurons' R-norms; each is 1, 2 or 3.",
+        "R,P",
+        default=",".join(map(str, TrainingOptions.norm)),
+        convert=_norm,
+    ),
+    Flag("class_weight", Literal["balanced"], "Give every class the same total weight."),
+    Flag("calibrate", bool, "Fit class probabilities.", default="on", spelling="--calibrate/--no-calibrate"),
+    Flag("seed", int, "The seed of the hidden layer.", "N", default=TrainingOptions.seed),
+)
+
+RUN = Group(
+    "The run",
+    Flag("holdout", float, "The share of rows that sites keep back for scoring, like 0.2.", "SHARE"),
+    Flag(
+        "curvature",
+        Curvature,
+        "What the sites pool to save rounds: nothing more, the inputs' covariance, or the Gram matrix.",
+        default=TrainingOptions.curvature,
+    ),
+    Flag("tol", float, "Stop at this relative gap in the objective.", "X", default=SolverOptions.tol),
+    Flag("max_rounds", int, "Stop a solve after this many rounds, whatever the gap.", "N"),
+)

@@ -1,0 +1,99 @@
+"""A table's predictions as a stream of Arrow batches, in the order of its rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from fedelm.arrays import Array
+from fedelm.errors import require
+from fedelm.model import Model
+from fedelm.tables.names import find_column, require_column
+from fedelm.tables.parsing import parse_batches
+from fedelm.tables.sources import Source
+from fedelm_cli.flags.columns import split_at_commas
+
+
+@dataclass(frozen=True)
+class Predictions:
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+
+
+def predictions(
+    model: Model,
+    source: Source,
+    *,
+    keep: Sequence[str],
+    proba: bool,
+    residuals: bool,
+    on_rows: Callable[[int], None] | None = None,
+) -> Predictions:
+    """The kept columns, one column per target, and then any probabilities and residuals."""
+    schema = model.schema
+    labels = schema.classes or schema.targets
+    names = list(schema.targets)
+    if proba:
+        names += [f"probability_{label}" for label in labels]
+    if residuals:
+        for target in schema.targets:
+            lacking = f"--residuals needs the true values, and {source.name} has no column {target!r}."
+            require(find_column(target, source.columns), lacking)
+        outputs = labels if schema.outputs == len(labels) else schema.targets
+        names += [*(f"residual_{output}" for output in outputs), "outlier_score"]
+
+    def computed(scores: Array, errors: tuple[Array, Array] | None) -> list[pa.Array]:
+        decided = model.decide(scores)
+        columns = [pa.array(column, pa.string() if decided.dtype == object else None) for column in decided.T]
+        if proba:
+            columns += map(pa.array, model.probabilities(scores).T)
+        if errors:
+            columns += (pa.array(column, from_pandas=True) for column in np.column_stack(errors).T)
+        return columns
+
+    # Trying no rows gives the types, and refuses what the model cannot do before anything is written.
+    nothing = np.empty((0, schema.outputs))
+    types = [column.type for column in computed(nothing, (nothing, np.empty(0)) if residuals else None)]
+    kept = _kept_fields(source, keep)
+    fields = [field.with_name(_free(field.name, names)) for field in kept]
+    output = pa.schema([*fields, *zip(names, types, strict=True)])
+
+    # Residuals need the targets, but not the columns that weighed or grouped the training rows.
+    reading = replace(schema, options=replace(schema.options, weight=None, group=()))
+    parsed = parse_batches(source, reading, targets="required" if residuals else "absent", on_rows=on_rows)
+    batches = (
+        pa.record_batch(
+            [
+                *(raw.column(field.name).cast(field.type) for field in kept),
+                *computed(model.scores(rows), model.residuals(rows) if residuals else None),
+            ],
+            schema=output,
+        )
+        for raw, rows in parsed
+    )
+    return Predictions(output, batches)
+
+
+def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:
+    """A column keeps its type, unless the files of a folder differ in it: then it becomes text."""
+    if not keep:
+        return []
+    asked = [
+        name
+        for item in keep
+        for name in ([item] if find_column(item, source.columns) else split_at_commas([item]))
+    ]
+    schemas = [batch.schema for table in source.tables for batch in islice(table.read(), 1)]
+    fields = []
+    for name in dict.fromkeys(require_column(name, source.columns, source.name, "--keep") for name in asked):
+        types = {schema.field(name).type for schema in schemas}
+        require(not any(map(pa.types.is_nested, types)), f"--keep cannot carry {name!r}: it holds lists.")
+        fields.append(pa.field(name, types.pop() if len(types) == 1 else pa.string()))
+    return fields
+
+
+def _free(name: str, taken: Sequence[str]) -> str:
+    """A kept column gives way to a computed one of the same name, as the true target does."""
+    return _free(f"{name}_input", taken) if find_column(name, taken) else name

@@ -1,0 +1,73 @@
+"""What `--json` prints. The keys are a public interface."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from fedelm.model import Model
+from fedelm.summary import Metrics
+
+_REGRESSION = {"rmse", "r2", "arrmse", "rrmse"}
+_ANY_TASK = {"rows", "skipped", "name", "targets"}
+
+
+def model_record(model: Model) -> dict[str, Any]:
+    summary, options, schema = model.summary, model.summary.options, model.schema
+    return {
+        "task": schema.task,
+        "targets": schema.targets,
+        "classes": schema.classes,
+        "sites": len(summary.site_names),
+        "site_names": summary.site_names,
+        "rows": summary.rows.training,
+        "holdout_rows": summary.rows.holdout,
+        "skipped_rows": summary.rows.skipped,
+        "rounds": summary.rounds,
+        "final_rounds": len(summary.gaps),
+        "objective": summary.objective,
+        "gap": summary.gap,
+        "converged": summary.converged,
+        "primal_residual": summary.primal_residual,
+        "dual_residual": summary.dual_residual,
+        "neurons": options.neurons,
+        "neurons_kept": model.neurons,
+        "activation": options.activation,
+        "loss": options.loss,
+        "norm": options.norm,
+        "scale": summary.scale,
+        "C": summary.C,
+        "lambda1": summary.lambda1,
+        "lambda2": options.lambda2,
+        "curvature": options.curvature,
+        "seed": options.seed,
+        "calibrated": model.sharpness is not None,
+        "masked": summary.masked,
+        "bytes_per_site": summary.bytes_per_site,
+        "seconds": summary.seconds,
+        "holdout": summary.holdout and metrics_record(summary.holdout, model),
+        "features": [
+            {"name": item.name, "kind": item.kind, "levels": item.levels} for item in schema.features
+        ],
+        "left_out": schema.left_out,
+        "missing": schema.options.missing,
+        "positive": schema.options.positive,
+        "warnings": summary.warnings,
+    }
+
+
+def metrics_record(metrics: Metrics, model: Model) -> dict[str, Any]:
+    """The scores of the model's kind of task. One that these rows leave undefined is null."""
+    regression = model.schema.task == "regression"
+
+    def applying(scores: dict[str, Any]) -> dict[str, Any]:
+        return {key: scores[key] for key in scores if key in _ANY_TASK or (key in _REGRESSION) == regression}
+
+    record = applying(msgspec.to_builtins(metrics))
+    record["targets"] = [applying(target) for target in record["targets"] or ()]
+    return record
+
+
+def as_json(record: dict[str, Any]) -> str:
+    """Strict JSON in ASCII: msgspec writes null for infinity and NaN, and `json` escapes the rest."""
+    return json.dumps(json.loads(msgspec.json.encode(record)))

@@ -1,19 +1,29 @@
 """Pairwise masks that hide each site's reply and cancel in the total.
 
-Every two sites share a secret, from X25519 and HKDF. One adds its ChaCha20 stream to the reply and the
-other subtracts it. Keys last one epoch, and each masked array takes the next nonce, so no mask recurs.
+Every two sites share a secret, from X25519 and HKDF, that lasts one epoch. For each reply, one of them adds
+a ChaCha20 stream and the other subtracts it. The stream's key comes from the secret and from a hash of the
+peers and of every request so far. So no mask recurs, and masks cancel only if all the sites were asked the
+same things in the same order.
 """
 
 import hashlib
+import hmac
 from collections.abc import Sequence
 
+import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedelm.errors import ProtocolError
-from fedelm.federation.exact import Digits, FixedPoint
+from fedelm.federation.exact import Digits
+
+KEY_BYTES = 32
+_BLOCK_DIGITS = 2**15
+"""Streams are added a block at a time, which stays in the processor's cache."""
+_NONCE = bytes(16)
+"""Fixed, because each key makes one stream only."""
 
 
 class Masks:
@@ -22,8 +32,8 @@ class Masks:
     def __init__(self) -> None:
         self._private_key = X25519PrivateKey.generate()
         self.public_key = self._private_key.public_key().public_bytes_raw()
-        self._secrets: list[tuple[bool, bytes]] = []
-        self._used = 0
+        self._secrets: list[tuple[np.ufunc, bytes]] = []
+        self._history = b""
 
     def meet(self, keys: Sequence[bytes]) -> None:
         """Agree a secret with each other site. The secrets depend on the whole set, so no subset cancels."""
@@ -35,17 +45,24 @@ class Masks:
                 shared = self._private_key.exchange(X25519PublicKey.from_public_bytes(key))
             except ValueError:
                 raise ProtocolError("A peer's public key is not valid.") from None
-            secret = HKDF(SHA256(), length=32, salt=None, info=context).derive(shared)
-            self._secrets.append((self.public_key < key, secret))
+            # Several encodings of a point give one shared value, so the pair's own bytes go in too.
+            pair = b"".join(sorted((self.public_key, key)))
+            secret = HKDF(SHA256(), length=KEY_BYTES, salt=None, info=context + pair).derive(shared)
+            self._secrets.append((np.add if self.public_key < key else np.subtract, secret))
 
-    def add_to(self, digits: Digits, form: FixedPoint) -> None:
-        # The first four bytes of this cipher's nonce are its block counter.
-        nonce = bytes(4) + self._used.to_bytes(12, "little")
-        self._used += 1
-        zeros = bytes(form.size(digits.shape[1]))
-        for adds, secret in self._secrets:
-            mask = form.unpack(Cipher(algorithms.ChaCha20(secret, nonce), None).encryptor().update(zeros))
-            if adds:
-                digits += mask
-            else:
-                digits -= mask
+    def bind(self, request: bytes) -> None:
+        """Make all later masks depend on this request."""
+        if self._secrets:
+            self._history = hmac.digest(self._history, request, "sha256")
+
+    def add_to(self, digits: Digits) -> None:
+        """Mask a vector of 32-bit digits in place. Their carries are left for `FixedPoint.pack`."""
+        self.bind(b"")
+        zeros, block = memoryview(bytes(4 * min(digits.size, _BLOCK_DIGITS))), np.empty(_BLOCK_DIGITS, "<u4")
+        for combine, secret in self._secrets:
+            key = hmac.digest(secret, self._history, "sha256")
+            stream = Cipher(algorithms.ChaCha20(key, _NONCE), None).encryptor()
+            for start in range(0, digits.size, _BLOCK_DIGITS):
+                part = digits[start : start + _BLOCK_DIGITS]
+                stream.update_into(zeros[: 4 * part.size], block.data.cast("B"))
+                combine(part, block[: part.size], out=part)

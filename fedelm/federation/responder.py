@@ -2,10 +2,11 @@
 
 import logging
 import threading
+from dataclasses import dataclass
 from typing import Any, cast
 
 from fedelm.errors import FedelmError, ProtocolError, SiteLostError
-from fedelm.federation import wire
+from fedelm.federation import limits, wire
 from fedelm.federation.masking import Masks
 from fedelm.federation.messages import (
     PROTOCOL,
@@ -16,30 +17,44 @@ from fedelm.federation.messages import (
     Greeting,
     Hello,
     Peers,
+    Prepare,
     Pulse,
     Reply,
     Request,
+    Share,
     SumRequest,
     Sums,
 )
 from fedelm.federation.primitive import FAULTS
 from fedelm.federation.site import Site
+from fedelm.tables.description import Description
 
 log = logging.getLogger("fedelm.site")
 log.addHandler(logging.NullHandler())
 
 
+@dataclass(frozen=True)
+class Exchange:
+    """A request and its reply, as messages and as the bytes that travel."""
+
+    received: bytes
+    request: Request | None
+    """None if the bytes were not a request."""
+    reply: Reply
+    sent: bytes
+
+
 class Gate:
     """What a site's host may do around each request. This one allows everything and records nothing."""
 
-    def admit(self, request: Request, site: Site) -> None:
+    def admit(self, request: Request) -> None:
         """Raise `PolicyError` to refuse a request before any work is done."""
 
-    def release(self, request: Request, sums: Sums, site: Site) -> None:
-        """Raise `PolicyError` to keep sums from leaving."""
+    def release(self, request: Request, answer: Sums | Description) -> None:
+        """Raise `PolicyError` to keep an answer from leaving."""
 
-    def record(self, request: Request | None, sums: Sums | None, reply: Reply) -> None:
-        """Called before any reply leaves. The request is None if it could not be read."""
+    def record(self, exchange: Exchange) -> None:
+        """Called before any reply leaves. If it raises, a `Fault` leaves instead."""
 
 
 class Responder:
@@ -59,47 +74,52 @@ class Responder:
 
     def respond(self, data: bytes) -> bytes:
         """Whatever goes wrong with a request comes back as a `Fault`."""
-        request, sums = None, None
+        request = None
         with self._turn:
             try:
                 message = wire.decode(data)
                 if not isinstance(message, Request):
                     raise ProtocolError("A site takes only requests.")
                 request = message
-                self._gate.admit(request, self._site)
-                sums, reply = self._answer(request)
-                encoded = wire.encode(reply)
+                reply = self._greet(request) if isinstance(request, Hello) else self._answer(request, data)
+                sent = wire.encode(reply)
             except Exception as error:
-                sums, reply = None, self._fault(error)
-                encoded = wire.encode(reply)
-                # A failed request may leave the masks out of step with the peers', so the epoch is over.
-                self._masks = None
-            self._gate.record(request, sums, reply)
-        return encoded
+                reply = self._fault(error)
+                sent = wire.encode(reply)
+            try:
+                self._gate.record(Exchange(data, request, reply, sent))
+            except Exception as error:
+                return wire.encode(self._fault(error))
+            return sent
 
-    def _answer(self, request: Request) -> tuple[Sums | None, Reply]:
-        if isinstance(request, Hello):
-            return None, self._greet(request)
+    def _answer(self, request: Request, data: bytes) -> Reply:
         if self._masks is None:
             raise SiteLostError("It has restarted, and no longer holds this run's state.")
         if isinstance(request, Peers) == self._met:
             raise ProtocolError("The peers are announced once, straight after the greeting.")
+        self._gate.admit(request)
         match request:
             case Peers(names, keys):
-                if keys and len(keys) != len(names):
-                    raise ProtocolError("The peers' names and keys differ in number.")
+                if self.name not in names:
+                    raise ProtocolError("The list of peers lacks this site.")
                 if keys:
                     self._masks.meet(keys)
                 self._met = True
             case Describe(columns):
-                return None, self._site.describe(columns)
+                description = self._site.describe(columns)
+                self._gate.release(request, description)
+                return description
             case SumRequest():
+                if isinstance(request, Prepare):
+                    # The one reply that grows with the square of its request.
+                    limits.check_size(Share, sum(wire.sizes(request.blank()).values()))
                 sums = self._site.sums(request)
-                self._gate.release(request, sums, self._site)
-                return sums, wire.share(sums, self._masks)
+                self._gate.release(request, sums)
+                self._masks.bind(data)
+                return wire.share(sums, self._masks)
             case Deliver():
-                self._site.forget()
-        return None, Done()
+                self._end_epoch()
+        return Done()
 
     def _greet(self, hello: Hello) -> Greeting:
         if hello.protocol != PROTOCOL:
@@ -107,15 +127,23 @@ class Responder:
                 f"It speaks protocol {PROTOCOL} and the coordinator {hello.protocol}: "
                 "install the same fedelm at both ends."
             )
+        self._gate.admit(hello)
         self._site.forget()
         self._masks, self._met = Masks(), False
         return Greeting(self.name, PROTOCOL, self._masks.public_key)
 
+    def _end_epoch(self) -> None:
+        self._masks = None
+        self._site.forget()
+
     def _fault(self, error: Exception) -> Fault:
+        # The other sites may have answered. Were the request tried again, two totals could be compared.
+        self._end_epoch()
         if isinstance(error, FedelmError):
             log.error("%s", f"{error} {error.detail}".strip())
             kind = next((kind for kind, cause in FAULTS.items() if isinstance(error, cause)), "run")
-            return Fault(cast(Any, kind), str(error))
+            text = "".join(char if char.isprintable() else " " for char in str(error)[: limits.MAX_TEXT])
+            return Fault(cast(Any, kind), text)
         # Another library's message may quote a cell, so only the error's type leaves.
         log.error("A request failed: %r", error, exc_info=error)
         if isinstance(error, MemoryError):

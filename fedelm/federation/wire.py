@@ -1,4 +1,4 @@
-"""Messages as bytes. Decoding builds only the classes of `messages`, and checks every field's type."""
+"""Messages as bytes. Decoding builds only the classes of `messages`, and checks every type and limit."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,31 +10,31 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError
+from fedelm.federation import limits
 from fedelm.federation.exact import NARROW, WIDE, FixedPoint
 from fedelm.federation.masking import Masks
 from fedelm.federation.messages import Reply, Request, S, Share, Sums
 
-MAX_MESSAGE_BYTES = 2**31 - 2**20
-"""Just under what gRPC and MPI can carry in one message."""
+MALFORMED = "A message is malformed: check that all ends run the same fedelm."
+UNDECODABLE = (KeyError, ValueError, RecursionError, msgspec.DecodeError)
 
 _KINDS = {kind.__name__: kind for kind in (*get_args(Request), *get_args(Reply))}
 
 
 def encode(message: Request | Reply) -> bytes:
     data = msgspec.msgpack.encode((type(message).__name__, message), enc_hook=pack_array)
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise ProtocolError(f"A message of {len(data):,} bytes is too large to send: lower --neurons.")
+    limits.check_size(type(message), len(data))
     return data
 
 
 def decode(data: bytes) -> Request | Reply:
-    if len(data) > MAX_MESSAGE_BYTES:
-        raise ProtocolError(f"A message is over the limit of {MAX_MESSAGE_BYTES:,} bytes.")
     try:
         name, body = msgspec.msgpack.decode(data, type=tuple[str, msgspec.Raw])
+        limits.check_size(_KINDS[name], len(data))
         message: Request | Reply = msgspec.msgpack.decode(body, type=_KINDS[name], dec_hook=unpack_array)
-    except (KeyError, ValueError, RecursionError, msgspec.DecodeError):
-        raise ProtocolError("A message is malformed: check that all ends run the same fedelm.") from None
+        limits.check(message)
+    except UNDECODABLE:
+        raise ProtocolError(MALFORMED) from None
     return message
 
 
@@ -47,23 +47,39 @@ def pack_array(array: Array | np.generic) -> object:
 def unpack_array(kind: type, packed: Any) -> Array:
     shape, data = msgspec.convert(packed, type=tuple[tuple[int, ...], bytes])
     array = np.frombuffer(data, dtype="<f8")
-    if math.prod(shape) != array.size or min(shape, default=0) < 0 or not np.isfinite(array).all():
+    if (
+        len(shape) > limits.MAX_AXES
+        or min(shape, default=0) < 0
+        or math.prod(shape) != array.size
+        or math.prod(filter(None, shape)) > max(array.size, limits.MAX_EMPTY_SIZE)
+        or not np.isfinite(array).all()
+    ):
         raise ValueError("not a finite array of the stated shape")
     return array.reshape(shape)
 
 
 def share(sums: Sums, masks: Masks) -> Share:
-    packed = {}
-    for name, values, form in _fields(sums):
-        digits = form.encode(values, f"{type(sums).__name__}.{name}")
-        masks.add_to(digits, form)
-        packed[name] = form.pack(digits)
+    parts = [
+        (name, form, form.encode(values, f"{type(sums).__name__}.{name}"))
+        for name, values, form in _fields(sums)
+    ]
+    # One stream for each peer covers the whole reply: starting a stream costs more than a small field does.
+    whole = np.concatenate([digits.ravel() for *_, digits in parts])
+    masks.add_to(whole)
+    packed, start = {}, 0
+    for name, form, digits in parts:
+        packed[name] = form.pack(whole[start : start + digits.size].reshape(digits.shape))
+        start += digits.size
     return Share(packed)
 
 
+def sizes(blank: Sums) -> dict[str, int]:
+    """The bytes that each field takes in a `Share`."""
+    return {name: form.size(values.size) for name, values, form in _fields(blank)}
+
+
 def fits(reply: Share, blank: Sums) -> bool:
-    sizes = {name: len(data) for name, data in reply.fields.items()}
-    return sizes == {name: form.size(values.size) for name, values, form in _fields(blank)}
+    return {name: len(data) for name, data in reply.fields.items()} == sizes(blank)
 
 
 def total(shares: Sequence[Share], blank: S) -> S:

@@ -1,20 +1,25 @@
 """Opening a site, in whichever process an engine places it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead, Stage
-from fedelm.federation.responder import Responder
+from fedelm.federation.messages import Request, Sums
+from fedelm.federation.responder import Exchange, Gate, Responder
 from fedelm.federation.row_pass import Resources
 from fedelm.federation.site import Site
-from fedelm.storage import check_writable
-from fedelm.tables.description import Column
+from fedelm.tables.description import Column, Description
 from fedelm.tables.names import require_column
 from fedelm.tables.options import ColumnOptions, Disclosure, FileOptions
 from fedelm.tables.sources import open_source
 from fedelm.tables.survey import Survey, survey
+from fedelm_sites.audit import AuditLog
+from fedelm_sites.delivery import Delivery
 from fedelm_sites.deployment import Deployment, EngineName
-from fedelm_sites.policy import Policy, read_policy, refusal
+from fedelm_sites.guard import Guard, check_rows
+from fedelm_sites.policy import Policy, read_policy
 
 MIN_FOREIGN_SITES = 3
 """Of two sites, each could take its own part from a total and be left with the other's."""
@@ -49,26 +54,66 @@ class Post:
         return self.defaults if self.served else None
 
 
+class _Gates(Gate):
+    def __init__(self, gates: Sequence[Gate]) -> None:
+        self._gates = gates
+
+    def admit(self, request: Request) -> None:
+        for gate in self._gates:
+            gate.admit(request)
+
+    def release(self, request: Request, answer: Sums | Description) -> None:
+        for gate in self._gates:
+            gate.release(request, answer)
+
+    def record(self, exchange: Exchange) -> None:
+        for gate in self._gates:
+            gate.record(exchange)
+
+
 class Host(Responder):
+    """A site behind its policy and its audit log."""
+
+    def __init__(self, post: Post, observer: Observer) -> None:
+        policy = post.rules()
+        site = Site(
+            open_source(post.data, post.files),
+            disclosure=policy.disclosure if policy else None,
+            resources=post.resources,
+            notify=lambda text: observer(Notice(text, warning=True)),
+        )
+
+        def reopen() -> Site:
+            return Site(open_source(post.data, post.files), resources=post.resources)
+
+        self._delivery = Delivery(post.name, post.models, reopen, observer)
+        gates: list[Gate] = [Guard(policy, lambda: site.rows_read)] if policy else []
+        if post.audit:
+            gates.append(AuditLog(post.audit, post.name))
+        if post.served:
+            gates.append(self._delivery)
+        super().__init__(post.name, site, _Gates(gates))
+
     def wait(self) -> None:
         """Wait until the site has scored the model that it last received. Call it before exiting."""
+        self._delivery.wait()
 
 
 def open_site(post: Post, observer: Observer) -> Host:
     """The observer hears what is for the site's eyes alone, and may be called from another thread."""
-    site = Site(
-        open_source(post.data, post.files),
-        resources=post.resources,
-        notify=lambda text: observer(Notice(text, warning=True)),
-    )
-    return Host(post.name, site)
+    return Host(post, observer)
 
 
 def check_site(post: Post, observer: Observer) -> Survey:
     """Read the policy and all the data, so that a fault shows before anything connects."""
     policy, source = post.rules(), open_source(post.data, post.files)
+    for written in filter(None, (post.audit, post.models)):
+        require(
+            not written.resolve().is_relative_to(post.data.resolve()),
+            f"Writing to {written} would change the site's data: give another --audit or --models.",
+        )
     if post.audit:
-        check_writable(post.audit)
+        AuditLog(post.audit, post.name)
     for name in (policy and policy.columns) or ():
         if not source.sparse:
             require_column(name, source.columns, source.name, "the rule `columns`")
@@ -79,8 +124,8 @@ def check_site(post: Post, observer: Observer) -> Survey:
         policy.disclosure if policy else Disclosure(),
         on_rows=lambda rows: observer(RowsRead(rows)),
     )
-    if policy and found.rows < policy.min_rows:
-        raise refusal("min_rows", f"asks for {policy.min_rows:,} rows, and it has fewer", "Lower it")
+    if policy:
+        check_rows(found.rows, policy)
     for column in found.others:
         if column.kind == "mixed":
             advice = "A run stops there unless --missing or --ignore settles it."
@@ -90,12 +135,12 @@ def check_site(post: Post, observer: Observer) -> Survey:
 
 def preview(post: Post, deployment: Deployment, observer: Observer) -> None:
     """Show what the site would announce, and its rules. Nothing is sent."""
-    post = post.on(deployment.engine)
+    post = replace(post.on(deployment.engine), audit=None)
     found, policy = check_site(post, observer), post.rules()
     lines = [
         f"Site {post.name} would announce its row count, {found.rows:,}, and these columns:",
         *(f"  {_announced(column)}" for column in found.describe(None).columns),
-        "A run's --target and --categorical may have it name the values of other columns, under the same rules.",
+        "A run's --target or --categorical can have it name other columns' values, under the same rules.",
         "Its rules:" if policy else "It has no rules.",
         *(f"  {rule}" for rule in (policy.as_toml() if policy else ())),
         "Nothing was sent.",

@@ -1,0 +1,68 @@
+"""The audit log: one line of JSON for each request and its reply, written before the reply leaves."""
+
+import hashlib
+import os
+from dataclasses import fields
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from fedelm.errors import InputError
+from fedelm.federation import messages as m
+from fedelm.federation.responder import Exchange, Gate
+from fedelm.storage import check_writable
+
+FORMAT_VERSION = 1
+
+
+class AuditLog(Gate):
+    def __init__(self, path: Path, site: str) -> None:
+        self._path, self._site, self._masked = path, site, False
+        if not path.exists():
+            check_writable(path)
+        self._append(b"")
+
+    def record(self, exchange: Exchange) -> None:
+        request, reply = exchange.request, exchange.reply
+        asked, answered = _message(request, exchange.received), _message(reply, exchange.sent)
+        if isinstance(request, m.Hello | m.Peers | m.Describe):
+            asked["content"] = request
+        if isinstance(request, m.Peers) and isinstance(reply, m.Done):
+            self._masked = len(request.keys) > 1
+        if isinstance(request, m.SumRequest) and isinstance(reply, m.Share):
+            answered |= {"masked": self._masked, "fields": _fields(reply, request.blank())}
+        else:
+            answered["content"] = reply
+        entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site}
+        line = msgspec.json.encode(entry | {"request": asked, "reply": answered})
+        self._append(line + b"\n")
+
+    def _append(self, line: bytes) -> None:
+        """Opened anew each time, so that the file can be rotated."""
+        try:
+            with open(self._path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                # A full disk can leave half a line, which must not spoil the next one.
+                torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+                file.write(b"\n" * torn + line)
+        except OSError as error:
+            raise InputError(
+                f"The audit log cannot be written ({error.strerror}), so nothing leaves: check --audit.",
+                detail=f"The log is {self._path}.",
+            ) from None
+
+
+def _message(message: m.Request | m.Reply | None, data: bytes) -> dict[str, object]:
+    return {"kind": None if message is None else type(message).__name__, **_measured(data)}
+
+
+def _fields(share: m.Share, blank: m.Sums) -> list[dict[str, object]]:
+    return [
+        {"name": field.name, "shape": getattr(blank, field.name).shape, **_measured(share.fields[field.name])}
+        for field in fields(blank)
+        if share.fields[field.name]
+    ]
+
+
+def _measured(data: bytes) -> dict[str, object]:
+    return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}

@@ -1,0 +1,70 @@
+"""What a site does with the model that a run leaves it: keep it, and score it for itself."""
+
+import re
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fedelm.errors import FedelmError, ProtocolError
+from fedelm.events import Notice, Observer
+from fedelm.federation import messages as m
+from fedelm.federation.responder import Exchange, Gate
+from fedelm.federation.site import Site
+from fedelm.model import Model
+from fedelm_sites.comparison import compare
+
+
+class Delivery(Gate):
+    """`reopen` gives the site's rows afresh, so that scoring shares nothing with the next run."""
+
+    def __init__(
+        self, name: str, folder: Path | None, reopen: Callable[[], Site], observer: Observer
+    ) -> None:
+        self._name, self._folder, self._reopen, self._observer = name, folder, reopen, observer
+        self._trained: m.SumColumns | None = None
+        self._scoring: threading.Thread | None = None
+
+    def admit(self, request: m.Request) -> None:
+        match request:
+            case m.Hello():
+                self._trained = None
+            case m.SumColumns():
+                self._trained = request
+            case m.Deliver(model):
+                if self._trained != m.SumColumns(model.schema, model.summary.options.holdout):
+                    raise ProtocolError("The delivered model is not the one that this run trained.")
+
+    def record(self, exchange: Exchange) -> None:
+        if isinstance(exchange.request, m.Deliver) and isinstance(exchange.reply, m.Done):
+            model = exchange.request.model
+            if self._folder:
+                self._keep(model, self._folder)
+            self._scoring = threading.Thread(target=self._score, args=(model, self._scoring), daemon=True)
+            self._scoring.start()
+
+    def wait(self) -> None:
+        if self._scoring:
+            self._scoring.join()
+
+    def _keep(self, model: Model, folder: Path) -> None:
+        name = re.sub(r"[^\w-]+", "-", self._name)
+        path = folder / f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.parquet"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            model.save(path)
+        except (OSError, FedelmError) as error:
+            # The run has succeeded for everyone else.
+            self._observer(
+                Notice(f"The model was not kept; ask the coordinator for it. {error}", warning=True)
+            )
+        else:
+            self._observer(Notice(f"Kept the model as {path}."))
+
+    def _score(self, model: Model, earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()
+        try:
+            self._observer(Notice(compare(model, self._reopen())))
+        except FedelmError as error:
+            self._observer(Notice(f"The model could not be scored here. {error}", warning=True))

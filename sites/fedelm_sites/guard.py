@@ -1,0 +1,111 @@
+"""Holding every request to the site's policy, in whatever order the requests come."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from fedelm.federation import messages as m
+from fedelm.federation.responder import Gate
+from fedelm.tables.description import Description
+from fedelm.tables.names import fold
+from fedelm.tables.schema import Schema
+from fedelm_sites.policy import Policy, refusal
+
+
+@dataclass
+class _Epoch:
+    masked: bool = False
+    rounds: int = 0
+    counted: m.SumColumns | None = None
+    """The request under which the site was found to have enough usable rows."""
+
+
+class Guard(Gate):
+    """`rows_read` gives the rows of the site's latest pass. A refusal never says how many there are."""
+
+    def __init__(self, policy: Policy, rows_read: Callable[[], int]) -> None:
+        self._policy, self._rows_read = policy, rows_read
+        self._epoch = _Epoch()
+
+    def admit(self, request: m.Request) -> None:
+        match request:
+            case m.Hello():
+                self._epoch = _Epoch()
+            case m.Peers():
+                self._admit_peers(request)
+            case m.SumColumns(schema):
+                self._admit_columns(schema)
+            case m.Prepare():
+                self._admit_columns(request.encoding.schema)
+                self._admit_neurons(request.layer.neurons)
+                if request.reveal == "gram" and not self._policy.allow_gram:
+                    reason = "keeps its Gram matrix at home"
+                    raise refusal("allow_gram", reason, "Use --curvature moments, or set it to true")
+            case m.Calibrate():
+                self._admit_neurons(request.layer.neurons)
+            case m.Score(model):
+                self._admit_columns(model.schema)
+                self._admit_neurons(model.neurons)
+            case m.Deliver(model):
+                # The site goes on to train a model of its own with these options.
+                self._admit_columns(model.schema)
+                self._admit_neurons(max(model.neurons, model.summary.options.neurons))
+        if isinstance(request, m.SumRequest):
+            self._epoch.rounds += 1
+            if self._epoch.rounds > self._policy.max_rounds:
+                reason = f"allows {self._policy.max_rounds:,} rounds in a run, tuning included"
+                raise refusal("max_rounds", reason, "Lower --max-rounds, raise --tol, or raise the rule")
+
+    def release(self, request: m.Request, answer: m.Sums | Description) -> None:
+        match request, answer:
+            case _, Description():
+                check_rows(self._rows_read(), self._policy)
+            case m.SumColumns() as counted, m.ColumnSums(rows):
+                check_rows(rows[:2].sum(), self._policy)
+                self._check_parts(rows[:2])
+                self._epoch.counted = counted
+            case _, m.Prepared(rows):
+                self._check_parts(rows)
+            case m.Score(model, holdout), m.ScoreSums(rows):
+                scored = rows[0] - rows[2]
+                if holdout is not None and self._epoch.counted == m.SumColumns(model.schema, holdout):
+                    self._check_parts([scored])
+                else:
+                    check_rows(scored, self._policy)
+
+    def _admit_peers(self, peers: m.Peers) -> None:
+        policy, sites = self._policy, len(peers.names)
+        self._epoch.masked = len(peers.keys) > 1
+        if sites < policy.min_sites:
+            reason = f"asks for {policy.min_sites} sites in a run, and this one has {sites}"
+            also = " and require_masking = false" if sites == 1 and policy.require_masking else ""
+            raise refusal("min_sites", reason, f"Add sites, or set min_sites = {sites}{also}")
+        if policy.require_masking and not self._epoch.masked:
+            remedy = "Leave out --no-masking" if sites > 1 else "Add a site, as masks need two"
+            reason = "refuses a run whose sums are not masked"
+            raise refusal("require_masking", reason, f"{remedy}, or set it to false")
+
+    def _admit_columns(self, schema: Schema) -> None:
+        if self._policy.columns is None:
+            return
+        allowed, options = set(map(fold, self._policy.columns)), schema.options
+        features = (feature.name for feature in schema.features)
+        for name in (*schema.targets, *features, *options.group, options.weight):
+            if name is not None and fold(name) not in allowed:
+                raise refusal("columns", f"does not allow {name!r}", "Do without that column, or add it")
+
+    def _admit_neurons(self, neurons: int) -> None:
+        if neurons > self._policy.max_neurons:
+            reason = f"allows {self._policy.max_neurons:,} neurons, and this run has {neurons:,}"
+            raise refusal("max_neurons", reason, "Lower --neurons, or raise the rule")
+
+    def _check_parts(self, counts: Iterable[float]) -> None:
+        least = self._policy.min_rows
+        if not self._epoch.masked and any(0 < count < least for count in counts):
+            reason = f"asks for {least:,} rows in each fold and holdout of a run that is not masked"
+            raise refusal("min_rows", reason, "Train with masking, change --holdout, or lower the rule")
+
+
+def check_rows(rows: float, policy: Policy) -> None:
+    if rows < policy.min_rows:
+        reason = f"asks for {policy.min_rows:,} usable rows, and it has fewer"
+        raise refusal("min_rows", reason, "Leave this site out, or lower the rule")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from itertools import combinations
 from pathlib import Path
 
-from fedelm.errors import require
+from fedelm.errors import InputError, require
 from fedelm.storage import check_writable
-from fedelm.tables.sources import FORMATS, data_files
+from fedelm.tables.sources import FORMATS, data_files, open_source
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[object]) -> None:
@@ -30,3 +30,16 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[object]) -> N
             )
     for first, second in combinations(written, 2):
         require(first.resolve() != second.resolve(), f"Two outputs would both be {first}: rename one.")
+
+
+def check_not_a_table(*outputs: Path | None) -> None:
+    """`--out a.csv b.csv` and `--report *.csv` are easy slips, and would replace the first site's data."""
+    for path in outputs:
+        if path and path.is_file() and path.suffix.lower() in FORMATS:
+            try:
+                table = "output_weights" not in open_source(path).columns
+            except InputError:
+                table = FORMATS[path.suffix.lower()] != "Parquet"
+            require(
+                not table, f"{path} holds a table, which would be lost: write elsewhere, or delete it first."
+            )

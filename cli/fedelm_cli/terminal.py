@@ -49,8 +49,7 @@ class Terminal:
 
     def _announce(self, agreed: Agreed) -> None:
         schema, rows = agreed.schema, agreed.rows
-        inferred = "" if schema.options.task else "; inferred, and --task overrides it"
-        self._say(printable(f"Task: {task_of(schema)}{inferred}"))
+        self._say(printable(f"Task: {task_of(schema)}; --task changes it"))
         for reason in dict.fromkeys(column.reason for column in schema.left_out):
             names = [column.name for column in schema.left_out if column.reason == reason]
             self._say(printable(f"Left out {some(names)}: {reason}"))

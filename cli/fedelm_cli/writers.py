@@ -52,6 +52,8 @@ def _cells(column: pa.Array) -> list[str]:
     except pa.ArrowException:
         raise InputError(f"CSV cannot hold a column of type {column.type}: write a .parquet file.") from None
     if not pa.types.is_floating(column.type):
+        # `csv` does not quote a carriage return, which would then start a row.
+        texts = pc.replace_substring_regex(texts, r"\r\n?", "\n")
         formula = pc.and_not(
             pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _HARMLESS)
         )

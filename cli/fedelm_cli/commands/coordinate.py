@@ -39,7 +39,7 @@ def coordinate(
     require(options.get("target"), "Name the column to predict with --target COL.")
 
     from fedelm_cli.display import show, show_json, summary_of
-    from fedelm_cli.outputs import check_outputs
+    from fedelm_cli.outputs import check_not_a_table, check_outputs
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
     from fedelm_cli.terminal import watching
@@ -47,6 +47,7 @@ def coordinate(
 
     data = data or []
     check_outputs([out, report], [*data, config, *options.values()])
+    check_not_a_table(out, report)
     with watching() as terminal:
         model = train(data, out=out, resume=resume, observer=terminal, **options)
     if report:

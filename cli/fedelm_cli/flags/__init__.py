@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperArgument, TyperCommand
 
 Command = Callable[..., None]
 
@@ -78,11 +78,20 @@ def taking(*groups: Group) -> Callable[[Command], Command]:
 class SectionedCommand(TyperCommand):
     """Plain help with a section per group. Typer's own sections need Rich, which is slow to import."""
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [item for item in self.params if isinstance(item, TyperArgument)]
+        return [
+            *(f"{item.metavar}" if item.required else f"[{item.metavar}]" for item in arguments),
+            "[OPTIONS]",
+        ]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                title = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+            if isinstance(parameter, TyperArgument):
+                sections.setdefault("Arguments", []).append((parameter.metavar or "", parameter.help or ""))
+            elif record := parameter.get_help_record(ctx):
+                title = getattr(parameter, "rich_help_panel", None) or "Options"
                 sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):

@@ -11,7 +11,7 @@ _TUNED = "tuned"
 
 def _norm(text: str) -> tuple[int, ...]:
     parts = [part.strip() for part in text.split(",")]
-    require(all(part.isdecimal() for part in parts), "--norm is two numbers and a comma, like 2,1.")
+    require(len(parts) == 2 and all(map(str.isdecimal, parts)), "--norm is two numbers, like 2,1.")
     return tuple(map(int, parts))
 
 

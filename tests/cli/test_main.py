@@ -1,0 +1,115 @@
+import os
+import signal
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+import fedelm_sites
+from fedelm import InputError, RunError
+from fedelm_cli.main import COMMANDS
+from federations import blobs
+
+COMMAND = [sys.executable, "-m", "fedelm_cli"]
+
+
+def imported_by(*arguments):
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return {line.rpartition("|")[2].strip().split(".")[0] for line in run.stderr.splitlines()}
+
+
+def test_help_imports_nothing_slow():
+    imported = imported_by("coordinate", "--help")
+    assert "typer" in imported
+    assert not imported & {"ray", "numpy", "pyarrow", "scipy", "sklearn", "duckdb", "rich"}
+
+
+def test_predict_does_not_import_ray(classifier):
+    imported = imported_by("predict", "model.parquet", "new.csv")
+    assert "numpy" in imported
+    assert not imported & {"ray", "mpi4py", "sklearn"}
+
+
+@pytest.mark.parametrize("command", [command.__name__.replace("_", "-") for command in COMMANDS])
+def test_every_command_has_help(fedelm, command):
+    assert f"\n  {command} " in fedelm().out
+    assert fedelm(command, "--help").out.startswith(f"Usage: fedelm {command} ")
+
+
+def test_version(fedelm):
+    assert fedelm("--version").out == f"fedelm {version('fedelm')}\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train", "train"),
+        ("predict model.parquet", "DATA"),
+        ("coordinate a.csv", "--target"),
+        ("coordinate a.csv --target y --neuron 5", "--neurons"),
+        ("coordinate a.csv --target y --neurons many", "--neurons"),
+        ("coordinate a.csv --target y --loss huber", "l21"),
+        ("coordinate a.csv --target y --norm two", "--norm"),
+        ("coordinate a.csv --target y --norm 2", "--norm"),
+        ("inspect nowhere.parquet", "nowhere.parquet"),
+    ],
+)
+def test_bad_usage_gets_a_short_message(fedelm, line, cause):
+    assert fedelm(*line.split()).refused(cause)
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "shown"),
+    [
+        (InputError("Bad cell.", detail="It holds \x1b[2J."), 2, "Error: Bad cell.\nIt holds \\x1b[2J.\n"),
+        (RunError("Site a is lost."), 1, "Error: Site a is lost.\n"),
+        (KeyboardInterrupt(), 130, "Stopped.\n"),
+    ],
+)
+def test_endings(coordinate, monkeypatch, error, status, shown):
+    def fail(*data, **options):
+        raise error
+
+    monkeypatch.setattr(fedelm_sites, "train", fail)
+    result = coordinate("a.csv", "--target", "y")
+    assert (result.status, result.err) == (status, shown)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_the_earlier_model_whole(sites, folder, number):
+    (folder / "model.parquet").write_bytes(b"earlier")
+    endless = "--scale 1 --C 1000 --lambda1 0.1 --lambda2 0 --loss l1 --tol 1e-15 --max-rounds 1000000"
+    with subprocess.Popen(
+        [
+            *COMMAND,
+            "coordinate",
+            *sites,
+            *f"--target y --engine inline --neurons 50 --no-calibrate {endless}".split(),
+        ],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A shell starts background jobs with SIGINT ignored, and children would inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert "Training\n" in iter(process.stderr.readline, "")
+        process.send_signal(number)
+        assert process.stderr.read() == "Stopped.\n"
+    assert process.returncode == 128 + number
+    assert (folder / "model.parquet").read_bytes() == b"earlier"
+    assert not list(folder.glob(".*.tmp"))
+
+
+@pytest.mark.parametrize("line", ["predict model.parquet big.csv --proba", "inspect model.parquet"])
+def test_a_closed_pipe_is_quiet(classifier, write, line):
+    write("big.csv", blobs(5000))
+    reading, writing = os.pipe()
+    os.close(reading)
+    run = subprocess.run([*COMMAND, *line.split()], stdout=writing, stderr=subprocess.PIPE, check=False)
+    os.close(writing)
+    assert (run.returncode, run.stderr) == (0, b"")

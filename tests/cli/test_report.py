@@ -1,0 +1,100 @@
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+from typing import get_args
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fedelm import load
+from fedelm.federation.messages import Request
+from fedelm.summary import Candidate
+from fedelm_cli.report import write_report
+from fedelm_cli.report.charts import Axis
+from fedelm_cli.report.traffic import REPLIES
+from federations import blobs, curves
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.elements, self.texts = [], []
+        self.feed(Path(path).read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts += filter(None, [text.strip()])
+
+    def all(self, tag):
+        return [attributes for name, attributes in self.elements if name == tag]
+
+    def has_row(self, *cells):
+        return any(self.texts[at : at + len(cells)] == list(cells) for at in range(len(self.texts)))
+
+
+def test_a_classifier(coordinate, sites):
+    coordinate(*sites, "--target", "y", "--holdout", 0.3, "--ignore", "x3", "--report", "report.html")
+    page, summary = Page("report.html"), load("model.parquet").summary
+    assert page.has_row("Accuracy", f"{summary.holdout.accuracy:.1%}")
+    assert page.has_row("2", *map(str, summary.holdout.confusion[2]))
+    assert page.has_row("x0", "number")
+    assert page.has_row("x3", "left out")
+    assert all(request in page.texts for request, _ in summary.bytes_by_request)
+    heights = [float(dot["cy"]) for dot in page.all("circle")]
+    assert len(heights) == len(summary.gaps)
+    assert (
+        heights[0]
+        < float(next(line for line in page.all("line") if line["class"] == "goal")["y1"])
+        <= heights[-1]
+    )
+    assert not any({"src", "href"} & set(attributes) for _, attributes in page.elements)
+
+
+def test_a_regressor_through_inspect(coordinate, fedelm, write):
+    coordinate(write("a.csv", curves()), "--target", "y", "--target", "z", "--holdout", 0.3)
+    fedelm("inspect", "model.parquet", "--report", "report.html")
+    z = load("model.parquet").summary.holdout.targets[1]
+    assert Page("report.html").has_row("z", f"{z.rmse:.4g}", f"{z.r2:.4g}", f"{z.rrmse:.4g}")
+
+
+def test_the_chosen_setting_stands_out(classifier):
+    tried = [
+        Candidate(scale=1.0, C=1.0, lambda1=lambda1, neurons=neurons, score=score, scores=())
+        for lambda1, neurons, score in [(3.0, 2, 0.9), (0.3, 20, 0.4), (0.03, 40, 0.5)]
+    ]
+    summary = replace(classifier.summary, candidates=tuple(tried), gaps=())
+    write_report(replace(classifier, summary=summary), Path("report.html"))
+    small, large, chosen = Page("report.html").all("circle")
+    assert chosen["class"] == "chosen"
+    assert float(small["cx"]) < float(chosen["cx"]) < float(large["cx"])
+    assert float(small["cy"]) < float(large["cy"]) < float(chosen["cy"])
+
+
+def test_names_stay_text(coordinate, write):
+    names = ["<script>alert(1)</script>", '"><img src=x>', "{{ 7 * 7 }}&amp;"]
+    table = blobs().rename_columns([*names, "x3", "y"])
+    table = table.set_column(4, "</title><b>", pa.array(names).take(table["y"]))
+    coordinate(
+        write("<i>.csv", table), "--target", "</title><b>", "--holdout", 0.3, "--report", "report.html"
+    )
+    page = Page("report.html")
+    assert not any(map(page.all, ["script", "img", "b", "i"]))
+    assert all(page.has_row(name, "number") and page.texts.count(name) == 3 for name in names)
+
+
+@pytest.mark.parametrize("request_kind", get_args(Request))
+def test_every_reply_is_explained(request_kind):
+    assert request_kind.__name__ in REPLIES
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(-(10**6), 10**6), min_size=1), st.integers(-9, 6), st.booleans())
+def test_an_axis_covers_its_values(counts, exponent, whole):
+    values = [count * 10.0**exponent for count in counts]
+    axis = Axis.over("", values, whole=whole)
+    assert all(-1e-6 <= axis.place(value) <= 1 + 1e-6 for value in values)
+    assert 2 <= len(axis.ticks) <= 8

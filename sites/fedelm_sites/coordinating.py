@@ -45,15 +45,15 @@ def train(
     without one, warnings are issued as `FitWarning`.
     """
     observer = observer or warn
-    with engines.coordinator(options.get("engine")):
-        settings = training_settings({"target": target, **options})
-        paths, destination = paths_of(data), None if out is None else Path(out).expanduser()
-        checkpoint = _checkpoint(settings, paths, destination, resume)
-        with _connected(paths, settings.files, settings.deployment, observer) as connection:
-            model = _fit(connection, settings, checkpoint, observer, keep=resume)
-            if destination:
-                model.save(destination)
-            checkpoint.remove()
+    engines.divert_site_ranks(options.get("engine"))
+    settings = training_settings({"target": target, **options})
+    paths, destination = paths_of(data), None if out is None else Path(out).expanduser()
+    checkpoint = _checkpoint(settings, paths, destination, resume)
+    with _connected(paths, settings.files, settings.deployment, observer) as connection:
+        model = _fit(connection, settings, checkpoint, observer, keep=resume)
+        if destination:
+            model.save(destination)
+        checkpoint.remove()
     return model
 
 
@@ -62,20 +62,20 @@ def evaluate(
 ) -> Metrics:
     """Score a model on all the rows of local files or, with `address` and `sites`, of remote sites."""
     observer = observer or warn
-    with engines.coordinator(options.get("engine")):
-        engine = options.get("engine") or ("ray" if options.get("address") else "inline")
-        files, deployment = site_settings(options | {"engine": engine})
-        model = model if isinstance(model, Model) else load(model)
-        with _connected(paths_of(data), files, deployment, observer) as connection:
-            federation = Federation(connection, masked=deployment.masking)
-            for _ in range(MAX_FRUITLESS_LOSSES):
-                try:
-                    return training.evaluate(federation, model)
-                except SiteLostError as error:
-                    loss = error
-                    if not _is_back(connection, loss, deployment, observer):
-                        break
-            raise RunError(f"{loss} Bring it back and evaluate again, or evaluate without it.")
+    engines.divert_site_ranks(options.get("engine"))
+    engine = options.get("engine") or ("ray" if options.get("address") else "inline")
+    files, deployment = site_settings(options | {"engine": engine})
+    model = model if isinstance(model, Model) else load(model)
+    with _connected(paths_of(data), files, deployment, observer) as connection:
+        federation = Federation(connection, masked=deployment.masking)
+        for _ in range(MAX_FRUITLESS_LOSSES):
+            try:
+                return training.evaluate(federation, model)
+            except SiteLostError as error:
+                loss = error
+                if not _is_back(connection, loss, deployment, observer):
+                    break
+        raise RunError(f"{loss} Bring it back and evaluate again, or evaluate without it.")
 
 
 def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume: bool) -> Checkpoint:
@@ -108,7 +108,8 @@ def _connected(
         require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
         for path in paths:
             require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
-    engine, posts = engines.named(deployment.engine), local_posts(paths, files)
+    engine = engines.named(deployment.engine)
+    posts = local_posts([deployment.node_data] if deployment.node_data else paths, files)
     with with_detail(observer) as sorted_out, engine.connect(posts, deployment, sorted_out) as connection:
         yield connection
 

@@ -31,7 +31,7 @@ def serve(
     is sent.
     """
     observer = observer or warn
-    with engines.site(None if dry_run else options.get("engine")):
+    with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
         files, deployment = site_settings(options)
         (path,) = paths_of([data])
         post = host.Post(

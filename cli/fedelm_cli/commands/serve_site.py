@@ -16,6 +16,9 @@ def serve_site(
     name: Annotated[str | None, Option("--name", metavar="NAME", help="What to call this site.")] = None,
     policy: Annotated[Path | None, Option(metavar="FILE", help="This site's rules, in TOML.")] = None,
     audit: Annotated[Path | None, Option(metavar="FILE", help="Log what leaves, as JSON Lines.")] = None,
+    models: Annotated[Path, Option(metavar="FOLDER", help="Where to keep finished models.")] = Path(
+        "fedelm-models"
+    ),
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show what the site would announce, and send nothing.")
     ] = False,
@@ -25,5 +28,14 @@ def serve_site(
     from fedelm_cli.terminal import watching
     from fedelm_sites import serve
 
-    with watching(site_log=True) as terminal:
-        serve(data, name=name, policy=policy, audit=audit, dry_run=dry_run, observer=terminal, **options)
+    with watching() as terminal:
+        serve(
+            data,
+            name=name,
+            policy=policy,
+            audit=audit,
+            models=models,
+            dry_run=dry_run,
+            observer=terminal,
+            **options,
+        )

@@ -5,27 +5,37 @@ Each is a module, or a package, named after `--engine` and imported only when ch
     connect(posts: Sequence[Post], deployment, observer) -> a context manager of a `Connection`
     serve(post: Post, deployment, observer) -> None
 
-`posts` are the local files, and are empty when the sites are remote. A run is complete when the block of
-`connect` ends without an error.
+`posts` are the local files, and are empty when the sites are remote; with `node_data`, one post stands for
+every node's. A run is complete when the block of `connect` ends without an error.
 """
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from importlib import import_module
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from fedelm.events import Observer
-from fedelm.federation.primitive import Engine
-from fedelm_sites.deployment import Deployment
-from fedelm_sites.host import Post
+# Ray's driver imports this package, and starts a second sooner without SciPy and Arrow.
+if TYPE_CHECKING:
+    from fedelm.events import Observer
+    from fedelm_sites.deployment import Deployment
+    from fedelm_sites.host import Post
 
 PULSE_SECONDS = 0.5
 SILENCE_SECONDS = 10.0
 """A site that gives no sign of life for this long is lost. A slow one still sends its pulse."""
 
 
-class Connection(Engine, Protocol):
+class Connection(Protocol):
+    """A `fedelm.federation.primitive.Engine` that can get its sites back."""
+
+    @property
+    def sites(self) -> Sequence[str]: ...
+
+    def exchange(self, request: bytes) -> Sequence[bytes]: ...
+
     def rejoin(self, seconds: float) -> bool:
         """After a `SiteLostError`, wait for the same sites to be back. No stale reply may arrive later."""
 
@@ -42,14 +52,15 @@ def named(engine: str) -> EngineModule:
     return import_module(f"{__name__}.{engine}")
 
 
-def coordinator(engine: object) -> AbstractContextManager[None]:
-    """Around all of a coordinator's work, checks included, since `mpirun` starts it on every rank."""
-    return import_module(f"{__name__}.mpi").coordinator() if engine == "mpi" else nullcontext()
+def divert_site_ranks(engine: object) -> None:
+    """`mpirun` starts the coordinator's command on every rank, and only rank 0 returns from here."""
+    if engine == "mpi":
+        import_module(f"{__name__}.mpi").divert_site_ranks()
 
 
-def site(engine: object) -> AbstractContextManager[None]:
+def reporting_failure(engine: object, observer: Observer) -> AbstractContextManager[None]:
     """Around all of a served site's work, since an MPI job hangs on a rank that fails in silence."""
-    return import_module(f"{__name__}.mpi").site() if engine == "mpi" else nullcontext()
+    return import_module(f"{__name__}.mpi").reporting_failure(observer) if engine == "mpi" else nullcontext()
 
 
 def sharing_host(post: Post, sites: int) -> Post:

@@ -1,0 +1,41 @@
+"""A site as another process's engine sees it."""
+
+import logging
+
+from fedelm.errors import FedelmError, InputError
+from fedelm.events import Observer
+from fedelm.federation import wire
+from fedelm.federation.messages import Fault
+from fedelm_sites.host import Host, Post, open_site
+
+log = logging.getLogger("fedelm.site")
+
+
+class Door:
+    """Opens the site at its first request, and never raises: an exception's text may quote a cell."""
+
+    def __init__(self, post: Post, observer: Observer) -> None:
+        self._post, self._observer = post, observer
+        self._host: Host | None = None
+
+    @property
+    def rows_read(self) -> int:
+        return self._host.pulse().rows_read if self._host else 0
+
+    def respond(self, request: bytes) -> bytes:
+        try:
+            self._host = self._host or open_site(self._post, self._observer)
+            return self._host.respond(request)
+        except FedelmError as error:
+            log.error("%s", f"{error} {error.detail}".strip())
+            return wire.encode(Fault("input" if isinstance(error, InputError) else "run", str(error)))
+        except Exception as error:
+            log.exception("The site failed: %r", error)
+            cause = f"It failed with {type(error).__name__}; the site's own log has the detail."
+            return wire.encode(Fault("run", cause))
+
+    def close(self) -> None:
+        """End a run. The next one opens the data afresh."""
+        host, self._host = self._host, None
+        if host:
+            host.wait()

@@ -1,0 +1,90 @@
+"""Rank 0."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+
+from fedelm.errors import require
+from fedelm.events import Notice, Observer, RowsRead
+from fedelm.tables.options import FileOptions
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.engines.mpi import job
+from fedelm_sites.engines.silence import Silence, gone_silent
+from fedelm_sites.host import Post
+from fedelm_sites.site_log import Logged
+
+
+class MpiConnection:
+    def __init__(self, sites: list[str], observer: Observer) -> None:
+        self.sites, self._observer = sites, observer
+        self._silences = [Silence() for _ in sites]
+        self._rows_read = [0] * len(sites)
+
+    def exchange(self, request: bytes) -> list[bytes]:
+        return self.order(job.Order.ASK, request)
+
+    def rejoin(self, seconds: float) -> bool:
+        """A job cannot take in a new process."""
+        return False
+
+    def order(self, order: job.Order, data: bytes) -> list[bytes]:
+        job.lead().abort_status = 1
+        job.broadcast(order, data, self._listen)
+        answers = [
+            msgspec.msgpack.decode(part, type=job.Answer) for part in job.gather(b"", self._listen)[1:]
+        ]
+        job.lead().abort_status = 0
+        for answer in answers:
+            for event in (*(Notice(text, True) for text in answer.warnings), *map(Logged, answer.logged)):
+                self._observer(event)
+        return [answer.reply for answer in answers]
+
+    def _listen(self) -> None:
+        before = sum(self._rows_read)
+        for rank, rows in job.pulses().items():
+            self._rows_read[rank - 1] = rows
+            self._silences[rank - 1].end()
+        if sum(self._rows_read) != before:
+            self._observer(RowsRead(sum(self._rows_read)))
+        if silent := [name for name, s in zip(self.sites, self._silences, strict=True) if s.too_long()]:
+            raise gone_silent(silent)
+
+
+@contextmanager
+def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[MpiConnection]:
+    ranks = job.lead().introductions
+    _check(ranks, len(posts), deployment.sites)
+    files, neighbours = iter(posts), Counter(rank.host for rank in ranks)
+    sites = []
+    for rank in ranks:
+        post = None if rank.site else next(files)
+        sites.append(
+            (post.name if post else str(rank.site), str(post.data) if post else "", neighbours[rank.host])
+        )
+    names = [name for name, _, _ in sites]
+    for name in names:
+        require(names.count(name) == 1, f"Two sites are called {name}: give each serve-site its own --name.")
+    connection = MpiConnection(names, observer)
+    opening = job.Opening(sites, posts[0].files if posts else FileOptions())
+    connection.order(job.Order.OPEN, msgspec.msgpack.encode(opening))
+    yield connection
+
+
+def _check(ranks: list[job.Introduction], files: int, expected: int | None) -> None:
+    for number, rank in enumerate(ranks, 1):
+        require(not rank.failure, f"The site on rank {number}: {rank.failure}")
+    served = sum(bool(rank.site) for rank in ranks)
+    require(
+        files or served,
+        "Give one data file for each site, or add `: -n 1 fedelm serve-site --engine mpi DATA` for each.",
+    )
+    require(
+        len(ranks) - served == files,
+        f"This command needs one rank to coordinate and one for each of its files, and has "
+        f"{len(ranks) - served + 1}: start it with `mpirun -n {files + 1}`.",
+    )
+    require(
+        expected in (None, len(ranks)), f"--sites is {expected}, and the job has {len(ranks)}: leave it out."
+    )

@@ -1,0 +1,117 @@
+"""Bytes between the ranks. Blocking MPI calls spin, so all of these poll with short sleeps."""
+
+import atexit
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache, cached_property
+
+import msgspec
+import numpy as np
+from mpi4py import MPI
+
+from fedelm.tables.options import FileOptions
+
+WORLD = MPI.COMM_WORLD
+SHORTEST_SLEEP, LONGEST_SLEEP = 50e-6, 5e-3
+SLEEP_SHARE = 0.05
+"""An open-ended wait sleeps for this share of its length so far, so that it ends only that much late."""
+
+Meanwhile = Callable[[], object]
+
+
+class Order(IntEnum):
+    OPEN = 0
+    ASK = 1
+    STOP = 2
+
+
+@dataclass(frozen=True)
+class Introduction:
+    host: str
+    site: str | None = None
+    """The name of a rank that runs `serve-site`. The other ranks are given a file."""
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Opening:
+    """For each rank after the first: its site's name and file, and how many sites share its host."""
+
+    sites: list[tuple[str, str, int]]
+    files: FileOptions
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: bytes
+    warnings: list[str]
+    logged: list[str]
+    """Like `warnings`, only from the user's own files. A served site shows both itself."""
+
+
+class Lead:
+    """Rank 0's state. When its process ends, so does the job."""
+
+    def __init__(self) -> None:
+        self.abort_status = 0
+        """Set while the other ranks are not waiting for an order, and so cannot be told to stop."""
+        atexit.register(self._stop)
+
+    @cached_property
+    def introductions(self) -> list[Introduction]:
+        self.abort_status = 1
+        parts = gather(b"", pulses)[1:]
+        self.abort_status = 0
+        return [msgspec.msgpack.decode(part, type=Introduction) for part in parts]
+
+    def _stop(self) -> None:
+        if self.abort_status:
+            sys.stdout.flush()
+            WORLD.Abort(self.abort_status)
+        _ = self.introductions
+        broadcast(Order.STOP, b"", pulses)
+        wait(WORLD.Ibarrier(), pulses)
+
+
+def wait(request: MPI.Request, meanwhile: Meanwhile, longest: float = LONGEST_SLEEP) -> None:
+    began = time.monotonic()
+    while not request.Test():
+        meanwhile()
+        time.sleep(min(max(SHORTEST_SLEEP, SLEEP_SHARE * (time.monotonic() - began)), longest))
+
+
+def broadcast(order: Order, data: bytes, meanwhile: Meanwhile) -> tuple[Order, bytes]:
+    """Rank 0's order and data, on every rank."""
+    header = np.array([order, len(data)], np.int64)
+    wait(WORLD.Ibcast(header), meanwhile)
+    buffer = bytearray(int(header[1])) if WORLD.rank else bytearray(data)
+    # Data moves only while it is polled.
+    wait(WORLD.Ibcast([buffer, MPI.BYTE]), meanwhile, SHORTEST_SLEEP)
+    return Order(header[0]), bytes(buffer)
+
+
+def gather(data: bytes, meanwhile: Meanwhile) -> list[memoryview]:
+    """Every rank's data, on rank 0."""
+    size, sizes = np.array([len(data)], np.int64), np.zeros(WORLD.size, np.int64)
+    wait(WORLD.Iallgather(size, sizes), meanwhile)
+    buffer = memoryview(bytearray(0 if WORLD.rank else int(sizes.sum())))
+    into = None if WORLD.rank else [buffer, sizes.tolist(), MPI.BYTE]
+    wait(WORLD.Igatherv([data, MPI.BYTE], into), meanwhile, SHORTEST_SLEEP)
+    return [buffer[end - length : end] for length, end in zip(sizes, sizes.cumsum(), strict=True)]
+
+
+def pulses() -> dict[int, int]:
+    """The rows read by each rank that has sent a pulse since the last call."""
+    heard, status, rows = {}, MPI.Status(), np.zeros(1, np.int64)
+    while WORLD.Iprobe(status=status):
+        WORLD.Recv(rows, status.source)
+        heard[status.source] = int(rows[0])
+    return heard
+
+
+@cache
+def lead() -> Lead:
+    return Lead()

@@ -1,0 +1,128 @@
+"""The ranks that are sites."""
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from mpi4py import MPI
+
+from fedelm.errors import FedelmError, require
+from fedelm.events import Event, Notice, Observer
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.engines import PULSE_SECONDS, sharing_host
+from fedelm_sites.engines.door import Door
+from fedelm_sites.engines.mpi import job
+from fedelm_sites.host import Post
+from fedelm_sites.site_log import Logged, logging_to
+
+
+def divert_site_ranks() -> None:
+    """Return on rank 0 only. Every other rank serves the file that it is given, and exits."""
+    if not job.WORLD.rank:
+        job.lead()
+        return
+    rank = _Rank()
+    with logging_to(rank.keep):
+        rank.run()
+    raise SystemExit(0)
+
+
+@contextmanager
+def reporting_failure(observer: Observer) -> Iterator[None]:
+    """Around `serve-site`. A site that cannot start has rank 0 say so, which ends the job."""
+    if not job.WORLD.rank:
+        job.lead()
+    require(
+        job.WORLD.rank,
+        "Rank 0 coordinates: run `mpirun -n 1 fedelm coordinate ... : -n 1 fedelm serve-site ...`.",
+    )
+    try:
+        yield
+    except FedelmError as error:
+        if error.detail:
+            observer(Notice(error.detail, warning=True))
+        _Rank().run(failure=str(error))
+        raise SystemExit(2) from None
+    except Exception:
+        _abort()
+
+
+def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
+    _Rank(post, observer).run()
+
+
+class _Rank:
+    def __init__(self, served: Post | None = None, observer: Observer | None = None) -> None:
+        self._served, self._observer = served, observer or self.keep
+        self._door: Door | None = None
+        self._kept: list[Notice] = []
+        self._pulse, self._pulsed = MPI.Request(), 0.0
+
+    def keep(self, event: Event) -> None:
+        """For rank 0 to show: the files that `coordinate` names are its user's own."""
+        if isinstance(event, Notice):
+            self._kept.append(event)
+
+    def run(self, failure: str | None = None) -> None:
+        if threading.current_thread() is threading.main_thread():
+            # mpirun passes Ctrl-C to every rank, and rank 0 answers it for all.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        name = self._served.name if self._served else None
+        try:
+            job.gather(
+                msgspec.msgpack.encode(job.Introduction(MPI.Get_processor_name(), name, failure)), self._beat
+            )
+            self._follow_orders()
+        except Exception:
+            _abort()
+        job.wait(self._pulse, lambda: None)
+        job.wait(job.WORLD.Ibarrier(), lambda: None)
+        if self._door:
+            self._door.close()
+
+    def _follow_orders(self) -> None:
+        with ThreadPoolExecutor(1) as worker:
+            while True:
+                order, data = job.broadcast(job.Order.ASK, b"", self._beat)
+                if order == job.Order.STOP:
+                    return
+                work = worker.submit(self._open if order == job.Order.OPEN else self._respond, data)
+                while not wait([work], PULSE_SECONDS / 2).done:
+                    self._beat()
+                kept, self._kept = self._kept, []
+                warnings = [event.text for event in kept if not isinstance(event, Logged)]
+                logged = [event.text for event in kept if isinstance(event, Logged)]
+                job.gather(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
+
+    def _open(self, data: bytes) -> bytes:
+        opening = msgspec.msgpack.decode(data, type=job.Opening)
+        name, path, neighbours = opening.sites[job.WORLD.rank - 1]
+        if self._door:
+            self._door.close()
+        post = self._served or Post(name=name, data=Path(path), files=opening.files)
+        self._door = Door(sharing_host(post, neighbours), self._observer)
+        return b""
+
+    def _respond(self, request: bytes) -> bytes:
+        assert self._door
+        return self._door.respond(request)
+
+    def _beat(self) -> None:
+        """A pulse waits for the last one to be taken, so that they cannot pile up."""
+        if time.monotonic() - self._pulsed >= PULSE_SECONDS and self._pulse.Test():
+            rows = np.array([self._door.rows_read if self._door else 0], np.int64)
+            self._pulse, self._pulsed = job.WORLD.Issend(rows, 0), time.monotonic()
+
+
+def _abort() -> None:
+    """The other ranks would wait for this one for ever."""
+    traceback.print_exc()
+    job.WORLD.Abort(1)

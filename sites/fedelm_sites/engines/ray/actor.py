@@ -1,0 +1,77 @@
+"""The actor that holds one site. Only it opens the site's data."""
+
+import pickle
+import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from fedelm.events import Event, Notice
+from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Closed, Closing, NameTaken, PlaceOnNodes
+from fedelm_sites.site_log import logging_to
+
+_ASIDE = "aside"
+
+
+class SiteActor:
+    def __init__(self, name: str, post: bytes | PlaceOnNodes, events: Path | None) -> None:
+        from fedelm_sites.engines.door import Door
+        from fedelm_sites.host import Post
+
+        self._events, self._logging = events, ExitStack()
+        self._logging.enter_context(logging_to(self._report))
+        if isinstance(post, PlaceOnNodes):
+            data = Path(str(post.data).replace("{site}", name))
+            self._door = Door(Post(name=name, data=data, files=pickle.loads(post.files)), self._report)
+        else:
+            self._door = Door(pickle.loads(post), self._report)
+
+    def respond(self, request: bytes) -> bytes:
+        return self._door.respond(request)
+
+    def finish(self) -> None:
+        self._report(Closing())
+        threading.Thread(target=self._close).start()
+
+    def pulse(self) -> int:
+        return self._door.rows_read
+
+    def dismiss(self) -> None:
+        self._report(NameTaken())
+
+    def _close(self) -> None:
+        self._door.close()
+        self._report(Closed())
+
+    def _report(self, event: Event) -> None:
+        """To the caller on this host or, on a labelled node, to a file there."""
+        if self._events:
+            with socket.socket(socket.AF_UNIX) as caller, suppress(OSError):
+                caller.connect(str(self._events))
+                caller.sendall(pickle.dumps(event))
+        elif isinstance(event, Notice):
+            _keep_on_node(event.text)
+
+
+def _keep_on_node(text: str) -> None:
+    """A cluster forwards its workers' output through the head, so that is no place for a cell's value."""
+    log = Path.home() / ".fedelm" / "site.log"
+    log.parent.mkdir(mode=0o700, exist_ok=True)
+    with log.open("a", encoding="utf-8") as file:
+        file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n")
+
+
+def aside(method: Any) -> Any:
+    """Call an actor's method on its second thread, which answers even while a request is being worked on."""
+    return method.options(concurrency_group=_ASIDE).remote()
+
+
+def spawn(site: str, post: bytes | PlaceOnNodes, **placement: Any) -> Any:
+    """Ray starts the actor again if its process dies, and the next request then finds it restarted."""
+    events = None if isinstance(post, PlaceOnNodes) else Path.home() / EVENTS_SOCKET
+    kind = ray.remote(num_cpus=0, max_restarts=-1, concurrency_groups={_ASIDE: 1})(SiteActor)
+    return kind.options(**placement).remote(site, post, events)

@@ -1,0 +1,81 @@
+"""The coordinator's end."""
+
+from __future__ import annotations
+
+import pickle
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fedelm.errors import require
+from fedelm.events import Notice, Observer, Stage
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.engines import sharing_host
+from fedelm_sites.engines.ray import credentials, network, orders
+from fedelm_sites.engines.ray.process import Driver, started
+
+if TYPE_CHECKING:
+    from fedelm_sites.host import Post
+
+
+class RayConnection:
+    def __init__(self, driver: Driver, role: orders.Role, observer: Observer) -> None:
+        self._driver, self._observer = driver, observer
+        self.sites: list[str] = driver.ask(role, observer)
+
+    def exchange(self, request: bytes) -> list[bytes]:
+        return list(self._driver.ask(request, self._observer))
+
+    def rejoin(self, seconds: float) -> bool:
+        return bool(self._driver.ask(orders.Rejoin(seconds), self._observer))
+
+
+@contextmanager
+def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[RayConnection]:
+    role: orders.Role
+    if deployment.address:
+        node, secrets = _on_cluster(deployment, observer)
+        role = orders.AwaitSites(deployment.sites or 0)
+        if deployment.node_data:
+            role = orders.PlaceOnNodes(deployment.sites, deployment.node_data, pickle.dumps(posts[0].files))
+        observer(Stage("Waiting for the sites"))
+    else:
+        node, secrets = orders.Node(workers=len(posts)), credentials.throwaway()
+        placed = (replace(sharing_host(post, len(posts)), data=post.data.absolute()) for post in posts)
+        role = orders.Embed({post.name: pickle.dumps(post) for post in placed})
+        observer(Stage("Starting the sites"))
+    with started(node, secrets) as driver:
+        yield RayConnection(driver, role, observer)
+        if isinstance(role, orders.AwaitSites):
+            driver.ask(orders.Finish(), observer)
+
+
+def _on_cluster(deployment: Deployment, observer: Observer) -> tuple[orders.Node, dict[str, str]]:
+    head = network.head_of(deployment)
+    running = network.head_answers(head, deployment.tls)
+    require(
+        running or not deployment.node_data,
+        f"--node-data needs a running Ray cluster, and none answers at {deployment.address}: start it first.",
+    )
+    node = network.planned(deployment, head, is_head=not running)
+    token = credentials.token_file(deployment)
+    if token and not token.exists() and not running:
+        credentials.make_token(token)
+        observer(Notice(f"Made a new token in {token}."))
+    secrets = credentials.credentials(deployment)
+    if running:
+        observer(Notice(f"Joining the Ray cluster at {deployment.address}."))
+    if not deployment.node_data:
+        observer(Notice(_invitation(deployment)))
+    return node, secrets
+
+
+def _invitation(deployment: Deployment) -> str:
+    token = credentials.token_file(deployment)
+    command = ["fedelm", "serve-site", "DATA", "--address", str(deployment.address)]
+    command += ["--token-file", str(token)] if token else []
+    command += ["--tls", str(deployment.tls)] if deployment.tls else []
+    needs = f"a copy of {token}" if token else f"the same {credentials.TOKEN_VARIABLE}"
+    return f"On each site's host, with {needs}, run:\n  {shlex.join(command)}"

@@ -1,0 +1,139 @@
+"""The process that holds the Ray client, and carries out its caller's `orders`."""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from fedelm.errors import FedelmError, RunError, SiteLostError, require
+from fedelm.events import Notice, Observer
+from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
+from fedelm_sites.engines.ray import directory, node
+from fedelm_sites.engines.ray.actor import aside, spawn
+from fedelm_sites.engines.ray.orders import SITE_LABEL, AwaitSites, Embed, Finish, PlaceOnNodes, Rejoin, Serve
+from fedelm_sites.engines.ray.roster import Member, Roster
+
+START_SECONDS = 60.0
+START_SECONDS_PER_SITE = 10.0
+
+
+def main(channel: "Connection[Any, Any]") -> None:
+    try:
+        node.start(channel.recv())
+        role = channel.recv()
+        if isinstance(role, Serve):
+            _serve(role, channel)
+        else:
+            _coordinate(role, channel)
+    except FedelmError as error:
+        channel.send(error)
+        channel.poll(None)
+
+
+def _serve(role: Serve, channel: "Connection[Any, Any]") -> None:
+    """Say True once the actor is up, and False once the node has dropped out of the cluster."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor = spawn(role.name, role.post, name=directory.listing(role.name), scheduling_strategy=here)
+    first, up = aside(actor.pulse), False
+    while node.is_member() and not channel.poll(PULSE_SECONDS):
+        if not up and ray.wait([first], timeout=0)[0]:
+            try:
+                ray.get(first)
+            except ray.exceptions.RayError:
+                break
+            channel.send(up := True)
+    channel.send(False)
+    channel.poll(None)
+
+
+def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[Any, Any]") -> None:
+    roster = Roster(channel.send)
+    if isinstance(role, Embed):
+        claim = None
+        _embed(role, roster)
+    else:
+        claim = directory.claim_cluster()
+        _gather(role, roster, channel.send)
+    names = [member.name for member in roster.seated]
+    channel.send(names)
+    while True:
+        while not channel.poll(PULSE_SECONDS / 2):
+            roster.listen()
+        match channel.recv():
+            case Rejoin(seconds):
+                if not isinstance(role, AwaitSites):
+                    _restart_silent(roster)
+                channel.send(roster.wait_for(partial(_all_of, names), max(seconds, 4 * PULSE_SECONDS)))
+            case Finish():
+                calls = [member.actor.finish.remote() for member in roster.seated]
+                ray.wait(calls, num_returns=len(calls), timeout=SILENCE_SECONDS)
+                del claim
+                channel.send(None)
+            case request:
+                try:
+                    channel.send(roster.exchange(request))
+                except SiteLostError as loss:
+                    channel.send(loss)
+
+
+def _embed(role: Embed, roster: Roster) -> None:
+    for name, post in role.posts.items():
+        roster.newcomers.put(Member(name, spawn(name, post)))
+    seconds = START_SECONDS + START_SECONDS_PER_SITE * len(role.posts)
+    if not roster.wait_for(partial(_all_of, list(role.posts)), seconds):
+        raise RunError(
+            "Ray could not start a process for every site: free some memory, or use --engine inline."
+        )
+
+
+def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer) -> None:
+    count, announced = role.count or 0, set[str]()
+    if isinstance(role, PlaceOnNodes):
+        labelled = len(directory.labelled_names())
+        count = count or labelled
+        require(count, f"No node is a site: start each with `ray start --labels={SITE_LABEL}=NAME`.")
+        require(labelled <= count, f"{labelled} nodes are labelled as sites: give --sites {labelled}.")
+        directory.watch(partial(directory.labelled_sites, role), roster)
+    else:
+        directory.watch(directory.served_sites, roster)
+
+    def enough(present: dict[str, Member]) -> Sequence[Member]:
+        for name in sorted(announced - present.keys()):
+            announced.remove(name)
+            observer(Notice(f"Site {name} has left ({len(announced)} of {count}).", warning=True))
+        for name in sorted(present.keys() - announced):
+            announced.add(name)
+            observer(Notice(f"Site {name} has arrived ({len(announced)} of {count})."))
+        if len(present) < count:
+            return []
+        names = sorted(sorted(present, key=lambda name: present[name].arrived)[:count])
+        for name in sorted(present.keys() - names):
+            observer(Notice(f"Site {name} takes no part: raise --sites to include it.", warning=True))
+        return _all_of(names, present)
+
+    roster.wait_for(enough, math.inf)
+
+
+def _all_of(names: Sequence[str], present: dict[str, Member]) -> Sequence[Member]:
+    return [present[name] for name in names] if present.keys() >= set(names) else []
+
+
+def _restart_silent(roster: Roster) -> None:
+    """Nobody else looks after the actors that the coordinator placed."""
+    for member in roster.seated:
+        if member.silence.too_long():
+            ray.kill(member.actor, no_restart=False)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, BrokenPipeError):
+        main(Connection(int(sys.argv[1])))
+    # Ray's own exit handlers may wait for a head that has gone.
+    os._exit(0)

@@ -1,0 +1,90 @@
+"""What passes between a caller and its own driver and actors, on one host. None of it crosses the network.
+
+The caller sends a `Node`, then a role. The driver answers each order with one result or one `FedelmError`,
+and may send events before that.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fedelm.events import Event
+
+SITE_LABEL = "fedelm/site"
+"""The node label that marks a site on a running cluster. Its value is the site's name."""
+
+EVENTS_SOCKET = "events"
+"""In the caller's private folder. Actors on this host report there."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """The Ray node to start. The defaults make a head on loopback."""
+
+    ip: str = "127.0.0.1"
+    head: bool = True
+    head_ip: str = "127.0.0.1"
+    head_port: int = 0
+    ports: tuple[int, ...] = ()
+    workers: int = 0
+    """How many worker processes to start ahead."""
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+# The roles. Posts and file options travel pickled, so that only the actor imports what reads tables.
+
+
+@dataclass(frozen=True)
+class Embed:
+    posts: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class AwaitSites:
+    count: int
+
+
+@dataclass(frozen=True)
+class PlaceOnNodes:
+    count: int | None
+    data: Path
+    files: bytes
+
+
+@dataclass(frozen=True)
+class Serve:
+    name: str
+    post: bytes
+
+
+Role = Embed | AwaitSites | PlaceOnNodes | Serve
+
+
+# A coordinator's later orders. A request for the sites is plain bytes.
+
+
+@dataclass(frozen=True)
+class Rejoin:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Finish:
+    pass
+
+
+# From a served site's actor
+
+
+@dataclass(frozen=True)
+class Closing(Event):
+    """The run is complete, and the site is still scoring its model."""
+
+
+@dataclass(frozen=True)
+class Closed(Event):
+    pass
+
+
+@dataclass(frozen=True)
+class NameTaken(Event):
+    pass

@@ -10,7 +10,7 @@ Loss = Literal["squared", "l21", "l1"]
 Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
 Curvature = Literal["none", "moments", "gram"]
 Recipe = Literal["standard", "thesis"]
-Stop = Literal["gap", "residuals", "count"]
+Stop = Literal["gap", "residuals", "settled", "count"]
 
 MAX_NEURONS = 20_000
 MAX_SITES = 1024
@@ -25,7 +25,8 @@ class SolverOptions:
     max_rounds: int | None = None
     """By default 1,000, or 10,000 when lambda2 is zero, which converges more slowly."""
     stop: Stop = "gap"
-    """`residuals` is the thesis's test (Equations 3.40 to 3.42); `count` runs all `max_rounds`."""
+    """`residuals` is the thesis's test (Equations 3.40 to 3.42). `settled` stops once a squared step is
+    below `tol` times the objective, which is quick and certifies nothing. `count` runs all `max_rounds`."""
     absolute_tol: float = 1e-4
     """The absolute tolerance of the thesis's test."""
     rho: float | None = None

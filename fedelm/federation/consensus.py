@@ -4,7 +4,7 @@ W = sum_j w_j V_j
 Z = argmin g(Z) + <Z - W, P (Z - W)> / 2
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -15,7 +15,7 @@ from fedelm.federation.local_update import rebased
 from fedelm.federation.messages import S, Setting, Start, Step, StepSums, SumRequest
 from fedelm.federation.steering import Steering
 from fedelm.optim.anderson import History, Mixer
-from fedelm.optim.certificate import DualPoint, lower_bound, relative_gap
+from fedelm.optim.certificate import Certificate, DualPoint
 from fedelm.optim.linear import Metric, unpacked
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.shrinkage import Shrinkage
@@ -23,12 +23,15 @@ from fedelm.options import SolverOptions
 
 MAX_ROUNDS = 1000
 MAX_ROUNDS_WITHOUT_RIDGE = 10_000
-SHRINKAGE_ACCURACY = 1e-3
 
 
 class Total(Protocol):
     def __call__(self, request: SumRequest[S]) -> S:
         """The sum of the sites' replies."""
+
+
+OnRound = Callable[[int, float, Array], None]
+"""Takes the round's number, the gap and the current Z."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +50,18 @@ class Solution:
     """With the objectives, the values at the start and after each iteration."""
 
 
-OnRound = Callable[[int, float, Array], None]
-"""Takes the round's number, the gap and the current Z."""
+@dataclass(frozen=True)
+class _Round:
+    request: Step
+    sums: StepSums
+    dual: DualPoint
+    P_change: Array
+    """P (Z - the Z before)."""
+
+    @property
+    def step(self) -> float:
+        """The squared length of the round's step, which is in the objective's units."""
+        return float(self.sums.overlaps[self.request.slot])
 
 
 class Consensus:
@@ -60,80 +73,84 @@ class Consensus:
         self._shape = None if start.shape is None else unpacked(start.shape)
         self._W = self._Z = start.Z
         self._history = History(start.Z.size)
-        self._steering = Steering(shaped=self._shape is not None, sites=sites, robust=robust)
+        self._steering = Steering(self._marginals, shaped=self._shape is not None, sites=sites, robust=robust)
         self._setting: Setting | None = None
 
     def solve(
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
         limit = options.max_rounds or (MAX_ROUNDS if penalty.lambda2 else MAX_ROUNDS_WITHOUT_RIDGE)
-        mixer, mix = Mixer(enabled=options.acceleration), None
-        setting = self._steering.begin(C, penalty, self._Z, options.rho)
-        Z = before = best = self._Z
+        certificate = Certificate(C, penalty, self._marginals.Hc, self._marginals.Tc)
         objectives: list[float] = []
         gaps: list[float] = []
-        least, bound = np.inf, np.zeros(Z.shape[1])
-
-        for number in range(limit + 1):
-            if number == 0 or setting != self._setting:
-                if self._setting not in (None, setting):
-                    self._W = rebased(self._W, Z, self._shape, self._setting, setting)
-                P = Metric(self._shape, setting.weight, setting.ridge)
-                self._setting, shrink = setting, Shrinkage(penalty, P, near=Z)
-                mixer.clear()
-            sums = self._total(Step(Z, mix, mixer.slot, setting, options.alpha, self._robust))
-
-            objectives.append(float(np.sum(C * sums.loss + penalty.value(Z))))
-            if objectives[-1] < least or options.stop != "gap":
-                least, best = objectives[-1], Z
-            dual = self._dual_point(sums, Z, P, options.alpha)
-            bound = np.maximum(bound, lower_bound(dual, C, penalty, self._marginals.Hc, self._marginals.Tc))
-            gaps.append(relative_gap(least, float(bound.sum())))
-            residuals, within = self._residual_test(sums, Z, P.times(Z - before), options)
-            converged = within and number > 0 if options.stop == "residuals" else gaps[-1] <= options.tol
+        objective = np.inf
+        for number, last in enumerate(self._rounds(C, penalty, options)):
+            Z = last.request.Z
+            objectives.append(max(float(np.sum(C * last.sums.loss + penalty.value(Z))), 0.0))
+            if objectives[-1] < objective or options.stop != "gap":
+                objective, weights = objectives[-1], Z
+            certificate.add(last.dual, last.request.slot, last.sums.dual_overlaps)
+            settled = last.step <= options.tol * objective
+            if settled and options.stop == "gap":
+                certificate.tighten()
+            gaps.append(certificate.gap(objective))
             if on_round:
                 on_round(number, gaps[-1], Z)
 
-            self._W = sums.W
-            if (converged and options.stop != "count") or number == limit:
+            primal_residual, dual_residual, small = self._residuals(last, options)
+            certified = gaps[-1] <= options.tol
+            # Round 0 only scores the start, so the tests on steps begin after it.
+            tests = {"gap": certified, "residuals": small and number > 0, "settled": settled and number > 1}
+            if tests.get(options.stop) or number == limit:
                 break
-            self._history.store(mixer.slot, sums.W)
-            mix = mixer.advance(sums.overlaps)
-            self._W = self._history.mixed(mix).reshape(Z.shape)
-            before, Z = Z, shrink(self._W, SHRINKAGE_ACCURACY)
-            self.inner = getattr(self, "inner", 0) + getattr(shrink, "iterations", 0)
-            setting = self._steering.next(sums, Z, Z - before, P, dual, objectives[-1], self._marginals)
-
-        self._Z = Z
         return Solution(
-            weights=best,
-            objective=max(least, 0.0),
+            weights=weights,
+            objective=objective,
             gap=gaps[-1],
-            converged=converged,
+            converged=tests.get(options.stop, certified),
             iterations=number,
-            primal_residual=residuals[0],
-            dual_residual=residuals[1],
+            primal_residual=primal_residual,
+            dual_residual=dual_residual,
             objectives=tuple(objectives),
             gaps=tuple(gaps),
         )
 
-    def _dual_point(self, sums: StepSums, Z: Array, P: Metric, alpha: float) -> DualPoint:
+    def _rounds(self, C: float, penalty: Penalty, options: SolverOptions) -> Iterator[_Round]:
+        """Endless rounds. Between any two, W matches the sites' V_j, so the caller may stop there."""
+        setting = self._steering.begin(C, penalty, self._Z, options.rho)
+        mix, P_change = None, np.zeros_like(self._Z)
+        while True:
+            if self._setting and self._setting != setting:
+                self._W = rebased(self._W, self._Z, self._shape, self._setting, setting)
+            self._setting, P = setting, Metric(self._shape, setting.weight, setting.ridge)
+            shrink, mixer = Shrinkage(penalty, P, near=self._Z), Mixer(enabled=options.acceleration)
+            while setting == self._setting:
+                request = Step(self._Z, mix, mixer.slot, setting, options.alpha, self._robust)
+                sums = self._total(request)
+                dual, self._W = self._dual_point(request, sums, P), sums.W
+                yield _Round(request, sums, dual, P_change)
+
+                self._history.store(request.slot, sums.W)
+                mix = mixer.advance(sums.overlaps)
+                self._W = self._history.mixed(mix).reshape(sums.W.shape)
+                self._Z = shrink(self._W)
+
+                P_change = P.times(self._Z - request.Z)
+                movement = np.array([np.vdot(self._Z - request.Z, P_change), sums.balance[2]])
+                setting = self._steering.next(self._Z, sums.balance[:2], movement)
+
+    def _dual_point(self, request: Step, sums: StepSums, P: Metric) -> DualPoint:
         if self._robust:
             return DualPoint(sums.D, sums.dual_linear, None)
         # The sites' updates imply sum_j H_j'Y_j = P (sum_j w_j B_j - 2 Z + W), so it need not travel.
-        mean_move = (sums.W - self._W) / alpha
-        return DualPoint(P.times(mean_move + self._W - Z), sums.dual_linear, sums.dual_square)
+        mean_move = (sums.W - self._W) / request.alpha
+        return DualPoint(P.times(mean_move + self._W - request.Z), sums.dual_linear, sums.dual_square)
 
-    def _residual_test(
-        self, sums: StepSums, Z: Array, P_change: Array, options: SolverOptions
-    ) -> tuple[tuple[float, float], bool]:
+    def _residuals(self, last: _Round, options: SolverOptions) -> tuple[float, float, bool]:
         """The thesis's Equations 3.39 to 3.42, with all the sites' variables stacked."""
-        primal, B_size, dual_size = np.sqrt(sums.squares).tolist()
-        stacking = self._sites**0.5
-        dual = float(np.linalg.norm(P_change)) / stacking
+        Z, stacking = last.request.Z, self._sites**0.5
+        primal, B_size, dual_size = np.sqrt(last.sums.squares).tolist()
+        dual = float(np.linalg.norm(last.P_change)) / stacking
         floor = stacking * Z.size**0.5 * options.absolute_tol
         size = max(B_size, stacking * float(np.linalg.norm(Z)))
-        return (
-            primal,
-            dual,
-        ), primal <= floor + options.tol * size and dual <= floor + options.tol * dual_size
+        return primal, dual, primal <= floor + options.tol * size and dual <= floor + options.tol * dual_size

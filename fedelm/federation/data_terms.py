@@ -65,7 +65,9 @@ class SquaredTerm:
 
     def marginals(self) -> Marginals:
         return Marginals(
-            np.column_stack([p.Hc for p in self.problems]), np.array([p.Tc for p in self.problems])
+            np.column_stack([p.Hc for p in self.problems]),
+            np.array([p.Tc for p in self.problems]),
+            np.zeros(2),
         )
 
     def validate(self, Z: Array) -> Array:
@@ -104,9 +106,11 @@ class RobustTerm:
 
     def marginals(self, neurons: int) -> Marginals:
         c = self.weights[:, :, 0]
-        return Marginals(
-            sum((H.T @ c[rows] for rows, H in self.sweep()), np.zeros((neurons, c.shape[1]))), c.T @ self.T
-        )
+        Hc = sum((H.T @ c[rows] for rows, H in self.sweep()), np.zeros((neurons, c.shape[1])))
+        sizes = np.linalg.norm(self.T, axis=1) * (self.T.shape[1] ** -0.5 if self.loss.r == 1 else 1)
+        counted = sizes * self.row_weights > 0
+        logs = np.log(sizes[counted] / self.row_weights[counted])
+        return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]))
 
     def validate(self, Z: Array) -> Array:
         """Validation rows hold outliers too, so each row's loss is capped."""

@@ -1,6 +1,5 @@
 """Which rows train, validate and are held back. Only a row's hash decides, never the site that holds it."""
 
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np

@@ -66,7 +66,7 @@ class LocalUpdate(ABC):
             W=self._w * self._V,
             overlaps=self._history.overlaps(request.slot, move, wP_move),
             squares=np.array([np.vdot(x, x) for x in (self._B - Z, self._B, wPU)]),
-            balance=np.array([np.vdot(move, wP_move), wP.ridge * np.vdot(move, move), 0, 0]),
+            balance=np.array([np.vdot(move, wP_move), 0, 0]),
         )
         self._B = Z + move
         return self._finish(request, sums, move, wPU + wP_move)
@@ -94,6 +94,7 @@ class SquaredUpdate(LocalUpdate):
     def __init__(self, term: SquaredTerm, start: Start, mass: float) -> None:
         super().__init__(start, mass)
         self._problems = term.problems
+        self._B_history = History(start.Z.size)
         self.marginals = term.marginals()
 
     def _factor(self, sigma: float, wP: Metric) -> Solver:
@@ -105,10 +106,13 @@ class SquaredUpdate(LocalUpdate):
         return request.setting.C * np.stack(descents, axis=1), replace(request.blank(), loss=np.array(losses))
 
     def _finish(self, request: Step, sums: StepSums, move: Array, pull_at_B: Array) -> StepSums:
-        # Y_j = C (T_j - H_j B_j), so H_j'Y_j is the pull at B_j.
+        # Y_j = C (T_j - H_j B_j), so H_j'Y_j is the pull at B_j, and <Y_j, Y> = C (<Y_j, T_j> - <pull, B>).
         C, B = request.setting.C, self._B
         linear = C * np.array([p.TT - np.vdot(B[:, k], p.HT) for k, p in enumerate(self._problems)])
-        return replace(sums, dual_linear=linear, dual_square=C * (linear - inner(B, pull_at_B)))
+        overlaps = C * (linear.sum() - self._B_history.overlaps(request.slot, B, pull_at_B))
+        return replace(
+            sums, dual_linear=linear, dual_square=C * (linear - inner(B, pull_at_B)), dual_overlaps=overlaps
+        )
 
 
 class RobustUpdate(LocalUpdate):
@@ -165,6 +169,5 @@ class RobustUpdate(LocalUpdate):
         return replace(
             sums,
             overlaps=sums.overlaps + self._e_history.overlaps(request.slot, mismatch, sigma * mismatch),
-            balance=sums.balance
-            + sigma * np.array([0, 0, np.vdot(mismatch, mismatch), np.vdot(change, change)]),
+            balance=sums.balance + np.array([0, np.vdot(mismatch, mismatch), np.vdot(change, change)]),
         )

@@ -179,11 +179,12 @@ class Prepare(SumRequest[Prepared]):
 
 @dataclass(frozen=True)
 class Marginals(Sums):
-    """H'c (L x K) and T'c (K x m) for the row weights c, which the certificate needs when lambda2 = 0."""
-
     NARROW = ("Hc",)
     Hc: Array
     Tc: Array
+    """H'c (L x K) and T'c (K x m) for the row weights c, which the certificate needs when lambda2 = 0."""
+    sizes: Array
+    """For a robust loss's sigma: the sum of log(||t_i|| / c_i) over the rows that have one, and their count."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ class Start(SumRequest[Marginals]):
     share_by_mass: float
 
     def blank(self) -> Marginals:
-        return Marginals(np.zeros(self.Z.shape[:2]), np.zeros(self.Z.shape[1:]))
+        return Marginals(np.zeros(self.Z.shape[:2]), np.zeros(self.Z.shape[1:]), np.zeros(2))
 
 
 @dataclass(frozen=True)
@@ -222,13 +223,14 @@ class StepSums(Sums):
     """The loss at Z, for each problem."""
     dual_linear: Array
     dual_square: Array
-    """The sums over Y_j of `certificate.DualPoint`."""
+    dual_overlaps: Array
+    """The sums over Y_j that the `Certificate` takes."""
     overlaps: Array
     """The inner products of the newest residual with those in the acceleration's history."""
     squares: Array
     """||B_j - Z||^2, ||B_j||^2 and ||w_j P U_j||^2, for the thesis's residual test."""
     balance: Array
-    """Squared lengths of this round's changes, which steer P and sigma."""
+    """w_j ||B_j - Z||_P^2, and for robust losses ||H_j B_j - T_j - E_j||^2 and the squared change in E_j."""
 
 
 @dataclass(frozen=True)
@@ -245,7 +247,7 @@ class Step(SumRequest[StepSums]):
     def blank(self) -> StepSums:
         K = self.Z.shape[1]
         return StepSums(
-            *map(np.zeros, (self.Z.shape, self.Z.shape if self.robust else 0, K, K, K, MEMORY, 3, 4))
+            *map(np.zeros, (self.Z.shape, self.Z.shape if self.robust else 0, K, K, K, MEMORY, MEMORY, 3, 3))
         )
 
 

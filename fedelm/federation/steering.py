@@ -1,31 +1,76 @@
+"""Choosing P and sigma, and adapting them as the rounds go.
+
+    P = gain * (SHAPE_WEIGHT * sigma * shape + RIDGE_FACTOR * the penalty's stiffness * I)
+
+A stiff P makes the sites agree but slows Z down, and a soft one does the opposite. So, as in OSQP, the gain
+follows the ratio of the sites' disagreement to the movement of Z. Sigma follows the same ratio for the split
+of a robust loss. The constants are the middles of the ranges that did best over real data sets.
+"""
+
 import numpy as np
-from fedelm.federation.messages import Setting
+
+from fedelm.arrays import Array
+from fedelm.federation.messages import Marginals, Setting
+from fedelm.optim.penalty import Penalty
+
+SHAPE_WEIGHT = 0.2
+RIDGE_FACTOR = 4.0
+THRESHOLD = 0.3
+"""A robust loss's threshold C / sigma starts at this share of a typical target."""
+BALANCE = np.array([0.6, 1.4])
+"""The ratios of the squared lengths, for P and for sigma, at which the rounds converge fastest."""
+DAMPING = 0.7
+"""The ratios are noisy, so a gain moves by this power of them."""
+WORTH_A_CHANGE = 4.0
+"""A change costs a factorisation and the acceleration's history, so smaller factors are left alone."""
+LARGEST_CHANGE = 10.0
+FIRST_REVIEW = 8
+PATIENCE = 1.5
+"""Each change stretches the wait for the next review, so that the setting comes to rest."""
+GAIN_RANGE = 1e4
 
 
 class Steering:
-    s = 0.3
-    r = 0.3
-    tau = 1.0
-    rule = None
+    def __init__(self, marginals: Marginals, *, shaped: bool, sites: int, robust: bool) -> None:
+        self._shaped, self._sites, self._robust = shaped, sites, robust
+        logs, count = marginals.sizes
+        self._sigma_per_C = 1 / (THRESHOLD * float(np.exp(logs / max(count, 1)))) if robust else 1.0
+        # A lone site with squared loss has no disagreement to balance: the stiffness alone does best.
+        self._adapts = np.array([robust or sites > 1, robust])
+        self._gains = np.ones(2)  # Of P and of sigma.
+        self._stiffness = 0.0
 
-    def __init__(self, shaped, sites, robust):
-        self.shaped = shaped
-        self.robust = robust
-        self.sites = sites
+    def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
+        """The setting for a new problem. What was learnt from the one before carries over."""
+        self._C, self._penalty, self._rho = C, penalty, rho
+        self._wait, self._ratios = float(FIRST_REVIEW), list[Array]()
+        self._follow(penalty.stiffness(Z) or penalty.lambda1 + penalty.lambda2)
+        return self._setting()
 
-    def begin(self, C, penalty, Z, rho):
-        self.C = C
-        self.penalty = penalty
-        self.k = 0
-        self.log = []
-        return self.setting()
+    def next(self, Z: Array, disagreement: Array, movement: Array) -> Setting:
+        """The setting for the next round. The two pairs of squared lengths are for P and for sigma."""
+        tiny = np.finfo(float).tiny
+        self._ratios.append(np.log(disagreement + tiny) - np.log(BALANCE * movement + tiny))
+        if len(self._ratios) >= self._wait:
+            # The first rounds after a change still show its jolt.
+            change = np.median(self._ratios[2:], axis=0).clip(-np.log(LARGEST_CHANGE), np.log(LARGEST_CHANGE))
+            change *= self._adapts & (np.abs(change) > np.log(WORTH_A_CHANGE))
+            self._gains = (self._gains * np.exp(DAMPING * change)).clip(1 / GAIN_RANGE, GAIN_RANGE)
+            if self._follow(self._penalty.stiffness(Z)) or change.any():
+                self._wait *= PATIENCE
+            self._ratios = []
+        return self._setting()
 
-    def setting(self):
-        sig = self.C / self.tau if self.robust else self.C
-        return Setting(self.C, sig, self.s * sig if self.shaped else 0.0, self.r)
+    def _follow(self, stiffness: float | None) -> bool:
+        if stiffness and not stiffness / WORTH_A_CHANGE < self._stiffness < stiffness * WORTH_A_CHANGE:
+            self._stiffness = stiffness
+            return True
+        return False
 
-    def next(self, *a):
-        self.k += 1
-        if self.rule:
-            self.rule(*a)
-        return self.setting()
+    def _setting(self) -> Setting:
+        if self._rho:
+            return Setting(self._C, self._rho if self._robust else self._C, 0.0, self._sites * self._rho)
+        gain, sigma_gain = self._gains.tolist()
+        sigma = self._C * self._sigma_per_C * sigma_gain
+        weight = gain * SHAPE_WEIGHT * sigma if self._shaped else 0.0
+        return Setting(self._C, sigma, weight, gain * RIDGE_FACTOR * self._stiffness)

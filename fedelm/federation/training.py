@@ -21,6 +21,7 @@ from fedelm.model import Model
 from fedelm.options import TrainingOptions
 from fedelm.summary import Metrics, Summary
 from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Schema
 from fedelm.threads import single_threaded_blas
 
 CAP_STEP = 1.15
@@ -34,14 +35,18 @@ def fit(
     *,
     observer: Observer = ignore,
     checkpoint: Checkpoint | None = None,
+    schema: Schema | None = None,
 ) -> Model:
-    """Train in a new epoch. After a `SiteLostError`, call it again with the same checkpoint to go on."""
+    """Train in a new epoch. After a `SiteLostError`, call it again with the same checkpoint to go on.
+
+    Given a schema, the sites do not agree on one, and so hold back the same rows as in the run that made it.
+    """
     checkpoint = checkpoint or Checkpoint(columns, options)
     checkpoint.match_sites(federation.sites)
     with single_threaded_blas():
         federation.begin()
         observer(Stage("Reading rows"))
-        schema = agree_on_schema(federation, columns)
+        schema = schema or agree_on_schema(federation, columns)
         run = Run(federation, pool(federation, schema, options), options)
         checkpoint.match_data(run.pool.encoding)
         checkpoint.save(now=True)

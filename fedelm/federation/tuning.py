@@ -1,2 +1,115 @@
-def tune(candidate, options, mass):
-    return options.scale or 1.0, options.C or 1.0, 0.3 if options.lambda1 is None else options.lambda1
+"""Choosing scale, C and lambda1 from validation scores.
+
+Scale and C are chosen for the ridge model, whose solves are the quickest. Then a path in lambda1 removes
+neurons. Every search walks in steps from a neighbour, so each solve starts warm. The search depends on the
+candidates alone, so a resumed run retraces it from the checkpoint without a round.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fedelm.options import TrainingOptions
+from fedelm.summary import Candidate
+
+Trial = Callable[[float, float, float], Candidate]
+"""Scores a scale, C and lambda1."""
+
+SCALE_STEP, SCALE_STEPS = 2.0, 3
+C_STEP, C_STEPS = 4.0, 7
+FIRST_C = 4.0
+"""In units of lambda2."""
+WORTH_A_STEP = 0.002
+"""A walk goes on while a step lowers the score by this share. Beyond that it only makes solves slower."""
+PATH_C = 4.0
+"""The path runs at this multiple of the ridge model's C, since lambda1 takes over part of the shrinking."""
+PATH_STEP, PATH_STEPS = 2.0, 24
+FIRST_LAMBDA1 = 0.02
+"""In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
+LEVEL_ERRORS = 1.0
+LEVEL_SHARE = 0.005
+"""A candidate is level with the best within this many standard errors, or within this share of its score."""
+
+
+def tune(trial: Trial, options: TrainingOptions, mass: float) -> tuple[float, float, float]:
+    """The scale, C and lambda1 to train with. Those that the options give are kept."""
+    if options.scale and options.C and options.lambda1 is not None:
+        return options.scale, options.C, options.lambda1
+    best = _scale_and_C(trial, options)
+    if options.lambda1 is None:
+        best = _smallest_level(_path(trial, options, best, mass), options.max_neurons)
+    return best.scale, best.C, best.lambda1
+
+
+def _scale_and_C(trial: Trial, options: TrainingOptions) -> Candidate:
+    # Without a ridge there must be a lambda1; only its ratio to C matters.
+    lambda1 = float(not options.lambda2) if options.lambda1 is None else options.lambda1
+    unit = options.lambda2 + lambda1
+    by_scale: list[Candidate] = []
+
+    def at_scale(scale: float) -> Candidate:
+        if options.C or not unit:
+            return trial(scale, options.C or 1.0, lambda1)
+        # A neuron's output grows with the scale, and so the best C falls.
+        near = min(by_scale, key=lambda candidate: candidate.score, default=None)
+        start = near.C * (near.scale / scale) ** 2 if near else FIRST_C * unit
+        by_scale.append(_walk(lambda C: trial(scale, C, lambda1), start, C_STEP, C_STEPS))
+        return by_scale[-1]
+
+    return at_scale(options.scale) if options.scale else _walk(at_scale, 1.0, SCALE_STEP, SCALE_STEPS)
+
+
+def _walk(at: Callable[[float], Candidate], start: float, step: float, steps: int) -> Candidate:
+    """Go downhill from the start, by factors of `step`: first upwards or, if that fails, downwards."""
+    best = first = at(start)
+    for direction in (1, -1):
+        for count in range(1, steps + 1):
+            candidate = at(start * step ** (direction * count))
+            if candidate.score >= (1 - WORTH_A_STEP) * best.score:
+                break
+            best = candidate
+        if best is not first:
+            break
+    return best
+
+
+def _path(trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float) -> list[Candidate]:
+    """Lower lambda1 until it is level with the best, and raise it until it no longer is."""
+    C = options.C or PATH_C * ridge.C
+    pull = np.sqrt(mass * ridge.score) if options.loss == "squared" else np.sqrt(mass)
+    start = float(f"{FIRST_LAMBDA1 * C * pull:.2g}") or 1.0
+    cap = options.max_neurons or options.neurons
+    found = [ridge]
+
+    for count in range(PATH_STEPS):
+        found.append(last := trial(ridge.scale, C, start * PATH_STEP**count))
+        falling = count == 0 or last.score < found[-2].score
+        useful = (count and falling) or last in _level(found) or last.neurons > cap
+        if not last.neurons or not useful:
+            break
+    last = found[1]
+    for count in range(1, PATH_STEPS):
+        if last.neurons >= 0.9 * cap or _level(found) != [ridge]:
+            break
+        found.append(last := trial(ridge.scale, C, start / PATH_STEP**count))
+    return found
+
+
+def _smallest_level(candidates: Sequence[Candidate], max_neurons: int | None) -> Candidate:
+    if max_neurons:
+        allowed = [candidate for candidate in candidates if candidate.neurons <= max_neurons]
+        fewest = min(candidates, key=lambda candidate: (candidate.neurons, -candidate.lambda1))
+        return min(allowed, key=lambda candidate: candidate.score, default=fewest)
+    return min(_level(candidates), key=lambda candidate: (candidate.neurons, candidate.score))
+
+
+def _level(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Those that are statistically level with the best, by their paired differences over the slices."""
+    best = min(candidates, key=lambda candidate: candidate.score)
+
+    def margin(candidate: Candidate) -> float:
+        differences = np.subtract(candidate.scores, best.scores)
+        error = differences.std(ddof=1) / np.sqrt(len(differences)) if len(differences) > 1 else 0.0
+        return max(LEVEL_ERRORS * float(error), LEVEL_SHARE * best.score)
+
+    return [candidate for candidate in candidates if candidate.score <= best.score + margin(candidate)]

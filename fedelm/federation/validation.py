@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from fedelm.arrays import Array
 from fedelm.events import Observer, Tried
 from fedelm.federation.checkpoint import Checkpoint
@@ -14,7 +12,7 @@ from fedelm.summary import Candidate
 
 LARGE_ROWS = 20_000
 """From here on, one validation split is precise enough, and five times cheaper."""
-LOOSE_TOL = 1e-2
+LOOSE_TOL = 1e-4
 LOOSE_ROUNDS = 60
 
 Setting = tuple[float, float, float]
@@ -27,7 +25,7 @@ class Validation:
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
         self._folds = Folds.SPLIT if run.pool.rows.training >= LARGE_ROWS else Folds.CROSS
-        self._solver = replace(run.options.solver, tol=LOOSE_TOL, max_rounds=LOOSE_ROUNDS, stop="gap")
+        self._solver = replace(run.options.solver, tol=LOOSE_TOL, max_rounds=LOOSE_ROUNDS, stop="settled")
         self._problem: Problem | None = None
         self._weights: dict[Setting, Array] = {}
 

@@ -10,8 +10,11 @@ import numpy as np
 from fedelm.arrays import Array
 
 MEMORY = 20
+GROWTH = 4.0
+"""An accelerated point is discarded if its squared residual is this many times the last one."""
 DAMPING = 1e-10
 """A ridge on the small system, relative to its diagonal: late residuals are nearly collinear."""
+_TINY = 1e-100
 
 
 class History:
@@ -47,29 +50,27 @@ class Mixer:
         free = set(range(MEMORY)).difference(self._accepted)
         return min(free) if free else self._accepted[0]
 
-    def clear(self) -> None:
-        """Forget the past, because F has changed."""
-        self._accepted = []
-
     def advance(self, overlaps: Array) -> Array:
         """Take the overlaps of the residual just stored in `slot`, and return the next mix."""
         slot, past = self.slot, self._accepted
-        if len(past) > 1 and overlaps[slot] > self._overlaps[past[-1], past[-1]]:
+        if len(past) > 1 and overlaps[slot] > GROWTH * self._overlaps[past[-1], past[-1]]:
             # The accelerated point was worse: take the plain step from the last accepted one.
             self._accepted = past[-1:]
         else:
             self._overlaps[slot, :] = self._overlaps[:, slot] = overlaps
             self._accepted = [old for old in past if old != slot and self._enabled] + [slot]
+        # Minimise the mixed residual's length, subject to sum(mix) = 1.
+        recent = self._overlaps[np.ix_(self._accepted, self._accepted)]
+        weights = solve_damped(recent / max(recent.max(), _TINY), np.ones(len(recent)))
         mix = np.zeros(MEMORY)
-        mix[self._accepted] = _least_combination(self._overlaps[np.ix_(self._accepted, self._accepted)])
+        mix[self._accepted] = weights / weights.sum()
         return mix
 
 
-def _least_combination(overlaps: Array) -> Array:
-    """Minimise a' overlaps a, subject to sum(a) = 1."""
-    lengths = np.sqrt(np.maximum(overlaps.diagonal(), np.finfo(float).tiny))
+def solve_damped(overlaps: Array, target: Array) -> Array:
+    """Solve with a matrix of inner products, whose vectors may differ greatly in length or be zero."""
+    lengths = np.sqrt(np.maximum(overlaps.diagonal(), _TINY))
     cosines = overlaps / lengths / lengths[:, None]
     np.fill_diagonal(cosines, 1 + DAMPING)
-    inverse_lengths = lengths.min() / lengths
-    weights: Array = np.linalg.solve(cosines, inverse_lengths) * inverse_lengths
-    return weights / float(weights.sum())
+    solution: Array = np.linalg.solve(cosines, target / lengths) / lengths
+    return solution

@@ -30,8 +30,12 @@ class Penalty:
 
     def conjugate(self, D: Array) -> Array:
         """g*(D), for lambda2 > 0."""
-        excess = self._shrink(D, self.lambda1)
-        return inner(excess, excess) / (2 * self.lambda2)
+        B = self.conjugate_gradient(D)
+        return self.lambda2 / 2 * inner(B, B)
+
+    def conjugate_gradient(self, D: Array) -> Array:
+        """The B at which g has the gradient D."""
+        return self._shrink(D, self.lambda1) / self.lambda2
 
     def dual_norm(self, D: Array) -> Array:
         """The least lambda1 at which a loss gradient of -D leaves every neuron at zero."""

@@ -8,6 +8,8 @@ from fedelm.optim.linear import Metric
 from fedelm.optim.penalty import Penalty
 
 RELAXATION = 1.6
+ACCURACY = 1e-3
+"""Each call cuts its first step by this factor, so the shrinkage grows exact as the rounds converge."""
 MAX_ITERATIONS = 300
 RHO_DRIFT = 3.0
 """The factor by which the ideal rho may move before it is worth a new factorisation."""
@@ -24,8 +26,7 @@ class Shrinkage:
             self._rho = penalty.stiffness(near) or P.ridge
         self._solve = P.solver(self._rho)
 
-    def __call__(self, W: Array, accuracy: float) -> Array:
-        """Shrink W, to within about `accuracy` times the distance that the result moves in this call."""
+    def __call__(self, W: Array) -> Array:
         if self._P.shape is None:
             return self._penalty.prox(W, self._P.ridge)
         if not self._penalty.lambda1:
@@ -34,13 +35,13 @@ class Shrinkage:
         rho, X = self._rho, self._Z + self._gradient / self._rho
         mixer, history = Mixer(), History(X.size)
         enough = None
-        for self.iterations in range(MAX_ITERATIONS):
+        for _ in range(MAX_ITERATIONS):
             Z = self._penalty.prox(X, rho)
             self._Z, self._gradient = Z, rho * (X - Z)
             B = W + rho * self._solve(2 * Z - X - W)
             step = RELAXATION * (B - Z)
             size = float(np.linalg.norm(step))
-            enough = enough or max(accuracy * size, 1e-14 * float(np.linalg.norm(W)))
+            enough = enough or max(ACCURACY * size, 1e-14 * float(np.linalg.norm(W)))
             if size <= enough:
                 break
             history.store(mixer.slot, X + step)

@@ -46,6 +46,8 @@ def simplify(values: pa.Array) -> pa.Array:
 
 
 class Cells:
+    """Text is read once for each distinct value, into `words`; `index` spreads the result over the rows."""
+
     def __init__(self, chunk: Chunk, name: str, codes: tuple[str, ...] = ()) -> None:
         self.chunk, self.name, self.codes = chunk, name, codes
         raw = chunk.batch.column(name)
@@ -67,8 +69,8 @@ class Cells:
         elif self.values.type != pa.string():
             return None
         elif (numbers := cast_plain(self.values, self.notation)) is None:
-            absent = pc.is_in(self.values, MISSING_WORDS)
-            numbers = cast_plain(pc.if_else(absent, None, self.values), self.notation)
+            texts = pc.utf8_trim_whitespace(self.values)
+            numbers = cast_plain(pc.if_else(pc.is_in(texts, MISSING_WORDS), None, texts), self.notation)
         if numbers is None or not self.codes:
             return numbers
         codes = given(self.codes).numbers

@@ -2,7 +2,6 @@
 
 import csv
 import glob
-import re
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -20,13 +19,13 @@ from fedelm.tables.names import check_width
 from fedelm.tables.numerals import Notation
 from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
-from fedelm.tables.text import WRONG_ENCODING, is_gzipped, is_utf8, open_text
+from fedelm.tables.text import checked_lines, is_gzipped, is_utf8
 
 _SETTINGS: dict[str, str | bool | int] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "threads": 1,
-    "memory_limit": "2GB",
+    "enable_external_file_cache": False,
     "temp_directory": "",
     "preserve_insertion_order": True,
 }
@@ -39,24 +38,22 @@ _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
 _SEPARATORS = "\t;|,"
 """In order of preference: a comma that fits as well as another mark is a decimal comma."""
-_TOO_LONG = f"a line is longer than {MAX_LINE_BYTES:,} bytes, which is the limit. Shorten it."
 
 
 def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
-    def lines() -> Iterator[str]:
-        with open_text(path, options.encoding) as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
-                if len(line) > MAX_LINE_BYTES:
-                    raise InputError(f"{name}, line {number}: {_TOO_LONG}")
-                yield line
+    lines = partial(checked_lines, path, name, options.encoding)
 
     def grid() -> Generator[pa.RecordBatch, None, None]:
         direct = is_utf8(options.encoding) and separator != " "
         with _readable(path if direct else lines(), separator) as file:
-            yield from _read(file, name, separator, width)
+            try:
+                yield from _read(file, separator, width)
+            except (duckdb.Error, OSError) as error:
+                check_lines()
+                raise OSError(str(error)) from None
 
     @cache
-    def check_quotes() -> None:
+    def check_lines() -> None:
         if line := _unclosed_quote(lines(), separator):
             raise InputError(
                 f"{name}, line {line}: a quote opens a cell and is not closed properly. "
@@ -64,7 +61,7 @@ def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
             )
 
     def read() -> Iterator[pa.RecordBatch]:
-        check_quotes()
+        check_lines()
         yield from layout.data(grid())
 
     def place(index: int) -> str:
@@ -73,8 +70,6 @@ def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     head = list(islice(filter(str.strip, lines()), HEAD))
-    if any("\0" in line for line in head):
-        raise InputError(f"{name}: {WRONG_ENCODING.format(options.encoding)}")
     separator = _choose_separator(head)
     width = max((len(cells) for _, cells in _records(head, separator)), default=1)
     check_width(width, name)
@@ -148,27 +143,14 @@ def _readable(text: Path | Iterator[str], separator: str) -> Iterator[Path]:
         yield copy
 
 
-def _read(file: Path, name: str, separator: str, width: int) -> Iterator[pa.RecordBatch]:
+def _read(file: Path, separator: str, width: int) -> Iterator[pa.RecordBatch]:
     parameters = {
         "path": glob.escape(str(file.absolute())),
         "compression": "gzip" if is_gzipped(file) else "none",
         "separator": separator,
         "columns": {f"c{index}": "VARCHAR" for index in range(width + _SPARE)},
     }
-    with duckdb.connect(config={**_SETTINGS}) as connection:
-        try:
-            yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))
-        except (duckdb.Error, OSError) as error:
-            raise _explain(name, str(error)) from None
-
-
-def _explain(name: str, message: str) -> InputError:
-    """DuckDB's own message quotes the line, so it may go only into the detail."""
-    line = re.search(r"CSV Error on Line: (\d+)", message)
-    if "Invalid unicode" in message:
-        problem = WRONG_ENCODING.format("utf-8")
-    elif "Maximum line size" in message:
-        problem = _TOO_LONG
-    else:
-        problem = "it is damaged, or has an unclosed quote. Correct it, or export it again."
-    return InputError(f"{name}{f', line {line[1]}' if line else ''}: {problem}", detail=message[:400])
+    # DuckDB keeps the blocks that it has read until it meets this limit, and needs vectors for each column.
+    memory = f"{96 + width // 6}MB"
+    with duckdb.connect(config={**_SETTINGS, "memory_limit": memory}) as connection:
+        yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))

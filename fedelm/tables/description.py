@@ -29,7 +29,7 @@ class Column:
     few: bool = False
     """A target of whole numbers, with few distinct ones."""
     repeats: bool = False
-    """A target whose few values recur, as classes do."""
+    """A target whose few values recur, as classes do, or are declared to be classes, or are -1 and 1."""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
+from contextlib import closing, contextmanager
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from fedelm.errors import InputError
-from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
+from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import check_width, tidy
 from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
-from fedelm.tables.text import open_text
+from fedelm.tables.text import checked_lines
 
-_LIBSVM_LINE = re.compile(r"^[ \t]*[-+.,\deE]+([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#.*)?$", re.MULTILINE)
+_LIBSVM_LINE = re.compile(r"(?i)\s*[-+]?\d+(\.\d*)?(e[-+]?\d+)?(,\d+)*(\s+(qid|\d+):[-+.\de]+)+\s*(#.*)?$")
 _ATTRIBUTE = r"""(?i)^\s*@attribute\s+('[^']*'|"[^"]*"|\S+)\s+"""
 
 
@@ -27,16 +27,18 @@ def read_arff(path: Path, name: str, options: FileOptions) -> Table:
 
     @contextmanager
     def decoded() -> Iterator[Any]:
-        with open_text(path, options.encoding) as file:
-            decoder = arff.ArffDecoder()
+        numbers = count(1)
+        with closing(checked_lines(path, name, options.encoding)) as file:
+            lines = (_widen(line) for line, _ in zip(file, numbers, strict=False))
             try:
-                yield decoder.decode(map(_widen, file), return_type=arff.DENSE_GEN)
-            except arff.ArffException as error:
-                error.line = decoder._current_line
+                yield arff.load(lines, return_type=arff.DENSE_GEN)
+            except (arff.ArffException, ValueError, IndexError) as error:
+                if isinstance(error, InputError | UnicodeError):
+                    raise
                 raise InputError(
-                    f"{name}, line {error.line}: this is not valid ARFF, or a value does not fit its "
-                    "@attribute line. Correct it; ? stands for a missing value.",
-                    detail=error.message[:400],
+                    f"{name}, line {next(numbers) - 1}: this is not valid ARFF, or a value does not fit "
+                    "its @attribute line. Correct it; ? stands for a missing value.",
+                    detail=str(getattr(error, "message", error))[:400],
                 ) from None
 
     with decoded() as content:
@@ -64,17 +66,15 @@ def _arrow_type(kind: str | list[str]) -> pa.DataType:
     return pa.string() if kind == "STRING" else pa.float64()
 
 
-def looks_like_libsvm(path: Path, encoding: str) -> bool:
+def looks_like_libsvm(path: Path, name: str, encoding: str) -> bool:
     """LIBSVM files seldom have a suffix. The first rows may be all zeros, and so hold no `index:value`."""
-    with open_text(path, encoding) as file:
-        return any(_LIBSVM_LINE.match(file.readline(MAX_LINE_BYTES)) for _ in range(20))
+    return any(map(_LIBSVM_LINE.match, islice(checked_lines(path, name, encoding), 20)))
 
 
 def read_libsvm(path: Path, name: str, options: FileOptions) -> Table:
     from sklearn.datasets import load_svmlight_file
 
-    with open_text(path, options.encoding) as file:
-        content = io.BytesIO(file.read().encode())
+    content = io.BytesIO("".join(checked_lines(path, name, options.encoding)).encode())
     try:
         # Indices are taken as written. Guessing their base would shift the columns of some sites only.
         matrix, labels = load_svmlight_file(content, zero_based=True)

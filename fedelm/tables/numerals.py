@@ -13,6 +13,7 @@ _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _POINT = r"^[+-]?((\d+|[1-9]\d{0,2}([, '\x{2019}]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$"
 _COMMA = r"^[+-]?((\d+|[1-9]\d{0,2}([. '\x{2019}]\d{3})+)(,\d*)?|,\d+)(e[+-]?\d+)?$"
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_SAMPLE = 20_000
 _ORNAMENTS = (
     (r"\x{2212}", "-"),
     (r"^([+-]?)[$€£¥] ?| ?[$€£¥]$", r"\1"),
@@ -35,8 +36,10 @@ class Notation(Enum):
     @classmethod
     def shown_by(cls, columns: Iterable[pa.Array], otherwise: "Notation") -> "Notation":
         """The notation that a file's unambiguous numbers show."""
-        texts = pc.utf8_trim_whitespace(pa.concat_arrays(list(columns)))
-        texts = _bare(pc.utf8_lower(texts.filter(matches(texts, "[.,]")).unique()))
+        cells = pa.concat_arrays(list(columns))
+        marked = [cells.filter(pc.match_substring(cells, mark)) for mark in ".,"]
+        sample = pa.concat_arrays([texts[:: len(texts) // _SAMPLE + 1] for texts in marked])
+        texts = _bare(pc.utf8_lower(pc.utf8_trim_whitespace(sample)))
         point, comma = matches(texts, _POINT), matches(texts, _COMMA)
         shown = (bool((point & ~comma).any()), bool((comma & ~point).any()))
         return {(True, False): cls.POINT, (False, True): cls.COMMA, (True, True): cls.UNSETTLED}.get(
@@ -54,9 +57,9 @@ def mask(flags: pa.Array) -> Mask:
 
 def floats(values: pa.Array) -> Array:
     """As float64, with NaN for null. The result may be a read-only view."""
-    if values.type != pa.float64():
-        values = values.cast(pa.float64(), safe=False)
-    return np.asarray(values.to_numpy(zero_copy_only=False))
+    if values.type == pa.string():
+        values = values.cast(pa.float64())
+    return np.asarray(values.to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
 def cast_plain(texts: pa.Array, notation: Notation) -> Array | None:

@@ -66,7 +66,7 @@ class _Parser:
         options = schema.options
         present = {fold(column): column for column in source.columns}
         used = [feature.name for feature in schema.features]
-        extra = [*schema.targets, *options.group] if labelled else []
+        extra = schema.targets if labelled else ()
         self.found = {name: present.get(fold(name)) for name in (*used, *extra)}
         needed = extra if source.sparse else self.found
         if lacking := [name for name in needed if self.found[name] is None]:
@@ -77,7 +77,10 @@ class _Parser:
                 + (suggest(lacking[0], spare).replace("The columns", "The unused columns") if spare else "")
             )
         self.weight = present.get(fold(options.weight)) if labelled and options.weight else None
-        self.hashed = sorted([*used, *schema.targets], key=fold) if labelled and not options.group else []
+        # The survey insists on these columns for training. A file that is only scored may do without.
+        group = sorted(map(fold, options.group))
+        self.group = [present[key] for key in group] if present.keys() >= set(group) else []
+        self.hashed = sorted([*used, *schema.targets], key=fold) if labelled and not self.group else []
         self.width, self.categories = len(schema.numbers), len(schema.categories)
 
     def cells(self, chunk: Chunk, column: str) -> Cells:
@@ -119,10 +122,9 @@ class _Parser:
         else:
             for position, name in enumerate(schema.targets):
                 targets[:, position], tokens[name] = self.target(self.column(chunk, name))
-            group = sorted(schema.options.group, key=fold)
             draw = hashing.draw(
                 [tokens[name] for name in self.hashed]
-                or [_group_tokens(self.column(chunk, name)) for name in group]
+                or [_group_tokens(self.cells(chunk, column)) for column in self.group]
             )
         weights = np.array(read_weights(self.cells(chunk, self.weight))) if self.weight else np.ones(count)
         return Rows(numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw)

@@ -110,7 +110,7 @@ def _open_file(path: Path, name: str, options: FileOptions) -> Table:
     format = FORMATS.get(suffix, "delimited text")
     with _reading(name, format, options):
         require(path.stat().st_size, f"{name} is empty. Export it again.")
-        if format == "delimited text" and mining.looks_like_libsvm(path, options.encoding):
+        if format == "delimited text" and mining.looks_like_libsvm(path, name, options.encoding):
             format = "LIBSVM"
         table = _reader(format)(path, name, options)
 

@@ -55,12 +55,13 @@ class Survey:
             )
             levels = tally.levels(self.disclosure)
             require(
-                tally.numbers or not tally.looks_unique or len(tally.keys) <= FEW,
+                (numeric and tally.whole) or not tally.looks_unique or len(tally.keys) <= FEW,
                 f"{self.source.name}, column {tally.name!r}: nearly every row has a label of its own, "
                 "so there are no classes to learn. Check --target.",
             )
         if not numeric:
             return Column(tally.name, "category", levels)
+        signs = tally.keys.keys() == {"-1", "1"}
         few = tally.declared or (tally.whole and not tally.crowded and len(tally.keys) <= FEW)
         return Column(
             tally.name,
@@ -68,7 +69,7 @@ class Survey:
             levels,
             binary=few and tally.keys.keys() <= {"0", "1"},
             few=few,
-            repeats=tally.declared or (few and 2 * len(tally.keys) <= tally.keys.total()),
+            repeats=few and (tally.declared or signs or 2 * len(tally.keys) <= tally.keys.total()),
         )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedelm.tables.numerals import matches
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
 from fedelm.tables.times import DAY
-from fedelm.tables.words import in_order
+from fedelm.tables.words import given, in_order
 
 Role = Literal["feature", "category", "target"]
 
@@ -37,16 +38,22 @@ _COUNTER = re.compile(
     r"|(row|line|record|case|serial|sample|patient|subject|account|code|sample code|s[lr]) ?"
     r"(no|nr|num|number|index)"
 )
+_ANSWERS = {"0", "1", "yes", "no", "y", "n", "none"}
+"""Under a name such as `telephone` or `has_id`, these say whether there is one."""
 _MEASURE = r"^([<>~(]=?|[a-z]{1,3} |r\$)? ?[+-]?\d+([.,]\d+)* ?([-)*]|°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
 """A number with a unit or a qualifier, such as `12 kg` or `<5`."""
 
 
 class Tally:
+    """Counts a column's numbers, times and words, batch by batch."""
+
     def __init__(self, name: str, role: Role, in_memory: bool) -> None:
         self.name, self.role, self.in_memory = name, role, in_memory
         words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
         self.id_name = bool(_ID.fullmatch(words) or _PERSONAL.fullmatch(words))
-        self.counter_name = not in_memory and bool(_COUNTER.fullmatch(words))
+        self.counter_name = bool(_COUNTER.fullmatch(words))
+        self.suspect = (self.id_name or self.counter_name) and not in_memory
+        """Whether the name is such that whole numbers under it may be no measurement."""
         self.numbers = self.truths = self.times = self.words = self.measures = 0
         self.whole = self.supported = True
         self.date = self.clock = self.crowded = self.declared = False
@@ -54,37 +61,38 @@ class Tally:
         self.spellings: Counter[tuple[str, str]] = Counter()
         """Rows by a label's key and spelling, until there are too many and the column is `crowded`."""
         self.keys: Counter[str] = Counter()
+        self.numerals: Counter[float] = Counter()
+        """Some values of batches that held only numbers. They are labels if other batches hold words."""
         self.faults: dict[str, Fault] = {}
         """The first cell that would be wrong in a column of each kind."""
 
     def add(self, cells: Cells) -> None:
-        if not cells.supported and self.role == "feature":
-            self.supported = False
-            return
         self.declared |= cells.declared_category
-        if cells.declared_category and self.role == "feature":
+        if self.role == "feature" and not cells.supported:
+            self.supported = False
+        elif self.role == "category" or (self.role == "feature" and cells.declared_category):
             self.words += int((~cells.absent[cells.index]).sum())
-        elif (numbers := cells.plain) is not None:
-            self._add_numbers(cells, numbers)
-            if not (cells.numeric and self.in_memory):
-                self._note("time", cells, ~np.isnan(numbers), "a date or time")
-            if self.role == "feature" and not (self.counter_name and self.whole):
-                # Labels among numbers matter only if later batches turn out to be words.
-                if not cells.numeric and self.numbers and len(self.keys) <= FEW:
-                    self._add_labels(cells)
-                return
-        elif self.role != "category":
-            self._add_mixture(cells)
-        if cells.declared_category or not (cells.temporal and self.role == "feature"):
             self._add_labels(cells)
+        else:
+            if (numbers := cells.plain) is None:
+                numbers = self._add_mixture(cells)
+            elif not (cells.numeric and self.in_memory):
+                self._note("time", cells, ~np.isnan(numbers), "a date or time")
+            self._add_numbers(cells, numbers)
+            if self.role == "target" or self.words or (self.suspect and self.whole and not self.times):
+                self._add_labels(cells)
+            elif not cells.numeric and len(self.numerals) <= SURE:
+                values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+                self.numerals.update(dict(zip(values[: SURE + 1].tolist(), counts.tolist(), strict=False)))
 
     def _add_numbers(self, cells: Cells, numbers: Array) -> None:
         self.numbers += len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
         self._note("number", cells, np.isinf(numbers), "finite")
-        if self.whole and (self.id_name or self.counter_name or self.role == "target"):
+        if self.whole and (self.suspect or self.role == "target"):
             self.whole = not (numbers > np.floor(numbers)).any()
 
-    def _add_mixture(self, cells: Cells) -> None:
+    def _add_mixture(self, cells: Cells) -> Array:
+        """Count the cells that are not plain numbers, and return the numbers among them."""
         times = cells.times()
         timed = ~np.isnan(times.seconds)
         self.times += int(timed.sum())
@@ -96,7 +104,7 @@ class Tally:
                 self.faults.setdefault("time", fault)
         if cells.temporal:
             self._note("number", cells, timed, "a number")
-            return
+            return np.full(len(timed), np.nan)
         words, index = cells.words, cells.index
         present = ~cells.absent[index]
         numbers = np.where(present, words.numbers[index], np.nan)
@@ -104,27 +112,28 @@ class Tally:
         unsettled = present & words.unsettled[index]
         self._note("number", cells, unread, "a number")
         self._note("time", cells, present & ~(timed & (times.dated | (not self.date))), "a date or time")
-        self._add_numbers(cells, numbers)
         self.numbers += int(unsettled.sum())
         self.truths += int((present & words.truths[index]).sum())
         self.words += int((unread & ~timed & ~unsettled).sum())
         self.measures += int((unread & ~unsettled & matches(words.lower, _MEASURE)[index]).sum())
+        return numbers
 
     def _add_labels(self, cells: Cells) -> None:
         if self.crowded:
             return
-        present = ~cells.absent
-        keys = cells.words.keys.filter(present)
-        if len(keys.unique()) > MAX_LEVELS:
-            self.crowded = True
-            return
+        present, words = ~cells.absent, cells.words
         counts = np.bincount(cells.index, minlength=len(present))[present].tolist()
-        spellings = cells.words.spellings.filter(present).to_pylist()
-        for key, spelling, count in zip(keys.to_pylist(), spellings, counts, strict=True):
+        self._count(
+            words.keys.filter(present).to_pylist(), words.spellings.filter(present).to_pylist(), counts
+        )
+
+    def _count(self, keys: list[str], spellings: list[str], counts: Iterable[int]) -> None:
+        for key, spelling, count in zip(keys, spellings, counts, strict=True):
             self.spellings[key, spelling] += count
             self.keys[key] += count
-            self.crowded |= len(spelling) > MAX_LEVEL_LENGTH
-        self.crowded |= len(self.keys) > MAX_LEVELS
+            if len(spelling) > MAX_LEVEL_LENGTH or len(self.keys) > MAX_LEVELS:
+                self.crowded = True
+                return
 
     def _note(self, kind: str, cells: Cells, wrong: Mask, expected: str) -> None:
         if kind not in self.faults and wrong.any():
@@ -155,11 +164,16 @@ class Tally:
             return Column(name, "category", self.levels(disclosure))
         if not self.numbers + self.times + self.words:
             return Column(name, "empty")
-        if self.id_name and (self.words or (self.whole and not self.times and not self.in_memory)):
+        coded = self.words or (self.suspect and self.whole and not self.times)
+        if self.id_name and coded and not self.keys.keys() <= _ANSWERS:
             return Column(name, "identifier")
+        if self.words and self.numerals:
+            keys = given(tuple(map(repr, self.numerals))).keys.to_pylist()
+            self._count(keys, keys, self.numerals.values())
+            self.numerals.clear()
         if self.mostly_numbers:
             self.check("number")
-            return Column(name, "number", counter=self.counter_name and self.whole and self.looks_unique)
+            return Column(name, "number", counter=bool(coded) and self.counter_name and self.looks_unique)
         if self.times > self.words + self.numbers:
             self.check("time")
             return Column(name, "time", date=self.date, clock=self.clock, date_order=self.date_order)
@@ -169,7 +183,8 @@ class Tally:
         prose = sum(count == 1 and key.count(" ") + 1 >= SENTENCE for key, count in self.keys.items())
         if self.keys and 2 * prose >= len(self.keys):
             return Column(name, "text", tentative=tentative)
-        if self.looks_unique or (self._varied(FEW) and 2 * len(self.keys) > self.keys.total()):
+        sparse = self.counter_name or 2 * len(self.keys) > self.keys.total()
+        if self.looks_unique or (sparse and self._varied(FEW)):
             return Column(name, "identifier", tentative=tentative)
         return Column(name, "category", self.levels(disclosure))
 

@@ -1,13 +1,17 @@
-"""Opening a text file, gzipped or not, in the encoding that the user names."""
+"""The lines of a text file, gzipped or not, in the encoding that the user names."""
 
 import codecs
 import gzip
+import re
+from collections.abc import Generator
+from functools import partial
 from pathlib import Path
-from typing import TextIO
 
 from fedelm.errors import InputError
+from fedelm.tables.limits import MAX_LINE_BYTES
 
 WRONG_ENCODING = "the text is not {}. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def is_utf8(encoding: str) -> bool:
@@ -21,6 +25,18 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def open_text(path: Path, encoding: str) -> TextIO:
-    encoding = "utf-8-sig" if is_utf8(encoding) else encoding
-    return gzip.open(path, "rt", encoding=encoding) if is_gzipped(path) else path.open(encoding=encoding)
+def checked_lines(path: Path, name: str, encoding: str) -> Generator[str, None, None]:
+    """Each line, ending in a line feed however it ended. One that is too long or not text is an error."""
+    opener = gzip.open if is_gzipped(path) else open
+    codec = "utf-8-sig" if is_utf8(encoding) else encoding
+    # Bad bytes are escaped and then sought, because a decoder's own error does not know the line.
+    with opener(path, "rt", encoding=codec, errors="surrogateescape") as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
+            if "\0" in line or not (line.isascii() or _UNDECODED.search(line) is None):
+                raise InputError(f"{name}, line {number}: {WRONG_ENCODING.format(encoding)}")
+            if len(line) > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{name}, line {number}: the line is over the limit of {MAX_LINE_BYTES:,} bytes. "
+                    "Shorten it, or export fewer columns."
+                )
+            yield line

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fedelm.model import Model
 from fedelm.summary import Metrics
 from fedelm.tables.cells import missing_codes
+from fedelm.tables.encoding import Encoding, Input
 from fedelm.tables.schema import Feature, Schema
 from fedelm_cli.text import counted, figure, percent, size, some, task_of
 
@@ -121,7 +122,8 @@ def columns(model: Model) -> Listing:
     schema, options = model.schema, model.schema.options
     positive = f"1 for {some(options.positive)}, otherwise 0" if options.positive else some(schema.classes)
     treated = [(name, "target", [positive]) for name in schema.targets]
-    treated += [(item.name, item.kind, _treatment(item, model)) for item in schema.features]
+    inputs = _inputs_by_feature(model.encoding)
+    treated += [(item.name, item.kind, _treatment(item, inputs[item.name])) for item in schema.features]
     rows: list[tuple[str, ...]] = [
         (name, role, "; ".join(filter(None, [*notes, _codes(name, schema)]))) for name, role, notes in treated
     ]
@@ -131,20 +133,22 @@ def columns(model: Model) -> Listing:
     return Listing("Columns", rows, ("Column", "Used as", "Treatment"))
 
 
-def _treatment(feature: Feature, model: Model) -> list[str]:
-    schema, category = model.schema, feature.kind == "category"
-    if category:
-        places = [schema.categories.index(feature)]
-    else:
-        names = [f"{feature.name} ({part})" for part in feature.parts] or [feature.name]
-        places = [schema.numbers.index(name) for name in names]
-    role = "level" if category else "number"
-    inputs = [item for item in model.encoding.inputs if item.column in places and item.role.startswith(role)]
+def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:
+    schema = encoding.schema
+    numbers = [item for item in schema.features if item.kind != "category" for _ in item.parts or [None]]
+    categories = schema.categories
+    inputs: dict[str, list[Input]] = {item.name: [] for item in schema.features}
+    for item in encoding.inputs:
+        inputs[(numbers if item.role.startswith("number") else categories)[item.column].name].append(item)
+    return inputs
+
+
+def _treatment(feature: Feature, inputs: list[Input]) -> list[str]:
     if not inputs:
         return ["constant in training, so it has no effect"]
-    values = [item for item in inputs if item.role == role]
-    gaps = [item.mean for item in inputs if item.role != role]
-    if category:
+    values = [item for item in inputs if not item.role.endswith("missing")]
+    gaps = [item.mean for item in inputs if item.role.endswith("missing")]
+    if feature.kind == "category":
         note = f"{counted(len(feature.levels), 'level')}: {some(feature.levels)}"
     elif feature.parts:
         note = f"calendar features: {', '.join(dict.fromkeys(part.split()[0] for part in feature.parts))}"

@@ -92,22 +92,10 @@ def test_stopping_short_writes_the_model_and_warns(coordinate, sites):
 
 
 def test_plain_least_squares_has_no_gap(coordinate, write):
-    flags = [
-        "--target",
-        "y",
-        "--ignore",
-        "z",
-        "--lambda1",
-        "0",
-        "--lambda2",
-        "0",
-        "--curvature",
-        "gram",
-        "--report",
-        "r.html",
-    ]
-    assert "solved directly" in coordinate(write("a.csv", curves()), *flags).out
-    assert coordinate("a.csv", *flags, "--json").json["gap"] is None
+    line = "a.csv --target y --ignore z --lambda1 0 --lambda2 0 --curvature gram --report r.html"
+    write("a.csv", curves())
+    assert "solved directly" in coordinate(*line.split()).out
+    assert coordinate(*line.split(), "--json").json["gap"] is None
 
 
 def test_a_bad_cell_is_shown_once_and_the_model_stays(coordinate, sites):

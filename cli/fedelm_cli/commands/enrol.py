@@ -1,12 +1,41 @@
 """`fedelm enrol`."""
 
+import shlex
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option, echo
 
-from fedelm.errors import RunError
+from fedelm.errors import require
+from fedelm_cli.text import printable
+from fedelm_sites.deployment import Deployment
 
 
-def enrol(name: Annotated[str, Argument(metavar="NAME", help="The site to admit.")]) -> None:
+def enrol(
+    name: Annotated[str, Argument(metavar="NAME", help="The site to admit.")],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="The file to give the site.", show_default="NAME.enrolment")
+    ] = None,
+    authority: Annotated[
+        Path, Option(metavar="FOLDER", help="The coordinator's certificates; made on first use.")
+    ] = Deployment.authority,
+    days: Annotated[int, Option(metavar="N", help="How long the file is valid.")] = 365,
+    replace: Annotated[
+        bool, Option("--replace", help="Issue a new file, and refuse the site's present one.")
+    ] = False,
+    revoke: Annotated[bool, Option("--revoke", help="Refuse the site from now on.")] = False,
+) -> None:
     """Issue the file that lets a site join over Flight."""
-    raise RunError("This version has no Flight engine.")
+    from fedelm_sites.engines.flight.enrolment import Authority
+
+    if revoke:
+        require(not out and not replace, "--revoke issues no file: leave out --out and --replace.")
+        Authority(authority).revoke(name)
+        echo(printable(f"Site {name} is revoked, and can join no further run."))
+        return
+    out = out or Path(f"{name}.enrolment")
+    issued = Authority(authority, create=True).enrol(name, out, days=days, replace=replace)
+    until = issued.certificate.not_valid_after_utc
+    echo(printable(f"Enrolled site {name} until {until:%Y-%m-%d}. Send it {out} privately; there, run:"))
+    options = f"--engine flight --address HOST:PORT --enrolment {shlex.quote(out.name)}"
+    echo(printable(f"  fedelm serve-site DATA {options}"))

@@ -1,0 +1,106 @@
+"""The calls that a site makes, and the coordinator's answers.
+
+A site asks for work with one Flight action after another, which is also its heartbeat. A held stream would
+serve as well until a link is cut: then its reader blocks for ever, whereas every call has a deadline.
+Messages of the protocol travel in parts, so that a call is short even on a slow link, and memory is taken
+only for bytes that have arrived.
+"""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from fedelm.federation.limits import MAX_MESSAGE_BYTES
+
+ACTION = "fedelm/1"
+"""The version is that of these calls; the greeting checks the protocol's."""
+POLL_SECONDS = 1.0
+"""How long the coordinator holds a call while it has nothing to ask."""
+PART_BYTES = 2**19
+MAX_CALL_BYTES = PART_BYTES + 2**10
+TOKEN_BYTES = 16
+
+Token = Annotated[bytes, Meta(min_length=TOKEN_BYTES, max_length=TOKEN_BYTES)]
+Size = Annotated[int, Meta(ge=0, le=MAX_MESSAGE_BYTES)]
+Reason = Literal["unknown", "expired", "duplicate", "version", "malformed"]
+
+
+class Frame(msgspec.Struct, tag=True, array_like=True, frozen=True):
+    pass
+
+
+class Ticket(Frame, frozen=True):
+    """Names one request, so that neither it nor a reply to it can be taken for another."""
+
+    coordinator: Token
+    number: int
+
+
+class Part(Frame, frozen=True):
+    ticket: Ticket
+    size: Size
+    offset: Size
+    data: Annotated[bytes, Meta(max_length=PART_BYTES)]
+
+    @classmethod
+    def of(cls, ticket: Ticket, message: bytes, offset: int) -> "Part":
+        return cls(ticket, len(message), offset, message[offset : offset + PART_BYTES])
+
+
+class Poll(Frame, frozen=True):
+    """Asks for the first part of any request but the one last `taken`."""
+
+    taken: Ticket | None
+    rows_read: Annotated[int, Meta(ge=0)]
+
+
+class Fetch(Frame, frozen=True):
+    ticket: Ticket
+    offset: Size
+
+
+class Call(Frame, frozen=True):
+    process: Token
+    """Tells a restarted site, or a second one with the same certificate, from the first."""
+    body: Poll | Fetch | Part
+
+
+class Nothing(Frame, frozen=True):
+    seated: bool
+    """Whether the site is one of this run's."""
+
+
+class End(Frame, frozen=True):
+    complete: bool
+
+
+class Refusal(Frame, frozen=True):
+    reason: Reason
+
+
+Answer = Part | Nothing | End | Refusal
+
+encode = msgspec.msgpack.encode
+decode_call = msgspec.msgpack.Decoder(Call).decode
+decode_answer = msgspec.msgpack.Decoder(Answer).decode
+
+
+class Assembly:
+    """A message that is arriving in parts."""
+
+    def __init__(self, first: Part) -> None:
+        self.ticket, self._size = first.ticket, first.size
+        self.data = bytearray()
+
+    @property
+    def whole(self) -> bool:
+        return len(self.data) == self._size
+
+    def add(self, part: Part) -> None:
+        """A part may come twice, since a call whose answer was lost is made again."""
+        fitting = len(part.data) == min(PART_BYTES, part.size - part.offset) and part.offset <= len(self.data)
+        if not fitting or (part.ticket, part.size) != (self.ticket, self._size):
+            raise ValueError("a part does not continue its message")
+        if part.offset == len(self.data):
+            self.data += part.data

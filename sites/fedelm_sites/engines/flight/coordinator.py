@@ -1,0 +1,131 @@
+"""The coordinator's end: a Flight server that knows each caller by its certificate."""
+
+import shlex
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+from pyarrow import flight
+
+from fedelm.errors import InputError, require
+from fedelm.events import Notice, Observer, Stage
+from fedelm.federation.wire import UNDECODABLE
+from fedelm_sites.deployment import Deployment, host_and_port
+from fedelm_sites.engines.flight import calls
+from fedelm_sites.engines.flight.enrolment import Authority, expired, pem
+from fedelm_sites.engines.flight.roster import GRACE_SECONDS, Roster, Seat
+from fedelm_sites.host import Post
+
+_REFUSALS: dict[calls.Reason, str] = {
+    "unknown": "its certificate is unknown, having been revoked or replaced",
+    "expired": "its certificate has expired; enrol it again",
+    "duplicate": "a site of that name is here already",
+    "version": "it runs another version of fedelm",
+    "malformed": "it made a malformed or oversized call",
+}
+
+
+@contextmanager
+def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[Roster]:
+    address, places = deployment.address, deployment.sites
+    if posts or not address or not places:
+        raise InputError("--engine flight is for remote sites: give --address and --sites, and no files.")
+    authority = Authority(deployment.authority)
+    enrolled = len(authority.sites)
+    require(
+        enrolled >= places,
+        f"--sites is {places}, and {deployment.authority} holds {enrolled} with a current certificate: "
+        "run `fedelm enrol NAME` for the others, or lower --sites.",
+    )
+    roster = Roster(places, observer)
+    server, complete = _listen(address, Desk(authority, roster, observer)), False
+    try:
+        observer(Stage(f"Waiting for {places} site{'s' * (places > 1)}"))
+        command = f"fedelm serve-site DATA --engine flight --address {shlex.quote(_public(address))}"
+        observer(Notice(f"At each site, run: {command} --enrolment FILE"))
+        roster.fill()
+        yield roster
+        complete = True
+    finally:
+        try:
+            roster.dismiss(complete)
+        finally:
+            # gRPC waits for every connection to close, and one over a cut link never does. Unlike `shutdown`,
+            # `__exit__` also keeps pyarrow from waiting again as the interpreter exits.
+            closing = threading.Thread(target=server.__exit__, args=(None, None, None), daemon=True)
+            closing.start()
+            closing.join(GRACE_SECONDS)
+
+
+class Desk:
+    """Checks a call and its caller, and passes it to the roster."""
+
+    def __init__(self, authority: Authority, roster: Roster, observer: Observer) -> None:
+        self.authority, self._roster, self._observer = authority, roster, observer
+        self._reported: set[tuple[bytes, calls.Reason]] = set()
+
+    def take(self, identity: bytes, action: str, data: memoryview, hung_up: Callable[[], bool]) -> bytes:
+        answer: calls.Answer = calls.Refusal("version")
+        if action == calls.ACTION:
+            try:
+                answer = self._answer(identity, data, hung_up)
+            except UNDECODABLE:
+                answer = calls.Refusal("malformed")
+                if seat := self._roster.seat_of(identity):
+                    self._roster.garble(seat)
+        if isinstance(answer, calls.Refusal) and (identity, answer.reason) not in self._reported:
+            self._reported.add((identity, answer.reason))
+            name, _ = self.authority.identify(identity)
+            self._observer(Notice(f"Refused site {name}: {_REFUSALS[answer.reason]}.", warning=True))
+        return calls.encode(answer)
+
+    def _answer(self, identity: bytes, data: memoryview, hung_up: Callable[[], bool]) -> calls.Answer:
+        if len(data) > calls.MAX_CALL_BYTES:
+            raise ValueError("the call is too large")
+        call = calls.decode_call(data)
+        if seat := self._roster.seat_of(identity, call.process):
+            return self._roster.answer(seat, call.body, hung_up)
+        name, certificate = self.authority.identify(identity)
+        if certificate is None or expired(certificate):
+            return calls.Refusal("expired" if certificate else "unknown")
+        if not isinstance(call.body, calls.Poll):
+            return calls.Nothing(seated=False)
+        return self._roster.admit(name, Seat(identity, call.process))
+
+
+class _Server(flight.FlightServerBase):
+    """Every method of Flight but this one is left unimplemented."""
+
+    def __init__(self, address: str, desk: Desk) -> None:
+        self._desk, own = desk, desk.authority.coordinator()
+        super().__init__(
+            f"grpc+tls://{address}",
+            tls_certificates=[(pem(own.certificate), own.key_pem)],
+            verify_client=True,
+            root_certificates=pem(own.authority),
+        )
+
+    def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes]:
+        data = memoryview(action.body)
+        return [self._desk.take(context.peer_identity(), action.type, data, context.is_cancelled)]
+
+
+def _listen(address: str, desk: Desk) -> _Server:
+    try:
+        return _Server(address, desk)
+    except (pa.ArrowException, OSError):
+        cause = "it is not an address of this host, or the port is in use"
+    # gRPC does not say why, and the system will.
+    host, port = host_and_port(address)
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0].lower()
+    raise InputError(f"Cannot listen on {address}: {cause}. Give --address a free port of this host.")
+
+
+def _public(address: str) -> str:
+    host, port = host_and_port(address)
+    return f"{socket.gethostname()}:{port}" if host in ("0.0.0.0", "::") else address

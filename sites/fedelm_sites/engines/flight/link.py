@@ -1,0 +1,101 @@
+"""A site's connection to the coordinator, and what its failures mean."""
+
+import secrets
+
+import pyarrow as pa
+from pyarrow import flight
+
+from fedelm.errors import InputError
+from fedelm.federation.wire import UNDECODABLE
+from fedelm_sites.engines import SILENCE_SECONDS
+from fedelm_sites.engines.flight import calls
+from fedelm_sites.engines.flight.enrolment import COORDINATOR_NAME, Credentials, pem
+
+GARBLED = "sent a malformed or oversized answer"
+
+_REFUSALS: dict[calls.Reason, str] = {
+    "unknown": "its certificate is unknown there, having been revoked or replaced. Ask for a new enrolment",
+    "expired": "its certificate has expired. Ask for a new enrolment",
+    "duplicate": "a site of that name is there already. Stop that one, or enrol this one under another name",
+    "version": "it runs another version of fedelm. Install the same at both ends",
+    "malformed": "a call was malformed. Install the same fedelm at both ends",
+}
+_CHANNEL = [
+    ("grpc.max_receive_message_length", calls.MAX_CALL_BYTES + 2**10),
+    # The site connects to the address that it was given and to nothing else, whatever its environment says.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.service_config_disable_resolution", 1),
+]
+
+
+class LinkError(Exception):
+    """The call failed, and a later one may not. The text goes after "The coordinator"."""
+
+
+class Link:
+    """Safe to call from several threads."""
+
+    def __init__(self, address: str, credentials: Credentials) -> None:
+        self.address, self._credentials = address, credentials
+        self._process = secrets.token_bytes(calls.TOKEN_BYTES)
+        self._client: flight.FlightClient | None = None
+
+    def call(self, body: calls.Poll | calls.Fetch | calls.Part) -> calls.Part | calls.Nothing | calls.End:
+        """Raises `InputError` for a refusal, which trying again would not change."""
+        data = self.send(calls.ACTION, calls.encode(calls.Call(self._process, body)))
+        try:
+            answer: calls.Answer = calls.decode_answer(data)
+        except UNDECODABLE:
+            raise LinkError(GARBLED) from None
+        if isinstance(answer, calls.Refusal):
+            raise InputError(
+                f"The coordinator refused site {self._credentials.name}: {_REFUSALS[answer.reason]}."
+            )
+        return answer
+
+    def send(self, action: str, data: bytes) -> bytes:
+        client = self._client = self._client or self._connect()
+        options = flight.FlightCallOptions(timeout=calls.POLL_SECONDS + SILENCE_SECONDS)
+        try:
+            results = client.do_action((action, data), options)
+            answer, surplus = next(results, None), next(results, None)
+        except (pa.ArrowException, OSError) as error:
+            # Over a cut link the connection looks sound for minutes, so the next call makes a new one.
+            self._client = None
+            raise self._explained(str(error)) from None
+        if answer is None or surplus is not None:
+            raise LinkError(GARBLED)
+        return bytes(answer.body)
+
+    def _connect(self) -> flight.FlightClient:
+        own = self._credentials
+        return flight.FlightClient(
+            f"grpc+tls://{self.address}",
+            tls_root_certs=pem(own.authority),
+            cert_chain=pem(own.certificate),
+            private_key=own.key_pem,
+            override_hostname=COORDINATOR_NAME,
+            generic_options=_CHANNEL,
+        )
+
+    def _explained(self, error: str) -> Exception:
+        """gRPC tells these causes apart only in its text."""
+        self._credentials.check_current()
+        words = error.lower().replace("_", " ")
+        if "handshake failed" in words and "certificate" in words:
+            return InputError(
+                f"The certificate of site {self._credentials.name} is foreign to the coordinator at "
+                f"{self.address}: they have different authorities. Check --address, --enrolment and this "
+                "host's clock, or ask that coordinator for an enrolment."
+            )
+        if "wrong version number" in words:
+            return InputError(
+                f"{self.address} does not speak TLS: check --address, and --engine at both ends."
+            )
+        if "larger than max" in words:
+            return LinkError(GARBLED)
+        if "socket closed" in words:
+            return LinkError(
+                "closed the connection: it has stopped, or by its clock this certificate has expired"
+            )
+        return LinkError("cannot be reached")

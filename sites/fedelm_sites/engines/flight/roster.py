@@ -1,0 +1,187 @@
+"""Who holds each place in a run, and the request under way. The server's threads and the run's meet here."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from fedelm.errors import ProtocolError, SiteLostError
+from fedelm.events import Notice, Observer, RowsRead
+from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
+from fedelm_sites.engines.flight import calls
+from fedelm_sites.engines.flight.calls import POLL_SECONDS, Answer, Assembly, Part, Ticket
+
+GRACE_SECONDS = 3 * POLL_SECONDS
+"""Long enough for any site that is alive to call again."""
+
+
+@dataclass
+class Seat:
+    identity: bytes
+    process: bytes
+    heard: float = field(default_factory=time.monotonic)
+    hung_up: bool = False
+    told_end: bool = False
+    rows_read: int = 0
+    reply: Assembly | None = None
+    garbled: bool = False
+
+    @property
+    def lost(self) -> bool:
+        return self.hung_up or time.monotonic() - self.heard > SILENCE_SECONDS
+
+    @property
+    def answered(self) -> bool:
+        return self.reply is not None and self.reply.whole
+
+
+class Roster:
+    """The engine's `Connection`. Its first methods are the run's, and the rest answer the sites' calls."""
+
+    def __init__(self, places: int, observer: Observer) -> None:
+        self.sites: list[str] = []
+        self._places, self._observer = places, observer
+        self._seats: dict[str, Seat] = {}
+        self._ticket = Ticket(secrets.token_bytes(calls.TOKEN_BYTES), 0)
+        self._request: bytes | None = None
+        self._end: calls.End | None = None
+        self._rows_reported = 0
+        # Two conditions, so that one site's reply does not wake every other site's call.
+        self._lock = threading.Lock()
+        self._posted, self._heard = threading.Condition(self._lock), threading.Condition(self._lock)
+
+    def fill(self) -> None:
+        """Wait for the sites. From then on, the places belong to their names."""
+        present: set[str] = set()
+        while not self.sites:
+            with self._lock:
+                self._heard.wait(PULSE_SECONDS)
+                self._seats = {name: seat for name, seat in self._seats.items() if not seat.lost}
+                now = set(self._seats)
+                if len(now) == self._places:
+                    self.sites = sorted(now)
+            for name in sorted(present - now, key=str.casefold) + sorted(now - present, key=str.casefold):
+                present ^= {name}
+                change = "arrived" if name in now else "left"
+                self._observer(Notice(f"Site {name} has {change} ({len(present)} of {self._places})."))
+
+    def exchange(self, request: bytes) -> list[bytes]:
+        self._post(request)
+        awake = checked = time.monotonic()
+        while True:
+            with self._lock:
+                if self._heard.wait_for(self._settled, PULSE_SECONDS) and self._all_answered():
+                    self._request = None
+                    return [bytes(reply.data) for name in self.sites if (reply := self._seats[name].reply)]
+                # After a pause of this process, every site seems silent until its next call gets through.
+                now = time.monotonic()
+                awake, checked = now if now - checked > GRACE_SECONDS else awake, now
+                self._check_seats(silence_counts=now - awake > GRACE_SECONDS)
+                rows = sum(seat.rows_read for seat in self._seats.values())
+            if rows != self._rows_reported:
+                self._rows_reported = rows
+                self._observer(RowsRead(rows))
+
+    def rejoin(self, seconds: float) -> bool:
+        self._post(None)
+        return self._wait(lambda seat: not seat.lost, seconds)
+
+    def dismiss(self, complete: bool) -> None:
+        """Tell the sites that the run is over."""
+        with self._lock:
+            self._end = calls.End(complete)
+            self._posted.notify_all()
+        self._wait(lambda seat: seat.told_end or seat.lost, SILENCE_SECONDS if complete else POLL_SECONDS)
+
+    def _post(self, request: bytes | None) -> None:
+        with self._lock:
+            self._ticket, self._request = Ticket(self._ticket.coordinator, self._ticket.number + 1), request
+            for seat in self._seats.values():
+                seat.reply, seat.garbled = None, False
+            self._posted.notify_all()
+
+    def _all_answered(self) -> bool:
+        return all(seat.answered for seat in self._seats.values())
+
+    def _settled(self) -> bool:
+        return self._all_answered() or any(seat.hung_up or seat.garbled for seat in self._seats.values())
+
+    def _check_seats(self, silence_counts: bool) -> None:
+        for name, seat in self._seats.items():
+            if seat.garbled:
+                raise ProtocolError(f"Site {name} sent a malformed or oversized reply: check its fedelm.")
+            if seat.hung_up:
+                raise SiteLostError(f"Site {name} has closed its connection.")
+            if seat.lost and silence_counts:
+                raise SiteLostError(f"Site {name} has been silent for {SILENCE_SECONDS:g} s.")
+
+    def _wait(self, ready: Callable[[Seat], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        with self._lock:
+            while not all(map(ready, self._seats.values())):
+                if time.monotonic() >= deadline:
+                    return False
+                self._heard.wait(min(PULSE_SECONDS, deadline - time.monotonic()))
+        return True
+
+    def seat_of(self, identity: bytes, process: bytes | None = None) -> Seat | None:
+        with self._lock:
+            seats = (seat for seat in self._seats.values() if seat.identity == identity)
+            return next((seat for seat in seats if process in (None, seat.process)), None)
+
+    def admit(self, name: str, seat: Seat) -> Answer:
+        """Give a newcomer a free place, or its own if the process that held it is lost."""
+        arrived = time.monotonic()
+        with self._lock:
+            # A holder that calls again is alive. One that does not may be dead, and only time can tell.
+            while (holder := self._seats.get(name)) and not holder.lost and not self._end:
+                if holder.heard > arrived:
+                    return calls.Refusal("duplicate")
+                if time.monotonic() - arrived > GRACE_SECONDS:
+                    return calls.Nothing(seated=False)
+                self._posted.wait(PULSE_SECONDS)
+            if self._end or (not holder and len(self._seats) == self._places):
+                self._posted.wait_for(lambda: self._end, POLL_SECONDS)
+                return calls.Nothing(seated=False)
+            seat.heard = time.monotonic()
+            self._seats[name] = seat
+            self._heard.notify()
+            return calls.Nothing(seated=True)
+
+    def answer(
+        self, seat: Seat, body: calls.Poll | calls.Fetch | Part, hung_up: Callable[[], bool]
+    ) -> Answer:
+        with self._lock:
+            seat.heard, seat.hung_up = time.monotonic(), False
+            if isinstance(body, calls.Poll):
+                return self._poll(seat, body, hung_up)
+            if self._request is not None and body.ticket == self._ticket:
+                if isinstance(body, calls.Fetch):
+                    return Part.of(self._ticket, self._request, body.offset)
+                seat.reply = seat.reply or Assembly(body)
+                seat.reply.add(body)
+                if self._all_answered():
+                    self._heard.notify()
+            return calls.Nothing(seated=True)
+
+    def garble(self, seat: Seat) -> None:
+        """A reply that was refused will never be whole, and the run must not wait for it."""
+        with self._lock:
+            seat.garbled = self._request is not None and not seat.answered
+            self._heard.notify()
+
+    def _poll(self, seat: Seat, poll: calls.Poll, hung_up: Callable[[], bool]) -> Answer:
+        seat.rows_read, heard = poll.rows_read, seat.heard
+
+        def due() -> bytes | None:
+            return self._request if poll.taken != self._ticket else None
+
+        self._posted.wait_for(lambda: self._end or due() is not None, POLL_SECONDS)
+        seat.hung_up = seat.heard == heard and hung_up()
+        if self._end:
+            seat.told_end = True
+            self._heard.notify()
+            return self._end
+        request = due()
+        return calls.Nothing(seated=True) if request is None else Part.of(self._ticket, request, 0)

@@ -1,0 +1,141 @@
+"""The site's end. One thread keeps calling the coordinator, while another answers its requests."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from fedelm.errors import InputError
+from fedelm.events import Notice, Observer, Stage
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.engines import PULSE_SECONDS
+from fedelm_sites.engines.flight import calls
+from fedelm_sites.engines.flight.calls import Assembly, Part, Ticket
+from fedelm_sites.engines.flight.enrolment import Credentials
+from fedelm_sites.engines.flight.link import GARBLED, Link, LinkError
+from fedelm_sites.host import Host, Post, open_site
+
+
+def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
+    if not deployment.address or not deployment.enrolment:
+        raise InputError(
+            "--engine flight needs the coordinator's --address HOST:PORT, "
+            "and as --enrolment the file that it issued with `fedelm enrol NAME`."
+        )
+    credentials = Credentials.read(deployment.enrolment, "enrolment")
+    credentials.check_current()
+    post = replace(post.on("flight"), name=credentials.name)
+    observer(Stage(f"Calling {deployment.address} as site {post.name}"))
+    Caller(post, Link(deployment.address, credentials), observer, once=deployment.once).run()
+
+
+class Caller:
+    def __init__(self, post: Post, link: Link, observer: Observer, *, once: bool) -> None:
+        self._post, self._link, self._observer, self._once = post, link, observer, once
+        self._host: Host | None = None
+        self._taken: Ticket | None = None
+        self._waiting: Assembly | None = None
+        """The newest request, until work on it starts. The coordinator has given up any earlier one."""
+        self._changed = threading.Condition()
+        self._over = threading.Event()
+        self._error: BaseException | None = None
+        self._said = ""
+
+    def run(self) -> None:
+        """The calling thread only waits, because a call into gRPC would not heed Ctrl-C."""
+        threads = [
+            threading.Thread(target=self._guarded, args=(loop,), daemon=True)
+            for loop in (self._keep_calling, self._keep_answering)
+        ]
+        try:
+            for thread in threads:
+                thread.start()
+            self._over.wait()
+        finally:
+            self.stop()
+            for thread in threads:
+                thread.join(calls.POLL_SECONDS + PULSE_SECONDS)
+        if self._error:
+            raise self._error
+        if self._host:
+            self._host.wait()
+
+    def stop(self) -> None:
+        with self._changed:
+            self._over.set()
+            self._changed.notify()
+
+    def _guarded(self, loop: Callable[[], None]) -> None:
+        try:
+            loop()
+        except BaseException as error:
+            self._error = self._error or error
+        self.stop()
+
+    def _keep_calling(self) -> None:
+        while not self._over.is_set():
+            try:
+                answer = self._link.call(
+                    calls.Poll(self._taken, self._host.pulse().rows_read if self._host else 0)
+                )
+                if isinstance(answer, Part):
+                    self._take(answer)
+                    continue
+            except LinkError as error:
+                self._say(f"The coordinator at {self._link.address} {error}. This site keeps trying.")
+                self._over.wait(PULSE_SECONDS)
+                continue
+            if isinstance(answer, calls.Nothing) and answer.seated:
+                self._say(f"Joined the coordinator at {self._link.address}.")
+                continue
+            if isinstance(answer, calls.Nothing):
+                self._say("The coordinator has no place for this site at present. This site keeps trying.")
+            elif self._taken:
+                self._taken = None
+                self._say("The run is complete." if answer.complete else "The run has stopped unfinished.")
+                if answer.complete and self._once:
+                    return
+            self._over.wait(PULSE_SECONDS)
+
+    def _take(self, part: Part) -> None:
+        request = Assembly(part)
+        while not self._over.is_set():
+            try:
+                request.add(part)
+            except ValueError:
+                raise LinkError(GARBLED) from None
+            if request.whole:
+                with self._changed:
+                    self._taken, self._waiting = request.ticket, request
+                    self._changed.notify()
+                return
+            answer = self._link.call(calls.Fetch(request.ticket, len(request.data)))
+            if not isinstance(answer, Part):
+                return
+            part = answer
+
+    def _keep_answering(self) -> None:
+        coordinator = None
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._over.is_set())
+                request, self._waiting = self._waiting, None
+            if request is None or self._over.is_set():
+                return
+            if self._host is None or request.ticket.coordinator != coordinator:
+                # Each run sees the files and the policy as they are when it starts.
+                self._host, coordinator = open_site(self._post, self._observer), request.ticket.coordinator
+            self._reply(request.ticket, self._host.respond(bytes(request.data)))
+
+    def _reply(self, ticket: Ticket, reply: bytes) -> None:
+        offset = 0
+        while offset < len(reply) and self._taken == ticket and not self._over.is_set():
+            try:
+                self._link.call(Part.of(ticket, reply, offset))
+                offset += calls.PART_BYTES
+            except LinkError:
+                self._over.wait(PULSE_SECONDS)
+
+    def _say(self, text: str) -> None:
+        if text != self._said:
+            self._said = text
+            self._observer(Notice(text))

@@ -1,6 +1,7 @@
 """Tables that carry their own types: frames in memory, Parquet files and Arrow files."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def read_parquet(path: Path, name: str, options: FileOptions) -> Table:
     def batches() -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(path)) as file:
             reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
-            yield from reader.iter_batches(batch_rows(len(schema)), use_threads=False)
+            yield from map(_validated, reader.iter_batches(batch_rows(len(schema)), use_threads=False))
 
     with pa.OSFile(str(path)) as file:
         schema = pq.ParquetFile(file).schema_arrow
@@ -55,6 +56,7 @@ def read_arrow(path: Path, name: str, options: FileOptions) -> Table:
         with pa.OSFile(str(path)) as file:
             reader = open_ipc(file)
             for batch in reader if streamed else map(reader.get_batch, range(reader.num_record_batches)):
+                _validated(batch)
                 yield from (batch[start : start + size] for start in range(0, len(batch), size))
 
     with pa.OSFile(str(path)) as file:
@@ -63,6 +65,12 @@ def read_arrow(path: Path, name: str, options: FileOptions) -> Table:
         open_ipc = pa.ipc.open_stream if streamed else pa.ipc.open_file
         schema = open_ipc(file).schema
     return _typed(name, schema, batches, options)
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow trusts a file's offsets and text, and its kernels crash on damaged ones."""
+    batch.validate(full=True)
+    return batch
 
 
 def _typed(
@@ -83,13 +91,15 @@ def _typed(
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    columns = []
-    for _, series in frame.items():
-        try:
-            columns.append(pa.array(series, from_pandas=True))
-        except (pa.ArrowException, TypeError, OverflowError):
-            # A pandas column may mix numbers with words, as a column of a text file does.
-            columns.append(
-                pa.array(series.astype(str).to_numpy(), pa.string(), mask=series.isna().to_numpy())
-            )
+    columns = [_from_series(series) for _, series in frame.items()]
     return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _from_series(series: Any) -> pa.Array:
+    """What Arrow has no plain type for becomes text: numbers mixed with words, periods, or bins of `cut`."""
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        values = pa.array(series, from_pandas=True)
+        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+        if not isinstance(kind, pa.BaseExtensionType):
+            return values
+    return pa.array(series.astype(str).to_numpy(), pa.string(), mask=series.isna().to_numpy())

@@ -33,6 +33,8 @@ def require_column(name: str, columns: Sequence[str], where: str, option: str) -
 def suggest(name: str, columns: Sequence[str]) -> str:
     """A sentence that offers the nearest name, or else lists the names."""
     spelled = {fold(column): column for column in columns}
+    if "," in name and all(fold(part) in spelled for part in name.split(",")):
+        return "Repeat the option for each column."
     near = difflib.get_close_matches(fold(name), spelled, n=1, cutoff=0.7)
     return f"Did you mean {spelled[near[0]]!r}?" if near else f"The columns are {listing(columns)}."
 

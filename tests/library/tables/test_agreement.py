@@ -117,6 +117,7 @@ def test_numbers_at_one_site_and_words_at_another(load):
         ([0, 1], {"ignore": ("y",)}, "is a target"),
         ([0, 1], {"ignore": ("x", "dose")}, "No column is left"),
         ([0, 1], {"ignore": ("doze",)}, "--ignore names. Did you mean 'dose'"),
+        ([0, 1], {"ignore": ("x,dose",)}, "Repeat the option"),
         ([0, 1], {"categorical": ("doze",)}, "--categorical names. Did you mean 'dose'"),
         ([0, 1], {"missing": ("doze=0",)}, "--missing names. Did you mean 'dose'"),
         ([0, 1], {"group": ("doze",)}, "--group names. Did you mean 'dose'"),

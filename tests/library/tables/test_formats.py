@@ -82,6 +82,12 @@ def test_frames(load, make):
     load(make(COLUMNS)).assert_same_rows(load(TABLE))
 
 
+def test_bins_and_periods_of_pandas(load):
+    months = pd.period_range("2024-01", periods=4, freq="M")
+    frame = pd.DataFrame({"bin": pd.cut([1, 2, 8, 9], [0, 5, 10]), "month": months, "y": [0, 1, 0, 1]})
+    assert load(frame).kinds == {"bin": "category", "month": "time"}
+
+
 def test_unusual_types(load):
     table = load(
         pa.table(
@@ -187,6 +193,12 @@ def test_a_folder_is_one_site(load, write, tmp_path):
 def test_a_damaged_file_is_named(load, write, name, content):
     with pytest.raises(InputError, match=f"^{name}"):
         load(write(content, name))
+
+
+def test_damaged_text_in_an_arrow_file(load, write, tmp_path):
+    ipc(pa.ipc.new_file)(TABLE, tmp_path / "a.arrow")
+    with pytest.raises(InputError, match="damaged"):
+        load(write((tmp_path / "a.arrow").read_bytes().replace(b"north", b"n\xffrth"), "b.arrow"))
 
 
 def test_what_is_not_a_table(tmp_path):

@@ -1,0 +1,50 @@
+"""Makes a real site misbehave on cue. With this folder on PYTHONPATH, every Python process runs it at start.
+
+The cue for the site that reads NAME.csv is the file NAME.cue in the folder $CUES. See `commands.Cues`.
+"""
+
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+ROUND = 3
+
+
+def sabotage_sites(cues):
+    from fedelm.federation import messages, responder
+    from fedelm.federation.checkpoint import SAVE_EVERY_SECONDS
+    from fedelm.federation.site import Site
+
+    honest = Site.sums
+
+    def sums(site, request):
+        reply = honest(site, request)
+        site.rounds = getattr(site, "rounds", 0) + 1 if isinstance(request, messages.Step) else 0
+        cue = cues / Path(site.source.name).with_suffix(".cue")
+        action = cue.read_text() if cue.exists() else None
+        if action == "hold" and site.rounds == ROUND - 1:
+            time.sleep(SAVE_EVERY_SECONDS)
+        if site.rounds != ROUND:
+            return reply
+        if action == "hold":
+            cue.with_suffix(".held").write_text(f"{os.getpid()}\n")
+            while cue.exists():
+                time.sleep(0.05)
+        if action == "crash":
+            raise KeyError("a cell's SECRET")
+        wrong = {"nan": {"W": reply.W * float("nan")}, "shape": {"W": reply.W[1:]}}
+        return replace(reply, **wrong.get(action, {}))
+
+    Site.sums = sums
+    responder.PROTOCOL += "OTHER_PROTOCOL" in os.environ
+
+
+command = " ".join(sys.orig_argv)
+if "CUES" in os.environ and ("default_worker.py" in sys.orig_argv[1] or "/fedelm " in command):
+    sabotage_sites(Path(os.environ["CUES"]))
+if "OTHER_RAY" in os.environ and ".ray.driver" in command:
+    import ray
+
+    ray.__version__ = os.environ["OTHER_RAY"]

@@ -20,8 +20,8 @@ from fedelm_sites import evaluate, train
 
 SITES = {"site-a": (0, 1, 2), "site-b": (3, 4, 5), "site-c": (6, 7), "site-d": (8, 9)}
 TEST_SHARE = 0.25
-SETTINGS: dict[str, Any] = {"target": "digit", "scale": 1.0, "C": 1.0, "lambda1": 0.3}
-"""Fixed, because tuning six models would take minutes."""
+SETTINGS: dict[str, Any] = {"target": "digit", "scale": 1.0, "C": 1.0, "lambda1": 0.3, "calibrate": False}
+"""Fixed and uncalibrated, because cross-validation would take most of the time."""
 
 
 def run_demo(folder: Path | None) -> None:
@@ -33,7 +33,7 @@ def run_demo(folder: Path | None) -> None:
         return name, digits, f"{model.summary.rows.training:,}", f"{model.neurons:,}", accuracy
 
     def alone(file: Path) -> Model:
-        return train([file], engine="inline", curvature="gram", calibrate=False, **SETTINGS)
+        return train([file], engine="inline", curvature="gram", **SETTINGS)
 
     with watching() as terminal:
         terminal(Notice("Four sites each hold two or three of the ten handwritten digits, and share no row."))
@@ -59,8 +59,8 @@ def run_demo(folder: Path | None) -> None:
         f"  cd {shlex.quote(str(folder))}\n"
         "  fedelm inspect model.parquet\n"
         "  fedelm evaluate model.parquet test.csv\n"
-        "  fedelm predict model.parquet test.csv --keep digit --proba\n"
-        "  fedelm coordinate site-*.csv --target digit --max-neurons 100 --out small.parquet",
+        "  fedelm predict model.parquet test.csv --keep digit\n"
+        "  fedelm coordinate site-*.csv --target digit --neurons 300 --holdout 0.2 --out tuned.parquet",
     )
 
 

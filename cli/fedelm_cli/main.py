@@ -37,7 +37,7 @@ class _Terminated(KeyboardInterrupt):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     previous = signal.signal(signal.SIGTERM, _terminate)
-    # A site's log may quote its cells. Only `serve-site` attaches a handler that shows it.
+    # A site's log may quote its cells. It shows only where `fedelm_sites` hands it to the observer.
     site_log = logging.getLogger("fedelm.site")
     site_log.handlers, site_log.propagate = [logging.NullHandler()], False
     try:

@@ -1,5 +1,6 @@
 """Standard output, whose reader may leave early."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,9 @@ import typer
 @contextmanager
 def results() -> Iterator[None]:
     """Write to standard output in this block. A reader that has had enough, such as `head`, is no error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file or a pipe gets UTF-8 whatever the locale, as --out does.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         yield
         sys.stdout.flush()

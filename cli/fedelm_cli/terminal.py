@@ -1,6 +1,5 @@
 """The observer that shows progress and notices, on standard error."""
 
-import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,12 +33,13 @@ class Terminal:
             case Notice(text, warning):
                 self._say(f"Warning: {text}" if warning else text, "yellow" if warning else "")
             case Stage(text):
+                self._tried = 0
                 self._progress.update(self._task, description=printable(text), detail="")
                 if self._progress.disable:
                     self._say(text)
             case Agreed():
                 self._announce(event)
-            case RowsRead(rows):
+            case RowsRead(rows) if rows and not self._tried:
                 self._show(f"{counted(rows, 'row')} read")
             case Tried():
                 self._tried += 1
@@ -63,18 +63,9 @@ class Terminal:
         self._progress.console.print(Text(printable_lines(text), style), soft_wrap=True)
 
 
-class _SiteLog(logging.Handler):
-    def __init__(self, terminal: Terminal) -> None:
-        super().__init__()
-        self._terminal = terminal
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._terminal(Notice(self.format(record), warning=record.levelno >= logging.WARNING))
-
-
 @contextmanager
-def watching(*, site_log: bool = False) -> Iterator[Terminal]:
-    """Show a run's events while the block lasts, and with `site_log` the "fedelm.site" logger too."""
+def watching() -> Iterator[Terminal]:
+    """Show a run's events while the block lasts."""
     console = _Commentary(stderr=True)
     progress = Progress(
         SpinnerColumn(),
@@ -86,13 +77,5 @@ def watching(*, site_log: bool = False) -> Iterator[Terminal]:
         redirect_stdout=False,
         disable=not console.is_interactive,
     )
-    terminal = Terminal(progress)
-    logger, handler = logging.getLogger("fedelm.site"), _SiteLog(terminal)
-    if site_log:
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
-    try:
-        with progress:
-            yield terminal
-    finally:
-        logger.removeHandler(handler)
+    with progress:
+        yield Terminal(progress)

@@ -32,7 +32,12 @@ def checked_lines(path: Path, name: str, encoding: str) -> Generator[str, None, 
     # Bad bytes are escaped and then sought, because a decoder's own error does not know the line.
     with opener(path, "rt", encoding=codec, errors="surrogateescape") as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
-            if "\0" in line or not (line.isascii() or _UNDECODED.search(line) is None):
+            if "\0" in line:
+                raise InputError(
+                    f"{name}, line {number}: there is a NUL character, so this is not plain {encoding} text. "
+                    "Remove it, or name the encoding, as in --encoding utf-16."
+                )
+            if not line.isascii() and _UNDECODED.search(line):
                 raise InputError(f"{name}, line {number}: {WRONG_ENCODING.format(encoding)}")
             if len(line) > MAX_LINE_BYTES:
                 raise InputError(

@@ -126,11 +126,12 @@ def test_quoted_cells_keep_separators_quotes_and_line_ends(write):
         ("1,north", "fewer cells"),
         ("1,north,5,ill,7", "more cells"),
         ('1,north,5,"ill', "a quote opens a cell"),
+        ("1,nor\0th,5,ill", "NUL character"),
         ("1,north,old,ill", "column 'age': the cell is not a number"),
         ("1,north,1e999,ill", "column 'age': the value is infinite"),
         ("1,north,5," + "x" * MAX_LINE_BYTES, "limit"),
     ],
-    ids=["short", "long", "quote", "word", "infinite", "huge"],
+    ids=["short", "long", "quote", "nul", "word", "infinite", "huge"],
 )
 def test_a_bad_line_is_named_wherever_it_is(load, write, small_batches, line, message):
     above = ["Title", "", HEADER, '1,"north\n",5,ill', ",,,", *LINES * 100]

@@ -95,7 +95,7 @@ class Desk:
         return self._roster.admit(name, Seat(identity, call.process))
 
 
-class _Server(flight.FlightServerBase):
+class Server(flight.FlightServerBase):
     """Every method of Flight but this one is left unimplemented."""
 
     def __init__(self, address: str, desk: Desk) -> None:
@@ -112,9 +112,9 @@ class _Server(flight.FlightServerBase):
         return [self._desk.take(context.peer_identity(), action.type, data, context.is_cancelled)]
 
 
-def _listen(address: str, desk: Desk) -> _Server:
+def _listen(address: str, desk: Desk) -> Server:
     try:
-        return _Server(address, desk)
+        return Server(address, desk)
     except (pa.ArrowException, OSError):
         cause = "it is not an address of this host, or the port is in use"
     # gRPC does not say why, and the system will.

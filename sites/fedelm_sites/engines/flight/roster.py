@@ -11,6 +11,7 @@ from fedelm.events import Notice, Observer, RowsRead
 from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import POLL_SECONDS, Answer, Assembly, Part, Ticket
+from fedelm_sites.engines.silence import Silence, gone_silent
 
 GRACE_SECONDS = 3 * POLL_SECONDS
 """Long enough for any site that is alive to call again."""
@@ -20,7 +21,9 @@ GRACE_SECONDS = 3 * POLL_SECONDS
 class Seat:
     identity: bytes
     process: bytes
-    heard: float = field(default_factory=time.monotonic)
+    silence: Silence = field(default_factory=Silence)
+    heard: int = 0
+    """How many calls it has made."""
     hung_up: bool = False
     told_end: bool = False
     rows_read: int = 0
@@ -29,7 +32,7 @@ class Seat:
 
     @property
     def lost(self) -> bool:
-        return self.hung_up or time.monotonic() - self.heard > SILENCE_SECONDS
+        return self.hung_up or self.silence.too_long()
 
     @property
     def answered(self) -> bool:
@@ -68,16 +71,12 @@ class Roster:
 
     def exchange(self, request: bytes) -> list[bytes]:
         self._post(request)
-        awake = checked = time.monotonic()
         while True:
             with self._lock:
                 if self._heard.wait_for(self._settled, PULSE_SECONDS) and self._all_answered():
                     self._request = None
                     return [bytes(reply.data) for name in self.sites if (reply := self._seats[name].reply)]
-                # After a pause of this process, every site seems silent until its next call gets through.
-                now = time.monotonic()
-                awake, checked = now if now - checked > GRACE_SECONDS else awake, now
-                self._check_seats(silence_counts=now - awake > GRACE_SECONDS)
+                self._check_seats()
                 rows = sum(seat.rows_read for seat in self._seats.values())
             if rows != self._rows_reported:
                 self._rows_reported = rows
@@ -107,19 +106,20 @@ class Roster:
     def _settled(self) -> bool:
         return self._all_answered() or any(seat.hung_up or seat.garbled for seat in self._seats.values())
 
-    def _check_seats(self, silence_counts: bool) -> None:
+    def _check_seats(self) -> None:
         for name, seat in self._seats.items():
             if seat.garbled:
                 raise ProtocolError(f"Site {name} sent a malformed or oversized reply: check its fedelm.")
             if seat.hung_up:
                 raise SiteLostError(f"Site {name} has closed its connection.")
-            if seat.lost and silence_counts:
-                raise SiteLostError(f"Site {name} has been silent for {SILENCE_SECONDS:g} s.")
+        if silent := [name for name in self.sites if self._seats[name].lost]:
+            raise gone_silent(silent)
 
     def _wait(self, ready: Callable[[Seat], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         with self._lock:
-            while not all(map(ready, self._seats.values())):
+            # Every seat is asked each time, since its silence counts only while someone listens.
+            while False in [ready(seat) for seat in self._seats.values()]:
                 if time.monotonic() >= deadline:
                     return False
                 self._heard.wait(min(PULSE_SECONDS, deadline - time.monotonic()))
@@ -134,9 +134,10 @@ class Roster:
         """Give a newcomer a free place, or its own if the process that held it is lost."""
         arrived = time.monotonic()
         with self._lock:
+            before = self._seats[name].heard if name in self._seats else 0
             # A holder that calls again is alive. One that does not may be dead, and only time can tell.
             while (holder := self._seats.get(name)) and not holder.lost and not self._end:
-                if holder.heard > arrived:
+                if holder.heard != before:
                     return calls.Refusal("duplicate")
                 if time.monotonic() - arrived > GRACE_SECONDS:
                     return calls.Nothing(seated=False)
@@ -144,7 +145,6 @@ class Roster:
             if self._end or (not holder and len(self._seats) == self._places):
                 self._posted.wait_for(lambda: self._end, POLL_SECONDS)
                 return calls.Nothing(seated=False)
-            seat.heard = time.monotonic()
             self._seats[name] = seat
             self._heard.notify()
             return calls.Nothing(seated=True)
@@ -153,7 +153,8 @@ class Roster:
         self, seat: Seat, body: calls.Poll | calls.Fetch | Part, hung_up: Callable[[], bool]
     ) -> Answer:
         with self._lock:
-            seat.heard, seat.hung_up = time.monotonic(), False
+            seat.silence.end()
+            seat.heard, seat.hung_up = seat.heard + 1, False
             if isinstance(body, calls.Poll):
                 return self._poll(seat, body, hung_up)
             if self._request is not None and body.ticket == self._ticket:
@@ -172,13 +173,13 @@ class Roster:
             self._heard.notify()
 
     def _poll(self, seat: Seat, poll: calls.Poll, hung_up: Callable[[], bool]) -> Answer:
-        seat.rows_read, heard = poll.rows_read, seat.heard
+        seat.rows_read, latest = poll.rows_read, seat.heard
 
         def due() -> bytes | None:
             return self._request if poll.taken != self._ticket else None
 
         self._posted.wait_for(lambda: self._end or due() is not None, POLL_SECONDS)
-        seat.hung_up = seat.heard == heard and hung_up()
+        seat.hung_up = seat.heard == latest and hung_up()
         if self._end:
             seat.told_end = True
             self._heard.notify()

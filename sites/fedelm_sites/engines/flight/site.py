@@ -8,11 +8,12 @@ from fedelm.errors import InputError
 from fedelm.events import Notice, Observer, Stage
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS
+from fedelm_sites.engines.door import Door
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import Assembly, Part, Ticket
 from fedelm_sites.engines.flight.enrolment import Credentials
 from fedelm_sites.engines.flight.link import GARBLED, Link, LinkError
-from fedelm_sites.host import Host, Post, open_site
+from fedelm_sites.host import Post
 
 
 def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
@@ -31,7 +32,7 @@ def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
 class Caller:
     def __init__(self, post: Post, link: Link, observer: Observer, *, once: bool) -> None:
         self._post, self._link, self._observer, self._once = post, link, observer, once
-        self._host: Host | None = None
+        self._door = Door(post, observer)
         self._taken: Ticket | None = None
         self._waiting: Assembly | None = None
         """The newest request, until work on it starts. The coordinator has given up any earlier one."""
@@ -56,8 +57,7 @@ class Caller:
                 thread.join(calls.POLL_SECONDS + PULSE_SECONDS)
         if self._error:
             raise self._error
-        if self._host:
-            self._host.wait()
+        self._door.close()
 
     def stop(self) -> None:
         with self._changed:
@@ -74,9 +74,7 @@ class Caller:
     def _keep_calling(self) -> None:
         while not self._over.is_set():
             try:
-                answer = self._link.call(
-                    calls.Poll(self._taken, self._host.pulse().rows_read if self._host else 0)
-                )
+                answer = self._link.call(calls.Poll(self._taken, self._door.rows_read))
                 if isinstance(answer, Part):
                     self._take(answer)
                     continue
@@ -121,10 +119,10 @@ class Caller:
                 request, self._waiting = self._waiting, None
             if request is None or self._over.is_set():
                 return
-            if self._host is None or request.ticket.coordinator != coordinator:
+            if request.ticket.coordinator != coordinator:
                 # Each run sees the files and the policy as they are when it starts.
-                self._host, coordinator = open_site(self._post, self._observer), request.ticket.coordinator
-            self._reply(request.ticket, self._host.respond(bytes(request.data)))
+                self._door, coordinator = Door(self._post, self._observer), request.ticket.coordinator
+            self._reply(request.ticket, self._door.respond(bytes(request.data)))
 
     def _reply(self, ticket: Ticket, reply: bytes) -> None:
         offset = 0

@@ -1,0 +1,56 @@
+"""Served sites, with their rules, in the test's own process."""
+
+import pyarrow.csv
+
+from fedelm.events import Notice
+from fedelm.federation.inline import InlineEngine
+from fedelm.federation.primitive import Federation
+from fedelm.federation.training import fit
+from fedelm_sites.host import Post, open_site
+from federations import settings
+from garbling import Tap
+
+
+class Heard:
+    """An observer."""
+
+    def __init__(self):
+        self.events = []
+
+    def __call__(self, event):
+        self.events.append(event)
+
+    @property
+    def text(self):
+        return "\n".join(event.text for event in self.events if isinstance(event, Notice))
+
+
+def post_of(folder, name, table, rules=None, **fields):
+    data, policy = folder / f"{name}.csv", folder / f"{name}.toml"
+    pyarrow.csv.write_csv(table, data)
+    if rules is not None:
+        policy.write_text(rules)
+        fields["policy"] = policy
+    return Post(**{"name": name, "data": data, "served": True} | fields)
+
+
+class Hosted:
+    """Sites s0, s1, ... The rules and fields are the first site's; `others` are the rules of the rest."""
+
+    def __init__(self, folder, tables, rules=None, others=None, **fields):
+        posts = [post_of(folder, "s0", tables[0], rules, **fields)]
+        posts += [post_of(folder, f"s{j}", table, others) for j, table in enumerate(tables[1:], 1)]
+        self.heard = [Heard() for _ in posts]
+        self.hosts = list(map(open_site, posts, self.heard))
+        self.tap = Tap(InlineEngine(self.hosts))
+
+    def federation(self, masked=True):
+        federation = Federation(self.tap, masked=masked)
+        federation.begin()
+        return federation
+
+    def train(self, masked=True, **options):
+        model = fit(Federation(self.tap, masked=masked), *settings(**{"neurons": 20, "tol": 0.01} | options))
+        for host in self.hosts:
+            host.wait()
+        return model

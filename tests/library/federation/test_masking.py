@@ -1,0 +1,164 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import settings as budget
+from hypothesis import strategies as st
+from scipy import stats
+
+from fedelm.errors import ProtocolError, RunError, SiteLostError
+from fedelm.federation import messages as m
+from fedelm.federation import wire
+from fedelm.federation.masking import Masks
+from fedelm.federation.pooling import agree_on_schema
+from fedelm.federation.primitive import Federation
+from fedelm.federation.training import fit
+from federations import blobs, curves, dealt, engine_of, settings, table_of
+from garbling import Tap
+
+CHANCE = 1e-9
+"""Keys are truly random, so a sound test of uniformity fails this often."""
+
+
+def tapped(tables, masked=True, **options):
+    tap = Tap(engine_of(tables))
+    return fit(Federation(tap, masked=masked), *settings(**options)), tap
+
+
+def shares_of(tap, site):
+    replies = (wire.decode(replies[site]) for _, replies in tap.exchanges)
+    return [b"".join(reply.fields.values()) for reply in replies if isinstance(reply, m.Share)]
+
+
+def uniformity(data):
+    """The least p-value of a test on each byte of a digit, and on pairs of neighbouring bytes."""
+    digits = np.frombuffer(data, np.uint8).reshape(-1, 4)
+    samples = [*digits.T, digits[:, 3] // 16 * 16 + np.roll(digits[:, 3], 1) // 16]
+    return min(stats.chisquare(np.bincount(sample, minlength=256)).pvalue for sample in samples)
+
+
+def met(sites):
+    masks = [Masks() for _ in range(sites)]
+    for mask in masks:
+        mask.meet([other.public_key for other in masks])
+    return masks
+
+
+def in_epoch(sites=3):
+    engine = engine_of(dealt(blobs(), sites))
+    federation = Federation(engine)
+    federation.begin()
+    return engine, federation, m.SumColumns(agree_on_schema(federation, settings()[0]), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("table", "sites", "options"),
+    [(blobs(), 2, {}), (blobs(), 3, {"curvature": "gram"}), (curves(), 4, {"loss": "l21", "max_rounds": 20})],
+)
+def test_a_site_sends_uniform_noise_and_the_model_is_the_unmasked_one(table, sites, options):
+    tables = dealt(table, sites, by="y")
+    masked, tap = tapped(tables, holdout=0.2, **options)
+    plain, plain_tap = tapped(tables, masked=False, holdout=0.2, **options)
+
+    assert uniformity(b"".join(shares_of(tap, 0))) > CHANCE
+    assert uniformity(b"".join(shares_of(plain_tap, 0))) < CHANCE
+    assert masked.summary.masked and not plain.summary.masked
+    assert masked.neurons and masked.weights.tobytes() == plain.weights.tobytes()
+    assert masked.intercept.tobytes() == plain.intercept.tobytes()
+    assert (masked.encoding, masked.sharpness) == (plain.encoding, plain.sharpness)
+    assert (masked.summary.gaps, masked.summary.holdout) == (plain.summary.gaps, plain.summary.holdout)
+
+
+def test_no_mask_recurs_within_a_reply_an_epoch_or_a_retry():
+    engine, federation, request = in_epoch()
+    data = wire.encode(request)
+    replies = [engine.exchange(data)[0] for _ in range(3)]
+    federation.begin()
+    replies += [engine.exchange(data)[0] for _ in range(3)]
+    # The sums are the same each time and mostly zero bytes, so a mask used twice shows as a repeat.
+    words = np.frombuffer(b"".join(b"".join(wire.decode(r).fields.values()) for r in replies), np.uint64)
+    assert len(np.unique(words)) == len(words) > 1000
+
+
+def test_the_stream_runs_on_across_blocks():
+    digits = np.zeros(200_000, dtype=np.int64)
+    met(2)[0].add_to(digits)
+    words = np.abs(digits).astype("<u4").view(np.uint64)
+    assert len(np.unique(words)) == len(words)
+    assert uniformity(words.tobytes()) > CHANCE
+
+
+def test_each_epoch_has_new_keys():
+    engine = engine_of([blobs()])
+    keys = {wire.decode(engine.exchange(wire.encode(m.Hello(m.PROTOCOL)))[0]).public_key for _ in range(5)}
+    assert len(keys) == 5
+
+
+@pytest.mark.parametrize("subset", [[0], [0, 1], [1, 2]])
+def test_the_replies_of_some_sites_do_not_add_up(subset):
+    engine, _, request = in_epoch()
+    shares = [wire.decode(reply) for reply in engine.exchange(wire.encode(request))]
+    assert wire.total(shares, request.blank()).rows[0] == 300
+    with pytest.raises(ProtocolError, match="do not add up"):
+        wire.total([shares[site] for site in subset], request.blank())
+
+
+def test_masks_do_not_cancel_once_sites_were_asked_different_things():
+    """Or the others could be asked for a sum that is known, which would leave one site's exposed."""
+    engine, federation, request = in_epoch()
+    asked = [request, *[replace(request, holdout=0.999999)] * 2]
+    shares = [wire.decode(r.respond(wire.encode(a))) for r, a in zip(engine.responders, asked, strict=True)]
+    with pytest.raises(ProtocolError, match="do not add up"):
+        wire.total(shares, request.blank())
+    with pytest.raises(ProtocolError, match="do not add up"):
+        federation.total(request)
+
+
+def test_after_a_fault_a_site_answers_nothing_until_there_are_new_keys():
+    engine, federation, request = in_epoch()
+    engine.responders[1].respond(b"garbage")
+    with pytest.raises(SiteLostError, match="Site s1"):
+        federation.total(request)
+    federation.begin()
+    assert federation.total(request).rows[0] == 300
+
+
+@pytest.mark.parametrize("others", [[bytes(32)], [b"short"], [b"\x09" + bytes(31)] * 2])
+def test_keys_that_would_give_no_secret_are_refused(others):
+    masks = Masks()
+    with pytest.raises(ProtocolError):
+        masks.meet([masks.public_key, *others])
+
+
+def test_a_list_without_the_sites_own_key_is_refused():
+    with pytest.raises(ProtocolError, match="lacks this site's"):
+        Masks().meet([Masks().public_key, Masks().public_key])
+
+
+@budget(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.floats(-1e70, 1e70), min_size=3, max_size=3), min_size=2, max_size=6))
+def test_a_masked_total_is_that_of_python_integers(values):
+    masks = met(len(values))
+    shares = [wire.share(m.Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)]
+    exact = [
+        sum(round(value * 2.0**256) for value in column) / 2**256 for column in zip(*values, strict=True)
+    ]
+    np.testing.assert_allclose(wire.total(shares, m.Deviations(np.zeros(3))).squares, exact, rtol=1e-15)
+
+
+def test_tiny_and_huge_columns_keep_their_precision():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 2))
+    y, sizes = X[:, 0] - X[:, 1], np.array([1e-9, 1e12])
+    model, _ = tapped(dealt(table_of(X * sizes, y=y), 3), tol=1e-8)
+    usual, _ = tapped(dealt(table_of(X, y=y), 3), tol=1e-8)
+    spreads = [item.spread for item in model.encoding.inputs]
+    np.testing.assert_allclose(spreads, (X * sizes).std(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(model.predict(table_of(X * sizes)), usual.predict(table_of(X)), atol=1e-3)
+
+
+def test_overflow_is_an_error():
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.raises(RunError, match="too large to sum exactly"):
+        tapped(dealt(table_of(X * [1, 1e60], y=X[:, 0]), 2))

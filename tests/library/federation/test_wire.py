@@ -1,0 +1,157 @@
+import contextlib
+import pickle
+import random
+import tracemalloc
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pytest
+
+from fedelm.errors import FedelmError, ProtocolError
+from fedelm.federation import messages as m
+from fedelm.federation import wire
+from fedelm.federation.primitive import Federation
+from fedelm.federation.training import fit
+from fedelm.hidden import HiddenLayer
+from fedelm.tables.description import Column, Description
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Feature
+from federations import blobs, dealt, engine_of, settings
+from garbling import Tap, garbled
+
+SETTINGS = settings(neurons=8, holdout=0.2, calibrate=False, tol=0.01)
+
+
+@pytest.fixture(scope="module")
+def tap():
+    tap = Tap(engine_of(dealt(blobs(80), 2)))
+    fit(Federation(tap, masked=False), *SETTINGS)
+    return tap
+
+
+@pytest.fixture(scope="module")
+def prepare(tap):
+    return wire.decode(tap.exchanges[tap.first_of_each_kind()[m.Prepare]][0])
+
+
+def raw(message):
+    """Encoded as by a sender that checks nothing."""
+    return msgspec.msgpack.encode((type(message).__name__, message), enc_hook=wire.pack_array)
+
+
+def test_every_message_of_a_run_survives_decoding(tap):
+    for request, replies in tap.exchanges:
+        for data in (request, *replies):
+            assert wire.encode(wire.decode(data)) == data
+
+
+def test_a_pickle_is_not_loaded(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    trap = pickle.dumps(Trap())
+    for data in (trap, msgspec.msgpack.encode(("Validate", {"Z": trap}))):
+        with pytest.raises(ProtocolError, match="malformed"):
+            wire.decode(data)
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"\x91" * 100_000,
+        b"\x92\xa8Validate\x81\xa1Z" + b"\x91" * 100_000 + b"\x00",
+        b"\x92\xa5Peers\x81\xa5names\xdd\xff\xff\xff\xff",
+        b"\x92\xa5Share\x81\xa6fields\x81\xa1W\xc6\xff\xff\xff\xff",
+        msgspec.msgpack.encode(("Sums", {})),
+        raw(m.Validate(np.full((1, 1, 1), np.nan))),
+        raw(m.Start(np.empty((0, 10**6, 10**6)), None, 1.0, 0.0)),
+        raw(m.Start(np.zeros(3), None, 1.0, 0.0)),
+        raw(m.Fault("run", "\x1b[2J")),
+        raw(m.Greeting("a", m.PROTOCOL, b"short")),
+        raw(m.Peers(("a", "a"), ())),
+        raw(m.Peers(("a", "b", "c"), (bytes(32),))),
+    ],
+    ids=lambda data: str(len(data)),
+)
+def test_malformed_messages_are_refused_without_a_large_allocation(data):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ProtocolError, match="malformed"):
+            wire.decode(data)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_each_limit_is_stated_in_its_refusal(prepare):
+    schema, many = prepare.encoding.schema, tuple(map(str, range(10_001)))
+    wide = tuple(Feature(name, "category", many[1:]) for name in "abc")
+    inputs = len(prepare.layer.weights)
+    over = {
+        "1,024": m.Peers(many, ()),
+        "32,768": m.Fault("run", "x" * 40_000),
+        "4,000": m.Describe(ColumnOptions(target=("y" * 5000,))),
+        "1,000": m.SumColumns(replace(schema, classes=many), 0.0),
+        "10,000": Description((Column("a", "category", many),)),
+        "20,000: leave the widest out": m.SumColumns(replace(schema, features=wide), 0.0),
+        "256": m.CountTargets(np.zeros((1, 257))),
+        "20,000: use fewer": replace(
+            prepare, layer=HiddenLayer(np.zeros((inputs, 20_001)), np.zeros(20_001), "relu")
+        ),
+    }
+    for limit, message in over.items():
+        with pytest.raises(ProtocolError, match=f"the limit is {limit}"):
+            wire.decode(raw(message))
+
+
+def test_a_schema_cannot_multiply_a_sites_columns(prepare):
+    schema, encoding = prepare.encoding.schema, prepare.encoding
+    layer = HiddenLayer(np.zeros((100 * len(encoding.inputs), 1)), np.zeros(1), "relu")
+    for message in (
+        m.SumColumns(replace(schema, features=schema.features * 2), 0.0),
+        m.SumColumns(replace(schema, features=(Feature("x0", "time", parts=("year",) * 2),)), 0.0),
+        m.SumColumns(replace(schema, task="multilabel"), 0.0),
+        replace(prepare, encoding=replace(encoding, inputs=encoding.inputs * 100), layer=layer),
+    ):
+        with pytest.raises(ProtocolError, match="malformed"):
+            wire.decode(raw(message))
+
+
+class Replay:
+    """The recorded replies, with one of them replaced."""
+
+    def __init__(self, tap, turn, reply):
+        self.sites, self._replies = tap.sites, [list(replies) for _, replies in tap.exchanges]
+        self._replies[turn][0] = reply
+
+    def exchange(self, request):
+        if not self._replies:
+            raise ProtocolError("The recording is over.")
+        return self._replies.pop(0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_coordinator_meets_any_garbled_reply_with_an_error_of_its_own(tap, seed):
+    chance, refused, turns = random.Random(seed), 0, list(tap.first_of_each_kind().values())
+    for _ in range(100):
+        turn = chance.choice(turns)
+        reply = garbled(tap.exchanges[turn][1][0], chance)
+        with contextlib.suppress(FedelmError):
+            if poisons(tap.exchanges[turn][1][0], reply):
+                continue
+        try:
+            fit(Federation(Replay(tap, turn, reply), masked=False), *SETTINGS)
+        except FedelmError:
+            refused += 1
+    assert refused > 60
+
+
+def poisons(true, false):
+    """Whether it is a well-formed share with other numbers, which no check can tell from the truth."""
+    true, false = wire.decode(true), wire.decode(false)
+    sizes = [{k: len(v) for k, v in getattr(reply, "fields", {}).items()} for reply in (true, false)]
+    return isinstance(false, m.Share) and sizes[0] == sizes[1]

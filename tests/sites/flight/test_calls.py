@@ -1,0 +1,160 @@
+import random
+
+import numpy as np
+import pytest
+from pyarrow import flight
+
+from commands import PATIENCE, until
+from fedelm.errors import InputError, PolicyError, ProtocolError
+from fedelm.federation import messages as m
+from fedelm.federation import wire
+from fedelm.federation.limits import MAX_MESSAGE_BYTES
+from fedelm.federation.primitive import Federation
+from fedelm.federation.training import fit
+from fedelm_sites.engines.flight import calls, coordinator
+from fedelm_sites.engines.flight.calls import PART_BYTES, Part, Ticket
+from fedelm_sites.engines.flight.link import LinkError
+from federations import blobs, dealt, engine_of, settings
+from flights import Loopback
+from garbling import Tap, garbled
+from hosted import Heard
+
+TICKET, PROCESS = Ticket(bytes(16), 1), bytes(16)
+POLL = calls.Poll(None, 0)
+MALFORMED = calls.encode(calls.Refusal("malformed"))
+
+
+@pytest.fixture
+def loop(tmp_path):
+    with Loopback(tmp_path) as loop:
+        yield loop
+
+
+def serve_all(loop, tables, rules=None):
+    return [loop.site(loop.enrol(f"s{j:02}"), table, rules=rules) for j, table in enumerate(tables)]
+
+
+def test_fifty_sites_reach_the_model_that_they_reach_in_one_process(loop):
+    tables, options = dealt(blobs(1000), 50), settings(neurons=10, calibrate=False, tol=0.01)
+    sites = serve_all(loop, tables)
+    with loop.coordinator(50) as connection:
+        model = fit(Federation(connection), *options)
+    assert [site.result(PATIENCE) for site in sites] == [None] * 50
+    assert model.summary.masked and model.summary.converged
+    np.testing.assert_array_equal(
+        model.weights, fit(Federation(engine_of(tables), masked=False), *options).weights
+    )
+
+
+def test_large_requests_and_replies_travel_in_parts(loop):
+    tables, options = dealt(blobs(90), 3), settings(neurons=400, calibrate=False, curvature="gram", tol=0.1)
+    serve_all(loop, tables, "allow_gram = true")
+    with loop.coordinator(3) as connection:
+        model = fit(Federation(tap := Tap(connection)), *options)
+        fault = connection.exchange(wire.encode(m.Validate(np.zeros((PART_BYTES, 1, 1)))))[0]
+    assert wire.decode(fault).kind == "restarted"
+    assert max(len(replies[0]) for _, replies in tap.exchanges) > 2 * PART_BYTES
+    np.testing.assert_array_equal(model.weights, fit(Federation(engine_of(tables)), *options).weights)
+
+
+def test_two_sites_are_too_few_by_default(loop):
+    sites = serve_all(loop, dealt(blobs(), 2))
+    with pytest.raises(PolicyError, match="`min_sites` asks for 3"), loop.coordinator(2) as connection:
+        fit(Federation(connection), *settings())
+    assert not any(site.done() for site in sites)
+
+
+def test_a_part_may_come_twice_but_not_out_of_turn():
+    message = random.Random(0).randbytes(2 * PART_BYTES + 5)
+    parts = [Part.of(TICKET, message, index * PART_BYTES) for index in range(3)]
+    assembly = calls.Assembly(parts[0])
+    for wrong in (parts[1], Part(TICKET, len(message), 0, b""), Part.of(Ticket(bytes(16), 2), message, 0)):
+        with pytest.raises(ValueError, match="does not continue"):
+            assembly.add(wrong)
+    for index in (0, 0, 1, 0, 2, 2):
+        assembly.add(parts[index])
+    assert assembly.whole and assembly.data == message
+
+
+def test_the_coordinator_refuses_garbled_and_oversized_calls_and_goes_on(loop):
+    chance, link = random.Random(0), loop.link(loop.enrol("rogue"))
+    serve_all(loop, dealt(blobs(), 3))
+    bodies = [calls.Fetch(TICKET, 0), Part.of(TICKET, b"reply", 0)]
+    with loop.coordinator(3) as connection:
+        for body in (Part(TICKET, MAX_MESSAGE_BYTES + 1, 0, b""), Part(TICKET, 2**24, 0, bytes(2**24))):
+            assert link.send(calls.ACTION, calls.encode(calls.Call(PROCESS, body))) == MALFORMED
+        sent = [garbled(calls.encode(calls.Call(PROCESS, chance.choice(bodies))), chance) for _ in range(200)]
+        answers = [link.send(calls.ACTION, data) for data in sent]
+        assert set(answers) == {MALFORMED, calls.encode(calls.Nothing(seated=False))}
+        assert calls.decode_answer(link.send("fedelm/0", b"")) == calls.Refusal("version")
+        assert fit(Federation(connection), *settings(calibrate=False, tol=0.01)).summary.converged
+    assert loop.heard.text.count("Refused site rogue: it made a malformed or oversized call") == 1
+
+
+def test_a_reply_is_taken_only_for_the_request_under_way_and_within_the_limit(loop):
+    link = loop.link(loop.enrol("a"))
+
+    def next_ticket(taken):
+        def poll():
+            try:
+                return getattr(link.call(calls.Poll(taken, 0)), "ticket", None)
+            except LinkError:
+                return None
+
+        return until(poll)
+
+    def site():
+        first = next_ticket(None)
+        with pytest.raises(InputError, match="malformed"):
+            link.call(Part(first, MAX_MESSAGE_BYTES + 1, 0, b""))
+        second = next_ticket(first)
+        link.call(Part.of(first, b"stale", 0))
+        link.call(Part.of(second, b"fresh", 0))
+        until(lambda: isinstance(link.call(calls.Poll(second, 0)), calls.End))
+
+    serving = loop.threads.submit(site)
+    with loop.coordinator(1) as connection:
+        with pytest.raises(ProtocolError, match="Site a sent a malformed or oversized reply"):
+            connection.exchange(b"first")
+        assert connection.exchange(b"second") == [b"fresh"]
+    serving.result(PATIENCE)
+
+
+class Script:
+    """Stands in for the coordinator's desk: it gives each poll the next answer, and keeps the replies."""
+
+    def __init__(self, authority, answers):
+        self.authority, self.answers, self.replies = authority, list(answers), {}
+
+    def take(self, identity, action, data, hung_up):
+        body = calls.decode_call(data).body
+        if isinstance(body, Part):
+            self.replies[body.ticket] = wire.decode(body.data)
+        if isinstance(body, calls.Poll) and self.answers:
+            return self.answers.pop(0)
+        return calls.encode(calls.Nothing(seated=True))
+
+
+def test_a_site_refuses_garbled_and_oversized_answers_and_goes_on(loop, monkeypatch):
+    monkeypatch.setattr("fedelm_sites.engines.flight.site.PULSE_SECONDS", 0.001)
+    chance, hello, last = random.Random(0), wire.encode(m.Hello(m.PROTOCOL)), Ticket(b"z" * 16, 1)
+    sound = calls.encode(Part.of(TICKET, hello, 0))
+    oversized = [Part(TICKET, MAX_MESSAGE_BYTES + 1, 0, b""), Part(TICKET, 2**24, 0, bytes(2**24))]
+    endless = Part(TICKET, MAX_MESSAGE_BYTES, 0, bytes(PART_BYTES))
+    answers = [*map(calls.encode, [*oversized, endless]), *(garbled(sound, chance) for _ in range(200))]
+    script, heard = Script(loop.authority, [*answers, calls.encode(Part.of(last, hello, 0))]), Heard()
+    with coordinator.Server(loop.address, script):
+        site = loop.site(loop.enrol("a"), observer=heard)
+        until(lambda: last in script.replies or site.done())
+        assert script.replies[last].name == "a"
+        script.answers.append(calls.encode(calls.End(complete=True)))
+        site.result(PATIENCE)
+    assert "sent a malformed or oversized answer" in heard.text
+
+
+def test_a_server_without_tls_is_named(loop):
+    with (
+        flight.FlightServerBase(f"grpc://{loop.address}"),
+        pytest.raises(InputError, match="does not speak TLS"),
+    ):
+        loop.link(loop.enrol("a")).call(POLL)

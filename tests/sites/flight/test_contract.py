@@ -1,0 +1,49 @@
+import pytest
+
+from commands import NAMES, SOUND
+from engine_contract import AcrossHosts, Remote, RemoteContract
+from fedelm_sites.engines.flight.enrolment import Authority
+
+
+class Flight(Remote):
+    def __init__(self, bench, *where):
+        super().__init__(bench, *where)
+        authority = Authority(bench.folder / "authority", create=True)
+        for name in NAMES:
+            authority.enrol(name, bench.folder / f"{name}.enrolment")
+
+    def coordinator_flags(self):
+        return ["--engine=flight", "--authority=authority"]
+
+    def site_flags(self, name):
+        return ["--engine=flight", f"--enrolment={name}.enrolment"]
+
+
+class TestFlight(RemoteContract):
+    remote = Flight
+
+    @pytest.mark.parametrize(("cue", "cause"), [("nan", "NaN or infinite"), ("shape", "wrong shape")])
+    def test_a_bad_reply_never_reaches_the_model(self, bench, launch, cue, cause):
+        bench.cues.give("b", cue)
+        try:
+            message = launch("coordinate", *SOUND, "--out", f"{cue}.parquet").error(1)
+        finally:
+            bench.cues.withdraw("b")
+        assert "Site b" in message and cause in message
+        assert not (bench.folder / f"{cue}.parquet").exists()
+
+
+class TestFlightAcrossHosts(AcrossHosts):
+    """The sites' firewalls drop every inbound connection."""
+
+    remote = Flight
+
+    def test_a_site_listens_on_no_port_and_talks_only_to_the_coordinator(self, bench, hosts, in_mid_round):
+        run = in_mid_round()
+        for host in hosts.network.sites.values():
+            assert host.run("ss --no-header --listening --tcp --udp") == ""
+            connections = host.run("ss --no-header --numeric --tcp --udp").splitlines()
+            assert connections and all(hosts.network.COORDINATOR in line for line in connections)
+        bench.cues.withdraw("b")
+        assert run.json["objective"] == bench.undisturbed.summary.objective
+        hosts.sites["b"].says("this site alone")

@@ -1,0 +1,183 @@
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import fedelm_sites
+from fedelm.errors import InputError, PolicyError
+from fedelm.federation import messages as m
+from fedelm.federation.training import evaluate
+from fedelm_sites.host import check_site
+from fedelm_sites.policy import Policy, read_policy
+from federations import blobs, dealt, train
+from hosted import Heard, Hosted, post_of
+
+UNMASKED = "require_masking = false"
+TABLES = dealt(blobs(600), 2)
+
+
+def with_column(table, name, values):
+    return table.append_column(name, pa.array(np.resize(values, len(table))))
+
+
+def test_a_file_sets_some_rules_and_the_rest_keep_their_defaults(tmp_path):
+    path = tmp_path / "rules.toml"
+    path.write_bytes('version = 1\r\nmin_rows = 50\r\ncolumns = ["Âge", "y"]\r\n'.encode("utf-8-sig"))
+    policy = read_policy(path, Policy(min_sites=3))
+    assert policy == Policy(min_rows=50, min_sites=3, columns=("Âge", "y"))
+    path.write_text("\n".join(policy.as_toml()), encoding="utf-8")
+    assert read_policy(path, Policy()) == policy
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("min_row = 5", "Did you mean 'min_rows'"),
+        ("[policy]\nmin_rows = 5", "The rules are"),
+        ('allow_gram = "no"', "bool.*allow_gram"),
+        ("min_rows = true", "int.*min_rows"),
+        ("max_levels = 0", "max_levels must be at least 1"),
+        ('columns = "age"', "columns"),
+        ("columns = []", "lists no columns"),
+        ("version = 2", "upgrade"),
+        ("min_rows: 5", "not TOML.*line 1"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
+    (tmp_path / "rules.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_policy(tmp_path / "rules.toml", Policy())
+
+
+@pytest.mark.parametrize(
+    ("rule", "tables", "run", "strict", "loose"),
+    [
+        ("min_rows", [blobs(9), blobs(200, seed=1)], {}, "", "min_rows = 9"),
+        ("allow_gram", TABLES, {"curvature": "gram"}, "", "allow_gram = true"),
+        ("require_masking", TABLES, {"masked": False}, "", UNMASKED),
+        ("min_sites", TABLES[:1], {}, "", f"min_sites = 1\n{UNMASKED}"),
+        ("require_masking", TABLES[:1], {}, "min_sites = 1", f"min_sites = 1\n{UNMASKED}"),
+        ("min_sites", TABLES, {}, "min_sites = 3", ""),
+        ("max_neurons", TABLES, {}, "max_neurons = 19", "max_neurons = 20"),
+        ("max_rounds", TABLES, {}, "max_rounds = 8", ""),
+        ("columns", TABLES, {}, 'columns = ["x0"]', 'columns = ["X0", "y"]'),
+        ("min_rows", TABLES, {"masked": False, "holdout": 0.02}, UNMASKED, f"{UNMASKED}\nmin_rows = 1"),
+        ("min_rows", dealt(blobs(60), 2), {"masked": False}, UNMASKED, f"{UNMASKED}\nmin_rows = 1"),
+    ],
+)
+def test_a_refusal_names_its_rule_at_both_ends(tmp_path, caplog, rule, tables, run, strict, loose):
+    others = f"{UNMASKED}\nallow_gram = true\nmin_rows = 1"
+    with pytest.raises(PolicyError, match=f"Site s0: The site's rule `{rule}`"):
+        Hosted(tmp_path, tables, strict, others).train(**run)
+    assert f"rule `{rule}`" in caplog.text
+    assert Hosted(tmp_path, tables, loose, others).train(**run).summary.converged
+
+
+def test_masking_lets_a_site_have_small_folds(tmp_path):
+    assert Hosted(tmp_path, dealt(blobs(40), 2)).train(holdout=0.2).summary.holdout.rows < 20
+
+
+def test_rows_without_a_target_do_not_count(tmp_path):
+    table = blobs(50)
+    sparse = table.set_column(4, "y", pa.array([0, 1] * 4 + [None] * 42))
+    with pytest.raises(PolicyError, match="`min_rows`"):
+        Hosted(tmp_path, [sparse, table]).train()
+
+
+def test_a_small_site_describes_nothing(tmp_path):
+    sites = Hosted(tmp_path, [blobs(9).rename_columns(["secret", "x1", "x2", "x3", "y"]), blobs()])
+    with pytest.raises(PolicyError):
+        sites.train()
+    assert b"secret" not in sites.tap.traffic
+
+
+def test_the_cap_on_rounds_is_for_each_run(tmp_path):
+    rounds = Hosted(tmp_path, TABLES).train().summary.rounds
+    sites = Hosted(tmp_path, TABLES, f"max_rounds = {rounds}")
+    assert sites.train().summary.rounds == sites.train().summary.rounds == rounds
+
+
+def test_the_users_own_files_have_no_rules(tmp_path):
+    assert Hosted(tmp_path, [blobs(9, classes=2)], served=False).train(curvature="gram").summary.converged
+
+
+def test_flight_asks_for_three_sites_unless_the_file_says_otherwise(tmp_path):
+    post = post_of(tmp_path, "a", blobs(), "min_rows = 20")
+    assert (post.on("ray").rules().min_sites, post.on("flight").rules().min_sites) == (2, 3)
+    assert post_of(tmp_path, "a", blobs(), "min_sites = 2").on("flight").rules().min_sites == 2
+
+
+def test_rare_levels_become_other_and_rare_classes_are_skipped(tmp_path):
+    tables = [with_column(table, "ward", ["north", "south"]) for table in TABLES]
+    odd = {name: [0.0] * 5 for name in ("x0", "x1", "x2", "x3")}
+    odd |= {"y": [0, 0, 0, 7, 7], "ward": ["east", "east", "east", "annex", "annex"]}
+    tables[0] = pa.concat_tables([tables[0], pa.table(odd, schema=tables[0].schema)])
+    model = Hosted(tmp_path, tables).train()
+    assert model.schema.categories[0].levels == ("east", "north", "south")
+    assert model.schema.classes == ("0", "1", "2")
+    assert (model.summary.rows.training, model.summary.rows.skipped) == (603, 2)
+
+
+def test_a_column_with_too_many_levels_names_none(tmp_path):
+    tables = [with_column(TABLES[0], "doctor", [f"Dr {c}" for c in "ABCDEF"]), TABLES[1]]
+    tables[1] = with_column(tables[1], "doctor", ["Dr Y", "Dr Z"])
+    model = Hosted(tmp_path, tables, "max_levels = 5").train()
+    assert model.schema.categories[0].levels == ("Dr Y", "Dr Z")
+
+
+def test_forbidden_columns_are_neither_named_nor_used(tmp_path):
+    tables = [with_column(TABLES[0], "diagnosis", [1.5, 2.5]), TABLES[1]]
+    sites = Hosted(tmp_path, tables, 'columns = ["x0", "x1", "y"]')
+    assert [feature.name for feature in sites.train().schema.features] == ["x0", "x1"]
+    assert b"diagnosis" not in sites.tap.traffic
+
+
+def test_no_request_can_carry_a_forbidden_column_past_the_rule(tmp_path):
+    sites, model = Hosted(tmp_path, TABLES, 'columns = ["x0", "y"]'), train(TABLES)
+    allowed = replace(model.schema, features=model.schema.features[:1])
+    sites.federation().total(m.SumColumns(allowed, 0.0))
+    for request in (
+        m.SumColumns(model.schema, 0.0),
+        m.SumColumns(replace(allowed, targets=("x1",)), 0.0),
+        m.SumColumns(replace(allowed, options=replace(allowed.options, weight="x1")), 0.0),
+        m.SumColumns(replace(allowed, options=replace(allowed.options, group=("x1",))), 0.0),
+        m.Prepare(model.encoding, model.layer, True, "squared", (), m.Folds.NONE, "nothing"),
+        m.Score(model, None),
+        m.Deliver(model),
+    ):
+        with pytest.raises(PolicyError, match="`columns` does not allow 'x1'"):
+            sites.federation().ask(request, object)
+
+
+def test_scoring_alone_is_held_to_the_rules(tmp_path):
+    model = train(TABLES)
+    assert evaluate(Hosted(tmp_path, TABLES).federation(), model).rows == 600
+    with pytest.raises(PolicyError, match="`min_rows`"):
+        evaluate(Hosted(tmp_path, [blobs(9), blobs()]).federation(), model)
+    with pytest.raises(PolicyError, match="`min_rows`"):
+        Hosted(tmp_path, TABLES).federation().total(m.Score(model, holdout=0.005))
+    with pytest.raises(PolicyError, match="`max_neurons`"):
+        evaluate(Hosted(tmp_path, TABLES, "max_neurons = 1").federation(), model)
+
+
+@pytest.mark.parametrize(
+    ("rows", "rules", "cause"),
+    [(9, "", "`min_rows`"), (50, 'columns = ["x9"]', "no column 'x9', which the rule `columns` names")],
+)
+def test_a_site_checks_itself_before_it_connects(tmp_path, rows, rules, cause):
+    with pytest.raises(InputError, match=cause):
+        check_site(post_of(tmp_path, "a", blobs(rows), rules), Heard())
+
+
+def test_a_dry_run_shows_what_would_be_announced_and_writes_nothing(tmp_path):
+    table = with_column(blobs(50), "ward", ["north"] * 24 + ["south"] * 24 + ["annex"] * 2)
+    post, heard = post_of(tmp_path, "a", table, 'columns = ["ward", "x0", "y"]'), Heard()
+    before = set(tmp_path.iterdir())
+    fedelm_sites.serve(
+        post.data, policy=post.policy, audit=tmp_path / "log", engine="flight", dry_run=True, observer=heard
+    )
+    assert "ward: category; names 'north', 'south'\n  x0: number\n" in heard.text
+    assert "min_sites = 3" in heard.text
+    assert "annex" not in heard.text and "x1" not in heard.text
+    assert set(tmp_path.iterdir()) == before

@@ -7,12 +7,15 @@ from fedelm.errors import FedelmError, FitWarning, InputError, RunError
 from fedelm.options import SolverOptions
 
 if TYPE_CHECKING:
+    from fedelm.estimators import ELMClassifier, ELMRegressor
     from fedelm.federation.consensus import Solution
     from fedelm.model import Model
     from fedelm.model_file import load
     from fedelm.solving import solve
 
 __all__ = [
+    "ELMClassifier",
+    "ELMRegressor",
     "FedelmError",
     "FitWarning",
     "InputError",
@@ -26,6 +29,8 @@ __all__ = [
 
 # These load on first use, so that `fedelm --help` does not wait for SciPy and scikit-learn.
 _LAZY = {
+    "ELMClassifier": "estimators",
+    "ELMRegressor": "estimators",
     "Model": "model",
     "Solution": "federation.consensus",
     "load": "model_file",

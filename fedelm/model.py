@@ -1,6 +1,7 @@
 """A trained model: the encoding, the surviving neurons and their output weights."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +71,7 @@ class Model:
     def classes(self) -> Labels:
         """The classes in the order of the probabilities: integers if all labels are, and otherwise text."""
         labels = np.array(self.schema.classes, dtype=object)
-        whole = all(label.removeprefix("-").isdecimal() and len(label) < 19 for label in labels)
+        whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels)
         return labels.astype(np.int64) if whole else labels
 
     def predict(self, table: object, files: FileOptions | None = None) -> Labels:

@@ -46,7 +46,7 @@ def _direct(term: SquaredTerm, C: float, penalty: Penalty, tol: float) -> Soluti
     """Ridge regression or, without a ridge, minimum-norm least squares."""
     B = np.stack([_ridge(problem, C, penalty.lambda2) for problem in term.problems], axis=1)
     losses, descents = zip(*(problem.loss(B[:, k]) for k, problem in enumerate(term.problems)), strict=True)
-    objective = max(C * sum(losses), 0.0) + float(penalty.value(B).sum())
+    objective = max(C * float(sum(losses)), 0.0) + float(penalty.value(B).sum())
     if not penalty.lambda2:
         return Solution(weights=B, objective=objective, gap=None, converged=True)
     # At Y = C (T - H B) the duality gap is ||gradient||^2 / (2 lambda2).

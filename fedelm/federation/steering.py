@@ -1,6 +1,6 @@
 """Choosing P and sigma, and adapting them as the rounds go.
 
-    P = gain * (SHAPE_WEIGHT * sigma * shape + RIDGE_FACTOR * the penalty's stiffness * I)
+    P = gain * (SHAPE_WEIGHT * sigma * shape + (the penalty's stiffness + EXTRA_RIDGE * lambda2) * I)
 
 A stiff P makes the sites agree but slows Z down, and a soft one does the opposite. So, as in OSQP, the gain
 follows the ratio of the sites' disagreement to the movement of Z. Sigma follows the same ratio for the split
@@ -13,8 +13,8 @@ from fedelm.arrays import Array
 from fedelm.federation.messages import Marginals, Setting
 from fedelm.optim.penalty import Penalty
 
-SHAPE_WEIGHT = 0.2
-RIDGE_FACTOR = 4.0
+SHAPE_WEIGHT = 0.25
+EXTRA_RIDGE = 3.0
 THRESHOLD = 0.3
 """A robust loss's threshold C / sigma starts at this share of a typical target."""
 BALANCE = np.array([0.6, 1.4])
@@ -38,6 +38,8 @@ class Steering:
         # A lone site with squared loss has no disagreement to balance: the stiffness alone does best.
         self._adapts = np.array([robust or sites > 1, robust])
         self._gains = np.ones(2)  # Of P and of sigma.
+        # A sparse Z moves little, which reads as a call for a stiffer P. With a shape, that never helps.
+        self._ceilings = np.array([1.0 if shaped else GAIN_RANGE, GAIN_RANGE])
         self._stiffness = 0.0
 
     def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
@@ -55,7 +57,7 @@ class Steering:
             # The first rounds after a change still show its jolt.
             change = np.median(self._ratios[2:], axis=0).clip(-np.log(LARGEST_CHANGE), np.log(LARGEST_CHANGE))
             change *= self._adapts & (np.abs(change) > np.log(WORTH_A_CHANGE))
-            self._gains = (self._gains * np.exp(DAMPING * change)).clip(1 / GAIN_RANGE, GAIN_RANGE)
+            self._gains = (self._gains * np.exp(DAMPING * change)).clip(1 / GAIN_RANGE, self._ceilings)
             if self._follow(self._penalty.stiffness(Z)) or change.any():
                 self._wait *= PATIENCE
             self._ratios = []
@@ -73,4 +75,5 @@ class Steering:
         gain, sigma_gain = self._gains.tolist()
         sigma = self._C * self._sigma_per_C * sigma_gain
         weight = gain * SHAPE_WEIGHT * sigma if self._shaped else 0.0
-        return Setting(self._C, sigma, weight, gain * RIDGE_FACTOR * self._stiffness)
+        ridge = gain * (self._stiffness + EXTRA_RIDGE * self._penalty.lambda2)
+        return Setting(self._C, sigma, weight, ridge)

@@ -17,6 +17,7 @@ from fedelm.federation.problems import Problem, Run
 from fedelm.federation.scoring import metrics
 from fedelm.federation.tuning import tune
 from fedelm.federation.validation import Validation
+from fedelm.memory import SOLVER_MATRICES, check_memory
 from fedelm.model import Model
 from fedelm.options import TrainingOptions
 from fedelm.summary import Metrics, Summary
@@ -43,6 +44,7 @@ def fit(
     """
     checkpoint = checkpoint or Checkpoint(columns, options)
     checkpoint.match_sites(federation.sites)
+    check_memory(options.neurons, SOLVER_MATRICES, "The coordinator")
     with single_threaded_blas():
         federation.begin()
         observer(Stage("Reading rows"))

@@ -17,8 +17,6 @@ Trial = Callable[[float, float, float], Candidate]
 
 SCALE_STEP, SCALE_STEPS = 2.0, 3
 C_STEP, C_STEPS = 4.0, 7
-FIRST_C = 4.0
-"""In units of lambda2."""
 WORTH_A_STEP = 0.002
 """A walk goes on while a step lowers the score by this share. Beyond that it only makes solves slower."""
 PATH_C = 4.0
@@ -52,7 +50,7 @@ def _scale_and_C(trial: Trial, options: TrainingOptions) -> Candidate:
             return trial(scale, options.C or 1.0, lambda1)
         # A neuron's output grows with the scale, and so the best C falls.
         near = min(by_scale, key=lambda candidate: candidate.score, default=None)
-        start = near.C * (near.scale / scale) ** 2 if near else FIRST_C * unit
+        start = near.C * (near.scale / scale) ** 2 if near else unit
         by_scale.append(_walk(lambda C: trial(scale, C, lambda1), start, C_STEP, C_STEPS))
         return by_scale[-1]
 

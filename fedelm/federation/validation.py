@@ -1,6 +1,7 @@
 """Cross-validation across the sites: the score of a setting, and probabilities from out-of-fold scores."""
 
 from dataclasses import replace
+from typing import Any
 
 from fedelm.arrays import Array
 from fedelm.events import Observer, Tried
@@ -12,8 +13,9 @@ from fedelm.summary import Candidate
 
 LARGE_ROWS = 20_000
 """From here on, one validation split is precise enough, and five times cheaper."""
-LOOSE_TOL = 1e-4
-LOOSE_ROUNDS = 60
+TO_COMPARE = {"tol": 1e-4, "max_rounds": 40}
+TO_CALIBRATE = {"tol": 1e-3, "max_rounds": 20}
+"""How far the folds are solved. Telling close candidates apart takes more than a scale for the scores does."""
 
 Setting = tuple[float, float, float]
 """Scale, C and lambda1."""
@@ -25,7 +27,6 @@ class Validation:
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
         self._folds = Folds.SPLIT if run.pool.rows.training >= LARGE_ROWS else Folds.CROSS
-        self._solver = replace(run.options.solver, tol=LOOSE_TOL, max_rounds=LOOSE_ROUNDS, stop="settled")
         self._problem: Problem | None = None
         self._weights: dict[Setting, Array] = {}
 
@@ -34,7 +35,7 @@ class Validation:
         for candidate in known:
             if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
                 return candidate
-        Z, problem = self.weights(scale, C, lambda1), self._at(scale)
+        Z, problem = self._solved((scale, C, lambda1), TO_COMPARE), self._at(scale)
         losses, mass = problem.validate(Z), problem.validation_mass
         candidate = Candidate(
             scale=scale,
@@ -49,22 +50,24 @@ class Validation:
         self._observer(Tried(candidate))
         return candidate
 
-    def weights(self, scale: float, C: float, lambda1: float) -> Array:
-        """Each fold's weights."""
-        if (scale, C, lambda1) not in self._weights:
-            self._weights[scale, C, lambda1] = self._at(scale).solve(C, lambda1, self._solver).weights
-        return self._weights[scale, C, lambda1]
-
     def sharpness(self, scale: float, C: float, lambda1: float) -> tuple[float, ...]:
         """The factor on the scores with the least out-of-fold log loss. It never changes a prediction."""
         targets = len(self._run.pool.encoding.schema.targets)
-        request = Calibrate(self.weights(scale, C, lambda1), self._run.layer(scale), targets)
+        request = Calibrate(self._solved((scale, C, lambda1), TO_CALIBRATE), self._run.layer(scale), targets)
         return tuple(SHARPNESS_GRID[self._run.federation.total(request).by_sharpness.argmin(axis=0)].tolist())
 
     def start(self, scale: float, C: float, lambda1: float) -> Array | None:
         """A start for the solve on all rows, if the folds have been solved."""
         Z = self._weights.get((scale, C, lambda1))
         return None if Z is None else Z.mean(axis=1, keepdims=True)
+
+    def _solved(self, setting: Setting, effort: dict[str, Any]) -> Array:
+        """Each fold's weights."""
+        if setting not in self._weights:
+            scale, C, lambda1 = setting
+            solver = replace(self._run.options.solver, stop="settled", **effort)
+            self._weights[setting] = self._at(scale).solve(C, lambda1, solver).weights
+        return self._weights[setting]
 
     def _at(self, scale: float) -> Problem:
         if self._problem is None or self._problem.scale != scale:

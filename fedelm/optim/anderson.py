@@ -10,8 +10,6 @@ import numpy as np
 from fedelm.arrays import Array
 
 MEMORY = 20
-GROWTH = 4.0
-"""An accelerated point is discarded if its squared residual is this many times the last one."""
 DAMPING = 1e-10
 """A ridge on the small system, relative to its diagonal: late residuals are nearly collinear."""
 _TINY = 1e-100
@@ -53,7 +51,7 @@ class Mixer:
     def advance(self, overlaps: Array) -> Array:
         """Take the overlaps of the residual just stored in `slot`, and return the next mix."""
         slot, past = self.slot, self._accepted
-        if len(past) > 1 and overlaps[slot] > GROWTH * self._overlaps[past[-1], past[-1]]:
+        if len(past) > 1 and overlaps[slot] > self._overlaps[past[-1], past[-1]]:
             # The accelerated point was worse: take the plain step from the last accepted one.
             self._accepted = past[-1:]
         else:

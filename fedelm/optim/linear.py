@@ -12,7 +12,7 @@ from fedelm.errors import RunError
 
 Solver = Callable[[Array], Array]
 
-_FEW_COLUMNS = 6
+_FEW_COLUMNS = 4
 """Up to here, one matrix-vector product per column beats BLAS's matrix product, which copies the matrix."""
 
 
@@ -33,9 +33,11 @@ def times(matrix: Array, X: Array) -> Array:
 def factor(matrix: Array, ridge: float) -> Solver:
     """Solve with matrix + ridge I, by Cholesky's method. The matrix is overwritten."""
     matrix[np.diag_indices_from(matrix)] += ridge
-    upper, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
-    if failed:
-        raise RunError("The linear system is too ill-conditioned to solve: lower --C or raise --lambda2.")
+    try:
+        # Unlike SciPy's, this factorisation releases the GIL, so a site's heartbeat goes on meanwhile.
+        upper = np.linalg.cholesky(matrix.T).T
+    except np.linalg.LinAlgError:
+        raise RunError("The system is too ill-conditioned to solve: lower --C or raise --lambda2.") from None
 
     def solve(X: Array) -> Array:
         columns = X.reshape(len(X), -1)

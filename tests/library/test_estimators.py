@@ -1,0 +1,77 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.datasets import load_iris, make_multilabel_classification
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fedelm
+from fedelm import ELMClassifier, ELMRegressor
+from federations import FIXED, blobs, dealt, train
+
+pytestmark = pytest.mark.filterwarnings("ignore::fedelm.FitWarning")
+
+
+@parametrize_with_checks([ELMClassifier(neurons=30), ELMRegressor(neurons=30)])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_pipeline_grid_search_and_pickle():
+    X, y = load_iris(return_X_y=True)
+    pipeline = make_pipeline(MinMaxScaler(), ELMClassifier(neurons=30, scale=1.0, lambda1=0.01))
+    search = GridSearchCV(pipeline, {"elmclassifier__C": np.array([1e-4, 10.0])}, cv=3).fit(X, y)
+    assert search.best_params_ == {"elmclassifier__C": 10.0}
+    assert search.best_score_ > 0.9
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(search)).predict_proba(X), search.predict_proba(X)
+    )
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_frames_with_categories_and_missing_cells_save_a_model_that_loads(frame, tmp_path):
+    random = np.random.default_rng(0)
+    colour, size = random.choice(["red", "blue", None], 200), random.normal(size=200)
+    y = np.where((colour == "red") | (size > 1), "yes", "no")
+    X = frame({"colour": colour.tolist(), "size": np.where(random.random(200) < 0.05, np.nan, size)})
+    estimator = ELMClassifier(**FIXED).fit(X, pd.Series(y, name="answer"))
+    assert estimator.score(X, y) > 0.9
+    estimator.save(tmp_path / "model.parquet")
+    model = fedelm.load(tmp_path / "model.parquet")
+    assert model.schema.targets == ("answer",)
+    np.testing.assert_array_equal(model.predict(X), estimator.predict(X))
+
+
+def test_labels_that_a_file_would_merge_or_drop_stay_apart():
+    X, y = load_iris(return_X_y=True)
+    labels = np.array(["a", "A", "NA"])[y]
+    assert ELMClassifier(**FIXED).fit(X, labels).score(X, labels) > 0.9
+
+
+def test_an_estimator_gives_the_model_of_a_federation_on_the_same_rows():
+    table = blobs()
+    estimator = ELMClassifier(**FIXED, tol=1e-10).fit(table.drop_columns("y"), table["y"].to_numpy())
+    model = train(dealt(table, 3, by="y"), tol=1e-10)
+    np.testing.assert_allclose(
+        estimator.model_.decision_function(table), model.decision_function(table), atol=1e-3
+    )
+
+
+def test_multilabel():
+    X, Y = make_multilabel_classification(400, 10, n_classes=3, length=200, random_state=0)
+    estimator = ELMClassifier(**FIXED).fit(X[:300], Y[:300])
+    assert np.mean(estimator.predict(X[300:]) == Y[300:]) > 0.8
+    np.testing.assert_array_equal(estimator.predict_proba(X) > 0.5, estimator.predict(X))
+
+
+def test_a_constant_model_warns():
+    X, y = load_iris(return_X_y=True)
+    with pytest.warns(fedelm.FitWarning, match="constant"):
+        estimator = ELMRegressor(**FIXED | {"lambda1": 1e6}).fit(X, y)
+    np.testing.assert_allclose(estimator.predict(X), y.mean())

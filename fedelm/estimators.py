@@ -57,7 +57,7 @@ class _ELM(BaseEstimator):
         return tags
 
     def _fit(
-        self, X: Any, names: list[Any], targets: Array, weights: ArrayLike | None, task: Task, **more: Any
+        self, X: Any, names: list[Any], targets: Labels, weights: ArrayLike | None, task: Task, **more: Any
     ) -> None:
         table = self._table(X, reset=True)
         check_consistent_length(table, targets, weights)

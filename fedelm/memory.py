@@ -10,8 +10,9 @@ SOLVER_MATRICES = 6
 
 def check_memory(neurons: int, matrices: int, who: str) -> None:
     needed, available = 8 * matrices * neurons**2, psutil.virtual_memory().available
+    most = int((available / 8 / matrices) ** 0.5)
     require(
         needed <= available,
         f"{who} needs {needed / 1e9:.1f} GB for {matrices} matrices of {neurons:,} x {neurons:,} and has "
-        f"{available / 1e9:.1f} GB free: lower --neurons to {int((available / 8 / matrices) ** 0.5):,} or fewer.",
+        f"{available / 1e9:.1f} GB free: lower --neurons to {most:,} or fewer.",
     )

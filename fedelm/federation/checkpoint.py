@@ -58,7 +58,7 @@ class Checkpoint:
         earlier, now = self.progress.sites, tuple(sorted(sites))
         require(
             earlier in ((), now),
-            f"The run began with the sites {', '.join(earlier)}: bring those back, or start anew without --resume.",
+            f"The run began with {', '.join(earlier)}: bring those sites, or start anew without --resume.",
         )
         self.progress.sites = now
 

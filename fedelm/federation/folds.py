@@ -45,8 +45,7 @@ class Folds(Enum):
 
 def labelled(rows: Rows) -> Mask:
     """The rows that have every target."""
-    complete: Mask = ~np.isnan(rows.targets).any(axis=1)
-    return complete
+    return np.asarray(~np.isnan(rows.targets).any(axis=1))
 
 
 def usable(rows: Rows, schema: Schema) -> Mask:

@@ -46,6 +46,10 @@ class SumRequest(Generic[S]):
         raise NotImplementedError
 
 
+def _zeros(*shapes: int | tuple[int, ...]) -> list[Array]:
+    return [np.zeros(shape) for shape in shapes]
+
+
 # Opening a run
 
 
@@ -102,7 +106,7 @@ class SumColumns(SumRequest[ColumnSums]):
 
     def blank(self) -> ColumnSums:
         columns = len(possible_inputs(self.schema)) + len(self.schema.targets)
-        return ColumnSums(*map(np.zeros, (3, columns, columns, len(self.schema.classes), (2, columns))))
+        return ColumnSums(*_zeros(3, columns, columns, len(self.schema.classes), (2, columns)))
 
 
 @dataclass(frozen=True)
@@ -171,7 +175,7 @@ class Prepare(SumRequest[Prepared]):
         moments = packed_size(inputs) if self.reveal == "moments" else 0
         gram = packed_size(1 + neurons + self.encoding.schema.outputs) if self.reveal == "gram" else 0
         parts = len(self.folds.parts) if self.loss == "squared" else 1
-        return Prepared(*map(np.zeros, (PARTS, PARTS, moments, (parts, gram))))
+        return Prepared(*_zeros(PARTS, PARTS, moments, (parts, gram)))
 
 
 # The rounds
@@ -184,7 +188,7 @@ class Marginals(Sums):
     Tc: Array
     """H'c (L x K) and T'c (K x m) for the row weights c, which the certificate needs when lambda2 = 0."""
     sizes: Array
-    """For a robust loss's sigma: the sum of log(||t_i|| / c_i) over the rows that have one, and their count."""
+    """For a robust loss's sigma: the sum of the finite log(||t_i|| / c_i), and their count."""
 
 
 @dataclass(frozen=True)
@@ -247,7 +251,7 @@ class Step(SumRequest[StepSums]):
     def blank(self) -> StepSums:
         K = self.Z.shape[1]
         return StepSums(
-            *map(np.zeros, (self.Z.shape, self.Z.shape if self.robust else 0, K, K, K, MEMORY, MEMORY, 3, 3))
+            *_zeros(self.Z.shape, self.Z.shape if self.robust else 0, K, K, K, MEMORY, MEMORY, 3, 3)
         )
 
 
@@ -307,10 +311,10 @@ class Score(SumRequest[ScoreSums]):
     def blank(self) -> ScoreSums:
         schema = self.model.schema
         if schema.task == "regression":
-            return ScoreSums(*map(np.zeros, (3, (3, schema.outputs), 0, 0, 0)))
+            return ScoreSums(*_zeros(3, (3, schema.outputs), 0, 0, 0))
         classes = max(len(schema.classes), 2)
         confusion = (len(schema.targets), classes, classes)
-        return ScoreSums(*map(np.zeros, (3, 0, confusion, (schema.outputs, 2, AUC_BINS), 1)))
+        return ScoreSums(*_zeros(3, 0, confusion, (schema.outputs, 2, AUC_BINS), 1))
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,8 @@ def prepare(
 def row_weights(request: Prepare, rows: Rows) -> Array:
     if not request.class_weights:
         return rows.weights
-    return rows.weights * np.array(request.class_weights)[rows.targets[:, 0].astype(np.intp)]
+    by_class: Array = np.take(request.class_weights, rows.targets[:, 0].astype(np.intp))
+    return rows.weights * by_class
 
 
 def _block(request: Prepare, rows: Rows, holdout: float) -> _Block:

@@ -118,7 +118,7 @@ class Site:
         if self._notify:
             for name in statistics.out_of_scale(request.magnitudes):
                 self._notify(
-                    f"Column {name} is on a wholly different scale here than at the other sites: check its unit."
+                    f"Column {name} is on a wholly different scale from the other sites': check its unit."
                 )
         return m.Deviations(statistics.squares_about(request.means))
 

@@ -114,7 +114,7 @@ def _pruned(
 ) -> Model:
     Z = solution.weights[:, 0]
     weights = run.penalty(lambda1).neurons(Z)
-    kept = weights.any(axis=1)
+    kept = np.asarray(weights.any(axis=1))
     return Model(
         encoding=run.pool.encoding,
         layer=problem.layer.keeping(kept),

@@ -94,14 +94,18 @@ class Encoding:
     def targets(self, rows: Rows) -> Array:
         """T: rows x outputs. Classes are coded -1 and +1."""
         if self.schema.task == "regression":
-            return (rows.targets - np.array(self.target_centres)) / np.array(self.target_spreads)
+            return (rows.targets - self._target_statistics[0]) / self._target_statistics[1]
         if self.schema.task == "multilabel":
             return 2 * rows.targets - 1
         classes = np.arange(len(self.schema.classes))[-self.schema.outputs :]
         return np.where(rows.targets == classes, 1.0, -1.0)
 
     def in_target_units(self, T: Array) -> Array:
-        return T * np.array(self.target_spreads) + np.array(self.target_centres)
+        return T * self._target_statistics[1] + self._target_statistics[0]
+
+    @property
+    def _target_statistics(self) -> tuple[Array, Array]:
+        return np.array(self.target_centres), np.array(self.target_spreads)
 
     @cached_property
     def _expansion(self) -> Expansion:

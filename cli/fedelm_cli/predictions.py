@@ -12,8 +12,13 @@ from fedelm.errors import require
 from fedelm.model import Model
 from fedelm.tables.names import find_column, require_column
 from fedelm.tables.parsing import parse_batches
+from fedelm.tables.schema import Rows
 from fedelm.tables.sources import Source
+from fedelm.threads import cores, in_order, single_threaded_blas
 from fedelm_cli.flags.columns import split_at_commas
+
+MAX_THREADS = 4
+"""Each holds a batch in memory, and one thread must read and write for them all."""
 
 
 @dataclass(frozen=True)
@@ -63,17 +68,18 @@ def predictions(
     # Residuals need the targets, but not the columns that weighed or grouped the training rows.
     reading = replace(schema, options=replace(schema.options, weight=None, group=()))
     parsed = parse_batches(source, reading, targets="required" if residuals else "absent", on_rows=on_rows)
-    batches = (
-        pa.record_batch(
-            [
-                *(raw.column(field.name).cast(field.type) for field in kept),
-                *computed(model.scores(rows), model.residuals(rows) if residuals else None),
-            ],
-            schema=output,
-        )
-        for raw, rows in parsed
-    )
-    return Predictions(output, batches)
+
+    def predicted(batch: tuple[pa.RecordBatch, Rows]) -> pa.RecordBatch:
+        raw, rows = batch
+        columns = [raw.column(field.name).cast(field.type) for field in kept]
+        columns += computed(model.scores(rows), model.residuals(rows) if residuals else None)
+        return pa.record_batch(columns, schema=output)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with single_threaded_blas():
+            yield from in_order(predicted, parsed, min(cores(), MAX_THREADS))
+
+    return Predictions(output, batches())
 
 
 def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:

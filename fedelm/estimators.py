@@ -20,10 +20,11 @@ from fedelm.errors import FitWarning, require
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.primitive import Federation
 from fedelm.federation.responder import Responder
+from fedelm.federation.row_pass import Resources
 from fedelm.federation.site import Site
 from fedelm.federation.training import fit
 from fedelm.model import Labels, Model, choices
-from fedelm.options import Activation, Loss, Recipe, SolverOptions, TrainingOptions
+from fedelm.options import Activation, Loss, Precision, Recipe, SolverOptions, TrainingOptions
 from fedelm.tables.names import fold
 from fedelm.tables.options import ColumnOptions, Task
 from fedelm.tables.sources import open_source
@@ -41,6 +42,8 @@ class _ELM(BaseEstimator):
     norm: tuple[int, int] = TrainingOptions.norm
     max_neurons: int | None = None
     recipe: Recipe = TrainingOptions.recipe
+    precision: Precision = TrainingOptions.precision
+    device: str = Resources.device
     seed: int = TrainingOptions.seed
     tol: float = SolverOptions.tol
     max_rounds: int | None = None
@@ -78,7 +81,8 @@ class _ELM(BaseEstimator):
         solver = SolverOptions(
             **_plain({"tol": self.tol, "max_rounds": self.max_rounds} | (self.solver_options or {}))
         )
-        federation = Federation(InlineEngine([Responder("local", Site(open_source(table)))]))
+        site = Site(open_source(table), resources=Resources(device=self.device))
+        federation = Federation(InlineEngine([Responder("local", site)]))
         self.model_: Model = fit(
             federation,
             ColumnOptions(target=target, task=task, weight=weight),

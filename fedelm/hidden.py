@@ -1,6 +1,7 @@
 """The random hidden layer: H = h(X A + b)."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -43,18 +44,28 @@ class HiddenLayer:
         return replace(self, weights=self.weights[:, neurons], biases=self.biases[neurons])
 
     def __call__(self, X: Array) -> Array:
-        H: Array = X @ self.weights
-        H += self.biases
-        if self.activation == "sigmoid":
-            # NumPy's tanh is vectorised and cannot overflow: sigmoid(z) = (1 + tanh(z / 2)) / 2.
-            H *= 0.5
-            np.tanh(H, out=H)
-            H += 1
-            H *= 0.5
-        elif self.activation == "tanh":
-            np.tanh(H, out=H)
-        elif self.activation == "relu":
-            np.maximum(H, 0, out=H)
-        else:
-            np.cos(H, out=H)
+        H: Array = X @ (self.stretch * self.weights)
+        H += self.stretch * self.biases
+        self.bend(np, H)
+        H *= self.gain
+        H += self.offset
         return H
+
+    # Every activation is h(z) = gain * bend(stretch * z) + offset. The sigmoid goes through tanh, which is
+    # vectorised and cannot overflow: sigmoid(z) = tanh(z / 2) / 2 + 1 / 2.
+
+    @property
+    def stretch(self) -> float:
+        return 0.5 if self.activation == "sigmoid" else 1.0
+
+    gain = stretch
+
+    @property
+    def offset(self) -> float:
+        return 1 - self.gain
+
+    def bend(self, xp: Any, Z: Any) -> Any:
+        """Apply the non-linear part in place. `xp` is NumPy or PyTorch."""
+        if self.activation == "relu":
+            return xp.clip(Z, 0, None, out=Z)
+        return xp.cos(Z, out=Z) if self.activation == "rbf" else xp.tanh(Z, out=Z)

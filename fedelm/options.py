@@ -9,6 +9,7 @@ from fedelm.errors import require
 Loss = Literal["squared", "l21", "l1"]
 Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
 Curvature = Literal["none", "moments", "gram"]
+Precision = Literal["double", "single"]
 Recipe = Literal["standard", "thesis"]
 Stop = Literal["gap", "residuals", "settled", "count"]
 
@@ -67,6 +68,8 @@ class TrainingOptions:
     """Fit class probabilities on out-of-fold scores."""
     recipe: Recipe = "standard"
     """`thesis` takes inputs and targets as they are, draws uniform weights, and has no intercept."""
+    precision: Precision = "double"
+    """`single` computes the blocks of H in float32. The gap then certifies the problem on that H."""
     seed: int = 0
     solver: SolverOptions = field(default_factory=SolverOptions)
 
@@ -74,6 +77,7 @@ class TrainingOptions:
         check_problem(self.loss, self.C, self.lambda1, self.lambda2, self.norm)
         check_choice("--activation", self.activation, Activation)
         check_choice("--curvature", self.curvature, Curvature)
+        check_choice("--precision", self.precision, Precision)
         check_choice("recipe", self.recipe, Recipe)
         check_number("--scale", self.scale)
         require(self.class_weight in (None, "balanced"), "--class-weight must be balanced, or left out.")

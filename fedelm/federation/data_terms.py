@@ -1,14 +1,15 @@
 """A site's part of the loss, in the form that its update needs. No array here ever leaves the site."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
+from fedelm.backend import Backend, Block
 from fedelm.federation.folds import PARTS, SLICES, Folds
 from fedelm.federation.messages import Marginals
-from fedelm.optim.linear import DenseGram, Gram, ThinGram, times
+from fedelm.optim.linear import DenseGram, Gram, ThinGram
 from fedelm.optim.losses import RobustLoss
 
 OUTLIER_CAP = 2.0
@@ -79,7 +80,7 @@ class RobustTerm:
     """Robust losses revisit the rows in every round."""
 
     loss: RobustLoss
-    blocks: Callable[[], Iterable[Array]]
+    blocks: Callable[[], Iterable[Block]]
     """Yields H in blocks of rows."""
     gram: Gram
     """Unweighted, and over all the rows: a row that a problem leaves out has weight zero there."""
@@ -87,6 +88,7 @@ class RobustTerm:
     row_weights: Array
     parts: Indices
     folds: Folds
+    backend: Backend = field(default_factory=Backend)
 
     @property
     def weights(self) -> Array:
@@ -94,7 +96,7 @@ class RobustTerm:
         trains: Mask = self.folds.trains.T[self.parts]
         return (trains * self.row_weights[:, None])[:, :, None]
 
-    def sweep(self) -> Iterable[tuple[slice, Array]]:
+    def sweep(self) -> Iterable[tuple[slice, Block]]:
         start = 0
         for H in self.blocks():
             yield slice(start, start + len(H)), H
@@ -102,11 +104,15 @@ class RobustTerm:
 
     def outputs(self, Z: Array) -> Array:
         """H Z."""
-        return np.concatenate([np.empty((0, *Z.shape[1:])), *(times(H, Z) for H in self.blocks())])
+        return np.concatenate(
+            [np.empty((0, *Z.shape[1:])), *(self.backend.times(H, Z) for H in self.blocks())]
+        )
 
     def marginals(self, neurons: int) -> Marginals:
         c = self.weights[:, :, 0]
-        Hc = sum((H.T @ c[rows] for rows, H in self.sweep()), np.zeros((neurons, c.shape[1])))
+        Hc = sum(
+            (self.backend.times(H.T, c[rows]) for rows, H in self.sweep()), np.zeros((neurons, c.shape[1]))
+        )
         sizes = np.linalg.norm(self.T, axis=1) * (self.T.shape[1] ** -0.5 if self.loss.r == 1 else 1)
         counted = sizes * self.row_weights > 0
         logs = np.log(sizes[counted] / self.row_weights[counted])

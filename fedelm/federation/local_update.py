@@ -16,7 +16,7 @@ from fedelm.arrays import Array
 from fedelm.federation.data_terms import RobustTerm, SquaredTerm
 from fedelm.federation.messages import Marginals, Setting, Start, Step, StepSums
 from fedelm.optim.anderson import History
-from fedelm.optim.linear import Metric, Solver, inner, times, unpacked
+from fedelm.optim.linear import Metric, Solver, inner, unpacked
 
 
 def local_update(term: SquaredTerm | RobustTerm, start: Start, mass: float) -> "LocalUpdate":
@@ -152,6 +152,7 @@ class RobustUpdate(LocalUpdate):
         Y = sigma * (E - self._e)
         self._R = R = np.empty_like(E)  # H_j Z - T_j
         products = np.zeros((len(Z), 2, *Z.shape[1:]))
+        times = self._term.backend.times
         for rows, H in self._term.sweep():
             R[rows] = times(H, Z) - self._T[rows]
             products += times(H.T, np.stack([Y[rows], sigma * (E[rows] - R[rows])], axis=1))

@@ -18,7 +18,7 @@ from fedelm.hidden import HiddenLayer
 from fedelm.model import Model
 from fedelm.optim.anderson import MEMORY
 from fedelm.optim.linear import packed_size
-from fedelm.options import Loss
+from fedelm.options import Loss, Precision
 from fedelm.tables.description import Description
 from fedelm.tables.encoding import Encoding, possible_inputs
 from fedelm.tables.options import ColumnOptions
@@ -169,6 +169,7 @@ class Prepare(SumRequest[Prepared]):
     class_weights: tuple[float, ...]
     folds: Folds
     reveal: Literal["nothing", "moments", "gram"]
+    precision: Precision = "double"
 
     def blank(self) -> Prepared:
         inputs, neurons = self.layer.weights.shape

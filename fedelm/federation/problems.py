@@ -54,7 +54,14 @@ class Problem:
         options, encoding = run.options, run.pool.encoding
         outputs, sites = encoding.schema.outputs, len(run.federation.sites)
         request = Prepare(
-            encoding, self.layer, run.intercept, options.loss, run.pool.class_weights, folds, self._reveal()
+            encoding,
+            self.layer,
+            run.intercept,
+            options.loss,
+            run.pool.class_weights,
+            folds,
+            self._reveal(),
+            options.precision,
         )
         sums = run.federation.total(request)
         self.validation_mass = sums.mass[:SLICES]

@@ -4,18 +4,20 @@ One symmetric product per block, [1 H T]'[1 H T] with rows scaled by their root 
 ||T||^2 and the column sums together.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices
+from fedelm.backend import Block
 from fedelm.errors import RunError
-from fedelm.federation.curvature import with_intercept
+from fedelm.federation.block_kernel import BlockKernel, self_product
 from fedelm.federation.data_terms import Moments, RobustTerm, SquaredTerm, gram_of
 from fedelm.federation.folds import PARTS
 from fedelm.federation.messages import Prepare, Prepared
+from fedelm.memory import SOLVER_MATRICES, check_memory
 from fedelm.optim.linear import packed
 from fedelm.optim.losses import ROBUST_LOSSES
 from fedelm.tables.schema import Rows
@@ -29,39 +31,53 @@ class Resources:
     """What one site may use of its host."""
 
     threads: int = field(default_factory=cores)
+    device: str = "cpu"
     cache_bytes: int = 2**30
     """Robust losses keep this much of H, and compute the rest again in every round."""
-
-
-@dataclass(frozen=True)
-class _Block:
-    H: Array
-    T: Array
-    weights: Array
-    parts: Indices
-    moments: Array
-    products: dict[int, Array]
 
 
 def prepare(
     request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources
 ) -> tuple[SquaredTerm | RobustTerm, Prepared]:
-    sums, outputs = request.blank(), request.encoding.schema.outputs
-    products = np.zeros((len(sums.grams), *(1 + request.layer.neurons + outputs,) * 2))
-    kept = _KeptRows(request, blocks, resources.cache_bytes)
-    for block in in_order(lambda rows: _block(request, rows, holdout), blocks(), resources.threads):
-        sums.rows[:] += np.bincount(block.parts, minlength=PARTS)
-        sums.mass[:] += np.bincount(block.parts, block.weights, PARTS)
-        sums.moments[:] += block.moments
-        for index, product in block.products.items():
-            products[index] += product
-        if request.loss != "squared":
-            kept.add(block)
-    if request.reveal == "gram":
-        sums = replace(sums, grams=packed(products))
+    # A problem holds its part's product, its training and validation Gram matrices, and a factor.
+    problems = len(request.folds.parts) if request.loss == "squared" else 1
+    check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * problems, "It")
     if request.loss == "squared":
+        products, sums = sum_blocks(request, blocks, holdout, resources)
+        outputs = request.encoding.schema.outputs
         return SquaredTerm.of_products(products, request.folds, outputs, request.intercept), sums
+    kept = _KeptRows(request, blocks, holdout, resources)
+    products, sums = sum_blocks(request, kept.first_pass, holdout, resources)
     return kept.term(products[0]), sums
+
+
+def sum_blocks(
+    request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources
+) -> tuple[Array, Prepared]:
+    """[1 H T]'[1 H T] for each part in use; for a robust loss, one over all rows and without weights."""
+    kernel, sums = BlockKernel(request, resources.device), request.blank()
+
+    def work(rows: Rows) -> tuple[Indices, Array, Array, dict[int, Block]]:
+        X, T = request.encoding.features(rows), request.encoding.targets(rows)
+        weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, holdout)
+        moments = (
+            packed(self_product(X * np.sqrt(weights)[:, None]))
+            if request.reveal == "moments"
+            else sums.moments
+        )
+        if request.loss != "squared":
+            return parts, weights, moments, kernel.products(X, T, np.ones(len(X)), np.zeros_like(parts))
+        return parts, weights, moments, kernel.products(X, T, weights, parts - request.folds.parts[0])
+
+    totals = kernel.backend.accumulator(len(sums.grams), kernel.width, kernel.width)
+    for parts, weights, moments, products in in_order(work, blocks(), resources.threads):
+        sums.rows[:] += np.bincount(parts, minlength=PARTS)
+        sums.mass[:] += np.bincount(parts, weights, PARTS)
+        sums.moments[:] += moments
+        for group, product in products.items():
+            totals[group] += product
+    finished = kernel.in_terms_of_H(totals)
+    return finished, replace(sums, grams=packed(finished)) if request.reveal == "gram" else sums
 
 
 def row_weights(request: Prepare, rows: Rows) -> Array:
@@ -71,60 +87,46 @@ def row_weights(request: Prepare, rows: Rows) -> Array:
     return rows.weights * by_class
 
 
-def _block(request: Prepare, rows: Rows, holdout: float) -> _Block:
-    X, T = request.encoding.features(rows), request.encoding.targets(rows)
-    weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, holdout)
-    A = np.empty((len(rows), 1 + request.layer.neurons + T.shape[1]))
-    A[:, 0], A[:, 1 : -T.shape[1]], A[:, -T.shape[1] :] = 1, request.layer(X), T
-    groups = np.zeros_like(parts)
-    if request.loss == "squared":
-        groups = parts - request.folds.parts[0]
-        if np.any(weights != 1):
-            A *= np.sqrt(weights)[:, None]
-    present = np.unique(groups).tolist()
-    products = {group: _product(A if len(present) == 1 else A[groups == group]) for group in present}
-    moments = packed(_product(X * np.sqrt(weights)[:, None])) if request.reveal == "moments" else np.zeros(0)
-    return _Block(A[:, int(not request.intercept) : -T.shape[1]], T, weights, parts, moments, products)
-
-
-def _product(A: Array) -> Array:
-    return A.T @ A  # NumPy sees the transpose, and calls BLAS's symmetric rank-k product.
-
-
 class _KeptRows:
     """What a robust loss keeps of each block: the targets always, and H while the budget lasts."""
 
-    def __init__(self, request: Prepare, blocks: RowBlocks, budget: int) -> None:
-        self._request, self._blocks, self._budget = request, blocks, budget
-        self._H: list[Array] = []
-        self._sizes: list[int] = []
+    def __init__(self, request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources) -> None:
+        self._request, self._blocks, self._holdout = request, blocks, holdout
+        self._kernel, self._budget = BlockKernel(request, resources.device), resources.cache_bytes
+        self._H: list[Block] = []
         self._T = [np.empty((0, request.encoding.schema.outputs))]
         self._weights, self._parts = [np.empty(0)], [np.empty(0, dtype=np.intp)]
 
-    def add(self, block: _Block) -> None:
-        self._budget -= block.H.nbytes
-        if self._budget >= 0:
-            self._H.append(np.ascontiguousarray(block.H))
-        self._sizes.append(len(block.T))
-        self._T.append(block.T)
-        self._weights.append(block.weights)
-        self._parts.append(block.parts)
+    def first_pass(self) -> Iterator[Rows]:
+        request = self._request
+        for rows in self._blocks():
+            self._budget -= len(rows) * self._kernel.width * (4 if self._kernel.backend.single else 8)
+            if self._budget >= 0:
+                self._H.append(self._hidden(rows))
+            self._T.append(request.encoding.targets(rows))
+            self._weights.append(row_weights(request, rows))
+            self._parts.append(request.folds.part_of(rows.draw, self._holdout))
+            yield rows
 
     def term(self, product: Array) -> RobustTerm:
-        request, T = self._request, np.concatenate(self._T)
-        if len(self._H) == len(self._sizes) == 1:
-            gram = gram_of(self._H[0])
+        request, backend = self._request, self._kernel.backend
+        T, weights, parts = (np.concatenate(pieces) for pieces in (self._T, self._weights, self._parts))
+        if len(self._H) == 1 and 2 * len(T) < request.layer.neurons and self._budget >= 0:
+            gram = gram_of(backend.fetch(self._H[0]))
         else:
             gram = Moments.of_product(product, T.shape[1], request.intercept).gram
-        weights, parts = np.concatenate(self._weights), np.concatenate(self._parts)
-        return RobustTerm(ROBUST_LOSSES[request.loss], self._all_H, gram, T, weights, parts, request.folds)
+        return RobustTerm(
+            ROBUST_LOSSES[request.loss], self._all_H, gram, T, weights, parts, request.folds, backend
+        )
 
-    def _all_H(self) -> Iterator[Array]:
-        request, cached = self._request, len(self._H)
+    def _hidden(self, rows: Rows) -> Block:
+        return self._kernel.hidden(self._request.encoding.features(rows), self._request.intercept)
+
+    def _all_H(self) -> Iterable[Block]:
         yield from self._H
-        again = islice(self._blocks(), cached, None)
-        for size in self._sizes[cached:]:
+        again = islice(self._blocks(), len(self._H), None)
+        for T in self._T[1 + len(self._H) :]:
             rows = next(again, None)
-            if rows is None or len(rows) != size:
+            if rows is None or not np.array_equal(self._request.encoding.targets(rows), T):
                 raise RunError("Its data changed during the run: train again on a file that stays as it is.")
-            yield with_intercept(request.layer(request.encoding.features(rows)), request.intercept)
+            yield self._hidden(rows)

@@ -37,7 +37,9 @@ def factor(matrix: Array, ridge: float) -> Solver:
         # Unlike SciPy's, this factorisation releases the GIL, so a site's heartbeat goes on meanwhile.
         upper = np.linalg.cholesky(matrix.T).T
     except np.linalg.LinAlgError:
-        raise RunError("The system is too ill-conditioned to solve: lower --C or raise --lambda2.") from None
+        raise RunError(
+            "The system is too ill-conditioned to solve: lower --C, raise --lambda2, or use double precision."
+        ) from None
 
     def solve(X: Array) -> Array:
         columns = X.reshape(len(X), -1)

@@ -21,7 +21,7 @@ from federations import blobs, dealt
 
 FEDELM = str(Path(sys.executable).with_name("fedelm"))
 MPIRUN = str(Path(sys.executable).with_name("mpirun"))
-PATIENCE = 150
+PATIENCE = 120
 """Seconds before a wait counts as a hang. It is long because the machine may be busy."""
 
 NAMES = ("a", "b", "c")
@@ -146,6 +146,9 @@ class Workbench:
         return self
 
     def __exit__(self, *_):
+        self.end_commands()
+
+    def end_commands(self):
         for command in self._commands:
             command.end()
 
@@ -159,6 +162,9 @@ class Workbench:
 
     def fedelm(self, *arguments, **environment):
         return self.start(FEDELM, *arguments, **environment)
+
+    def mpi(self, ranks, *arguments, **environment):
+        return self.start(MPIRUN, "-n", ranks, FEDELM, *arguments, "--engine=mpi", **environment)
 
     def reached_the_optimum(self, command):
         record, summary = command.json, self.undisturbed.summary

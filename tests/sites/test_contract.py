@@ -1,10 +1,8 @@
-from functools import cached_property
-
 import pytest
 
 from certificates import tls_folder
-from commands import FEDELM, MPIRUN
 from engine_contract import AcrossHosts, Contract, Remote, RemoteContract
+from ray_clusters import StandingCluster
 
 
 class TestInline(Contract):
@@ -22,38 +20,33 @@ class TestEmbeddedRay(Contract):
 class TestMpi(Contract):
     @pytest.fixture
     def launch(self, bench):
-        return lambda *arguments: bench.start(
-            MPIRUN, "-n", 4, FEDELM, *arguments, *bench.files, "--engine=mpi"
-        )
+        return lambda *arguments: bench.mpi(4, *arguments, *bench.files)
 
 
-class RayWithTls(Remote):
-    """The sites find the token that the coordinator makes, since they share its HOME."""
-
-    @cached_property
-    def tls(self):
-        return tls_folder(self.bench.folder / "tls")
-
-    def coordinator_flags(self):
-        return ["--tls", self.tls]
-
-    def site_flags(self, name):
-        return ["--tls", self.tls]
-
-
-class TestRemoteRay(RemoteContract):
-    remote = RayWithTls
-
-
-class RayOnFixedPorts(Remote):
+class Ray(Remote):
     coordinator_ports = site_ports = ("7000-7009",)
+    flags = ("--token-file", "token", "--ports", *site_ports)
 
     def coordinator_flags(self):
-        return ["--token-file", "token", "--ports", *self.coordinator_ports]
+        return self.flags
 
     def site_flags(self, name):
-        return self.coordinator_flags()
+        return self.flags
+
+
+class TestRayClusterWithTls(RemoteContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def launch(cls, bench):
+        with StandingCluster(bench.folder, tls_folder(bench.folder / "tls")) as cluster:
+            remote = Ray(bench, cluster.address)
+            remote.flags = cluster.flags
+            remote.serve_all()
+            yield remote.coordinator
+            bench.end_commands()
 
 
 class TestRayAcrossHosts(AcrossHosts):
-    remote = RayOnFixedPorts
+    """Each coordinator starts a head of its own, which the sites then join."""
+
+    remote = Ray

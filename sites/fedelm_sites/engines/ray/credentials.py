@@ -67,7 +67,7 @@ def check_certificate(folder: Path, ip: str) -> None:
 
 def _loaded(context: ssl.SSLContext, folder: Path) -> ssl.SSLContext:
     for file in _TLS_FILES.values():
-        require((folder / file).is_file(), f"{folder} has no {file}: put one there for --tls.")
+        require((folder / file).is_file(), f"The --tls folder {folder} has no {file}: put one there.")
     try:
         context.load_verify_locations(folder / "ca.pem")
         context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")

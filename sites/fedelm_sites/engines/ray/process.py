@@ -25,6 +25,7 @@ LEAVE_SECONDS = 2.0
 DIRECT_BYTES = 400 * 2**20
 """Messages up to this size go straight from process to process, which is quicker than the object store."""
 
+_LOG = "driver.log"
 _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -47,8 +48,8 @@ _SETTINGS = {
 
 
 class Driver:
-    def __init__(self, channel: "Connection[Any, Any]", events: socket.socket, log: Path) -> None:
-        self._channel, self._events, self._log = channel, events, log
+    def __init__(self, channel: "Connection[Any, Any]", events: socket.socket, home: Path) -> None:
+        self._channel, self._events, self.home = channel, events, home
 
     def send(self, order: object) -> None:
         with suppress(ConnectionError):  # `receive` will say why.
@@ -63,7 +64,7 @@ class Driver:
         try:
             return self._channel.recv()
         except (EOFError, ConnectionError):
-            last = self._log.read_text(errors="replace").strip().splitlines()[-3:]
+            last = (self.home / _LOG).read_text(errors="replace").strip().splitlines()[-3:]
             raise RunError(
                 "Ray stopped unexpectedly. Check the host's free memory and disk, and run again.",
                 "\n".join(last),
@@ -94,7 +95,7 @@ def started(node: Node, credentials: Mapping[str, str]) -> Iterator[Driver]:
         stack.enter_context(ours)
         grace, descriptor = 0 if node.head else LEAVE_SECONDS, theirs.fileno()
         driver = [sys.executable, "-m", f"{__package__}.driver", str(descriptor)]
-        with theirs, (home / "driver.log").open("wb") as log:
+        with theirs, (home / _LOG).open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-I", keeper.__file__, str(home), str(grace), str(descriptor), *driver],
                 stdin=subprocess.PIPE,
@@ -107,7 +108,7 @@ def started(node: Node, credentials: Mapping[str, str]) -> Iterator[Driver]:
             )
         # A byte, and not only the close, since a fork of this process may hold the pipe open.
         stack.callback(process.communicate, b".")
-        handle = Driver(ours, events, home / "driver.log")
+        handle = Driver(ours, events, home)
         handle.send(node)
         yield handle
 

@@ -30,7 +30,7 @@ def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
         while not network.head_answers(head, deployment.tls):
             time.sleep(PULSE_SECONDS)
         node = network.planned(deployment, head, is_head=False)
-        with started(replace(node, workers=1), credentials.credentials(deployment)) as driver:
+        with started(node, credentials.credentials(deployment)) as driver:
             try:
                 if _attend(driver, role, deployment, observer):
                     return

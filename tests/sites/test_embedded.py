@@ -1,0 +1,72 @@
+"""Ray on one host, started for the run."""
+
+import ipaddress
+import os
+import re
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from commands import SOUND
+from namespaces import Host, require_namespaces
+
+NOTEBOOK = """
+import os, signal, sys
+import pyarrow.compute, pyarrow.csv
+import fedelm_sites
+
+table = pyarrow.csv.read_csv("c/c.csv")
+pyarrow.csv.write_csv(table.set_column(0, "x0", pyarrow.compute.multiply(table["x0"], 1e6)), "c/c.csv")
+state = lambda: (dict(os.environ), os.getcwd(), signal.getsignal(signal.SIGTERM))
+before = state()
+for files in ["a/a.csv", "b/b.csv", "c/c.csv"], "a/a.csv":
+    fedelm_sites.train(files, target="x1", ignore="note", neurons=10, scale=1, C=1, lambda1=0.01)
+assert state() == before and "ray" not in sys.modules
+"""
+
+
+def test_runs_from_python_touch_only_loopback_and_leave_the_caller_as_it_was(bench):
+    require_namespaces("strace")
+    with ExitStack() as stack:
+        host = Host(stack)
+        host.run("ip link add lan type bridge; ip addr add 10.77.0.1/24 dev lan; ip link set lan up")
+        strace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=bind,connect,sendto", "-o", "trace"]
+        run = bench.start(*host.prefix, *strace, sys.executable, "-c", NOTEBOOK)
+        assert run.status == 0, run.err
+    assert "FitWarning" in run.err and "Column x0 is on a wholly different scale" in run.err
+    assert not run.processes()
+
+    trace = (bench.folder / "trace").read_text()
+    found = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace)
+    addresses = {ipaddress.ip_address(address.removeprefix("::ffff:")) for address in found}
+    assert addresses and all(address.is_loopback for address in addresses), addresses
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_only_the_checkpoint(bench, number):
+    bench.cues.give("b", "hold")
+    run = bench.fedelm("coordinate", *bench.files[:2], *SOUND)
+    private = Path(f"/proc/{bench.cues.holding('b', run)}/cwd").resolve()
+    assert (private / "ray_bootstrap_config.yaml").exists()
+    os.killpg(run.process.pid, number)
+    assert run.status == (-number if number == signal.SIGKILL else 128 + number)
+    if number == signal.SIGKILL:
+        run.leaves_nothing()
+    assert not run.processes() and not private.exists()
+    assert [path.name for path in bench.folder.glob("*model*")] == ["model.parquet.checkpoint"]
+
+
+def test_an_actor_that_dies_or_hangs_is_started_again(bench):
+    bench.cues.give("b", "hold")
+    run = bench.fedelm("coordinate", *bench.files, *SOUND)
+    first = bench.cues.holding("b", run)
+    bench.cues.give("b", "hold")
+    os.kill(first, signal.SIGKILL)
+    os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
+    bench.cues.withdraw("b")
+    assert bench.reached_the_optimum(run)
+    assert "Site b has stopped" in run.err and "Site b has been silent" in run.err
+    assert not run.processes()

@@ -1,0 +1,71 @@
+import os
+import signal
+import sys
+
+import pytest
+
+from commands import FEDELM, FLAGS, MPIRUN, SECRET, SOUND
+
+
+def served(bench, flags, *sites):
+    """`mpirun -n 1 fedelm coordinate ... : -n 1 fedelm serve-site ... : ...`"""
+    ranks = [word for site in sites for word in (":", "-n", 1, FEDELM, "serve-site", "--engine=mpi", *site)]
+    return bench.start(MPIRUN, "-n", 1, FEDELM, "coordinate", "--engine=mpi", *flags, *ranks)
+
+
+def test_each_rank_can_run_its_own_serve_site(bench):
+    run = served(bench, SOUND, *([file] for file in bench.files))
+    assert run.json["objective"] == bench.undisturbed.summary.objective
+    assert list((bench.folder / "fedelm-models").iterdir())
+
+
+def test_a_served_site_shows_the_detail_and_the_coordinator_does_not(bench):
+    run = served(bench, FLAGS, *([file] for file in bench.files[:2]))
+    assert "note" in run.error(2)
+    assert [line.split(":")[0] for line in run.err.splitlines() if SECRET in line] == ["Warning"]
+
+
+def test_only_a_files_own_rank_opens_it_and_no_rank_imports_ray(bench):
+    watch = (
+        "import sys, fedelm_cli.main, fedelm.tables.sources as sources\n"
+        "from mpi4py import MPI\n"
+        "honest = sources.open_source\n"
+        "def open_source(path, options):\n"
+        "    sys.stderr.write(f'rank {MPI.COMM_WORLD.rank} opens {path.name}\\n')\n"
+        "    return honest(path, options)\n"
+        "sources.open_source, sys.modules['ray'] = open_source, None\n"
+        "sys.exit(fedelm_cli.main.main())"
+    )
+    run = bench.start(
+        MPIRUN, "-n", 3, sys.executable, "-c", watch, "coordinate", "--engine=mpi", *bench.files[:2], *SOUND
+    )
+    assert run.json["sites"] == 2
+    opened = {line for line in run.err.splitlines() if " opens " in line}
+    assert opened == {"rank 1 opens a.csv", "rank 2 opens b.csv"}
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_wrong_rank_count_names_the_right_one(bench, ranks):
+    assert "mpirun -n 4" in bench.mpi(ranks, "coordinate", *bench.files, *SOUND).error(2)
+
+
+def test_a_bad_option_gets_one_message(bench):
+    assert "--tol" in bench.mpi(2, "coordinate", bench.files[0], *SOUND, "--tol=7").error(2)
+
+
+def test_a_site_that_cannot_start_ends_the_job(bench):
+    assert "absent.csv" in served(bench, SOUND, ["absent.csv"]).error(2)
+
+
+def test_two_sites_may_not_share_a_name(bench):
+    assert "--name" in served(bench, SOUND, [bench.files[0]], [bench.files[1], "--name=a"]).error(2)
+
+
+def test_a_hung_rank_ends_the_job_and_the_run_resumes(bench):
+    bench.cues.give("b", "hold")
+    run = bench.mpi(4, "coordinate", *bench.files, *SOUND)
+    os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
+    assert run.error(1).startswith("Site b has been silent")
+    run.leaves_nothing()
+    bench.cues.withdraw("b")
+    assert bench.reached_the_optimum(bench.mpi(4, "coordinate", *bench.files, *SOUND, "--resume"))

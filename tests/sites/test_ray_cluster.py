@@ -1,0 +1,93 @@
+"""Sites and coordinators that join a running Ray cluster, rightly and wrongly."""
+
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from certificates import tls_folder
+from commands import FEDELM, SECRET, SOUND, free_port
+from fedelm_sites.engines.ray.orders import SITE_LABEL
+from ray_clusters import StandingCluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with StandingCluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def join(bench, cluster):
+    def command(name, *arguments, **environment):
+        return bench.fedelm(name, "--address", cluster.address, *cluster.flags, *arguments, **environment)
+
+    return command
+
+
+def test_the_printed_line_serves_a_site_and_a_namesake_is_turned_away(bench):
+    run = bench.fedelm("coordinate", "--address", f"localhost:{free_port()}", "--sites=2", *SOUND)
+    run.says("Waiting for the sites")
+    token = bench.folder / ".fedelm" / "token"
+    assert token.stat().st_mode & 0o077 == 0 and token.read_text().strip() not in run.err
+    line = shlex.split(next(line for line in run.err.splitlines() if "fedelm serve-site" in line))
+
+    def serve(file, *more):
+        return bench.start(FEDELM, *(file if word == "DATA" else word for word in line[1:]), "--once", *more)
+
+    first = serve(bench.files[0])
+    run.says("Site a has arrived (1 of 2)")
+    assert "already called a" in serve(bench.files[1], "--name=a").error(2)
+    second = serve(bench.files[1])
+    assert run.json["sites"] == 2 and "A second site called a" in run.err
+    assert (first.status, second.status) == (0, 0)
+    assert not (run.processes() or first.processes() or second.processes())
+    assert list((bench.folder / "fedelm-models").iterdir())
+
+
+def test_a_wrong_token_is_named(bench, cluster):
+    site = bench.fedelm("serve-site", bench.files[0], "--address", cluster.address, FEDELM_TOKEN="guess")
+    assert "refused this token" in site.error(2)
+
+
+def test_another_ray_version_is_named(bench, join):
+    assert "this host Ray 2.0.0" in join("serve-site", bench.files[0], OTHER_RAY="2.0.0").error(2)
+
+
+def test_tls_on_one_side_only_is_named(bench, join):
+    site = join("serve-site", bench.files[0], "--tls", tls_folder(bench.folder / "tls"))
+    assert "does not use TLS" in site.error(2)
+
+
+def test_another_protocol_is_named_and_signals_end_a_site(bench, join):
+    sites = [join("serve-site", bench.files[0]), join("serve-site", bench.files[1], OTHER_PROTOCOL=1)]
+    assert "Site b: It speaks protocol" in join("coordinate", "--sites=2", *SOUND).error(1)
+    for site, number in zip(sites, [signal.SIGINT, signal.SIGTERM], strict=True):
+        assert len(site.processes()) > 1
+        site.process.send_signal(number)
+        assert site.status == 128 + number and not site.processes()
+
+
+def test_each_labelled_node_reads_its_own_path(bench, cluster, join):
+    with cluster.labelled_node("a"), cluster.labelled_node("b") as node:
+        flags = ["--node-data", bench.folder / "{site}", "--sites=2", *SOUND]
+        assert join("coordinate", *flags).json["site_names"] == ["a", "b"]
+        failed = join("coordinate", *(flag for flag in flags if flag != "--ignore=note"))
+        assert "note" in failed.error(2) and SECRET not in failed.err
+        assert SECRET in (node.home / ".fedelm" / "site.log").read_text()
+
+
+def test_the_cluster_file_follows_rays_schema(bench):
+    check = (
+        "import sys, yaml\n"
+        "from ray.autoscaler._private.util import prepare_config, validate_config\n"
+        "config = prepare_config(yaml.safe_load(open(sys.argv[1])))\n"
+        "validate_config(config)\n"
+        "assert config['max_workers'] == len(config['provider']['worker_ips'])\n"
+        "print(*config['head_start_ray_commands'], *config['worker_start_ray_commands'], file=sys.stderr)"
+    )
+    run = bench.start(sys.executable, "-c", check, Path(__file__).parents[2] / "scripts" / "ray-cluster.yaml")
+    assert run.status == 0, run.err
+    assert f"--labels={SITE_LABEL}=" in run.err and "ray stop" not in run.err

@@ -12,7 +12,7 @@ REPLIES = {
     "SumDeviations": "Sums: each column's squared distances from its pooled mean.",
     "CountTargets": "Sums: how many targets lie below given values, for medians and quartiles.",
     "Prepare": "Sums: the rows in each fold",
-    "Start": "Sums: the weighted totals of the neurons' outputs and of the targets.",
+    "Start": "Sums: the weighted totals of the neurons' outputs and of the targets, and the targets' size.",
     "Step": "Sums: the site's proposal for the output weights, its loss, and the terms of the gap.",
     "Validate": "Sums: the loss on validation rows.",
     "Calibrate": "Sums: the log loss on validation rows.",

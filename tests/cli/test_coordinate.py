@@ -65,6 +65,11 @@ def test_flags_reach_the_model(coordinate, write):
     assert model.sharpness is None
 
 
+def test_precision(coordinate, sites):
+    assert coordinate(*sites, "--target", "y", "--precision", "single").status == 0
+    assert load("model.parquet").summary.options.precision == "single"
+
+
 def test_max_neurons(fedelm, sites):
     flags = "--target y --engine inline --neurons 30 --scale 1 --C 1 --max-neurons 4 --no-calibrate --json"
     assert 1 <= fedelm("coordinate", *sites, "--curvature", "gram", *flags.split()).json["neurons_kept"] <= 4

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fedelm.errors import require
-from fedelm.options import Activation, Curvature, Loss, SolverOptions, TrainingOptions
+from fedelm.options import Activation, Curvature, Loss, Precision, SolverOptions, TrainingOptions
 from fedelm_cli.flags import Flag, Group
 
 _TUNED = "tuned"
@@ -46,6 +46,12 @@ RUN = Group(
         Curvature,
         "What the sites pool to save rounds: nothing more, the inputs' covariance, or the Gram matrix.",
         default=TrainingOptions.curvature,
+    ),
+    Flag(
+        "precision",
+        Precision,
+        "single passes over the rows faster, in float32; the gap is then that of the rounded problem.",
+        default=TrainingOptions.precision,
     ),
     Flag("tol", float, "Stop at this relative gap in the objective.", "X", default=SolverOptions.tol),
     Flag("max_rounds", int, "Stop a solve after this many rounds, whatever the gap.", "N"),

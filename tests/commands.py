@@ -21,7 +21,7 @@ from federations import blobs, dealt
 
 FEDELM = str(Path(sys.executable).with_name("fedelm"))
 MPIRUN = str(Path(sys.executable).with_name("mpirun"))
-PATIENCE = 120
+PATIENCE = 180
 """Seconds before a wait counts as a hang. It is long because the machine may be busy."""
 
 NAMES = ("a", "b", "c")
@@ -173,7 +173,7 @@ class Workbench:
 
 
 class Cues:
-    """Tells a site what to do in its third round: hold, crash, or answer with nan or a wrong shape."""
+    """Tells a site what to do in its sixth round: hold, crash, or answer with nan or a wrong shape."""
 
     def __init__(self, folder):
         self._folder = folder
@@ -182,7 +182,7 @@ class Cues:
 
     def give(self, site, action):
         (self._folder / f"{site}.held").write_text("")
-        (self._folder / f"{site}.cue").write_text(action)
+        (self._folder / f"{site}.cue").write_text(f"{action} {uuid.uuid4()}")
 
     def holding(self, site, command):
         """Wait until the site is in mid-round, and return the id of its process."""
@@ -192,4 +192,4 @@ class Cues:
         return int(held.read_text())
 
     def withdraw(self, site):
-        (self._folder / f"{site}.cue").unlink(missing_ok=True)
+        (self._folder / f"{site}.cue").write_text("")

@@ -182,8 +182,8 @@ class AcrossHosts(OnBench):
         bench.cues.withdraw("b")
         resumed = hosts.coordinator("coordinate", *SOUND, "--out", "killed.parquet", "--resume")
         assert bench.reached_the_optimum(resumed)
-        gaps = fedelm.load(bench.folder / "killed.parquet").summary.gaps
-        assert gaps[0] != bench.undisturbed.summary.gaps[0]
+        # A run that began again from nothing would repeat the undisturbed one exactly.
+        assert fedelm.load(bench.folder / "killed.parquet").summary.gaps != bench.undisturbed.summary.gaps
         assert not (bench.folder / "killed.parquet.checkpoint").exists()
 
     def test_a_hung_site_stops_the_run_after_the_wait(self, bench, hosts, in_mid_round):

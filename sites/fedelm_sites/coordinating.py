@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fedelm.backend import Backend
 from fedelm.errors import InputError, RunError, SiteLostError, require
 from fedelm.events import Notice, Observer
 from fedelm.federation import training
 from fedelm.federation.checkpoint import Checkpoint
 from fedelm.federation.primitive import Federation
+from fedelm.federation.row_pass import Resources
 from fedelm.model import Model
 from fedelm.model_file import load
 from fedelm.storage import check_writable
@@ -17,7 +19,7 @@ from fedelm.summary import Metrics
 from fedelm.tables.options import FileOptions
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.posts import Data, Location, holds, local_posts, paths_of
+from fedelm_sites.posts import Data, Location, holds, local_posts, paths_of, resources_of
 from fedelm_sites.settings import Settings, site_settings, training_settings
 from fedelm_sites.site_log import warn, with_detail
 
@@ -93,11 +95,23 @@ def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume:
 def _connected(
     paths: list[Path], files: FileOptions, deployment: Deployment, observer: Observer
 ) -> Iterator[engines.Connection]:
+    _check_sites(paths, files, deployment)
+    engine = engines.named(deployment.engine)
+    posts = local_posts([deployment.node_data] if deployment.node_data else paths, files, deployment)
+    with with_detail(observer) as sorted_out, engine.connect(posts, deployment, sorted_out) as connection:
+        yield connection
+
+
+def _check_sites(paths: list[Path], files: FileOptions, deployment: Deployment) -> None:
     if deployment.address:
         require(
             not paths, "With --address the sites are remote: leave out the files, or leave out --address."
         )
         require(deployment.sites or deployment.node_data, "Say how many sites to wait for, with --sites N.")
+        require(
+            deployment.node_data or (files, resources_of(deployment)) == (FileOptions(), Resources()),
+            "A remote site reads its own files on its own hardware: give such options to its serve-site.",
+        )
     elif deployment.engine != "mpi":
         require(
             deployment.engine != "flight", "--engine flight is for remote sites: add --address and --sites."
@@ -108,10 +122,7 @@ def _connected(
         require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
         for path in paths:
             require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
-    engine = engines.named(deployment.engine)
-    posts = local_posts([deployment.node_data] if deployment.node_data else paths, files)
-    with with_detail(observer) as sorted_out, engine.connect(posts, deployment, sorted_out) as connection:
-        yield connection
+        Backend(deployment.device)
 
 
 def _fit(

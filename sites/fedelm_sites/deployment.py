@@ -26,6 +26,10 @@ class Deployment:
     masking: bool = True
     once: bool = False
     """A served site exits after one completed run."""
+    device: str = "cpu"
+    """Where this command's sites pass over their rows: `cpu`, `cuda` or `cuda:N`."""
+    cache_mb: int = 1024
+    """What a host's sites together may keep of H for a robust loss. They recompute the rest."""
     token_file: Path | None = None
     """Ray: the cluster's shared secret. By default FEDELM_TOKEN, or else ~/.fedelm/token."""
     tls: Path | None = None
@@ -47,6 +51,7 @@ class Deployment:
             self.sites is None or 1 <= self.sites <= MAX_SITES, f"--sites must lie between 1 and {MAX_SITES}."
         )
         require(self.wait >= 0, "--wait is a number of seconds, zero or more.")
+        require(self.cache_mb >= 0, "--cache-mb must not be negative.")
         if self.address is not None:
             host_and_port(self.address)
             require(

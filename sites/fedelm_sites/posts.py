@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fedelm.errors import InputError, require
+from fedelm.federation.row_pass import Resources
 from fedelm.tables.options import FileOptions
+from fedelm_sites.deployment import Deployment
 from fedelm_sites.host import Post
 
 Location = str | os.PathLike[str]
@@ -27,12 +29,19 @@ def paths_of(data: Data) -> list[Path]:
     return paths
 
 
-def local_posts(paths: Sequence[Path], files: FileOptions) -> list[Post]:
+def local_posts(paths: Sequence[Path], files: FileOptions, deployment: Deployment) -> list[Post]:
     for index, path in enumerate(paths):
         for other in paths[:index]:
             if holds(other, path) or holds(path, other):
                 raise InputError(f"{other} and {path} would count the same rows twice: leave one out.")
-    return [Post(name=name, data=path, files=files) for name, path in zip(_names(paths), paths, strict=True)]
+    return [
+        Post(name=name, data=path, files=files, resources=resources_of(deployment))
+        for name, path in zip(_names(paths), paths, strict=True)
+    ]
+
+
+def resources_of(deployment: Deployment) -> Resources:
+    return Resources(device=deployment.device, cache_bytes=deployment.cache_mb * 2**20)
 
 
 def holds(data: Path, path: Path) -> bool:

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from fedelm.backend import Backend
 from fedelm.errors import require
 from fedelm.events import Observer
 from fedelm_sites import engines, host
-from fedelm_sites.posts import Location, check_name, paths_of, stem
+from fedelm_sites.posts import Location, check_name, paths_of, resources_of, stem
 from fedelm_sites.settings import site_settings
 from fedelm_sites.site_log import logging_to, warn
 
@@ -38,12 +39,14 @@ def serve(
             name=stem(path) if name is None else name,
             data=path,
             files=files,
+            resources=resources_of(deployment),
             served=True,
             policy=None if policy is None else _absolute(policy),
             audit=None if audit is None else _absolute(audit),
             models=_absolute(models),
         )
         check_name(post.name)
+        Backend(deployment.device)
         if dry_run:
             host.preview(post, deployment, observer)
             return

@@ -74,6 +74,8 @@ def test_the_model_never_replaces_data(bench, train):
         ({"sites": 2}, "add --address"),
         ({"engine": "ray", "address": "localhost:6400"}, "leave out the files"),
         ({"data": [], "engine": "ray", "address": "localhost:6400"}, "--sites N"),
+        ({"data": [], "engine": "ray", "address": "localhost:6400", "sites": 2, "sheet": "A"}, "serve-site"),
+        ({"device": "abacus"}, "--device"),
         ({"target": "absent"}, "absent"),
     ],
 )

@@ -62,9 +62,8 @@ def test_a_signal_leaves_only_the_checkpoint(bench, number):
 def test_an_actor_that_dies_or_hangs_is_started_again(bench):
     bench.cues.give("b", "hold")
     run = bench.fedelm("coordinate", *bench.files, *SOUND)
-    first = bench.cues.holding("b", run)
+    os.kill(bench.cues.holding("b", run), signal.SIGKILL)
     bench.cues.give("b", "hold")
-    os.kill(first, signal.SIGKILL)
     os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
     bench.cues.withdraw("b")
     assert bench.reached_the_optimum(run)

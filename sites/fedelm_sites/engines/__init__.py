@@ -12,10 +12,13 @@ every node's. A run is complete when the block of `connect` ends without an erro
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol
+
+from fedelm.errors import InputError
+from fedelm.threads import cores
 
 # Ray's driver imports this package, and starts a second sooner without SciPy and Arrow.
 if TYPE_CHECKING:
@@ -63,7 +66,17 @@ def reporting_failure(engine: object, observer: Observer) -> AbstractContextMana
     return import_module(f"{__name__}.mpi").reporting_failure(observer) if engine == "mpi" else nullcontext()
 
 
+def handed_over(engine: object, failure: str) -> bool:
+    """For a command that fails before it calls this package. True if MPI's rank 0 will report the failure.
+
+    A rank that exited without joining its job would leave the others waiting for ever.
+    """
+    with suppress(InputError):
+        return engine == "mpi" and import_module(f"{__name__}.mpi").hand_over(failure)
+    return False
+
+
 def sharing_host(post: Post, sites: int) -> Post:
-    """The post with its part of a host that this many sites share."""
-    resources = post.resources
-    return replace(post, resources=replace(resources, threads=max(1, resources.threads // sites)))
+    """The post with its part of this host, which that many sites share."""
+    threads, cache_bytes = max(1, cores() // sites), post.resources.cache_bytes // sites
+    return replace(post, resources=replace(post.resources, threads=threads, cache_bytes=cache_bytes))

@@ -9,7 +9,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-ROUND = 3
+ROUND = 6
 
 
 def sabotage_sites(cues):
@@ -23,14 +23,15 @@ def sabotage_sites(cues):
         reply = honest(site, request)
         site.rounds = getattr(site, "rounds", 0) + 1 if isinstance(request, messages.Step) else 0
         cue = cues / Path(site.source.name).with_suffix(".cue")
-        action = cue.read_text() if cue.exists() else None
+        given = cue.read_text() if cue.exists() else ""
+        action = given.partition(" ")[0]
         if action == "hold" and site.rounds == ROUND - 1:
             time.sleep(SAVE_EVERY_SECONDS)
         if site.rounds != ROUND:
             return reply
         if action == "hold":
             cue.with_suffix(".held").write_text(f"{os.getpid()}\n")
-            while cue.exists():
+            while cue.read_text() == given:
                 time.sleep(0.05)
         if action == "crash":
             raise KeyError("a cell's SECRET")

@@ -10,6 +10,6 @@ except (ImportError, RuntimeError) as error:
         str(error).partition("\n")[0],
     ) from None
 
-from fedelm_sites.engines.mpi.site import divert_site_ranks, reporting_failure, serve
+from fedelm_sites.engines.mpi.site import divert_site_ranks, hand_over, reporting_failure, serve
 
-__all__ = ["connect", "divert_site_ranks", "reporting_failure", "serve"]
+__all__ = ["connect", "divert_site_ranks", "hand_over", "reporting_failure", "serve"]

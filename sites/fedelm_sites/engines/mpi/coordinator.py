@@ -1,5 +1,6 @@
 """Rank 0."""
 
+import signal
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ import msgspec
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead
-from fedelm.tables.options import FileOptions
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines.mpi import job
 from fedelm_sites.engines.silence import Silence, gone_silent
@@ -31,11 +31,14 @@ class MpiConnection:
 
     def order(self, order: job.Order, data: bytes) -> list[bytes]:
         job.lead().abort_status = 1
-        job.broadcast(order, data, self._listen)
-        answers = [
-            msgspec.msgpack.decode(part, type=job.Answer) for part in job.gather(b"", self._listen)[1:]
-        ]
+        try:
+            job.broadcast(order, data, self._listen)
+            parts = job.gather(b"", self._listen)[1:]
+        except KeyboardInterrupt:
+            job.lead().abort_status = 128 + signal.SIGINT
+            raise
         job.lead().abort_status = 0
+        answers = [msgspec.msgpack.decode(part, type=job.Answer) for part in parts]
         for answer in answers:
             for event in (*(Notice(text, True) for text in answer.warnings), *map(Logged, answer.logged)):
                 self._observer(event)
@@ -56,19 +59,20 @@ class MpiConnection:
 def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[MpiConnection]:
     ranks = job.lead().introductions
     _check(ranks, len(posts), deployment.sites)
-    files, neighbours = iter(posts), Counter(rank.host for rank in ranks)
-    sites = []
-    for rank in ranks:
-        post = None if rank.site else next(files)
-        sites.append(
-            (post.name if post else str(rank.site), str(post.data) if post else "", neighbours[rank.host])
-        )
-    names = [name for name, _, _ in sites]
+    given, neighbours = iter(posts), Counter(rank.host for rank in ranks)
+
+    def opening(rank: job.Introduction) -> job.Opening:
+        if rank.site:
+            return job.Opening(rank.site, neighbours[rank.host])
+        post = next(given)
+        return job.Opening(post.name, neighbours[rank.host], bytes(post.data), post.files, post.resources)
+
+    openings = list(map(opening, ranks))
+    names = [opening.name for opening in openings]
     for name in names:
         require(names.count(name) == 1, f"Two sites are called {name}: give each serve-site its own --name.")
     connection = MpiConnection(names, observer)
-    opening = job.Opening(sites, posts[0].files if posts else FileOptions())
-    connection.order(job.Order.OPEN, msgspec.msgpack.encode(opening))
+    connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings))
     yield connection
 
 

@@ -4,7 +4,7 @@ import atexit
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache, cached_property
 
@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from mpi4py import MPI
 
+from fedelm.federation.row_pass import Resources
 from fedelm.tables.options import FileOptions
 
 WORLD = MPI.COMM_WORLD
@@ -38,10 +39,15 @@ class Introduction:
 
 @dataclass(frozen=True)
 class Opening:
-    """For each rank after the first: its site's name and file, and how many sites share its host."""
+    """One for each rank after the first."""
 
-    sites: list[tuple[str, str, int]]
-    files: FileOptions
+    name: str
+    neighbours: int
+    """How many sites share the rank's host."""
+    data: bytes = b""
+    """Like the rest, only for a rank that is given its file."""
+    files: FileOptions = field(default_factory=FileOptions)
+    resources: Resources = field(default_factory=Resources)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The ranks that are sites."""
 
+import os
 import signal
 import threading
 import time
@@ -48,10 +49,18 @@ def reporting_failure(observer: Observer) -> Iterator[None]:
     except FedelmError as error:
         if error.detail:
             observer(Notice(error.detail, warning=True))
-        _Rank().run(failure=str(error))
+        hand_over(str(error))
         raise SystemExit(2) from None
     except Exception:
         _abort()
+
+
+def hand_over(failure: str) -> bool:
+    if job.WORLD.rank:
+        _Rank().run(failure)
+    else:
+        job.lead()
+    return bool(job.WORLD.rank)
 
 
 def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
@@ -103,12 +112,14 @@ class _Rank:
                 job.gather(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
 
     def _open(self, data: bytes) -> bytes:
-        opening = msgspec.msgpack.decode(data, type=job.Opening)
-        name, path, neighbours = opening.sites[job.WORLD.rank - 1]
+        opening = msgspec.msgpack.decode(data, type=list[job.Opening])[job.WORLD.rank - 1]
         if self._door:
             self._door.close()
-        post = self._served or Post(name=name, data=Path(path), files=opening.files)
-        self._door = Door(sharing_host(post, neighbours), self._observer)
+        path = Path(os.fsdecode(opening.data))
+        post = self._served or Post(
+            name=opening.name, data=path, files=opening.files, resources=opening.resources
+        )
+        self._door = Door(sharing_host(post, opening.neighbours), self._observer)
         return b""
 
     def _respond(self, request: bytes) -> bytes:

@@ -5,12 +5,14 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from fedelm.events import Event, Notice
+from fedelm_sites.engines import sharing_host
 from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Closed, Closing, NameTaken, PlaceOnNodes
 from fedelm_sites.site_log import logging_to
 
@@ -20,13 +22,13 @@ _ASIDE = "aside"
 class SiteActor:
     def __init__(self, name: str, post: bytes | PlaceOnNodes, events: Path | None) -> None:
         from fedelm_sites.engines.door import Door
-        from fedelm_sites.host import Post
 
         self._events, self._logging = events, ExitStack()
         self._logging.enter_context(logging_to(self._report))
         if isinstance(post, PlaceOnNodes):
-            data = Path(str(post.data).replace("{site}", name))
-            self._door = Door(Post(name=name, data=data, files=pickle.loads(post.files)), self._report)
+            shared = sharing_host(pickle.loads(post.post), 1)
+            data = Path(str(shared.data).replace("{site}", name))
+            self._door = Door(replace(shared, name=name, data=data), self._report)
         else:
             self._door = Door(pickle.loads(post), self._report)
 

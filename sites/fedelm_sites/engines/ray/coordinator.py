@@ -39,7 +39,7 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
         node, secrets = _on_cluster(deployment, observer)
         role = orders.AwaitSites(deployment.sites or 0)
         if deployment.node_data:
-            role = orders.PlaceOnNodes(deployment.sites, deployment.node_data, pickle.dumps(posts[0].files))
+            role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(posts[0]))
         observer(Stage("Waiting for the sites"))
     else:
         node, secrets = orders.Node(workers=len(posts)), credentials.throwaway()

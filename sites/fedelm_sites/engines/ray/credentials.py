@@ -73,7 +73,7 @@ def _loaded(context: ssl.SSLContext, folder: Path) -> ssl.SSLContext:
         context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
     except OSError as error:
         raise InputError(
-            f"The files in {folder} are unusable: they must be PEM, and key.pem the unlocked key of cert.pem.",
+            f"The files in {folder} must be PEM, and key.pem the unlocked key of cert.pem: replace them.",
             str(error),
         ) from None
     return context

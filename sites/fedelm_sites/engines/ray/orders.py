@@ -5,7 +5,6 @@ and may send events before that.
 """
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from fedelm.events import Event
 
@@ -30,7 +29,7 @@ class Node:
     labels: dict[str, str] = field(default_factory=dict)
 
 
-# The roles. Posts and file options travel pickled, so that only the actor imports what reads tables.
+# The roles. Posts travel pickled, so that only the actor imports what reads tables.
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class AwaitSites:
 @dataclass(frozen=True)
 class PlaceOnNodes:
     count: int | None
-    data: Path
-    files: bytes
+    post: bytes
+    """For every node. In its path, `{site}` stands for the node's label."""
 
 
 @dataclass(frozen=True)

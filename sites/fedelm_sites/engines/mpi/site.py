@@ -56,11 +56,12 @@ def reporting_failure(observer: Observer) -> Iterator[None]:
 
 
 def hand_over(failure: str) -> bool:
-    if job.WORLD.rank:
-        _Rank().run(failure)
-    else:
+    if not job.WORLD.rank:
         job.lead()
-    return bool(job.WORLD.rank)
+    elif not _Rank.joined:
+        _Rank().run(failure)
+        return True
+    return False
 
 
 def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
@@ -68,6 +69,8 @@ def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
 
 
 class _Rank:
+    joined = False
+
     def __init__(self, served: Post | None = None, observer: Observer | None = None) -> None:
         self._served, self._observer = served, observer or self.keep
         self._door: Door | None = None
@@ -84,6 +87,7 @@ class _Rank:
             # mpirun passes Ctrl-C to every rank, and rank 0 answers it for all.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        _Rank.joined = True
         name = self._served.name if self._served else None
         try:
             job.gather(

@@ -1,9 +1,9 @@
 """Pairwise masks that hide each site's reply and cancel in the total.
 
 Every two sites share a secret, from X25519 and HKDF, that lasts one epoch. For each reply, one of them adds
-a ChaCha20 stream and the other subtracts it. The stream's key comes from the secret and from a hash of the
-peers and of every request so far. So no mask recurs, and masks cancel only if all the sites were asked the
-same things in the same order.
+an AES-256-CTR stream and the other subtracts it. The stream's key comes from the secret and from a hash of
+every request for sums so far. So no mask recurs, and masks cancel only if all the sites were asked for the
+same sums in the same order.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
@@ -58,10 +58,11 @@ class Masks:
     def add_to(self, digits: Digits) -> None:
         """Mask a vector of 32-bit digits in place. Their carries are left for `FixedPoint.pack`."""
         self.bind(b"")
-        zeros, block = memoryview(bytes(4 * min(digits.size, _BLOCK_DIGITS))), np.empty(_BLOCK_DIGITS, "<u4")
+        zeros = memoryview(bytes(4 * min(digits.size, _BLOCK_DIGITS)))
+        block = np.empty(_BLOCK_DIGITS + 4, "<u4")  # `update_into` asks for one cipher block to spare.
         for combine, secret in self._secrets:
             key = hmac.digest(secret, self._history, "sha256")
-            stream = Cipher(algorithms.ChaCha20(key, _NONCE), None).encryptor()
+            stream = Cipher(algorithms.AES256(key), modes.CTR(_NONCE)).encryptor()
             for start in range(0, digits.size, _BLOCK_DIGITS):
                 part = digits[start : start + _BLOCK_DIGITS]
                 stream.update_into(zeros[: 4 * part.size], block.data.cast("B"))

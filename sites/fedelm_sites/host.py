@@ -138,7 +138,7 @@ def preview(post: Post, deployment: Deployment, observer: Observer) -> None:
     post = replace(post.on(deployment.engine), audit=None)
     found, policy = check_site(post, observer), post.rules()
     lines = [
-        f"Site {post.name} would announce its row count, {found.rows:,}, and these columns:",
+        f"This site would announce its name, its count of {found.rows:,} rows, and these columns:",
         *(f"  {_announced(column)}" for column in found.describe(None).columns),
         "A run's --target or --categorical can have it name other columns' values, under the same rules.",
         "Its rules:" if policy else "It has no rules.",

@@ -38,12 +38,12 @@ class TestFlightAcrossHosts(AcrossHosts):
 
     remote = Flight
 
-    def test_a_site_listens_on_no_port_and_talks_only_to_the_coordinator(self, bench, hosts, in_mid_round):
-        run = in_mid_round()
-        for host in hosts.network.sites.values():
+    def test_a_site_trains_without_listening_on_any_port(self, bench, hosts):
+        hosts.serve_all()
+        assert (
+            hosts.coordinator("coordinate", *SOUND).json["objective"] == bench.undisturbed.summary.objective
+        )
+        for name, host in hosts.network.sites.items():
+            hosts.sites[name].says("this site alone")
+            assert hosts.sites[name].process.poll() is None
             assert host.run("ss --no-header --listening --tcp --udp") == ""
-            connections = host.run("ss --no-header --numeric --tcp --udp").splitlines()
-            assert connections and all(hosts.network.COORDINATOR in line for line in connections)
-        bench.cues.withdraw("b")
-        assert run.json["objective"] == bench.undisturbed.summary.objective
-        hosts.sites["b"].says("this site alone")

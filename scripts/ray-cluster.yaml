@@ -34,5 +34,5 @@ head_start_ray_commands:
 # Each worker is a site, named after its host.
 worker_start_ray_commands:
   - >-
-    . ~/.fedelm/ray.env && ray start --address=$RAY_HEAD_IP:6379 --labels=fedelm/site=$(hostname -s)
+    . ~/.fedelm/ray.env && ray start --address=$RAY_HEAD_IP:6379 --labels="fedelm/site=$(hostname -s)"
     --num-gpus=0 --resources='{"TPU": 0}' --include-log-monitor=false

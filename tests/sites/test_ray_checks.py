@@ -65,12 +65,15 @@ def test_a_tls_head_needs_tls_from_the_same_authority(bench, listener, tls):
         fedelm_sites.serve(bench.files[0], address=address, tls=tls_folder(bench.folder / "foreign"))
 
 
-def test_faults_in_the_tls_folder_are_named(tmp_path, tls):
+def test_faults_in_the_tls_folder_are_named(bench, tmp_path, tls):
     with pytest.raises(InputError, match=r"has no cert\.pem"):
         coordinate(tls=tmp_path)
     other = tls_folder(tmp_path / "other", ip="127.0.0.9")
     with pytest.raises(InputError, match=r"issue one for 127\.0\.0\.1"):
         coordinate(tls=other)
+    shutil.copy(tls / "ca.pem", other)
+    with pytest.raises(InputError, match="would be refused"):
+        fedelm_sites.serve(bench.files[0], address=f"127.0.0.1:{free_port()}", tls=other)
     shutil.copy(tls / "key.pem", other)
     with pytest.raises(InputError, match=r"key of cert\.pem"):
         coordinate(tls=other)

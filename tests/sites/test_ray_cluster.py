@@ -79,15 +79,27 @@ def test_each_labelled_node_reads_its_own_path(bench, cluster, join):
         assert SECRET in (node.home / ".fedelm" / "site.log").read_text()
 
 
+def test_a_coordinator_stops_when_the_head_does(bench):
+    with StandingCluster(bench.folder) as cluster:
+        flags = ["--address", cluster.address, *cluster.flags]
+        run = bench.fedelm("coordinate", *flags, "--sites=2", *SOUND)
+        bench.fedelm("serve-site", bench.files[0], *flags)
+        run.says("Site a has arrived")
+    assert "Ray" in run.error(1)
+
+
 def test_the_cluster_file_follows_rays_schema(bench):
     check = (
-        "import sys, yaml\n"
+        "import shlex, sys, yaml\n"
+        "from ray.scripts.scripts import start\n"
         "from ray.autoscaler._private.util import prepare_config, validate_config\n"
         "config = prepare_config(yaml.safe_load(open(sys.argv[1])))\n"
         "validate_config(config)\n"
         "assert config['max_workers'] == len(config['provider']['worker_ips'])\n"
+        "for command in config['head_start_ray_commands'] + config['worker_start_ray_commands']:\n"
+        "    start.make_context('start', shlex.split(command.split('ray start')[1]))\n"
         "print(*config['head_start_ray_commands'], *config['worker_start_ray_commands'], file=sys.stderr)"
     )
     run = bench.start(sys.executable, "-c", check, Path(__file__).parents[2] / "scripts" / "ray-cluster.yaml")
     assert run.status == 0, run.err
-    assert f"--labels={SITE_LABEL}=" in run.err and "ray stop" not in run.err
+    assert f"{SITE_LABEL}=" in run.err and "ray stop" not in run.err

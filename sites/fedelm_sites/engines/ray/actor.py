@@ -35,9 +35,12 @@ class SiteActor:
     def respond(self, request: bytes) -> bytes:
         return self._door.respond(request)
 
-    def finish(self) -> None:
-        self._report(Closing())
-        threading.Thread(target=self._close).start()
+    def finish(self, complete: bool) -> None:
+        if complete:
+            self._report(Closing())
+            threading.Thread(target=self._close).start()
+        else:
+            self._door.close()
 
     def pulse(self) -> int:
         return self._door.rows_read

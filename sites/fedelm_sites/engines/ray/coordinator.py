@@ -5,11 +5,11 @@ from __future__ import annotations
 import pickle
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fedelm.errors import require
+from fedelm.errors import InputError, RunError, require
 from fedelm.events import Notice, Observer, Stage
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import sharing_host
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class RayConnection:
     def __init__(self, driver: Driver, role: orders.Role, observer: Observer) -> None:
         self._driver, self._observer = driver, observer
+        self._served = isinstance(role, orders.AwaitSites)
         self.sites: list[str] = driver.ask(role, observer)
 
     def exchange(self, request: bytes) -> list[bytes]:
@@ -30,6 +31,12 @@ class RayConnection:
 
     def rejoin(self, seconds: float) -> bool:
         return bool(self._driver.ask(orders.Rejoin(seconds), self._observer))
+
+    def finish(self, *, complete: bool) -> None:
+        """The run's outcome stands, even if the sites cannot be told of it."""
+        if self._served:
+            with suppress(RunError):
+                self._driver.ask(orders.Finish(complete), self._observer)
 
 
 @contextmanager
@@ -47,9 +54,14 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
         role = orders.Embed({post.name: pickle.dumps(post) for post in placed})
         observer(Stage("Starting the sites"))
     with started(node, secrets) as driver:
-        yield RayConnection(driver, role, observer)
-        if isinstance(role, orders.AwaitSites):
-            driver.ask(orders.Finish(), observer)
+        connection = RayConnection(driver, role, observer)
+        try:
+            yield connection
+        except InputError:
+            # On a cluster that lives on, the next run has to see the file as it is once mended.
+            connection.finish(complete=False)
+            raise
+        connection.finish(complete=True)
 
 
 def _on_cluster(deployment: Deployment, observer: Observer) -> tuple[orders.Node, dict[str, str]]:

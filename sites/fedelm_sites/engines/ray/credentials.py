@@ -48,10 +48,12 @@ def tls_context(folder: Path) -> ssl.SSLContext:
     return _loaded(context, folder)
 
 
-def check_certificate(folder: Path, ip: str) -> None:
-    """Shake hands with oneself, as the other nodes will with this one."""
+def check_certificate(folder: Path, ip: str | None) -> None:
+    """Shake hands with oneself, as the other nodes will with this one once its address is known."""
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
-    client = tls_context(folder).wrap_bio(back, there, server_hostname=ip)
+    context = tls_context(folder)
+    context.check_hostname = ip is not None
+    client = context.wrap_bio(back, there, server_hostname=ip)
     server = _loaded(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), folder).wrap_bio(there, back, server_side=True)
     for end in (client, server, client):
         try:
@@ -61,7 +63,7 @@ def check_certificate(folder: Path, ip: str) -> None:
         except ssl.SSLCertVerificationError as error:
             raise InputError(
                 f"{folder / 'cert.pem'} would be refused ({error.verify_message}): "
-                f"have the authority of ca.pem issue one for {ip}."
+                f"have the authority of ca.pem issue one for {ip or 'this host'}."
             ) from None
 
 

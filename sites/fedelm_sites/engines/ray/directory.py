@@ -12,10 +12,12 @@ import ray
 
 from fedelm.errors import InputError, require
 from fedelm_sites.engines import PULSE_SECONDS
+from fedelm_sites.engines.ray import node
 from fedelm_sites.engines.ray.actor import spawn
 from fedelm_sites.engines.ray.orders import SITE_LABEL, PlaceOnNodes
 from fedelm_sites.engines.ray.roster import Member, Roster
 
+HEAD_TRIES = 2
 CLAIM_SECONDS = 20.0
 """A head takes about 15 s to notice that an earlier coordinator's host has died."""
 
@@ -46,8 +48,13 @@ def labelled_sites(role: PlaceOnNodes) -> Offers:
         yield name, name, partial(spawn, name, role, label_selector={SITE_LABEL: name})
 
 
-def watch(offers: Callable[[], Offers], roster: Roster) -> None:
-    """On a thread, since a call to the head may block."""
+def watch(offers: Callable[[], Offers], roster: Roster, *, placed: bool) -> None:
+    """On threads, since a call to the head may block."""
+
+    def mind_head() -> None:
+        while any(node.is_member() for _ in range(HEAD_TRIES)):
+            time.sleep(PULSE_SECONDS)
+        roster.head_lost = True
 
     def scan() -> None:
         seen = set()
@@ -55,11 +62,12 @@ def watch(offers: Callable[[], Offers], roster: Roster) -> None:
             with suppress(ValueError, ray.exceptions.RayError):
                 for key, name, actor in offers():
                     if key not in seen:
-                        roster.newcomers.put(Member(name, actor()))
+                        roster.newcomers.put(Member(name, actor(), placed))
                         seen.add(key)
             time.sleep(PULSE_SECONDS)
 
-    threading.Thread(target=scan, daemon=True).start()
+    for work in scan, mind_head:
+        threading.Thread(target=work, daemon=True).start()
 
 
 def claim_cluster() -> Any:

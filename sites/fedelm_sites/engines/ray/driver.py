@@ -68,11 +68,10 @@ def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[An
             roster.listen()
         match channel.recv():
             case Rejoin(seconds):
-                if not isinstance(role, AwaitSites):
-                    _restart_silent(roster)
+                roster.restart_silent()
                 channel.send(roster.wait_for(partial(_all_of, names), max(seconds, 4 * PULSE_SECONDS)))
-            case Finish():
-                calls = [member.actor.finish.remote() for member in roster.seated]
+            case Finish(complete):
+                calls = [member.actor.finish.remote(complete) for member in roster.seated]
                 ray.wait(calls, num_returns=len(calls), timeout=SILENCE_SECONDS)
                 del claim
                 channel.send(None)
@@ -85,7 +84,7 @@ def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[An
 
 def _embed(role: Embed, roster: Roster) -> None:
     for name, post in role.posts.items():
-        roster.newcomers.put(Member(name, spawn(name, post)))
+        roster.newcomers.put(Member(name, spawn(name, post), placed=True))
     seconds = START_SECONDS + START_SECONDS_PER_SITE * len(role.posts)
     if not roster.wait_for(partial(_all_of, list(role.posts)), seconds):
         raise RunError(
@@ -100,9 +99,9 @@ def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer)
         count = count or labelled
         require(count, f"No node is a site: start each with `ray start --labels={SITE_LABEL}=NAME`.")
         require(labelled <= count, f"{labelled} nodes are labelled as sites: give --sites {labelled}.")
-        directory.watch(partial(directory.labelled_sites, role), roster)
+        directory.watch(partial(directory.labelled_sites, role), roster, placed=True)
     else:
-        directory.watch(directory.served_sites, roster)
+        directory.watch(directory.served_sites, roster, placed=False)
 
     def enough(present: dict[str, Member]) -> Sequence[Member]:
         for name in sorted(announced - present.keys()):
@@ -123,13 +122,6 @@ def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer)
 
 def _all_of(names: Sequence[str], present: dict[str, Member]) -> Sequence[Member]:
     return [present[name] for name in names] if present.keys() >= set(names) else []
-
-
-def _restart_silent(roster: Roster) -> None:
-    """Nobody else looks after the actors that the coordinator placed."""
-    for member in roster.seated:
-        if member.silence.too_long():
-            ray.kill(member.actor, no_restart=False)
 
 
 if __name__ == "__main__":

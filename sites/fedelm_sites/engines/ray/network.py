@@ -42,7 +42,7 @@ def head_answers(head: tuple[str, int], tls: Path | None) -> bool:
         # With no authority to trust, any server that speaks TLS fails verification.
         return _greets(head, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     except ssl.SSLCertVerificationError as error:
-        require(tls, f"The server at {where} uses TLS: give --tls, or check the port.")
+        require(tls, f"The server at {where} uses TLS: give --tls, or --engine flight if it runs that.")
         raise InputError(
             f"The certificate of {where} was refused ({error.verify_message}): check it, and ca.pem in --tls."
         ) from None

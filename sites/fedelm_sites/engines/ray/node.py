@@ -55,7 +55,8 @@ def start(node: Node) -> None:
         running = ray_node.Node(parameters, head=node.head, shutdown_at_exit=False)
     except AuthenticationError:
         raise InputError(
-            f"The Ray head at {head} refused this token: give its own, with --token-file or FEDELM_TOKEN."
+            f"The Ray head at {head} refused this token: give its own, with --token-file or FEDELM_TOKEN. "
+            "A cluster that you start yourself needs RAY_AUTH_MODE=token."
         ) from None
     except RuntimeError as error:
         if len(versions := re.findall(r"Ray: (\S+)\s+Python: (\S+)", str(error))) != 2:

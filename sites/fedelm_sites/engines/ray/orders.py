@@ -68,7 +68,7 @@ class Rejoin:
 
 @dataclass(frozen=True)
 class Finish:
-    pass
+    complete: bool
 
 
 # From a served site's actor

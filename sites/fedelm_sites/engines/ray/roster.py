@@ -9,7 +9,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from fedelm.errors import SiteLostError
+from fedelm.errors import RunError, SiteLostError
 from fedelm.events import Notice, Observer, RowsRead
 from fedelm_sites.engines import PULSE_SECONDS
 from fedelm_sites.engines.ray.actor import aside
@@ -24,6 +24,8 @@ class Member:
 
     name: str
     actor: Any
+    placed: bool
+    """Whether the coordinator made the actor, and so has to look after it."""
     silence: Silence = field(default_factory=Silence)
     rows_read: int = 0
     pulse: Any = None
@@ -42,6 +44,7 @@ class Roster:
         self._members: list[Member] = []
         self._observer = observer
         self._rows_read = 0
+        self.head_lost = False
 
     def present(self, since: float) -> dict[str, Member]:
         """For each name, the first member that has shown life since then and still does."""
@@ -76,6 +79,8 @@ class Roster:
 
     def listen(self) -> None:
         """Take in newcomers and pulses. It never blocks."""
+        if self.head_lost:
+            raise RunError("The Ray head has stopped answering: bring it back, and run again with --resume.")
         while not self.newcomers.empty():
             self._members.append(self.newcomers.get())
         for member in list(self._members):
@@ -86,6 +91,11 @@ class Roster:
             self._rows_read = rows
             self._observer(RowsRead(rows))
 
+    def restart_silent(self) -> None:
+        for member in self.seated:
+            if member.placed and member.silence.too_long():
+                ray.kill(member.actor, no_restart=False)
+
     def _take_pulse(self, member: Member) -> None:
         if member.pulse is not None:
             if not ray.wait([member.pulse], timeout=0)[0]:
@@ -93,7 +103,11 @@ class Roster:
                 return
             try:
                 member.rows_read = ray.get(member.pulse)
-            except ray.exceptions.ActorDiedError:
+            except ray.exceptions.ActorDiedError as error:
+                if member.placed and not member.arrived:
+                    remedy = "check that its host has the same fedelm, and memory to spare"
+                    cause = str(error).strip().splitlines()[-1]
+                    raise RunError(f"Site {member.name} could not start: {remedy}.", cause) from None
                 self._members.remove(member)
                 return
             except RayError:

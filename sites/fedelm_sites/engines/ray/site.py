@@ -22,7 +22,7 @@ def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
     role = orders.Serve(post.name, pickle.dumps(replace(post, data=post.data.absolute())))
     head, token = network.head_of(deployment), credentials.token_file(deployment)
     if deployment.tls:
-        credentials.tls_context(deployment.tls)
+        credentials.check_certificate(deployment.tls, None)
     if token and not token.exists():
         observer(Notice(f"There is no token in {token} yet: copy the coordinator's there.", warning=True))
     while True:

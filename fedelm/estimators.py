@@ -10,21 +10,17 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, column_or_1d
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedelm.arrays import Array
 from fedelm.errors import FitWarning, require
-from fedelm.federation.inline import InlineEngine
-from fedelm.federation.primitive import Federation
-from fedelm.federation.responder import Responder
+from fedelm.federation.checkpoint import Progress
 from fedelm.federation.row_pass import Resources
-from fedelm.federation.site import Site
-from fedelm.federation.training import fit
+from fedelm.federation.stream.memory import LocalStream
 from fedelm.model import Labels, Model, choices
-from fedelm.options import Activation, Loss, Precision, Recipe, SolverOptions, TrainingOptions
+from fedelm.options import Activation, Loss, Precision, Recipe, SolverOptions, StreamOptions, TrainingOptions
 from fedelm.tables.names import fold
 from fedelm.tables.options import ColumnOptions, Task
 from fedelm.tables.sources import open_source
@@ -48,6 +44,8 @@ class _ELM(BaseEstimator):
     tol: float = SolverOptions.tol
     max_rounds: int | None = None
     solver_options: dict[str, Any] | None = None
+    forget: float = StreamOptions.forget
+    window: int = StreamOptions.window
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file that `fedelm.load` and the commands read."""
@@ -59,21 +57,44 @@ class _ELM(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(
-        self, X: Any, names: list[Any], targets: Labels, weights: ArrayLike | None, task: Task, **more: Any
+    def _learn(
+        self,
+        X: Any,
+        y: Any,
+        targets: Labels,
+        weights: ArrayLike | None,
+        task: Task,
+        earlier: LocalStream | None,
+        classes: tuple[str, ...] = (),
+        **more: Any,
     ) -> None:
-        table = self._table(X, reset=True)
+        """Begin a stream with these rows, or add them to the earlier one."""
+        table = self._table(X, reset=earlier is None)
         check_consistent_length(table, targets, weights)
-        target = tuple(_free_name(name, table) for name in names)
-        for name, column in zip(target, targets.T, strict=True):
+        weights = np.ones(len(table)) if weights is None else weights
+        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+        require(np.ndim(weights) == 1, "sample_weight must be one-dimensional.")
+        stream = earlier or self._new_stream(table, _names(y, targets), task, more)
+        columns, targets = stream.progress.columns, targets.reshape(len(targets), -1)
+        require(
+            (task, targets.shape[1]) == (columns.task, len(columns.target)),
+            "y differs in kind or in width from the earlier targets: call fit to start anew.",
+        )
+        for name, column in zip((*columns.target, columns.weight), (*targets.T, weights), strict=True):
             table = table.append_column(name, pa.array(column))
-        weight = None
-        if weights is not None:
-            weight = _free_name("weight", table)
-            weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
-            require(np.ndim(weights) == 1, "sample_weight must be one-dimensional.")
-            table = table.append_column(weight, pa.array(weights))
+        self._stream = stream.fed(open_source(table), Resources(device=self.device), classes)
 
+        model = self._stream.model
+        self.model_: Model = _with_schema(model, options=replace(model.schema.options, weight=None))
+        summary = model.summary
+        self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
+        self.neurons_kept_, self.gap_ = model.neurons, summary.gap
+        for warning in summary.warnings:
+            warnings.warn(warning, FitWarning, stacklevel=4)
+
+    def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
+        target = tuple(_free_name(name, table.column_names) for name in names)
+        weight = _free_name("weight", [*table.column_names, *target])
         shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params())
         options = TrainingOptions(
             curvature="gram", **_plain({name: getattr(self, name) for name in shared} | more)
@@ -81,18 +102,14 @@ class _ELM(BaseEstimator):
         solver = SolverOptions(
             **_plain({"tol": self.tol, "max_rounds": self.max_rounds} | (self.solver_options or {}))
         )
-        site = Site(open_source(table), resources=Resources(device=self.device))
-        federation = Federation(InlineEngine([Responder("local", site)]))
-        self.model_: Model = fit(
-            federation,
-            ColumnOptions(target=target, task=task, weight=weight),
-            replace(options, solver=solver),
-        )
-        summary = self.model_.summary
-        self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
-        self.neurons_kept_, self.gap_ = self.model_.neurons, summary.gap
-        for warning in summary.warnings:
-            warnings.warn(warning, FitWarning, stacklevel=3)
+        following = StreamOptions(**_plain({"forget": self.forget, "window": self.window}))
+        following = replace(following, window=max(following.window, len(table)))
+        columns = ColumnOptions(target=target, task=task, weight=weight)
+        return LocalStream(Progress(columns, replace(options, solver=solver), following))
+
+    @property
+    def _earlier(self) -> LocalStream | None:
+        return getattr(self, "_stream", None)
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -120,6 +137,7 @@ class ELMClassifier(ClassifierMixin, _ELM):
     The parameters are named as the flags of `fedelm coordinate` are; see `TrainingOptions`. Of `scale`, `C`
     and `lambda1`, those left at None are tuned by cross-validation. `solver_options` takes further fields
     of `SolverOptions`. X is an array, or a data frame that may hold categories and missing cells.
+    `forget` and `window` are for `partial_fit`; see `StreamOptions`.
 
     A fit sets `model_`, `classes_`, `scale_`, `C_`, `lambda1_`, `neurons_kept_` and `gap_`.
 
@@ -134,27 +152,68 @@ class ELMClassifier(ClassifierMixin, _ELM):
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """y is a vector of labels, or rows x labels of 0 and 1."""
+        return self._classify(X, y, sample_weight, None)
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Add rows to those of the earlier calls, which are not needed again.
+
+        The first call, or `fit`, settles the encoding and the tuned values. A class may first appear in any
+        call, so `classes` is needed only if the first rows hold a single one.
+        """
+        return self._classify(X, y, sample_weight, self._earlier, classes)
+
+    def _classify(
+        self,
+        X: Any,
+        y: Any,
+        weights: ArrayLike | None,
+        earlier: LocalStream | None,
+        classes: ArrayLike | None = None,
+    ) -> Self:
         labels = _targets(y, dtype=None)
         check_classification_targets(labels)
         if type_of_target(labels) == "multilabel-indicator":
+            self._learn(X, y, labels.astype(float), weights, "multilabel", earlier)
             self.classes_, self._label_type = np.arange(labels.shape[1]), labels.dtype
-            self._fit(X, _names(y, labels), labels.astype(float), sample_weight, "multilabel")
             return self
         labels = column_or_1d(labels, warn=True)
-        self.classes_, indices = np.unique(labels, return_inverse=True)
+        # The site sees codes, in order of arrival, so that labels such as "a", "A" and "NA" stay apart.
+        if earlier:
+            known = getattr(self, "_coded", self.classes_)
+            alike = isinstance(known[0], str) == isinstance(labels[0], str)
+            require(alike, "y mixes text and numbers with the earlier labels: give them in one type.")
+            coded = np.append(known, np.setdiff1d(labels, known))
+        else:
+            coded = np.unique(labels if classes is None else np.append(labels, classes))
+        order = np.argsort(coded)
+        codes = order[np.searchsorted(coded[order], labels)]
         class_weight = self.class_weight
         if isinstance(class_weight, dict):
-            given = 1 if sample_weight is None else np.asarray(sample_weight)
-            class_weight, sample_weight = None, given * compute_sample_weight(class_weight, labels)
-        self._fit(
-            X, _names(y, labels), indices[:, None], sample_weight, "classification", class_weight=class_weight
-        )
-        # The site saw indices, so that labels such as "a", "A" and "NA" stay apart.
-        schema = replace(
-            self.model_.schema, classes=tuple(str(label).removesuffix(".0") for label in self.classes_)
-        )
-        self.model_ = replace(self.model_, encoding=replace(self.model_.encoding, schema=schema))
+            require(
+                not class_weight or not class_weight.keys().isdisjoint(coded),
+                "No key of class_weight is a class of y: check their type and spelling.",
+            )
+            by_class = [class_weight.get(label, 1.0) for label in coded]
+            class_weight, weights = (
+                None,
+                np.take(by_class, codes) * np.asarray(1 if weights is None else weights),
+            )
+        declared = tuple(map(str, range(len(coded))))
+        self._learn(X, y, codes, weights, "classification", earlier, declared, class_weight=class_weight)
+        self._name_classes(coded[np.array(self.model_.schema.classes, dtype=int)])
+        self._coded = coded
         return self
+
+    def _name_classes(self, labels: Labels) -> None:
+        """Put the model's outputs in the order of their labels, as scikit-learn has them."""
+        order, model = np.argsort(labels), self.model_
+        self.classes_ = labels[order]
+        if model.schema.outputs > 1:
+            model = replace(model, weights=model.weights[:, order], intercept=model.intercept[order])
+        names = tuple(str(label).removesuffix(".0") for label in self.classes_)
+        self.model_ = _with_schema(model, classes=names)
 
     def predict(self, X: Any) -> Labels:
         chosen = choices(self._scores(X), self.model_.schema)
@@ -191,9 +250,16 @@ class ELMRegressor(RegressorMixin, _ELM):
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """y is a vector, or rows x targets. Predictions take the same form."""
+        return self._regress(X, y, sample_weight, None)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Add rows to those of the earlier calls. The first, or `fit`, settles the encoding and tuning."""
+        return self._regress(X, y, sample_weight, self._earlier)
+
+    def _regress(self, X: Any, y: Any, weights: ArrayLike | None, earlier: LocalStream | None) -> Self:
         values = _targets(y, dtype=np.float64)
+        self._learn(X, y, values, weights, "regression", earlier)
         self._vector = values.ndim == 1
-        self._fit(X, _names(y, values), values.reshape(len(values), -1), sample_weight, "regression")
         return self
 
     def predict(self, X: Any) -> Array:
@@ -221,8 +287,12 @@ def _names(y: Any, targets: Labels) -> list[str]:
     return ["y"] if targets.ndim == 1 else [f"y{index}" for index in range(targets.shape[1])]
 
 
-def _free_name(name: str, table: pa.Table) -> str:
-    return _free_name(f"{name}_", table) if fold(name) in map(fold, table.column_names) else name
+def _free_name(name: str, taken: list[str]) -> str:
+    return _free_name(f"{name}_", taken) if fold(name) in map(fold, taken) else name
+
+
+def _with_schema(model: Model, **changes: Any) -> Model:
+    return replace(model, encoding=replace(model.encoding, schema=replace(model.schema, **changes)))
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ Stop = Literal["gap", "residuals", "settled", "count"]
 
 MAX_NEURONS = 20_000
 MAX_SITES = 1024
+MAX_WINDOW = 10**9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +95,23 @@ class TrainingOptions:
             require(
                 self.norm[1] == 1, "--max-neurons needs a --norm with P = 1; the others remove no neuron."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions:
+    """How a model follows rows that keep arriving."""
+
+    every: int = 1
+    """An update waits for this many new rows, over all the sites."""
+    forget: float = 1.0
+    """Each update multiplies the weight of all earlier rows by this."""
+    window: int = 50_000
+    """A site keeps this many of its latest held-out rows and, for a robust loss, training rows."""
+
+    def __post_init__(self) -> None:
+        require(self.every >= 1, "--every is a number of rows, at least 1.")
+        require(0 < self.forget <= 1, "--forget must be above 0 and at most 1, like 0.9.")
+        require(1 <= self.window <= MAX_WINDOW, f"--window must lie between 1 and {MAX_WINDOW:,} rows.")
 
 
 def check_problem(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedelm.options import TrainingOptions
+from fedelm.options import StreamOptions, TrainingOptions
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,17 @@ class Metrics:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Update:
+    """A model's place in a stream."""
+
+    options: StreamOptions
+    number: int
+    """Zero for the first model."""
+    previous: Metrics | None
+    """The scores of the model before, on the rows that are new in this one."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     options: TrainingOptions
     site_names: tuple[str, ...]
@@ -87,6 +98,7 @@ class Summary:
     """What one site sent on average, by the request that it answered."""
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
+    update: Update | None = None
 
     @property
     def bytes_per_site(self) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedelm.model import Model
-from fedelm.summary import Metrics
+from fedelm.summary import Metrics, Update
 from fedelm.tables.cells import missing_codes
 from fedelm.tables.encoding import Encoding, Input
 from fedelm.tables.schema import Feature, Schema
@@ -48,8 +48,16 @@ def overview(model: Model) -> Listing:
             ("Gap", gap_of(model)),
             ("Run", f"{counted(summary.rounds, 'exchange')} in {summary.seconds:.1f} s"),
             ("Sent", sent_by(model)),
+            *_stream(summary.update),
         ],
     )
+
+
+def _stream(update: Update | None) -> list[tuple[str, ...]]:
+    if not (update and update.number):
+        return []
+    forget = update.options.forget
+    return [("Stream", f"update {update.number:,}" + f", forgetting by {forget:g}" * (forget < 1))]
 
 
 def gap_of(model: Model) -> str:

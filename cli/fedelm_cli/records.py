@@ -14,6 +14,7 @@ _ANY_TASK = {"rows", "skipped", "name", "targets"}
 
 def model_record(model: Model) -> dict[str, Any]:
     summary, options, schema = model.summary, model.summary.options, model.schema
+    update = summary.update
     return {
         "task": schema.task,
         "targets": schema.targets,
@@ -46,6 +47,10 @@ def model_record(model: Model) -> dict[str, Any]:
         "bytes_per_site": summary.bytes_per_site,
         "seconds": summary.seconds,
         "holdout": summary.holdout and metrics_record(summary.holdout, model),
+        "update": update and update.number,
+        "previous_on_new_rows": metrics_record(update.previous, model)
+        if update and update.previous
+        else None,
         "features": [
             {"name": item.name, "kind": item.kind, "levels": item.levels} for item in schema.features
         ],

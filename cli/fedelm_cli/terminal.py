@@ -47,6 +47,16 @@ class Terminal:
             case Round(number, gap):
                 self._show(f"round {number}, gap {gap:.1e}")
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take the progress line away, so that results can be printed in the middle of a run."""
+        live = self._progress.live
+        shown = live.is_started
+        live.stop()
+        yield
+        if shown:
+            live.start()
+
     def _announce(self, agreed: Agreed) -> None:
         schema, rows = agreed.schema, agreed.rows
         self._say(printable(f"Task: {task_of(schema)}; --task changes it"))

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,11 @@ import msgspec
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, require
+from fedelm.federation.pooling import Pool
 from fedelm.federation.wire import pack_array, unpack_array
-from fedelm.options import TrainingOptions
+from fedelm.hidden import HiddenLayer
+from fedelm.model import Model
+from fedelm.options import StreamOptions, TrainingOptions
 from fedelm.storage import replacing
 from fedelm.summary import Candidate
 from fedelm.tables.encoding import Encoding
@@ -21,10 +24,26 @@ FORMAT_VERSION = 1
 SAVE_EVERY_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Course:
+    """Where a stream stands, as of its last published model."""
+
+    stream: bytes
+    number: int
+    pool: Pool
+    covariance: Array | None
+    layer: HiddenLayer
+    Z: Array
+    """With the layer, over all the neurons, so that a pruned one can come back."""
+    model: Model
+
+
 @dataclass
 class Progress:
     columns: ColumnOptions
     options: TrainingOptions
+    following: StreamOptions | None = None
+    course: Course | None = None
     sites: tuple[str, ...] = ()
     data: bytes = b""
     """A digest of the pooled statistics, which changes if any site's rows do."""
@@ -44,9 +63,10 @@ class Checkpoint:
         path: Path | None = None,
         *,
         resume: bool = False,
+        following: StreamOptions | None = None,
     ) -> None:
         self.path = path
-        self.progress = Progress(columns, options)
+        self.progress = Progress(columns, options, following)
         self.began = time.monotonic()
         self._saved = -SAVE_EVERY_SECONDS
         if resume:
@@ -92,14 +112,16 @@ class Checkpoint:
         except (OSError, msgspec.DecodeError):
             raise InputError(f"{self.path} is damaged or unreadable: start anew, without --resume.") from None
         before, now = _flags(stored), _flags(self.progress)
-        changed = ", ".join(f"--{name.replace('_', '-')}" for name in now if now[name] != before[name])
+        changed = ", ".join(f"--{name.replace('_', '-')}" for name in now if now[name] != before.get(name))
         require(
             not changed, f"{self.path} was made with another {changed}: give the same, or leave out --resume."
         )
-        self.progress = stored
+        self.progress = replace(stored, following=self.progress.following)
 
 
 def _flags(progress: Progress) -> dict[str, Any]:
     flags: dict[str, Any] = msgspec.to_builtins(progress.columns) | msgspec.to_builtins(progress.options)
     flags.update(flags.pop("solver"))
+    if progress.following:
+        flags.update(forget=progress.following.forget, window=progress.following.window)
     return flags

@@ -10,7 +10,7 @@ from fedelm.errors import ProtocolError
 from fedelm.federation import messages as m
 from fedelm.federation.masking import KEY_BYTES
 from fedelm.hidden import HiddenLayer
-from fedelm.options import MAX_NEURONS, MAX_SITES
+from fedelm.options import MAX_NEURONS, MAX_SITES, MAX_WINDOW
 from fedelm.tables.description import Description
 from fedelm.tables.encoding import Encoding, possible_inputs
 from fedelm.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
@@ -34,7 +34,7 @@ MAX_EMPTY_SIZE = 2**20
 """What the other axes of an empty array may multiply to. No bytes back them, yet they can size a reply."""
 
 _MAX_BYTES: dict[type, int] = {
-    **dict.fromkeys((m.Hello, m.Greeting, m.Done, m.Pulse, m.Fault), 2**15),
+    **dict.fromkeys((m.Hello, m.Greeting, m.Done, m.Pulse, m.Fault, m.Poll), 2**15),
     **dict.fromkeys((m.Peers, m.Describe), 2**22),
     **dict.fromkeys((Description, m.SumColumns, m.SumDeviations, m.CountTargets), 2**25),
 }
@@ -78,6 +78,15 @@ def check(message: m.Request | m.Reply) -> None:
             _at_most(message.layer.neurons, MAX_NEURONS, "neurons")
         case m.Score(model) | m.Deliver(model):
             _check_network(model.encoding, model.layer)
+        case m.Poll():
+            _sound(len(message.stream) == m.STREAM_BYTES and message.number >= 0)
+            _sound(1 <= message.sites <= MAX_SITES and message.every >= 1)
+        case m.Fold():
+            check(message.prepare)
+            if message.previous:
+                _check_network(message.previous.encoding, message.previous.layer)
+            _sound(len(message.stream) == m.STREAM_BYTES and message.ranges.ndim == 2)
+            _sound(0 <= message.holdout < 1 and 0 < message.forget <= 1 and 1 <= message.window <= MAX_WINDOW)
 
 
 def _check_network(encoding: Encoding, layer: HiddenLayer) -> None:

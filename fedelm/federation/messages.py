@@ -27,6 +27,7 @@ from fedelm.tables.schema import Schema
 PROTOCOL = 1
 
 MAX_COVARIANCE_INPUTS = 512
+STREAM_BYTES = 16
 AUC_BINS = 1024
 SHARPNESS_GRID = np.geomspace(0.25, 32, 57)
 
@@ -77,7 +78,10 @@ class Peers:
 
 @dataclass(frozen=True)
 class Describe:
-    """Asks for a `Description`: column names and kinds, levels and, once the task is set, classes."""
+    """Asks for a `Description`: column names and kinds, levels and, once the task is set, classes.
+
+    In a stream's update the site describes only the target, by its classes.
+    """
 
     columns: ColumnOptions
 
@@ -325,6 +329,68 @@ class Deliver:
     model: Model
 
 
+# Streams
+
+
+@dataclass(frozen=True)
+class Backlog(Sums):
+    ready: Array
+    """1 if the site has as many new rows as its rules ask for."""
+    rows: Array
+    """If it is ready, their number, but no more than `every`."""
+    begun: Array
+    """1 if the site has already folded this update in, before a kill or a loss."""
+    quorums: Array
+    """1 in place k - 1, if the site's rules ask for k ready sites."""
+
+
+@dataclass(frozen=True)
+class Poll(SumRequest[Backlog]):
+    """The site looks for new rows. Update 0 is the first training, for which it fixes a snapshot."""
+
+    stream: bytes
+    number: int
+    sites: int
+    every: int
+
+    def blank(self) -> Backlog:
+        return Backlog(*_zeros(1, 1, 1, self.sites))
+
+
+@dataclass(frozen=True)
+class Folded(ScoreSums):
+    """The previous model's scores on the new rows, and counts."""
+
+    counts: Array
+    """The training, held-out and skipped rows of the whole stream."""
+    outside: Array
+    """For each possible input and then each target, the new rows that lie outside its range."""
+
+
+@dataclass(frozen=True)
+class Fold(SumRequest[Folded]):
+    """The site discounts its statistics, adds its new rows if it is ready, and stores the result.
+
+    Asked again with the same number, it adds nothing. The `Prepare` that follows is answered from the store.
+    """
+
+    stream: bytes
+    number: int
+    ready: int
+    """The sites that add rows, as the last `Poll` counted them."""
+    prepare: Prepare
+    holdout: float
+    forget: float
+    window: int
+    ranges: Array
+    """Two rows: the lowest and the highest value that the first encoding expects of each column."""
+    previous: Model | None
+
+    def blank(self) -> Folded:
+        scores = Score(self.previous, None).blank() if self.previous else ScoreSums(*_zeros(3, 0, 0, 0, 0))
+        return Folded(**vars(scores), counts=np.zeros(3), outside=np.zeros(self.ranges.shape[1]))
+
+
 # What carries the sums, and the remaining replies
 
 
@@ -369,5 +435,7 @@ Request = (
     | Calibrate
     | Score
     | Deliver
+    | Poll
+    | Fold
 )
 Reply = Greeting | Description | Share | Done | Pulse | Fault

@@ -38,13 +38,15 @@ class Pool:
     variances: Array
     """With the means, those of the encoded inputs."""
     class_weights: tuple[float, ...]
+    columns: Array
+    """Two rows: the mean and the standard deviation of each possible input and then each target."""
 
 
-def agree_on_schema(federation: Federation, columns: ColumnOptions) -> Schema:
+def agree_on_schema(federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()) -> Schema:
     """A numeric target's values are named only once it is known to hold classes."""
     if columns.task is None:
         columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
-    return agree(federation.ask(Describe(columns), Description), columns)
+    return agree(federation.ask(Describe(columns), Description), columns, declared)
 
 
 def pool(federation: Federation, schema: Schema, options: TrainingOptions) -> Pool:
@@ -83,6 +85,7 @@ def pool(federation: Federation, schema: Schema, options: TrainingOptions) -> Po
         np.array([item.mean - item.centre for item in kept.values()]),
         np.array([squares[index] / mass / item.spread**2 for index, item in kept.items()]),
         _balancing_weights(schema, sums.classes) if options.class_weight else (),
+        np.array([means, deviations]),
     )
 
 

@@ -32,18 +32,46 @@ class Run:
     options: TrainingOptions
     covariance: Array | None = None
     """That of the encoded inputs, once the sites have summed it."""
+    drawn: HiddenLayer | None = None
+    """A stream's layer, which is kept because a seed draws another under another NumPy."""
 
     @property
     def intercept(self) -> bool:
         return self.options.recipe == "standard"
 
     def layer(self, scale: float) -> HiddenLayer:
-        return HiddenLayer.draw(
+        return self.drawn or HiddenLayer.draw(
             len(self.pool.variances), float(self.pool.variances.sum()), scale, self.options
         )
 
     def penalty(self, lambda1: float) -> Penalty:
         return Penalty(lambda1, self.options.lambda2, self.options.norm, self.intercept)
+
+    @property
+    def shaped(self) -> bool:
+        """Whether P is more than a multiple of I. A lone site's own factor has all the curvature."""
+        options = self.options
+        return options.curvature != "none" and options.solver.rho is None and len(self.federation.sites) > 1
+
+    def preparation(self, layer: HiddenLayer, folds: Folds) -> Prepare:
+        pool, options = self.pool, self.options
+        return Prepare(
+            pool.encoding,
+            layer,
+            self.intercept,
+            options.loss,
+            pool.class_weights,
+            folds,
+            self._reveal(),
+            options.precision,
+        )
+
+    def _reveal(self) -> Literal["nothing", "moments", "gram"]:
+        options = self.options
+        if options.curvature == "gram" and (self.shaped or options.loss == "squared"):
+            return "gram"
+        few = 0 < len(self.pool.variances) <= min(options.neurons, MAX_COVARIANCE_INPUTS)
+        return "moments" if self.shaped and few and self.covariance is None else "nothing"
 
 
 class Problem:
@@ -53,17 +81,7 @@ class Problem:
         self._run, self.scale, self.layer = run, scale, run.layer(scale)
         options, encoding = run.options, run.pool.encoding
         outputs, sites = encoding.schema.outputs, len(run.federation.sites)
-        request = Prepare(
-            encoding,
-            self.layer,
-            run.intercept,
-            options.loss,
-            run.pool.class_weights,
-            folds,
-            self._reveal(),
-            options.precision,
-        )
-        sums = run.federation.total(request)
+        sums = run.federation.total(run.preparation(self.layer, folds))
         self.validation_mass = sums.mass[:SLICES]
         Z = np.zeros((run.intercept + options.neurons, len(folds.trains), outputs))
         Z += 0 if start is None else start
@@ -77,8 +95,8 @@ class Problem:
             self._solver = PooledSolver(self._pooled, Z)
             return
         mass = float((sums.rows if robust else sums.mass).sum())
-        shape = self._shape(sums, mass) if self._shaped else None
-        equal = EQUAL_SHARE if self._shaped else 1.0
+        shape = self._shape(sums, mass) if run.shaped else None
+        equal = EQUAL_SHARE if run.shaped else 1.0
         opening = Start(Z, None if shape is None else packed(shape), equal / sites, (1 - equal) / mass)
         self._solver = Consensus(run.federation.total, opening, sites=sites, robust=robust)
 
@@ -90,21 +108,6 @@ class Problem:
     def validate(self, Z: Array) -> Array:
         """The total loss of each validation slice."""
         return self._pooled.validate(Z) if self._pooled else self._run.federation.total(Validate(Z)).losses
-
-    @property
-    def _shaped(self) -> bool:
-        """Whether P is more than a multiple of I. A lone site's own factor has all the curvature."""
-        options = self._run.options
-        return (
-            options.curvature != "none" and options.solver.rho is None and len(self._run.federation.sites) > 1
-        )
-
-    def _reveal(self) -> Literal["nothing", "moments", "gram"]:
-        run, options = self._run, self._run.options
-        if options.curvature == "gram" and (self._shaped or options.loss == "squared"):
-            return "gram"
-        few = 0 < len(run.pool.variances) <= min(options.neurons, MAX_COVARIANCE_INPUTS)
-        return "moments" if self._shaped and few and run.covariance is None else "nothing"
 
     def _shape(self, sums: Prepared, mass: float) -> Array:
         run, pool = self._run, self._run.pool

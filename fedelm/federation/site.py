@@ -1,12 +1,12 @@
 """A site: its table, and its answer to each request."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fedelm.errors import ProtocolError, require
+from fedelm.errors import InputError, ProtocolError, require
 from fedelm.federation import messages as m
 from fedelm.federation.data_terms import RobustTerm, SquaredTerm
 from fedelm.federation.folds import usable
@@ -43,18 +43,22 @@ class Site:
 
     def __init__(
         self,
-        source: Source,
+        source: Source | Callable[[], Source],
         *,
         disclosure: Disclosure | None = None,
         resources: Resources | None = None,
         notify: Callable[[str], None] | None = None,
     ) -> None:
-        self.source = source
+        self._source = source
         self.rows_read = 0
         self._disclosure = disclosure or Disclosure()
         self._resources = resources or Resources()
         self._notify = notify
         self._state = _State()
+
+    @property
+    def source(self) -> Source:
+        return self._source() if callable(self._source) else self._source
 
     def forget(self) -> None:
         self._state = _State()
@@ -76,12 +80,11 @@ class Site:
                 case m.SumDeviations():
                     return self._sum_deviations(request)
                 case m.CountTargets(edges):
-                    _check(
-                        edges.ndim == 2 and len(edges) == len(_after(self._state.summed)[0].schema.targets)
-                    )
+                    check(edges.ndim == 2 and len(edges) == len(after(self._state.summed)[0].schema.targets))
                     below = (weight_below(rows, edges) for rows in self._training_rows())
                     return m.TargetCounts(sum(below, request.blank().below))
                 case m.Prepare():
+                    check_preparation(request)
                     return self._prepare(request)
                 case m.Start():
                     return self._start(request)
@@ -90,14 +93,16 @@ class Site:
                 case m.Validate(Z):
                     return m.ValidationSums(self._term_for(Z.shape).validate(Z))
                 case m.Calibrate():
-                    prepared = _after(self._state.prepared)[0]
+                    prepared = after(self._state.prepared)[0]
                     return log_losses(request, prepared, self._training_rows(), self._holdout)
                 case m.Score(model):
                     return score_sums(request, self._rows(model.schema))
+                case m.Poll():
+                    raise InputError("It does not follow its data: start it with serve-site --follow.")
         raise ProtocolError(f"A site has no answer to {type(request).__name__}.")
 
     def _sum_columns(self, request: m.SumColumns) -> m.ColumnSums:
-        _check(0 <= request.holdout < 1)
+        check(0 <= request.holdout < 1)
         statistics, counts = ColumnStatistics(request.schema), np.zeros(3)
         for rows in self._rows(request.schema):
             sound, held = usable(rows, request.schema), rows.draw < request.holdout
@@ -113,8 +118,8 @@ class Site:
         return m.ColumnSums(counts, statistics.present, totals, statistics.classes, statistics.magnitudes)
 
     def _sum_deviations(self, request: m.SumDeviations) -> m.Deviations:
-        statistics = _after(self._state.summed)[1]
-        _check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
+        statistics = after(self._state.summed)[1]
+        check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
         if self._notify:
             for name in statistics.out_of_scale(request.magnitudes):
                 self._notify(
@@ -123,16 +128,8 @@ class Site:
         return m.Deviations(statistics.squares_about(request.means))
 
     def _prepare(self, request: m.Prepare) -> m.Prepared:
-        schema = _after(self._state.summed)[0].schema
-        _check(
-            request.encoding.schema == schema and len(request.layer.weights) == len(request.encoding.inputs)
-        )
-        _check(
-            len(request.class_weights) in (0, len(schema.classes))
-            and min(request.class_weights, default=0) >= 0
-        )
         self._state.prepared = self._state.started = None
-        term, sums = prepare(request, self._training_rows, self._holdout, self._resources)
+        term, sums = self._term(request)
         self._state.prepared = (
             request,
             term,
@@ -140,54 +137,66 @@ class Site:
         )
         return sums
 
+    def _term(self, request: m.Prepare) -> tuple[SquaredTerm | RobustTerm, m.Prepared]:
+        check(request.encoding.schema == after(self._state.summed)[0].schema)
+        return prepare(request, self._training_rows, self._holdout, self._resources)
+
     def _start(self, request: m.Start) -> m.Marginals:
         term = self._term_for(request.Z.shape)
-        _check(request.shape is None or request.shape.shape == (packed_size(len(request.Z)),))
-        _check(request.equal_share > 0 and request.share_by_mass >= 0)
-        self._state.started = local_update(term, request, _after(self._state.prepared)[2])
+        check(request.shape is None or request.shape.shape == (packed_size(len(request.Z)),))
+        check(request.equal_share > 0 and request.share_by_mass >= 0)
+        self._state.started = local_update(term, request, after(self._state.prepared)[2])
         return self._state.started.marginals
 
     def _step(self, request: m.Step) -> m.StepSums:
-        _check(request.robust == isinstance(self._term_for(request.Z.shape), RobustTerm))
-        _check(0 <= request.slot < MEMORY and (request.mix is None or request.mix.shape == (MEMORY,)))
+        check(request.robust == isinstance(self._term_for(request.Z.shape), RobustTerm))
+        check(0 <= request.slot < MEMORY and (request.mix is None or request.mix.shape == (MEMORY,)))
         setting = request.setting
-        _check(min(setting.C, setting.sigma, setting.ridge) > 0 and setting.weight >= 0)
-        return _after(self._state.started).step(request)
+        check(min(setting.C, setting.sigma, setting.ridge) > 0 and setting.weight >= 0)
+        return after(self._state.started).step(request)
 
     def _term_for(self, shape: tuple[int, ...]) -> SquaredTerm | RobustTerm:
-        request, term, _ = _after(self._state.prepared)
+        request, term, _ = after(self._state.prepared)
         neurons = request.layer.neurons + request.intercept
-        _check(shape == (neurons, len(request.folds.trains), request.encoding.schema.outputs))
+        check(shape == (neurons, len(request.folds.trains), request.encoding.schema.outputs))
         return term
 
     @property
     def _holdout(self) -> float:
-        return _after(self._state.summed)[0].holdout
+        return after(self._state.summed)[0].holdout
 
     def _training_rows(self) -> Iterator[Rows]:
-        schema = _after(self._state.summed)[0].schema
+        schema = after(self._state.summed)[0].schema
         for rows in self._rows(schema):
             yield from in_blocks(
                 rows[usable(rows, schema) & (rows.draw >= self._holdout) & (rows.weights > 0)]
             )
 
     def _rows(self, schema: Schema) -> Iterator[Rows]:
+        return self._counted(rows for batch in parse(self.source, schema) for rows in in_blocks(batch))
+
+    def _counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         self.rows_read = 0
-        for batch in parse(self.source, schema):
-            for rows in in_blocks(batch):
-                self.rows_read += len(rows)
-                yield rows
+        for rows in blocks:
+            self.rows_read += len(rows)
+            yield rows
 
     def _count(self, rows: int) -> None:
         self.rows_read = rows
 
 
-def _after(earlier: T | None) -> T:
+def check_preparation(request: m.Prepare) -> None:
+    check(len(request.layer.weights) == len(request.encoding.inputs))
+    check(len(request.class_weights) in (0, len(request.encoding.schema.classes)))
+    check(min(request.class_weights, default=0) >= 0)
+
+
+def after(earlier: T | None) -> T:
     if earlier is None:
         raise ProtocolError("A request came before the one that it builds on.")
     return earlier
 
 
-def _check(condition: bool) -> None:
+def check(condition: bool) -> None:
     if not condition:
         raise ProtocolError("A request does not fit the ones before it, or holds a value out of range.")

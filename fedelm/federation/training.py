@@ -1,7 +1,8 @@
 """A run from end to end, as the coordinator sees it."""
 
 import time
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,13 +21,24 @@ from fedelm.federation.validation import Validation
 from fedelm.memory import SOLVER_MATRICES, check_memory
 from fedelm.model import Model
 from fedelm.options import TrainingOptions
-from fedelm.summary import Metrics, Summary
+from fedelm.summary import Candidate, Metrics, Summary
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 from fedelm.threads import single_threaded_blas
 
 CAP_STEP = 1.15
 """The factor by which lambda1 rises while the final model is over `max_neurons`."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What validation settles before the solve on all rows."""
+
+    scale: float
+    C: float
+    lambda1: float
+    sharpness: tuple[float, ...] | None
+    candidates: tuple[Candidate, ...]
 
 
 def fit(
@@ -44,36 +56,18 @@ def fit(
     """
     checkpoint = checkpoint or Checkpoint(columns, options)
     checkpoint.match_sites(federation.sites)
-    check_memory(options.neurons, SOLVER_MATRICES, "The coordinator")
+
+    def keep(Z: Array) -> None:
+        checkpoint.progress.Z = Z
+        checkpoint.save()
+
     with single_threaded_blas():
         federation.begin()
-        observer(Stage("Reading rows"))
-        schema = schema or agree_on_schema(federation, columns)
-        run = Run(federation, pool(federation, schema, options), options)
-        checkpoint.match_data(run.pool.encoding)
-        checkpoint.save(now=True)
-        observer(Agreed(federation.sites, schema, run.pool.rows))
-        model = _train(run, checkpoint, observer)
-
-    holdout = None
-    if run.pool.rows.holdout:
-        observer(Stage("Scoring the holdout"))
-        holdout = metrics(federation.total(Score(model, options.holdout)), model)
-    summary = replace(
-        model.summary,
-        holdout=holdout,
-        rounds=federation.exchanges + 1,
-        bytes_by_request=tuple(
-            (name, size // len(federation.sites)) for name, size in federation.bytes_received.items()
-        ),
-        seconds=time.monotonic() - checkpoint.began,
-        warnings=_warnings(model),
-    )
-    model = replace(model, summary=summary)
-    federation.ask(Deliver(model), Done)
-    for warning in summary.warnings:
-        observer(Notice(warning, warning=True))
-    return model
+        run = open_run(federation, checkpoint, observer, schema)
+        choices, start = choose(run, checkpoint, observer)
+        observer(Stage("Training"))
+        model, _ = solve(run, choices, start, observer, keep)
+    return deliver(federation, model, checkpoint.began, observer)
 
 
 def evaluate(federation: Federation, model: Model) -> Metrics:
@@ -82,52 +76,102 @@ def evaluate(federation: Federation, model: Model) -> Metrics:
     return metrics(federation.total(Score(model, holdout=None)), model)
 
 
-def _train(run: Run, checkpoint: Checkpoint, observer: Observer) -> Model:
+def open_run(
+    federation: Federation,
+    checkpoint: Checkpoint,
+    observer: Observer,
+    schema: Schema | None = None,
+    classes: tuple[str, ...] = (),
+) -> Run:
+    """Agree on the encoding. `classes` are added to those that the sites name."""
+    columns, options = checkpoint.progress.columns, checkpoint.progress.options
+    check_memory(options.neurons, SOLVER_MATRICES, "The coordinator")
+    observer(Stage("Reading rows"))
+    schema = schema or agree_on_schema(federation, columns, classes)
+    run = Run(federation, pool(federation, schema, options), options)
+    checkpoint.match_data(run.pool.encoding)
+    checkpoint.save(now=True)
+    observer(Agreed(federation.sites, schema, run.pool.rows))
+    return run
+
+
+def choose(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Choices, Array | None]:
+    """Tune and calibrate. A start for the solve on all rows comes with the choices, if there is one."""
     options, progress = run.options, checkpoint.progress
     validation = Validation(run, checkpoint, observer)
     if None in (options.scale, options.C, options.lambda1):
         observer(Stage("Tuning"))
-    scale, C, lambda1 = tune(validation.candidate, options, run.pool.mass)
+    tuned = tune(validation.candidate, options, run.pool.mass)
     if options.calibrate and run.pool.encoding.schema.task != "regression" and progress.sharpness is None:
         observer(Stage("Calibrating"))
-        progress.sharpness = validation.sharpness(scale, C, lambda1)
-    start = validation.start(scale, C, lambda1) if progress.Z is None else progress.Z
-    del validation
+        progress.sharpness = validation.sharpness(*tuned)
+    start = validation.start(*tuned) if progress.Z is None else progress.Z
+    return Choices(*tuned, progress.sharpness, tuple(progress.candidates)), start
+
+
+def solve(
+    run: Run,
+    choices: Choices,
+    start: Array | None,
+    observer: Observer,
+    keep: Callable[[Array], None] | None = None,
+) -> tuple[Model, Array]:
+    """The model on all training rows, and its Z over the whole layer. `keep` hears each round's Z."""
 
     def on_round(number: int, gap: float, Z: Array) -> None:
-        progress.Z = Z
-        checkpoint.save()
+        if keep:
+            keep(Z)
         observer(Round(number, gap))
 
-    observer(Stage("Training"))
-    problem = Problem(run, scale, Folds.NONE, start)
+    options, problem = run.options, Problem(run, choices.scale, Folds.NONE, start)
     while True:
-        solution = problem.solve(C, lambda1, options.solver, on_round)
-        model = _pruned(run, problem, solution, C, lambda1, checkpoint)
+        solution = problem.solve(choices.C, choices.lambda1, options.solver, on_round)
+        model = _pruned(run, problem, solution, choices)
         if options.max_neurons is None or model.neurons <= options.max_neurons:
-            return model
-        lambda1 *= CAP_STEP
+            return model, solution.weights
+        choices = replace(choices, lambda1=CAP_STEP * choices.lambda1)
 
 
-def _pruned(
-    run: Run, problem: Problem, solution: Solution, C: float, lambda1: float, checkpoint: Checkpoint
-) -> Model:
+def deliver(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
+    """Score the holdout, complete the summary, and end the epoch by handing the model to the sites."""
+    summary, holdout = model.summary, None
+    if summary.rows.holdout:
+        observer(Stage("Scoring the holdout"))
+        holdout = metrics(federation.total(Score(model, summary.options.holdout)), model)
+    summary = replace(
+        summary,
+        holdout=holdout,
+        rounds=federation.exchanges + 1,
+        bytes_by_request=tuple(
+            (name, size // len(federation.sites)) for name, size in federation.bytes_received.items()
+        ),
+        seconds=time.monotonic() - began,
+        warnings=summary.warnings + _warnings(model),
+    )
+    model = replace(model, summary=summary)
+    federation.ask(Deliver(model), Done)
+    for warning in summary.warnings:
+        observer(Notice(warning, warning=True))
+    return model
+
+
+def _pruned(run: Run, problem: Problem, solution: Solution, choices: Choices) -> Model:
     Z = solution.weights[:, 0]
-    weights = run.penalty(lambda1).neurons(Z)
+    weights = run.penalty(choices.lambda1).neurons(Z)
     kept = np.asarray(weights.any(axis=1))
     return Model(
         encoding=run.pool.encoding,
         layer=problem.layer.keeping(kept),
         weights=weights[kept],
         intercept=Z[0] if run.intercept else np.zeros(Z.shape[1]),
-        sharpness=checkpoint.progress.sharpness,
+        sharpness=choices.sharpness,
         summary=Summary(
             options=run.options,
             site_names=run.federation.sites,
             rows=run.pool.rows,
             scale=problem.scale,
-            C=C,
-            lambda1=lambda1,
+            C=choices.C,
+            lambda1=choices.lambda1,
             objective=solution.objective,
             gap=solution.gap,
             converged=solution.converged,
@@ -135,7 +179,7 @@ def _pruned(
             dual_residual=solution.dual_residual,
             gaps=solution.gaps,
             rounds=run.federation.exchanges,
-            candidates=tuple(checkpoint.progress.candidates),
+            candidates=choices.candidates,
             masked=run.federation.masked,
         ),
     )

@@ -42,14 +42,16 @@ def infer_task(descriptions: Mapping[str, Description], options: ColumnOptions) 
     return "classification" if recur and all(column.few for column in columns) else "regression"
 
 
-def agree(descriptions: Mapping[str, Description], options: ColumnOptions) -> Schema:
-    """The schema for descriptions that were made for `options.task`."""
+def agree(
+    descriptions: Mapping[str, Description], options: ColumnOptions, declared: tuple[str, ...] = ()
+) -> Schema:
+    """The schema for descriptions that were made for `options.task`. Declared classes need no rows."""
     task = infer_task(descriptions, options)
     columns = _by_column(descriptions)
     if not any(description.restricted for description in descriptions.values()):
         _check_names(columns, options)
     targets = _targets(columns, descriptions, options)
-    classes = _classes(targets, task, options)
+    classes = _classes(targets, task, options, declared)
     roles = {fold(name) for name in (*options.target, options.weight) if name is not None}
     outcomes = [_column(columns[key], descriptions, columns) for key in sorted(columns.keys() - roles)]
     left_out = tuple(outcome for outcome in outcomes if isinstance(outcome, LeftOut))
@@ -64,6 +66,12 @@ def agree(descriptions: Mapping[str, Description], options: ColumnOptions) -> Sc
         features=features,
         left_out=left_out,
     )
+
+
+def with_labels(classes: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str, ...]:
+    """The classes, as they are spelled, and any further labels, all in order."""
+    both = (*labels, *classes)
+    return in_order(dict(zip(given(both).keys.to_pylist(), both, strict=True)))
 
 
 def _by_column(descriptions: Mapping[str, Description]) -> dict[str, Views]:
@@ -122,7 +130,9 @@ def _targets(
     return [columns[key] for key in keys]
 
 
-def _classes(targets: list[Views], task: Task, options: ColumnOptions) -> tuple[str, ...]:
+def _classes(
+    targets: list[Views], task: Task, options: ColumnOptions, declared: tuple[str, ...]
+) -> tuple[str, ...]:
     require(
         task != "classification" or len(targets) == 1,
         "Classification takes one target. Name one, or pass --task multilabel for several of 0 and 1.",
@@ -140,7 +150,7 @@ def _classes(targets: list[Views], task: Task, options: ColumnOptions) -> tuple[
                 "Train on this target alone, or say with --positive which labels count as 1.",
             )
         return ()
-    name, classes = _name(targets[0]), _levels(targets[0])
+    name, classes = _name(targets[0]), with_labels(_levels(targets[0]), declared)
     require(
         len(classes) > 1,
         f"The sites name {'only' if classes else 'not even'} one class of the target {name!r}, and "

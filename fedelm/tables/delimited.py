@@ -8,17 +8,18 @@ from contextlib import closing, contextmanager
 from functools import cache, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
+from typing import Literal
 
 import duckdb
 import pyarrow as pa
 
 from fedelm.errors import InputError
-from fedelm.tables.grid import HEAD, find_layout, without_blank_rows
+from fedelm.tables.grid import HEAD, Layout, find_layout, without_blank_rows
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
 from fedelm.tables.names import check_width
 from fedelm.tables.numerals import Notation
 from fedelm.tables.options import FileOptions
-from fedelm.tables.table import Table
+from fedelm.tables.table import Dialect, Table
 from fedelm.tables.text import checked_lines, is_gzipped, is_utf8
 
 _SETTINGS: dict[str, str | bool | int] = {
@@ -38,10 +39,14 @@ _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
 _SEPARATORS = "\t;|,"
 """In order of preference: a comma that fits as well as another mark is a decimal comma."""
+_DECIMAL_MARKS: dict[Notation, Literal[".", ","]] = {Notation.POINT: ".", Notation.COMMA: ","}
 
 
-def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
-    lines = partial(checked_lines, path, name, options.encoding)
+def read_delimited(
+    path: Path, name: str, options: FileOptions, dialect: Dialect | None = None, lines_before: int = 0
+) -> Table:
+    """Given a dialect, the path holds only rows, which follow that many lines of the named file."""
+    lines = partial(checked_lines, path, name, options.encoding, lines_before + 1)
 
     def grid() -> Generator[pa.RecordBatch, None, None]:
         direct = is_utf8(options.encoding) and separator != " "
@@ -56,7 +61,7 @@ def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
     def check_lines() -> None:
         if line := _unclosed_quote(lines(), separator):
             raise InputError(
-                f"{name}, line {line}: a quote opens a cell and is not closed properly. "
+                f"{name}, line {lines_before + line}: a quote opens a cell and is not closed properly. "
                 "Close it; a quote inside a quoted cell is written twice."
             )
 
@@ -66,18 +71,22 @@ def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
 
     def place(index: int) -> str:
         starts = (line for line, _ in _records(lines(), separator))
-        return f"line {next(islice(starts, index, None), index + 1)}"
+        return f"line {lines_before + next(islice(starts, index, None), index + 1)}"
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     head = list(islice(filter(str.strip, lines()), HEAD))
-    separator = _choose_separator(head)
-    width = max((len(cells) for _, cells in _records(head, separator)), default=1)
+    separator = dialect.separator if dialect else _choose_separator(head)
+    widths = [len(cells) for _, cells in _records(head, separator)]
+    width = max([len(dialect.columns) if dialect else 1, *widths])
     check_width(width, name)
     with closing(grid()) as batches:
         top = next(filter(len, map(without_blank_rows, batches)), pa.record_batch({}))
-    layout = find_layout(name, top, options.header, place)
-    notation = Notation.declared(options.decimal)
-    if options.decimal is None:
+    layout = (
+        Layout(name, dialect.columns, 0, place) if dialect else find_layout(name, top, options.header, place)
+    )
+    decimal = options.decimal or (dialect.decimal if dialect else None)
+    notation = Notation.declared(decimal)
+    if decimal is None and len(top):
         columns = top[layout.skip :].columns
         notation = Notation.shown_by(columns, Notation.UNSETTLED if separator == ";" else notation)
     return Table(
@@ -86,6 +95,7 @@ def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
         read=read,
         notation=notation,
         locate=layout.locate,
+        dialect=Dialect(separator, layout.columns, _DECIMAL_MARKS.get(notation)),
     )
 
 

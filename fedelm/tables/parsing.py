@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Indices
-from fedelm.errors import InputError
+from fedelm.errors import InputError, require
 from fedelm.tables import hashing
 from fedelm.tables.cells import Cells, missing_codes
 from fedelm.tables.hashing import Tokens
+from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
 from fedelm.tables.names import find_column, fold, listing, suggest
 from fedelm.tables.numerals import floats, mask
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
@@ -20,7 +21,7 @@ from fedelm.tables.table import Chunk
 from fedelm.tables.times import calendar
 from fedelm.tables.words import given
 
-__all__ = ["find_column", "parse", "parse_batches", "read_weights"]
+__all__ = ["find_column", "parse", "parse_batches", "parse_with_labels", "read_weights"]
 
 Targets = Literal["required", "absent"]
 
@@ -52,6 +53,11 @@ def parse_batches(
     return ((chunk.batch, parser.rows(chunk)) for chunk in source.chunks(on_rows))
 
 
+def parse_with_labels(source: Source, schema: Schema, labels: list[str]) -> Iterator[Rows]:
+    """As `parse`, but a class is an index into `labels`, to which each unknown one is appended."""
+    return map(_Parser(source, schema, labelled=True, labels=labels).rows, source.chunks())
+
+
 def read_weights(cells: Cells) -> Array:
     weights = cells.numbers()
     if (wrong := ~(weights >= 0)).any():
@@ -61,8 +67,10 @@ def read_weights(cells: Cells) -> Array:
 
 
 class _Parser:
-    def __init__(self, source: Source, schema: Schema, labelled: bool) -> None:
-        self.schema, self.labelled = schema, labelled
+    def __init__(
+        self, source: Source, schema: Schema, labelled: bool, labels: list[str] | None = None
+    ) -> None:
+        self.schema, self.labelled, self.labels = schema, labelled, labels
         options = schema.options
         present = {fold(column): column for column in source.columns}
         used = [feature.name for feature in schema.features]
@@ -135,7 +143,8 @@ class _Parser:
             positive = mask(pc.is_in(cells.words.keys, given(schema.options.positive).keys))
             values = np.where(cells.absent, np.nan, positive)[cells.index]
         elif schema.task == "classification":
-            found = np.nan_to_num(_positions(cells, schema.classes), nan=UNKNOWN_CLASS)
+            classes = schema.classes if self.labels is None else _learn(cells, self.labels)
+            found = np.nan_to_num(_positions(cells, classes), nan=UNKNOWN_CLASS)
             return np.where(cells.absent, np.nan, found)[cells.index], _label_tokens(cells)
         else:
             values = cells.numbers()
@@ -147,6 +156,20 @@ class _Parser:
 
 def _positions(cells: Cells, labels: tuple[str, ...]) -> Array:
     return floats(pc.index_in(cells.words.keys, given(labels).keys))
+
+
+def _learn(cells: Cells, labels: list[str]) -> tuple[str, ...]:
+    new, words = np.isnan(_positions(cells, tuple(labels))) & ~cells.absent, cells.words
+    spellings = dict(
+        zip(words.keys.filter(new).to_pylist(), words.spellings.filter(new).to_pylist(), strict=True)
+    )
+    labels.extend(spellings.values())
+    require(
+        len(labels) <= MAX_CLASSES and max(map(len, labels)) <= MAX_LEVEL_LENGTH,
+        f"{cells.chunk.table.name}, column {cells.name!r}: a target may have {MAX_CLASSES:,} classes of "
+        f"{MAX_LEVEL_LENGTH:,} characters, and this one has more. Check the column.",
+    )
+    return tuple(labels)
 
 
 def _levels(cells: Cells, levels: tuple[str, ...]) -> Indices:

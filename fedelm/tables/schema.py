@@ -1,7 +1,10 @@
 """The columns that the sites have agreed on, and a batch of rows parsed to match them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Literal
+
+import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.tables.options import ColumnOptions, Task
@@ -78,6 +81,19 @@ class Rows:
     """Finite and not negative; 1 without a weight column."""
     draw: Array
     """A hash of the row's parsed values, spread evenly over [0, 1), that chooses its holdout and fold."""
+
+    @classmethod
+    def joined(cls, schema: Schema, blocks: Iterable["Rows"] = ()) -> "Rows":
+        """The blocks end to end. The schema gives the shapes, should there be none."""
+        none = cls(
+            numbers=np.empty((0, len(schema.numbers))),
+            levels=np.empty((0, len(schema.categories)), dtype=np.intp),
+            targets=np.empty((0, len(schema.targets))),
+            weights=np.empty(0),
+            draw=np.empty(0),
+        )
+        parts = [none, *blocks]
+        return cls(**{f.name: np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)})
 
     def __len__(self) -> int:
         return len(self.weights)

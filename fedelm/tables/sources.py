@@ -20,6 +20,8 @@ from fedelm.tables.text import WRONG_ENCODING, is_gzipped
 
 DEFAULTS = FileOptions()
 
+Reader = Callable[[Path, str, FileOptions], Table]
+
 _SUFFIXES = {
     "delimited text": ".csv .tsv .tab .psv .txt .data .dat",
     "Parquet": ".parquet .parq .pq",
@@ -68,18 +70,31 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
         table = replace(formats.read_frame(data, options), date_order=options.date_order)
         return Source(table.name, table.columns, (table,), in_memory=True)
     path = Path(data)
-    name = Path(os.path.normpath(path.absolute())).name
+    name = name_of(path)
     with _reading(name, "a folder", options):
         require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
-        if not path.is_dir():
-            require(
-                path.is_file(), f"{name} is a pipe or a device, and cannot be read twice. Save it to a file."
-            )
-            table = _open_file(path, name, options)
-            return Source(name, table.columns, (table,))
-        files = data_files(path)
+        require(
+            path.is_dir() or path.is_file(),
+            f"{name} is a pipe or a device, and cannot be read twice. Save it to a file.",
+        )
+        files = named_files(path)
     require(files, f"The folder {name} holds no table. Its files need suffixes such as .csv or .parquet.")
-    tables = [_open_file(file, f"{name}/{file.relative_to(path).as_posix()}", options) for file in files]
+    return joined(name, [open_file(file, its_name, options) for its_name, file in files.items()])
+
+
+def name_of(path: Path) -> str:
+    return Path(os.path.normpath(path.absolute())).name
+
+
+def named_files(path: Path) -> dict[str, Path]:
+    """A file, or the tables of a folder, by the names that messages give them."""
+    name = name_of(path)
+    if not path.is_dir():
+        return {name: path}
+    return {f"{name}/{file.relative_to(path).as_posix()}": file for file in data_files(path)}
+
+
+def joined(name: str, tables: list[Table]) -> Source:
     columns = _shared_columns(tables)
     return Source(name, columns, tuple(_aligned(table, columns) for table in tables))
 
@@ -101,7 +116,12 @@ def _suffix(path: Path) -> str:
     return (Path(path.stem) if is_gzipped(path) else path).suffix.lower()
 
 
-def _open_file(path: Path, name: str, options: FileOptions) -> Table:
+def is_plain_text(path: Path) -> bool:
+    return not is_gzipped(path) and FORMATS.get(_suffix(path)) not in ("Parquet", "Arrow", "Excel")
+
+
+def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
+    """By default the suffix and the first lines choose the reader."""
     suffix = _suffix(path)
     require(
         suffix not in _FOREIGN.split(),
@@ -110,9 +130,13 @@ def _open_file(path: Path, name: str, options: FileOptions) -> Table:
     format = FORMATS.get(suffix, "delimited text")
     with _reading(name, format, options):
         require(path.stat().st_size, f"{name} is empty. Export it again.")
-        if format == "delimited text" and mining.looks_like_libsvm(path, name, options.encoding):
+        if (
+            format == "delimited text"
+            and not reader
+            and mining.looks_like_libsvm(path, name, options.encoding)
+        ):
             format = "LIBSVM"
-        table = _reader(format)(path, name, options)
+        table = (reader or _reader(format))(path, name, options)
 
     def read() -> Iterator[pa.RecordBatch]:
         with _reading(name, format, options):
@@ -121,7 +145,7 @@ def _open_file(path: Path, name: str, options: FileOptions) -> Table:
     return replace(table, read=read, date_order=options.date_order)
 
 
-def _reader(format: str) -> Callable[[Path, str, FileOptions], Table]:
+def _reader(format: str) -> Reader:
     """DuckDB and calamine are imported only for a file that needs them."""
     if format == "delimited text":
         from fedelm.tables.delimited import read_delimited

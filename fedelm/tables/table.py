@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import pyarrow as pa
 
@@ -11,6 +12,16 @@ from fedelm.tables.numerals import Notation
 
 def _row(index: int) -> str:
     return f"row {index + 1}"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the top of a delimited file shows, and the lines appended to it later do not."""
+
+    separator: str
+    columns: tuple[str, ...]
+    decimal: Literal[".", ","] | None
+    """The decimal mark, if the file or the user has settled it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +40,7 @@ class Table:
     """The user's word on dates such as 01/02/2024."""
     date_orders: dict[str, str | None] = field(default_factory=dict)
     """What each column's dates have shown their order to be, once someone has looked."""
+    dialect: Dialect | None = None
 
 
 @dataclass(frozen=True)

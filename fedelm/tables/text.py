@@ -25,13 +25,13 @@ def is_gzipped(path: Path) -> bool:
     return path.suffix.lower() == ".gz"
 
 
-def checked_lines(path: Path, name: str, encoding: str) -> Generator[str, None, None]:
+def checked_lines(path: Path, name: str, encoding: str, first: int = 1) -> Generator[str, None, None]:
     """Each line, ending in a line feed however it ended. One that is too long or not text is an error."""
     opener = gzip.open if is_gzipped(path) else open
     codec = "utf-8-sig" if is_utf8(encoding) else encoding
     # Bad bytes are escaped and then sought, because a decoder's own error does not know the line.
     with opener(path, "rt", encoding=codec, errors="surrogateescape") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), 1):
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), first):
             if "\0" in line:
                 raise InputError(
                     f"{name}, line {number}: there is a NUL character, so this is not plain {encoding} text. "

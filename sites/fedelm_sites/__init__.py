@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fedelm_sites.coordinating import evaluate, train
+    from fedelm_sites.following import follow
     from fedelm_sites.serving import serve
 
-__all__ = ["evaluate", "serve", "train"]
+__all__ = ["evaluate", "follow", "serve", "train"]
 
 # These load on first use, so that `fedelm --help` does not wait for SciPy.
-_LAZY = {"evaluate": "coordinating", "serve": "serving", "train": "coordinating"}
+_LAZY = {"evaluate": "coordinating", "follow": "following", "serve": "serving", "train": "coordinating"}
 
 
 def __getattr__(name: str) -> object:

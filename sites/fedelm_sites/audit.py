@@ -1,4 +1,7 @@
-"""The audit log: one line of JSON for each request and its reply, written before the reply leaves."""
+"""The audit log: one line of JSON for each request and its reply, written before the reply leaves.
+
+A stream's poll that repeats the line before it, with the same answer, is only counted, in the next line.
+"""
 
 import hashlib
 import os
@@ -12,6 +15,7 @@ from fedelm.errors import InputError
 from fedelm.federation import messages as m
 from fedelm.federation.responder import Exchange, Gate
 from fedelm.storage import check_writable
+from fedelm.tables.description import Description
 
 FORMAT_VERSION = 1
 
@@ -22,11 +26,24 @@ class AuditLog(Gate):
         if not path.exists():
             check_writable(path)
         self._append(b"")
+        self._backlog: list[list[float]] = []
+        self._last_poll: tuple[m.Poll, list[list[float]]] | None = None
+        self._repeats = 0
+
+    def release(self, request: m.Request, answer: m.Sums | Description) -> None:
+        if isinstance(answer, m.Backlog):
+            self._backlog = [values.tolist() for values in vars(answer).values()]
 
     def record(self, exchange: Exchange) -> None:
         request, reply = exchange.request, exchange.reply
+        poll = (
+            (request, self._backlog) if isinstance(request, m.Poll) and isinstance(reply, m.Share) else None
+        )
+        if poll and poll == self._last_poll:
+            self._repeats += 1
+            return
         asked, answered = _message(request, exchange.received), _message(reply, exchange.sent)
-        if isinstance(request, m.Hello | m.Peers | m.Describe):
+        if isinstance(request, m.Hello | m.Peers | m.Describe | m.Poll):
             asked["content"] = request
         if isinstance(request, m.Peers) and isinstance(reply, m.Done):
             self._masked = len(request.keys) > 1
@@ -35,8 +52,11 @@ class AuditLog(Gate):
         else:
             answered["content"] = reply
         entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site}
+        if self._repeats:
+            entry["repeated_polls"] = self._repeats
         line = msgspec.json.encode(entry | {"request": asked, "reply": answered})
         self._append(line + b"\n")
+        self._last_poll, self._repeats = poll, 0
 
     def _append(self, line: bytes) -> None:
         """Opened anew each time, so that the file can be rotated."""

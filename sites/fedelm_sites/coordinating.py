@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def train(
     settings = training_settings({"target": target, **options})
     paths, destination = paths_of(data), None if out is None else Path(out).expanduser()
     checkpoint = _checkpoint(settings, paths, destination, resume)
-    with _connected(paths, settings.files, settings.deployment, observer) as connection:
+    with connected(paths, settings.files, settings.deployment, observer) as connection:
         model = _fit(connection, settings, checkpoint, observer, keep=resume)
         if destination:
             model.save(destination)
@@ -68,14 +69,14 @@ def evaluate(
     engine = options.get("engine") or ("ray" if options.get("address") else "inline")
     files, deployment = site_settings(options | {"engine": engine})
     model = model if isinstance(model, Model) else load(model)
-    with _connected(paths_of(data), files, deployment, observer) as connection:
+    with connected(paths_of(data), files, deployment, observer) as connection:
         federation = Federation(connection, masked=deployment.masking)
         for _ in range(MAX_FRUITLESS_LOSSES):
             try:
                 return training.evaluate(federation, model)
             except SiteLostError as error:
                 loss = error
-                if not _is_back(connection, loss, deployment, observer):
+                if not is_back(connection, loss, deployment, observer):
                     break
         raise RunError(f"{loss} Bring it back and evaluate again, or evaluate without it.")
 
@@ -84,20 +85,31 @@ def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume:
     if out is None:
         require(not resume, "--resume reads the checkpoint beside the model: give the same --out as before.")
         return Checkpoint(settings.columns, settings.training)
-    for path in paths:
-        require(not holds(path, out), f"--out {out} would change the data in {path}: write elsewhere.")
+    check_apart(paths, out, "--out")
     check_writable(out)
     path = out.with_name(f"{out.name}.checkpoint")
     return Checkpoint(settings.columns, settings.training, path, resume=resume)
 
 
+def check_apart(paths: list[Path], written: Path, flag: str) -> None:
+    for path in paths:
+        require(
+            not holds(path, written), f"{flag} {written} would change the data in {path}: write elsewhere."
+        )
+
+
 @contextmanager
-def _connected(
-    paths: list[Path], files: FileOptions, deployment: Deployment, observer: Observer
+def connected(
+    paths: list[Path],
+    files: FileOptions,
+    deployment: Deployment,
+    observer: Observer,
+    state: Path | None = None,
 ) -> Iterator[engines.Connection]:
     _check_sites(paths, files, deployment)
     engine = engines.named(deployment.engine)
     posts = local_posts([deployment.node_data] if deployment.node_data else paths, files, deployment)
+    posts = [replace(post, state=state) for post in posts]
     with with_detail(observer) as sorted_out, engine.connect(posts, deployment, sorted_out) as connection:
         yield connection
 
@@ -141,7 +153,7 @@ def _fit(
             earlier, reached = reached, (len(progress.candidates), progress.Z is None or progress.Z.tobytes())
             keep, fruitless = True, fruitless + 1 if reached == earlier else 1
             hopeful = fruitless < MAX_FRUITLESS_LOSSES
-            if not (hopeful and _is_back(connection, loss, settings.deployment, observer)):
+            if not (hopeful and is_back(connection, loss, settings.deployment, observer)):
                 again = "repeat the command with --resume" if checkpoint.path else "train again"
                 raise RunError(
                     f"{loss} The run has stopped. Bring the site back and {again}; "
@@ -154,7 +166,7 @@ def _fit(
             raise
 
 
-def _is_back(
+def is_back(
     connection: engines.Connection, loss: SiteLostError, deployment: Deployment, observer: Observer
 ) -> bool:
     if deployment.engine == "mpi":

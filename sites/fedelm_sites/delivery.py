@@ -16,10 +16,13 @@ from fedelm_sites.comparison import compare
 
 
 class Delivery(Gate):
-    """`reopen` gives the site's rows afresh, so that scoring shares nothing with the next run."""
+    """`reopen` gives the site's rows afresh, so that scoring shares nothing with the next run.
+
+    A site that follows its data has none: it does not read old rows again, and so scores no model.
+    """
 
     def __init__(
-        self, name: str, folder: Path | None, reopen: Callable[[], Site], observer: Observer
+        self, name: str, folder: Path | None, reopen: Callable[[], Site] | None, observer: Observer
     ) -> None:
         self._name, self._folder, self._reopen, self._observer = name, folder, reopen, observer
         self._trained: m.SumColumns | None = None
@@ -31,6 +34,8 @@ class Delivery(Gate):
                 self._trained = None
             case m.SumColumns():
                 self._trained = request
+            case m.Fold():
+                self._trained = m.SumColumns(request.prepare.encoding.schema, request.holdout)
             case m.Deliver(model):
                 if self._trained != m.SumColumns(model.schema, model.summary.options.holdout):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
@@ -40,8 +45,10 @@ class Delivery(Gate):
             model = exchange.request.model
             if self._folder:
                 self._keep(model, self._folder)
-            self._scoring = threading.Thread(target=self._score, args=(model, self._scoring), daemon=True)
-            self._scoring.start()
+            if self._reopen:
+                arguments = model, self._reopen, self._scoring
+                self._scoring = threading.Thread(target=self._score, args=arguments, daemon=True)
+                self._scoring.start()
 
     def wait(self) -> None:
         if self._scoring:
@@ -49,7 +56,8 @@ class Delivery(Gate):
 
     def _keep(self, model: Model, folder: Path) -> None:
         name = re.sub(r"[^\w-]+", "-", self._name)
-        path = folder / f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.parquet"
+        edition = "latest" if model.summary.update else f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        path = folder / f"{name}-{edition}.parquet"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             model.save(path)
@@ -61,10 +69,10 @@ class Delivery(Gate):
         else:
             self._observer(Notice(f"Kept the model as {path}."))
 
-    def _score(self, model: Model, earlier: threading.Thread | None) -> None:
+    def _score(self, model: Model, reopen: Callable[[], Site], earlier: threading.Thread | None) -> None:
         if earlier:
             earlier.join()
         try:
-            self._observer(Notice(compare(model, self._reopen())))
+            self._observer(Notice(compare(model, reopen())))
         except FedelmError as error:
             self._observer(Notice(f"The model could not be scored here. {error}", warning=True))

@@ -17,6 +17,8 @@ class _Epoch:
     rounds: int = 0
     counted: m.SumColumns | None = None
     """The request under which the site was found to have enough usable rows."""
+    updating: bool = False
+    """Whether the epoch continues a stream, whose first training checked the site's rows."""
 
 
 class Guard(Gate):
@@ -35,11 +37,9 @@ class Guard(Gate):
             case m.SumColumns(schema):
                 self._admit_columns(schema)
             case m.Prepare():
-                self._admit_columns(request.encoding.schema)
-                self._admit_neurons(request.layer.neurons)
-                if request.reveal == "gram" and not self._policy.allow_gram:
-                    reason = "keeps its Gram matrix at home"
-                    raise refusal("allow_gram", reason, "Use --curvature moments, or set it to true")
+                self._admit_preparation(request)
+            case m.Fold():
+                self._admit_fold(request)
             case m.Calibrate():
                 self._admit_neurons(request.layer.neurons)
             case m.Score(model):
@@ -49,7 +49,8 @@ class Guard(Gate):
                 # The site goes on to train a model of its own with these options.
                 self._admit_columns(model.schema)
                 self._admit_neurons(max(model.neurons, model.summary.options.neurons))
-        if isinstance(request, m.SumRequest):
+        # A stream may wait for ever, and a poll tells nothing of the rows but their number.
+        if isinstance(request, m.SumRequest) and not isinstance(request, m.Poll):
             self._epoch.rounds += 1
             if self._epoch.rounds > self._policy.max_rounds:
                 reason = f"allows {self._policy.max_rounds:,} rounds in a run, tuning included"
@@ -57,8 +58,12 @@ class Guard(Gate):
 
     def release(self, request: m.Request, answer: m.Sums | Description) -> None:
         match request, answer:
-            case _, Description():
+            case _, Description() if not self._epoch.updating:
                 check_rows(self._rows_read(), self._policy)
+            case m.Poll() as poll, _:
+                self._epoch.updating = poll.number > 0
+            case m.Fold() as update, _:
+                self._epoch.counted = m.SumColumns(update.prepare.encoding.schema, update.holdout)
             case m.SumColumns() as counted, m.ColumnSums(rows):
                 check_rows(rows[:2].sum(), self._policy)
                 self._check_parts(rows[:2])
@@ -83,6 +88,26 @@ class Guard(Gate):
             remedy = "Leave out --no-masking" if sites > 1 else "Add a site, as masks need two"
             reason = "refuses a run whose sums are not masked"
             raise refusal("require_masking", reason, f"{remedy}, or set it to false")
+
+    def _admit_preparation(self, request: m.Prepare) -> None:
+        self._admit_columns(request.encoding.schema)
+        self._admit_neurons(request.layer.neurons)
+        if request.reveal == "gram" and not self._policy.allow_gram:
+            reason = "keeps its Gram matrix at home"
+            raise refusal("allow_gram", reason, "Use --curvature moments, or set it to true")
+
+    def _admit_fold(self, request: m.Fold) -> None:
+        policy = self._policy
+        self._admit_preparation(request.prepare)
+        if request.previous:
+            self._admit_columns(request.previous.schema)
+            self._admit_neurons(request.previous.neurons)
+        if request.ready < policy.min_sites:
+            reason = f"asks for new rows at {policy.min_sites} sites in an update"
+            raise refusal("min_sites", reason, "Wait for more rows, or lower the rule")
+        if request.window < policy.min_rows:
+            reason = f"asks for a window of {policy.min_rows:,} rows"
+            raise refusal("min_rows", reason, "Raise --window, or lower the rule")
 
     def _admit_columns(self, schema: Schema) -> None:
         if self._policy.columns is None:

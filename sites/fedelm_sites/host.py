@@ -1,6 +1,6 @@
 """Opening a site, in whichever process an engine places it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from fedelm.federation.messages import Request, Sums
 from fedelm.federation.responder import Exchange, Gate, Responder
 from fedelm.federation.row_pass import Resources
 from fedelm.federation.site import Site
+from fedelm.federation.stream.site import FollowingSite, Quorum
 from fedelm.tables.description import Column, Description
 from fedelm.tables.names import require_column
 from fedelm.tables.options import ColumnOptions, Disclosure, FileOptions
@@ -19,6 +20,7 @@ from fedelm_sites.audit import AuditLog
 from fedelm_sites.delivery import Delivery
 from fedelm_sites.deployment import Deployment, EngineName
 from fedelm_sites.guard import Guard, check_rows
+from fedelm_sites.intake import FileIntake, folder_of
 from fedelm_sites.policy import Policy, read_policy
 
 MIN_FOREIGN_SITES = 3
@@ -39,6 +41,8 @@ class Post:
     audit: Path | None = None
     models: Path | None = None
     """The folder in which the site keeps each model that it receives."""
+    state: Path | None = None
+    """Given this folder, the site follows its data as it grows, and stores a stream's statistics there."""
     defaults: Policy = field(default_factory=Policy)
     """A served site's rules, where its policy file is silent."""
 
@@ -76,17 +80,12 @@ class Host(Responder):
 
     def __init__(self, post: Post, observer: Observer) -> None:
         policy = post.rules()
-        site = Site(
-            open_source(post.data, post.files),
-            disclosure=policy.disclosure if policy else None,
-            resources=post.resources,
-            notify=lambda text: observer(Notice(text, warning=True)),
-        )
+        site = _site(post, policy, lambda text: observer(Notice(text, warning=True)))
 
         def reopen() -> Site:
             return Site(open_source(post.data, post.files), resources=post.resources)
 
-        self._delivery = Delivery(post.name, post.models, reopen, observer)
+        self._delivery = Delivery(post.name, post.models, None if post.state else reopen, observer)
         gates: list[Gate] = [Guard(policy, lambda: site.rows_read)] if policy else []
         if post.audit:
             gates.append(AuditLog(post.audit, post.name))
@@ -99,21 +98,44 @@ class Host(Responder):
         self._delivery.wait()
 
 
+def _site(post: Post, policy: Policy | None, notify: Callable[[str], None]) -> Site:
+    disclosure = policy.disclosure if policy else None
+    if post.state is None:
+        source = open_source(post.data, post.files)
+        return Site(source, disclosure=disclosure, resources=post.resources, notify=notify)
+    return FollowingSite(
+        FileIntake(post.data, post.files, folder_of(post.state, post.name), notify),
+        quorum=Quorum(policy.min_sites, policy.min_rows) if policy else None,
+        disclosure=disclosure,
+        resources=post.resources,
+        notify=notify,
+    )
+
+
 def open_site(post: Post, observer: Observer) -> Host:
     """The observer hears what is for the site's eyes alone, and may be called from another thread."""
     return Host(post, observer)
 
 
-def check_site(post: Post, observer: Observer) -> Survey:
-    """Read the policy and all the data, so that a fault shows before anything connects."""
-    policy, source = post.rules(), open_source(post.data, post.files)
-    for written in filter(None, (post.audit, post.models)):
+def check_post(post: Post) -> Policy | None:
+    """Check all but the rows: a site that follows its data may have none yet, and sets bad files aside."""
+    policy = post.rules()
+    require(post.data.exists(), f"There is no file or folder {str(post.data)!r}. Check the path.")
+    for written in filter(None, (post.audit, post.models, post.state)):
         require(
             not written.resolve().is_relative_to(post.data.resolve()),
-            f"Writing to {written} would change the site's data: give another --audit or --models.",
+            f"Writing to {written} would change the site's data: give another --audit, --models or --state.",
         )
     if post.audit:
         AuditLog(post.audit, post.name)
+    if post.state:
+        folder_of(post.state, post.name)
+    return policy
+
+
+def check_site(post: Post, observer: Observer) -> Survey:
+    """Read the policy and all the data, so that a fault shows before anything connects."""
+    policy, source = check_post(post), open_source(post.data, post.files)
     for name in (policy and policy.columns) or ():
         if not source.sparse:
             require_column(name, source.columns, source.name, "the rule `columns`")
@@ -135,7 +157,7 @@ def check_site(post: Post, observer: Observer) -> Survey:
 
 def preview(post: Post, deployment: Deployment, observer: Observer) -> None:
     """Show what the site would announce, and its rules. Nothing is sent."""
-    post = replace(post.on(deployment.engine), audit=None)
+    post = replace(post.on(deployment.engine), audit=None, state=None)
     found, policy = check_site(post, observer), post.rules()
     lines = [
         f"This site would announce its name, its count of {found.rows:,} rows, and these columns:",

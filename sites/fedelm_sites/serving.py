@@ -19,6 +19,8 @@ def serve(
     policy: Location | None = None,
     audit: Location | None = None,
     models: Location = "fedelm-models",
+    follow: bool = False,
+    state: Location | None = None,
     dry_run: bool = False,
     observer: Observer | None = None,
     **options: Any,
@@ -29,7 +31,8 @@ def serve(
 
     The options are named as the flags are: see `FileOptions` and `Deployment`. The site keeps each finished
     model in the folder `models`. With `dry_run`, the observer hears what the site would announce, and nothing
-    is sent.
+    is sent. With `follow`, the site takes in new files and appended rows, and stores a stream's statistics in
+    the folder `state`, by default `fedelm-state`.
     """
     observer = observer or warn
     with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
@@ -44,8 +47,10 @@ def serve(
             policy=None if policy is None else _absolute(policy),
             audit=None if audit is None else _absolute(audit),
             models=_absolute(models),
+            state=_absolute(state or "fedelm-state") if follow else None,
         )
         check_name(post.name)
+        require(follow or state is None, "--state is for a stream: add --follow, or leave it out.")
         Backend(deployment.device)
         if dry_run:
             host.preview(post, deployment, observer)
@@ -57,7 +62,10 @@ def serve(
             deployment.address or deployment.engine != "ray",
             "Give the coordinator's address, with --address HOST:PORT.",
         )
-        host.check_site(post, observer)
+        if follow:
+            host.check_post(post)
+        else:
+            host.check_site(post, observer)
         with logging_to(observer):
             engines.named(deployment.engine).serve(post, deployment, observer)
 

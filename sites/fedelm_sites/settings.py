@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 import msgspec
 
 from fedelm.errors import InputError, require
-from fedelm.options import SolverOptions, TrainingOptions
+from fedelm.options import SolverOptions, StreamOptions, TrainingOptions
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import Deployment
 
@@ -41,6 +41,11 @@ def site_settings(options: Mapping[str, object]) -> tuple[FileOptions, Deploymen
     """The options that remain when nothing is trained."""
     given = _given(options, FileOptions, Deployment)
     return _filled(FileOptions, given), _filled(Deployment, given)
+
+
+def stream_settings(options: Mapping[str, object]) -> StreamOptions:
+    following: StreamOptions = _filled(StreamOptions, _given(options, StreamOptions))
+    return following
 
 
 def _given(options: Mapping[str, object], *kinds: Any) -> dict[str, Any]:

@@ -75,3 +75,52 @@ def test_a_constant_model_warns():
     with pytest.warns(fedelm.FitWarning, match="constant"):
         estimator = ELMRegressor(**FIXED | {"lambda1": 1e6}).fit(X, y)
     np.testing.assert_allclose(estimator.predict(X), y.mean())
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss"), [(ELMClassifier, "squared"), (ELMRegressor, "squared"), (ELMClassifier, "l21")]
+)
+def test_partial_fit_ends_at_the_model_of_one_fit(kind, loss):
+    """The later rows repeat the first ones' inputs and mix of targets, so both have the same encoding."""
+    X, y = load_iris(return_X_y=True)
+    X = np.vstack([X, X[::-1], X])
+    y, options = np.concatenate([y, y[::-1], (y + 1) % 3]), FIXED | {"loss": loss, "tol": 1e-6}
+    streamed = kind(**options).fit(X[:150], y[:150])
+    for rows in np.array_split(np.arange(150, 450), 4):
+        streamed = pickle.loads(pickle.dumps(streamed.partial_fit(X[rows], y[rows])))
+    whole = kind(**options).fit(X, y)
+    assert streamed.model_.summary.objective == pytest.approx(whole.model_.summary.objective, rel=2e-6)
+    np.testing.assert_allclose(
+        *(getattr(e, "decision_function", e.predict)(X) for e in (streamed, whole)), atol=0.02
+    )
+
+
+@pytest.mark.parametrize("declared", [None, ["zebra", "mole", "ant"]])
+def test_partial_fit_takes_late_classes_in_any_order(declared):
+    X, y = load_iris(return_X_y=True)
+    labels, options = np.array(["zebra", "mole", "ant"])[y], FIXED | {"recipe": "thesis", "tol": 1e-10}
+    streamed, first = ELMClassifier(**options), 40 if declared else 70
+    streamed.partial_fit(X[:first], labels[:first], classes=declared)
+    streamed.partial_fit(X[first:120], labels[first:120].tolist()).partial_fit(X[120:], labels[120:])
+    whole = ELMClassifier(**options).fit(X, labels)
+    assert streamed.classes_.tolist() == list(streamed.model_.schema.classes) == ["ant", "mole", "zebra"]
+    np.testing.assert_allclose(streamed.decision_function(X), whole.decision_function(X), atol=1e-3)
+
+
+def test_partial_fit_forgets_as_weights_would():
+    X, y = load_iris(return_X_y=True)
+    options = FIXED | {"recipe": "thesis", "tol": 1e-10}
+    streamed = ELMRegressor(**options, forget=0.5).partial_fit(X[::2], y[::2])
+    streamed.partial_fit(X[1::2], y[1::2], sample_weight=np.full(75, 3))
+    whole = ELMRegressor(**options).fit(X, y, sample_weight=np.tile([0.5, 3], 75))
+    np.testing.assert_allclose(streamed.predict(X), whole.predict(X), atol=1e-3)
+
+
+def test_a_refused_partial_fit_loses_nothing():
+    X, y = load_iris(return_X_y=True)
+    estimator = ELMClassifier(**FIXED).partial_fit(X[:100], y[:100])
+    for wrong in ({"y": ["a"] * 50}, {"y": y[100:], "sample_weight": -np.ones(50)}, {"y": np.eye(50, 3)}):
+        with pytest.raises(ValueError):
+            estimator.partial_fit(X[100:], **wrong)
+    assert estimator.classes_.tolist() == [0, 1]
+    assert estimator.partial_fit(X[100:], y[100:]).model_.summary.rows.training == 150

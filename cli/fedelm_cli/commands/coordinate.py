@@ -12,6 +12,7 @@ from fedelm_cli.flags.common import AsJson, ReportPath, SitePaths
 from fedelm_cli.flags.config import apply_config
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
+from fedelm_cli.flags.streaming import FOLLOWING
 from fedelm_cli.flags.training import MODEL, RUN
 
 ConfigPath = Annotated[
@@ -25,7 +26,7 @@ ConfigPath = Annotated[
 ]
 
 
-@taking(COLUMNS, MODEL, RUN, COORDINATOR, FILES)
+@taking(COLUMNS, MODEL, RUN, FOLLOWING, COORDINATOR, FILES)
 def coordinate(
     data: SitePaths = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")] = Path("model.parquet"),
@@ -43,12 +44,21 @@ def coordinate(
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
     from fedelm_cli.terminal import watching
-    from fedelm_sites import train
+    from fedelm_cli.updates import show_updates
+    from fedelm_sites import follow, train
 
     data = data or []
+    following = options.pop("follow", False)
+    stream = {flag.name: options.pop(flag.name) for flag in FOLLOWING.flags if flag.name in options}
+    for name in stream:
+        require(following, f"--{name} is for a stream: add --follow, or leave it out.")
     check_outputs([out, report], [*data, config, *options.values()])
     check_not_a_table(out, report)
     with watching() as terminal:
+        if following:
+            models = follow(data, out=out, resume=resume, observer=terminal, **stream, **options)
+            show_updates(models, terminal, out, report, json)
+            return
         model = train(data, out=out, resume=resume, observer=terminal, **options)
     if report:
         write_report(model, report)

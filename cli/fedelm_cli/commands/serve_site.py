@@ -8,9 +8,10 @@ from typer import Argument, Option
 from fedelm_cli.flags import taking
 from fedelm_cli.flags.deployment import SITE
 from fedelm_cli.flags.files import FILES
+from fedelm_cli.flags.streaming import FOLLOWING_SITE
 
 
-@taking(SITE, FILES)
+@taking(SITE, FOLLOWING_SITE, FILES)
 def serve_site(
     data: Annotated[Path, Argument(metavar="DATA", help="This site's file, or folder of files.")],
     name: Annotated[str | None, Option("--name", metavar="NAME", help="What to call this site.")] = None,

@@ -18,6 +18,8 @@ REPLIES = {
     "Calibrate": "Sums: the log loss on validation rows.",
     "Score": "Sums: errors, or the confusion matrix and histograms of scores, on held-out rows.",
     "Deliver": "An acknowledgement.",
+    "Poll": "Sums: whether the site has enough new rows, how many, and how many sites its rules ask for.",
+    "Fold": "Sums: counts of rows and of values out of range, and the previous model's scores on new rows.",
 }
 """By the name of the request in `fedelm.federation.messages`."""
 

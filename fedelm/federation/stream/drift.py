@@ -1,0 +1,46 @@
+"""Noticing new rows that the first encoding was not made for."""
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.federation.pooling import CONSTANT, Pool
+from fedelm.tables.encoding import Expansion, possible_inputs
+from fedelm.tables.names import listing
+from fedelm.tables.schema import Rows, Schema
+
+DEVIATIONS = 3.0
+SHARE = 0.25
+"""By Chebyshev's inequality at most a ninth of the first rows lie beyond three deviations, whatever their
+distribution. A column has drifted when over a quarter of the new rows do, by more than chance."""
+
+
+def ranges(pool: Pool) -> Array:
+    """The lowest and highest expected value of each possible input and then each target."""
+    schema, (means, deviations) = pool.encoding.schema, pool.columns
+    quantities = [item.role == "number" for item in possible_inputs(schema)]
+    quantities += [schema.task == "regression"] * len(schema.targets)
+    # An indicator is out of range only if it was constant.
+    reach = np.where(quantities, DEVIATIONS * deviations, deviations > 0) + 10 * CONSTANT * np.abs(means)
+    return np.array([means - reach, means + reach])
+
+
+def outside(rows: Rows, schema: Schema, bounds: Array) -> Array:
+    targets = rows.targets if schema.task == "regression" else np.full_like(rows.targets, np.nan)
+    values = np.hstack([Expansion(possible_inputs(schema))(rows), targets])
+    counts: Array = np.sum((values < bounds[0]) | (values > bounds[1]), axis=0, dtype=float)
+    return counts
+
+
+def warnings(counts: Array, rows: float, schema: Schema) -> tuple[str, ...]:
+    numbers = [item.name for item in schema.features if item.kind != "category" for _ in item.parts or [None]]
+    categories = [item.name for item in schema.categories]
+    names = [
+        (numbers if i.role.startswith("number") else categories)[i.column] for i in possible_inputs(schema)
+    ]
+    drifted = np.array([*names, *schema.targets], dtype=object)[counts > SHARE * rows + rows**0.5]
+    if not len(drifted):
+        return ()
+    return (
+        f"Many new values of {listing(list(dict.fromkeys(drifted)))} lie far outside the range that the "
+        "encoding was made for: start over on all rows, with --refit.",
+    )

@@ -1,0 +1,104 @@
+"""Keeping a model up to date with sites whose data grows, on any engine."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fedelm.errors import RunError, SiteLostError, require
+from fedelm.events import Notice, Observer
+from fedelm.federation.checkpoint import Checkpoint
+from fedelm.federation.stream.coordinator import Stream
+from fedelm.model import Model
+from fedelm.storage import check_writable
+from fedelm_sites import engines
+from fedelm_sites.coordinating import MAX_FRUITLESS_LOSSES, check_apart, connected, is_back
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.posts import Data, Location, paths_of
+from fedelm_sites.settings import stream_settings, training_settings
+from fedelm_sites.site_log import warn
+
+POLL_SECONDS = 1.0
+
+
+def follow(
+    data: Data = (),
+    *,
+    target: str | Sequence[str],
+    out: Location,
+    every: int | None = None,
+    forget: float | None = None,
+    window: int | None = None,
+    state: Location | None = None,
+    resume: bool = False,
+    refit: bool = False,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Generator[Model, None, None]:
+    """Yield a first model, and then one for each update, as `fedelm coordinate --follow` does.
+
+        for model in follow(["north/", "south.csv"], target="y", out="model.parquet", every=1000):
+            print(model.summary.update)
+
+    Each step waits for enough new rows, and saves its model to `out`. Closing the generator ends the run.
+    `resume` goes on from the file `OUT.stream`, and `refit` starts over on all rows. Local sites store their
+    statistics in the folder `state`, by default `OUT.sites`. See `train` and `StreamOptions` for the rest.
+    """
+    observer = observer or warn
+    engines.divert_site_ranks(options.get("engine"))
+    settings = training_settings({"target": target, **options})
+    following = stream_settings({"every": every, "forget": forget, "window": window})
+    paths, destination, deployment = paths_of(data), Path(out).expanduser(), settings.deployment
+    path, folder = (
+        Path(f"{destination}.stream"),
+        Path(state or f"{destination}.sites").expanduser().absolute(),
+    )
+    check_apart(paths, destination, "--out")
+    check_apart(paths, folder, "--state")
+    check_writable(destination)
+    require(paths or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")
+    require(
+        state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."
+    )
+    require(not (resume and refit), "--resume goes on and --refit starts over: give one of them.")
+    require(
+        resume or refit or not path.exists(),
+        f"{path} holds a stream: go on with --resume, or start over on all rows with --refit.",
+    )
+    if resume and not path.exists():
+        observer(Notice(f"There is no stream in {path} yet, so one begins."))
+        resume = False
+    checkpoint = Checkpoint(settings.columns, settings.training, path, resume=resume, following=following)
+    with connected(paths, settings.files, deployment, observer, folder) as connection:
+        stream = Stream(
+            connection,
+            checkpoint,
+            masked=deployment.masking,
+            observer=observer,
+            publish=lambda model: model.save(destination),
+        )
+        with suppress(GeneratorExit):
+            yield from _updates(stream, connection, deployment, observer)
+
+
+def _updates(
+    stream: Stream, connection: engines.Connection, deployment: Deployment, observer: Observer
+) -> Iterator[Model]:
+    losses = 0
+    while True:
+        try:
+            model = stream.update()
+        except SiteLostError as loss:
+            losses += 1
+            if losses < MAX_FRUITLESS_LOSSES and is_back(connection, loss, deployment, observer):
+                continue
+            raise RunError(
+                f"{loss} The stream has stopped. Bring the site back and repeat the command with --resume; "
+                "or start over without that site, with --refit."
+            ) from None
+        losses = 0
+        if model:
+            yield model
+        else:
+            time.sleep(POLL_SECONDS)

@@ -1,0 +1,130 @@
+"""A following site's files, and the one file in which it stores what it has made of them."""
+
+import io
+import shutil
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.errors import InputError
+from fedelm.federation.stream.holdings import Holdings
+from fedelm.storage import replacing
+from fedelm.tables.growing import GrowingFiles, Mark
+from fedelm.tables.names import fold
+from fedelm.tables.options import FileOptions
+from fedelm.tables.sources import Source, joined, name_of
+from fedelm.tables.table import Table
+
+FORMAT_VERSION = 1
+STATE_FILE = "stream.state"
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """The two are written at once, which is why a kill counts no row twice and loses none."""
+
+    holdings: Holdings
+    marks: dict[str, Mark]
+
+
+def folder_of(state: Path, site: str) -> Path:
+    """Sites may share a state folder. Each has its own inside, which only its user can read."""
+    folder = state / quote(site, safe=" ()").replace(".", "%2E")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Its state folder cannot be made ({error.strerror}): check --state.") from None
+    return folder
+
+
+class FileIntake:
+    def __init__(self, data: Path, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
+        self._data, self._files, self._folder, self._notify = data, files, folder, notify
+        for draft in folder.glob(f".{STATE_FILE}.*.tmp"):
+            draft.unlink()
+        self._stored = self._load()
+        self._following = self._growing(self._stored.marks if self._stored else {})
+        self._surveying = self._growing({})
+
+    @property
+    def holdings(self) -> Holdings | None:
+        return self._stored.holdings if self._stored else None
+
+    def snapshot(self, least_rows: int) -> Source | None:
+        tables: list[tuple[Table, int]] = []
+
+        def take(table: Table) -> int:
+            tables.append((table, sum(map(len, table.read()))))
+            return tables[-1][1]
+
+        self._surveying.rewind()
+        self._surveying.look(take)
+        # A file with other columns than most have is left to the first update, which takes or reports it.
+        usual = Counter(_columns(table) for table, rows in tables if rows).most_common(1)
+        tables = [(table, rows) for table, rows in tables if rows and _columns(table) == usual[0][0]]
+        if sum(rows for _, rows in tables) < least_rows:
+            return None
+        return joined(name_of(self._data), [table for table, _ in tables])
+
+    def open(self, holdings: Holdings, snapshot: Source) -> None:
+        marks = {table.name: self._surveying.marks[table.name] for table in snapshot.tables}
+        self._save(_Stored(holdings, marks))
+        self._following = self._growing(marks)
+        shutil.rmtree(self._folder / "copies", ignore_errors=True)
+
+    def look(self, take: Callable[[Source], int]) -> None:
+        self._following.look(lambda table: take(joined(table.name, [table])))
+
+    def keep(self, holdings: Holdings, *, all_taken: bool) -> None:
+        assert self._stored
+        self._save(_Stored(holdings, dict(self._following.marks) if all_taken else self._stored.marks))
+
+    def _growing(self, marks: dict[str, Mark]) -> GrowingFiles:
+        return GrowingFiles(self._data, self._files, self._folder / "copies", self._notify, marks)
+
+    def _save(self, stored: _Stored) -> None:
+        try:
+            with replacing(self._folder / STATE_FILE) as draft:
+                draft.write_bytes(msgspec.msgpack.encode((FORMAT_VERSION, stored), enc_hook=_pack))
+        except InputError as error:
+            # The message travels, and must hold no path.
+            raise InputError(
+                "Its state cannot be written: check --state, and the disk.", str(error)
+            ) from None
+        self._stored = stored
+
+    def _load(self) -> _Stored | None:
+        path = self._folder / STATE_FILE
+        try:
+            version, body = msgspec.msgpack.decode(path.read_bytes(), type=tuple[int, msgspec.Raw])
+            if version <= FORMAT_VERSION:
+                return msgspec.msgpack.decode(body, type=_Stored, dec_hook=_unpack)
+        except FileNotFoundError:
+            return None
+        except (OSError, EOFError, msgspec.DecodeError):
+            self._notify(f"{path} is damaged or unreadable: restore it, or have the coordinator use --refit.")
+            return None
+        raise InputError(
+            "Its state comes from a newer fedelm: upgrade fedelm there, or give another --state."
+        )
+
+
+def _columns(table: Table) -> frozenset[str] | None:
+    return None if table.sparse else frozenset(map(fold, table.columns))
+
+
+def _pack(array: Array) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _unpack(kind: type, data: bytes) -> Array:
+    array: Array = np.load(io.BytesIO(data), allow_pickle=False)
+    return array

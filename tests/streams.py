@@ -1,0 +1,100 @@
+"""Sites whose files grow, followed in the test's own process, and the pooled optimum to hold them to."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import fedelm
+from fedelm.federation.checkpoint import Checkpoint
+from fedelm.federation.inline import InlineEngine
+from fedelm.federation.stream.coordinator import Stream
+from fedelm.options import StreamOptions
+from fedelm.tables.parsing import parse
+from fedelm.tables.schema import Rows
+from fedelm.tables.sources import open_source
+from fedelm_sites.host import Post, open_site
+from federations import settings
+from garbling import Tap
+from hosted import Heard
+
+AS_THEY_ARE = {"recipe": "thesis", "calibrate": False}
+"""With these the encoding and the layer do not depend on the rows, so a batch run solves the same problem."""
+
+
+def append(path, table):
+    header = not path.exists()
+    with path.open("ab") as file:
+        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=header))
+
+
+class Followed:
+    """Site sJ follows FOLDER/sJ/. With `rules`, which may be empty, the sites are served ones."""
+
+    def __init__(self, folder, tables, *, rules=None, every=1, forget=1.0, window=10**6, **options):
+        self.folder, self.heard, self.at_sites = folder, Heard(), Heard()
+        self._following = StreamOptions(every=every, forget=forget, window=window)
+        self._settings = settings(**{"neurons": 20, "tol": 1e-6, "calibrate": False} | options)
+        self.posts = []
+        for j, table in enumerate(tables):
+            (folder / f"s{j}").mkdir()
+            served = {}
+            if rules is not None:
+                (folder / "policy.toml").write_text(rules)
+                served = {"served": True, "policy": folder / "policy.toml", "audit": folder / f"s{j}.jsonl"}
+            self.posts.append(Post(name=f"s{j}", data=folder / f"s{j}", state=folder / "state", **served))
+            if table is not None:
+                self.add(j, table)
+        self.restart()
+
+    def restart(self):
+        """Lose all that is in memory, at the coordinator and at every site."""
+        path = self.folder / "model.stream"
+        self.checkpoint = Checkpoint(*self._settings, path, resume=path.exists(), following=self._following)
+        self.tap = Tap(InlineEngine([open_site(post, self.at_sites) for post in self.posts]))
+        self.stream = Stream(self.tap, self.checkpoint, observer=self.heard)
+
+    def file(self, site, name="rows.csv"):
+        return self.folder / f"s{site}" / name
+
+    def add(self, site, table, name="rows.csv"):
+        append(self.file(site, name), table)
+
+    def update(self, *tables):
+        """After adding a table at each of the first sites."""
+        for site, table in enumerate(tables):
+            self.add(site, table)
+        return self.stream.update()
+
+    def optimum(self, model, tables, weights=1.0):
+        return optimum(model, self.checkpoint.progress.course.layer, tables, weights)
+
+
+def optimum(model, layer, tables, weights=1.0):
+    """The model's objective on the tables' training rows, and the least that any weights reach there.
+
+    Both come from H itself, through the batch solver, and from none of a stream's statistics.
+    """
+    summary, options = model.summary, model.summary.options
+    rows = Rows.joined(model.schema, parse(open_source(pa.concat_tables(tables)), model.schema))
+    c = (np.ones(len(rows)) * weights)[rows.draw >= options.holdout, None]
+    rows = rows[rows.draw >= options.holdout]
+    H, T = layer(model.encoding.features(rows)), model.encoding.targets(rows)
+    E = model.scores(rows) - T
+    squared = options.loss == "squared"
+    loss = np.sum(c * E**2) / 2 if squared else np.sum(c[:, 0] * np.linalg.norm(E, axis=1))
+    B = np.vstack([model.intercept, model.weights])
+    reached = summary.C * loss + summary.lambda1 * np.linalg.norm(B[1:], axis=1).sum()
+    reached += options.lambda2 / 2 * np.sum(B**2)
+    if options.recipe == "standard":
+        assert summary.lambda1 == 0, "The batch solver would shrink the intercept too."
+        H = np.column_stack([np.ones(len(H)), H])
+    root = np.sqrt(c) if squared else c
+    problem = {"loss": options.loss, "C": summary.C, "lambda1": summary.lambda1, "lambda2": options.lambda2}
+    return reached, fedelm.solve(root * H, root * T, **problem, tol=1e-7).objective
+
+
+def is_optimal(model, reached, least):
+    """Whether the model reports its true objective, and is within its gap of the optimum."""
+    summary = model.summary
+    true = abs(summary.objective - reached) <= 1e-9 * reached
+    return summary.converged and true and abs(reached - least) <= (summary.gap + 2e-7) * reached

@@ -27,8 +27,8 @@ class SolverOptions:
     max_rounds: int | None = None
     """By default 1,000, or 10,000 when lambda2 is zero, which converges more slowly."""
     stop: Stop = "gap"
-    """`residuals` is the thesis's test (Equations 3.40 to 3.42). `settled` stops once a squared step is
-    below `tol` times the objective, which is quick and certifies nothing. `count` runs all `max_rounds`."""
+    """`residuals` is the thesis's test (Equations 3.40 to 3.42). `settled` stops on an estimate of the
+    relative error, which comes sooner than the gap and certifies nothing. `count` runs all `max_rounds`."""
     absolute_tol: float = 1e-4
     """The absolute tolerance of the thesis's test."""
     rho: float | None = None

@@ -19,6 +19,8 @@ from hosted import Heard
 
 AS_THEY_ARE = {"recipe": "thesis", "calibrate": False}
 """With these the encoding and the layer do not depend on the rows, so a batch run solves the same problem."""
+NO_CUES = {"PYTHONPATH": ""}
+"""The environment for a `Workbench` command whose sites are not to be sabotaged."""
 
 
 def append(path, table):

@@ -13,13 +13,11 @@ from fedelm.options import TrainingOptions
 from fedelm.summary import RowCounts
 from fedelm.tables.agreement import agree, infer_task
 from fedelm.tables.description import Description
-from fedelm.tables.encoding import Encoding, possible_inputs
+from fedelm.tables.encoding import CONSTANT, Encoding, possible_inputs
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 from fedelm.tables.statistics import ratio
 
-CONSTANT = 1e-13
-"""A column whose deviation is below this share of its mean varies by rounding alone."""
 MAD_TO_DEVIATION = 1.4826
 MEDIAN_BINS = 32
 MEDIAN_REFINEMENTS = 8
@@ -76,7 +74,8 @@ def pool(federation: Federation, schema: Schema, options: TrainingOptions) -> Po
         centres, spreads = means[-schema.outputs :], deviations[-schema.outputs :]
         spreads = np.where(spreads > 0, spreads, np.where(centres != 0, np.abs(centres), 1))
         if options.loss != "squared":
-            centres, spreads = _robust_centres_and_spreads(federation, centres, spreads, mass)
+            medians, robust_spreads = _robust_centres_and_spreads(federation, centres, spreads, mass)
+            centres, spreads = np.where(deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads])
 
     return Pool(
         Encoding(schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist())),

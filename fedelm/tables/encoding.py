@@ -10,6 +10,9 @@ from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import require
 from fedelm.tables.schema import MISSING, Rows, Schema
 
+CONSTANT = 1e-13
+"""A value that is within this share of its column's mean differs from it by rounding alone."""
+
 Role = Literal["number", "number missing", "level", "level missing"]
 
 
@@ -94,7 +97,10 @@ class Encoding:
     def targets(self, rows: Rows) -> Array:
         """T: rows x outputs. Classes are coded -1 and +1."""
         if self.schema.task == "regression":
-            return (rows.targets - self._target_statistics[0]) / self._target_statistics[1]
+            centres, spreads = self._target_statistics
+            T = rows.targets - centres
+            T[np.abs(T) <= CONSTANT * np.abs(centres)] = 0
+            return T / spreads
         if self.schema.task == "multilabel":
             return 2 * rows.targets - 1
         classes = np.arange(len(self.schema.classes))[-self.schema.outputs :]

@@ -111,7 +111,7 @@ class GrowingFiles:
         try:
             return self._advance(name, path, copy, take)
         except InputError as error:
-            return " ".join(filter(None, [str(error), error.detail, later]))
+            return f"{error} {later} {error.detail}".strip()
         except OSError as error:
             return f"{name} cannot be read or copied: {error.strerror}. {later}"
 

@@ -16,9 +16,9 @@ from fedelm.errors import InputError
 from fedelm.federation.stream.holdings import Holdings
 from fedelm.storage import replacing
 from fedelm.tables.growing import GrowingFiles, Mark
-from fedelm.tables.names import fold
+from fedelm.tables.names import fold, listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.sources import Source, joined, name_of
+from fedelm.tables.sources import Source, joined, name_of, named_files
 from fedelm.tables.table import Table
 
 FORMAT_VERSION = 1
@@ -70,6 +70,9 @@ class FileIntake:
         tables = [(table, rows) for table, rows in tables if rows and _columns(table) == usual[0][0]]
         if sum(rows for _, rows in tables) < least_rows:
             return None
+        if left := sorted(named_files(self._data).keys() - {table.name for table, _ in tables}):
+            causes = "empty, unfinished, unreadable, or with other columns than most files"
+            self._notify(f"This run begins without {listing(left)}: {causes}.")
         return joined(name_of(self._data), [table for table, _ in tables])
 
     def open(self, holdings: Holdings, snapshot: Source) -> None:

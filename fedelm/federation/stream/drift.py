@@ -12,6 +12,8 @@ DEVIATIONS = 3.0
 SHARE = 0.25
 """By Chebyshev's inequality at most a ninth of the first rows lie beyond three deviations, whatever their
 distribution. A column has drifted when over a quarter of the new rows do, by more than chance."""
+ABSURD = 1e8
+"""A value this many times the first rows' would swamp the stored statistics, and could not be taken out."""
 
 
 def ranges(pool: Pool) -> Array:
@@ -29,6 +31,15 @@ def outside(rows: Rows, schema: Schema, bounds: Array) -> Array:
     values = np.hstack([Expansion(possible_inputs(schema))(rows), targets])
     counts: Array = np.sum((values < bounds[0]) | (values > bounds[1]), axis=0, dtype=float)
     return counts
+
+
+def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
+    """The numeric columns that hold such a value."""
+    ceilings = ABSURD * np.abs(bounds).max(axis=0, initial=1)
+    numbers = [place for place, item in enumerate(possible_inputs(schema)) if item.role == "number"]
+    over = np.abs(rows.numbers) > ceilings[numbers], np.abs(rows.targets) > ceilings[-len(schema.targets) :]
+    names = (*schema.numbers, *schema.targets)
+    return [names[place] for place in np.flatnonzero(np.hstack(over).any(axis=0))]
 
 
 def warnings(counts: Array, rows: float, schema: Schema) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ class Holdings:
     """The last update folded in."""
     schema: Schema
     holdout: float
+    ranges: Array
     labels: tuple[str, ...] = ()
     """What the classes of the rows below index."""
     counts: tuple[int, int, int] = (0, 0, 0)
@@ -64,6 +65,7 @@ class Holdings:
             number=-1,
             schema=schema,
             holdout=request.holdout,
+            ranges=request.ranges,
             product=np.zeros(packed_size(width)),
             recent=none,
             held=none,

@@ -131,7 +131,7 @@ class FollowingSite(Site):
             raise error
         self._epoch.snapshot = replace(source, tables=tuple(rest))
         if self._notify:
-            self._notify(" ".join(filter(None, [str(error), error.detail, "The file is set aside."])))
+            self._notify(f"{error} The file is set aside. {error.detail}".strip())
 
     def _poll(self, request: m.Poll) -> m.Backlog:
         epoch, backlog = self._epoch, request.blank()
@@ -141,7 +141,7 @@ class FollowingSite(Site):
             epoch.offered = int(epoch.snapshot is not None)
         else:
             holdings = self._holdings_for(request)
-            self._waiting = self._waiting or Waiting(holdings.schema, holdings.holdout, holdings.labels)
+            self._waiting = self._waiting or Waiting(holdings)
             backlog.begun[0] = begun = holdings.number == request.number
             if not begun:
                 self._intake.look(self._waiting.add)

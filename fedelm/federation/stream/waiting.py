@@ -8,13 +8,16 @@ from dataclasses import fields
 import numpy as np
 
 from fedelm.arrays import Array
+from fedelm.errors import InputError
 from fedelm.federation.folds import labelled
 from fedelm.federation.stream.classes import can_gain_classes
+from fedelm.federation.stream.drift import ABSURD, absurd
+from fedelm.federation.stream.holdings import Holdings
 from fedelm.model import BLOCK_ROWS
 from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.names import require_column
 from fedelm.tables.parsing import parse_with_labels
-from fedelm.tables.schema import Rows, Schema
+from fedelm.tables.schema import Rows
 from fedelm.tables.sources import Source
 
 MEMORY_BYTES = 2**26
@@ -22,12 +25,12 @@ MEMORY_BYTES = 2**26
 
 
 class Waiting:
-    def __init__(self, schema: Schema, holdout: float, labels: tuple[str, ...]) -> None:
-        self.labels = labels
+    def __init__(self, holdings: Holdings) -> None:
+        self.labels = holdings.labels
         """The site's own, which the rows' classes index. They include those too rare to be named."""
         self.counts = np.zeros((2, MAX_CLASSES))
         """The rows to train on and to hold out, by label. Without labels, all count under the first."""
-        self._schema, self._holdout = schema, holdout
+        self._schema, self._holdout, self._ranges = holdings.schema, holdings.holdout, holdings.ranges
         self._end, self._spool = 0, _spool()
         weakref.finalize(self, self._spool.close)
 
@@ -41,6 +44,11 @@ class Waiting:
         labels, counts, total = list(self.labels), self.counts.copy(), 0
         self._spool.seek(self._end)
         for rows in parse_with_labels(source, self._schema, labels):
+            if columns := absurd(rows, self._schema, self._ranges):
+                raise InputError(
+                    f"{source.name}, column {columns[0]!r}: a value is over {ABSURD:.0e} times the size of "
+                    "the first rows'. Correct it, or start over with --refit."
+                )
             for field in fields(rows):
                 np.save(self._spool, getattr(rows, field.name))
             counts += self._count(rows)

@@ -16,13 +16,15 @@ from fedelm.federation.messages import S, Setting, Start, Step, StepSums, SumReq
 from fedelm.federation.steering import Steering
 from fedelm.optim.anderson import History, Mixer
 from fedelm.optim.certificate import Certificate, DualPoint
-from fedelm.optim.linear import Metric, unpacked
+from fedelm.optim.linear import Metric, inner, unpacked
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.shrinkage import Shrinkage
 from fedelm.options import SolverOptions
 
 MAX_ROUNDS = 1000
 MAX_ROUNDS_WITHOUT_RIDGE = 10_000
+STEP_WEIGHT = 10.0
+"""The objective is typically this many squared steps above its optimum."""
 
 
 class Total(Protocol):
@@ -63,6 +65,13 @@ class _Round:
         """The squared length of the round's step, which is in the objective's units."""
         return float(self.sums.overlaps[self.request.slot])
 
+    @property
+    def misfit(self) -> float:
+        """The loss's share of the gap; for squared loss, C sum_j ||H_j (Z - B_j)||^2 / 2."""
+        C, Y = self.request.setting.C, self.dual
+        square = 0.0 if Y.square is None else Y.square / (2 * C)
+        return float(np.sum(C * self.sums.loss - Y.linear + square + inner(Y.D, self.request.Z)))
+
 
 class Consensus:
     """Runs rounds with the sites. Each call of `solve` starts warm from the one before."""
@@ -90,8 +99,7 @@ class Consensus:
             if objectives[-1] < objective or options.stop != "gap":
                 objective, weights = objectives[-1], Z
             certificate.add(last.dual, last.request.slot, last.sums.dual_overlaps)
-            settled = last.step <= options.tol * objective
-            if settled and options.stop == "gap":
+            if options.stop == "gap" and last.step <= options.tol * objective:
                 certificate.tighten()
             gaps.append(certificate.gap(objective))
             if on_round:
@@ -99,6 +107,7 @@ class Consensus:
 
             primal_residual, dual_residual, small = self._residuals(last, options)
             certified = gaps[-1] <= options.tol
+            settled = last.misfit + STEP_WEIGHT * last.step <= options.tol * objective
             # Round 0 only scores the start, so the tests on steps begin after it.
             tests = {"gap": certified, "residuals": small and number > 0, "settled": settled and number > 1}
             if tests.get(options.stop) or number == limit:

@@ -12,6 +12,8 @@ from fedelm.federation.messages import Marginals
 from fedelm.optim.linear import DenseGram, Gram, ThinGram
 from fedelm.optim.losses import RobustLoss
 
+NEGLIGIBLE = 1e-10
+"""A target this small is zero but for the error in its centre, and says nothing of the typical size."""
 OUTLIER_CAP = 2.0
 """In validation, no row's robust loss counts for more than this many spreads in every target."""
 
@@ -114,7 +116,7 @@ class RobustTerm:
             (self.backend.times(H.T, c[rows]) for rows, H in self.sweep()), np.zeros((neurons, c.shape[1]))
         )
         sizes = np.linalg.norm(self.T, axis=1) * (self.T.shape[1] ** -0.5 if self.loss.r == 1 else 1)
-        counted = sizes * self.row_weights > 0
+        counted = (sizes > NEGLIGIBLE) & (self.row_weights > 0)
         logs = np.log(sizes[counted] / self.row_weights[counted])
         return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]))
 

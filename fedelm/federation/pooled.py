@@ -26,7 +26,7 @@ class PooledSolver:
     def solve(
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
-        if penalty.lambda1 or options.stop != "gap" or isinstance(self._term, RobustTerm):
+        if penalty.lambda1 or options.stop in ("residuals", "count") or isinstance(self._term, RobustTerm):
             return self._consensus.solve(C, penalty, options, on_round)
         solution = _direct(self._term, C, penalty, options.tol)
         self._restart(solution.weights)

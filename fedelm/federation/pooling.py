@@ -75,7 +75,9 @@ def pool(federation: Federation, schema: Schema, options: TrainingOptions) -> Po
         spreads = np.where(spreads > 0, spreads, np.where(centres != 0, np.abs(centres), 1))
         if options.loss != "squared":
             medians, robust_spreads = _robust_centres_and_spreads(federation, centres, spreads, mass)
-            centres, spreads = np.where(deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads])
+            centres, spreads = np.where(
+                deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads]
+            )
 
     return Pool(
         Encoding(schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist())),

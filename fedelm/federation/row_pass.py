@@ -110,7 +110,11 @@ class _KeptRows:
 
     def term(self, product: Array) -> RobustTerm:
         request, backend = self._request, self._kernel.backend
-        T, weights, parts = (np.concatenate(pieces) for pieces in (self._T, self._weights, self._parts))
+        T, weights, parts = (
+            np.concatenate(self._T),
+            np.concatenate(self._weights),
+            np.concatenate(self._parts),
+        )
         if len(self._H) == 1 and 2 * len(T) < request.layer.neurons and self._budget >= 0:
             gram = gram_of(backend.fetch(self._H[0]))
         else:

@@ -19,13 +19,13 @@ SCALE_STEP, SCALE_STEPS = 2.0, 3
 C_STEP, C_STEPS = 4.0, 7
 WORTH_A_STEP = 0.002
 """A walk goes on while a step lowers the score by this share. Beyond that it only makes solves slower."""
-PATH_C = 4.0
+PATH_C = 8.0
 """The path runs at this multiple of the ridge model's C, since lambda1 takes over part of the shrinking."""
 PATH_STEP, PATH_STEPS = 2.0, 24
-FIRST_LAMBDA1 = 0.02
+FIRST_LAMBDA1 = 0.05
 """In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
 LEVEL_ERRORS = 1.0
-LEVEL_SHARE = 0.005
+LEVEL_SHARE = 0.02
 """A candidate is level with the best within this many standard errors, or within this share of its score."""
 
 
@@ -49,7 +49,7 @@ def _scale_and_C(trial: Trial, options: TrainingOptions) -> Candidate:
         if options.C or not unit:
             return trial(scale, options.C or 1.0, lambda1)
         # A neuron's output grows with the scale, and so the best C falls.
-        near = min(by_scale, key=lambda candidate: candidate.score, default=None)
+        near = min(by_scale, key=_score, default=None)
         start = near.C * (near.scale / scale) ** 2 if near else unit
         by_scale.append(_walk(lambda C: trial(scale, C, lambda1), start, C_STEP, C_STEPS))
         return by_scale[-1]
@@ -72,38 +72,45 @@ def _walk(at: Callable[[float], Candidate], start: float, step: float, steps: in
 
 
 def _path(trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float) -> list[Candidate]:
-    """Lower lambda1 until it is level with the best, and raise it until it no longer is."""
-    C = options.C or PATH_C * ridge.C
-    pull = np.sqrt(mass * ridge.score) if options.loss == "squared" else np.sqrt(mass)
-    start = float(f"{FIRST_LAMBDA1 * C * pull:.2g}") or 1.0
-    cap = options.max_neurons or options.neurons
+    """Find a good lambda1, and raise it while the model stays level with the best, or is over the cap."""
+    C, cap = options.C or PATH_C * ridge.C, options.max_neurons
+    noise = np.sqrt(mass * (ridge.score if options.loss == "squared" else 1))
     found = [ridge]
 
-    for count in range(PATH_STEPS):
-        found.append(last := trial(ridge.scale, C, start * PATH_STEP**count))
-        falling = count == 0 or last.score < found[-2].score
-        useful = (count and falling) or last in _level(found) or last.neurons > cap
-        if not last.neurons or not useful:
+    def at(lambda1: float) -> Candidate:
+        found.append(trial(ridge.scale, C, lambda1))
+        return found[-1]
+
+    last = at(float(f"{FIRST_LAMBDA1 * C * noise:.2g}") or 1.0)
+    if cap or last not in _level(found):
+        last = _walk(at, last.lambda1, PATH_STEP, PATH_STEPS)
+    first = last
+    for _ in range(PATH_STEPS):
+        if last.neurons <= (cap or 0) or not (cap or last in _level(found)):
             break
-    last = found[1]
-    for count in range(1, PATH_STEPS):
-        if last.neurons >= 0.9 * cap or _level(found) != [ridge]:
-            break
-        found.append(last := trial(ridge.scale, C, start / PATH_STEP**count))
+        last = at(last.lambda1 * PATH_STEP)
+    if cap and last is not first:
+        # The best model under the cap is then the largest, which lies within the last step.
+        middle = at(last.lambda1 / PATH_STEP**0.5)
+        at(middle.lambda1 * PATH_STEP ** (0.25 if middle.neurons > cap else -0.25))
     return found
+
+
+def _score(candidate: Candidate) -> float:
+    return candidate.score
 
 
 def _smallest_level(candidates: Sequence[Candidate], max_neurons: int | None) -> Candidate:
     if max_neurons:
         allowed = [candidate for candidate in candidates if candidate.neurons <= max_neurons]
         fewest = min(candidates, key=lambda candidate: (candidate.neurons, -candidate.lambda1))
-        return min(allowed, key=lambda candidate: candidate.score, default=fewest)
+        return min(allowed, key=_score, default=fewest)
     return min(_level(candidates), key=lambda candidate: (candidate.neurons, candidate.score))
 
 
 def _level(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Those that are statistically level with the best, by their paired differences over the slices."""
-    best = min(candidates, key=lambda candidate: candidate.score)
+    best = min(candidates, key=_score)
 
     def margin(candidate: Candidate) -> float:
         differences = np.subtract(candidate.scores, best.scores)

@@ -13,8 +13,8 @@ from fedelm.summary import Candidate
 
 LARGE_ROWS = 20_000
 """From here on, one validation split is precise enough, and five times cheaper."""
-TO_COMPARE = {"tol": 1e-4, "max_rounds": 40}
-TO_CALIBRATE = {"tol": 1e-3, "max_rounds": 20}
+TO_COMPARE = {"tol": 1e-3, "max_rounds": 40}
+TO_CALIBRATE = {"tol": 3e-2, "max_rounds": 20}
 """How far the folds are solved. Telling close candidates apart takes more than calibration does."""
 
 Setting = tuple[float, float, float]

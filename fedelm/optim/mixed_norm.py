@@ -9,8 +9,8 @@ import numpy as np
 
 from fedelm.arrays import Array
 
-_TINY = 1e-100
-_ROOT_TOLERANCE = 1e-14
+_TINY = 1e-60
+_ROOT_TOLERANCE = 1e-13
 _ROOT_ITERATIONS = 100
 
 
@@ -40,6 +40,7 @@ def prox(V: Array, t: float | Array, r: int, p: int) -> Array:
         lambda norm: _prox_of_power(V, t / norm ** (p - 1), r, p),
         lambda X: mixed_norm(X, r, p)[None, :, None],
         V,
+        at_zero=(t / np.maximum(dual_norm(V, r, p), _TINY)[None, :, None]) ** (1 / (p - 1)),
     )
 
 
@@ -60,7 +61,10 @@ def _prox_of_power(V: Array, mu: float | Array, r: int, p: int) -> Array:
         X = _prox_of_power(V, threshold, 1, 1)
     else:
         X = _with_own_norm(
-            lambda norm: _prox_of_power(V, mu * norm ** (p - 3), 3, 3), lambda X: row_norms(X, 3), V
+            lambda norm: _prox_of_power(V, mu * norm ** (p - 3), 3, 3),
+            lambda X: row_norms(X, 3),
+            V,
+            at_zero=np.sqrt(mu / np.maximum(row_norms(V, 1.5), _TINY)) * (p == 1),
         )
     return X
 
@@ -72,28 +76,30 @@ def _shrunk(v: Array, mu: float | Array, p: int) -> Array:
     return v / (1 + mu) if p == 2 else 2 * v / (1 + np.sqrt(1 + 4 * mu * v))
 
 
-def _with_own_norm(guess: Callable[[Array], Array], norm_of: Callable[[Array], Array], V: Array) -> Array:
+def _with_own_norm(
+    guess: Callable[[Array], Array], norm_of: Callable[[Array], Array], V: Array, at_zero: Array
+) -> Array:
     """Return guess(n) for the n with norm_of(guess(n)) = n, or zero where only n = 0 fits.
 
-    n / norm_of(guess(n)) rises with n and passes 1 below norm_of(V). The root is found by regula falsi
-    with the Illinois rule, for all entries at once.
+    n / norm_of(guess(n)) rises with n from its limit `at_zero`, and passes 1 below norm_of(V). The root is
+    found by regula falsi with the Anderson-Bjorck rule, for all entries at once.
     """
-
-    def excess(n: Array) -> Array:
-        return n / np.maximum(norm_of(guess(n)), _TINY) - 1
-
-    newest = np.maximum(norm_of(V), np.sqrt(_TINY))
-    other = newest * np.finfo(float).eps
-    at_newest, at_other = excess(newest), excess(other)
-    vanishes = at_other >= 0
+    top = np.maximum(norm_of(V), _TINY)
+    vanishes = (at_zero >= 1) | (top == _TINY)
+    newest, other, at_other = top, np.zeros_like(top), at_zero - 1
+    X = guess(newest)
+    at_newest = newest / np.maximum(norm_of(X), _TINY) - 1
     for _ in range(_ROOT_ITERATIONS):
-        unsettled = ~vanishes & (np.abs(at_newest) > _ROOT_TOLERANCE)
+        unsettled = ~vanishes & (
+            np.minimum(np.abs(at_newest) * newest, np.abs(newest - other)) > _ROOT_TOLERANCE * top
+        )
         if not unsettled.any():
             break
         share = np.where(unsettled, at_newest, 0) / np.where(unsettled, at_newest - at_other, 1)
-        trial = (1 - share) * newest + share * other
-        at_trial = excess(trial)
-        crossed = at_trial * at_newest < 0
-        other, at_other = np.where(crossed, newest, other), np.where(crossed, at_newest, at_other / 2)
-        newest, at_newest = trial, at_trial
-    return np.where(vanishes, 0.0, guess(newest))
+        trial = np.maximum((1 - share) * newest + share * other, _ROOT_TOLERANCE * top / 2)
+        X = guess(trial)
+        at_trial = trial / np.maximum(norm_of(X), _TINY) - 1
+        crossed, progress = at_trial * at_newest < 0, 1 - at_trial / np.where(unsettled, at_newest, np.inf)
+        at_other = np.where(crossed, at_newest, at_other * np.where(progress > 0, progress, 0.5))
+        other, newest, at_newest = np.where(crossed, newest, other), trial, at_trial
+    return np.where(vanishes, 0.0, X)

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+
+from fedelm.federation import validation
+from fedelm.federation.tuning import tune
+from fedelm.options import TrainingOptions
+from fedelm.summary import Candidate
+from fedelm.tables.parsing import parse
+from fedelm.tables.sources import open_source
+from federations import blobs, curves, dealt, train
+
+TUNED = {"scale": None, "C": None, "lambda1": None}
+
+
+def landscape(best_scale, best_C, knee):
+    """Scores with a known best scale and C, flat in lambda1 / C up to a knee. Neurons fall with lambda1."""
+
+    def trial(scale, C, lambda1):
+        misfit = np.log(scale / best_scale) ** 2 + (0 if lambda1 else np.log(C / best_C) ** 2 / 10)
+        score = 1 + misfit + max(lambda1 / C / knee - 1, 0)
+        neurons = np.floor(1000 / (1 + 10 * lambda1 / C / knee))
+        return Candidate(scale=scale, C=C, lambda1=lambda1, neurons=neurons, score=score, scores=(score,) * 5)
+
+    return trial
+
+
+@pytest.mark.parametrize(("scale", "C", "knee"), [(4, 6.4, 10.0), (0.5, 0.00625, 0.01), (1, 0.1, 0.5)])
+def test_the_search_finds_the_best_scale_and_the_smallest_level_model(scale, C, knee):
+    found = tune(landscape(scale, C, knee), TrainingOptions(), mass=400)
+    assert found[0] == scale
+    assert knee / 2 <= found[2] / found[1] <= 1.02 * knee
+
+
+@pytest.mark.parametrize("given", [{"scale": 0.7}, {"C": 3.0}, {"lambda1": 0.2}, {"C": 3.0, "lambda1": 0.0}])
+def test_what_is_given_is_not_tuned(given):
+    summary = train([blobs(150)], **TUNED | given, neurons=15, curvature="gram").summary
+    assert {name: getattr(summary, name) for name in given} == given
+
+
+@pytest.mark.parametrize("curvature", ["moments", "gram"])
+@pytest.mark.parametrize("large", [False, True])
+def test_the_scores_are_those_of_a_pooled_cross_validation(curvature, large, monkeypatch):
+    monkeypatch.setattr(validation, "LARGE_ROWS", 1 if large else 10**6)
+    table = curves(500)
+    model = train(dealt(table, 4, by="y"), ["y", "z"], C=None, lambda1=0.0, curvature=curvature)
+    (rows,) = parse(open_source(table), model.schema)
+    H = np.column_stack([np.ones(500), model.layer(model.encoding.features(rows))])
+    T, folds = model.encoding.targets(rows), np.floor(5 * rows.draw)
+    assert len(model.summary.candidates) >= 3
+    for candidate in model.summary.candidates:
+        errors = []
+        for fold in range(1 if large else 5):
+            ridge = Ridge(0.1 / candidate.C, fit_intercept=False).fit(H[folds != fold], T[folds != fold])
+            errors += list(((ridge.predict(H[folds == fold]) - T[folds == fold]) ** 2).sum(axis=1))
+        assert candidate.score == pytest.approx(np.mean(errors), rel=1e-8 if curvature == "gram" else 0.02)
+
+
+@pytest.mark.parametrize("loss", ["squared", "l21"])
+def test_the_scores_do_not_depend_on_how_the_rows_are_dealt(loss):
+    table = blobs(400, classes=5)
+    one, four = (
+        {(c.C, c.lambda1): c.score for c in train(tables, C=None, lambda1=None, loss=loss).summary.candidates}
+        for tables in ([table], dealt(table, 4, by="y"))
+    )
+    assert len(one.keys() & four.keys()) >= 4
+    for setting in one.keys() & four.keys():
+        assert four[setting] == pytest.approx(one[setting], rel=0.02)
+
+
+def test_with_the_gram_matrix_each_scale_takes_one_exchange():
+    summary = train(dealt(blobs(), 3), **TUNED, curvature="gram").summary
+    scales = len({candidate.scale for candidate in summary.candidates})
+    # Opening takes six. The best scale may come twice; then calibration, all rows, and delivery.
+    assert summary.rounds <= 6 + scales + 4
+
+
+def test_tuning_gives_a_smaller_model_that_predicts_as_well_as_the_noise_allows():
+    model, test = train(dealt(curves(600).drop_columns("z"), 3), **TUNED, neurons=150), curves(seed=1)
+    assert model.neurons < 100
+    assert np.std(model.predict(test) - test["y"].to_numpy()) < 0.125
+
+
+@pytest.mark.parametrize("most", [3, 12])
+def test_max_neurons_is_a_hard_limit(most):
+    model = train(dealt(blobs(), 2), **TUNED, max_neurons=most, holdout=0.2)
+    assert 0 < model.neurons <= most
+    assert model.summary.holdout.accuracy > 0.7

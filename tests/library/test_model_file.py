@@ -1,0 +1,79 @@
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import fedelm
+from fedelm import model_file
+from fedelm.storage import replacing
+from federations import blobs, curves, train
+
+
+@pytest.fixture
+def saved(tmp_path):
+    train([blobs()], neurons=10).save(tmp_path / "model.parquet")
+    return tmp_path / "model.parquet"
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [
+        (blobs(), {"holdout": 0.2}),
+        (blobs(), {"lambda1": 1e6}),
+        (blobs().select(["y"]).append_column("x", [[1.0] * 300]), {}),
+        (curves(), {"target": ["y", "z"], "loss": "l21", "activation": "rbf"}),
+        (curves(), {"lambda1": 0.0, "lambda2": 0.0, "curvature": "gram", "neurons": 5}),
+    ],
+    ids=["classes", "no neuron", "no input", "robust", "plain"],
+)
+def test_a_model_comes_back_bit_for_bit_with_one_row_per_neuron(table, options, tmp_path):
+    model = train([table], **options)
+    model.save(tmp_path / "model.parquet")
+    loaded = fedelm.load(tmp_path / "model.parquet")
+    np.testing.assert_array_equal(loaded.decision_function(table), model.decision_function(table))
+    assert (loaded.summary, loaded.encoding, loaded.sharpness) == (
+        model.summary,
+        model.encoding,
+        model.sharpness,
+    )
+    assert len(pq.read_table(tmp_path / "model.parquet")) == model.neurons
+    assert model.weights.any(axis=1).all()
+
+
+def test_damage_is_an_error_or_changes_nothing(saved):
+    whole, table, random = saved.read_bytes(), blobs(20), np.random.default_rng(0)
+    expected, refused = fedelm.load(saved).predict_proba(table), 0
+    for place in random.integers(len(whole), size=150):
+        saved.write_bytes(whole[:place] + bytes([whole[place] ^ 0x10]) + whole[place + 1 :])
+        try:
+            np.testing.assert_array_equal(fedelm.load(saved).predict_proba(table), expected)
+        except fedelm.InputError:
+            refused += 1
+    assert refused > 50
+
+
+def test_a_cut_a_foreign_and_a_missing_file_each_get_their_message(saved):
+    saved.write_bytes(saved.read_bytes()[:-9])
+    with pytest.raises(fedelm.InputError, match="damaged"):
+        fedelm.load(saved)
+    pq.write_table(blobs(), saved)
+    with pytest.raises(fedelm.InputError, match="not a fedelm model"):
+        fedelm.load(saved)
+    with pytest.raises(fedelm.InputError, match="no model file"):
+        fedelm.load(saved.with_name("other"))
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved, monkeypatch):
+    model = fedelm.load(saved)
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "FORMAT_VERSION", model_file.FORMAT_VERSION + 1)
+        model.save(saved)
+    with pytest.raises(fedelm.InputError, match="upgrade"):
+        fedelm.load(saved)
+
+
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(saved):
+    before = saved.read_bytes()
+    with pytest.raises(KeyboardInterrupt), replacing(saved) as draft:
+        draft.write_bytes(b"half")
+        raise KeyboardInterrupt
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])

@@ -24,9 +24,10 @@ PATH_C = 8.0
 PATH_STEP, PATH_STEPS = 2.0, 24
 FIRST_LAMBDA1 = 0.05
 """In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
-LEVEL_ERRORS = 1.0
-LEVEL_SHARE = 0.02
-"""A candidate is level with the best within this many standard errors, or within this share of its score."""
+LEVEL_ERRORS = 2.13
+"""The standard errors at which a one-sided paired t-test over five slices rejects, at 5%."""
+LEVEL_SHARES = 0.02, 0.05
+"""Whatever the test says, a score within the first share of the best is level, and past the second is not."""
 
 
 def tune(trial: Trial, options: TrainingOptions, mass: float) -> tuple[float, float, float]:
@@ -115,6 +116,7 @@ def _level(candidates: Sequence[Candidate]) -> list[Candidate]:
     def margin(candidate: Candidate) -> float:
         differences = np.subtract(candidate.scores, best.scores)
         error = differences.std(ddof=1) / np.sqrt(len(differences)) if len(differences) > 1 else 0.0
-        return max(LEVEL_ERRORS * float(error), LEVEL_SHARE * best.score)
+        least, most = (share * best.score for share in LEVEL_SHARES)
+        return min(max(LEVEL_ERRORS * float(error), least), most)
 
     return [candidate for candidate in candidates if candidate.score <= best.score + margin(candidate)]

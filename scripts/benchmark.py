@@ -1,0 +1,43 @@
+"""Measure fedelm's speed and size, beside its peers. docs/benchmarks.md explains each measure.
+
+pip install -e ".[bench]"
+python scripts/benchmark.py DATA [MEASURE ...]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import federated, peers, scale
+
+MEASURES = {
+    "ridge": peers.ridge,
+    "sparse": peers.group_sparse,
+    "grid": peers.thesis_grid,
+    "single": peers.single_precision_error,
+    "rows": scale.many_rows,
+    "ray": scale.ray_round,
+    "stream": scale.streaming_update,
+    "rounds": federated.rounds,
+    "tuning": federated.tuning,
+    "outliers": federated.outliers,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of public data sets")
+    parser.add_argument(
+        "measures", nargs="*", metavar="MEASURE", help=f"by default all: {', '.join(MEASURES)}"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.measures) - set(MEASURES):
+        parser.error(f"there is no measure {', '.join(unknown)}")
+    for name in arguments.measures or MEASURES:
+        with tempfile.TemporaryDirectory() as scratch:
+            for line in MEASURES[name](arguments.data, Path(scratch)):
+                print(f"{name}: {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

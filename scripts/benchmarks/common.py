@@ -1,0 +1,56 @@
+"""Timing, and the tables that the measures train on."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from fedelm.arrays import Array
+
+R = TypeVar("R")
+
+FIXED = {"scale": 1.0, "C": 1.0, "lambda1": 0.3}
+
+
+def timed(work: Callable[[], R], repeats: int = 1) -> tuple[float, R]:
+    """The least wall-clock time, and the last result."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds), result
+
+
+def synthetic(rows: int, inputs: int, outputs: int, seed: int = 0) -> tuple[Array, Array]:
+    """Gaussian inputs, and noisy targets from one smooth function whatever the seed."""
+    mixing = np.random.default_rng(0).normal(size=(inputs, outputs)) / inputs**0.5
+    random = np.random.default_rng([1, seed])
+    X = random.normal(size=(rows, inputs))
+    return X, np.sin(X @ mixing) + 0.3 * random.normal(size=(rows, outputs))
+
+
+def synthetic_table(rows: int, inputs: int, outputs: int, seed: int) -> pa.Table:
+    names = [*(f"x{i}" for i in range(inputs)), *(f"y{i}" for i in range(outputs))]
+    return pa.table(list(np.hstack(synthetic(rows, inputs, outputs, seed)).round(5).T), names=names)
+
+
+def training_rows(data: Path, name: str) -> pa.Table:
+    """A public set: its official training part if it has one, and otherwise all of it."""
+    table = pq.read_table(data / "benchmarks" / f"{name}.parquet")
+    if "split" in table.column_names:
+        return table.filter(pc.field("split") == "train").drop_columns("split")
+    return table
+
+
+def dealt(table: pa.Table, sites: int, folder: Path) -> list[Path]:
+    """Write equal runs of rows, one file for each site."""
+    paths = [folder / f"site{number}.parquet" for number in range(sites)]
+    for path, rows in zip(paths, np.array_split(np.arange(len(table)), sites), strict=True):
+        pq.write_table(table.take(rows), path)
+    return paths

@@ -41,7 +41,7 @@ class Expansion:
         self._levels = np.array([item.level for item in inputs], dtype=np.intp)
 
     def __call__(self, rows: Rows) -> Array:
-        raw = np.empty((len(rows), len(self._roles)))
+        raw = np.empty((len(rows), len(self._roles)), order="F")  # Filled by columns, as `Rows` is.
         where, columns = self._with_role("number")
         raw[:, where] = rows.numbers[:, columns]
         where, columns = self._with_role("number missing")

@@ -99,4 +99,6 @@ class Rows:
         return len(self.weights)
 
     def __getitem__(self, which: slice | Mask) -> "Rows":
+        if isinstance(which, np.ndarray) and which.dtype == bool and which.all():
+            return self
         return Rows(**{field.name: getattr(self, field.name)[which] for field in fields(self)})

@@ -22,10 +22,13 @@ class ColumnStatistics:
 
     def add(self, rows: Rows) -> None:
         values = np.hstack([self._expand(rows), rows.targets])
-        known = ~np.isnan(values)
-        present = rows.weights @ known
-        means = ratio(rows.weights @ np.where(known, values, 0), present)
-        squares = rows.weights @ np.where(known, values - means, 0) ** 2
+        absent = np.isnan(values)
+        present = rows.weights @ ~absent
+        values[absent] = 0
+        means = ratio(rows.weights @ values, present)
+        values -= means
+        values[absent] = 0
+        squares = rows.weights @ np.square(values, out=values)
         share, shift = ratio(present, self.present + present), means - self.means
         self._squares += squares + self.present * share * shift**2
         self.means += share * shift

@@ -10,7 +10,7 @@ import numpy as np
 from fedelm.arrays import Array, Mask
 from fedelm.tables.cells import Cells
 from fedelm.tables.description import Column
-from fedelm.tables.limits import MAX_LEVEL_LENGTH, MAX_LEVELS
+from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.numerals import matches
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
@@ -79,6 +79,9 @@ class Tally:
             elif not (cells.numeric and self.in_memory):
                 self._note("time", cells, ~np.isnan(numbers), "a date or time")
             self._add_numbers(cells, numbers)
+            if self.role == "target" and not self.whole and not self.crowded:
+                # Too many values for classes. Counting them as labels would take longer than training.
+                self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
             if self.role == "target" or self.words or (self.suspect and self.whole and not self.times):
                 self._add_labels(cells)
             elif not cells.numeric and len(self.numerals) <= SURE:

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from types import FrameType
 from typing import Annotated
 
@@ -12,6 +13,7 @@ import typer
 from fedelm.errors import FedelmError, InputError
 from fedelm_cli.commands import coordinate, demo, enrol, evaluate, export, inspect, predict, serve_site
 from fedelm_cli.flags import SectionedCommand
+from fedelm_cli.flags.deployment import left_to_rank_zero
 from fedelm_cli.text import printable_lines
 
 COMMANDS = (
@@ -40,19 +42,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # A site's log may quote its cells. It shows only where `fedelm_sites` hands it to the observer.
     site_log = logging.getLogger("fedelm.site")
     site_log.handlers, site_log.propagate = [logging.NullHandler()], False
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    fail = partial(_fail, arguments)
     try:
-        _run(list(sys.argv[1:] if arguments is None else arguments) or ["--help"])
+        _run(arguments or ["--help"])
     except typer.Exit as ending:
         return ending.exit_code
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "fedelm")
-        return _fail(BAD_INPUT, error.format_message(), f"See `{command} --help`.")
+        return fail(BAD_INPUT, error.format_message(), f"See `{command} --help`.")
     except FedelmError as error:
-        return _fail(BAD_INPUT if isinstance(error, InputError) else FAILED, str(error), error.detail)
+        return fail(BAD_INPUT if isinstance(error, InputError) else FAILED, str(error), error.detail)
     except MemoryError:
-        return _fail(FAILED, "Out of memory. Lower --neurons, or run fewer sites on this host.")
+        return fail(FAILED, "Out of memory. Lower --neurons, or run fewer sites on this host.")
     except OSError as error:
-        return _fail(FAILED, str(error))
+        return fail(FAILED, str(error))
     except KeyboardInterrupt as interrupt:
         print("Stopped.", file=sys.stderr)
         return SIGNALLED + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
@@ -99,6 +103,7 @@ def _terminate(number: int, frame: FrameType | None) -> None:
     raise _Terminated
 
 
-def _fail(status: int, message: str, detail: str = "") -> int:
-    print(printable_lines(f"Error: {message.strip()}\n{detail}".strip()), file=sys.stderr)
+def _fail(arguments: list[str], status: int, message: str, detail: str = "") -> int:
+    if not left_to_rank_zero(arguments, message):
+        print(printable_lines(f"Error: {message.strip()}\n{detail}".strip()), file=sys.stderr)
     return status

@@ -96,7 +96,7 @@ def test_an_interrupted_runs_checkpoint_survives_mistakes_until_it_is_resumed(be
         train(observer=raising(KeyboardInterrupt))
     for mistake, words in [
         ({"resume": True, "neurons": 41}, "another --neurons"),
-        ({"resume": True, "data": bench.files[:2]}, "began with the sites a, b, c"),
+        ({"resume": True, "data": bench.files[:2]}, "began with a, b, c"),
         ({"target": "absent"}, "absent"),
     ]:
         with pytest.raises(InputError, match=words):

@@ -50,7 +50,11 @@ def test_a_wrong_rank_count_names_the_right_one(bench, ranks):
 
 
 def test_a_bad_option_gets_one_message(bench):
-    assert "--tol" in bench.mpi(2, "coordinate", bench.files[0], *SOUND, "--tol=7").error(2)
+    assert "absent" in bench.mpi(2, "coordinate", bench.files[0], *SOUND, "--out=absent/m.parquet").error(2)
+
+
+def test_a_misspelt_flag_on_one_rank_ends_the_job(bench):
+    assert "rank 1: No such option: --nane" in served(bench, SOUND, [bench.files[0], "--nane=a"]).error(2)
 
 
 def test_a_site_that_cannot_start_ends_the_job(bench):

@@ -14,6 +14,7 @@ from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
 from fedelm_cli.flags.streaming import FOLLOWING
 from fedelm_cli.flags.training import MODEL, RUN
+from fedelm_sites.engines import divert_site_ranks
 
 ConfigPath = Annotated[
     Path | None,
@@ -37,6 +38,7 @@ def coordinate(
     **options: Any,
 ) -> None:
     """Train one model across sites."""
+    divert_site_ranks(options.get("engine"))
     require(options.get("target"), "Name the column to predict with --target COL.")
 
     from fedelm_cli.display import show, show_json, summary_of

@@ -6,6 +6,7 @@ from fedelm_cli.flags import taking
 from fedelm_cli.flags.common import AsJson, ModelPath, SitePaths
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
+from fedelm_sites.engines import divert_site_ranks
 
 
 @taking(COORDINATOR, FILES)
@@ -20,6 +21,7 @@ def evaluate(model_path: ModelPath, data: SitePaths = None, json: AsJson = False
     from fedelm_cli.records import metrics_record
     from fedelm_cli.terminal import watching
 
+    divert_site_ranks(options.get("engine"))
     model = load(model_path)
     with watching() as terminal:
         metrics = fedelm_sites.evaluate(model, data or [], observer=terminal, **options)

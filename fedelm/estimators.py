@@ -1,137 +1,24 @@
 """scikit-learn estimators. Each fit is a federation of one in-process site, on the path that all take."""
 
-import os
-import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedelm.arrays import Array
-from fedelm.errors import FitWarning, require
-from fedelm.federation.checkpoint import Progress
-from fedelm.federation.row_pass import Resources
+from fedelm.errors import require
+from fedelm.estimator_base import BaseELM, with_schema
 from fedelm.federation.stream.memory import LocalStream
-from fedelm.model import Labels, Model, choices
-from fedelm.options import Activation, Loss, Precision, Recipe, SolverOptions, StreamOptions, TrainingOptions
-from fedelm.tables.names import fold
-from fedelm.tables.options import ColumnOptions, Task
-from fedelm.tables.sources import open_source
+from fedelm.model import Labels, choices
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class _ELM(BaseEstimator):
-    neurons: int = TrainingOptions.neurons
-    loss: Loss = TrainingOptions.loss
-    activation: Activation = TrainingOptions.activation
-    scale: float | None = None
-    C: float | None = None
-    lambda1: float | None = None
-    lambda2: float = TrainingOptions.lambda2
-    norm: tuple[int, int] = TrainingOptions.norm
-    max_neurons: int | None = None
-    recipe: Recipe = TrainingOptions.recipe
-    precision: Precision = TrainingOptions.precision
-    device: str = Resources.device
-    seed: int = TrainingOptions.seed
-    tol: float = SolverOptions.tol
-    max_rounds: int | None = None
-    solver_options: dict[str, Any] | None = None
-    forget: float = StreamOptions.forget
-    window: int = StreamOptions.window
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model file that `fedelm.load` and the commands read."""
-        check_is_fitted(self)
-        self.model_.save(path)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def _learn(
-        self,
-        X: Any,
-        y: Any,
-        targets: Labels,
-        weights: ArrayLike | None,
-        task: Task,
-        earlier: LocalStream | None,
-        classes: tuple[str, ...] = (),
-        **more: Any,
-    ) -> None:
-        """Begin a stream with these rows, or add them to the earlier one."""
-        table = self._table(X, reset=earlier is None)
-        check_consistent_length(table, targets, weights)
-        weights = np.ones(len(table)) if weights is None else weights
-        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
-        require(np.ndim(weights) == 1, "sample_weight must be one-dimensional.")
-        stream = earlier or self._new_stream(table, _names(y, targets), task, more)
-        columns, targets = stream.progress.columns, targets.reshape(len(targets), -1)
-        require(
-            (task, targets.shape[1]) == (columns.task, len(columns.target)),
-            "y differs in kind or in width from the earlier targets: call fit to start anew.",
-        )
-        for name, column in zip((*columns.target, columns.weight), (*targets.T, weights), strict=True):
-            table = table.append_column(name, pa.array(column))
-        self._stream = stream.fed(open_source(table), Resources(device=self.device), classes)
-
-        model = self._stream.model
-        self.model_: Model = _with_schema(model, options=replace(model.schema.options, weight=None))
-        summary = model.summary
-        self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
-        self.neurons_kept_, self.gap_ = model.neurons, summary.gap
-        for warning in summary.warnings:
-            warnings.warn(warning, FitWarning, stacklevel=4)
-
-    def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
-        target = tuple(_free_name(name, table.column_names) for name in names)
-        weight = _free_name("weight", [*table.column_names, *target])
-        shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params())
-        options = TrainingOptions(
-            curvature="gram", **_plain({name: getattr(self, name) for name in shared} | more)
-        )
-        solver = SolverOptions(
-            **_plain({"tol": self.tol, "max_rounds": self.max_rounds} | (self.solver_options or {}))
-        )
-        following = StreamOptions(**_plain({"forget": self.forget, "window": self.window}))
-        following = replace(following, window=max(following.window, len(table)))
-        columns = ColumnOptions(target=target, task=task, weight=weight)
-        return LocalStream(Progress(columns, replace(options, solver=solver), following))
-
-    @property
-    def _earlier(self) -> LocalStream | None:
-        return getattr(self, "_stream", None)
-
-    def _scores(self, X: Any) -> Array:
-        check_is_fitted(self)
-        return self.model_.decision_function(self._table(X, reset=False))
-
-    def _table(self, X: Any, *, reset: bool) -> pa.Table:
-        """A frame keeps its categories and dates. Anything else must be numbers."""
-        if hasattr(X, "columns"):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            require(len(X), "X has no rows.")
-            table = pa.Table.from_batches(open_source(X).batches())
-        else:
-            X = validate_data(
-                self, X, reset=reset, dtype=np.float64, order="F", ensure_all_finite="allow-nan"
-            )
-            table = pa.table(list(X.T), names=list(map(str, range(X.shape[1]))))
-        numbered = (f"x{index}" for index in range(table.num_columns))
-        return table.rename_columns(list(getattr(self, "feature_names_in_", numbered)))
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class ELMClassifier(ClassifierMixin, _ELM):
+class ELMClassifier(ClassifierMixin, BaseELM):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
     The parameters are named as the flags of `fedelm coordinate` are; see `TrainingOptions`. Of `scale`, `C`
@@ -213,7 +100,7 @@ class ELMClassifier(ClassifierMixin, _ELM):
         if model.schema.outputs > 1:
             model = replace(model, weights=model.weights[:, order], intercept=model.intercept[order])
         names = tuple(str(label).removesuffix(".0") for label in self.classes_)
-        self.model_ = _with_schema(model, classes=names)
+        self.model_ = with_schema(model, classes=names)
 
     def predict(self, X: Any) -> Labels:
         chosen = choices(self._scores(X), self.model_.schema)
@@ -238,7 +125,7 @@ class ELMClassifier(ClassifierMixin, _ELM):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class ELMRegressor(RegressorMixin, _ELM):
+class ELMRegressor(RegressorMixin, BaseELM):
     """An Extreme Learning Machine for one or several numeric targets. `loss="l21"` resists outliers.
 
     The parameters, inputs and fitted attributes are those of `ELMClassifier`, without the classes.
@@ -277,24 +164,3 @@ def _targets(y: Any, dtype: type | None) -> Labels:
     require(y is not None, "This estimator requires y to be passed, but the target y is None.")
     targets: Labels = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
     return targets
-
-
-def _names(y: Any, targets: Labels) -> list[str]:
-    """The targets' own names, if they come in a series or a frame, so that a saved model finds them."""
-    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
-    if all(isinstance(name, str) and name for name in names):
-        return names
-    return ["y"] if targets.ndim == 1 else [f"y{index}" for index in range(targets.shape[1])]
-
-
-def _free_name(name: str, taken: list[str]) -> str:
-    return _free_name(f"{name}_", taken) if fold(name) in map(fold, taken) else name
-
-
-def _with_schema(model: Model, **changes: Any) -> Model:
-    return replace(model, encoding=replace(model.encoding, schema=replace(model.schema, **changes)))
-
-
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    """Parameter searches hand over NumPy scalars."""
-    return {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}

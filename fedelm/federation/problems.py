@@ -34,6 +34,8 @@ class Run:
     """That of the encoded inputs, once the sites have summed it."""
     drawn: HiddenLayer | None = None
     """A stream's layer, which is kept because a seed draws another under another NumPy."""
+    guess: Array | None = None
+    """The synthetic Gram matrix per row for that layer, once it has been computed."""
 
     @property
     def intercept(self) -> bool:
@@ -117,4 +119,9 @@ class Problem:
         if sums.moments.size:
             run.covariance = unpacked(sums.moments) / sums.mass.sum() - np.outer(pool.means, pool.means)
         covariance = pool.variances if run.covariance is None else run.covariance
-        return mass * synthetic_gram(self.layer, pool.means, covariance, run.intercept, run.options.seed)
+        guess = run.guess
+        if guess is None:
+            guess = synthetic_gram(self.layer, pool.means, covariance, run.intercept, run.options.seed)
+        if run.drawn:
+            run.guess = guess
+        return mass * guess

@@ -52,6 +52,7 @@ class Stream:
         self._options = checkpoint.progress.following or StreamOptions()
         self._idle: Federation | None = None
         """The epoch in which the last poll found too little. Each update has an epoch of its own."""
+        self._guess: Array | None = None
         self._status, self._new_stream = "", secrets.token_bytes(STREAM_BYTES)
 
     def update(self) -> Model | None:
@@ -76,7 +77,7 @@ class Stream:
         model = training.deliver(federation, model, began, self._observer)
         if self._publish:
             self._publish(model)
-        layer = run.layer(choices.scale)
+        layer, self._guess = run.layer(choices.scale), run.guess
         self._checkpoint.progress.course = Course(stream, number, run.pool, run.covariance, layer, Z, model)
         self._checkpoint.save(now=True)
         return model
@@ -98,7 +99,7 @@ class Stream:
             course.model.schema,
             course.Z,
         )
-        run = Run(federation, course.pool, summary.options, course.covariance, course.layer)
+        run = Run(federation, course.pool, summary.options, course.covariance, course.layer, self._guess)
         if can_gain_classes(old):
             descriptions = federation.ask(Describe(old.options), Description).values()
             named = (level for each in descriptions for column in each.columns for level in column.levels)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.federation.pooling import CONSTANT, Pool
-from fedelm.tables.encoding import Expansion, possible_inputs
+from fedelm.federation.pooling import Pool
+from fedelm.tables.encoding import CONSTANT, Expansion, possible_inputs
 from fedelm.tables.names import listing
 from fedelm.tables.schema import Rows, Schema
 

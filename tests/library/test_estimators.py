@@ -124,3 +124,10 @@ def test_a_refused_partial_fit_loses_nothing():
             estimator.partial_fit(X[100:], **wrong)
     assert estimator.classes_.tolist() == [0, 1]
     assert estimator.partial_fit(X[100:], y[100:]).model_.summary.rows.training == 150
+
+
+def test_a_stream_begun_on_one_row_says_why_it_cannot_learn():
+    X, y = load_iris(return_X_y=True)
+    with pytest.warns(fedelm.FitWarning) as caught:
+        ELMRegressor(**FIXED).partial_fit(X[:1], y[:1]).partial_fit(X[1:2], y[1:2])
+    assert any("start over on more rows" in str(warning.message) for warning in caught)

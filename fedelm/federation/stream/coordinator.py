@@ -137,7 +137,7 @@ class Stream:
         summary = replace(
             model.summary,
             update=Update(options=options, number=poll.number, previous=scores),
-            warnings=drift.warnings(folded.outside, folded.rows[0], model.schema),
+            warnings=drift.warnings(folded.outside, folded.rows[0], model.encoding),
         )
         return replace(model, summary=summary), Z
 

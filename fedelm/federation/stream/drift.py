@@ -4,7 +4,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.federation.pooling import Pool
-from fedelm.tables.encoding import CONSTANT, Expansion, possible_inputs
+from fedelm.tables.encoding import CONSTANT, Encoding, Expansion, possible_inputs
 from fedelm.tables.names import listing
 from fedelm.tables.schema import Rows, Schema
 
@@ -42,7 +42,10 @@ def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
     return [names[place] for place in np.flatnonzero(np.hstack(over).any(axis=0))]
 
 
-def warnings(counts: Array, rows: float, schema: Schema) -> tuple[str, ...]:
+def warnings(counts: Array, rows: float, encoding: Encoding) -> tuple[str, ...]:
+    if rows and not encoding.inputs:
+        return ("No column varied in the first rows, so the model can use none: start over on more rows.",)
+    schema = encoding.schema
     numbers = [item.name for item in schema.features if item.kind != "category" for _ in item.parts or [None]]
     categories = [item.name for item in schema.categories]
     names = [

@@ -1,7 +1,7 @@
 """Timing, and the tables that the measures train on."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -48,9 +48,20 @@ def training_rows(data: Path, name: str) -> pa.Table:
     return table
 
 
-def dealt(table: pa.Table, sites: int, folder: Path) -> list[Path]:
-    """Write equal runs of rows, one file for each site."""
-    paths = [folder / f"site{number}.parquet" for number in range(sites)]
-    for path, rows in zip(paths, np.array_split(np.arange(len(table)), sites), strict=True):
+def dealt(table: pa.Table, sites: int | Sequence[int], folder: Path) -> list[Path]:
+    """Write one file for each site: so many equal runs of rows, or runs of the given lengths."""
+    runs = np.array_split(np.arange(len(table)), sites if isinstance(sites, int) else np.cumsum(sites[:-1]))
+    paths = [folder / f"site{number}.parquet" for number in range(len(runs))]
+    for path, rows in zip(paths, runs, strict=True):
         pq.write_table(table.take(rows), path)
     return paths
+
+
+def contaminated(T: Array, share: float, random: np.random.Generator) -> Array:
+    """The thesis's chapter 5: whole rows go 1.5 to 3 interquartile ranges past a quartile, half each way."""
+    T = T.astype(float)
+    lower, upper = np.percentile(T, [25, 75], axis=0)
+    low, high = np.array_split(random.permutation(len(T))[: round(share * len(T))], 2)
+    distances = random.uniform(1.5, 3, T.shape) * (upper - lower)
+    T[low], T[high] = lower - distances[low], upper + distances[high]
+    return T

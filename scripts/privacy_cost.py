@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 import fedelm_sites
+from benchmarks.common import FIXED, dealt
 from fedelm.events import Event, Round, ignore
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.masking import Masks
@@ -29,7 +29,6 @@ from fedelm_sites.engines.flight.enrolment import Authority
 from fedelm_sites.host import Post, open_site
 from fedelm_sites.settings import training_settings
 
-FIXED = {"scale": 1, "C": 1, "lambda1": 0.3}
 ROUNDS = 60
 SITE_ROWS = 500
 
@@ -70,13 +69,6 @@ class TimedEngine(InlineEngine):
         return replies
 
 
-def dealt(table: pa.Table, sites: int, folder: Path) -> list[Path]:
-    paths = [folder / f"site{number:03}.parquet" for number in range(sites)]
-    for path, rows in zip(paths, np.array_split(np.arange(len(table)), sites), strict=True):
-        pq.write_table(table.take(rows), path)
-    return paths
-
-
 def masking(paths: list[Path], target: str) -> None:
     """In one process, where no start-up and no network dilutes the cost. Two runs would differ by more."""
     spent: list[float] = []
@@ -115,6 +107,7 @@ def flight(sites: int, folder: Path) -> None:
         Authority(folder / "authority", create=True),
         multiprocessing.get_context("forkserver"),
     )
+    context.set_forkserver_preload(["fedelm_sites.serving", "fedelm_sites.engines.flight", "scipy.linalg"])
     for path in paths:
         authority.enrol(path.stem, enrolment := path.with_suffix(".enrolment"))
         own = {"enrolment": enrolment, "models": folder / "models", "once": True}

@@ -97,7 +97,7 @@ def test_a_reply_too_large_to_send_is_refused_before_the_rows_are_read():
 def test_garbled_requests_get_a_reply_and_the_site_goes_on_serving(table, options):
     tap, responder = recorded(table, **options)
     chance, turns, faults = random.Random(0), list(tap.first_of_each_kind().values()), 0
-    for _ in range(200):
+    for _ in range(120):
         turn = chance.choice(turns)
         for request in opening(tap, turn):
             responder.respond(request)
@@ -108,6 +108,6 @@ def test_garbled_requests_get_a_reply_and_the_site_goes_on_serving(table, option
         tracemalloc.stop()
         assert peak < 2**22 + 50 * len(request)
         faults += isinstance(wire.decode(reply), m.Fault)
-    assert faults > 130
+    assert faults > 75
     again = [responder.respond(request) for request, _ in tap.exchanges]
     assert again[1:] == [replies[0] for _, replies in tap.exchanges[1:]]

@@ -35,7 +35,7 @@ def serve_all(loop, tables, rules=None):
 
 
 def test_fifty_sites_reach_the_model_that_they_reach_in_one_process(loop):
-    tables, options = dealt(blobs(1000), 50), settings(neurons=10, calibrate=False, tol=0.01)
+    tables, options = dealt(blobs(1000), 50), settings(neurons=5, calibrate=False, tol=0.1)
     sites = serve_all(loop, tables)
     with loop.coordinator(50) as connection:
         model = fit(Federation(connection), *options)

@@ -86,7 +86,7 @@ class BaseELM(BaseEstimator):
         self.model_: Model = with_schema(model, options=replace(model.schema.options, weight=None))
         summary = model.summary
         self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
-        self.neurons_kept_, self.gap_ = model.neurons, summary.gap
+        self.neurons_kept_, self.gap_ = model.neurons_kept, summary.gap
         for warning in summary.warnings:
             warnings.warn(warning, FitWarning, stacklevel=4)
 

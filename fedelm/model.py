@@ -54,17 +54,15 @@ class Model:
         require(consistent, "The model's parts differ in shape.")
 
     def __repr__(self) -> str:
-        return (
-            f"<fedelm.Model: {self.schema.task} of {', '.join(self.schema.targets)}, {self.neurons} neurons>"
-        )
+        targets = ", ".join(self.schema.targets)
+        return f"<fedelm.Model: {self.schema.task} of {targets}, {self.neurons_kept} neurons>"
 
     @property
     def schema(self) -> Schema:
         return self.encoding.schema
 
     @property
-    def neurons(self) -> int:
-        """The number of neurons kept."""
+    def neurons_kept(self) -> int:
         return self.layer.neurons
 
     @property

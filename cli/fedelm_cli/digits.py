@@ -30,7 +30,7 @@ def run_demo(folder: Path | None) -> None:
 
     def line(name: str, digits: str, model: Model) -> tuple[str, ...]:
         accuracy = percent(evaluate(model, [test]).accuracy)
-        return name, digits, f"{model.summary.rows.training:,}", f"{model.neurons:,}", accuracy
+        return name, digits, f"{model.summary.rows.training:,}", f"{model.neurons_kept:,}", accuracy
 
     def alone(file: Path) -> Model:
         return train([file], engine="inline", curvature="gram", **SETTINGS)

@@ -42,7 +42,7 @@ def overview(model: Model) -> Listing:
             ("Task", task_of(model.schema)),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", ", ".join(f"{count:,} {use}" for use, count in counts.items() if count)),
-            ("Neurons", f"{model.neurons:,} kept of {options.neurons:,} ({options.activation})"),
+            ("Neurons", f"{model.neurons_kept:,} kept of {options.neurons:,} ({options.activation})"),
             ("Problem", f"{options.loss} loss, norm {norm}, {', '.join(shown)}"),
             ("Objective", f"{summary.objective:.8g}"),
             ("Gap", gap_of(model)),

@@ -32,7 +32,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "primal_residual": summary.primal_residual,
         "dual_residual": summary.dual_residual,
         "neurons": options.neurons,
-        "neurons_kept": model.neurons,
+        "neurons_kept": model.neurons_kept,
         "activation": options.activation,
         "loss": options.loss,
         "norm": options.norm,

@@ -82,14 +82,14 @@ class Consensus:
         self._shape = None if start.shape is None else unpacked(start.shape)
         self._W = self._Z = start.Z
         self._history = History(start.Z.size)
-        self._steering = Steering(self._marginals, shaped=self._shape is not None, sites=sites, robust=robust)
+        self._steering = Steering(self._marginals, self._shape, sites=sites, robust=robust)
         self._setting: Setting | None = None
 
     def solve(
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
         limit = options.max_rounds or (MAX_ROUNDS if penalty.lambda2 else MAX_ROUNDS_WITHOUT_RIDGE)
-        certificate = Certificate(C, penalty, self._marginals.Hc, self._marginals.Tc)
+        certificate = Certificate(C, penalty, self._marginals.Hc, self._marginals.Tc, self._marginals.levels)
         objectives: list[float] = []
         gaps: list[float] = []
         objective = np.inf
@@ -98,7 +98,7 @@ class Consensus:
             objectives.append(max(float(np.sum(C * last.sums.loss + penalty.value(Z))), 0.0))
             if objectives[-1] < objective or options.stop != "gap":
                 objective, weights = objectives[-1], Z
-            certificate.add(last.dual, last.request.slot, last.sums.dual_overlaps)
+            certificate.add(Z, last.dual, last.request.slot, last.sums.dual_overlaps)
             if options.stop == "gap" and last.step <= options.tol * objective:
                 certificate.tighten()
             gaps.append(certificate.gap(objective))
@@ -110,7 +110,8 @@ class Consensus:
             settled = last.misfit + STEP_WEIGHT * last.step <= options.tol * objective
             # Round 0 only scores the start, so the tests on steps begin after it.
             tests = {"gap": certified, "residuals": small and number > 0, "settled": settled and number > 1}
-            if tests.get(options.stop) or number == limit:
+            stuck = options.stop == "gap" and certificate.exhausted(objective)
+            if tests.get(options.stop) or stuck or number == limit:
                 break
         return Solution(
             weights=weights,

@@ -71,6 +71,7 @@ class SquaredTerm:
             np.column_stack([p.Hc for p in self.problems]),
             np.array([p.Tc for p in self.problems]),
             np.zeros(2),
+            np.sum([(p.TT, p.gram.level) for p in self.problems], axis=0),
         )
 
     def validate(self, Z: Array) -> Array:
@@ -118,7 +119,7 @@ class RobustTerm:
         sizes = np.linalg.norm(self.T, axis=1) * (self.T.shape[1] ** -0.5 if self.loss.r == 1 else 1)
         counted = (sizes > NEGLIGIBLE) & (self.row_weights > 0)
         logs = np.log(sizes[counted] / self.row_weights[counted])
-        return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]))
+        return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]), np.zeros(2))
 
     def validate(self, Z: Array) -> Array:
         """Validation rows hold outliers too, so each row's loss is capped."""

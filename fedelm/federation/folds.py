@@ -27,6 +27,12 @@ class Folds(Enum):
         return range(SLICES if self is Folds.NONE else 0, SLICES if self is Folds.CROSS else PARTS)
 
     @property
+    def shares(self) -> Array:
+        """The share of the training rows that each part can expect."""
+        in_slice = {Folds.NONE: 0, Folds.CROSS: 1 / SLICES, Folds.SPLIT: 1 / SLICES**2}[self]
+        return np.array([*[in_slice] * SLICES, 1 - SLICES * in_slice])
+
+    @property
     def trains(self) -> Mask:
         """Problems x parts: whether the problem trains on the part."""
         return ~np.eye(SLICES, PARTS, dtype=bool) if self is Folds.CROSS else np.arange(PARTS)[None] == SLICES

@@ -194,6 +194,8 @@ class Marginals(Sums):
     """H'c (L x K) and T'c (K x m) for the row weights c, which the certificate needs when lambda2 = 0."""
     sizes: Array
     """For a robust loss's sigma: the sum of the finite log(||t_i|| / c_i), and their count."""
+    levels: Array
+    """For the rounding error of squared loss: ||T||^2, and the mean of G's diagonal."""
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,7 @@ class Start(SumRequest[Marginals]):
     share_by_mass: float
 
     def blank(self) -> Marginals:
-        return Marginals(np.zeros(self.Z.shape[:2]), np.zeros(self.Z.shape[1:]), np.zeros(2))
+        return Marginals(np.zeros(self.Z.shape[:2]), np.zeros(self.Z.shape[1:]), np.zeros(2), np.zeros(2))
 
 
 @dataclass(frozen=True)

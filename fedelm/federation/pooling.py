@@ -123,8 +123,10 @@ def _halfway(shares_at: Callable[[Array], Array], low: Array, high: Array) -> tu
         edges = np.linspace(low, high, MEDIAN_BINS + 1, axis=1)
         shares = shares_at(edges)
         upper = np.clip(np.sum(shares < 0.5 - 1e-12, axis=1), 1, MEDIAN_BINS)
-        low, high = edges[each, upper - 1], edges[each, upper]
+        start, end = edges[each, upper - 1], edges[each, upper]
         before, inside = shares[each, upper - 1], shares[each, upper] - shares[each, upper - 1]
-        if np.all(inside <= MEDIAN_BIN_SHARE):
+        crowded = inside > MEDIAN_BIN_SHARE
+        if not crowded.any():
             break
-    return low + (high - low) * np.clip(ratio(0.5 - before, inside), 0, 1), low
+        low, high = np.where(crowded, start, low), np.where(crowded, end, high)
+    return start + (end - start) * np.clip(ratio(0.5 - before, inside), 0, 1), start

@@ -9,7 +9,7 @@ from fedelm.arrays import Array
 from fedelm.federation.consensus import Consensus, OnRound, Solution
 from fedelm.federation.curvature import synthetic_gram
 from fedelm.federation.data_terms import SquaredTerm
-from fedelm.federation.folds import SLICES, Folds
+from fedelm.federation.folds import Folds
 from fedelm.federation.messages import MAX_COVARIANCE_INPUTS, Prepare, Prepared, Start, Validate
 from fedelm.federation.pooled import PooledSolver
 from fedelm.federation.pooling import Pool
@@ -84,7 +84,7 @@ class Problem:
         options, encoding = run.options, run.pool.encoding
         outputs, sites = encoding.schema.outputs, len(run.federation.sites)
         sums = run.federation.total(run.preparation(self.layer, folds))
-        self.validation_mass = sums.mass[:SLICES]
+        self.mass = sums.mass
         Z = np.zeros((run.intercept + options.neurons, len(folds.trains), outputs))
         Z += 0 if start is None else start
 

@@ -1,6 +1,8 @@
 """Choosing P and sigma, and adapting them as the rounds go.
 
-    P = gain * (SHAPE_WEIGHT * sigma * shape + (the penalty's stiffness + EXTRA_RIDGE * lambda2) * I)
+    P = gain * s * sigma * shape + (ridge + hedge) * I,    or gain * ridge * I without a shape
+    ridge = the penalty's stiffness + EXTRA_RIDGE * lambda2
+    s = SHAPE_WEIGHT * sqrt(ridge / (ridge + hedge))
 
 A stiff P makes the sites agree but slows Z down, and a soft one does the opposite. So, as in OSQP, the gain
 follows the ratio of the sites' disagreement to the movement of Z. Sigma follows the same ratio for the split
@@ -15,6 +17,9 @@ from fedelm.optim.penalty import Penalty
 
 SHAPE_WEIGHT = 0.25
 EXTRA_RIDGE = 3.0
+HEDGE = 0.03
+"""The shape misses directions that real rows have, such as those of heavy tails. Their curvature lies between
+the penalty's and the data's, so P gets this share of the geometric mean of the two."""
 THRESHOLD = 0.3
 """A robust loss's threshold C / sigma starts at this share of a typical target."""
 BALANCE = np.array([0.6, 1.4])
@@ -31,15 +36,16 @@ GAIN_RANGE = 1e4
 
 
 class Steering:
-    def __init__(self, marginals: Marginals, *, shaped: bool, sites: int, robust: bool) -> None:
-        self._shaped, self._sites, self._robust = shaped, sites, robust
+    def __init__(self, marginals: Marginals, shape: Array | None, *, sites: int, robust: bool) -> None:
+        self._sites, self._robust = sites, robust
+        self._level = 0.0 if shape is None else float(shape.diagonal().mean())
         logs, count = marginals.sizes
         self._sigma_per_C = 1 / (THRESHOLD * float(np.exp(logs / max(count, 1)))) if robust else 1.0
         # A lone site with squared loss has no disagreement to balance: the stiffness alone does best.
         self._adapts = np.array([robust or sites > 1, robust])
         self._gains = np.ones(2)  # Of P and of sigma.
         # A sparse Z moves little, which reads as a call for a stiffer P. With a shape, that never helps.
-        self._ceilings = np.array([1.0 if shaped else GAIN_RANGE, GAIN_RANGE])
+        self._ceilings = np.array([1.0 if self._level else GAIN_RANGE, GAIN_RANGE])
         self._stiffness = 0.0
 
     def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
@@ -74,6 +80,9 @@ class Steering:
             return Setting(self._C, self._rho if self._robust else self._C, 0.0, self._sites * self._rho)
         gain, sigma_gain = self._gains.tolist()
         sigma = self._C * self._sigma_per_C * sigma_gain
-        weight = gain * SHAPE_WEIGHT * sigma if self._shaped else 0.0
-        ridge = gain * (self._stiffness + EXTRA_RIDGE * self._penalty.lambda2)
-        return Setting(self._C, sigma, weight, ridge)
+        ridge = self._stiffness + EXTRA_RIDGE * self._penalty.lambda2
+        if not self._level:
+            return Setting(self._C, sigma, 0.0, gain * ridge)
+        hedge = HEDGE * (self._stiffness * sigma * self._level) ** 0.5
+        s = SHAPE_WEIGHT * (ridge / (ridge + hedge)) ** 0.5
+        return Setting(self._C, sigma, gain * s * sigma, ridge + hedge)

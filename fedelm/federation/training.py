@@ -16,8 +16,8 @@ from fedelm.federation.pooling import agree_on_schema, pool
 from fedelm.federation.primitive import Federation
 from fedelm.federation.problems import Problem, Run
 from fedelm.federation.scoring import metrics
-from fedelm.federation.tuning import tune
-from fedelm.federation.validation import Validation
+from fedelm.federation.tuning import UNTUNED, tune, untuned
+from fedelm.federation.validation import TooFewCasesError, Validation
 from fedelm.memory import SOLVER_MATRICES, check_memory
 from fedelm.model import Model
 from fedelm.options import TrainingOptions
@@ -28,6 +28,12 @@ from fedelm.threads import single_threaded_blas
 
 CAP_STEP = 1.15
 """The factor by which lambda1 rises while the final model is over `max_neurons`."""
+PLAIN_SHARPNESS = 2.0
+"""A score estimates 2p - 1, which is half the log odds near p = 1/2."""
+NOT_VALIDATED = (
+    "The rows hold too few distinct cases or groups to cross-validate, so nothing was tuned or calibrated: "
+    "choose --scale, --C and --lambda1 yourself, or --group by something finer."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Choices:
     lambda1: float
     sharpness: tuple[float, ...] | None
     candidates: tuple[Candidate, ...]
+    validated: bool = True
 
 
 def fit(
@@ -99,12 +106,18 @@ def choose(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Choice
     """Tune and calibrate. A start for the solve on all rows comes with the choices, if there is one."""
     options, progress = run.options, checkpoint.progress
     validation = Validation(run, checkpoint, observer)
-    if None in (options.scale, options.C, options.lambda1):
+    tuning, schema = None in (options.scale, options.C, options.lambda1), run.pool.encoding.schema
+    calibrating = options.calibrate and schema.task != "regression"
+    if tuning:
         observer(Stage("Tuning"))
-    tuned = tune(validation.candidate, options, run.pool.mass)
-    if options.calibrate and run.pool.encoding.schema.task != "regression" and progress.sharpness is None:
-        observer(Stage("Calibrating"))
-        progress.sharpness = validation.sharpness(*tuned)
+    try:
+        tuned = tune(validation.candidate, options, run.pool.mass)
+        if calibrating and progress.sharpness is None:
+            observer(Stage("Calibrating"))
+            progress.sharpness = validation.sharpness(*tuned)
+    except TooFewCasesError:
+        sharpness = (PLAIN_SHARPNESS,) * len(schema.targets) if calibrating else None
+        return Choices(*untuned(options), sharpness, (), validated=False), progress.Z
     start = validation.start(*tuned) if progress.Z is None else progress.Z
     return Choices(*tuned, progress.sharpness, tuple(progress.candidates)), start
 
@@ -127,9 +140,9 @@ def solve(
     while True:
         solution = problem.solve(choices.C, choices.lambda1, options.solver, on_round)
         model = _pruned(run, problem, solution, choices)
-        if options.max_neurons is None or model.neurons <= options.max_neurons:
+        if options.max_neurons is None or model.neurons_kept <= options.max_neurons:
             return model, solution.weights
-        choices = replace(choices, lambda1=CAP_STEP * choices.lambda1)
+        choices = replace(choices, lambda1=CAP_STEP * choices.lambda1 or UNTUNED[-1])
 
 
 def deliver(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
@@ -181,6 +194,7 @@ def _pruned(run: Run, problem: Problem, solution: Solution, choices: Choices) ->
             rounds=run.federation.exchanges,
             candidates=choices.candidates,
             masked=run.federation.masked,
+            warnings=() if choices.validated else (NOT_VALIDATED,),
         ),
     )
 
@@ -189,9 +203,9 @@ def _warnings(model: Model) -> tuple[str, ...]:
     summary, options = model.summary, model.summary.options
     causes = {
         f"Training stopped at a gap of {summary.gap or 0:.1e}, short of --tol {options.solver.tol:g}: "
-        "raise --max-rounds.": not summary.converged and options.solver.stop != "count",
+        "raise --max-rounds, or lower --C.": not summary.converged and options.solver.stop != "count",
         "No neuron survived, so the model predicts a constant: "
-        "lower --lambda1, or check that the target varies with the other columns.": not model.neurons,
+        "lower --lambda1, or check that the target varies with the other columns.": not model.neurons_kept,
         "The holdout took no row, so there are no scores: "
         "raise --holdout, or --group by something finer.": options.holdout and not summary.rows.holdout,
     }

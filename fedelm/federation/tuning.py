@@ -17,6 +17,8 @@ Trial = Callable[[float, float, float], Candidate]
 
 SCALE_STEP, SCALE_STEPS = 2.0, 3
 C_STEP, C_STEPS = 4.0, 7
+LARGEST_C = {"double": 1e7, "single": 1e6}
+"""In units of the penalty per row. Noiseless data would drive C on until no solve could be trusted."""
 WORTH_A_STEP = 0.002
 """A walk goes on while a step lowers the score by this share. Beyond that it only makes solves slower."""
 PATH_C = 8.0
@@ -30,17 +32,26 @@ LEVEL_SHARES = 0.02, 0.05
 """Whatever the test says, a score within the first share of the best is level, and past the second is not."""
 
 
+UNTUNED = 1.0, 1.0, 0.3
+"""The scale, C and lambda1 for rows that cannot be validated."""
+
+
+def untuned(options: TrainingOptions) -> tuple[float, float, float]:
+    scale, C, lambda1 = UNTUNED
+    return options.scale or scale, options.C or C, lambda1 if options.lambda1 is None else options.lambda1
+
+
 def tune(trial: Trial, options: TrainingOptions, mass: float) -> tuple[float, float, float]:
     """The scale, C and lambda1 to train with. Those that the options give are kept."""
     if options.scale and options.C and options.lambda1 is not None:
-        return options.scale, options.C, options.lambda1
-    best = _scale_and_C(trial, options)
+        return untuned(options)
+    best = _scale_and_C(trial, options, mass)
     if options.lambda1 is None:
         best = _smallest_level(_path(trial, options, best, mass), options.max_neurons)
     return best.scale, best.C, best.lambda1
 
 
-def _scale_and_C(trial: Trial, options: TrainingOptions) -> Candidate:
+def _scale_and_C(trial: Trial, options: TrainingOptions, mass: float) -> Candidate:
     # Without a ridge there must be a lambda1; only its ratio to C matters.
     lambda1 = float(not options.lambda2) if options.lambda1 is None else options.lambda1
     unit = options.lambda2 + lambda1
@@ -52,7 +63,10 @@ def _scale_and_C(trial: Trial, options: TrainingOptions) -> Candidate:
         # A neuron's output grows with the scale, and so the best C falls.
         near = min(by_scale, key=_score, default=None)
         start = near.C * (near.scale / scale) ** 2 if near else unit
-        by_scale.append(_walk(lambda C: trial(scale, C, lambda1), start, C_STEP, C_STEPS))
+        most = LARGEST_C[options.precision] * unit / mass
+        by_scale.append(
+            _walk(lambda C: trial(scale, min(C, most), lambda1), min(start, most), C_STEP, C_STEPS)
+        )
         return by_scale[-1]
 
     return at_scale(options.scale) if options.scale else _walk(at_scale, 1.0, SCALE_STEP, SCALE_STEPS)

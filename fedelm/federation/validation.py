@@ -3,16 +3,21 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from fedelm.arrays import Array
 from fedelm.events import Observer, Tried
 from fedelm.federation.checkpoint import Checkpoint
-from fedelm.federation.folds import Folds
+from fedelm.federation.folds import SLICES, Folds
 from fedelm.federation.messages import SHARPNESS_GRID, Calibrate
 from fedelm.federation.problems import Problem, Run
 from fedelm.summary import Candidate
+from fedelm.tables.statistics import ratio
 
 LARGE_ROWS = 20_000
 """From here on, one validation split is precise enough, and five times cheaper."""
+MANY_COPIES, FEW_CASES = 10, 50
+"""In a table of counts, each fold holds out whole cases, and would favour a model that ignores them."""
 TO_COMPARE = {"tol": 1e-3, "max_rounds": 40}
 TO_CALIBRATE = {"tol": 3e-2, "max_rounds": 20}
 """How far the folds are solved. Telling close candidates apart takes more than calibration does."""
@@ -21,12 +26,18 @@ Setting = tuple[float, float, float]
 """Scale, C and lambda1."""
 
 
+class TooFewCasesError(Exception):
+    """The rows, or their groups, hold too few distinct cases for a validation score to mean anything."""
+
+
 class Validation:
     """Solves all folds at once, each setting warm from the last. The checkpoint remembers the scores."""
 
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
-        self._folds = Folds.SPLIT if run.pool.rows.training >= LARGE_ROWS else Folds.CROSS
+        self._grouped = bool(run.pool.encoding.schema.options.group)
+        large = run.pool.rows.training >= LARGE_ROWS and not self._grouped
+        self._folds = Folds.SPLIT if large else Folds.CROSS
         self._problem: Problem | None = None
         self._weights: dict[Setting, Array] = {}
 
@@ -36,13 +47,13 @@ class Validation:
             if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
                 return candidate
         Z, problem = self._solved((scale, C, lambda1), TO_COMPARE), self._at(scale)
-        losses, mass = problem.validate(Z), problem.validation_mass
+        losses, mass = problem.validate(Z), problem.mass[:SLICES]
         candidate = Candidate(
             scale=scale,
             C=C,
             lambda1=lambda1,
             neurons=float(self._run.penalty(lambda1).neurons(Z).any(axis=2).sum(axis=0).mean()),
-            score=float(losses.sum() / mass.sum()) if mass.any() else 0.0,
+            score=float(losses.sum() / mass.sum()),
             scores=tuple((losses[mass > 0] / mass[mass > 0]).tolist()),
         )
         known.append(candidate)
@@ -73,4 +84,13 @@ class Validation:
         if self._problem is None or self._problem.scale != scale:
             self._problem = None  # Frees its matrices before the next ones are made.
             self._problem = Problem(self._run, scale, self._folds)
+            self._check(self._problem.mass)
         return self._problem
+
+    def _check(self, mass: Array) -> None:
+        """Copies of a row share a fold. The folds' imbalance estimates how many copies a row has."""
+        expected = mass.sum() * self._folds.shares
+        copies = np.sum(ratio((mass - expected) ** 2, expected)) / (len(self._folds.parts) - 1)
+        repetitive = copies > MANY_COPIES and mass.sum() / copies < FEW_CASES
+        if np.count_nonzero(mass[:SLICES]) < 2 or (repetitive and not self._grouped):
+            raise TooFewCasesError

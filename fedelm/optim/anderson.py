@@ -12,6 +12,9 @@ from fedelm.arrays import Array
 MEMORY = 20
 DAMPING = 1e-10
 """A ridge on the small system, relative to its diagonal: late residuals are nearly collinear."""
+GROWTH, DECAY = 4.0, 0.8
+"""A squared residual may grow by the first factor, within an allowance that shrinks by the second at every
+step. Allowing no growth discards useful history, and a fixed allowance lets the iteration cycle."""
 _TINY = 1e-100
 
 
@@ -41,6 +44,7 @@ class Mixer:
         self._enabled = enabled
         self._overlaps = np.zeros((MEMORY, MEMORY))
         self._accepted: list[int] = []
+        self._allowed = np.inf
 
     @property
     def slot(self) -> int:
@@ -51,7 +55,9 @@ class Mixer:
     def advance(self, overlaps: Array) -> Array:
         """Take the overlaps of the residual just stored in `slot`, and return the next mix."""
         slot, past = self.slot, self._accepted
-        if len(past) > 1 and overlaps[slot] > self._overlaps[past[-1], past[-1]]:
+        last = self._overlaps[past[-1], past[-1]] if past else overlaps[slot]
+        self._allowed = min(max(DECAY * self._allowed, last), GROWTH * last)
+        if len(past) > 1 and overlaps[slot] > self._allowed:
             # The accelerated point was worse: take the plain step from the last accepted one.
             self._accepted = past[-1:]
         else:

@@ -16,8 +16,9 @@ from fedelm.optim.anderson import MEMORY, solve_damped
 from fedelm.optim.penalty import Penalty
 
 ASCENT_STEPS = 12
-ROUNDING = 1e-13
-"""A blend is charged this relative error in each <Y_a, Y_b>, so that rounding cannot raise the bound."""
+ROUNDING = 16 * float(np.finfo(float).eps)
+"""Squared loss comes from sums that nearly cancel when the fit is close. The gap is charged this share of
+their size, so that rounding cannot certify anything."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,25 @@ class DualPoint:
 class Certificate:
     """Keeps the best bound that the rounds of one solve have given."""
 
-    def __init__(self, C: float, penalty: Penalty, Hc: Array, Tc: Array) -> None:
-        """Hc is H'c (neurons x problems) and Tc is T'c (problems x outputs)."""
+    def __init__(self, C: float, penalty: Penalty, Hc: Array, Tc: Array, levels: Array) -> None:
+        """Hc is H'c (neurons x problems), Tc is T'c, and `levels` are ||T||^2 and G's mean diagonal."""
+        self._levels, self._noise = levels, 0.0
         self._C, self._penalty, self._Hc, self._Tc = C, penalty, Hc, Tc
         self._recent: dict[int, DualPoint] = {}
         self._overlaps = np.zeros((MEMORY, MEMORY))
         self._bound = 0.0  # No objective is negative.
 
     def gap(self, primal: float) -> float:
-        return relative_gap(primal, self._bound)
+        return relative_gap(primal, self._bound - self._noise)
 
-    def add(self, Y: DualPoint, slot: int, overlaps: Array) -> None:
-        """Take a round's Y, with its inner products with the Y in every slot."""
-        self._bound = max(self._bound, float(self._dual(Y).sum()))
+    def exhausted(self, primal: float) -> bool:
+        """Whether what remains of the gap is mostly rounding, which no further round can remove."""
+        return primal - self._bound < 2 * self._noise
+
+    def add(self, Z: Array, Y: DualPoint, slot: int, overlaps: Array) -> None:
+        """Take a round's Z and Y, and the inner products of that Y with the Y in every slot."""
+        self._noise = ROUNDING * self._C * float(self._levels @ [1, np.vdot(Z, Z)])
+        self._bound = max(self._bound, float(self._dual(Y).sum()) - self._noise)
         if Y.square is not None and self._penalty.lambda2:
             self._recent.pop(slot, None)
             self._recent[slot] = Y
@@ -63,7 +70,9 @@ class Certificate:
         C, penalty, slots, points = self._C, self._penalty, list(self._recent), list(self._recent.values())
         linear, Ds = np.array([Y.linear.sum() for Y in points]), np.array([Y.D.ravel() for Y in points])
         Q = self._overlaps[np.ix_(slots, slots)]
-        Q += ROUNDING * len(Q) * np.abs(Q).max() * np.eye(len(Q))
+        Q += len(Q) * C * self._noise * np.eye(len(Q))  # A blend magnifies the rounding in Q.
+        if np.linalg.eigvalsh(Q)[0] <= 0:
+            return
         a = np.eye(len(Q))[-1]
         directions = np.eye(len(Q))[:-1] - a
         changes = Ds[:-1] - Ds[-1]
@@ -77,7 +86,7 @@ class Certificate:
             )
             a = a + solve_damped(curvature, directions @ gradient) @ directions
         conjugate = penalty.conjugate((a @ Ds).reshape(points[0].D.shape)).sum()
-        self._bound = max(self._bound, float(a @ linear - a @ Q @ a / (2 * C) - conjugate))
+        self._bound = max(self._bound, float(a @ linear - a @ Q @ a / (2 * C) - conjugate) - self._noise)
 
     def _dual(self, Y: DualPoint) -> Array:
         C, penalty, D, linear = self._C, self._penalty, Y.D, Y.linear
@@ -102,5 +111,5 @@ class Certificate:
 
 
 def relative_gap(primal: float, dual: float) -> float:
-    """(primal - dual) / primal. An objective of zero is optimal."""
-    return min(max(primal - dual, 0.0) / primal, 1.0) if primal > 0 else 0.0
+    """(primal - dual) / primal, within 0 and 1. An objective that meets its bound at zero is optimal."""
+    return min(max(primal - dual, 0.0) / primal, 1.0) if primal > 0 else float(dual < 0)

@@ -93,6 +93,10 @@ class Metric:
 class Gram(Protocol):
     """G = H'H."""
 
+    @property
+    def level(self) -> float:
+        """The mean of the diagonal."""
+
     def times(self, X: Array) -> Array: ...
 
     def solver(self, C: float, P: Metric) -> Solver:
@@ -102,6 +106,10 @@ class Gram(Protocol):
 @dataclass(frozen=True)
 class DenseGram:
     G: Array
+
+    @property
+    def level(self) -> float:
+        return float(self.G.diagonal().mean())
 
     def times(self, X: Array) -> Array:
         return times(self.G, X)
@@ -119,6 +127,7 @@ class ThinGram:
     def __init__(self, H: Array) -> None:
         self._H = H
         self._kernel = H @ H.T
+        self.level = float(self._kernel.trace()) / H.shape[1]
 
     def times(self, X: Array) -> Array:
         return times(self._H.T, times(self._H, X))

@@ -1,5 +1,7 @@
 """The coordinator's global shrinkage: Z = argmin g(Z) + <Z - W, P (Z - W)> / 2."""
 
+import math
+
 import numpy as np
 
 from fedelm.arrays import Array
@@ -23,7 +25,7 @@ class Shrinkage:
         self._Z, self._gradient = near, np.zeros_like(near)
         self._rho = penalty.lambda2
         if penalty.lambda1:
-            self._rho = penalty.stiffness(near) or P.ridge
+            self._rho = self._ideal_rho() or P.ridge
         self._solve = P.solver(self._rho)
 
     def __call__(self, W: Array) -> Array:
@@ -48,7 +50,12 @@ class Shrinkage:
             X = history.mixed(mixer.advance(history.overlaps(mixer.slot, step, step))).reshape(X.shape)
         return self._Z
 
+    def _ideal_rho(self) -> float | None:
+        """The geometric mean of the least curvatures of the two terms."""
+        stiffness = self._penalty.stiffness(self._Z)
+        return stiffness and math.sqrt(stiffness * self._P.ridge)
+
     def _follow_stiffness(self) -> None:
-        ideal = self._penalty.stiffness(self._Z)
+        ideal = self._ideal_rho()
         if ideal and not 1 / RHO_DRIFT < ideal / self._rho < RHO_DRIFT:
             self._rho, self._solve = ideal, self._P.solver(ideal)

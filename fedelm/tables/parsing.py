@@ -88,7 +88,7 @@ class _Parser:
         # The survey insists on these columns for training. A file that is only scored may do without.
         group = sorted(map(fold, options.group))
         self.group = [present[key] for key in group] if present.keys() >= set(group) else []
-        self.hashed = sorted([*used, *schema.targets], key=fold) if labelled and not self.group else []
+        self.hashed = sorted(used, key=fold) if labelled and not self.group else []
         self.width, self.categories = len(schema.numbers), len(schema.categories)
 
     def cells(self, chunk: Chunk, column: str) -> Cells:
@@ -129,15 +129,16 @@ class _Parser:
             draw = np.zeros(count)
         else:
             for position, name in enumerate(schema.targets):
-                targets[:, position], tokens[name] = self.target(self.column(chunk, name))
+                targets[:, position] = self.target(self.column(chunk, name))
             draw = hashing.draw(
                 [tokens[name] for name in self.hashed]
                 or [_group_tokens(self.cells(chunk, column)) for column in self.group]
+                or [hashing.number_tokens(np.zeros(count))]
             )
         weights = np.array(read_weights(self.cells(chunk, self.weight))) if self.weight else np.ones(count)
         return Rows(numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw)
 
-    def target(self, cells: Cells) -> tuple[Array, Tokens]:
+    def target(self, cells: Cells) -> Array:
         schema = self.schema
         if schema.options.positive:
             positive = mask(pc.is_in(cells.words.keys, given(schema.options.positive).keys))
@@ -145,13 +146,13 @@ class _Parser:
         elif schema.task == "classification":
             classes = schema.classes if self.labels is None else _learn(cells, self.labels)
             found = np.nan_to_num(_positions(cells, classes), nan=UNKNOWN_CLASS)
-            return np.where(cells.absent, np.nan, found)[cells.index], _label_tokens(cells)
+            return np.where(cells.absent, np.nan, found)[cells.index]
         else:
             values = cells.numbers()
             if schema.task == "multilabel" and (wrong := np.abs(values * (values - 1)) > 0).any():
                 problem = "a multilabel target must be 0 or 1. Correct the cell."
                 raise cells.chunk.fault(int(wrong.argmax()), cells.name, problem).error()
-        return values, hashing.number_tokens(values)
+        return values
 
 
 def _positions(cells: Cells, labels: tuple[str, ...]) -> Array:

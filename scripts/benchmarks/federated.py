@@ -38,7 +38,7 @@ def rounds(data: Path, scratch: Path) -> Iterator[str]:
 
 def tuning(data: Path, scratch: Path) -> Iterator[str]:
     seconds, model = timed(partial(_train, sorted(data.glob("heart-disease/*.csv")), **HOSPITALS))
-    yield f"heart-disease: {seconds:.1f} s, {model.summary.rounds} exchanges, {model.neurons} neurons kept"
+    yield f"heart-disease: {seconds:.1f} s, {model.summary.rounds} exchanges, {model.neurons_kept} neurons"
 
 
 def outliers(data: Path, scratch: Path) -> Iterator[str]:
@@ -53,7 +53,7 @@ def outliers(data: Path, scratch: Path) -> Iterator[str]:
         model = _train(dealt(train, 4, scratch), target=targets, loss="l21")
         yield (
             f"enb, split {seed}: test aRRMSE {fedelm_sites.evaluate(model, test_file).arrmse:.3f}, "
-            f"{model.neurons} neurons, {model.summary.rounds} exchanges, {model.summary.seconds:.0f} s"
+            f"{model.neurons_kept} neurons, {model.summary.rounds} exchanges, {model.summary.seconds:.0f} s"
         )
 
 

@@ -60,7 +60,8 @@ def single_precision_error(data: Path, scratch: Path) -> Iterator[str]:
             B = np.vstack([model.intercept, model.weights])[:, None]
             loss = np.sum(((estimator.predict(X) - T) / model.encoding.target_spreads) ** 2) / 2
             objectives.append(C * loss + Penalty(0.3, LAMBDA2, intercept=True).value(B)[0])
-        yield f"C = {C:g}: reports a gap of {estimator.gap_:.0e}, and is {objectives[1] / objectives[0] - 1:.0e} above"
+        excess = objectives[1] / objectives[0] - 1
+        yield f"C = {C:g}: reports a gap of {estimator.gap_:.0e}, and is {excess:.0e} above"
 
 
 def group_sparse(data: Path, scratch: Path) -> Iterator[str]:
@@ -83,7 +84,7 @@ def group_sparse(data: Path, scratch: Path) -> Iterator[str]:
         spent, B = _run_for(max(PEER_SECONDS, 50 * seconds), peer, np.asfortranarray(features), targets)
         objective = C / 2 * np.sum((H @ B - T) ** 2) + Penalty(lambda1, LAMBDA2).value(B[:, None])[0]
         excess = objective / solution.objective - 1
-        yield f"{name} is {excess:.1e} above the optimum after {spent:.0f} s ({spent / seconds:.0f} times as long)"
+        yield f"{name} is {excess:.1e} too high after {spent:.0f} s ({spent / seconds:.0f} times as long)"
 
 
 def thesis_grid(data: Path, scratch: Path) -> Iterator[str]:
@@ -105,7 +106,7 @@ def thesis_grid(data: Path, scratch: Path) -> Iterator[str]:
     with single_threaded_blas():
         seconds, paths = timed(lambda: list(in_order(path, THESIS_C, cores())))
     accuracies, certified = np.concatenate(paths).T
-    yield f"{seconds:.0f} s; {certified.sum():.0f} of {len(certified)} certified; best accuracy {accuracies.max():.3f}"
+    yield f"{seconds:.0f} s; {certified.mean():.1%} certified; best accuracy {accuracies.max():.3f}"
 
 
 def _thesis_problem(table: pa.Table) -> tuple[Array, Array]:

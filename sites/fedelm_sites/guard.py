@@ -44,11 +44,11 @@ class Guard(Gate):
                 self._admit_neurons(request.layer.neurons)
             case m.Score(model):
                 self._admit_columns(model.schema)
-                self._admit_neurons(model.neurons)
+                self._admit_neurons(model.neurons_kept)
             case m.Deliver(model):
                 # The site goes on to train a model of its own with these options.
                 self._admit_columns(model.schema)
-                self._admit_neurons(max(model.neurons, model.summary.options.neurons))
+                self._admit_neurons(max(model.neurons_kept, model.summary.options.neurons))
         # A stream may wait for ever, and a poll tells nothing of the rows but their number.
         if isinstance(request, m.SumRequest) and not isinstance(request, m.Poll):
             self._epoch.rounds += 1

@@ -26,7 +26,7 @@ def test_json_describes_the_model_that_the_library_trains(coordinate, fedelm, si
     assert record["rows"] + record["holdout"]["rows"] == 300
     assert record["objective"] == pytest.approx(expected.summary.objective, rel=1e-4)
     assert record["holdout"]["accuracy"] == expected.summary.holdout.accuracy
-    assert record["neurons_kept"] == load("model.parquet").neurons < record["neurons"] == 30
+    assert record["neurons_kept"] == load("model.parquet").neurons_kept < record["neurons"] == 30
     assert fedelm("inspect", "model.parquet", "--json").json == record
 
 
@@ -93,7 +93,7 @@ def test_stopping_short_writes_the_model_and_warns(coordinate, sites):
     result = coordinate(*sites, "--target", "y", "--max-rounds", 2, "--json")
     assert result.json["converged"] is False
     assert f"Warning: Training stopped at a gap of {result.json['gap']:.1e}" in result.err
-    assert load("model.parquet").neurons == result.json["neurons_kept"]
+    assert load("model.parquet").neurons_kept == result.json["neurons_kept"]
 
 
 def test_plain_least_squares_has_no_gap(coordinate, write):

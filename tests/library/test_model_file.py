@@ -35,7 +35,7 @@ def test_a_model_comes_back_bit_for_bit_with_one_row_per_neuron(table, options, 
         model.encoding,
         model.sharpness,
     )
-    assert len(pq.read_table(tmp_path / "model.parquet")) == model.neurons
+    assert len(pq.read_table(tmp_path / "model.parquet")) == model.neurons_kept
     assert model.weights.any(axis=1).all()
 
 

@@ -87,7 +87,7 @@ def test_columns_may_have_the_names_of_the_graphs_own_values(agrees):
 
 def test_a_model_without_neurons(agrees):
     model = train([curves()], lambda1=1e6)
-    assert model.neurons == 0
+    assert model.neurons_kept == 0
     agrees(model, curves(seed=1))
 
 

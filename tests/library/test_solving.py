@@ -108,3 +108,15 @@ def test_bad_input_names_its_cause(H, T, options, cause):
 
 def test_the_docstring_example():
     assert doctest.testmod(solving) == (0, 2)
+
+
+@pytest.mark.parametrize(("C", "offset"), [(1e4, 0), (1e6, 0), (1e8, 0), (1, 1e6)])
+def test_rounding_certifies_nothing_when_the_fit_is_nearly_exact(C, offset):
+    x, random = np.linspace(-3, 3, 2000)[:, None], np.random.default_rng(0)
+    H = np.hstack(
+        [1 / (1 + np.exp(-x * random.normal(size=40) - random.normal(size=40))), x * 0 + 1 + offset]
+    )
+    T, problem = np.sin(x) + offset, {"C": C, "lambda1": 0.1}
+    solution = fedelm.solve(H, T, tol=1e-4, max_rounds=300, **problem)
+    reached = oracle.objective(solution.weights, H, T, **problem)
+    assert solution.gap >= 1 - oracle.optimum(H, T, **problem) / reached

@@ -218,3 +218,11 @@ def test_a_checkpoint_refuses_other_options_sites_rows_and_damage(tmp_path):
 def test_matrices_that_cannot_fit_are_refused_with_the_figure_and_the_remedy():
     with pytest.raises(InputError, match=r"needs 48000\.0 GB .* lower --neurons to [\d,]+ or fewer"):
         memory.check_memory(1_000_000, 6, "It")
+
+
+def test_the_search_for_a_median_does_not_home_in_on_a_cell_while_another_target_has_ties():
+    random = np.random.default_rng(0)
+    salaries = random.normal(50_000, 9_000, 201)
+    table = table_of(random.normal(size=(201, 2)), y=salaries, z=random.integers(3, size=201) / 2)
+    centres = train(dealt(table, 2), ["y", "z"], loss="l21", max_rounds=1).encoding.target_centres
+    assert 0.1 < abs(centres[0] - np.median(salaries)) < 500

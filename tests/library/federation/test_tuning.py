@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.linear_model import Ridge
 
@@ -8,7 +9,7 @@ from fedelm.options import TrainingOptions
 from fedelm.summary import Candidate
 from fedelm.tables.parsing import parse
 from fedelm.tables.sources import open_source
-from federations import blobs, curves, dealt, train
+from federations import blobs, curves, dealt, table_of, train
 
 TUNED = {"scale": None, "C": None, "lambda1": None}
 
@@ -77,12 +78,39 @@ def test_with_the_gram_matrix_each_scale_takes_one_exchange():
 
 def test_tuning_gives_a_smaller_model_that_predicts_as_well_as_the_noise_allows():
     model, test = train(dealt(curves(600).drop_columns("z"), 3), **TUNED, neurons=150), curves(seed=1)
-    assert model.neurons < 100
+    assert model.neurons_kept < 100
     assert np.std(model.predict(test) - test["y"].to_numpy()) < 0.125
 
 
 @pytest.mark.parametrize("most", [3, 12])
 def test_max_neurons_is_a_hard_limit(most):
     model = train(dealt(blobs(), 2), **TUNED, max_neurons=most, holdout=0.2)
-    assert 0 < model.neurons <= most
-    assert model.summary.holdout.accuracy > 0.7
+    assert 0 < model.neurons_kept <= most
+    assert model.summary.holdout.auc > 0.8
+
+
+@pytest.mark.parametrize("curvature", ["gram", "moments"])
+def test_noiseless_data_does_not_drive_C_past_what_can_be_solved(curvature):
+    x = np.linspace(-3, 3, 500)
+    table = table_of(x[:, None], y=2 * x)
+    model = train(dealt(table, 2), **TUNED, neurons=20, curvature=curvature)
+    assert model.summary.converged
+    np.testing.assert_allclose(model.predict(table), 2 * x, atol=0.02)
+
+
+def test_a_table_of_few_repeated_cases_is_not_tuned_into_a_constant():
+    random = np.random.default_rng(0)
+    ward = random.integers(8, size=2000)
+    table = pa.table(
+        {"ward": [f"w{w}" for w in ward], "y": random.random(2000) < np.where(ward % 2, 0.85, 0.15)}
+    )
+    model = train(dealt(table, 2), **TUNED)
+    assert "too few distinct cases" in model.summary.warnings[0]
+    assert model.predict_proba(table)[ward % 2 == 1, 1].mean() == pytest.approx(0.85, abs=0.07)
+
+
+def test_one_group_cannot_be_validated():
+    table = curves().append_column("month", [["May"] * 300])
+    model = train([table], **TUNED, group=("month",), ignore=("z", "month"))
+    assert (model.summary.C, model.summary.candidates) == (1, ())
+    assert model.neurons_kept

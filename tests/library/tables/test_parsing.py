@@ -90,7 +90,7 @@ def test_the_draw_is_the_documented_hash(load):
     columns = {"a": [1.5, -0.0, None, 4.0], "B": ["Nørd", None, "Nørd", "Nørd"], "y": ["p", "q", "p", "q"]}
     expected = [
         (mix(sum(mix(token(value) + golden * j) for j, value in enumerate(row, 1))) >> 11) / 2**53
-        for row in zip(*columns.values(), strict=True)
+        for row in zip(columns["a"], columns["B"], strict=True)
     ]
     assert load(pa.table(columns).select(["y", "B", "a"])).rows.draw.tolist() == expected
 

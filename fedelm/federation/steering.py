@@ -49,7 +49,9 @@ class Steering:
         self._stiffness = 0.0
 
     def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
-        """The setting for a new problem. What was learnt from the one before carries over."""
+        """The setting for a new problem. The gains carry over, except a robust loss's, which would run away."""
+        if self._robust:
+            self._gains = np.ones(2)
         self._C, self._penalty, self._rho = C, penalty, rho
         self._wait, self._ratios = float(FIRST_REVIEW), list[Array]()
         self._follow(penalty.stiffness(Z) or penalty.lambda1 + penalty.lambda2)

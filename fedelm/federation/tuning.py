@@ -28,8 +28,9 @@ FIRST_LAMBDA1 = 0.05
 """In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
 LEVEL_ERRORS = 2.13
 """The standard errors at which a one-sided paired t-test over five slices rejects, at 5%."""
-LEVEL_SHARES = 0.02, 0.05
-"""Whatever the test says, a score within the first share of the best is level, and past the second is not."""
+LEVEL_SHARES = {"squared": (0.02, 0.05), "l21": (0.005, 0.02), "l1": (0.005, 0.02)}
+"""Whatever the test says, a score within the first share of the best is level, and past the second is not.
+A robust score is not squared, and the outliers add a constant to it, so its shares are smaller."""
 
 
 UNTUNED = 1.0, 1.0, 0.3
@@ -47,7 +48,7 @@ def tune(trial: Trial, options: TrainingOptions, mass: float) -> tuple[float, fl
         return untuned(options)
     best = _scale_and_C(trial, options, mass)
     if options.lambda1 is None:
-        best = _smallest_level(_path(trial, options, best, mass), options.max_neurons)
+        best = _smallest_level(_path(trial, options, best, mass), options)
     return best.scale, best.C, best.lambda1
 
 
@@ -90,6 +91,8 @@ def _path(trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float)
     """Find a good lambda1, and raise it while the model stays level with the best, or is over the cap."""
     C, cap = options.C or PATH_C * ridge.C, options.max_neurons
     noise = np.sqrt(mass * (ridge.score if options.loss == "squared" else 1))
+    # Below a scale of 1, the curved part of a neuron, which the others cannot stand in for, fades quickly.
+    noise *= min(ridge.scale, 1) ** 3
     found = [ridge]
 
     def at(lambda1: float) -> Candidate:
@@ -97,11 +100,11 @@ def _path(trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float)
         return found[-1]
 
     last = at(float(f"{FIRST_LAMBDA1 * C * noise:.2g}") or 1.0)
-    if cap or last not in _level(found):
+    if cap or last not in _level(found, options):
         last = _walk(at, last.lambda1, PATH_STEP, PATH_STEPS)
     first = last
     for _ in range(PATH_STEPS):
-        if last.neurons <= (cap or 0) or not (cap or last in _level(found)):
+        if last.neurons <= (cap or 0) or not (cap or last in _level(found, options)):
             break
         last = at(last.lambda1 * PATH_STEP)
     if cap and last is not first:
@@ -115,22 +118,22 @@ def _score(candidate: Candidate) -> float:
     return candidate.score
 
 
-def _smallest_level(candidates: Sequence[Candidate], max_neurons: int | None) -> Candidate:
-    if max_neurons:
+def _smallest_level(candidates: Sequence[Candidate], options: TrainingOptions) -> Candidate:
+    if max_neurons := options.max_neurons:
         allowed = [candidate for candidate in candidates if candidate.neurons <= max_neurons]
         fewest = min(candidates, key=lambda candidate: (candidate.neurons, -candidate.lambda1))
         return min(allowed, key=_score, default=fewest)
-    return min(_level(candidates), key=lambda candidate: (candidate.neurons, candidate.score))
+    return min(_level(candidates, options), key=lambda candidate: (candidate.neurons, candidate.score))
 
 
-def _level(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _level(candidates: Sequence[Candidate], options: TrainingOptions) -> list[Candidate]:
     """Those that are statistically level with the best, by their paired differences over the slices."""
     best = min(candidates, key=_score)
 
     def margin(candidate: Candidate) -> float:
         differences = np.subtract(candidate.scores, best.scores)
         error = differences.std(ddof=1) / np.sqrt(len(differences)) if len(differences) > 1 else 0.0
-        least, most = (share * best.score for share in LEVEL_SHARES)
+        least, most = (share * best.score for share in LEVEL_SHARES[options.loss])
         return min(max(LEVEL_ERRORS * float(error), least), most)
 
     return [candidate for candidate in candidates if candidate.score <= best.score + margin(candidate)]

@@ -48,7 +48,8 @@ class ColumnStatistics:
         """The numeric columns that differ from the other sites' as grams do from kilograms."""
         here, there = self.magnitudes, pooled_magnitudes - self.magnitudes
         odd = (here[1] * there[1] > 0) & (np.abs(here[0] - ratio(*there)) > np.log(SCALE_MISMATCH))
-        names = [self._schema.numbers[i.column] if i.role == "number" else None for i in self._inputs]
+        numbers = self._schema.numbers
+        names = [numbers[i.column] if i.role == "number" else None for i in self._inputs]
         names += (
             self._schema.targets if self._schema.task == "regression" else [None] * len(self._schema.targets)
         )

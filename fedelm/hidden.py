@@ -44,28 +44,27 @@ class HiddenLayer:
         return replace(self, weights=self.weights[:, neurons], biases=self.biases[neurons])
 
     def __call__(self, X: Array) -> Array:
-        H: Array = X @ (self.stretch * self.weights)
-        H += self.stretch * self.biases
+        stretch, gain, offset = self.form
+        H: Array = X @ (stretch * self.weights)
+        H += stretch * self.biases
         self.bend(np, H)
-        H *= self.gain
-        H += self.offset
+        H *= gain
+        H += offset
         return H
 
-    # Every activation is h(z) = gain * bend(stretch * z) + offset. The sigmoid goes through tanh, which is
-    # vectorised and cannot overflow: sigmoid(z) = tanh(z / 2) / 2 + 1 / 2.
-
     @property
-    def stretch(self) -> float:
-        return 0.5 if self.activation == "sigmoid" else 1.0
-
-    gain = stretch
-
-    @property
-    def offset(self) -> float:
-        return 1 - self.gain
+    def form(self) -> tuple[float, float, float]:
+        """The stretch, gain and offset in h(z) = gain * bend(stretch * z) + offset."""
+        return {"sigmoid": (-1.0, 1.0, 0.0), "tanh": (-2.0, 2.0, -1.0)}.get(self.activation, (1.0, 1.0, 0.0))
 
     def bend(self, xp: Any, Z: Any) -> Any:
         """Apply the non-linear part in place. `xp` is NumPy or PyTorch."""
         if self.activation == "relu":
             return xp.clip(Z, 0, None, out=Z)
-        return xp.cos(Z, out=Z) if self.activation == "rbf" else xp.tanh(Z, out=Z)
+        if self.activation == "rbf":
+            return xp.cos(Z, out=Z)
+        # 1 / (1 + exp(Z)) takes less than half the time of NumPy's tanh. Overflow gives its limit, zero.
+        with np.errstate(over="ignore"):
+            xp.exp(Z, out=Z)
+        Z += 1
+        return xp.reciprocal(Z, out=Z)

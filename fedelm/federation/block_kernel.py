@@ -26,14 +26,15 @@ class BlockKernel:
         self._neurons = slice(1, 1 + layer.neurons)
         self.width = 1 + layer.neurons + request.encoding.schema.outputs
         weights, centre = np.zeros((1 + len(layer.weights), self.width)), np.zeros(self.width)
-        weights[:, self._neurons] = layer.stretch * np.vstack([layer.biases, layer.weights])
+        stretch, gain, offset = layer.form
+        weights[:, self._neurons] = stretch * np.vstack([layer.biases, layer.weights])
         if backend.single:
             mean = [1, *((item.mean - item.centre) / item.spread for item in request.encoding.inputs)]
             centre = layer.bend(np, mean @ weights).astype(np.float32).astype(float)
         self._weights, self._centre = backend.put(weights), backend.put(centre)
         self._gains, self._offsets = np.ones(self.width), np.zeros(self.width)
-        self._gains[self._neurons] = layer.gain
-        self._offsets[self._neurons] = layer.gain * centre[self._neurons] + layer.offset
+        self._gains[self._neurons] = gain
+        self._offsets[self._neurons] = gain * centre[self._neurons] + offset
         self._local = threading.local()
 
     def products(self, X: Array, T: Array, weights: Array, groups: Indices) -> dict[int, Block]:

@@ -99,7 +99,8 @@ class Consensus:
             if objectives[-1] < objective or options.stop != "gap":
                 objective, weights = objectives[-1], Z
             certificate.add(Z, last.dual, last.request.slot, last.sums.dual_overlaps)
-            if options.stop == "gap" and last.step <= options.tol * objective:
+            # With one site a further round is cheaper than the search.
+            if options.stop == "gap" and self._sites > 1 and last.step <= options.tol * objective:
                 certificate.tighten()
             gaps.append(certificate.gap(objective))
             if on_round:

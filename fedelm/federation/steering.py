@@ -49,7 +49,7 @@ class Steering:
         self._stiffness = 0.0
 
     def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
-        """The setting for a new problem. The gains carry over, except a robust loss's, which would run away."""
+        """The setting for a new problem. Gains carry over, but those of a robust loss would run away."""
         if self._robust:
             self._gains = np.ones(2)
         self._C, self._penalty, self._rho = C, penalty, rho

@@ -1,8 +1,10 @@
 """Pooled training, beside hpelm, scikit-learn, skglm and the bare BLAS product."""
 
+import multiprocessing
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,7 @@ from fedelm.federation.pooled import PooledSolver
 from fedelm.hidden import HiddenLayer
 from fedelm.optim.penalty import Penalty
 from fedelm.options import TrainingOptions
-from fedelm.threads import cores, in_order, single_threaded_blas
+from fedelm.threads import cores, single_threaded_blas
 
 NEURONS = 1000
 LAMBDA2 = 0.1
@@ -91,22 +93,26 @@ def thesis_grid(data: Path, scratch: Path) -> Iterator[str]:
     """14 values of C, 100 of lambda1 and 5 folds, each solved to a certified gap of 1e-4 and validated."""
     table = training_rows(data, "svmguide2")
     H, T = _thesis_problem(table.take(np.random.default_rng(0).permutation(len(table))[:197]))
+    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
+        seconds, paths = timed(lambda: list(pool.map(partial(_path, H, T), THESIS_C)))
+    accuracies, certified, iterations = np.concatenate(paths).T
+    yield (
+        f"{seconds:.0f} s for {iterations.sum():,.0f} iterations; {certified.mean():.1%} certified; "
+        f"best accuracy {accuracies.max():.3f}"
+    )
+
+
+def _path(H: Array, T: Array, C: float) -> list[tuple[float, bool, int]]:
     folds = np.arange(len(H)) % 5
     trains = [Moments.of_rows(H[folds != fold], T[folds != fold]) for fold in range(5)]
-
-    def path(C: float) -> list[tuple[float, bool]]:
-        solver = PooledSolver(SquaredTerm(trains), np.zeros((NEURONS, 5, T.shape[1])))
-        results = []
+    solver, results = PooledSolver(SquaredTerm(trains), np.zeros((NEURONS, 5, T.shape[1]))), []
+    with single_threaded_blas():
         for lambda1 in np.geomspace(100, 0.0001, 100):
             solution = solver.solve(C, Penalty(lambda1, LAMBDA2), fedelm.SolverOptions())
             scores = np.einsum("il,lim->im", H, solution.weights[:, folds])
-            results.append((float(np.mean(scores.argmax(axis=1) == T.argmax(axis=1))), solution.converged))
-        return results
-
-    with single_threaded_blas():
-        seconds, paths = timed(lambda: list(in_order(path, THESIS_C, cores())))
-    accuracies, certified = np.concatenate(paths).T
-    yield f"{seconds:.0f} s; {certified.mean():.1%} certified; best accuracy {accuracies.max():.3f}"
+            accuracy = float(np.mean(scores.argmax(axis=1) == T.argmax(axis=1)))
+            results.append((accuracy, solution.converged, solution.iterations))
+    return results
 
 
 def _thesis_problem(table: pa.Table) -> tuple[Array, Array]:

@@ -15,11 +15,11 @@ from fedelm.arrays import Array
 from fedelm.federation.messages import Marginals, Setting
 from fedelm.optim.penalty import Penalty
 
-SHAPE_WEIGHT = 0.25
+SHAPE_WEIGHT = 0.4
 EXTRA_RIDGE = 3.0
-HEDGE = 0.03
-"""The shape misses directions that real rows have, such as those of heavy tails. Their curvature lies between
-the penalty's and the data's, so P gets this share of the geometric mean of the two."""
+HEDGE, LARGEST_HEDGE = 0.4, 75.0
+"""The shape misses directions that real rows have, such as those of heavy tails. So P gets a further ridge:
+this share of the shape's typical curvature, but at most this multiple of the penalty's."""
 THRESHOLD = 0.3
 """A robust loss's threshold C / sigma starts at this share of a typical target."""
 BALANCE = np.array([0.6, 1.4])
@@ -32,20 +32,22 @@ LARGEST_CHANGE = 10.0
 FIRST_REVIEW = 8
 PATIENCE = 1.5
 """Each change stretches the wait for the next review, so that the setting comes to rest."""
-GAIN_RANGE = 1e4
+GAINS = 1e-4, 1e4
+SHAPE_GAINS = 0.1, 1.0
+"""A sparse Z moves little, which reads as a call for a stiffer P, and a stiff ridge as one for a softer shape.
+Beyond these limits neither helps."""
 
 
 class Steering:
     def __init__(self, marginals: Marginals, shape: Array | None, *, sites: int, robust: bool) -> None:
         self._sites, self._robust = sites, robust
-        self._level = 0.0 if shape is None else float(shape.diagonal().mean())
+        self._level = 0.0 if shape is None else _typical_eigenvalue(shape)
         logs, count = marginals.sizes
         self._sigma_per_C = 1 / (THRESHOLD * float(np.exp(logs / max(count, 1)))) if robust else 1.0
         # A lone site with squared loss has no disagreement to balance: the stiffness alone does best.
         self._adapts = np.array([robust or sites > 1, robust])
         self._gains = np.ones(2)  # Of P and of sigma.
-        # A sparse Z moves little, which reads as a call for a stiffer P. With a shape, that never helps.
-        self._ceilings = np.array([1.0 if self._level else GAIN_RANGE, GAIN_RANGE])
+        self._limits = np.transpose([SHAPE_GAINS if self._level else GAINS, GAINS])
         self._stiffness = 0.0
 
     def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
@@ -65,7 +67,7 @@ class Steering:
             # The first rounds after a change still show its jolt.
             change = np.median(self._ratios[2:], axis=0).clip(-np.log(LARGEST_CHANGE), np.log(LARGEST_CHANGE))
             change *= self._adapts & (np.abs(change) > np.log(WORTH_A_CHANGE))
-            self._gains = (self._gains * np.exp(DAMPING * change)).clip(1 / GAIN_RANGE, self._ceilings)
+            self._gains = (self._gains * np.exp(DAMPING * change)).clip(*self._limits)
             if self._follow(self._penalty.stiffness(Z)) or change.any():
                 self._wait *= PATIENCE
             self._ratios = []
@@ -85,6 +87,12 @@ class Steering:
         ridge = self._stiffness + EXTRA_RIDGE * self._penalty.lambda2
         if not self._level:
             return Setting(self._C, sigma, 0.0, gain * ridge)
-        hedge = HEDGE * (self._stiffness * sigma * self._level) ** 0.5
+        hedge = min(HEDGE * sigma * self._level, LARGEST_HEDGE * self._stiffness)
         s = SHAPE_WEIGHT * (ridge / (ridge + hedge)) ** 0.5
         return Setting(self._C, sigma, gain * s * sigma, ridge + hedge)
+
+
+def _typical_eigenvalue(shape: Array) -> float:
+    """The geometric mean. The arithmetic one would speak of the few largest alone."""
+    floor = 1e-10 * shape.diagonal().mean() + np.finfo(float).tiny
+    return float(np.exp(np.linalg.slogdet(shape + floor * np.eye(len(shape))).logabsdet / len(shape)))

@@ -10,7 +10,7 @@ from fedelm.optim.linear import Metric
 from fedelm.optim.penalty import Penalty
 
 RELAXATION = 1.6
-ACCURACY = 1e-3
+ACCURACY = 1e-4
 """Each call cuts its first step by this factor, so the shrinkage grows exact as the rounds converge."""
 MAX_ITERATIONS = 300
 RHO_DRIFT = 3.0

@@ -25,7 +25,7 @@ def rounds(data: Path, scratch: Path) -> Iterator[str]:
         return (
             f"{name}, {len(paths)} sites, {summary.rows.training:,} rows, C = {summary.C:g}: "
             f"gap {summary.gap:.1e} after {len(summary.gaps)} rounds, "
-            f"{summary.rounds} exchanges in all, {summary.seconds:.0f} s"
+            f"{summary.rounds} exchanges in all"
         )
 
     yield line("heart-disease", sorted(data.glob("heart-disease/*.csv")), **HOSPITALS)
@@ -53,7 +53,7 @@ def outliers(data: Path, scratch: Path) -> Iterator[str]:
         model = _train(dealt(train, 4, scratch), target=targets, loss="l21")
         yield (
             f"enb, split {seed}: test aRRMSE {fedelm_sites.evaluate(model, test_file).arrmse:.3f}, "
-            f"{model.neurons_kept} neurons, {model.summary.rounds} exchanges, {model.summary.seconds:.0f} s"
+            f"{model.neurons_kept} neurons, {model.summary.rounds} exchanges"
         )
 
 

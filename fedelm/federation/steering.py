@@ -34,8 +34,8 @@ PATIENCE = 1.5
 """Each change stretches the wait for the next review, so that the setting comes to rest."""
 GAINS = 1e-4, 1e4
 SHAPE_GAINS = 0.1, 1.0
-"""A sparse Z moves little, which reads as a call for a stiffer P, and a stiff ridge as one for a softer shape.
-Beyond these limits neither helps."""
+"""A sparse Z moves little, which reads as a call for a stiffer P, and a stiff ridge as one for a softer
+shape. Beyond these limits neither helps."""
 
 
 class Steering:

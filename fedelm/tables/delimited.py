@@ -163,4 +163,5 @@ def _read(file: Path, separator: str, width: int) -> Iterator[pa.RecordBatch]:
     # DuckDB keeps the blocks that it has read until it meets this limit, and needs vectors for each column.
     memory = f"{96 + width // 6}MB"
     with duckdb.connect(config={**_SETTINGS, "memory_limit": memory}) as connection:
+        connection.execute("SET enable_progress_bar = false")  # It would write to standard output.
         yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))

@@ -99,8 +99,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         self.classes_ = labels[order]
         if model.schema.outputs > 1:
             model = replace(model, weights=model.weights[:, order], intercept=model.intercept[order])
-        names = tuple(str(label).removesuffix(".0") for label in self.classes_)
-        self.model_ = with_schema(model, classes=names)
+        self.model_ = with_schema(model, classes=tuple(map(_name, self.classes_)))
 
     def predict(self, X: Any) -> Labels:
         chosen = choices(self._scores(X), self.model_.schema)
@@ -164,3 +163,8 @@ def _targets(y: Any, dtype: type | None) -> Labels:
     require(y is not None, "This estimator requires y to be passed, but the target y is None.")
     targets: Labels = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
     return targets
+
+
+def _name(label: object) -> str:
+    """The number 2.0 is the class "2", as it is in a file."""
+    return str(label).removesuffix(".0") if isinstance(label, float | np.floating) else str(label)

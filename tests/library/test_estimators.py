@@ -131,3 +131,13 @@ def test_a_stream_begun_on_one_row_says_why_it_cannot_learn():
     with pytest.warns(fedelm.FitWarning) as caught:
         ELMRegressor(**FIXED).partial_fit(X[:1], y[:1]).partial_fit(X[1:2], y[1:2])
     assert any("start over on more rows" in str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [(["v2", "v2.0"], ("v2", "v2.0")), ([1.0, 20.0], ("1", "20"))],
+    ids=["text", "floats"],
+)
+def test_a_saved_label_loses_its_point_only_if_it_is_a_number(labels, names):
+    X = np.linspace(-1, 1, 40)[:, None]
+    assert ELMClassifier(**FIXED).fit(X, np.repeat(labels, 20)).model_.schema.classes == names

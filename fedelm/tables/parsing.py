@@ -13,15 +13,13 @@ from fedelm.tables import hashing
 from fedelm.tables.cells import Cells, missing_codes
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
-from fedelm.tables.names import find_column, fold, listing, suggest
+from fedelm.tables.names import fold, listing, suggest
 from fedelm.tables.numerals import floats, mask
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
 from fedelm.tables.sources import Source
 from fedelm.tables.table import Chunk
 from fedelm.tables.times import calendar
 from fedelm.tables.words import given
-
-__all__ = ["find_column", "parse", "parse_batches", "parse_with_labels", "read_weights"]
 
 Targets = Literal["required", "absent"]
 

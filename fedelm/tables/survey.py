@@ -119,11 +119,6 @@ def survey(
     return Survey(rows, source, options, disclosure, tuple(others), kept)
 
 
-def check(source: Source, disclosure: Disclosure = EVERYTHING) -> Description:
-    """Preview a source before any run's options are known."""
-    return survey(source, ColumnOptions(target=()), disclosure).describe(None)
-
-
 def _feature(tally: Tally, disclosure: Disclosure, preview: bool) -> Column:
     try:
         return tally.feature(disclosure)

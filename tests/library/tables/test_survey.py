@@ -8,7 +8,7 @@ from fedelm.tables.description import Description
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.options import ColumnOptions, Disclosure
 from fedelm.tables.sources import open_source
-from fedelm.tables.survey import check, survey
+from fedelm.tables.survey import survey
 
 Y = ColumnOptions(target=("y",))
 
@@ -113,7 +113,8 @@ def test_columns_outside_the_rule_are_neither_described_nor_usable(load):
 
 def test_a_preview_reports_bad_cells_without_failing():
     source = open_source(table(dose=lambda n: str(n or "unknown")))
-    kinds = {column.name: column.kind for column in check(source).columns}
+    preview = survey(source, ColumnOptions(target=())).describe(None)
+    kinds = {column.name: column.kind for column in preview.columns}
     assert kinds == {"dose": "mixed", "x": "number", "y": "number"}
 
 

@@ -1,6 +1,5 @@
 """What the coordinator needs to pick a run up again. The sites' solver state is disposable."""
 
-import hashlib
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, require
+from fedelm.federation.digests import statistics_of
 from fedelm.federation.pooling import Pool
 from fedelm.federation.wire import pack_array, unpack_array
 from fedelm.hidden import HiddenLayer
@@ -83,7 +83,7 @@ class Checkpoint:
         self.progress.sites = now
 
     def match_data(self, encoding: Encoding) -> None:
-        digest = hashlib.sha256(msgspec.json.encode((encoding.inputs, encoding.target_centres))).digest()
+        digest = statistics_of(encoding)
         require(
             self.progress.data in (b"", digest),
             "The sites' rows have changed since the run began: start anew, without --resume.",

@@ -1,23 +1,21 @@
 """What a site keeps of a stream in place of its old rows, and how new rows are folded into that."""
 
-import hashlib
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 
-import msgspec
 import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.federation import messages as m
 from fedelm.federation.data_terms import RobustTerm, SquaredTerm
+from fedelm.federation.digests import terms_of
 from fedelm.federation.folds import labelled, usable
 from fedelm.federation.row_pass import Resources, prepare, sum_blocks
 from fedelm.federation.scoring import score_sums
 from fedelm.federation.stream import drift
 from fedelm.federation.stream.classes import in_classes, widened_product
-from fedelm.federation.wire import pack_array
 from fedelm.model import in_blocks
 from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.tables.schema import Rows, Schema
@@ -91,14 +89,6 @@ class Holdings:
         if request.reveal == "gram":
             sums.grams[0] = self.product
         return SquaredTerm.of_products(products, request.folds, self.schema.outputs, request.intercept), sums
-
-
-def terms_of(request: m.Fold) -> bytes:
-    setup, encoding = request.prepare, request.prepare.encoding
-    centres = (encoding.target_centres, encoding.target_spreads) if not encoding.schema.classes else ()
-    fixed = (replace(encoding.schema, classes=()), encoding.inputs, centres, setup.layer, setup.loss)
-    terms = (*fixed, request.holdout, request.forget, request.window)
-    return hashlib.sha256(msgspec.msgpack.encode(terms, enc_hook=pack_array)).digest()
 
 
 class Folding:

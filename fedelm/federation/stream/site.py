@@ -11,12 +11,13 @@ from fedelm.arrays import Array, Mask
 from fedelm.errors import InputError, require
 from fedelm.federation import messages as m
 from fedelm.federation.data_terms import RobustTerm, SquaredTerm
+from fedelm.federation.digests import terms_of
 from fedelm.federation.folds import Folds
 from fedelm.federation.row_pass import Resources
 from fedelm.federation.scoring import score_sums
 from fedelm.federation.site import Site, after, check, check_preparation
 from fedelm.federation.stream.classes import can_gain_classes, places
-from fedelm.federation.stream.holdings import Folding, Holdings, terms_of
+from fedelm.federation.stream.holdings import Folding, Holdings
 from fedelm.federation.stream.waiting import Waiting
 from fedelm.federation.wire import encode
 from fedelm.memory import SOLVER_MATRICES, check_memory

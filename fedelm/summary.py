@@ -46,7 +46,7 @@ class Metrics:
     """Scores over rows. Those that do not apply, or are undefined on these rows, are None."""
 
     rows: int
-    skipped: int
+    skipped_rows: int
     accuracy: float | None = None
     balanced_accuracy: float | None = None
     auc: float | None = None
@@ -59,7 +59,7 @@ class Metrics:
     rmse: float | None = None
     r2: float | None = None
     arrmse: float | None = None
-    targets: tuple[TargetMetrics, ...] | None = None
+    by_target: tuple[TargetMetrics, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

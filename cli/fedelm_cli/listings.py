@@ -82,10 +82,10 @@ def scores(metrics: Metrics, rows_are: str, widest_matrix: int) -> list[Listing]
         ("AUC", metrics.auc, figure),
         ("Log loss", metrics.log_loss, figure),
         # A mean of errors in several targets' units says little.
-        ("RMSE", metrics.rmse if len(metrics.targets or ()) == 1 else None, figure),
+        ("RMSE", metrics.rmse if len(metrics.by_target or ()) == 1 else None, figure),
         ("R2", metrics.r2, figure),
         ("aRRMSE", metrics.arrmse, figure),
-        ("Rows skipped for a missing target", metrics.skipped or None, figure),
+        ("Rows skipped for a missing target", metrics.skipped_rows or None, figure),
         ("Rows of an unknown class, counted wrong", metrics.unknown_class_rows or None, figure),
     ]
     rows: list[tuple[str, ...]] = [(name, show(value)) for name, value, show in overall if value is not None]
@@ -93,7 +93,7 @@ def scores(metrics: Metrics, rows_are: str, widest_matrix: int) -> list[Listing]
     if metrics.classes and metrics.confusion:
         by_class = _confusion if len(metrics.classes) <= widest_matrix else _recalls
         listings.append(by_class(metrics.classes, metrics.confusion))
-    if metrics.targets and len(metrics.targets) > 1:
+    if metrics.by_target and len(metrics.by_target) > 1:
         listings.append(_by_target(metrics))
     return listings
 
@@ -117,7 +117,7 @@ def _recalls(classes: tuple[str, ...], counts: tuple[tuple[int, ...], ...]) -> L
 
 
 def _by_target(metrics: Metrics) -> Listing:
-    targets = metrics.targets or ()
+    targets = metrics.by_target or ()
     rows: list[tuple[str, ...]]
     if metrics.rmse is None:
         rows = [(t.name, percent(t.accuracy), percent(t.balanced_accuracy), figure(t.auc)) for t in targets]

@@ -9,7 +9,7 @@ from fedelm.model import Model
 from fedelm.summary import Metrics
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse"}
-_ANY_TASK = {"rows", "skipped", "name", "targets"}
+_ANY_TASK = {"rows", "skipped_rows", "name", "by_target"}
 
 
 def model_record(model: Model) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def metrics_record(metrics: Metrics, model: Model) -> dict[str, Any]:
         return {key: scores[key] for key in scores if key in _ANY_TASK or (key in _REGRESSION) == regression}
 
     record = applying(msgspec.to_builtins(metrics))
-    record["targets"] = [applying(target) for target in record["targets"] or ()]
+    record["by_target"] = [applying(target) for target in record["by_target"] or ()]
     return record
 
 

@@ -48,5 +48,5 @@ def _line(model: Model, number: int, previous: Metrics) -> str:
 def _score(metrics: Metrics) -> str:
     if metrics.rmse is None:
         return f"accuracy {percent(metrics.accuracy)}"
-    several = len(metrics.targets or ()) > 1
+    several = len(metrics.by_target or ()) > 1
     return f"aRRMSE {figure(metrics.arrmse)}" if several else f"RMSE {figure(metrics.rmse)}"

@@ -74,11 +74,11 @@ def metrics(sums: ScoreSums, model: Model) -> Metrics:
         targets = tuple(map(_regression, schema.targets, sums.errors.T / rows, model.encoding.target_spreads))
         return Metrics(
             rows=rows,
-            skipped=skipped,
+            skipped_rows=skipped,
             rmse=_mean(target.rmse for target in targets),
             r2=_mean(target.r2 for target in targets),
             arrmse=_mean(target.rrmse for target in targets),
-            targets=targets,
+            by_target=targets,
         )
     single, aucs = schema.task == "classification", list(map(_auc, sums.histograms))
     labels = tuple(
@@ -90,7 +90,7 @@ def metrics(sums: ScoreSums, model: Model) -> Metrics:
     scored = (rows - unknown) * len(labels)
     return Metrics(
         rows=rows,
-        skipped=skipped,
+        skipped_rows=skipped,
         accuracy=_mean(label.accuracy for label in labels),
         balanced_accuracy=_mean(label.balanced_accuracy for label in labels),
         auc=_mean(aucs),
@@ -98,7 +98,7 @@ def metrics(sums: ScoreSums, model: Model) -> Metrics:
         classes=schema.classes if single else None,
         confusion=tuple(map(tuple, sums.confusion[0].astype(int).tolist())) if single else None,
         unknown_class_rows=unknown if single else None,
-        targets=None if single else labels,
+        by_target=None if single else labels,
     )
 
 

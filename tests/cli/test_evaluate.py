@@ -23,7 +23,7 @@ def test_regression(fedelm, regressor):
     truth = np.column_stack(curves(50, seed=1).select(["y", "z"]).columns)
     rmse = metrics.root_mean_squared_error(truth, regressor.predict("new.csv"), multioutput="raw_values")
     assert record["arrmse"] == pytest.approx(np.mean(rmse / truth.std(axis=0)))
-    assert [target["rmse"] for target in record["targets"]] == pytest.approx(rmse)
+    assert [target["rmse"] for target in record["by_target"]] == pytest.approx(rmse)
     assert "accuracy" not in record
     assert f"{rmse[1]:.4g}" in fedelm("evaluate", "model.parquet", "new.csv").out
 

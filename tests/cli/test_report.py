@@ -57,7 +57,7 @@ def test_a_classifier(coordinate, sites):
 def test_a_regressor_through_inspect(coordinate, fedelm, write):
     coordinate(write("a.csv", curves()), "--target", "y", "--target", "z", "--holdout", 0.3)
     fedelm("inspect", "model.parquet", "--report", "report.html")
-    z = load("model.parquet").summary.holdout.targets[1]
+    z = load("model.parquet").summary.holdout.by_target[1]
     assert Page("report.html").has_row("z", f"{z.rmse:.4g}", f"{z.r2:.4g}", f"{z.rrmse:.4g}")
 
 

@@ -51,7 +51,7 @@ def test_a_class_that_the_model_lacks_counts_as_wrong_and_a_missing_one_is_skipp
     model, test = train([blobs()]), blobs(10, seed=1)
     labels = [*model.predict(test)[:7].tolist(), 9, 9, None]
     got = evaluate(Federation(engine_of([test.set_column(4, "y", pa.array(labels))])), model)
-    assert (got.rows, got.skipped, got.unknown_class_rows, got.accuracy) == (9, 1, 2, 7 / 9)
+    assert (got.rows, got.skipped_rows, got.unknown_class_rows, got.accuracy) == (9, 1, 2, 7 / 9)
 
 
 def test_probabilities_are_calibrated_on_new_rows_even_when_the_fit_is_too_close():

@@ -13,6 +13,7 @@ import scipy.special
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
 from fedelm.hidden import HiddenLayer
+from fedelm.keywords import from_keywords
 from fedelm.summary import Summary
 from fedelm.tables.encoding import Encoding
 from fedelm.tables.options import FileOptions
@@ -31,6 +32,7 @@ class Model:
     """What training returns and `fedelm.load` reads.
 
     A `table` is an Arrow table, a pandas or Polars frame, or a path. Its columns are matched by name.
+    The options say how a file is written, as the flags do: encoding, decimal, header, sheet and date_order.
     The methods that take `Rows` serve callers that stream a file through `fedelm.tables.parsing`.
     """
 
@@ -72,18 +74,19 @@ class Model:
         whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels)
         return labels.astype(np.int64) if whole else labels
 
-    def predict(self, table: object, files: FileOptions | None = None) -> Labels:
+    def predict(self, table: object, **options: Any) -> Labels:
         """Labels or values: a vector for one target, and rows x targets for several."""
-        predictions = self.decide(self.decision_function(table, files))
+        predictions = self.decide(self.decision_function(table, **options))
         return predictions[:, 0] if len(self.schema.targets) == 1 else predictions
 
-    def predict_proba(self, table: object, files: FileOptions | None = None) -> Array:
+    def predict_proba(self, table: object, **options: Any) -> Array:
         """Rows x classes, or rows x labels for multilabel."""
-        return self.probabilities(self.decision_function(table, files))
+        return self.probabilities(self.decision_function(table, **options))
 
-    def decision_function(self, table: object, files: FileOptions | None = None) -> Array:
+    def decision_function(self, table: object, **options: Any) -> Array:
         """The network's outputs, rows x outputs, on the scale of the encoded targets."""
-        batches = parse(open_source(table, files or FileOptions()), self.schema, targets="absent")
+        source = open_source(table, from_keywords(FileOptions, options))
+        batches = parse(source, self.schema, targets="absent")
         return np.concatenate([np.empty((0, self.schema.outputs)), *map(self.scores, batches)])
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -76,7 +76,10 @@ def _read(file: pq.ParquetFile, path: Path) -> Model:
     A, b, B = (np.array(table[name].to_pylist(), dtype=float) for name in _COLUMNS)
     if _checksum(metadata[_HEADER], A, b, B) != metadata[_CHECKSUM]:
         raise _damaged(path)
-    header = msgspec.json.decode(metadata[_HEADER], type=_Header)
+    try:
+        header = msgspec.json.decode(metadata[_HEADER], type=_Header)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is intact, but needs a newer fedelm ({error}): upgrade fedelm.") from None
     return Model(
         encoding=header.encoding,
         layer=HiddenLayer(A.reshape(len(b), len(header.encoding.inputs)).T.copy(), b, header.activation),

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import numpy as np
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
@@ -6,6 +9,8 @@ import fedelm
 from fedelm import model_file
 from fedelm.storage import replacing
 from federations import blobs, curves, train
+
+STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture
@@ -69,6 +74,33 @@ def test_a_newer_format_asks_for_an_upgrade(saved, monkeypatch):
         model.save(saved)
     with pytest.raises(fedelm.InputError, match="upgrade"):
         fedelm.load(saved)
+
+
+def test_an_option_of_a_later_release_asks_for_an_upgrade(saved):
+    model = fedelm.load(saved)
+    object.__setattr__(model.summary.options, "loss", "huber")
+    model.save(saved)
+    with pytest.raises(fedelm.InputError, match=r"needs a newer fedelm.*huber"):
+        fedelm.load(saved)
+
+
+def test_a_stored_model_of_format_1_predicts_as_it_did():
+    """Never write these two files again: users hold models like this one."""
+    model, rows = fedelm.load(STORED / "format-1.parquet"), STORED / "format-1.csv"
+    expected = pyarrow.csv.read_csv(rows)
+    assert model.predict(rows).tolist() == expected["predicted"].to_pylist()
+    probabilities = np.column_stack([expected[f"probability_{label}"] for label in model.classes])
+    np.testing.assert_allclose(model.predict_proba(rows), probabilities, rtol=1e-9)
+
+
+def test_a_model_takes_a_files_options_as_keywords(saved):
+    model, table, path = fedelm.load(saved), blobs(20), saved.with_name("rows.csv")
+    table.to_pandas().to_csv(path, sep=";", decimal=",", encoding="utf-16-le", index=False)
+    options = {"encoding": "utf-16-le", "decimal": ","}
+    np.testing.assert_array_equal(model.predict(path, **options), model.predict(table))
+    np.testing.assert_allclose(model.predict_proba(path, **options), model.predict_proba(table))
+    with pytest.raises(fedelm.InputError, match="Did you mean 'decimal'"):
+        model.decision_function(path, decimals=",")
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(saved):

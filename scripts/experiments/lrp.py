@@ -34,11 +34,13 @@ def report(data: Data, journal: Journal, figures: Path) -> Iterator[str]:
             "line search": list(islice(line_search(cost, start), ITERATIONS + 1)),
             "fedelm": path,
         }
-        table[f"{r}, {p}"] = {name: f"{cost(path[-1]):.2f} ({len(path) - 1})" for name, path in paths.items()}
+        table[f"{r}, {p}"] = {
+            name: f"{min(map(cost, path)):.2f} ({len(path) - 1})" for name, path in paths.items()
+        }
         table[f"{r}, {p}"]["fedelm's gap"] = f"{gap:.0e}"
         if cost.norm == DRAWN_NORM:
             save(_figure(cost, paths), figures / "lrp.png")
-    yield "The final cost, and the iterations taken:"
+    yield "The least cost, and the iterations taken:"
     yield markdown(pd.DataFrame(table).T.rename_axis("r, p"))
 
 

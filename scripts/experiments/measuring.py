@@ -53,5 +53,5 @@ def _measured(fit: Callable[[], Any], split: Split) -> Record:
     if isinstance(model, Model):
         summary = model.summary
         record |= {name: getattr(summary, name) for name in ("scale", "C", "lambda1", "gap", "converged")}
-        record |= {"neurons": model.neurons, "rounds": len(summary.gaps)}
+        record |= {"neurons": model.neurons_kept, "rounds": len(summary.gaps)}
     return record

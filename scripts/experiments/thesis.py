@@ -10,8 +10,8 @@ from fedelm import ELMClassifier, ELMRegressor
 
 OUTLIERS = (0.0, 0.1, 0.2, 0.3, 0.4)
 SITES = (1, 2, 4)
-LAYER = {"recipe": "thesis", "neurons": 1000, "scale": 1.0}
-PLAIN_ADMM = {"rho": 1.0, "alpha": 1.0, "acceleration": False}
+LAYER: dict[str, Any] = {"recipe": "thesis", "neurons": 1000, "scale": 1.0}
+PLAIN_ADMM: dict[str, Any] = {"rho": 1.0, "alpha": 1.0, "acceleration": False}
 
 METHODS: dict[str, dict[str, Any]] = {
     "GOR-ELM": {"loss": "l21", "max_rounds": 30, "solver_options": PLAIN_ADMM | {"stop": "count"}},

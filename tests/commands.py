@@ -82,13 +82,17 @@ class Command:
             )
 
     @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
     def err(self):
         return self._err.read_text()
 
     @property
     def json(self):
         assert self.status == 0, self.err
-        return json.loads(self._out.read_text())
+        return json.loads(self.out)
 
     @property
     def status(self):
@@ -105,6 +109,12 @@ class Command:
     def says(self, text, times=1):
         until(lambda: self.err.count(text) >= times or self.process.poll() is not None, lambda: self.err)
         assert self.err.count(text) >= times, self.err
+
+    def prints(self, text):
+        """Wait for the text on standard output, and return the last line there."""
+        until(lambda: text in self.out or self.process.poll() is not None, lambda: self.err)
+        assert text in self.out, self.err
+        return self.out.splitlines()[-1]
 
     def processes(self):
         found = []

@@ -5,6 +5,8 @@ import sys
 import pytest
 
 from commands import FEDELM, FLAGS, MPIRUN, SECRET, SOUND
+from federations import blobs
+from streams import NO_CUES, append
 
 
 def served(bench, flags, *sites):
@@ -73,3 +75,14 @@ def test_a_hung_rank_ends_the_job_and_the_run_resumes(bench):
     run.leaves_nothing()
     bench.cues.withdraw("b")
     assert bench.reached_the_optimum(bench.mpi(4, "coordinate", *bench.files, *SOUND, "--resume"))
+
+
+def test_the_ranks_follow_the_files_that_they_are_given(bench):
+    files = [bench.folder / "north.csv", bench.folder / "south.csv"]
+    for seed, file in enumerate(files):
+        append(file, blobs(50, seed=seed))
+    run = bench.mpi(3, "coordinate", *files, *FLAGS, "--follow", **NO_CUES)
+    run.prints('"update": 0')
+    append(files[1], blobs(20, seed=2))
+    run.prints('"update": 1')
+    assert len(list((bench.folder / "model.parquet.sites").glob("*/stream.state"))) == 2

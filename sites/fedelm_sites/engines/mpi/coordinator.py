@@ -65,7 +65,8 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
         if rank.site:
             return job.Opening(rank.site, neighbours[rank.host])
         post = next(given)
-        return job.Opening(post.name, neighbours[rank.host], bytes(post.data), post.files, post.resources)
+        data, state = bytes(post.data), bytes(post.state or b"")
+        return job.Opening(post.name, neighbours[rank.host], data, post.files, post.resources, state)
 
     openings = list(map(opening, ranks))
     names = [opening.name for opening in openings]

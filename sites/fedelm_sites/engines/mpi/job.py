@@ -48,6 +48,7 @@ class Opening:
     """Like the rest, only for a rank that is given its file."""
     files: FileOptions = field(default_factory=FileOptions)
     resources: Resources = field(default_factory=Resources)
+    state: bytes = b""
 
 
 @dataclass(frozen=True)

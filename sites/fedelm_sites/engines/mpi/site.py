@@ -120,8 +120,9 @@ class _Rank:
         if self._door:
             self._door.close()
         path = Path(os.fsdecode(opening.data))
+        state = Path(os.fsdecode(opening.state)) if opening.state else None
         post = self._served or Post(
-            name=opening.name, data=path, files=opening.files, resources=opening.resources
+            name=opening.name, data=path, files=opening.files, resources=opening.resources, state=state
         )
         self._door = Door(sharing_host(post, opening.neighbours), self._observer)
         return b""

@@ -7,25 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from fedelm.backend import Backend
-from fedelm.errors import InputError, RunError, SiteLostError, require
-from fedelm.events import Notice, Observer
+from fedelm.errors import InputError, require
+from fedelm.events import Observer
 from fedelm.federation import training
 from fedelm.federation.checkpoint import Checkpoint
 from fedelm.federation.primitive import Federation
 from fedelm.federation.row_pass import Resources
 from fedelm.model import Model
 from fedelm.model_file import load
-from fedelm.storage import check_writable
 from fedelm.summary import Metrics
 from fedelm.tables.options import FileOptions
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.posts import Data, Location, holds, local_posts, paths_of, resources_of
+from fedelm_sites.overwriting import check_model_path
+from fedelm_sites.posts import Data, Location, local_posts, paths_of, resources_of
+from fedelm_sites.rejoining import Rejoining
 from fedelm_sites.settings import Settings, site_settings, training_settings
 from fedelm_sites.site_log import warn, with_detail
-
-MAX_FRUITLESS_LOSSES = 3
-"""A site lost this often with no progress in between, for lack of memory say, will get no further."""
 
 
 def train(
@@ -67,35 +65,23 @@ def evaluate(
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
     engine = options.get("engine") or ("ray" if options.get("address") else "inline")
-    files, deployment = site_settings(options | {"engine": engine})
+    files, deployment = site_settings(options | {"engine": engine}, "coordinator")
     model = model if isinstance(model, Model) else load(model)
     with connected(paths_of(data), files, deployment, observer) as connection:
         federation = Federation(connection, masked=deployment.masking)
-        for _ in range(MAX_FRUITLESS_LOSSES):
-            try:
-                return training.evaluate(federation, model)
-            except SiteLostError as error:
-                loss = error
-                if not is_back(connection, loss, deployment, observer):
-                    break
-        raise RunError(f"{loss} Bring it back and evaluate again, or evaluate without it.")
+        return Rejoining(connection, deployment, observer).persist(
+            lambda: training.evaluate(federation, model),
+            "Bring it back and evaluate again, or evaluate without it.",
+        )
 
 
 def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume: bool) -> Checkpoint:
     if out is None:
         require(not resume, "--resume reads the checkpoint beside the model: give the same --out as before.")
         return Checkpoint(settings.columns, settings.training)
-    check_apart(paths, out, "--out")
-    check_writable(out)
+    check_model_path(out, paths)
     path = out.with_name(f"{out.name}.checkpoint")
     return Checkpoint(settings.columns, settings.training, path, resume=resume)
-
-
-def check_apart(paths: list[Path], written: Path, flag: str) -> None:
-    for path in paths:
-        require(
-            not holds(path, written), f"{flag} {written} would change the data in {path}: write elsewhere."
-        )
 
 
 @contextmanager
@@ -142,37 +128,26 @@ def _fit(
 ) -> Model:
     """Train to the end, through any loss of a site that comes back."""
     federation = Federation(connection, masked=settings.deployment.masking)
-    progress, reached, fruitless = checkpoint.progress, None, 0
-    while True:
-        try:
-            return training.fit(
+    progress = checkpoint.progress
+    again = "repeat the command with --resume" if checkpoint.path else "train again"
+
+    def save() -> object:
+        nonlocal keep
+        keep = True
+        checkpoint.save(now=True)
+        return len(progress.candidates), progress.Z is None or progress.Z.tobytes()
+
+    try:
+        return Rejoining(connection, settings.deployment, observer).persist(
+            lambda: training.fit(
                 federation, settings.columns, settings.training, observer=observer, checkpoint=checkpoint
-            )
-        except SiteLostError as loss:
-            checkpoint.save(now=True)
-            earlier, reached = reached, (len(progress.candidates), progress.Z is None or progress.Z.tobytes())
-            keep, fruitless = True, fruitless + 1 if reached == earlier else 1
-            hopeful = fruitless < MAX_FRUITLESS_LOSSES
-            if not (hopeful and is_back(connection, loss, settings.deployment, observer)):
-                again = "repeat the command with --resume" if checkpoint.path else "train again"
-                raise RunError(
-                    f"{loss} The run has stopped. Bring the site back and {again}; "
-                    "or start a new run without that site, with one file fewer or a lower --sites."
-                ) from None
-        except InputError:
-            # `data` is set with this run's first save. Until then, any checkpoint is an earlier run's.
-            if progress.data and not keep:
-                checkpoint.remove()
-            raise
-
-
-def is_back(
-    connection: engines.Connection, loss: SiteLostError, deployment: Deployment, observer: Observer
-) -> bool:
-    if deployment.engine == "mpi":
-        return False
-    observer(Notice(f"{loss} Waiting up to {deployment.wait:g} s for it.", warning=True))
-    back = connection.rejoin(deployment.wait)
-    if back:
-        observer(Notice("All the sites are back, and the run goes on."))
-    return back
+            ),
+            f"The run has stopped. Bring the site back and {again}; "
+            "or start a new run without that site, with one file fewer or a lower --sites.",
+            on_loss=save,
+        )
+    except InputError:
+        # `data` is set with this run's first save. Until then, any checkpoint is an earlier run's.
+        if progress.data and not keep:
+            checkpoint.remove()
+        raise

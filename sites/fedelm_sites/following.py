@@ -6,17 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedelm.errors import RunError, SiteLostError, require
+from fedelm.errors import require
 from fedelm.events import Notice, Observer
 from fedelm.federation.checkpoint import Checkpoint
 from fedelm.federation.stream.coordinator import Stream
+from fedelm.keywords import from_keywords
 from fedelm.model import Model
-from fedelm.storage import check_writable
+from fedelm.options import StreamOptions
 from fedelm_sites import engines
-from fedelm_sites.coordinating import MAX_FRUITLESS_LOSSES, check_apart, connected, is_back
-from fedelm_sites.deployment import Deployment
+from fedelm_sites.coordinating import connected
+from fedelm_sites.overwriting import check_apart, check_model_path
 from fedelm_sites.posts import Data, Location, paths_of
-from fedelm_sites.settings import stream_settings, training_settings
+from fedelm_sites.rejoining import Rejoining
+from fedelm_sites.settings import training_settings
 from fedelm_sites.site_log import warn
 
 POLL_SECONDS = 1.0
@@ -48,15 +50,14 @@ def follow(
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
     settings = training_settings({"target": target, **options})
-    following = stream_settings({"every": every, "forget": forget, "window": window})
+    following = from_keywords(StreamOptions, {"every": every, "forget": forget, "window": window})
     paths, destination, deployment = paths_of(data), Path(out).expanduser(), settings.deployment
     path, folder = (
         Path(f"{destination}.stream"),
         Path(state or f"{destination}.sites").expanduser().absolute(),
     )
-    check_apart(paths, destination, "--out")
-    check_apart(paths, folder, "--state")
-    check_writable(destination)
+    check_model_path(destination, paths)
+    check_apart(folder, paths, "give another --state")
     require(paths or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")
     require(
         state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."
@@ -79,26 +80,16 @@ def follow(
             publish=lambda model: model.save(destination),
         )
         with suppress(GeneratorExit):
-            yield from _updates(stream, connection, deployment, observer)
+            yield from _updates(stream, Rejoining(connection, deployment, observer))
 
 
-def _updates(
-    stream: Stream, connection: engines.Connection, deployment: Deployment, observer: Observer
-) -> Iterator[Model]:
-    losses = 0
+def _updates(stream: Stream, rejoining: Rejoining) -> Iterator[Model]:
+    remedy = (
+        "The stream has stopped. Bring the site back and repeat the command with --resume; "
+        "or start over without that site, with --refit."
+    )
     while True:
-        try:
-            model = stream.update()
-        except SiteLostError as loss:
-            losses += 1
-            if losses < MAX_FRUITLESS_LOSSES and is_back(connection, loss, deployment, observer):
-                continue
-            raise RunError(
-                f"{loss} The stream has stopped. Bring the site back and repeat the command with --resume; "
-                "or start over without that site, with --refit."
-            ) from None
-        losses = 0
-        if model:
+        if model := rejoining.persist(stream.update, remedy):
             yield model
         else:
             time.sleep(POLL_SECONDS)

@@ -10,6 +10,7 @@ from fedelm.federation.row_pass import Resources
 from fedelm.tables.options import FileOptions
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.host import Post
+from fedelm_sites.overwriting import holds
 
 Location = str | os.PathLike[str]
 Data = Location | Iterable[Location]
@@ -42,12 +43,6 @@ def local_posts(paths: Sequence[Path], files: FileOptions, deployment: Deploymen
 
 def resources_of(deployment: Deployment) -> Resources:
     return Resources(device=deployment.device, cache_bytes=deployment.cache_mb * 2**20)
-
-
-def holds(data: Path, path: Path) -> bool:
-    """Whether the path is that file, or lies in that folder."""
-    same = data.exists() and path.exists() and data.samefile(path)
-    return same or path.resolve().is_relative_to(data.resolve())
 
 
 def stem(path: Path) -> str:

@@ -36,7 +36,7 @@ def serve(
     """
     observer = observer or warn
     with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
-        files, deployment = site_settings(options)
+        files, deployment = site_settings(options, "site")
         (path,) = paths_of([data])
         post = host.Post(
             name=stem(path) if name is None else name,

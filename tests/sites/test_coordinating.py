@@ -57,9 +57,17 @@ def test_no_row_counts_twice(bench, train):
 
 
 def test_the_model_never_replaces_data(bench, train):
-    for data, out in (bench.files, bench.files[1]), (bench.folder / "a", bench.folder / "a" / "m.parquet"):
-        with pytest.raises(InputError, match="would change the data"):
+    before = bench.files[1].read_bytes()
+    for data, out, words in [
+        (bench.files, bench.files[1], "is an input"),
+        (bench.folder / "a", bench.folder / "a" / "m.parquet", "data folder"),
+        (bench.files[0], bench.files[1], "holds a table"),
+    ]:
+        with pytest.raises(InputError, match=words):
             train(data, out=out)
+        with pytest.raises(InputError, match=words):
+            next(fedelm_sites.follow(data, target="y", out=out, engine="inline"))
+    assert bench.files[1].read_bytes() == before
 
 
 @pytest.mark.parametrize(

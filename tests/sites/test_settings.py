@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import fedelm_sites
 from fedelm import InputError
 from fedelm_sites.deployment import host_and_port
 from fedelm_sites.settings import site_settings, training_settings
@@ -50,7 +51,16 @@ def test_a_bad_option_is_named(options, words):
 
 def test_a_site_takes_no_training_options():
     with pytest.raises(InputError, match="no option 'neurons'"):
-        site_settings({"neurons": 5})
+        site_settings({"neurons": 5}, "site")
+
+
+def test_each_end_refuses_the_others_options():
+    with pytest.raises(InputError, match="'once' is the site's option"):
+        fedelm_sites.train("a.csv", target="y", once=True)
+    with pytest.raises(InputError, match="'enrolment' is the site's option"):
+        fedelm_sites.evaluate("model.parquet", "a.csv", enrolment="a.enrolment")
+    with pytest.raises(InputError, match="'masking' is the coordinator's option"):
+        fedelm_sites.serve("a.csv", masking=False)
 
 
 def test_an_ipv6_address_goes_in_brackets():

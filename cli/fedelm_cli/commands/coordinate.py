@@ -42,12 +42,13 @@ def coordinate(
     require(options.get("target"), "Name the column to predict with --target COL.")
 
     from fedelm_cli.display import show, show_json, summary_of
-    from fedelm_cli.outputs import check_not_a_table, check_outputs
+    from fedelm_cli.outputs import check_outputs
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
     from fedelm_cli.terminal import watching
     from fedelm_cli.updates import show_updates
     from fedelm_sites import follow, train
+    from fedelm_sites.overwriting import check_not_a_table
 
     data = data or []
     following = options.pop("follow", False)
@@ -55,7 +56,8 @@ def coordinate(
     for name in stream:
         require(following, f"--{name} is for a stream: add --follow, or leave it out.")
     check_outputs([out, report], [*data, config, *options.values()])
-    check_not_a_table(out, report)
+    if report:
+        check_not_a_table(report)
     with watching() as terminal:
         if following:
             models = follow(data, out=out, resume=resume, observer=terminal, **stream, **options)

@@ -139,15 +139,18 @@ class Responder:
     def _fault(self, error: Exception) -> Fault:
         # The other sites may have answered. Were the request tried again, two totals could be compared.
         self._end_epoch()
-        if isinstance(error, FedelmError):
-            log.error("%s", f"{error} {error.detail}".strip())
-            kind = next((kind for kind, cause in FAULTS.items() if isinstance(error, cause)), "run")
-            text = "".join(char if char.isprintable() else " " for char in str(error)[: limits.MAX_TEXT])
-            return Fault(cast(Any, kind), text)
-        # Another library's message may quote a cell, so only the error's type leaves.
-        log.error("A request failed: %r", error, exc_info=error)
-        if isinstance(error, MemoryError):
-            return Fault("run", "It ran out of memory: lower --neurons.")
-        return Fault(
-            "run", f"A request failed with {type(error).__name__}; the site's own log has the detail."
-        )
+        return fault_of(error)
+
+
+def fault_of(error: Exception) -> Fault:
+    """Log an error in full, and return what may leave the site."""
+    if isinstance(error, FedelmError):
+        log.error("%s", f"{error} {error.detail}".strip())
+        kind = next((kind for kind, cause in FAULTS.items() if isinstance(error, cause)), "run")
+        text = "".join(char if char.isprintable() else " " for char in str(error)[: limits.MAX_TEXT])
+        return Fault(cast(Any, kind), text)
+    # Another library's message may quote a cell, so only the error's type leaves.
+    log.error("A request failed: %r", error, exc_info=error)
+    if isinstance(error, MemoryError):
+        return Fault("run", "It ran out of memory: lower --neurons.")
+    return Fault("run", f"A request failed with {type(error).__name__}; the site's own log has the detail.")

@@ -51,6 +51,8 @@ class Site:
     ) -> None:
         self._source = source
         self.rows_read = 0
+        self.rows_with_weight = np.zeros(2)
+        """Of the training and the held-out rows last summed, those whose weight is above zero."""
         self._disclosure = disclosure or Disclosure()
         self._resources = resources or Resources()
         self._notify = notify
@@ -103,17 +105,18 @@ class Site:
 
     def _sum_columns(self, request: m.SumColumns) -> m.ColumnSums:
         check(0 <= request.holdout < 1)
-        statistics, counts = ColumnStatistics(request.schema), np.zeros(3)
+        statistics, counts, with_weight = ColumnStatistics(request.schema), np.zeros(3), np.zeros(2)
         for rows in self._rows(request.schema):
             sound, held = usable(rows, request.schema), rows.draw < request.holdout
             counts += np.sum(sound & ~held), np.sum(sound & held), np.sum(~sound)
+            with_weight += np.bincount(held[sound & (rows.weights > 0)], minlength=2)
             statistics.add(rows[sound & ~held])
         require(
             counts[:2].any(),
             f"No row of {self.source.name} has a usable value for {', '.join(request.schema.targets)}: "
             "fill in the target, or train without this site.",
         )
-        self._state.summed = request, statistics
+        self._state.summed, self.rows_with_weight = (request, statistics), with_weight
         totals = statistics.present * statistics.means
         return m.ColumnSums(counts, statistics.present, totals, statistics.classes, statistics.magnitudes)
 

@@ -1,10 +1,11 @@
 """Holding every request to the site's policy, in whatever order the requests come."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fedelm.federation import messages as m
 from fedelm.federation.responder import Gate
+from fedelm.federation.site import Site
 from fedelm.tables.description import Description
 from fedelm.tables.names import fold
 from fedelm.tables.schema import Schema
@@ -14,7 +15,7 @@ from fedelm_sites.policy import Policy, refusal
 @dataclass
 class _Epoch:
     masked: bool = False
-    rounds: int = 0
+    exchanges: int = 0
     counted: m.SumColumns | None = None
     """The request under which the site was found to have enough usable rows."""
     updating: bool = False
@@ -22,10 +23,10 @@ class _Epoch:
 
 
 class Guard(Gate):
-    """`rows_read` gives the rows of the site's latest pass. A refusal never says how many there are."""
+    """A refusal never says how many rows the site has."""
 
-    def __init__(self, policy: Policy, rows_read: Callable[[], int]) -> None:
-        self._policy, self._rows_read = policy, rows_read
+    def __init__(self, policy: Policy, site: Site) -> None:
+        self._policy, self._site = policy, site
         self._epoch = _Epoch()
 
     def admit(self, request: m.Request) -> None:
@@ -51,22 +52,23 @@ class Guard(Gate):
                 self._admit_neurons(max(model.neurons_kept, model.summary.options.neurons))
         # A stream may wait for ever, and a poll tells nothing of the rows but their number.
         if isinstance(request, m.SumRequest) and not isinstance(request, m.Poll):
-            self._epoch.rounds += 1
-            if self._epoch.rounds > self._policy.max_rounds:
-                reason = f"allows {self._policy.max_rounds:,} rounds in a run, tuning included"
-                raise refusal("max_rounds", reason, "Lower --max-rounds, raise --tol, or raise the rule")
+            self._epoch.exchanges += 1
+            if self._epoch.exchanges > self._policy.max_exchanges:
+                reason = f"allows {self._policy.max_exchanges:,} exchanges in a run, tuning included"
+                raise refusal("max_exchanges", reason, "Lower --max-rounds, raise --tol, or raise the rule")
 
     def release(self, request: m.Request, answer: m.Sums | Description) -> None:
         match request, answer:
             case _, Description() if not self._epoch.updating:
-                check_rows(self._rows_read(), self._policy)
+                check_rows(self._site.rows_read, self._policy)
             case m.Poll() as poll, _:
                 self._epoch.updating = poll.number > 0
             case m.Fold() as update, _:
                 self._epoch.counted = m.SumColumns(update.prepare.encoding.schema, update.holdout)
             case m.SumColumns() as counted, m.ColumnSums(rows):
-                check_rows(rows[:2].sum(), self._policy)
-                self._check_parts(rows[:2])
+                # A row of weight zero adds nothing to the training sums, and so hides no other row.
+                check_rows(self._site.rows_with_weight.sum(), self._policy)
+                self._check_parts([self._site.rows_with_weight[0], *rows[:2]])
                 self._epoch.counted = counted
             case _, m.Prepared(rows):
                 self._check_parts(rows)
@@ -101,7 +103,7 @@ class Guard(Gate):
         self._admit_preparation(request.prepare)
         if request.previous:
             self._admit_columns(request.previous.schema)
-            self._admit_neurons(request.previous.neurons)
+            self._admit_neurons(request.previous.neurons_kept)
         if request.ready < policy.min_sites:
             reason = f"asks for new rows at {policy.min_sites} sites in an update"
             raise refusal("min_sites", reason, "Wait for more rows, or lower the rule")
@@ -119,9 +121,9 @@ class Guard(Gate):
                 raise refusal("columns", f"does not allow {name!r}", "Do without that column, or add it")
 
     def _admit_neurons(self, neurons: int) -> None:
-        if neurons > self._policy.max_neurons:
-            reason = f"allows {self._policy.max_neurons:,} neurons, and this run has {neurons:,}"
-            raise refusal("max_neurons", reason, "Lower --neurons, or raise the rule")
+        if neurons > self._policy.max_layer_size:
+            reason = f"allows {self._policy.max_layer_size:,} neurons, and this run has {neurons:,}"
+            raise refusal("max_layer_size", reason, "Lower --neurons, or raise the rule")
 
     def _check_parts(self, counts: Iterable[float]) -> None:
         least = self._policy.min_rows

@@ -21,6 +21,7 @@ from fedelm_sites.delivery import Delivery
 from fedelm_sites.deployment import Deployment, EngineName
 from fedelm_sites.guard import Guard, check_rows
 from fedelm_sites.intake import FileIntake, folder_of
+from fedelm_sites.overwriting import check_apart
 from fedelm_sites.policy import Policy, read_policy
 
 MIN_FOREIGN_SITES = 3
@@ -86,7 +87,7 @@ class Host(Responder):
             return Site(open_source(post.data, post.files), resources=post.resources)
 
         self._delivery = Delivery(post.name, post.models, None if post.state else reopen, observer)
-        gates: list[Gate] = [Guard(policy, lambda: site.rows_read)] if policy else []
+        gates: list[Gate] = [Guard(policy, site)] if policy else []
         if post.audit:
             gates.append(AuditLog(post.audit, post.name))
         if post.served:
@@ -122,10 +123,7 @@ def check_post(post: Post) -> Policy | None:
     policy = post.rules()
     require(post.data.exists(), f"There is no file or folder {str(post.data)!r}. Check the path.")
     for written in filter(None, (post.audit, post.models, post.state)):
-        require(
-            not written.resolve().is_relative_to(post.data.resolve()),
-            f"Writing to {written} would change the site's data: give another --audit, --models or --state.",
-        )
+        check_apart(written, [post.data], "give another --audit, --models or --state")
     if post.audit:
         AuditLog(post.audit, post.name)
     if post.state:

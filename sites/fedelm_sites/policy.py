@@ -29,8 +29,9 @@ class Policy:
     """Sites in the run, this one included."""
     columns: tuple[str, ...] | None = None
     """The only columns that may be described or used."""
-    max_neurons: int = 5_000
-    max_rounds: int = 20_000
+    max_layer_size: int = 5_000
+    """Neurons drawn, before any is pruned."""
+    max_exchanges: int = 20_000
     """Requests for sums in one run: enough for tuning and then the slowest solve."""
 
     @property

@@ -85,7 +85,7 @@ def test_a_rare_class_stays_unnamed_and_its_rows_count_once_it_is_named(tmp_path
 
 
 def test_polls_use_up_no_rounds_and_repeats_take_no_line_of_the_audit_log(tmp_path):
-    sites = Followed(tmp_path, dealt(blobs(60), 2), rules="max_rounds = 60", **QUICK)
+    sites = Followed(tmp_path, dealt(blobs(60), 2), rules="max_exchanges = 60", **QUICK)
     sites.update()
     lines = len((tmp_path / "s0.jsonl").read_text().splitlines())
     assert not any(sites.update() for _ in range(70))

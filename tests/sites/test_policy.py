@@ -7,7 +7,9 @@ import pytest
 import fedelm_sites
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation import messages as m
+from fedelm.federation import wire
 from fedelm.federation.training import evaluate
+from fedelm_sites.engines.door import Door
 from fedelm_sites.host import check_site
 from fedelm_sites.policy import Policy, read_policy
 from federations import blobs, dealt, train
@@ -59,8 +61,8 @@ def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
         ("min_sites", TABLES[:1], {}, "", f"min_sites = 1\n{UNMASKED}"),
         ("require_masking", TABLES[:1], {}, "min_sites = 1", f"min_sites = 1\n{UNMASKED}"),
         ("min_sites", TABLES, {}, "min_sites = 3", ""),
-        ("max_neurons", TABLES, {}, "max_neurons = 19", "max_neurons = 20"),
-        ("max_rounds", TABLES, {}, "max_rounds = 8", ""),
+        ("max_layer_size", TABLES, {}, "max_layer_size = 19", "max_layer_size = 20"),
+        ("max_exchanges", TABLES, {}, "max_exchanges = 8", ""),
         ("columns", TABLES, {}, 'columns = ["x0"]', 'columns = ["X0", "y"]'),
         ("min_rows", TABLES, {"masked": False, "holdout": 0.02}, UNMASKED, f"{UNMASKED}\nmin_rows = 1"),
         ("min_rows", dealt(blobs(60), 2), {"masked": False}, UNMASKED, f"{UNMASKED}\nmin_rows = 1"),
@@ -85,6 +87,16 @@ def test_rows_without_a_target_do_not_count(tmp_path):
         Hosted(tmp_path, [sparse, table]).train()
 
 
+def test_rows_of_weight_zero_do_not_count(tmp_path):
+    def sites(rows):
+        few = with_column(blobs(50), "w", [1.0] * rows + [0.0] * (50 - rows))
+        return Hosted(tmp_path, [few, with_column(blobs(), "w", [1.0])])
+
+    with pytest.raises(PolicyError, match="`min_rows`"):
+        sites(9).train(weight="w")
+    assert sites(10).train(weight="w").summary.converged
+
+
 def test_a_small_site_describes_nothing(tmp_path):
     sites = Hosted(tmp_path, [blobs(9).rename_columns(["secret", "x1", "x2", "x3", "y"]), blobs()])
     with pytest.raises(PolicyError):
@@ -92,9 +104,9 @@ def test_a_small_site_describes_nothing(tmp_path):
     assert b"secret" not in sites.tap.traffic
 
 
-def test_the_cap_on_rounds_is_for_each_run(tmp_path):
+def test_the_cap_on_exchanges_is_for_each_run(tmp_path):
     rounds = Hosted(tmp_path, TABLES).train().summary.rounds
-    sites = Hosted(tmp_path, TABLES, f"max_rounds = {rounds}")
+    sites = Hosted(tmp_path, TABLES, f"max_exchanges = {rounds}")
     assert sites.train().summary.rounds == sites.train().summary.rounds == rounds
 
 
@@ -157,8 +169,8 @@ def test_scoring_alone_is_held_to_the_rules(tmp_path):
         evaluate(Hosted(tmp_path, [blobs(9), blobs()]).federation(), model)
     with pytest.raises(PolicyError, match="`min_rows`"):
         Hosted(tmp_path, TABLES).federation().total(m.Score(model, holdout=0.005))
-    with pytest.raises(PolicyError, match="`max_neurons`"):
-        evaluate(Hosted(tmp_path, TABLES, "max_neurons = 1").federation(), model)
+    with pytest.raises(PolicyError, match="`max_layer_size`"):
+        evaluate(Hosted(tmp_path, TABLES, "max_layer_size = 1").federation(), model)
 
 
 @pytest.mark.parametrize(
@@ -181,3 +193,9 @@ def test_a_dry_run_shows_what_would_be_announced_and_writes_nothing(tmp_path):
     assert "min_sites = 3" in heard.text
     assert "annex" not in heard.text and "x1" not in heard.text
     assert set(tmp_path.iterdir()) == before
+
+
+def test_a_site_that_cannot_open_sends_only_printable_text(tmp_path):
+    post = replace(post_of(tmp_path, "a", blobs()), policy=tmp_path / "absent\x1b[2J.toml")
+    fault = wire.decode(Door(post, Heard()).respond(wire.encode(m.Hello(m.PROTOCOL))))
+    assert fault.kind == "input" and "absent" in fault.message and fault.message.isprintable()

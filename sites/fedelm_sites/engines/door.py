@@ -1,14 +1,9 @@
 """A site as another process's engine sees it."""
 
-import logging
-
-from fedelm.errors import FedelmError, InputError
 from fedelm.events import Observer
 from fedelm.federation import wire
-from fedelm.federation.messages import Fault
+from fedelm.federation.responder import fault_of
 from fedelm_sites.host import Host, Post, open_site
-
-log = logging.getLogger("fedelm.site")
 
 
 class Door:
@@ -26,13 +21,8 @@ class Door:
         try:
             self._host = self._host or open_site(self._post, self._observer)
             return self._host.respond(request)
-        except FedelmError as error:
-            log.error("%s", f"{error} {error.detail}".strip())
-            return wire.encode(Fault("input" if isinstance(error, InputError) else "run", str(error)))
         except Exception as error:
-            log.exception("The site failed: %r", error)
-            cause = f"It failed with {type(error).__name__}; the site's own log has the detail."
-            return wire.encode(Fault("run", cause))
+            return wire.encode(fault_of(error))
 
     def close(self) -> None:
         """End a run. The next one opens the data afresh."""

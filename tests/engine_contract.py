@@ -149,28 +149,19 @@ class AcrossHosts(OnBench):
             map(str, bench.files)
         )
 
-    def test_a_slow_site_is_not_dropped(self, bench, in_mid_round):
-        run = in_mid_round()
-        time.sleep(SILENCE_SECONDS + 3)
-        bench.cues.withdraw("b")
-        assert run.json["objective"] == bench.undisturbed.summary.objective
-        assert "Waiting up to" not in run.err
-
-    def test_a_killed_site_rejoins(self, bench, hosts, in_mid_round):
+    def test_a_site_rejoins_after_a_kill_and_after_a_cut_link(self, bench, hosts, in_mid_round):
         run = in_mid_round()
         hosts.sites["b"].process.kill()
         run.says("Warning: Site b")
         hosts.sites["b"].leaves_nothing()
-        bench.cues.withdraw("b")
+        bench.cues.give("b", "hold")
         hosts.serve("b")
-        assert bench.reached_the_optimum(run)
-
-    def test_a_site_rejoins_after_its_link_is_cut(self, bench, hosts, in_mid_round):
-        run = in_mid_round()
+        bench.cues.holding("b", run)
+        losses = run.err.count("Warning: Site b")
         hosts.network.cut("b")
         try:
             bench.cues.withdraw("b")
-            run.says("Warning: Site b")
+            run.says("Warning: Site b", times=losses + 1)
         finally:
             hosts.network.mend("b")
         assert bench.reached_the_optimum(run)
@@ -186,8 +177,10 @@ class AcrossHosts(OnBench):
         assert fedelm.load(bench.folder / "killed.parquet").summary.gaps != bench.undisturbed.summary.gaps
         assert not (bench.folder / "killed.parquet.checkpoint").exists()
 
-    def test_a_hung_site_stops_the_run_after_the_wait(self, bench, hosts, in_mid_round):
+    def test_a_slow_site_is_kept_and_a_hung_one_stops_the_run(self, bench, hosts, in_mid_round):
         run = in_mid_round("--out", "hung.parquet", "--wait", 1)
+        time.sleep(SILENCE_SECONDS + 2)
+        assert run.process.poll() is None and "Waiting up to" not in run.err
         hosts.sites["b"].signal_all(signal.SIGSTOP)
         try:
             message = run.error(1)

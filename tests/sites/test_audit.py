@@ -72,9 +72,7 @@ def test_nothing_leaves_once_the_log_cannot_be_written(tmp_path):
     assert len(sites.tap.exchanges) == 1
 
 
-@pytest.mark.parametrize(
-    ("log", "cause"), [("a.csv", "change the site's data"), ("no/log", "does not exist")]
-)
+@pytest.mark.parametrize(("log", "cause"), [("a.csv", "is an input"), ("no/log", "does not exist")])
 def test_a_bad_place_for_the_log_is_refused_at_the_start(tmp_path, log, cause):
     with pytest.raises(InputError, match=cause):
         check_site(post_of(tmp_path, "a", blobs(), audit=tmp_path / log), Heard())

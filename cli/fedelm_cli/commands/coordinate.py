@@ -48,7 +48,6 @@ def coordinate(
     from fedelm_cli.terminal import watching
     from fedelm_cli.updates import show_updates
     from fedelm_sites import follow, train
-    from fedelm_sites.overwriting import check_not_a_table
 
     data = data or []
     following = options.pop("follow", False)
@@ -56,8 +55,6 @@ def coordinate(
     for name in stream:
         require(following, f"--{name} is for a stream: add --follow, or leave it out.")
     check_outputs([out, report], [*data, config, *options.values()])
-    if report:
-        check_not_a_table(report)
     with watching() as terminal:
         if following:
             models = follow(data, out=out, resume=resume, observer=terminal, **stream, **options)

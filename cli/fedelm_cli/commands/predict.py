@@ -45,7 +45,7 @@ def predict(
         with results():
             write_csv(predictions(model, source, **wanted), sys.stdout)
         return
-    check_outputs([out], [model_path, data])
+    check_outputs([out], [model_path, data], tables=True)
     with watching() as terminal:
         terminal(Stage("Predicting"))
         write_file(predictions(model, source, on_rows=lambda rows: terminal(RowsRead(rows)), **wanted), out)

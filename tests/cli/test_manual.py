@@ -1,0 +1,55 @@
+"""The local commands of the README and the tutorial, on generated files of the same names and columns."""
+
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from federations import blobs
+
+ROOT = Path(__file__).parents[2]
+HOSPITAL_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal".split()
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def files(folder, write):
+    for seed, name in enumerate(["north.csv", "south.csv", "west.csv", "new.csv"]):
+        write(name, blobs(60, seed=seed).rename_columns({"y": "outcome"}))
+    pq.write_table(blobs(60, seed=9).rename_columns({"y": "outcome"}), "east.parquet")
+    random = np.random.default_rng(0)
+    for name in "cleveland", "hungarian", "switzerland", "va":
+        columns = {column: random.integers(5, size=60) for column in HOSPITAL_COLUMNS}
+        write(f"{name}.csv", pa.table(columns | {"num": columns["cp"]}))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_commands_run(page, fedelm):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    assert len(lines) >= 3
+    for program, command, *arguments in map(shlex.split, lines):
+        quick = ["--engine", "inline", "--neurons", "20"] if command == "coordinate" else []
+        result = fedelm(command, *arguments, *quick)
+        assert (program, result.status) == ("fedelm", 0), result.err
+
+
+def test_the_python_example_runs():
+    (example,), names = blocks("README.md", "python"), {}
+    exec(example, names)
+    assert len(names["labels"]) == 60
+    assert names["classifier"].score(names["X"], names["y"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -26,6 +26,8 @@ PATH_C = 8.0
 PATH_STEP, PATH_STEPS = 2.0, 24
 FIRST_LAMBDA1 = 0.05
 """In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
+RETREAT_STEPS, HARDLY_PRUNED = 8, 0.8
+"""Before the ridge model wins, lambda1 falls by up to so many steps, or until this share of neurons stays."""
 LEVEL_ERRORS = 2.13
 """The standard errors at which a one-sided paired t-test over five slices rejects, at 5%."""
 LEVEL_SHARES = {"squared": (0.02, 0.05), "l21": (0.005, 0.02), "l1": (0.005, 0.02)}
@@ -102,6 +104,14 @@ def _path(trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float)
     last = at(float(f"{FIRST_LAMBDA1 * C * noise:.2g}") or 1.0)
     if cap or last not in _level(found, options):
         last = _walk(at, last.lambda1, PATH_STEP, PATH_STEPS)
+    if not cap and options.loss == "squared" and _level(found, options) == [ridge]:
+        # Folds far from the ridge model may not have settled, and then their scores mislead the walk.
+        last = min(found[1:], key=lambda candidate: candidate.lambda1)
+        for _ in range(RETREAT_STEPS):
+            if last.neurons > HARDLY_PRUNED * options.neurons or last in _level(found, options):
+                break
+            last = at(last.lambda1 / PATH_STEP)
+        return found
     first = last
     for _ in range(PATH_STEPS):
         if last.neurons <= (cap or 0) or not (cap or last in _level(found, options)):

@@ -60,6 +60,10 @@ class Deployment:
             )
         if self.ports is not None:
             port_range(self.ports)
+        require(
+            self.enrolment is None or self.engine == "flight",
+            "--enrolment is for Flight: add --engine flight.",
+        )
         for name in ("token_file", "tls", "ports", "node_address", "node_data"):
             require(
                 getattr(self, name) is None or (self.engine == "ray" and self.address),

@@ -11,6 +11,7 @@ from fedelm.federation.responder import Exchange, Gate, Responder
 from fedelm.federation.row_pass import Resources
 from fedelm.federation.site import Site
 from fedelm.federation.stream.site import FollowingSite, Quorum
+from fedelm.tables.agreement import infer_task
 from fedelm.tables.description import Column, Description
 from fedelm.tables.names import require_column
 from fedelm.tables.options import ColumnOptions, Disclosure, FileOptions
@@ -81,7 +82,7 @@ class Host(Responder):
 
     def __init__(self, post: Post, observer: Observer) -> None:
         policy = post.rules()
-        site = _site(post, policy, lambda text: observer(Notice(text, warning=True)))
+        site = _site(post, policy, lambda text: observer(Notice(f"Site {post.name}: {text}", warning=True)))
 
         def reopen() -> Site:
             return Site(open_source(post.data, post.files), resources=post.resources)
@@ -153,13 +154,18 @@ def check_site(post: Post, observer: Observer) -> Survey:
     return found
 
 
-def preview(post: Post, deployment: Deployment, observer: Observer) -> None:
+def preview(post: Post, deployment: Deployment, observer: Observer, target: tuple[str, ...] = ()) -> None:
     """Show what the site would announce, and its rules. Nothing is sent."""
     post = replace(post.on(deployment.engine), audit=None, state=None)
     found, policy = check_site(post, observer), post.rules()
+    description = found.describe(None)
+    if target:
+        columns = ColumnOptions(target=target)
+        found = survey(found.source, columns, found.disclosure)
+        description = found.describe(infer_task({post.name: found.describe(None)}, columns))
     lines = [
         f"This site would announce its name, its count of {found.rows:,} rows, and these columns:",
-        *(f"  {_announced(column)}" for column in found.describe(None).columns),
+        *(f"  {_announced(column)}" for column in description.columns),
         "A run's --target or --categorical can have it name other columns' values, under the same rules.",
         "Its rules:" if policy else "It has no rules.",
         *(f"  {rule}" for rule in (policy.as_toml() if policy else ())),
@@ -169,6 +175,6 @@ def preview(post: Post, deployment: Deployment, observer: Observer) -> None:
 
 
 def _announced(column: Column) -> str:
-    if column.kind != "category":
+    if column.kind != "category" and not column.levels:
         return f"{column.name}: {column.kind}"
-    return f"{column.name}: category; names {', '.join(map(repr, column.levels)) or 'no level'}"
+    return f"{column.name}: {column.kind}; names {', '.join(map(repr, column.levels)) or 'no level'}"

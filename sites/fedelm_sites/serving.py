@@ -1,5 +1,6 @@
 """Hosting one site for a coordinator elsewhere."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ def serve(
     follow: bool = False,
     state: Location | None = None,
     dry_run: bool = False,
+    target: str | Sequence[str] = (),
     observer: Observer | None = None,
     **options: Any,
 ) -> None:
@@ -30,9 +32,9 @@ def serve(
         serve("ward.csv", address="10.0.0.1:6379", token_file="token", once=True)
 
     The options are named as the flags are: see `FileOptions` and `Deployment`. The site keeps each finished
-    model in the folder `models`. With `dry_run`, the observer hears what the site would announce, and nothing
-    is sent. With `follow`, the site takes in new files and appended rows, and stores a stream's statistics in
-    the folder `state`, by default `fedelm-state`.
+    model in the folder `models`. With `dry_run`, the observer hears what the site would announce, with the
+    classes of a `target` if one is given, and nothing is sent. With `follow`, the site takes in new files and
+    appended rows, and stores a stream's statistics in the folder `state`, by default `fedelm-state`.
     """
     observer = observer or warn
     with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
@@ -51,9 +53,10 @@ def serve(
         )
         check_name(post.name)
         require(follow or state is None, "--state is for a stream: add --follow, or leave it out.")
+        require(dry_run or not target, "The coordinator chooses the target: here --target needs --dry-run.")
         Backend(deployment.device)
         if dry_run:
-            host.preview(post, deployment, observer)
+            host.preview(post, deployment, observer, (target,) if isinstance(target, str) else tuple(target))
             return
         require(
             deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."

@@ -195,6 +195,17 @@ def test_a_dry_run_shows_what_would_be_announced_and_writes_nothing(tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
+def test_a_dry_run_with_a_target_shows_its_classes(tmp_path):
+    post, heard = post_of(tmp_path, "a", blobs(50)), Heard()
+    fedelm_sites.serve(post.data, dry_run=True, target="y", observer=heard)
+    assert "names '0', '1', '2'" in heard.text
+
+
+def test_an_enrolment_is_not_ignored_on_another_engine(tmp_path):
+    with pytest.raises(InputError, match="--engine flight"):
+        fedelm_sites.serve(tmp_path / "a.csv", address="127.0.0.1:1", enrolment="a.enrolment")
+
+
 def test_a_site_that_cannot_open_sends_only_printable_text(tmp_path):
     post = replace(post_of(tmp_path, "a", blobs()), policy=tmp_path / "absent\x1b[2J.toml")
     fault = wire.decode(Door(post, Heard()).respond(wire.encode(m.Hello(m.PROTOCOL))))

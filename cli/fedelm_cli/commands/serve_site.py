@@ -23,6 +23,9 @@ def serve_site(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show what the site would announce, and send nothing.")
     ] = False,
+    target: Annotated[
+        list[str] | None, Option(metavar="COL", help="With --dry-run, show this target's classes.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Offer this host's data to a coordinator."""
@@ -37,6 +40,7 @@ def serve_site(
             audit=audit,
             models=models,
             dry_run=dry_run,
+            target=target or (),
             observer=terminal,
             **options,
         )

@@ -50,7 +50,8 @@ class Caller:
         try:
             for thread in threads:
                 thread.start()
-            self._over.wait()
+            while not self._over.wait(PULSE_SECONDS):
+                pass  # A signal that reached another thread is handled only when this one wakes.
         finally:
             self.stop()
             for thread in threads:
@@ -86,7 +87,7 @@ class Caller:
                 self._say(f"Joined the coordinator at {self._link.address}.")
                 continue
             if isinstance(answer, calls.Nothing):
-                self._say("The coordinator has no place for this site at present. This site keeps trying.")
+                self._say("The coordinator has no place for this site yet. This site keeps trying.")
             elif self._taken:
                 self._taken = None
                 self._say("The run is complete." if answer.complete else "The run has stopped unfinished.")

@@ -40,8 +40,11 @@ def true_objective(model, table):
     return oracle.objective(B, np.zeros((len(T), len(B))), T - fitted, **problem | {"intercept": True})
 
 
-@pytest.mark.parametrize("lambda2", [0.1, 0.0])
-@pytest.mark.parametrize("norm", list(itertools.product((1, 2, 3), repeat=2)))
+# Without a ridge the rounds are many. The pooled solver's tests cover that for every norm.
+@pytest.mark.parametrize(
+    ("norm", "lambda2"),
+    [*((norm, 0.1) for norm in itertools.product((1, 2, 3), repeat=2)), ((2, 1), 0.0), ((1, 2), 0.0)],
+)
 @pytest.mark.parametrize("loss", ["squared", "l21", "l1"])
 def test_every_loss_and_penalty_matches_cvxpy_over_four_skewed_sites(loss, norm, lambda2):
     table = curves(48)

@@ -64,7 +64,7 @@ def test_a_site_sends_uniform_noise_and_the_model_is_the_unmasked_one(table, sit
     assert uniformity(b"".join(shares_of(tap, 0))) > CHANCE
     assert uniformity(b"".join(shares_of(plain_tap, 0))) < CHANCE
     assert masked.summary.masked and not plain.summary.masked
-    assert masked.neurons and masked.weights.tobytes() == plain.weights.tobytes()
+    assert masked.neurons_kept and masked.weights.tobytes() == plain.weights.tobytes()
     assert masked.intercept.tobytes() == plain.intercept.tobytes()
     assert (masked.encoding, masked.sharpness) == (plain.encoding, plain.sharpness)
     assert (masked.summary.gaps, masked.summary.holdout) == (plain.summary.gaps, plain.summary.holdout)

@@ -16,7 +16,7 @@ HOSPITALS = {"target": "num", "positive": [1, 2, 3, 4]}
 POLLUTANTS = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]
 SORTED_BY_CLASS = (("satimage", 4, 1.0), ("usps", 10, 1.0), ("mushroom", 4, 500.0), ("magic", 16, 50.0))
 OUTLIER_SHARE = 0.2
-SPLITS = 3
+SPLITS = 2
 
 
 def rounds(data: Path, scratch: Path) -> Iterator[str]:

@@ -21,7 +21,7 @@ from fedelm import FitWarning
 PARTS: dict[str, tuple[Callable[[Data, Journal, Path], Iterator[str]], list[Work]]] = {
     "classification": (
         defaults_report.classification,
-        [defaults.classification, defaults.classification_peers],
+        [defaults.classification, defaults.classification_peers, thesis.chapter_4],
     ),
     "regression": (defaults_report.regression, [defaults.regression, defaults.regression_peers]),
     "sorted": (defaults_report.sorted_sites, [defaults.classification, thesis.chapter_4]),

@@ -17,6 +17,7 @@ def classification(data: Data, journal: Journal, figures: Path) -> Iterator[str]
     yield repetitions(records)
     accuracy = by_set(records, "test_accuracy").drop(columns="fedelm, sorted")
     more = {
+        "GR-ELM, these splits": by_set(journal.records(thesis.chapter_4), "test_accuracy")["GR-ELM"],
         "GR-ELM, published": published_by_set(data.published, "test_accuracy")["GR-ELM"],
         "fedelm's neurons": by_set(records, "neurons")["fedelm"],
         "published neurons": published_by_set(data.published, "neurons")["GR-ELM"],

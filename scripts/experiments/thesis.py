@@ -5,12 +5,11 @@ from typing import Any
 
 from experiments.journal import Record
 from experiments.measuring import across_sites, pooled
-from experiments.sets import Data
+from experiments.sets import Data, Split
 from fedelm import ELMClassifier, ELMRegressor
 
 OUTLIERS = (0.0, 0.1, 0.2, 0.3, 0.4)
 SITES = (1, 2, 4)
-LAYER: dict[str, Any] = {"recipe": "thesis", "neurons": 1000, "scale": 1.0}
 PLAIN_ADMM: dict[str, Any] = {"rho": 1.0, "alpha": 1.0, "acceleration": False}
 
 METHODS: dict[str, dict[str, Any]] = {
@@ -25,10 +24,10 @@ METHODS: dict[str, dict[str, Any]] = {
 def chapter_4(data: Data, dataset: str, seed: int) -> Iterator[Record]:
     split = data.split(dataset, seed).in_unit_range()
     for method in ("GR-ELM", "R-ELM"):
-        options = LAYER | METHODS[method] | data.parameters(dataset, method)
+        options = _layer(split) | METHODS[method] | data.parameters(dataset, method)
         yield {"method": method} | pooled(ELMClassifier(**options, calibrate=False, seed=seed), split)
 
-    options = LAYER | PLAIN_ADMM | data.parameters(dataset, "GR-ELM")
+    options = _layer(split) | PLAIN_ADMM | data.parameters(dataset, "GR-ELM")
     options |= {"stop": "count", "max_rounds": 100, "curvature": "none", "seed": seed}
     for sites in SITES:
         yield {"method": f"DGR-ELM {sites}"} | across_sites(split, sites, by_class=False, **options)
@@ -37,7 +36,12 @@ def chapter_4(data: Data, dataset: str, seed: int) -> Iterator[Record]:
 
 def chapter_5(data: Data, dataset: str, outliers: float, seed: int) -> Iterator[Record]:
     split = data.split(dataset, seed).in_unit_range().with_outliers(outliers, seed)
-    shared = LAYER | {"lambda2": 0.1 if split.y.shape[1] > 1 else 0.5, "seed": seed}
+    shared = _layer(split) | {"lambda2": 0.1 if split.y.shape[1] > 1 else 0.5, "seed": seed}
     for method, options in METHODS.items():
         estimator = ELMRegressor(**shared | options | data.parameters(dataset, method))
         yield {"method": method} | pooled(estimator, split)
+
+
+def _layer(split: Split) -> dict[str, Any]:
+    """The thesis gives no range for its uniform weights. Those of unit length match its training errors."""
+    return {"recipe": "thesis", "neurons": 1000, "scale": (3 / split.X.shape[1]) ** 0.5}

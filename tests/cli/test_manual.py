@@ -12,7 +12,7 @@ import pytest
 from federations import blobs
 
 ROOT = Path(__file__).parents[2]
-HOSPITAL_COLUMNS = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal".split()
+HOSPITAL_HEADER = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal"
 
 
 def blocks(page, language):
@@ -26,7 +26,7 @@ def files(folder, write):
     pq.write_table(blobs(60, seed=9).rename_columns({"y": "outcome"}), "east.parquet")
     random = np.random.default_rng(0)
     for name in "cleveland", "hungarian", "switzerland", "va":
-        columns = {column: random.integers(5, size=60) for column in HOSPITAL_COLUMNS}
+        columns = {column: random.integers(5, size=60) for column in HOSPITAL_HEADER.split(",")}
         write(f"{name}.csv", pa.table(columns | {"num": columns["cp"]}))
 
 

@@ -10,6 +10,7 @@ from fedelm.tables.description import Column, Description
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.names import fold, listing, suggest
 from fedelm.tables.options import ColumnOptions, Task
+from fedelm.tables.positive import check_matches, check_sites
 from fedelm.tables.schema import Feature, LeftOut, Schema
 from fedelm.tables.times import CLOCK_PARTS, DATE_PARTS
 from fedelm.tables.words import given, in_order
@@ -48,6 +49,12 @@ def agree(
     """The schema for descriptions that were made for `options.task`. Declared classes need no rows."""
     task = infer_task(descriptions, options)
     columns = _by_column(descriptions)
+    for code in options.missing:
+        later = [part.partition("=")[0] for part in code.partition("=")[2].split(",")[1:] if "=" in part]
+        require(
+            not columns.keys() & map(fold, later),
+            f"--missing takes one code, and {code!r} holds several. Repeat the option for each.",
+        )
     if not any(description.restricted for description in descriptions.values()):
         _check_names(columns, options)
     targets = _targets(columns, descriptions, options)
@@ -165,14 +172,10 @@ def _classes(
 
 
 def _check_positive(targets: list[Views], positive: tuple[str, ...]) -> None:
-    wanted = set(given(positive).keys.to_pylist())
     labels = tuple(dict.fromkeys(label for views in targets for label in _levels(views)))
-    hits = [key in wanted for key in given(labels).keys.to_pylist()]
-    require(
-        any(hits) and not all(hits),
-        f"--positive matches {'every' if any(hits) else 'no'} label of {listing([*map(_name, targets)])}, "
-        f"which leaves one class. Choose among the labels that the sites name: {listing(labels) or 'none'}.",
-    )
+    check_matches([*map(_name, targets)], labels, positive)
+    for views in targets:
+        check_sites(_name(views), {site: column.levels for site, column in views.items()}, positive)
 
 
 def _column(

@@ -159,12 +159,14 @@ class Cells:
     def refuse(self, wrong: Mask, expected: str) -> None:
         """Raise an error about the first of the cells that are not as expected, if there is one."""
         if wrong.any():
-            raise self.fault(int(wrong.argmax()), expected).error()
+            raise self.fault(int(wrong.argmax()), expected, settled=True).error()
 
-    def fault(self, row: int, expected: str) -> Fault:
+    def fault(self, row: int, expected: str, settled: bool = False) -> Fault:
+        """Once the columns are `settled`, as they are for prediction, no option on them is a remedy."""
         plain = self.plain
         number = self.words.numbers[self.index[row]] if plain is None else plain[row]
-        code = f"Correct it, or pass --missing '{self.name}=VALUE' if it stands for a missing cell"
+        way = "empty it" if settled else f"pass --missing '{self.name}=VALUE'"
+        code = f"Correct it, or {way} if it stands for a missing cell"
         if plain is None and self.words.unsettled[self.index[row]]:
             problem = (
                 "the mark in this number may be decimal or group thousands. Pass --decimal . or --decimal ,"
@@ -172,8 +174,6 @@ class Cells:
         elif np.isinf(number):
             problem = f"the value is infinite. {code}."
         else:
-            problem = (
-                f"the cell is not {expected}, as the column's others are. {code}; "
-                "train with --categorical if the column holds labels."
-            )
+            labels = "" if settled else "; train with --categorical if the column holds labels"
+            problem = f"the cell is not {expected}, as the column's others are. {code}{labels}."
         return self.chunk.fault(row, self.name, problem)

@@ -1,5 +1,6 @@
 """Finding the table in a grid of text, as a delimited file or a worksheet holds it."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ HEAD = 100
 """The header is sought among this many filled rows."""
 SPAN = 0.75
 """A header fills this share of the cells that a full row does. A title fills less."""
+_TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt|totale)\s*(\(.*\))?:?\s*$"
 
 
 def filled(cells: pa.Array) -> Mask:
@@ -46,7 +48,8 @@ class Layout:
 
     def data(self, grid: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """The data rows of a grid in which a null is a cell that its row does not have."""
-        width, seen, last = len(self.columns), 0, None
+        width, seen = len(self.columns), 0
+        tail: list[pa.RecordBatch] = []
         for batch in map(without_blank_rows, grid):
             start = max(self.skip - seen, 0)
             rows, first = batch[start:], seen + start
@@ -60,10 +63,17 @@ class Layout:
                     f"cells than the table's {width} columns. Correct or remove it; a cell that holds the "
                     "separator needs double quotes around it."
                 )
-            yield pa.record_batch(rows.columns[:width], names=self.columns)
-            last = rows if len(rows) else last
-        if last is not None and seen > self.skip + 2 and _ends_in_total(last.column(0)):
-            raise InputError(f"{self.name}, {self.place(seen - 1)}: this is a row of totals. Remove it.")
+            rows = pa.record_batch(rows.columns[:width], names=self.columns)
+            if (again := _repeated_header(rows)) is not None:
+                raise InputError(
+                    f"{self.name}, {self.place(first + again)}: this row repeats the header. Remove it."
+                )
+            yield rows
+            tail = [*tail[-1:], rows] if len(rows) else tail
+        if tail and (total := _total(pa.Table.from_batches(tail))) is not None:
+            index = seen - sum(map(len, tail)) + total
+            if index >= self.skip + 2:
+                raise InputError(f"{self.name}, {self.place(index)}: this is a row of totals. Remove it.")
 
 
 def find_layout(name: str, top: pa.RecordBatch, header: bool, place: Callable[[int], str]) -> Layout:
@@ -89,9 +99,28 @@ def find_layout(name: str, top: pa.RecordBatch, header: bool, place: Callable[[i
     return Layout(name, tidy(names, f"{name}, {place(row)}" if row else name), row + 1, place)
 
 
-def _ends_in_total(cells: pa.Array) -> bool:
-    pattern = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt|totale):?\s*$"
-    return bool(matches(cells[-1:], pattern)[0] and not matches(cells[:-1], pattern).any())
+def _total(rows: pa.Table) -> int | None:
+    """The only row that is labelled as a total, if no more than notes in the first column follow it."""
+    labelled = np.flatnonzero(matches(rows.column(0).combine_chunks(), _TOTAL))
+    if len(labelled) != 1:
+        return None
+    below = rows.slice(labelled[0] + 1)
+    others = below.columns[1:] or below.columns
+    return None if any(filled(cells.combine_chunks()).any() for cells in others) else int(labelled[0])
+
+
+def _repeated_header(rows: pa.RecordBatch) -> int | None:
+    """The first row that spells the columns' names, unless each is a level, as `smoker` may be."""
+    names = [name for name in rows.schema.names if re.match(r"(?!unnamed\d+$).*[^\W\d]", name)]
+    whole, counts = np.ones(len(rows), dtype=bool), []
+    for name in names:
+        # Each export may bring its own byte-order mark, behind which quotes stay in the cell.
+        same = mask(pc.equal(pc.utf8_trim(rows.column(name), ' "\ufeff'), name))
+        whole &= same
+        if not whole.any():
+            return None
+        counts.append(same.sum())
+    return int(whole.argmax()) if len(names) > 1 and min(counts) == whole.sum() else None
 
 
 def _looks_like_data(words: Words, shape: tuple[int, int], row: int, width: int) -> bool:

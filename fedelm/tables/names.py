@@ -22,21 +22,24 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     return next((column for column in columns if fold(column) == key), None)
 
 
-def require_column(name: str, columns: Sequence[str], where: str, option: str) -> str:
+def require_column(name: str, columns: Sequence[str], where: str, option: str, otherwise: str = "") -> str:
     """As `find_column`, but a name that matches nothing is an error that blames `option`."""
     found = find_column(name, columns)
     if found is None:
-        raise InputError(f"{where} has no column {name!r}, which {option} names. {suggest(name, columns)}")
+        hint = suggest(name, columns, otherwise)
+        raise InputError(f"{where} has no column {name!r}, which {option} names. {hint}")
     return found
 
 
-def suggest(name: str, columns: Sequence[str]) -> str:
-    """A sentence that offers the nearest name, or else lists the names."""
+def suggest(name: str, columns: Sequence[str], otherwise: str = "") -> str:
+    """A sentence that offers the nearest name, or else one that lists the names, and then `otherwise`."""
     spelled = {fold(column): column for column in columns}
     if "," in name and all(fold(part) in spelled for part in name.split(",")):
         return "Repeat the option for each column."
     near = difflib.get_close_matches(fold(name), spelled, n=1, cutoff=0.7)
-    return f"Did you mean {spelled[near[0]]!r}?" if near else f"The columns are {listing(columns)}."
+    if near:
+        return f"Did you mean {spelled[near[0]]!r}?"
+    return f"The columns are {listing(columns)}. {otherwise}".rstrip()
 
 
 def listing(names: Sequence[str]) -> str:

@@ -15,6 +15,7 @@ from fedelm.tables.hashing import Tokens
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
 from fedelm.tables.names import fold, listing, suggest
 from fedelm.tables.numerals import floats, mask
+from fedelm.tables.positive import check_table
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
 from fedelm.tables.sources import Source
 from fedelm.tables.table import Chunk
@@ -48,7 +49,14 @@ def parse_batches(
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
     """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once."""
     parser = _Parser(source, schema, labelled=targets == "required")
-    return ((chunk.batch, parser.rows(chunk)) for chunk in source.chunks(on_rows))
+
+    def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
+        for chunk in source.chunks(on_rows):
+            yield chunk.batch, parser.rows(chunk)
+        for target, labels in parser.seen.items():
+            check_table(source.name, target, labels, schema.options.positive)
+
+    return batches()
 
 
 def parse_with_labels(source: Source, schema: Schema, labels: list[str]) -> Iterator[Rows]:
@@ -88,6 +96,8 @@ class _Parser:
         self.group = [present[key] for key in group] if present.keys() >= set(group) else []
         self.hashed = sorted(used, key=fold) if labelled and not self.group else []
         self.width, self.categories = len(schema.numbers), len(schema.categories)
+        self.seen: dict[str, set[str]] = {}
+        """With `--positive`, the labels met so far in each target."""
 
     def cells(self, chunk: Chunk, column: str) -> Cells:
         return Cells(chunk, column, missing_codes(self.schema.options.missing, column))
@@ -139,6 +149,8 @@ class _Parser:
     def target(self, cells: Cells) -> Array:
         schema = self.schema
         if schema.options.positive:
+            if len(seen := self.seen.setdefault(cells.name, set())) <= MAX_CLASSES:
+                seen.update(cells.words.keys.filter(~cells.absent).to_pylist())
             positive = mask(pc.is_in(cells.words.keys, given(schema.options.positive).keys))
             values = np.where(cells.absent, np.nan, positive)[cells.index]
         elif schema.task == "classification":

@@ -143,7 +143,8 @@ def _named_columns(
                 f"The site's rule `columns` does not allow {name!r}, which {option} names. "
                 "Choose another column, or ask the site to add it to the rule."
             )
-        return require_column(name, columns, source.name, option)
+        title = "" if source.in_memory else "If that is a title, remove the lines above the header."
+        return require_column(name, columns, source.name, option, title)
 
     targets = [find(name, "--target") for name in options.target]
     for name in options.group:

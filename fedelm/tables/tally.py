@@ -21,6 +21,8 @@ Role = Literal["feature", "category", "target"]
 
 FEW = 20
 """Up to this many distinct whole numbers may be classes; more than this many are measurements."""
+SPARSE = 3
+"""From this many distinct numbers that hardly recur, beside a few words, a column holds measurements."""
 SURE = 100
 """With more distinct values than this, a site needs no second opinion on an identifier."""
 NEARLY_ALL = 0.9
@@ -57,6 +59,8 @@ class Tally:
         self.numbers = self.truths = self.times = self.words = self.measures = 0
         self.whole = self.supported = True
         self.date = self.clock = self.crowded = self.declared = False
+        self.bare = False
+        """Whether some number other than 0 has no percent sign."""
         self.date_order: str | None = None
         self.spellings: Counter[tuple[str, str]] = Counter()
         """Rows by a label's key and spelling, until there are too many and the column is `crowded`."""
@@ -76,8 +80,10 @@ class Tally:
         else:
             if (numbers := cells.plain) is None:
                 numbers = self._add_mixture(cells)
-            elif not (cells.numeric and self.in_memory):
-                self._note("time", cells, ~np.isnan(numbers), "a date or time")
+            else:
+                self.bare = self.bare or bool((np.abs(numbers) > 0).any())
+                if not (cells.numeric and self.in_memory):
+                    self._note("time", cells, ~np.isnan(numbers), "a date or time")
             self._add_numbers(cells, numbers)
             if self.role == "target" and not self.whole and not self.crowded:
                 # Too many values for classes. Counting them as labels would take longer than training.
@@ -119,7 +125,18 @@ class Tally:
         self.truths += int((present & words.truths[index]).sum())
         self.words += int((unread & ~timed & ~unsettled).sum())
         self.measures += int((unread & ~unsettled & matches(words.lower, _MEASURE)[index]).sum())
+        self._add_percents(cells, np.abs(numbers) > 0)
         return numbers
+
+    def _add_percents(self, cells: Cells, nonzero: Mask) -> None:
+        signed = nonzero & matches(cells.words.lower, "%$")[cells.index]
+        self.bare |= bool((nonzero & ~signed).any())
+        if "percent" not in self.faults and signed.any():
+            problem = (
+                "this number has a percent sign, which divides it by 100, and others in the column have "
+                "none. Write them all the same way."
+            )
+            self.faults["percent"] = cells.chunk.fault(int(signed.argmax()), self.name, problem)
 
     def _add_labels(self, cells: Cells) -> None:
         if self.crowded:
@@ -144,12 +161,15 @@ class Tally:
 
     @property
     def mostly_numbers(self) -> bool:
-        """Most cells are numbers, or many distinct numbers stand beside a few words such as `not done`."""
+        """Most cells are numbers, or measurements stand beside a few words such as `not done`."""
         others = self.words + self.times
         if not others or self.numbers - self.truths > others:
             return self.numbers > 0
         numerals = sum(key.lstrip("-")[:1].isdigit() for key in self.keys)
-        return self.numbers > FEW and numerals > FEW and len(self.keys) - numerals <= 3 and not self.times
+        if self.times or not self.numbers or len(self.keys) - numerals > 3:
+            return False
+        distinct = int(np.isfinite(given(tuple(self.keys)).numbers).sum())
+        return min(self.numbers, numerals) > FEW or (distinct >= SPARSE and 2 * distinct > self.numbers)
 
     def levels(self, disclosure: Disclosure) -> tuple[str, ...]:
         """The labels that may be named, each in its commonest spelling."""
@@ -194,6 +214,8 @@ class Tally:
     def check(self, kind: str) -> None:
         if kind in self.faults:
             raise self.faults[kind].error()
+        if kind == "number" and self.bare:
+            self.check("percent")
 
     def _varied(self, count: int) -> bool:
         return self.crowded or len(self.keys) > count

@@ -27,7 +27,9 @@ def check_sites(target: str, labels: Mapping[str, tuple[str, ...]], positive: tu
     keys = {site: _keys(own) for site, own in labels.items()}
     for site, own in keys.items():
         known = _keys(positive).union(*(theirs for other, theirs in keys.items() if other != site))
-        if own and not own & known and (len(own) > 1 or _contrast(own, positive)):
+        # Numbers of its own are simply other classes. Several words may be other spellings of the same ones.
+        words = np.isnan(given(labels[site]).numbers).sum()
+        if own and not own & known and (words > 1 or _contrast(own, positive)):
             raise InputError(
                 f"Site {site}, column {target!r}: neither --positive nor another site names any of its "
                 f"labels ({listing(labels[site])}), so every row would be class 0. "

@@ -23,7 +23,7 @@ def test_a_site_with_labels_of_its_own_is_not_all_negative(load, write, usual, o
         load(*sites, positive=(str(usual[1]),))
 
 
-@pytest.mark.parametrize("labels", [(0,), (2,), (7,), (0, 7), ("none",), ("none", 1)])
+@pytest.mark.parametrize("labels", [(0,), (2,), (7,), (0, 7), (7, 8), ("none",), ("none", 1)])
 def test_a_site_may_lack_a_class(load, write, labels):
     sites = write(labelled(0, 1, "none")), write(labelled(*labels), "other.csv")
     assert load(*sites, positive=("1", "2")).schema.classes == ("0", "1")

@@ -142,7 +142,7 @@ def test_the_observer_hears_of_the_rows_read(train):
             until(lambda: 600 in counts)
 
     train(observer=observer)
-    assert counts[-1] == 600
+    assert max(counts) == 600  # Each pass counts from zero again, so the last report may be lower.
 
 
 @pytest.mark.parametrize(

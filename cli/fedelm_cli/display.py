@@ -11,8 +11,8 @@ from fedelm.model import Model
 from fedelm.summary import Metrics
 from fedelm_cli import listings
 from fedelm_cli.listings import Listing
+from fedelm_cli.pipes import results
 from fedelm_cli.records import as_json
-from fedelm_cli.streams import results
 from fedelm_cli.text import printable, printable_lines
 
 WIDEST_MATRIX = 12

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from fedelm.model import Model
 from fedelm.summary import Metrics, Update
-from fedelm.tables.cells import missing_codes
 from fedelm.tables.encoding import Encoding, Input
 from fedelm.tables.schema import Feature, Schema
 from fedelm_cli.text import counted, figure, percent, size, some, task_of
@@ -166,5 +165,5 @@ def _treatment(feature: Feature, inputs: list[Input]) -> list[str]:
 
 
 def _codes(column: str, schema: Schema) -> str:
-    codes = missing_codes(schema.options.missing, column)
+    codes = schema.options.missing_codes(column)
     return f"read as missing: {some(codes)}" if codes else ""

@@ -9,7 +9,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from fedelm.events import Agreed, Event, Notice, Round, RowsRead, Stage, Tried
-from fedelm_cli.streams import discard
+from fedelm_cli.pipes import discard
 from fedelm_cli.text import counted, printable, printable_lines, some, task_of
 
 

@@ -33,7 +33,7 @@ def show_updates(
 def _line(model: Model, number: int, previous: Metrics) -> str:
     summary = model.summary
     parts = [
-        f"{counted(summary.rows.training, 'training row')}",
+        counted(summary.rows.training, "training row"),
         counted(model.neurons_kept, "neuron"),
         "" if summary.gap is None else f"gap {summary.gap:.1e}",
         f"holdout {_score(summary.holdout)}" if summary.holdout else "",

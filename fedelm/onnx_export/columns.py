@@ -10,13 +10,11 @@ import numpy as np
 from onnx import TensorProto
 
 from fedelm.onnx_export.graph import Graph
-from fedelm.tables.cells import missing_codes
 from fedelm.tables.encoding import Encoding, Input
 from fedelm.tables.schema import Feature
 from fedelm.tables.times import CYCLES, DAY, YEAR
-from fedelm.tables.words import MISSING_WORDS, given
+from fedelm.tables.words import MISSING_WORDS, SPACE, given
 
-_SPACE = r"[\s\pZ\x{200b}\x{feff}]"
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
 _TRUTHS = {"0": "false", "1": "true"}
 
@@ -24,7 +22,7 @@ _TRUTHS = {"0": "false", "1": "true"}
 def features(graph: Graph, encoding: Encoding) -> str:
     """X: rows x inputs."""
     schema = encoding.schema
-    codes = {item.name: missing_codes(schema.options.missing, item.name) for item in schema.features}
+    codes = {item.name: schema.options.missing_codes(item.name) for item in schema.features}
     numbers = [value for item in schema.features for value in _numbers(graph, item, codes[item.name])]
     absent = [
         _is_among(graph, item.name, (*MISSING_WORDS.to_pylist(), *codes[item.name]))
@@ -82,13 +80,13 @@ def _is_among(graph: Graph, column: str, labels: Sequence[str]) -> str:
     words = given(tuple(labels))
     texts = [*words.lower.to_pylist(), *words.keys.to_pylist()]
     spellings = dict.fromkeys(pattern for text in texts for pattern in _spellings(text))
-    return graph("RegexFullMatch", column, pattern=f"(?i){_SPACE}*(?:{'|'.join(spellings)}){_SPACE}*")
+    return graph("RegexFullMatch", column, pattern=f"(?i){SPACE}*(?:{'|'.join(spellings)}){SPACE}*")
 
 
 def _spellings(text: str) -> Iterator[str]:
     """RE2 patterns for a label, with any spacing and either form of accents, and for `1.0` beside `1`."""
     for spelled in unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text):
-        yield f"{_SPACE}+".join("".join(map(_literal, word)) for word in spelled.split(" "))
+        yield f"{SPACE}+".join("".join(map(_literal, word)) for word in spelled.split(" "))
     if number := _DECIMAL.fullmatch(text):
         sign, whole, fraction = number.groups()
         before = f"0*{whole.lstrip('0')}" if fraction else f"0*{whole}"

@@ -5,11 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from fedelm.errors import InputError, require
-from fedelm.tables.cells import split_code
 from fedelm.tables.description import Column, Description
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.names import fold, listing, suggest
-from fedelm.tables.options import ColumnOptions, Task
+from fedelm.tables.options import ColumnOptions, Task, split_code
 from fedelm.tables.positive import check_matches, check_sites
 from fedelm.tables.schema import Feature, LeftOut, Schema
 from fedelm.tables.times import CLOCK_PARTS, DATE_PARTS

@@ -1,6 +1,5 @@
 """One column of one batch, read as numbers, labels or times. The survey and the parser both read here."""
 
-from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,38 +8,22 @@ import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import InputError
-from fedelm.tables.names import fold
-from fedelm.tables.numerals import Notation, cast_plain, floats, mask
+from fedelm.tables.conversions import floats, mask
+from fedelm.tables.numerals import Notation, cast_plain
 from fedelm.tables.table import Chunk, Fault
-from fedelm.tables.times import Times, differ, readings, settle_order, typed_times
+from fedelm.tables.times import TICKS_PER_SECOND, Times, differ, readings, settle_order, typed_times
 from fedelm.tables.words import MISSING_WORDS, Words, given
 
-_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
-
-def split_code(code: str) -> Iterator[tuple[str, str]]:
-    """The ways to read `[COLUMN=]VALUE`, since either side may hold an equals sign itself."""
-    if "=" not in code:
-        yield "", code
-    yield from ((code[:at], code[at + 1 :]) for at, letter in enumerate(code) if letter == "=")
-
-
-def missing_codes(codes: Sequence[str], column: str) -> tuple[str, ...]:
-    """The values of `--missing` that apply to a column."""
-    return tuple(
-        value for code in codes for name, value in split_code(code) if fold(name) in ("", fold(column))
-    )
-
-
-def simplify(values: pa.Array) -> pa.Array:
+def _simplified(values: pa.Array) -> pa.Array:
     """The values as plain numbers, times or strings, where their type allows it."""
     kind = values.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind == pa.string():
         return values
     if pa.types.is_dictionary(kind):
-        return simplify(values.dictionary).take(values.indices)
+        return _simplified(values.dictionary).take(values.indices)
     if pa.types.is_duration(kind):
-        return pa.array(floats(values.view(pa.int64())) / _TICKS[kind.unit])
+        return pa.array(floats(values.view(pa.int64())) / TICKS_PER_SECOND[kind.unit])
     textual = (pa.large_string(), pa.string_view(), pa.bool_(), pa.null())
     return values.cast(pa.string()) if kind in textual or pa.types.is_decimal(kind) else values
 
@@ -52,7 +35,7 @@ class Cells:
         self.chunk, self.name, self.codes = chunk, name, codes
         raw = chunk.batch.column(name)
         self.declared_category = chunk.table.declares_categories and pa.types.is_dictionary(raw.type)
-        self.values = simplify(raw)
+        self.values = _simplified(raw)
         kind = self.values.type
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
         self.temporal = not self.numeric and pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
@@ -115,6 +98,13 @@ class Cells:
             self.refuse(np.isinf(numbers), "finite")
         return numbers
 
+    def weights(self) -> Array:
+        weights = self.numbers()
+        if (wrong := ~(weights >= 0)).any():
+            problem = "a weight is missing or negative. Correct it; a weight of 0 leaves a row out."
+            raise self.chunk.fault(int(wrong.argmax()), self.name, problem).error()
+        return weights
+
     def times(self, fallback: str | None = None) -> Times:
         """The times, with NaN for all other cells. `fallback` is the order if the file does not show one."""
         if self.temporal:
@@ -147,14 +137,12 @@ class Cells:
         """The order of day and month, if these cells need one and the file or the user gives it."""
         if self.temporal or self._readings is None or not differ(self._readings.values()).any():
             return None
-        table, key = self.chunk.table, self.name
-        if key not in table.date_orders:
-            table.date_orders[key] = settle_order(
-                lambda: (
-                    Cells(Chunk(batch, table, 0), self.name, self.codes)._readings for batch in table.read()
-                )
+        table, name = self.chunk.table, self.name
+        if name not in table.date_orders:
+            table.date_orders[name] = settle_order(
+                Cells(chunk, name, self.codes)._readings for chunk in table.chunks()
             )
-        return table.date_orders[key] or table.date_order
+        return table.date_orders[name] or table.date_order
 
     def refuse(self, wrong: Mask, expected: str) -> None:
         """Raise an error about the first of the cells that are not as expected, if there is one."""

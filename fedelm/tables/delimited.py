@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from functools import cache, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Literal
 
 import duckdb
 import pyarrow as pa
@@ -18,7 +17,7 @@ from fedelm.tables.grid import HEAD, Layout, find_layout, without_blank_rows
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
 from fedelm.tables.names import check_width
 from fedelm.tables.numerals import Notation
-from fedelm.tables.options import FileOptions
+from fedelm.tables.options import DecimalMark, FileOptions
 from fedelm.tables.table import Dialect, Table
 from fedelm.tables.text import checked_lines, is_gzipped, is_utf8
 
@@ -39,7 +38,7 @@ _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
 _SEPARATORS = "\t;|,"
 """In order of preference: a comma that fits as well as another mark is a decimal comma."""
-_DECIMAL_MARKS: dict[Notation, Literal[".", ","]] = {Notation.POINT: ".", Notation.COMMA: ","}
+_DECIMAL_MARKS: dict[Notation, DecimalMark] = {Notation.POINT: ".", Notation.COMMA: ","}
 
 
 def read_delimited(

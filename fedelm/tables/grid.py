@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError, require
+from fedelm.tables.conversions import mask, matches
 from fedelm.tables.names import tidy
-from fedelm.tables.numerals import Notation, mask, matches
+from fedelm.tables.numerals import Notation
 from fedelm.tables.words import Words
 
 HEAD = 100

@@ -116,7 +116,7 @@ class GrowingFiles:
             return f"{name} cannot be read or copied: {error.strerror}. {later}"
 
     def _advance(self, name: str, path: Path, copy: Path, take: Take) -> str | None:
-        mark = self.marks.get(name, Mark())
+        mark, text = self.marks.get(name, Mark()), is_plain_text(path)
         if mark.size and not _begins_with(path, mark):
             raise InputError(
                 f"{name} has changed in rows that are already counted. Restore them, save new rows under a "
@@ -124,17 +124,14 @@ class GrowingFiles:
             )
         with path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
-            end = _end_of_lines(file, size, self._options.encoding) if is_plain_text(path) else size
+            end = _end_of_lines(file, size, self._options.encoding) if text else size
             if end > mark.size:
-                digest, lines = _digest(file, end), 0
-                if is_plain_text(path):
-                    lines = _copy(file, mark.size if mark.dialect else 0, end, copy)
-                table = self._open(copy if is_plain_text(path) else path, name, mark)
+                digest = _digest(file, end)
+                lines = _copy(file, mark.size if mark.dialect else 0, end, copy) if text else 0
+                table = self._open(copy if text else path, name, mark)
                 # Until a row stands below it, a line may be a title and not the header.
                 if rows := mark.rows + take(table):
-                    dialect = (
-                        table.dialect if is_plain_text(path) and _narrow(self._options.encoding) else None
-                    )
+                    dialect = table.dialect if text and _narrow(self._options.encoding) else None
                     self.marks[name] = Mark(end, digest, rows, mark.lines + lines if dialect else 0, dialect)
         return f"The last line of {name} waits for its line end." if end < size else None
 

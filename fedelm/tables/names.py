@@ -31,7 +31,7 @@ def require_column(name: str, columns: Sequence[str], where: str, option: str, o
     return found
 
 
-def suggest(name: str, columns: Sequence[str], otherwise: str = "") -> str:
+def suggest(name: str, columns: Sequence[str], otherwise: str = "", *, noun: str = "columns") -> str:
     """A sentence that offers the nearest name, or else one that lists the names, and then `otherwise`."""
     spelled = {fold(column): column for column in columns}
     if "," in name and all(fold(part) in spelled for part in name.split(",")):
@@ -39,7 +39,7 @@ def suggest(name: str, columns: Sequence[str], otherwise: str = "") -> str:
     near = difflib.get_close_matches(fold(name), spelled, n=1, cutoff=0.7)
     if near:
         return f"Did you mean {spelled[near[0]]!r}?"
-    return f"The columns are {listing(columns)}. {otherwise}".rstrip()
+    return f"The {noun} are {listing(columns)}. {otherwise}".rstrip()
 
 
 def listing(names: Sequence[str]) -> str:

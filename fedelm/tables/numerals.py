@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
+from fedelm.tables.conversions import floats, matches
 
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _POINT = r"^[+-]?((\d+|[1-9]\d{0,2}([, '\x{2019}]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$"
@@ -45,21 +46,6 @@ class Notation(Enum):
         return {(True, False): cls.POINT, (False, True): cls.COMMA, (True, True): cls.UNSETTLED}.get(
             shown, otherwise
         )
-
-
-def matches(texts: pa.Array, pattern: str) -> Mask:
-    return mask(pc.match_substring_regex(texts, pattern))
-
-
-def mask(flags: pa.Array) -> Mask:
-    return np.asarray((flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False))
-
-
-def floats(values: pa.Array) -> Array:
-    """As float64, with NaN for null. The result may be a read-only view."""
-    if values.type == pa.string():
-        values = values.cast(pa.float64())
-    return np.asarray(values.to_numpy(zero_copy_only=False), dtype=np.float64)
 
 
 def cast_plain(texts: pa.Array, notation: Notation) -> Array | None:

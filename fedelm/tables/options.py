@@ -1,9 +1,14 @@
 """What a user says about a table: how its file is written, and what its columns mean."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from fedelm.tables.names import fold
+
 Task = Literal["classification", "multilabel", "regression"]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["dmy", "mdy"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,10 +16,10 @@ class FileOptions:
     """How one site's files are written. These stay at the site."""
 
     encoding: str = "utf-8"
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark | None = None
     header: bool = True
     sheet: str | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: DateOrder | None = None
     """How to read 01/02/2024, in a column where no date shows it."""
 
 
@@ -32,7 +37,19 @@ class ColumnOptions:
     """Labels that become class 1 of a two-class target; all others become class 0."""
     weight: str | None = None
     group: tuple[str, ...] = ()
-    """The columns whose values place a row in the holdout or a fold. By default, the whole row."""
+    """The columns whose values place a row in the holdout or a fold. By default, all features."""
+
+    def missing_codes(self, column: str) -> tuple[str, ...]:
+        """The values of `missing` that apply to a column."""
+        readings = (reading for code in self.missing for reading in split_code(code))
+        return tuple(value for name, value in readings if fold(name) in ("", fold(column)))
+
+
+def split_code(code: str) -> Iterator[tuple[str, str]]:
+    """The ways to read `[COLUMN=]VALUE`, since either side may hold an equals sign itself."""
+    if "=" not in code:
+        yield "", code
+    yield from ((code[:at], code[at + 1 :]) for at, letter in enumerate(code) if letter == "=")
 
 
 @dataclass(frozen=True, kw_only=True)

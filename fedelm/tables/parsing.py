@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError, require
 from fedelm.tables import hashing
-from fedelm.tables.cells import Cells, missing_codes
+from fedelm.tables.cells import Cells
+from fedelm.tables.conversions import floats, mask
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
 from fedelm.tables.names import fold, listing, suggest
-from fedelm.tables.numerals import floats, mask
 from fedelm.tables.positive import check_table
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
 from fedelm.tables.sources import Source
@@ -64,14 +64,6 @@ def parse_with_labels(source: Source, schema: Schema, labels: list[str]) -> Iter
     return map(_Parser(source, schema, labelled=True, labels=labels).rows, source.chunks())
 
 
-def read_weights(cells: Cells) -> Array:
-    weights = cells.numbers()
-    if (wrong := ~(weights >= 0)).any():
-        problem = "a weight is missing or negative. Correct it; a weight of 0 leaves a row out."
-        raise cells.chunk.fault(int(wrong.argmax()), cells.name, problem).error()
-    return weights
-
-
 class _Parser:
     def __init__(
         self, source: Source, schema: Schema, labelled: bool, labels: list[str] | None = None
@@ -88,7 +80,7 @@ class _Parser:
             raise InputError(
                 f"{source.name} has no column {listing(lacking)}, which the model needs. "
                 "Add it; its cells may be empty. "
-                + (suggest(lacking[0], spare).replace("The columns", "The unused columns") if spare else "")
+                + (suggest(lacking[0], spare, noun="unused columns") if spare else "")
             )
         self.weight = present.get(fold(options.weight)) if labelled and options.weight else None
         # The survey insists on these columns for training. A file that is only scored may do without.
@@ -100,7 +92,7 @@ class _Parser:
         """With `--positive`, the labels met so far in each target."""
 
     def cells(self, chunk: Chunk, column: str) -> Cells:
-        return Cells(chunk, column, missing_codes(self.schema.options.missing, column))
+        return Cells(chunk, column, self.schema.options.missing_codes(column))
 
     def column(self, chunk: Chunk, name: str) -> Cells:
         if (column := self.found[name]) is None:
@@ -143,7 +135,7 @@ class _Parser:
                 or [_group_tokens(self.cells(chunk, column)) for column in self.group]
                 or [hashing.number_tokens(np.zeros(count))]
             )
-        weights = np.array(read_weights(self.cells(chunk, self.weight))) if self.weight else np.ones(count)
+        weights = np.array(self.cells(chunk, self.weight).weights()) if self.weight else np.ones(count)
         return Rows(numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw)
 
     def target(self, cells: Cells) -> Array:

@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from fedelm.errors import InputError, require
-from fedelm.tables import formats, mining
+from fedelm.tables.libsvm import looks_like_libsvm, read_libsvm
 from fedelm.tables.names import check_width, fold, listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Chunk, Table
 from fedelm.tables.text import WRONG_ENCODING, is_gzipped
+from fedelm.tables.typed import read_arrow, read_frame, read_parquet
 
 DEFAULTS = FileOptions()
 
@@ -55,19 +56,17 @@ class Source:
         """The batches with their origins. `on_rows` hears the count of rows after each is dealt with."""
         rows = 0
         for table in self.tables:
-            start = 0
-            for batch in filter(len, table.read()):
-                yield Chunk(batch, table, start)
-                start += len(batch)
+            for chunk in table.chunks():
+                yield chunk
+                rows += len(chunk.batch)
                 if on_rows:
-                    on_rows(rows + start)
-            rows += start
+                    on_rows(rows)
 
 
 def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     """Open a file, a folder of files, an Arrow table, or a pandas or Polars frame."""
     if not isinstance(data, str | os.PathLike):
-        table = replace(formats.read_frame(data, options), date_order=options.date_order)
+        table = replace(read_frame(data, options), date_order=options.date_order)
         return Source(table.name, table.columns, (table,), in_memory=True)
     path = Path(data)
     name = name_of(path)
@@ -130,11 +129,7 @@ def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None
     format = FORMATS.get(suffix, "delimited text")
     with _reading(name, format, options):
         require(path.stat().st_size, f"{name} is empty. Export it again.")
-        if (
-            format == "delimited text"
-            and not reader
-            and mining.looks_like_libsvm(path, name, options.encoding)
-        ):
+        if format == "delimited text" and not reader and looks_like_libsvm(path, name, options.encoding):
             format = "LIBSVM"
         table = (reader or _reader(format))(path, name, options)
 
@@ -146,7 +141,7 @@ def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None
 
 
 def _reader(format: str) -> Reader:
-    """DuckDB and calamine are imported only for a file that needs them."""
+    """A reader's library is imported only for a file that needs it."""
     if format == "delimited text":
         from fedelm.tables.delimited import read_delimited
 
@@ -155,12 +150,11 @@ def _reader(format: str) -> Reader:
         from fedelm.tables.excel import read_excel
 
         return read_excel
-    return {
-        "Parquet": formats.read_parquet,
-        "Arrow": formats.read_arrow,
-        "ARFF": mining.read_arff,
-        "LIBSVM": mining.read_libsvm,
-    }[format]
+    if format == "ARFF":
+        from fedelm.tables.arff import read_arff
+
+        return read_arff
+    return {"Parquet": read_parquet, "Arrow": read_arrow, "LIBSVM": read_libsvm}[format]
 
 
 @contextmanager

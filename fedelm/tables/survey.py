@@ -1,15 +1,14 @@
 """A site's first pass over its table: check every cell, and learn what may be said about each column."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fedelm.errors import InputError, PolicyError, require
-from fedelm.tables.cells import Cells, missing_codes
+from fedelm.tables.cells import Cells
 from fedelm.tables.description import Column, Description
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.names import fold, require_column
 from fedelm.tables.options import ColumnOptions, Disclosure, Task
-from fedelm.tables.parsing import read_weights
 from fedelm.tables.sources import Source
 from fedelm.tables.tally import FEW, Role, Tally
 
@@ -86,13 +85,10 @@ def survey(
     because a run's `--missing` or `--ignore` may yet settle it.
     """
     targets, weight = _named_columns(source, options, disclosure)
-    allowed = None if disclosure.columns is None else set(map(fold, disclosure.columns))
     ignored, categorical = set(map(fold, options.ignore)), set(map(fold, options.categorical))
     tallies, others = [], []
-    for name in source.columns:
+    for name in _offered(source.columns, disclosure):
         key = fold(name)
-        if allowed is not None and key not in allowed:
-            continue
         if name not in targets and (name == weight or key in ignored):
             others.append(Column(name, "number" if name == weight else "unread"))
         else:
@@ -100,11 +96,11 @@ def survey(
             tallies.append(Tally(name, role, source.in_memory))
 
     rows = 0
-    codes = [missing_codes(options.missing, tally.name) for tally in tallies]
+    codes = [options.missing_codes(tally.name) for tally in tallies]
     for chunk in source.chunks(on_rows):
         rows += len(chunk.batch)
         if weight:
-            read_weights(Cells(chunk, weight, missing_codes(options.missing, weight)))
+            Cells(chunk, weight, options.missing_codes(weight)).weights()
         for tally, its_codes in zip(tallies, codes, strict=True):
             tally.add(Cells(chunk, tally.name, its_codes))
             if tally.crowded and tally.role == "category":
@@ -128,17 +124,19 @@ def _feature(tally: Tally, disclosure: Disclosure, preview: bool) -> Column:
         return Column(tally.name, "mixed")
 
 
+def _offered(columns: Sequence[str], disclosure: Disclosure) -> list[str]:
+    allowed = set(map(fold, columns if disclosure.columns is None else disclosure.columns))
+    return [column for column in columns if fold(column) in allowed]
+
+
 def _named_columns(
     source: Source, options: ColumnOptions, disclosure: Disclosure
 ) -> tuple[list[str], str | None]:
     """The targets and the weight as this source spells them, once its rules allow them and the group."""
-    columns = source.columns
-    allowed = set(map(fold, columns if disclosure.columns is None else disclosure.columns))
-    if disclosure.columns is not None:
-        columns = tuple(column for column in columns if fold(column) in allowed)
+    columns = _offered(source.columns, disclosure)
 
     def find(name: str, option: str) -> str:
-        if disclosure.columns is not None and fold(name) not in allowed:
+        if not _offered([name], disclosure):
             raise PolicyError(
                 f"The site's rule `columns` does not allow {name!r}, which {option} names. "
                 "Choose another column, or ask the site to add it to the rule."

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
 
 import pyarrow as pa
 
 from fedelm.errors import InputError
 from fedelm.tables.numerals import Notation
+from fedelm.tables.options import DateOrder, DecimalMark
 
 
 def _row(index: int) -> str:
@@ -20,7 +20,7 @@ class Dialect:
 
     separator: str
     columns: tuple[str, ...]
-    decimal: Literal[".", ","] | None
+    decimal: DecimalMark | None
     """The decimal mark, if the file or the user has settled it."""
 
 
@@ -36,11 +36,17 @@ class Table:
     """Whether a column that is not listed is all zeros."""
     declares_categories: bool = False
     """Whether a dictionary type marks a category on purpose. In Parquet it may only save space."""
-    date_order: str | None = None
+    date_order: DateOrder | None = None
     """The user's word on dates such as 01/02/2024."""
     date_orders: dict[str, str | None] = field(default_factory=dict)
     """What each column's dates have shown their order to be, once someone has looked."""
     dialect: Dialect | None = None
+
+    def chunks(self) -> Iterator["Chunk"]:
+        start = 0
+        for batch in filter(len, self.read()):
+            yield Chunk(batch, self, start)
+            start += len(batch)
 
 
 @dataclass(frozen=True)

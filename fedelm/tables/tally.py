@@ -9,9 +9,9 @@ import numpy as np
 
 from fedelm.arrays import Array, Mask
 from fedelm.tables.cells import Cells
+from fedelm.tables.conversions import matches
 from fedelm.tables.description import Column
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
-from fedelm.tables.numerals import matches
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
 from fedelm.tables.times import DAY
@@ -21,7 +21,7 @@ Role = Literal["feature", "category", "target"]
 
 FEW = 20
 """Up to this many distinct whole numbers may be classes; more than this many are measurements."""
-SPARSE = 3
+SCATTERED = 3
 """From this many distinct numbers that hardly recur, beside a few words, a column holds measurements."""
 SURE = 100
 """With more distinct values than this, a site needs no second opinion on an identifier."""
@@ -169,7 +169,7 @@ class Tally:
         if self.times or not self.numbers or len(self.keys) - numerals > 3:
             return False
         distinct = int(np.isfinite(given(tuple(self.keys)).numbers).sum())
-        return min(self.numbers, numerals) > FEW or (distinct >= SPARSE and 2 * distinct > self.numbers)
+        return min(self.numbers, numerals) > FEW or (distinct >= SCATTERED and 2 * distinct > self.numbers)
 
     def levels(self, disclosure: Disclosure) -> tuple[str, ...]:
         """The labels that may be named, each in its commonest spelling."""
@@ -206,8 +206,8 @@ class Tally:
         prose = sum(count == 1 and key.count(" ") + 1 >= SENTENCE for key, count in self.keys.items())
         if self.keys and 2 * prose >= len(self.keys):
             return Column(name, "text", tentative=tentative)
-        sparse = self.counter_name or 2 * len(self.keys) > self.keys.total()
-        if self.looks_unique or (sparse and self._varied(FEW)):
+        scattered = self.counter_name or 2 * len(self.keys) > self.keys.total()
+        if self.looks_unique or (scattered and self._varied(FEW)):
             return Column(name, "identifier", tentative=tentative)
         return Column(name, "category", self.levels(disclosure))
 

@@ -1,6 +1,6 @@
 """Dates and times of day: reading them, and the calendar features that they yield."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
-from fedelm.tables.numerals import floats, mask, matches
+from fedelm.tables.conversions import floats, mask, matches
 
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 ORDERS = ("dmy", "mdy", "hms")
 """The readings of three numbers. With `hms`, 10.03.04 is a time of day."""
 
@@ -60,7 +61,7 @@ def typed_times(values: pa.Array) -> Times:
     elif dated and values.type.tz:
         values = pc.local_timestamp(values)
     ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64()).fill_null(0).to_numpy()
-    seconds = ticks // {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[values.type.unit]
+    seconds = ticks // TICKS_PER_SECOND[values.type.unit]
     valid = mask(values.is_valid())
     return Times(np.where(valid, seconds, np.nan), valid & dated)
 
@@ -109,10 +110,10 @@ def differ(options: Iterable[Times]) -> Mask:
     return np.asarray(np.any([other != first for other in others], axis=0))
 
 
-def settle_order(batches: Callable[[], Iterable[dict[str, Times] | None]]) -> str | None:
+def settle_order(batches: Iterable[dict[str, Times] | None]) -> str | None:
     """The order under which most of a column is valid, reading no further than it takes to tell."""
     orders, doubt = list(ORDERS), set()
-    for options in filter(None, batches()):
+    for options in filter(None, batches):
         valid = {order: np.isfinite(options[order].seconds).sum() for order in orders}
         orders = [order for order in orders if valid[order] == max(valid.values())]
         doubt |= {order for order in ORDERS if differ([options["dmy"], options[order]]).any()}

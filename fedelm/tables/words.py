@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
-from fedelm.tables.numerals import Notation, mask, matches, read_numbers
+from fedelm.tables.conversions import mask, matches
+from fedelm.tables.numerals import Notation, read_numbers
 
 _ABSENT = ("", "?", "NA", "N/A", "n.a.", "NaN", "-NaN", "NULL", "<NA>", "NaT", "\\N")
 _SPREADSHEET = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
@@ -17,6 +18,8 @@ MISSING_WORDS = pa.array(
     [spelling for word in (*_ABSENT, *_SPREADSHEET, *_TRANSLATED) for spelling in (word, word.lower())]
 )
 _TRUTHS = pa.array(["false", "true"])
+SPACE = r"[\s\pZ\x{200b}\x{feff}]"
+"""In RE2's syntax, any character that shows as a space or as nothing."""
 EXACT_INTEGERS = 2.0**53
 
 
@@ -35,7 +38,7 @@ class Words:
 
     @classmethod
     def read(cls, texts: pa.Array, notation: Notation) -> "Words":
-        texts = pc.replace_substring_regex(texts.fill_null(""), r"[\s\pZ\x{200b}\x{feff}]+", " ")
+        texts = pc.replace_substring_regex(texts.fill_null(""), f"{SPACE}+", " ")
         texts = pc.utf8_trim_whitespace(texts)
         lower = pc.utf8_lower(texts)
         numbers, unsettled = read_numbers(lower, notation)

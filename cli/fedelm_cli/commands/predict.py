@@ -34,8 +34,8 @@ def predict(
     from fedelm.tables.options import FileOptions
     from fedelm.tables.sources import open_source
     from fedelm_cli.outputs import check_outputs
+    from fedelm_cli.pipes import results
     from fedelm_cli.predictions import predictions
-    from fedelm_cli.streams import results
     from fedelm_cli.terminal import watching
     from fedelm_cli.writers import write_csv, write_file
 

@@ -28,7 +28,7 @@ def apply_config(context: typer.Context, path: Path | None) -> Path | None:
     for key, value in _read(path).items():
         flag = key.replace("_", "-")
         if flag not in parameters:
-            hint = suggest(flag, list(parameters)).replace("The columns", "The options")
+            hint = suggest(flag, list(parameters), noun="options")
             raise InputError(f"{path}: there is no option {key!r}. {hint}")
         parameter = parameters[flag]
         name, kind = str(parameter.name), declared[str(parameter.name)].annotation

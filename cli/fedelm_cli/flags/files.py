@@ -1,14 +1,19 @@
 """The flags for `FileOptions`."""
 
-from typing import Literal
-
+from fedelm.tables.options import DateOrder, DecimalMark, FileOptions
 from fedelm_cli.flags import Flag, Group
 
 FILES = Group(
     "How the files are written",
-    Flag("encoding", str, "The encoding of text files, such as cp1252 or utf-16.", "NAME", default="utf-8"),
-    Flag("decimal", Literal[".", ","], "The decimal mark, where a file leaves it in doubt."),
-    Flag("date_order", Literal["dmy", "mdy"], "How to read 01/02/2024, where a file leaves it in doubt."),
+    Flag(
+        "encoding",
+        str,
+        "The encoding of text files, such as cp1252 or utf-16.",
+        "NAME",
+        default=FileOptions.encoding,
+    ),
+    Flag("decimal", DecimalMark, "The decimal mark, where a file leaves it in doubt."),
+    Flag("date_order", DateOrder, "How to read 01/02/2024, where a file leaves it in doubt."),
     Flag(
         "header",
         bool,

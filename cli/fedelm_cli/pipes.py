@@ -1,4 +1,4 @@
-"""Standard output, whose reader may leave early."""
+"""Standard output and standard error, whose reader may leave early."""
 
 import io
 import os

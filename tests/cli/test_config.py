@@ -33,7 +33,7 @@ def study(write):
 
 def test_a_file_gives_the_same_model_as_its_flags(fedelm, coordinate, study):
     assert fedelm("coordinate", "--config", study).status == 0
-    flags = "--target y --positive 1,2 --missing -9 --max-rounds 500 --class-weight balanced --no-calibrate"
+    flags = "--target y --positive 1,2 --missing -9 --max-rounds 500 --class-weight balanced"
     assert coordinate("study/a.csv", *flags.split()).status == 0
     configured, flagged = load("study/study.parquet"), load("model.parquet")
     assert (configured.summary.options, configured.schema) == (flagged.summary.options, flagged.schema)
@@ -43,12 +43,7 @@ def test_a_file_gives_the_same_model_as_its_flags(fedelm, coordinate, study):
 def test_flags_override_the_file(fedelm, study, sites):
     line = f"--neurons 10 --config {study} --calibrate --positive 0 --out here.parquet --json"
     record = fedelm("coordinate", *sites, *line.split()).json
-    assert (record["sites"], record["neurons"], record["calibrated"], record["positive"]) == (
-        2,
-        10,
-        True,
-        ["0"],
-    )
+    assert [record[key] for key in ("sites", "neurons", "calibrated", "positive")] == [2, 10, True, ["0"]]
     assert load("here.parquet").summary.options.class_weight == "balanced"
 
 

@@ -20,7 +20,7 @@ sites rows rounds objective gap converged neurons neurons_kept scale C lambda1 l
 
 def test_json_describes_the_model_that_the_library_trains(coordinate, fedelm, sites):
     record = coordinate(*sites, "--target", "y", "--holdout", 0.2, "--json").json
-    expected = train(dealt(blobs(), 2), neurons=30, holdout=0.2)
+    expected = train(dealt(blobs(), 2), neurons=30, holdout=0.2, calibrate=False)
     assert set(PROMISED.split()) <= set(record)
     assert (record["sites"], record["site_names"], record["task"]) == (2, ["a", "b"], "classification")
     assert record["rows"] + record["holdout"]["rows"] == 300
@@ -45,7 +45,7 @@ def test_flags_reach_the_model(coordinate, write):
     table = blobs().append_column("w", pa.array(np.arange(300) % 3 + 1.0))
     flags = (
         "--target y --positive 1,2 --group x0,x1 --weight w --missing x2=-9 --missing none "
-        "--norm 3,1 --activation tanh --no-calibrate --loss l21 --lambda2 0.5 --seed 4 --tol 0.01 "
+        "--norm 3,1 --activation tanh --precision single --loss l21 --lambda2 0.5 --seed 4 --tol 0.01 "
         "--curvature none --task classification --C 2 --class-weight balanced --max-rounds 200"
     )
     assert coordinate(write("a.csv", table), *flags.split()).status == 0
@@ -62,12 +62,7 @@ def test_flags_reach_the_model(coordinate, write):
     assert (options.class_weight, options.norm, options.activation) == ("balanced", (3, 1), "tanh")
     assert (options.loss, options.C, options.lambda2, options.seed) == ("l21", 2, 0.5, 4)
     assert (options.curvature, options.solver.tol, options.solver.max_rounds) == ("none", 0.01, 200)
-    assert model.sharpness is None
-
-
-def test_precision(coordinate, sites):
-    assert coordinate(*sites, "--target", "y", "--precision", "single").status == 0
-    assert load("model.parquet").summary.options.precision == "single"
+    assert (options.precision, model.sharpness) == ("single", None)
 
 
 def test_max_neurons(fedelm, sites):

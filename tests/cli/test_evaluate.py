@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -33,9 +31,3 @@ def test_many_classes_are_listed_by_recall(fedelm, write):
     shown = fedelm("evaluate", "model.parquet", write("new.csv", blobs(10, classes=15))).out
     assert "Recall" in shown
     assert "Confusion" not in shown
-
-
-@pytest.mark.parametrize("line", ["inspect {}", "evaluate {} new.csv", "predict {} new.csv", "export {}"])
-def test_a_damaged_model_is_refused(fedelm, classifier, line):
-    Path("cut.parquet").write_bytes(Path("model.parquet").read_bytes()[:-20])
-    assert fedelm(*line.format("cut.parquet").split()).refused("cut.parquet", "damaged")

@@ -4,7 +4,6 @@ import signal
 import pytest
 
 from commands import Workbench
-from fedelm_cli.main import main
 from federations import blobs
 from streams import NO_CUES, append
 
@@ -44,9 +43,7 @@ def test_local_files_on_ray_print_each_update_and_stop_cleanly(tmp_path):
         (["serve-site", "data", "--follow", "--state=data/s", "--address=127.0.0.1:9"], "data folder"),
     ],
 )
-def test_mistakes_are_refused_before_anything_starts(tmp_path, monkeypatch, capsys, arguments, message):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "data").mkdir()
-    assert main(arguments) == 2
-    assert message in capsys.readouterr().err
-    assert [path.name for path in tmp_path.rglob("*")] == ["data"]
+def test_mistakes_are_refused_before_anything_starts(fedelm, folder, arguments, message):
+    (folder / "data").mkdir()
+    assert fedelm(*arguments).refused(message)
+    assert [path.name for path in folder.rglob("*")] == ["data"]

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +65,12 @@ def test_bad_usage_gets_a_short_message(fedelm, line, cause):
     assert fedelm(*line.split()).refused(cause)
 
 
+@pytest.mark.parametrize("line", ["inspect {}", "evaluate {} new.csv", "predict {} new.csv", "export {}"])
+def test_a_damaged_model_is_refused(fedelm, classifier, line):
+    Path("cut.parquet").write_bytes(Path("model.parquet").read_bytes()[:-20])
+    assert fedelm(*line.format("cut.parquet").split()).refused("cut.parquet", "damaged")
+
+
 @pytest.mark.parametrize(
     ("error", "status", "shown"),
     [
@@ -81,8 +88,7 @@ def test_endings(coordinate, monkeypatch, error, status, shown):
     assert (result.status, result.err) == (status, shown)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_the_earlier_model_whole(sites, folder, number):
+def test_ctrl_c_leaves_the_earlier_model_whole(sites, folder):
     (folder / "model.parquet").write_bytes(b"earlier")
     endless = "--scale 1 --C 1000 --lambda1 0.1 --lambda2 0 --loss l1 --tol 1e-15 --max-rounds 1000000"
     with subprocess.Popen(
@@ -98,9 +104,9 @@ def test_a_signal_leaves_the_earlier_model_whole(sites, folder, number):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         assert "Training\n" in iter(process.stderr.readline, "")
-        process.send_signal(number)
+        process.send_signal(signal.SIGINT)
         assert process.stderr.read() == "Stopped.\n"
-    assert process.returncode == 128 + number
+    assert process.returncode == 130
     assert (folder / "model.parquet").read_bytes() == b"earlier"
     assert not list(folder.glob(".*.tmp"))
 

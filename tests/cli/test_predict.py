@@ -18,7 +18,12 @@ def predict(fedelm):
     return lambda *arguments: fedelm("predict", "model.parquet", *arguments)
 
 
-def test_one_column_per_target_in_input_order(predict, regressor, write):
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr("fedelm.tables.limits.BATCH_CELLS", 1)
+
+
+def test_one_column_per_target_in_input_order(predict, regressor, write, small_batches):
     table = curves(2 * batch_rows(3) + 7, seed=2).drop_columns(["y", "z"])
     columns = predict(write("long.csv", table)).columns
     assert list(columns) == ["y", "z"]
@@ -97,7 +102,7 @@ def test_no_rows_give_a_header(predict, classifier):
     assert predict("none.parquet", "--keep", "x0").out == "x0,y\n"
 
 
-def test_a_late_fault_leaves_the_earlier_file(predict, classifier, write, folder):
+def test_a_late_fault_leaves_the_earlier_file(predict, classifier, write, folder, small_batches):
     write("long.csv", blobs(batch_rows(5) + 10))
     with Path("long.csv").open("a") as file:
         file.write("1,2,stray,4,0\n")

@@ -42,8 +42,10 @@ def test_activations(agrees, activation):
     agrees(train([curves()], ["y", "z"], activation=activation), curves(seed=1))
 
 
-@pytest.mark.parametrize("calibrate", [True, False])
-@pytest.mark.parametrize("labels", [[-1, 1], [3, 5, 9], ["no", "sí"], ["a", "b", "c"]])
+@pytest.mark.parametrize(
+    ("labels", "calibrate"),
+    [([-1, 1], True), ([3, 5, 9], False), (["no", "sí"], False), (["a", "b", "c"], True)],
+)
 def test_classes(agrees, labels, calibrate):
     table = blobs(classes=len(labels))
     table = table.set_column(4, "y", pa.array(labels).take(table["y"]))

@@ -11,12 +11,6 @@ from fedelm.tables.sources import open_source
 from fedelm.tables.survey import survey
 
 
-def stack(batches):
-    batches = list(batches)
-    names = [field.name for field in fields(Rows)]
-    return Rows(**{name: np.concatenate([getattr(rows, name) for rows in batches]) for name in names})
-
-
 @dataclass
 class Loaded:
     descriptions: dict
@@ -35,14 +29,14 @@ class Loaded:
         return self.rows.numbers[:, self.schema.numbers.index(name)]
 
     def parse(self, data, targets="required"):
-        return stack(parse(open_source(data), self.schema, targets=targets))
+        return Rows.joined(self.schema, parse(open_source(data), self.schema, targets=targets))
 
     def assert_same_rows(self, other):
         for field in fields(Rows):
             np.testing.assert_array_equal(getattr(self.rows, field.name), getattr(other.rows, field.name))
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def load():
     """Take tables from opening to rows, as sites s1, s2, ... of one run."""
 
@@ -55,7 +49,7 @@ def load():
         task = infer_task({site: found.describe(None) for site, found in surveys.items()}, options)
         descriptions = {site: found.describe(task) for site, found in surveys.items()}
         schema = agree(descriptions, replace(options, task=task))
-        rows = stack(rows for source in sources.values() for rows in parse(source, schema))
+        rows = Rows.joined(schema, (rows for source in sources.values() for rows in parse(source, schema)))
         return Loaded(descriptions, schema, rows)
 
     return run

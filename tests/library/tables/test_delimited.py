@@ -61,29 +61,35 @@ FORMS = {
 }
 
 
-def test_the_clean_file_is_read_as_written(load, write):
-    table = load(write(CLEAN))
-    assert table.schema.classes == ("ill", "well")
-    np.testing.assert_array_equal(table.numbers("dose"), [1.5, 2.25, -0.125, 1.125, 3, 4.5])
-    np.testing.assert_array_equal(table.numbers("age"), [61, np.nan, 45, 38, 70, 52])
-    assert table.rows.levels.ravel().tolist() == [0, 1, 0, 1, 0, 1]
-    assert table.rows.targets.ravel().tolist() == [0, 1, 1, 0, 0, 1]
+@pytest.fixture(scope="module")
+def clean(load, tmp_path_factory):
+    path = tmp_path_factory.mktemp("clean") / "site.csv"
+    path.write_text(CLEAN)
+    return load(path)
+
+
+def test_the_clean_file_is_read_as_written(clean):
+    assert clean.schema.classes == ("ill", "well")
+    np.testing.assert_array_equal(clean.numbers("dose"), [1.5, 2.25, -0.125, 1.125, 3, 4.5])
+    np.testing.assert_array_equal(clean.numbers("age"), [61, np.nan, 45, 38, 70, 52])
+    assert clean.rows.levels.ravel().tolist() == [0, 1, 0, 1, 0, 1]
+    assert clean.rows.targets.ravel().tolist() == [0, 1, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_each_form_gives_the_clean_files_rows(load, write, form):
-    load(write(FORMS[form], "other.csv")).assert_same_rows(load(write(CLEAN)))
+def test_each_form_gives_the_clean_files_rows(load, write, clean, form):
+    load(write(FORMS[form], "other.csv")).assert_same_rows(clean)
 
 
 @pytest.mark.parametrize("name", ["a.csv.gz", "a.TSV.GZ"])
-def test_gzip(load, write, name):
-    load(write(gzip.compress(CLEAN.encode()), name)).assert_same_rows(load(write(CLEAN)))
+def test_gzip(load, write, clean, name):
+    load(write(gzip.compress(CLEAN.encode()), name)).assert_same_rows(clean)
 
 
 @pytest.mark.parametrize("name", ["a[1].csv", "a*.csv", "it's ?.csv", "y=ill/a.csv", "données"])
-def test_a_path_is_taken_literally(load, write, name):
+def test_a_path_is_taken_literally(load, write, clean, name):
     write("other\n1\n", "a1.csv")
-    load(write(CLEAN, name)).assert_same_rows(load(write(CLEAN)))
+    load(write(CLEAN, name)).assert_same_rows(clean)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "mac-roman"])

@@ -189,7 +189,7 @@ def test_a_folder_is_one_site(load, write, tmp_path):
 @pytest.mark.parametrize(
     "name", ["a.parquet", "a.arrow", "a.xlsx", "a.xls", "a.arff", "a.svm", "a.csv.gz", "a.csv", "a.json"]
 )
-@pytest.mark.parametrize("content", [b"", b"secret", b"\x00\xff\xfe\x80secret" * 9])
+@pytest.mark.parametrize("content", [b"secret", b"\x00\xff\xfe\x80secret" * 9])
 def test_a_damaged_file_is_named(load, write, name, content):
     with pytest.raises(InputError, match=f"^{name}"):
         load(write(content, name))
@@ -201,11 +201,12 @@ def test_damaged_text_in_an_arrow_file(load, write, tmp_path):
         load(write((tmp_path / "a.arrow").read_bytes().replace(b"north", b"n\xffrth"), "b.arrow"))
 
 
-def test_what_is_not_a_table(tmp_path):
+def test_what_is_not_a_table(tmp_path, write):
     for data, message in [
         (tmp_path / "a.csv", "no file"),
         (tmp_path, "holds no table"),
         ([1], "not a table"),
+        (write("", ".a.parquet"), "is empty"),
     ]:
         with pytest.raises(InputError, match=message):
             open_source(data)

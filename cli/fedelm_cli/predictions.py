@@ -67,7 +67,9 @@ def predictions(
 
     # Residuals need the targets, but not the columns that weighed or grouped the training rows.
     reading = replace(schema, options=replace(schema.options, weight=None, group=()))
-    parsed = parse_batches(source, reading, targets="required" if residuals else "absent", on_rows=on_rows)
+    parsed = parse_batches(
+        source, reading, targets="required" if residuals else "absent", empty_rows=True, on_rows=on_rows
+    )
 
     def predicted(batch: tuple[pa.RecordBatch, Rows]) -> pa.RecordBatch:
         raw, rows = batch

@@ -142,8 +142,7 @@ def columns(model: Model) -> Listing:
 
 def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:
     schema = encoding.schema
-    numbers = [item for item in schema.features if item.kind != "category" for _ in item.parts or [None]]
-    categories = schema.categories
+    numbers, categories = schema.number_features, schema.categories
     inputs: dict[str, list[Input]] = {item.name: [] for item in schema.features}
     for item in encoding.inputs:
         inputs[(numbers if item.role.startswith("number") else categories)[item.column].name].append(item)

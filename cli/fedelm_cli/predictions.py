@@ -1,6 +1,6 @@
 """A table's predictions as a stream of Arrow batches, in the order of its rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from fedelm.arrays import Array
 from fedelm.errors import require
+from fedelm.events import Notice, Observer, RowsRead
 from fedelm.model import Model
 from fedelm.tables.names import find_column, require_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.schema import Rows
 from fedelm.tables.sources import Source
+from fedelm.tables.unfamiliar import Unfamiliar
 from fedelm.threads import cores, in_order, single_threaded_blas
 from fedelm_cli.flags.columns import split_at_commas
 
@@ -34,7 +36,7 @@ def predictions(
     keep: Sequence[str],
     proba: bool,
     residuals: bool,
-    on_rows: Callable[[int], None] | None = None,
+    observer: Observer,
 ) -> Predictions:
     """The kept columns, one column per target, and then any probabilities and residuals."""
     schema = model.schema
@@ -68,18 +70,27 @@ def predictions(
     # Residuals need the targets, but not the columns that weighed or grouped the training rows.
     reading = replace(schema, options=replace(schema.options, weight=None, group=()))
     parsed = parse_batches(
-        source, reading, targets="required" if residuals else "absent", empty_rows=True, on_rows=on_rows
+        source,
+        reading,
+        targets="required" if residuals else "absent",
+        empty_rows=True,
+        on_rows=lambda rows: observer(RowsRead(rows)),
     )
 
-    def predicted(batch: tuple[pa.RecordBatch, Rows]) -> pa.RecordBatch:
+    def predicted(batch: tuple[pa.RecordBatch, Rows]) -> tuple[pa.RecordBatch, Rows]:
         raw, rows = batch
         columns = [raw.column(field.name).cast(field.type) for field in kept]
         columns += computed(model.scores(rows), model.residuals(rows) if residuals else None)
-        return pa.record_batch(columns, schema=output)
+        return pa.record_batch(columns, schema=output), rows
 
     def batches() -> Iterator[pa.RecordBatch]:
+        unfamiliar = Unfamiliar(model.encoding)
         with single_threaded_blas():
-            yield from in_order(predicted, parsed, min(cores(), MAX_THREADS))
+            for batch, rows in in_order(predicted, parsed, min(cores(), MAX_THREADS)):
+                unfamiliar.add(rows)
+                yield batch
+        for text in unfamiliar.warnings():
+            observer(Notice(text, warning=True))
 
     return Predictions(output, batches())
 

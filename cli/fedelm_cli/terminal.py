@@ -74,10 +74,10 @@ class Terminal:
 
 
 @contextmanager
-def watching() -> Iterator[Terminal]:
-    """Show a run's events while the block lasts."""
+def watching(*, progress: bool = True) -> Iterator[Terminal]:
+    """Show a run's events while the block lasts. A line of `progress` would garble results that stream."""
     console = _Commentary(stderr=True)
-    progress = Progress(
+    line = Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", style="bold", markup=False),
         TextColumn("{task.fields[detail]}", markup=False),
@@ -85,7 +85,7 @@ def watching() -> Iterator[Terminal]:
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_interactive,
+        disable=not (progress and console.is_interactive),
     )
-    with progress:
-        yield Terminal(progress)
+    with line:
+        yield Terminal(line)

@@ -55,6 +55,11 @@ class Schema:
         return tuple(names)
 
     @property
+    def number_features(self) -> tuple[Feature, ...]:
+        """The feature behind each column of `Rows.numbers`. A time is behind several."""
+        return tuple(item for item in self.features if item.kind != "category" for _ in item.parts or [None])
+
+    @property
     def categories(self) -> tuple[Feature, ...]:
         """The features behind the columns of `Rows.levels`."""
         return tuple(feature for feature in self.features if feature.kind == "category")

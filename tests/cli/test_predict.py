@@ -46,6 +46,19 @@ def test_a_row_of_empty_cells_gets_a_prediction(predict, regressor, write, name)
     assert columns["x0"][1] == columns["outlier_score"][1] == ""
 
 
+def test_columns_that_are_coded_differently_get_a_warning(predict, write):
+    usual = curves().drop_columns("z").append_column("sex", pa.array(["male", "female", None] * 100))
+    train([usual], calibrate=False).save("model.parquet")
+    few = usual.set_column(4, "sex", pa.array(["male", "female", "x", None, None] * 60))
+    assert predict(write("few.csv", few)).err == ""
+    recoded = usual.set_column(4, "sex", pa.array(["M", "F", "male", None, None] * 60))
+    result = predict(write("new.csv", recoded.set_column(1, "x1", pa.array(1000 * usual["x1"].to_numpy()))))
+    numbers, levels = result.err.splitlines()
+    assert numbers.startswith("Warning: Most values of 'x1' lie far outside")
+    assert levels.startswith("Warning: Most values of 'sex' are levels")
+    assert len(result.columns["y"]) == 300
+
+
 def test_probabilities(predict, classifier):
     columns = predict("new.csv", "--proba").columns
     assert list(columns) == ["y", "probability_0", "probability_1", "probability_2"]

@@ -29,7 +29,7 @@ def predict(
     **options: Any,
 ) -> None:
     """Predict every row of a table, in order."""
-    from fedelm.events import RowsRead, Stage
+    from fedelm.events import Stage
     from fedelm.model_file import load
     from fedelm.tables.options import FileOptions
     from fedelm.tables.sources import open_source
@@ -40,12 +40,15 @@ def predict(
     from fedelm_cli.writers import write_csv, write_file
 
     model, source = load(model_path), open_source(data, FileOptions(**options))
-    wanted: dict[str, Any] = {"keep": keep or (), "proba": proba, "residuals": residuals}
-    if out is None or out == Path("-"):
-        with results():
-            write_csv(predictions(model, source, **wanted), sys.stdout)
-        return
+    out = None if out == Path("-") else out
     check_outputs([out], [model_path, data], tables=True)
-    with watching() as terminal:
-        terminal(Stage("Predicting"))
-        write_file(predictions(model, source, on_rows=lambda rows: terminal(RowsRead(rows)), **wanted), out)
+    with watching(progress=out is not None) as terminal:
+        table = predictions(
+            model, source, keep=keep or (), proba=proba, residuals=residuals, observer=terminal
+        )
+        if out:
+            terminal(Stage("Predicting"))
+            write_file(table, out)
+        else:
+            with results():
+                write_csv(table, sys.stdout)

@@ -93,6 +93,11 @@ def test_labels_that_differ_only_in_spelling_are_one(load, write):
     assert table.rows.targets.ravel().tolist() == [0, 0, 0, 2, 1, 3, 3, 3, 4, 4]
 
 
+def test_codes_that_are_equal_as_numbers_stay_apart_only_behind_a_letter(load, write):
+    table = load(write(column("1.1", "1.10", "v1.1", "v1.10")), categorical=("x",))
+    assert table.schema.categories[0].levels == ("1.1", "v1.1", "v1.10")
+
+
 def test_long_codes_stay_apart(load):
     table = load(pa.table({"x": [2**60, 2**60 + 1], "y": [0, 1]}), categorical=("x",))
     assert table.rows.levels.ravel().tolist() == [0, 1]

@@ -1,9 +1,9 @@
 """Train one Extreme Learning Machine across sites that may not pool their rows."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fedelm.errors import FedelmError, FitWarning, InputError, RunError
+from fedelm.lazy import on_first_use
 from fedelm.options import SolverOptions
 
 if TYPE_CHECKING:
@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from fedelm.model import Model
     from fedelm.model_file import load
     from fedelm.solving import solve
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        ELMClassifier="estimators",
+        ELMRegressor="estimators",
+        Model="model",
+        Solution="federation.consensus",
+        load="model_file",
+        solve="solving",
+    )
 
 __all__ = [
     "ELMClassifier",
@@ -26,19 +36,3 @@ __all__ = [
     "load",
     "solve",
 ]
-
-# These load on first use, so that `fedelm --help` does not wait for SciPy and scikit-learn.
-_LAZY = {
-    "ELMClassifier": "estimators",
-    "ELMRegressor": "estimators",
-    "Model": "model",
-    "Solution": "federation.consensus",
-    "load": "model_file",
-    "solve": "solving",
-}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'fedelm' has no attribute {name!r}")
-    return getattr(import_module(f"fedelm.{_LAZY[name]}"), name)

@@ -6,7 +6,8 @@ from fedelm.events import Notice
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.primitive import Federation
 from fedelm.federation.training import fit
-from fedelm_sites.host import Post, open_site
+from fedelm_sites.host import Host
+from fedelm_sites.posts import Post
 from federations import settings
 from garbling import Tap
 
@@ -41,7 +42,7 @@ class Hosted:
         posts = [post_of(folder, "s0", tables[0], rules, **fields)]
         posts += [post_of(folder, f"s{j}", table, others) for j, table in enumerate(tables[1:], 1)]
         self.heard = [Heard() for _ in posts]
-        self.hosts = list(map(open_site, posts, self.heard))
+        self.hosts = list(map(Host, posts, self.heard))
         self.tap = Tap(InlineEngine(self.hosts))
 
     def federation(self, masked=True):

@@ -12,7 +12,8 @@ from fedelm.options import StreamOptions
 from fedelm.tables.parsing import parse
 from fedelm.tables.schema import Rows
 from fedelm.tables.sources import open_source
-from fedelm_sites.host import Post, open_site
+from fedelm_sites.host import Host
+from fedelm_sites.posts import Post
 from federations import settings
 from garbling import Tap
 from hosted import Heard
@@ -52,7 +53,7 @@ class Followed:
         """Lose all that is in memory, at the coordinator and at every site."""
         path = self.folder / "model.stream"
         self.checkpoint = Checkpoint(*self._settings, path, resume=path.exists(), following=self._following)
-        self.tap = Tap(InlineEngine([open_site(post, self.at_sites) for post in self.posts]))
+        self.tap = Tap(InlineEngine([Host(post, self.at_sites) for post in self.posts]))
         self.stream = Stream(self.tap, self.checkpoint, observer=self.heard)
 
     def file(self, site, name="rows.csv"):

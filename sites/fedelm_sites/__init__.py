@@ -1,20 +1,22 @@
 """Hosting sites, and training across them."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from fedelm.lazy import on_first_use
 
 if TYPE_CHECKING:
     from fedelm_sites.coordinating import evaluate, train
+    from fedelm_sites.engines.flight.enrolment import Authority
     from fedelm_sites.following import follow
     from fedelm_sites.serving import serve
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        Authority="engines.flight.enrolment",
+        evaluate="coordinating",
+        follow="following",
+        serve="serving",
+        train="coordinating",
+    )
 
-__all__ = ["evaluate", "follow", "serve", "train"]
-
-# These load on first use, so that `fedelm --help` does not wait for SciPy.
-_LAZY = {"evaluate": "coordinating", "follow": "following", "serve": "serving", "train": "coordinating"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'fedelm_sites' has no attribute {name!r}")
-    return getattr(import_module(f"fedelm_sites.{_LAZY[name]}"), name)
+__all__ = ["Authority", "evaluate", "follow", "serve", "train"]

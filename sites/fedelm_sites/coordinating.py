@@ -18,11 +18,11 @@ from fedelm.model_file import load
 from fedelm.summary import Metrics
 from fedelm.tables.options import FileOptions
 from fedelm_sites import engines
-from fedelm_sites.deployment import Deployment
+from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.overwriting import check_model_path
-from fedelm_sites.posts import Data, Location, local_posts, paths_of, resources_of
+from fedelm_sites.posts import Data, check_exists, local_posts, paths_of, resources_of
 from fedelm_sites.rejoining import Rejoining
-from fedelm_sites.settings import Settings, site_settings, training_settings
+from fedelm_sites.settings import Settings, files_and_deployment, training_settings
 from fedelm_sites.site_log import warn, with_detail
 
 
@@ -65,7 +65,7 @@ def evaluate(
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
     engine = options.get("engine") or ("ray" if options.get("address") else "inline")
-    files, deployment = site_settings(options | {"engine": engine}, "coordinator")
+    files, deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
     model = model if isinstance(model, Model) else load(model)
     with connected(paths_of(data), files, deployment, observer) as connection:
         federation = Federation(connection, masked=deployment.masking)
@@ -119,7 +119,7 @@ def _check_sites(paths: list[Path], files: FileOptions, deployment: Deployment) 
         )
         require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
         for path in paths:
-            require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
+            check_exists(path)
         Backend(deployment.device)
 
 

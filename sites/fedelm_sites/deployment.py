@@ -1,5 +1,6 @@
 """Where the sites are, and how to reach them."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from fedelm.errors import InputError, require
 from fedelm.options import MAX_SITES, check_choice
 
 EngineName = Literal["ray", "mpi", "flight", "inline"]
+Location = str | os.PathLike[str]
 
 LEAST_PORTS = 10
 """A Ray node takes six ports for its services, and one for its driver and each actor."""

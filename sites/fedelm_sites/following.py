@@ -15,8 +15,9 @@ from fedelm.model import Model
 from fedelm.options import StreamOptions
 from fedelm_sites import engines
 from fedelm_sites.coordinating import connected
+from fedelm_sites.deployment import Location
 from fedelm_sites.overwriting import check_apart, check_model_path
-from fedelm_sites.posts import Data, Location, paths_of
+from fedelm_sites.posts import Data, paths_of
 from fedelm_sites.rejoining import Rejoining
 from fedelm_sites.settings import training_settings
 from fedelm_sites.site_log import warn
@@ -52,10 +53,8 @@ def follow(
     settings = training_settings({"target": target, **options})
     following = from_keywords(StreamOptions, {"every": every, "forget": forget, "window": window})
     paths, destination, deployment = paths_of(data), Path(out).expanduser(), settings.deployment
-    path, folder = (
-        Path(f"{destination}.stream"),
-        Path(state or f"{destination}.sites").expanduser().absolute(),
-    )
+    path = Path(f"{destination}.stream")
+    folder = Path(state or f"{destination}.sites").expanduser().absolute()
     check_model_path(destination, paths)
     check_apart(folder, paths, "give another --state")
     require(paths or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")

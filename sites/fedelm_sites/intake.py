@@ -24,6 +24,8 @@ from fedelm.tables.table import Table
 FORMAT_VERSION = 1
 STATE_FILE = "stream.state"
 
+_FIXED_COLUMNS = "To read the columns another way, as with --missing or --ignore, start over with --refit."
+
 
 @dataclass(frozen=True)
 class _Stored:
@@ -51,6 +53,7 @@ class FileIntake:
         self._stored = self._load()
         self._following = self._growing(self._stored.marks if self._stored else {})
         self._surveying = self._growing({})
+        self._absent = False
 
     @property
     def holdings(self) -> Holdings | None:
@@ -63,6 +66,7 @@ class FileIntake:
             tables.append((table, sum(map(len, table.read()))))
             return tables[-1][1]
 
+        self._mind_absence()
         self._surveying.rewind()
         self._surveying.look(take)
         # A file with other columns than most have is left to the first update, which takes or reports it.
@@ -82,11 +86,23 @@ class FileIntake:
         shutil.rmtree(self._folder / "copies", ignore_errors=True)
 
     def look(self, take: Callable[[Source], int]) -> None:
-        self._following.look(lambda table: take(joined(table.name, [table])))
+        def take_table(table: Table) -> int:
+            try:
+                return take(joined(table.name, [table]))
+            except InputError as error:
+                raise InputError(f"{error} {_FIXED_COLUMNS}", error.detail) from None
+
+        self._mind_absence()
+        self._following.look(take_table)
 
     def keep(self, holdings: Holdings, *, all_taken: bool) -> None:
         assert self._stored
         self._save(_Stored(holdings, dict(self._following.marks) if all_taken else self._stored.marks))
+
+    def _mind_absence(self) -> None:
+        known, self._absent = self._absent, not self._data.exists()
+        if self._absent and not known:
+            self._notify(f"{self._data} is gone, so no new rows can come: restore it, or mount it again.")
 
     def _growing(self, marks: dict[str, Mark]) -> GrowingFiles:
         return GrowingFiles(self._data, self._files, self._folder / "copies", self._notify, marks)

@@ -60,8 +60,8 @@ def read_policy(path: Path, defaults: Policy) -> Policy:
     except ValueError as error:
         raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
     require(
-        written.pop("version", FORMAT_VERSION) == FORMAT_VERSION,
-        f"The policy {path} is not of version {FORMAT_VERSION}, which this fedelm reads: upgrade fedelm.",
+        written.pop("version", 1) in range(1, FORMAT_VERSION + 1),
+        f"The policy {path} has a version that this fedelm does not know: correct it, or upgrade fedelm.",
     )
     rules = [field.name for field in fields(Policy)]
     for name in written:

@@ -1,21 +1,54 @@
-"""One site for each local file or folder."""
+"""What it takes to open a site, and one such post for each local file or folder."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedelm.errors import InputError, require
 from fedelm.federation.row_pass import Resources
 from fedelm.tables.options import FileOptions
-from fedelm_sites.deployment import Deployment
-from fedelm_sites.host import Post
+from fedelm_sites.deployment import Deployment, EngineName, Location
 from fedelm_sites.overwriting import holds
+from fedelm_sites.policy import Policy, read_policy
 
-Location = str | os.PathLike[str]
 Data = Location | Iterable[Location]
 
 MAX_NAME_LENGTH = 100
+MIN_FOREIGN_SITES = 3
+"""Of two sites, each could take its own part from a total and be left with the other's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Post:
+    """All that it takes to open one site. It is plain data, so an engine can hand it to another process."""
+
+    name: str
+    data: Path
+    files: FileOptions = field(default_factory=FileOptions)
+    resources: Resources = field(default_factory=Resources)
+    served: bool = False
+    """Whether `serve-site` hosts it. Files handed to `coordinate` are the user's own, and have no rules."""
+    policy: Path | None = None
+    audit: Path | None = None
+    models: Path | None = None
+    """The folder in which the site keeps each model that it receives."""
+    state: Path | None = None
+    """Given this folder, the site follows its data as it grows, and stores a stream's statistics there."""
+    defaults: Policy = field(default_factory=Policy)
+    """A served site's rules, where its policy file is silent."""
+
+    def on(self, engine: EngineName) -> "Post":
+        """With the engine's default rules. Flight is for sites under different owners."""
+        if engine != "flight":
+            return self
+        return replace(self, defaults=replace(self.defaults, min_sites=MIN_FOREIGN_SITES))
+
+    def rules(self) -> Policy | None:
+        if self.policy:
+            return read_policy(self.policy, self.defaults)
+        return self.defaults if self.served else None
 
 
 def paths_of(data: Data) -> list[Path]:
@@ -48,6 +81,10 @@ def resources_of(deployment: Deployment) -> Resources:
 def stem(path: Path) -> str:
     whole = Path(os.path.normpath(path.absolute()))
     return (whole.name if whole.is_dir() else Path(whole.name.removesuffix(".gz")).stem) or "site"
+
+
+def check_exists(data: Path) -> None:
+    require(data.exists(), f"There is no file or folder {str(data)!r}. Check the path.")
 
 
 def check_name(name: str) -> None:

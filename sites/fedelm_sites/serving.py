@@ -7,9 +7,10 @@ from typing import Any
 from fedelm.backend import Backend
 from fedelm.errors import require
 from fedelm.events import Observer
-from fedelm_sites import engines, host
-from fedelm_sites.posts import Location, check_name, paths_of, resources_of, stem
-from fedelm_sites.settings import site_settings
+from fedelm_sites import engines, preflight
+from fedelm_sites.deployment import Location
+from fedelm_sites.posts import Post, check_name, paths_of, resources_of, stem
+from fedelm_sites.settings import files_and_deployment
 from fedelm_sites.site_log import logging_to, warn
 
 
@@ -38,9 +39,9 @@ def serve(
     """
     observer = observer or warn
     with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
-        files, deployment = site_settings(options, "site")
+        files, deployment = files_and_deployment(options, "site")
         (path,) = paths_of([data])
-        post = host.Post(
+        post = Post(
             name=stem(path) if name is None else name,
             data=path,
             files=files,
@@ -56,7 +57,8 @@ def serve(
         require(dry_run or not target, "The coordinator chooses the target: here --target needs --dry-run.")
         Backend(deployment.device)
         if dry_run:
-            host.preview(post, deployment, observer, (target,) if isinstance(target, str) else tuple(target))
+            targets = (target,) if isinstance(target, str) else tuple(target)
+            preflight.preview(post, deployment, observer, targets)
             return
         require(
             deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."
@@ -66,9 +68,9 @@ def serve(
             "Give the coordinator's address, with --address HOST:PORT.",
         )
         if follow:
-            host.check_post(post)
+            preflight.check_post(post)
         else:
-            host.check_site(post, observer)
+            preflight.check_site(post, observer)
         with logging_to(observer):
             engines.named(deployment.engine).serve(post, deployment, observer)
 

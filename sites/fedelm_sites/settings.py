@@ -39,7 +39,7 @@ def training_settings(options: Mapping[str, object]) -> Settings:
     )
 
 
-def site_settings(options: Mapping[str, object], end: End) -> tuple[FileOptions, Deployment]:
+def files_and_deployment(options: Mapping[str, object], end: End) -> tuple[FileOptions, Deployment]:
     """The options that remain when nothing is trained."""
     values = given(options, FileOptions, Deployment)
     return filled(FileOptions, values), _deployment(values, end)

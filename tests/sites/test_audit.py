@@ -6,7 +6,7 @@ import pytest
 
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation import wire
-from fedelm_sites.host import check_site
+from fedelm_sites.preflight import check_site
 from federations import blobs, dealt
 from hosted import Heard, Hosted, post_of
 

@@ -12,7 +12,8 @@ from fedelm.federation.primitive import Federation
 from fedelm.federation.training import fit
 from fedelm.tables.parsing import parse
 from fedelm.tables.sources import open_source
-from fedelm_sites.host import Post, open_site
+from fedelm_sites.host import Host
+from fedelm_sites.posts import Post
 from federations import blobs, curves, dealt, settings, train
 from hosted import Hosted
 
@@ -67,7 +68,7 @@ def test_a_site_with_no_held_out_row_is_told_so(tmp_path):
 def test_the_coordinator_does_not_wait_for_the_scores(tmp_path):
     other, trained, heard = Hosted(tmp_path, dealt(blobs(), 2)).hosts[1], threading.Event(), []
     post = Post(name="s0", data=tmp_path / "s0.csv", served=True)
-    host = open_site(post, lambda event: heard.append(trained.wait(30)))
+    host = Host(post, lambda event: heard.append(trained.wait(30)))
     fit(Federation(InlineEngine([host, other])), *settings(holdout=0.2))
     trained.set()
     host.wait()

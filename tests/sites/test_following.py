@@ -175,9 +175,20 @@ def test_bad_files_are_set_aside_and_the_stream_goes_on(tmp_path, monkeypatch, f
     for name in ("word.csv, line 42", "narrow.csv has no column", "torn.parquet cannot", "vast.csv, column"):
         assert name in sites.at_sites.text
     assert b"SECRET" not in sites.tap.traffic
+    assert any("word.csv" in line and "--refit" in line for line in sites.at_sites.text.splitlines())
     sites.file(0, "word.csv").write_text(sites.file(0, "word.csv").read_text().replace("1,SECRET,1,1\n", ""))
     model = sites.update()
     assert is_optimal(model, *sites.optimum(model, parts))
+
+
+def test_a_folder_that_vanishes_is_reported_at_once_and_followed_when_it_is_back(tmp_path):
+    sites = Followed(tmp_path, [blobs(30)], **QUICK)
+    sites.update()
+    away = (tmp_path / "s0").rename(tmp_path / "away")
+    for _ in range(2):
+        assert sites.update() is None and sites.at_sites.text.count("s0 is gone") == 1
+    away.rename(tmp_path / "s0")
+    assert sites.update(blobs(20, seed=1)).summary.rows.training == 50
 
 
 def test_an_ordinary_run_on_following_sites_leaves_their_stream_alone(tmp_path):

@@ -10,8 +10,8 @@ from fedelm.federation import messages as m
 from fedelm.federation import wire
 from fedelm.federation.training import evaluate
 from fedelm_sites.engines.door import Door
-from fedelm_sites.host import check_site
 from fedelm_sites.policy import Policy, read_policy
+from fedelm_sites.preflight import check_site
 from federations import blobs, dealt, train
 from hosted import Heard, Hosted, post_of
 

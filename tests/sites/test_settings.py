@@ -7,7 +7,7 @@ import pytest
 import fedelm_sites
 from fedelm import InputError
 from fedelm_sites.deployment import host_and_port
-from fedelm_sites.settings import site_settings, training_settings
+from fedelm_sites.settings import files_and_deployment, training_settings
 
 
 def test_each_option_finds_its_class():
@@ -51,7 +51,7 @@ def test_a_bad_option_is_named(options, words):
 
 def test_a_site_takes_no_training_options():
     with pytest.raises(InputError, match="no option 'neurons'"):
-        site_settings({"neurons": 5}, "site")
+        files_and_deployment({"neurons": 5}, "site")
 
 
 def test_each_end_refuses_the_others_options():

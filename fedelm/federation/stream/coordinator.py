@@ -93,12 +93,8 @@ class Stream:
         return run, choices, start
 
     def _next(self, federation: Federation, course: Course) -> tuple[Run, Choices, Array]:
-        summary, sharpness, old, Z = (
-            course.model.summary,
-            course.model.sharpness,
-            course.model.schema,
-            course.Z,
-        )
+        model, Z = course.model, course.Z
+        summary, sharpness, old = model.summary, model.sharpness, model.schema
         run = Run(federation, course.pool, summary.options, course.covariance, course.layer, self._guess)
         if can_gain_classes(old):
             descriptions = federation.ask(Describe(old.options), Description).values()

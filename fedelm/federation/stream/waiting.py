@@ -47,7 +47,7 @@ class Waiting:
             if columns := absurd(rows, self._schema, self._ranges):
                 raise InputError(
                     f"{source.name}, column {columns[0]!r}: a value is over {ABSURD:.0e} times the size of "
-                    "the first rows'. Correct it, or start over with --refit."
+                    "the first rows'. Correct it."
                 )
             for field in fields(rows):
                 np.save(self._spool, getattr(rows, field.name))

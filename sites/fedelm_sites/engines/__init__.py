@@ -24,7 +24,7 @@ from fedelm.threads import cores
 if TYPE_CHECKING:
     from fedelm.events import Observer
     from fedelm_sites.deployment import Deployment
-    from fedelm_sites.host import Post
+    from fedelm_sites.posts import Post
 
 PULSE_SECONDS = 0.5
 SILENCE_SECONDS = 10.0

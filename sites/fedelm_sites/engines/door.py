@@ -3,7 +3,8 @@
 from fedelm.events import Observer
 from fedelm.federation import wire
 from fedelm.federation.responder import fault_of
-from fedelm_sites.host import Host, Post, open_site
+from fedelm_sites.host import Host
+from fedelm_sites.posts import Post
 
 
 class Door:
@@ -19,7 +20,7 @@ class Door:
 
     def respond(self, request: bytes) -> bytes:
         try:
-            self._host = self._host or open_site(self._post, self._observer)
+            self._host = self._host or Host(self._post, self._observer)
             return self._host.respond(request)
         except Exception as error:
             return wire.encode(fault_of(error))

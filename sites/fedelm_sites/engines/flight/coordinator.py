@@ -16,7 +16,7 @@ from fedelm_sites.deployment import Deployment, host_and_port
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.enrolment import Authority, expired, pem
 from fedelm_sites.engines.flight.roster import GRACE_SECONDS, Roster, Seat
-from fedelm_sites.host import Post
+from fedelm_sites.posts import Post
 
 _REFUSALS: dict[calls.Reason, str] = {
     "unknown": "its certificate is unknown, having been revoked or replaced",
@@ -30,8 +30,7 @@ _REFUSALS: dict[calls.Reason, str] = {
 @contextmanager
 def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[Roster]:
     address, places = deployment.address, deployment.sites
-    if posts or not address or not places:
-        raise InputError("--engine flight is for remote sites: give --address and --sites, and no files.")
+    assert address and places
     authority = Authority(deployment.authority)
     enrolled = len(authority.sites)
     require(

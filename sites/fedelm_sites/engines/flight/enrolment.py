@@ -15,6 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedelm.errors import InputError, require
 from fedelm.storage import check_writable, replacing
+from fedelm_sites.deployment import Location
 
 FORMAT_VERSION = 1
 COORDINATOR_NAME = "coordinator.fedelm.invalid"
@@ -83,8 +84,9 @@ class Credentials:
 class Authority:
     """A folder with `authority.pem`, and in `sites/` the one valid certificate of each enrolled site."""
 
-    def __init__(self, folder: Path, *, create: bool = False) -> None:
-        self._folder, path = folder, folder / "authority.pem"
+    def __init__(self, folder: Location, *, create: bool = False) -> None:
+        self._folder = Path(folder).expanduser()
+        path = self._folder / "authority.pem"
         if create and not path.exists():
             _create(path)
         require(
@@ -99,14 +101,15 @@ class Authority:
         names = sorted(path.stem for path in (self._folder / "sites").glob("*.pem"))
         return [name for name in names if (issued := self._issued(name)) and not expired(issued)]
 
-    def enrol(self, name: str, out: Path, *, days: int = 365, replace: bool = False) -> Credentials:
+    def enrol(self, name: str, out: Location, *, days: int = 365, replace: bool = False) -> Credentials:
         """Write the file for one site. With `replace`, the site's earlier file stops working."""
-        check_name(name)
+        _check_name(name)
         require(1 <= days <= MAX_DAYS, f"--days must lie between 1 and {MAX_DAYS:,}.")
         require(
             replace or name not in self.sites,
             f"Site {name} is enrolled already: add --replace, after which its present file is refused.",
         )
+        out = Path(out).expanduser()
         check_writable(out)
         require(
             not out.exists() or _is_enrolment_of(name, out), f"{out} exists: move it, or give another --out."
@@ -137,12 +140,12 @@ class Authority:
 
     def _issued(self, name: str) -> x509.Certificate | None:
         with suppress(OSError, ValueError):
-            check_name(name)
+            _check_name(name)
             return x509.load_pem_x509_certificate(self._record(name).read_bytes())
         return None
 
 
-def check_name(name: str) -> None:
+def _check_name(name: str) -> None:
     require(
         _NAME.fullmatch(name) and len(name.encode()) <= _MAX_NAME_BYTES,
         f"A site's name is up to {_MAX_NAME_BYTES} letters and digits, with any spaces, dots or dashes "

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fedelm.errors import ProtocolError, SiteLostError
-from fedelm.events import Notice, Observer, RowsRead
+from fedelm.events import Observer
 from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import POLL_SECONDS, Answer, Assembly, Part, Ticket
+from fedelm_sites.engines.reporter import Reporter
 from fedelm_sites.engines.silence import Silence, gone_silent
 
 GRACE_SECONDS = 3 * POLL_SECONDS
@@ -44,19 +45,17 @@ class Roster:
 
     def __init__(self, places: int, observer: Observer) -> None:
         self.sites: list[str] = []
-        self._places, self._observer = places, observer
+        self._places, self._reporter = places, Reporter(observer)
         self._seats: dict[str, Seat] = {}
         self._ticket = Ticket(secrets.token_bytes(calls.TOKEN_BYTES), 0)
         self._request: bytes | None = None
         self._end: calls.End | None = None
-        self._rows_reported = 0
         # Two conditions, so that one site's reply does not wake every other site's call.
         self._lock = threading.Lock()
         self._posted, self._heard = threading.Condition(self._lock), threading.Condition(self._lock)
 
     def fill(self) -> None:
         """Wait for the sites. From then on, the places belong to their names."""
-        present: set[str] = set()
         while not self.sites:
             with self._lock:
                 self._heard.wait(PULSE_SECONDS)
@@ -64,10 +63,7 @@ class Roster:
                 now = set(self._seats)
                 if len(now) == self._places:
                     self.sites = sorted(now)
-            for name in sorted(present - now, key=str.casefold) + sorted(now - present, key=str.casefold):
-                present ^= {name}
-                change = "arrived" if name in now else "left"
-                self._observer(Notice(f"Site {name} has {change} ({len(present)} of {self._places})."))
+            self._reporter.present(now, self._places)
 
     def exchange(self, request: bytes) -> list[bytes]:
         self._post(request)
@@ -78,9 +74,7 @@ class Roster:
                     return [bytes(reply.data) for name in self.sites if (reply := self._seats[name].reply)]
                 self._check_seats()
                 rows = sum(seat.rows_read for seat in self._seats.values())
-            if rows != self._rows_reported:
-                self._rows_reported = rows
-                self._observer(RowsRead(rows))
+            self._reporter.rows_read(rows)
 
     def rejoin(self, seconds: float) -> bool:
         self._post(None)

@@ -13,7 +13,7 @@ from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import Assembly, Part, Ticket
 from fedelm_sites.engines.flight.enrolment import Credentials
 from fedelm_sites.engines.flight.link import GARBLED, Link, LinkError
-from fedelm_sites.host import Post
+from fedelm_sites.posts import Post
 
 
 def serve(post: Post, deployment: Deployment, observer: Observer) -> None:

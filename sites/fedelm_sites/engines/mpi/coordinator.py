@@ -1,5 +1,6 @@
 """Rank 0."""
 
+import os
 import signal
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,17 +9,18 @@ from contextlib import contextmanager
 import msgspec
 
 from fedelm.errors import require
-from fedelm.events import Notice, Observer, RowsRead
+from fedelm.events import Notice, Observer
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines.mpi import job
+from fedelm_sites.engines.reporter import Reporter
 from fedelm_sites.engines.silence import Silence, gone_silent
-from fedelm_sites.host import Post
+from fedelm_sites.posts import Post
 from fedelm_sites.site_log import Logged
 
 
 class MpiConnection:
     def __init__(self, sites: list[str], observer: Observer) -> None:
-        self.sites, self._observer = sites, observer
+        self.sites, self._observer, self._reporter = sites, observer, Reporter(observer)
         self._silences = [Silence() for _ in sites]
         self._rows_read = [0] * len(sites)
 
@@ -45,12 +47,10 @@ class MpiConnection:
         return [answer.reply for answer in answers]
 
     def _listen(self) -> None:
-        before = sum(self._rows_read)
         for rank, rows in job.pulses().items():
             self._rows_read[rank - 1] = rows
             self._silences[rank - 1].end()
-        if sum(self._rows_read) != before:
-            self._observer(RowsRead(sum(self._rows_read)))
+        self._reporter.rows_read(sum(self._rows_read))
         if silent := [name for name, s in zip(self.sites, self._silences, strict=True) if s.too_long()]:
             raise gone_silent(silent)
 
@@ -60,20 +60,15 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
     ranks = job.lead().introductions
     _check(ranks, len(posts), deployment.sites)
     given, neighbours = iter(posts), Counter(rank.host for rank in ranks)
-
-    def opening(rank: job.Introduction) -> job.Opening:
-        if rank.site:
-            return job.Opening(rank.site, neighbours[rank.host])
-        post = next(given)
-        data, state = bytes(post.data), bytes(post.state or b"")
-        return job.Opening(post.name, neighbours[rank.host], data, post.files, post.resources, state)
-
-    openings = list(map(opening, ranks))
-    names = [opening.name for opening in openings]
+    openings = [job.Opening(neighbours[rank.host], None if rank.site else next(given)) for rank in ranks]
+    names = [
+        opening.post.name if opening.post else str(rank.site)
+        for rank, opening in zip(ranks, openings, strict=True)
+    ]
     for name in names:
         require(names.count(name) == 1, f"Two sites are called {name}: give each serve-site its own --name.")
     connection = MpiConnection(names, observer)
-    connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings))
+    connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings, enc_hook=os.fsencode))
     yield connection
 
 

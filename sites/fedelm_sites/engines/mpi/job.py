@@ -4,7 +4,7 @@ import atexit
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache, cached_property
 
@@ -12,8 +12,7 @@ import msgspec
 import numpy as np
 from mpi4py import MPI
 
-from fedelm.federation.row_pass import Resources
-from fedelm.tables.options import FileOptions
+from fedelm_sites.posts import Post
 
 WORLD = MPI.COMM_WORLD
 SHORTEST_SLEEP, LONGEST_SLEEP = 50e-6, 5e-3
@@ -41,14 +40,10 @@ class Introduction:
 class Opening:
     """One for each rank after the first."""
 
-    name: str
     neighbours: int
     """How many sites share the rank's host."""
-    data: bytes = b""
-    """Like the rest, only for a rank that is given its file."""
-    files: FileOptions = field(default_factory=FileOptions)
-    resources: Resources = field(default_factory=Resources)
-    state: bytes = b""
+    post: Post | None
+    """For a rank that is given its file."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS, sharing_host
 from fedelm_sites.engines.door import Door
 from fedelm_sites.engines.mpi import job
-from fedelm_sites.host import Post
+from fedelm_sites.posts import Post
 from fedelm_sites.site_log import Logged, logging_to
 
 
@@ -116,14 +116,14 @@ class _Rank:
                 job.gather(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
 
     def _open(self, data: bytes) -> bytes:
-        opening = msgspec.msgpack.decode(data, type=list[job.Opening])[job.WORLD.rank - 1]
+        openings = msgspec.msgpack.decode(
+            data, type=list[job.Opening], dec_hook=lambda _, path: Path(os.fsdecode(path))
+        )
+        opening = openings[job.WORLD.rank - 1]
+        post = self._served or opening.post
+        assert post
         if self._door:
             self._door.close()
-        path = Path(os.fsdecode(opening.data))
-        state = Path(os.fsdecode(opening.state)) if opening.state else None
-        post = self._served or Post(
-            name=opening.name, data=path, files=opening.files, resources=opening.resources, state=state
-        )
         self._door = Door(sharing_host(post, opening.neighbours), self._observer)
         return b""
 

@@ -17,7 +17,7 @@ from fedelm_sites.engines.ray import credentials, network, orders
 from fedelm_sites.engines.ray.process import Driver, started
 
 if TYPE_CHECKING:
-    from fedelm_sites.host import Post
+    from fedelm_sites.posts import Post
 
 
 class RayConnection:

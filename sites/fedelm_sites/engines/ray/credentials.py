@@ -23,8 +23,8 @@ def token_file(deployment: Deployment) -> Path | None:
 def make_token(path: Path) -> None:
     try:
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-            file.write(f"{secrets.token_hex(32)}\n")
+        path.touch(mode=0o600, exist_ok=False)
+        path.write_text(f"{secrets.token_hex(32)}\n")
     except OSError as error:
         raise InputError(f"Cannot write a token to {path} ({error.strerror}): give --token-file.") from None
 

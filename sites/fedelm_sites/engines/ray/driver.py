@@ -19,6 +19,7 @@ from fedelm_sites.engines.ray import directory, node
 from fedelm_sites.engines.ray.actor import aside, spawn
 from fedelm_sites.engines.ray.orders import SITE_LABEL, AwaitSites, Embed, Finish, PlaceOnNodes, Rejoin, Serve
 from fedelm_sites.engines.ray.roster import Member, Roster
+from fedelm_sites.engines.reporter import Reporter
 
 START_SECONDS = 60.0
 START_SECONDS_PER_SITE = 10.0
@@ -93,7 +94,7 @@ def _embed(role: Embed, roster: Roster) -> None:
 
 
 def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer) -> None:
-    count, announced = role.count or 0, set[str]()
+    count, reporter = role.count or 0, Reporter(observer)
     if isinstance(role, PlaceOnNodes):
         labelled = len(directory.labelled_names())
         count = count or labelled
@@ -104,12 +105,7 @@ def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer)
         directory.watch(directory.served_sites, roster, placed=False)
 
     def enough(present: dict[str, Member]) -> Sequence[Member]:
-        for name in sorted(announced - present.keys()):
-            announced.remove(name)
-            observer(Notice(f"Site {name} has left ({len(announced)} of {count}).", warning=True))
-        for name in sorted(present.keys() - announced):
-            announced.add(name)
-            observer(Notice(f"Site {name} has arrived ({len(announced)} of {count})."))
+        reporter.present(present.keys(), count)
         if len(present) < count:
             return []
         names = sorted(sorted(present, key=lambda name: present[name].arrived)[:count])

@@ -10,9 +10,10 @@ import ray
 from ray.exceptions import RayError
 
 from fedelm.errors import RunError, SiteLostError
-from fedelm.events import Notice, Observer, RowsRead
+from fedelm.events import Notice, Observer
 from fedelm_sites.engines import PULSE_SECONDS
 from fedelm_sites.engines.ray.actor import aside
+from fedelm_sites.engines.reporter import Reporter
 from fedelm_sites.engines.silence import Silence, gone_silent
 
 POLL_SECONDS = 0.05
@@ -42,8 +43,7 @@ class Roster:
         self.newcomers: queue.SimpleQueue[Member] = queue.SimpleQueue()
         self.seated: list[Member] = []
         self._members: list[Member] = []
-        self._observer = observer
-        self._rows_read = 0
+        self._observer, self._reporter = observer, Reporter(observer)
         self.head_lost = False
 
     def present(self, since: float) -> dict[str, Member]:
@@ -86,10 +86,7 @@ class Roster:
         for member in list(self._members):
             if time.monotonic() - member.asked >= (PULSE_SECONDS if member.arrived else POLL_SECONDS):
                 self._take_pulse(member)
-        rows = sum(member.rows_read for member in self.seated)
-        if rows != self._rows_read:
-            self._rows_read = rows
-            self._observer(RowsRead(rows))
+        self._reporter.rows_read(sum(member.rows_read for member in self.seated))
 
     def restart_silent(self) -> None:
         for member in self.seated:

@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import federated, peers, scale
+from benchmarks import federated, peers, privacy, scale
 
 MEASURES = {
     "ridge": peers.ridge,
@@ -18,6 +18,8 @@ MEASURES = {
     "rows": scale.many_rows,
     "ray": scale.ray_round,
     "stream": scale.streaming_update,
+    "masking": privacy.masking,
+    "flight": privacy.flight,
     "rounds": federated.rounds,
     "tuning": federated.tuning,
     "outliers": federated.outliers,

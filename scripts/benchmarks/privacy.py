@@ -1,32 +1,30 @@
-"""What masking costs, and how a round over Flight grows with the number of sites.
+"""What masking costs, and how a round over Flight grows with the number of sites."""
 
-python scripts/privacy_cost.py masking FILE... --target COLUMN [--deal SITES]
-python scripts/privacy_cost.py flight 5 10 25 50
-"""
-
-import argparse
 import multiprocessing
-import os
 import socket
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import psutil
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 import fedelm_sites
 from benchmarks.common import FIXED, dealt
+from benchmarks.federated import HOSPITALS
 from fedelm.events import Event, Round, ignore
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.masking import Masks
 from fedelm.federation.primitive import Federation
 from fedelm.federation.training import fit
-from fedelm.tables.sources import open_source
-from fedelm_sites.engines.flight.enrolment import Authority
-from fedelm_sites.host import Post, open_site
+from fedelm_sites.host import Host
+from fedelm_sites.posts import Post
 from fedelm_sites.settings import training_settings
 
 ROUNDS = 60
@@ -34,7 +32,7 @@ SITE_ROWS = 500
 
 
 class Laps:
-    """The clock, and the CPU time of this process and its sites, at each round. It needs Linux's /proc."""
+    """The clock, and the CPU time of this process and its sites, at each round."""
 
     def __init__(self) -> None:
         self._clock: list[float] = []
@@ -44,10 +42,8 @@ class Laps:
         if isinstance(event, Round):
             self._clock.append(time.perf_counter())
             if event.number in (1, ROUNDS):
-                sites = multiprocessing.active_children()
-                stats = (Path(f"/proc/{site.pid}/stat").read_text().rpartition(")")[2] for site in sites)
-                ticks = sum(int(count) for stat in stats for count in stat.split()[11:13])
-                self._cpu.append(time.process_time() + ticks / os.sysconf("SC_CLK_TCK"))
+                sites = (psutil.Process(site.pid) for site in multiprocessing.active_children())
+                self._cpu.append(time.process_time() + sum(sum(site.cpu_times()[:2]) for site in sites))
 
     @property
     def milliseconds(self) -> tuple[float, float]:
@@ -59,7 +55,7 @@ class TimedEngine(InlineEngine):
     """Runs the sites one after another, and keeps their CPU time in each exchange."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        super().__init__([open_site(Post(name=path.stem, data=path), ignore) for path in paths])
+        super().__init__([Host(Post(name=path.stem, data=path), ignore) for path in paths])
         self.seconds: list[float] = []
 
     def exchange(self, request: bytes) -> list[bytes]:
@@ -69,7 +65,19 @@ class TimedEngine(InlineEngine):
         return replies
 
 
-def masking(paths: list[Path], target: str) -> None:
+def masking(data: Path, scratch: Path) -> Iterator[str]:
+    yield _masks_share("heart-disease", sorted(data.glob("heart-disease/*.csv")), **HOSPITALS)
+    satimage = pq.read_table(data / "benchmarks" / "satimage.parquet")
+    for sites in 16, 50:
+        yield _masks_share("satimage", dealt(satimage, sites, scratch), target="class")
+
+
+def flight(data: Path, scratch: Path) -> Iterator[str]:
+    for sites in 5, 10, 25, 50:
+        yield _flight_round(sites, Path(tempfile.mkdtemp(dir=scratch)))
+
+
+def _masks_share(name: str, paths: list[Path], **options: Any) -> str:
     """In one process, where no start-up and no network dilutes the cost. Two runs would differ by more."""
     spent: list[float] = []
 
@@ -81,18 +89,18 @@ def masking(paths: list[Path], target: str) -> None:
 
         return run
 
-    for name in ("__init__", "meet", "bind", "add_to"):
-        setattr(Masks, name, timed(getattr(Masks, name)))
+    methods = {method: timed(getattr(Masks, method)) for method in ("__init__", "meet", "bind", "add_to")}
     began = time.process_time()
-    model = fedelm_sites.train(paths, target=target, engine="inline", **FIXED)
+    with patch.multiple(Masks, **methods):
+        model = fedelm_sites.train(paths, engine="inline", **FIXED, **options)
     whole = time.process_time() - began
-    print(
-        f"{len(paths)} sites, {model.summary.rounds} exchanges: masks take {sum(spent):.2f} s "
+    return (
+        f"{name}, {len(paths)} sites, {model.summary.rounds} exchanges: masks take {sum(spent):.2f} s "
         f"of {whole:.2f} s of CPU, or {sum(spent) / whole:.1%}"
     )
 
 
-def flight(sites: int, folder: Path) -> None:
+def _flight_round(sites: int, folder: Path) -> str:
     """Each site is a process of its own, with the same number of rows however many sites there are."""
     X = np.random.default_rng(0).normal(size=(sites * SITE_ROWS, 10))
     paths = dealt(pa.table({f"x{i}": x for i, x in enumerate(X.T)} | {"y": X[:, 0] * X[:, 1]}), sites, folder)
@@ -103,11 +111,12 @@ def flight(sites: int, folder: Path) -> None:
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         where = {"engine": "flight", "address": f"127.0.0.1:{probe.getsockname()[1]}"}
-    authority, context = (
-        Authority(folder / "authority", create=True),
-        multiprocessing.get_context("forkserver"),
+    authority = fedelm_sites.Authority(folder / "authority", create=True)
+    # The sites fork from one process that has imported these, and so start at once and share that memory.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["fedelm_sites.serving", "fedelm_sites.engines.flight", "sklearn.linear_model"]
     )
-    context.set_forkserver_preload(["fedelm_sites.serving", "fedelm_sites.engines.flight", "scipy.linalg"])
     for path in paths:
         authority.enrol(path.stem, enrolment := path.with_suffix(".enrolment"))
         own = {"enrolment": enrolment, "models": folder / "models", "once": True}
@@ -117,33 +126,6 @@ def flight(sites: int, folder: Path) -> None:
     for process in multiprocessing.active_children():
         process.join()
     clock, cpu = laps.milliseconds
-    print(
+    return (
         f"{sites} sites: a round takes {clock:.0f} ms, and {cpu:.0f} ms of CPU; the sites' work {work:.0f} ms"
     )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    commands = parser.add_subparsers(dest="command", required=True)
-    masked = commands.add_parser("masking")
-    masked.add_argument("files", nargs="+", type=Path)
-    masked.add_argument("--target", required=True)
-    masked.add_argument("--deal", type=int, metavar="SITES", help="split the one file over this many sites")
-    commands.add_parser("flight").add_argument("sites", nargs="+", type=int)
-    arguments = parser.parse_args()
-
-    with tempfile.TemporaryDirectory() as scratch:
-        if arguments.command == "flight":
-            for sites in arguments.sites:
-                flight(sites, Path(tempfile.mkdtemp(dir=scratch)))
-            return
-        paths = arguments.files
-        if arguments.deal:
-            paths = dealt(
-                pa.Table.from_batches(open_source(paths[0]).batches()), arguments.deal, Path(scratch)
-            )
-        masking(paths, arguments.target)
-
-
-if __name__ == "__main__":
-    main()

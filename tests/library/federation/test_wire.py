@@ -1,4 +1,3 @@
-import contextlib
 import pickle
 import random
 import tracemalloc
@@ -11,27 +10,69 @@ import pytest
 from fedelm.errors import FedelmError, ProtocolError
 from fedelm.federation import messages as m
 from fedelm.federation import wire
+from fedelm.federation.checkpoint import Checkpoint
+from fedelm.federation.inline import InlineEngine
 from fedelm.federation.primitive import Federation
+from fedelm.federation.responder import Responder
+from fedelm.federation.stream.coordinator import Stream
+from fedelm.federation.stream.memory import OneTable
+from fedelm.federation.stream.site import FollowingSite
 from fedelm.federation.training import fit
 from fedelm.hidden import HiddenLayer
 from fedelm.tables.description import Column, Description
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature
+from fedelm.tables.sources import open_source
 from federations import blobs, dealt, engine_of, settings
 from garbling import Tap, garbled
 
 SETTINGS = settings(neurons=8, holdout=0.2, calibrate=False, tol=0.01)
 
 
-@pytest.fixture(scope="module")
-def tap():
-    tap = Tap(engine_of(dealt(blobs(80), 2)))
-    fit(Federation(tap, masked=False), *SETTINGS)
-    return tap
+class Training:
+    """An unmasked run of two sites, on `tap`. Either end can be taken through it again."""
+
+    def __init__(self):
+        self.tap = Tap(self.engine())
+        self.coordinate(self.tap)
+
+    def engine(self):
+        return engine_of(dealt(blobs(80), 2))
+
+    def coordinate(self, engine):
+        fit(Federation(engine, masked=False), *SETTINGS)
+
+
+class Update(Training):
+    """The same for an update of a stream."""
+
+    def __init__(self):
+        self._first = Checkpoint(*SETTINGS)
+        self._intakes = [OneTable(open_source(table), None) for table in dealt(blobs(80), 2)]
+        Stream(self._following(self._intakes), self._first).update()
+        super().__init__()
+
+    def engine(self):
+        new = zip(dealt(blobs(40, seed=1), 2), self._intakes, strict=True)
+        return self._following([OneTable(open_source(table), old.holdings) for table, old in new])
+
+    def coordinate(self, engine):
+        checkpoint = Checkpoint(*SETTINGS)
+        checkpoint.progress = replace(self._first.progress)
+        Stream(engine, checkpoint, masked=False).update()
+
+    def _following(self, intakes):
+        return InlineEngine([Responder(f"s{j}", FollowingSite(each)) for j, each in enumerate(intakes)])
+
+
+@pytest.fixture(scope="module", params=[Training, Update])
+def run(request):
+    return request.param()
 
 
 @pytest.fixture(scope="module")
-def prepare(tap):
+def prepare():
+    tap = Training().tap
     return wire.decode(tap.exchanges[tap.first_of_each_kind()[m.Prepare]][0])
 
 
@@ -40,8 +81,8 @@ def raw(message):
     return msgspec.msgpack.encode((type(message).__name__, message), enc_hook=wire.pack_array)
 
 
-def test_every_message_of_a_run_survives_decoding(tap):
-    for request, replies in tap.exchanges:
+def test_every_message_of_a_run_survives_decoding(run):
+    for request, replies in run.tap.exchanges:
         for data in (request, *replies):
             assert wire.encode(wire.decode(data)) == data
 
@@ -134,24 +175,39 @@ class Replay:
         return self._replies.pop(0)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_coordinator_meets_any_garbled_reply_with_an_error_of_its_own(tap, seed):
-    chance, refused, turns = random.Random(seed), 0, list(tap.first_of_each_kind().values())
-    for _ in range(100):
-        turn = chance.choice(turns)
-        reply = garbled(tap.exchanges[turn][1][0], chance)
-        with contextlib.suppress(FedelmError):
-            if poisons(tap.exchanges[turn][1][0], reply):
-                continue
+def test_the_coordinator_meets_any_garbled_reply_with_an_error_of_its_own(run):
+    chance, refused, tap = random.Random(0), 0, run.tap
+    for turn in list(tap.first_of_each_kind().values()) * 20:
+        true = tap.exchanges[turn][1][0]
+        reply = garbled(true, chance)
         try:
-            fit(Federation(Replay(tap, turn, reply), masked=False), *SETTINGS)
+            if not poisons(true, reply):
+                run.coordinate(Replay(tap, turn, reply))
         except FedelmError:
             refused += 1
-    assert refused > 60
+    assert refused > 12 * len(tap.first_of_each_kind())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("kind", [m.Poll, m.Fold])
+def test_a_site_meets_any_garbled_request_of_a_stream_with_an_error_of_its_own(kind):
+    update, chance, faults = Update(), random.Random(0), []
+    turn = update.tap.first_of_each_kind()[kind]
+    *opening, request = (request for request, _ in update.tap.exchanges[: turn + 1])
+    for _ in range(150):
+        site = update.engine().responders[0]
+        for earlier in opening:
+            site.respond(earlier)
+        if isinstance(reply := wire.decode(site.respond(garbled(request, chance))), m.Fault):
+            faults.append(reply)
+    assert len(faults) > 90 and [fault for fault in faults if fault.kind == "run"] == []
 
 
 def poisons(true, false):
     """Whether it is a well-formed share with other numbers, which no check can tell from the truth."""
-    true, false = wire.decode(true), wire.decode(false)
+    try:
+        true, false = wire.decode(true), wire.decode(false)
+    except ProtocolError:
+        return False
     sizes = [{k: len(v) for k, v in getattr(reply, "fields", {}).items()} for reply in (true, false)]
     return isinstance(false, m.Share) and sizes[0] == sizes[1]

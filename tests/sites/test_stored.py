@@ -1,0 +1,90 @@
+"""Files of format 1, made from generated rows. Never write them again: users hold files like these."""
+
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow.csv
+import pytest
+from cryptography import x509
+
+import fedelm_sites
+from fedelm_sites.engines.flight.enrolment import Credentials
+from fedelm_sites.policy import Policy, read_policy
+from federations import blobs, dealt
+from streams import Followed, append, is_optimal, optimum
+
+OPTIONS = {"target": "y", "engine": "inline", "neurons": 6, "scale": 1, "C": 1, "lambda1": 0, "tol": 1e-6}
+FILES = ["north.csv", "south.csv"]
+"""Their numbers are multiples of 1/4, in 32 rows each, so every machine finds the same pooled statistics."""
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).with_name("stored") / "format-1", tmp_path / "stored")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+def test_a_checkpoint_resumes(stored):
+    resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, **OPTIONS).summary
+    anew = fedelm_sites.train(FILES, **OPTIONS).summary
+    assert resumed.converged and resumed.gaps != anew.gaps
+    assert resumed.objective == pytest.approx(anew.objective, rel=2e-6)
+
+
+def test_a_stream_and_its_sites_state_go_on(stored):
+    old = pyarrow.csv.read_csv(FILES[0])
+    append(stored / FILES[0], old.set_column(0, "x0", old["x1"]))
+    with closing(
+        fedelm_sites.follow(FILES, out="live.parquet", resume=True, holdout=0.2, **OPTIONS)
+    ) as models:
+        model = next(models)
+    assert (model.summary.update.number, model.summary.update.previous.rows) == (2, 32)
+    assert is_optimal(model, *optimum(model, model.layer, map(pyarrow.csv.read_csv, FILES)))
+
+
+def test_a_policy_sets_the_same_rules(stored):
+    assert read_policy(stored / "policy.toml", Policy()) == Policy(
+        min_rows=20,
+        min_level_count=5,
+        max_levels=30,
+        allow_gram=True,
+        require_masking=False,
+        min_sites=4,
+        columns=("x0", "y"),
+        max_layer_size=600,
+        max_exchanges=700,
+    )
+
+
+def test_an_authority_still_knows_its_enrolment(stored):
+    """The stored keys guard nothing, and the site's certificate lasted a day."""
+    authority, site = (
+        fedelm_sites.Authority("authority"),
+        Credentials.read(stored / "a.enrolment", "enrolment"),
+    )
+    (identity,) = site.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    assert authority.identify(identity.value.encode()) == ("a", site.certificate)
+    authority.coordinator().certificate.verify_directly_issued_by(site.authority)
+
+
+def keys(log):
+    """Each line's kind of request, with the path to each of its values."""
+
+    def paths(value):
+        if isinstance(value, dict):
+            return [f"{key}.{path}" for key, item in value.items() for path in paths(item)]
+        return [path for item in value for path in paths(item)] if isinstance(value, list) else [""]
+
+    entries = map(json.loads, log.read_text().splitlines())
+    return {(entry["request"]["kind"], path) for entry in entries for path in paths(entry)}
+
+
+def test_an_audit_log_keeps_its_keys(stored, tmp_path):
+    sites = Followed(tmp_path, dealt(blobs(60), 2), rules="", tol=0.01)
+    for _ in range(3):
+        sites.update()
+    sites.update(*dealt(blobs(40, seed=1), 2))
+    assert keys(stored / "audit.jsonl") <= keys(tmp_path / "s0.jsonl")

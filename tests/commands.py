@@ -1,4 +1,4 @@
-"""The real commands as child processes, and three sites' files for them to work on."""
+"""The real commands as child processes, and some sites' files for them to work on."""
 
 import json
 import os
@@ -32,10 +32,10 @@ FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()] + ["--no-calibr
 SOUND = [*FLAGS, "--ignore=note"]
 
 
-def write_sites(folder):
-    """FOLDER/a/a.csv and so on, each with mostly one class."""
-    paths = [folder / name / f"{name}.csv" for name in NAMES]
-    for path, table in zip(paths, dealt(blobs(600), len(NAMES), by="y"), strict=True):
+def write_sites(folder, names):
+    """FOLDER/a/a.csv and so on, which share out 600 rows sorted by class."""
+    paths = [folder / name / f"{name}.csv" for name in names]
+    for path, table in zip(paths, dealt(blobs(600), len(names), by="y"), strict=True):
         notes = [SECRET if (path.stem, row) == ("b", 150) else str(row) for row in range(len(table))]
         path.parent.mkdir(exist_ok=True)
         pyarrow.csv.write_csv(table.append_column("note", pa.array(notes)), path)
@@ -67,7 +67,9 @@ class Command:
     def __init__(self, arguments, folder, environment):
         self._mark = uuid.uuid4().hex
         self._out, self._err = (folder / f"{self._mark}.{stream}" for stream in ("out", "err"))
-        inherited = {name: value for name, value in os.environ.items() if name != "FEDELM_TOKEN"}
+        # Without bytecode, each of many processes would compile fedelm again.
+        unwanted = ("FEDELM_TOKEN", "PYTHONDONTWRITEBYTECODE")
+        inherited = {name: value for name, value in os.environ.items() if name not in unwanted}
         # Without SPT_NOENV, Ray's workers write their titles over the environment that /proc shows.
         marks = {"MARK": self._mark, "SPT_NOENV": "1", "HOME": str(folder)}
         with self._out.open("w") as out, self._err.open("w") as err:
@@ -101,9 +103,8 @@ class Command:
 
     def error(self, status):
         """The one message that the command ended with."""
-        assert (self.status, self.err.count("Error: "), "Traceback" in self.err) == (status, 1, False), (
-            self.err
-        )
+        assert self.status == status, self.err
+        assert self.err.count("Error: ") == 1 and "Traceback" not in self.err, self.err
         return self.err.partition("Error: ")[2]
 
     def says(self, text, times=1):
@@ -143,12 +144,16 @@ class Command:
 
 
 class Workbench:
-    """A folder with the sites' files. It starts commands there, and ends those that outlast it."""
+    """A folder with the sites' files. It starts commands there, and ends those that outlast it.
 
-    def __init__(self, folder):
+    Starting processes is most of these tests' time, so there are two sites unless a test needs three.
+    """
+
+    def __init__(self, folder, sites=2):
         if sys.platform != "linux":
             pytest.skip("These tests follow processes through Linux's /proc.")
-        self.folder, self.files = folder, write_sites(folder)
+        self.folder, self.names = folder, NAMES[:sites]
+        self.files = write_sites(folder, self.names)
         self.cues = Cues(folder)
         self._commands = []
 

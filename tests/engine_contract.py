@@ -12,7 +12,7 @@ import pytest
 
 import fedelm
 import fedelm_sites
-from commands import FEDELM, FLAGS, NAMES, SECRET, SOUND, Workbench, free_port
+from commands import FEDELM, FLAGS, SECRET, SOUND, Workbench, free_port
 from fedelm_sites.engines import SILENCE_SECONDS
 from namespaces import Network
 
@@ -35,43 +35,46 @@ class Remote:
 
     def coordinator(self, command, *arguments):
         prefix = self.network.coordinator.prefix if self.network else []
-        where = ["--address", self.address, "--sites", len(NAMES), *self.coordinator_flags()]
+        where = ["--address", self.address, "--sites", len(self.bench.names), *self.coordinator_flags()]
         return self.bench.start(*prefix, FEDELM, command, *where, *arguments)
 
     def serve(self, name, *arguments):
         prefix = self.network.sites[name].prefix if self.network else []
-        data, where = self.bench.files[NAMES.index(name)], ["--address", self.address, *self.site_flags(name)]
+        data = self.bench.files[self.bench.names.index(name)]
+        where = ["--address", self.address, *self.site_flags(name)]
         self.sites[name] = self.bench.start(*prefix, FEDELM, "serve-site", data, *where, *arguments)
         return self.sites[name]
 
     def serve_all(self):
-        for name in NAMES:
+        for name in self.bench.names:
             if name not in self.sites or self.sites[name].process.poll() is not None:
                 self.serve(name)
 
 
 class OnBench:
+    sites = 2
+
     @pytest.fixture(scope="class")
     @classmethod
     def bench(cls, tmp_path_factory):
-        with Workbench(tmp_path_factory.mktemp("bench")) as bench:
+        with Workbench(tmp_path_factory.mktemp("bench"), cls.sites) as bench:
             yield bench
 
 
 class Contract(OnBench):
-    """`launch(command, *arguments)` starts `coordinate` or `evaluate` on the sites a, b and c."""
+    """`launch(command, *arguments)` starts `coordinate` or `evaluate` on the bench's sites."""
 
     def site_output(self, launch):
         """What site b has shown, if it has a terminal of its own."""
 
     def test_the_model_is_the_same_bit_for_bit(self, bench, launch):
         run = launch("coordinate", *SOUND, "--out", "same.parquet")
-        assert run.json["sites"] == len(NAMES)
+        assert run.json["sites"] == len(bench.names)
         model, expected = fedelm.load(bench.folder / "same.parquet"), bench.undisturbed
         assert np.array_equal(model.weights, expected.weights)
         assert model.summary.gaps == expected.summary.gaps
         assert model.summary.holdout == expected.summary.holdout
-        assert model.summary.site_names == NAMES
+        assert model.summary.site_names == bench.names
         assert model.summary.masked
         assert not list(bench.folder.glob("*same.parquet.*"))
         run.leaves_nothing()
@@ -112,7 +115,7 @@ class RemoteContract(Contract):
 
 
 class AcrossHosts(OnBench):
-    """Four hosts behind firewalls, where no site can reach another. Site b fails in mid-round."""
+    """Hosts behind firewalls, where no site can reach another. Site b fails in mid-round."""
 
     remote = Remote
 
@@ -149,8 +152,10 @@ class AcrossHosts(OnBench):
             map(str, bench.files)
         )
 
-    def test_a_site_rejoins_after_a_kill_and_after_a_cut_link(self, bench, hosts, in_mid_round):
-        run = in_mid_round()
+    def test_a_run_outlasts_a_killed_site_a_cut_link_and_a_killed_coordinator(
+        self, bench, hosts, in_mid_round
+    ):
+        run = in_mid_round("--out", "killed.parquet")
         hosts.sites["b"].process.kill()
         run.says("Warning: Site b")
         hosts.sites["b"].leaves_nothing()
@@ -160,14 +165,12 @@ class AcrossHosts(OnBench):
         losses = run.err.count("Warning: Site b")
         hosts.network.cut("b")
         try:
-            bench.cues.withdraw("b")
+            bench.cues.give("b", "hold")
             run.says("Warning: Site b", times=losses + 1)
         finally:
             hosts.network.mend("b")
-        assert bench.reached_the_optimum(run)
-
-    def test_a_killed_coordinator_resumes(self, bench, hosts, in_mid_round):
-        run = in_mid_round("--out", "killed.parquet")
+        bench.cues.holding("b", run)
+        assert run.err.count("All the sites are back") >= 2
         run.process.kill()
         run.leaves_nothing()
         bench.cues.withdraw("b")

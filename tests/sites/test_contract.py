@@ -20,7 +20,7 @@ class TestEmbeddedRay(Contract):
 class TestMpi(Contract):
     @pytest.fixture
     def launch(self, bench):
-        return lambda *arguments: bench.mpi(4, *arguments, *bench.files)
+        return lambda *arguments: bench.mpi(3, *arguments, *bench.files)
 
 
 class Ray(Remote):

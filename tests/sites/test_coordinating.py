@@ -8,12 +8,18 @@ import pytest
 
 import fedelm
 import fedelm_sites
-from commands import OPTIONS, SECRET, SOUND, until
+from commands import OPTIONS, SECRET, SOUND, Workbench, until
 from fedelm import FitWarning, InputError, RunError
 from fedelm.errors import SiteLostError
 from fedelm.events import Round, RowsRead
 from fedelm_sites.engines.inline import InlineConnection
 from federations import blobs
+
+
+@pytest.fixture
+def bench(tmp_path):
+    with Workbench(tmp_path, sites=3) as bench:
+        yield bench
 
 
 @pytest.fixture
@@ -145,13 +151,10 @@ def test_the_observer_hears_of_the_rows_read(train):
     assert max(counts) == 600  # Each pass counts from zero again, so the last report may be lower.
 
 
-@pytest.mark.parametrize(
-    ("cue", "words"), [("nan", "finite"), ("shape", "wrong shape"), ("crash", "KeyError")]
-)
-def test_a_spoiled_reply_never_reaches_the_model(bench, cue, words):
-    bench.cues.give("b", cue)
+def test_another_librarys_error_is_named_without_its_text(bench):
+    bench.cues.give("b", "crash")
     message = bench.fedelm("coordinate", *bench.files, *SOUND, "--engine=inline").error(1).splitlines()[0]
-    assert message.startswith("Site b") and words in message and SECRET not in message
+    assert message.startswith("Site b") and "KeyError" in message and SECRET not in message
     assert left(bench) == ["model.parquet.checkpoint"]
 
 

@@ -57,7 +57,7 @@ def test_without_rules_the_marker_would_travel(tmp_path):
 def test_the_marker_is_in_nothing_that_the_coordinator_shows_or_writes(tmp_path):
     """Through the commands alone, from enrolment on."""
     where = ["--engine=flight", f"--address=127.0.0.1:{free_port()}"]
-    with Workbench(tmp_path) as bench:
+    with Workbench(tmp_path, sites=3) as bench:
         sites = []
         for name, path, table in zip(NAMES, bench.files, marked_tables(), strict=True):
             pyarrow.csv.write_csv(table, path)

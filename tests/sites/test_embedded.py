@@ -18,11 +18,11 @@ import os, signal, sys
 import pyarrow.compute, pyarrow.csv
 import fedelm_sites
 
-table = pyarrow.csv.read_csv("c/c.csv")
-pyarrow.csv.write_csv(table.set_column(0, "x0", pyarrow.compute.multiply(table["x0"], 1e6)), "c/c.csv")
+table = pyarrow.csv.read_csv("b/b.csv")
+pyarrow.csv.write_csv(table.set_column(0, "x0", pyarrow.compute.multiply(table["x0"], 1e6)), "c.csv")
 state = lambda: (dict(os.environ), os.getcwd(), signal.getsignal(signal.SIGTERM))
 before = state()
-for files in ["a/a.csv", "b/b.csv", "c/c.csv"], "a/a.csv":
+for files in ["a/a.csv", "b/b.csv", "c.csv"], "a/a.csv":
     fedelm_sites.train(files, target="x1", ignore="note", neurons=10, scale=1, C=1, lambda1=0.01)
 assert state() == before and "ray" not in sys.modules
 """
@@ -45,10 +45,10 @@ def test_runs_from_python_touch_only_loopback_and_leave_the_caller_as_it_was(ben
     assert addresses and all(address.is_loopback for address in addresses), addresses
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_signal_leaves_only_the_checkpoint(bench, number):
     bench.cues.give("b", "hold")
-    run = bench.fedelm("coordinate", *bench.files[:2], *SOUND)
+    run = bench.fedelm("coordinate", bench.files[1], *SOUND)
     private = Path(f"/proc/{bench.cues.holding('b', run)}/cwd").resolve()
     assert (private / "ray_bootstrap_config.yaml").exists()
     os.killpg(run.process.pid, number)

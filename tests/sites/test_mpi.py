@@ -22,7 +22,7 @@ def test_each_rank_can_run_its_own_serve_site(bench):
 
 
 def test_a_served_site_shows_the_detail_and_the_coordinator_does_not(bench):
-    run = served(bench, FLAGS, *([file] for file in bench.files[:2]))
+    run = served(bench, FLAGS, *([file] for file in bench.files))
     assert "note" in run.error(2)
     assert [line.split(":")[0] for line in run.err.splitlines() if SECRET in line] == ["Warning"]
 
@@ -39,7 +39,7 @@ def test_only_a_files_own_rank_opens_it_and_no_rank_imports_ray(bench):
         "sys.exit(fedelm_cli.main.main())"
     )
     run = bench.start(
-        MPIRUN, "-n", 3, sys.executable, "-c", watch, "coordinate", "--engine=mpi", *bench.files[:2], *SOUND
+        MPIRUN, "-n", 3, sys.executable, "-c", watch, "coordinate", "--engine=mpi", *bench.files, *SOUND
     )
     assert run.json["sites"] == 2
     opened = {line for line in run.err.splitlines() if " opens " in line}
@@ -48,7 +48,7 @@ def test_only_a_files_own_rank_opens_it_and_no_rank_imports_ray(bench):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_wrong_rank_count_names_the_right_one(bench, ranks):
-    assert "mpirun -n 4" in bench.mpi(ranks, "coordinate", *bench.files, *SOUND).error(2)
+    assert "mpirun -n 3" in bench.mpi(ranks, "coordinate", *bench.files, *SOUND).error(2)
 
 
 def test_a_bad_option_gets_one_message(bench):
@@ -69,12 +69,12 @@ def test_two_sites_may_not_share_a_name(bench):
 
 def test_a_hung_rank_ends_the_job_and_the_run_resumes(bench):
     bench.cues.give("b", "hold")
-    run = bench.mpi(4, "coordinate", *bench.files, *SOUND)
+    run = bench.mpi(3, "coordinate", *bench.files, *SOUND)
     os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
     assert run.error(1).startswith("Site b has been silent")
     run.leaves_nothing()
     bench.cues.withdraw("b")
-    assert bench.reached_the_optimum(bench.mpi(4, "coordinate", *bench.files, *SOUND, "--resume"))
+    assert bench.reached_the_optimum(bench.mpi(3, "coordinate", *bench.files, *SOUND, "--resume"))
 
 
 def test_the_ranks_follow_the_files_that_they_are_given(bench):

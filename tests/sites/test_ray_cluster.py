@@ -61,13 +61,16 @@ def test_tls_on_one_side_only_is_named(bench, join):
     assert "does not use TLS" in site.error(2)
 
 
-def test_another_protocol_is_named_and_signals_end_a_site(bench, join):
-    sites = [join("serve-site", bench.files[0]), join("serve-site", bench.files[1], OTHER_PROTOCOL=1)]
-    assert "Site b: It speaks protocol" in join("coordinate", "--sites=2", *SOUND).error(1)
-    for site, number in zip(sites, [signal.SIGINT, signal.SIGTERM], strict=True):
-        assert len(site.processes()) > 1
-        site.process.send_signal(number)
-        assert site.status == 128 + number and not site.processes()
+def stops(site, number):
+    assert len(site.processes()) > 1
+    site.process.send_signal(number)
+    return site.status == 128 + number and not site.processes()
+
+
+def test_another_protocol_is_named_and_ctrl_c_ends_a_site(bench, join):
+    site = join("serve-site", bench.files[1], OTHER_PROTOCOL=1)
+    assert "Site b: It speaks protocol" in join("coordinate", "--sites=1", *SOUND).error(1)
+    assert stops(site, signal.SIGINT)
 
 
 def test_each_labelled_node_reads_its_own_path(bench, cluster, join):
@@ -79,12 +82,13 @@ def test_each_labelled_node_reads_its_own_path(bench, cluster, join):
         assert SECRET in (node.home / ".fedelm" / "site.log").read_text()
 
 
-def test_a_coordinator_stops_when_the_head_does(bench):
+def test_a_terminated_site_leaves_and_a_coordinator_stops_when_the_head_does(bench):
     with StandingCluster(bench.folder) as cluster:
         flags = ["--address", cluster.address, *cluster.flags]
         run = bench.fedelm("coordinate", *flags, "--sites=2", *SOUND)
-        bench.fedelm("serve-site", bench.files[0], *flags)
+        site = bench.fedelm("serve-site", bench.files[0], *flags)
         run.says("Site a has arrived")
+        assert stops(site, signal.SIGTERM)
     assert "Ray" in run.error(1)
 
 

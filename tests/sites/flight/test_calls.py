@@ -15,19 +15,12 @@ from fedelm_sites.engines.flight import calls, coordinator
 from fedelm_sites.engines.flight.calls import PART_BYTES, Part, Ticket
 from fedelm_sites.engines.flight.link import LinkError
 from federations import blobs, dealt, engine_of, settings
-from flights import Loopback
 from garbling import Tap, garbled
 from hosted import Heard
 
 TICKET, PROCESS = Ticket(bytes(16), 1), bytes(16)
 POLL = calls.Poll(None, 0)
 MALFORMED = calls.encode(calls.Refusal("malformed"))
-
-
-@pytest.fixture
-def loop(tmp_path):
-    with Loopback(tmp_path) as loop:
-        yield loop
 
 
 def serve_all(loop, tables, rules=None):

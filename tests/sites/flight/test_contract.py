@@ -1,6 +1,6 @@
 import pytest
 
-from commands import NAMES, SOUND
+from commands import SOUND
 from engine_contract import AcrossHosts, Remote, RemoteContract
 from fedelm_sites.engines.flight.enrolment import Authority
 
@@ -9,7 +9,7 @@ class Flight(Remote):
     def __init__(self, bench, *where):
         super().__init__(bench, *where)
         authority = Authority(bench.folder / "authority", create=True)
-        for name in NAMES:
+        for name in bench.names:
             authority.enrol(name, bench.folder / f"{name}.enrolment")
 
     def coordinator_flags(self):
@@ -20,7 +20,7 @@ class Flight(Remote):
 
 
 class TestFlight(RemoteContract):
-    remote = Flight
+    remote, sites = Flight, 3
 
     @pytest.mark.parametrize(("cue", "cause"), [("nan", "NaN or infinite"), ("shape", "wrong shape")])
     def test_a_bad_reply_never_reaches_the_model(self, bench, launch, cue, cause):
@@ -36,7 +36,7 @@ class TestFlight(RemoteContract):
 class TestFlightAcrossHosts(AcrossHosts):
     """The sites' firewalls drop every inbound connection."""
 
-    remote = Flight
+    remote, sites = Flight, 3
 
     def test_a_site_trains_without_listening_on_any_port(self, bench, hosts):
         hosts.serve_all()

@@ -10,16 +10,9 @@ from fedelm_sites.engines.flight import calls, coordinator, enrolment
 from fedelm_sites.engines.flight.enrolment import Authority, Credentials, pem
 from fedelm_sites.engines.flight.link import LinkError
 from federations import blobs
-from flights import Loopback
 from hosted import Heard, post_of
 
 POLL = calls.Poll(None, 0)
-
-
-@pytest.fixture
-def loop(tmp_path):
-    with Loopback(tmp_path) as loop:
-        yield loop
 
 
 @pytest.fixture

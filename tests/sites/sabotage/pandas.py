@@ -1,0 +1,3 @@
+"""The commands must not need pandas. PyArrow imports it if it can, which slows every process's start."""
+
+raise ModuleNotFoundError("No module named 'pandas'", name="pandas")

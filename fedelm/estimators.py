@@ -15,6 +15,7 @@ from fedelm.errors import require
 from fedelm.estimator_base import BaseELM, with_schema
 from fedelm.federation.stream.memory import LocalStream
 from fedelm.model import Labels, choices
+from fedelm.options import TrainingOptions
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,7 +36,8 @@ class ELMClassifier(ClassifierMixin, BaseELM):
     """
 
     class_weight: str | dict[Any, float] | None = None
-    calibrate: bool = True
+    calibrate: bool = TrainingOptions.calibrate
+    relevance: bool = TrainingOptions.relevance
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """y is a vector of labels, or rows x labels of 0 and 1."""

@@ -22,15 +22,19 @@ class HiddenLayer:
         require(matched, "The hidden layer's weights and biases differ in shape.")
 
     @classmethod
-    def draw(cls, inputs: int, variance: float, scale: float, options: TrainingOptions) -> "HiddenLayer":
-        """Draw a layer for encoded inputs of the given total variance. The scale only stretches the draw."""
+    def draw(
+        cls, variances: Array, relevance: Array | None, scale: float, options: TrainingOptions
+    ) -> "HiddenLayer":
+        """Draw a layer for encoded inputs of the given variances. The scale only stretches the draw."""
         random = np.random.default_rng(options.seed)
-        shape = (inputs + 1, options.neurons)
+        shape = (len(variances) + 1, options.neurons)
         if options.recipe == "thesis":
             drawn = scale * random.uniform(-1, 1, shape)
         else:
             drawn = scale * random.standard_normal(shape)
-            drawn[1:] /= np.sqrt(variance or 1.0)
+            drawn[1:] /= np.sqrt(variances.sum() or 1.0)
+        if relevance is not None:
+            drawn[1:] *= relevance[:, None]
         if options.activation == "rbf":
             # Random Fourier features of the Gaussian kernel take a uniform phase.
             drawn[0] = random.uniform(0, 2 * np.pi, options.neurons)
@@ -68,3 +72,7 @@ class HiddenLayer:
             xp.exp(Z, out=Z)
         Z += 1
         return xp.reciprocal(Z, out=Z)
+
+
+def with_intercept(H: Array, intercept: bool) -> Array:
+    return np.column_stack([np.ones(len(H)), H]) if intercept else H

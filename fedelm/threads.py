@@ -66,7 +66,6 @@ single_threaded_blas = _BlasLimit()
 
 @cache
 def _controller() -> ThreadpoolController:
-    import_module(
-        "scipy.linalg"
-    )  # SciPy brings a BLAS of its own, and the controller sees only those loaded.
+    # SciPy brings a BLAS of its own, and the controller sees only those loaded.
+    import_module("scipy.linalg")
     return ThreadpoolController()

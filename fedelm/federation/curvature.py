@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.hidden import HiddenLayer
+from fedelm.hidden import HiddenLayer, with_intercept
 
 ROWS_PER_NEURON = 4
 
@@ -22,7 +22,3 @@ def synthetic_gram(layer: HiddenLayer, means: Array, covariance: Array, intercep
         H = with_intercept(whitened(random.standard_normal((layer.neurons, len(root)))), intercept)
         gram += H.T @ H
     return gram / (ROWS_PER_NEURON * layer.neurons)
-
-
-def with_intercept(H: Array, intercept: bool) -> Array:
-    return np.column_stack([np.ones(len(H)), H]) if intercept else H

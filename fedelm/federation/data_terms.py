@@ -66,6 +66,11 @@ class SquaredTerm:
             *([Moments.of_product(p, outputs, intercept) for p in group] for group in (problems, slices))
         )
 
+    def loss(self, Z: Array) -> tuple[Array, Array]:
+        """Each problem's loss at its own weights, and the steepest descents, in the shape of Z."""
+        losses, descents = zip(*(p.loss(Z[:, k]) for k, p in enumerate(self.problems)), strict=True)
+        return np.array(losses), np.stack(descents, axis=1)
+
     def marginals(self) -> Marginals:
         return Marginals(
             np.column_stack([p.Hc for p in self.problems]),

@@ -67,6 +67,10 @@ def check(message: m.Request | m.Reply) -> None:
         case m.CountTargets(edges):
             _sound(edges.ndim == 2)
             _at_most(edges.shape[1], MAX_EDGES, "edges in a histogram")
+        case m.SumClasses(encoding, groups):
+            _check_encoding(encoding)
+            _sound(len(groups) == len(encoding.schema.classes) > 0)
+            _sound(all(0 <= group < len(groups) for group in groups))
         case m.Prepare():
             _check_network(message.encoding, message.layer)
             if message.reveal == "moments":
@@ -90,9 +94,14 @@ def check(message: m.Request | m.Reply) -> None:
 
 
 def _check_network(encoding: Encoding, layer: HiddenLayer) -> None:
-    _check_schema(encoding.schema)
+    _check_encoding(encoding)
     _at_most(layer.neurons, MAX_NEURONS, "neurons")
-    _sound(len(layer.weights) == len(encoding.inputs) <= len(possible_inputs(encoding.schema)))
+    _sound(len(layer.weights) == len(encoding.inputs))
+
+
+def _check_encoding(encoding: Encoding) -> None:
+    _check_schema(encoding.schema)
+    _sound(len(encoding.inputs) <= len(possible_inputs(encoding.schema)))
 
 
 def _check_schema(schema: Schema) -> None:

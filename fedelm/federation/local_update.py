@@ -93,22 +93,22 @@ class LocalUpdate(ABC):
 class SquaredUpdate(LocalUpdate):
     def __init__(self, term: SquaredTerm, start: Start, mass: float) -> None:
         super().__init__(start, mass)
-        self._problems = term.problems
+        self._term = term
         self._B_history = History(start.Z.size)
         self.marginals = term.marginals()
 
     def _factor(self, sigma: float, wP: Metric) -> Solver:
-        solvers = [problem.gram.solver(sigma, wP) for problem in self._problems]
+        solvers = [problem.gram.solver(sigma, wP) for problem in self._term.problems]
         return lambda X: np.stack([solve(X[:, k]) for k, solve in enumerate(solvers)], axis=1)
 
     def _pull(self, request: Step) -> tuple[Array, StepSums]:
-        losses, descents = zip(*(p.loss(request.Z[:, k]) for k, p in enumerate(self._problems)), strict=True)
-        return request.setting.C * np.stack(descents, axis=1), replace(request.blank(), loss=np.array(losses))
+        losses, descents = self._term.loss(request.Z)
+        return request.setting.C * descents, replace(request.blank(), loss=losses)
 
     def _finish(self, request: Step, sums: StepSums, move: Array, pull_at_B: Array) -> StepSums:
         # Y_j = C (T_j - H_j B_j), so H_j'Y_j is the pull at B_j, and <Y_j, Y> = C (<Y_j, T_j> - <pull, B>).
         C, B = request.setting.C, self._B
-        linear = C * np.array([p.TT - np.vdot(B[:, k], p.HT) for k, p in enumerate(self._problems)])
+        linear = C * np.array([p.TT - np.vdot(B[:, k], p.HT) for k, p in enumerate(self._term.problems)])
         overlaps = C * (linear.sum() - self._B_history.overlaps(request.slot, B, pull_at_B))
         return replace(
             sums, dual_linear=linear, dual_square=C * (linear - inner(B, pull_at_B)), dual_overlaps=overlaps

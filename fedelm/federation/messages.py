@@ -146,6 +146,25 @@ class CountTargets(SumRequest[TargetCounts]):
         return TargetCounts(np.zeros_like(self.edges))
 
 
+@dataclass(frozen=True)
+class ClassSums(Sums):
+    NARROW = ("totals",)
+    totals: Array
+    """Groups x inputs: the weighted sum of the encoded training rows in each group of classes."""
+
+
+@dataclass(frozen=True)
+class SumClasses(SumRequest[ClassSums]):
+    """For a classifier with many inputs, whose hidden layer favours those that separate the classes."""
+
+    encoding: Encoding
+    groups: tuple[int, ...]
+    """The group of each class. No rare class is alone in one."""
+
+    def blank(self) -> ClassSums:
+        return ClassSums(np.zeros((max(self.groups) + 1, len(self.encoding.inputs))))
+
+
 # The pass over the rows
 
 
@@ -430,6 +449,7 @@ Request = (
     | SumColumns
     | SumDeviations
     | CountTargets
+    | SumClasses
     | Prepare
     | Start
     | Step

@@ -20,37 +20,38 @@ class PooledSolver:
     """Each call of `solve` starts warm from the one before."""
 
     def __init__(self, term: SquaredTerm | RobustTerm, Z: Array) -> None:
-        self._term = term
-        self._restart(Z)
+        self._term, self._Z = term, Z
+        self._consensus: Consensus | None = None
 
     def solve(
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
         if penalty.lambda1 or options.stop in ("residuals", "count") or isinstance(self._term, RobustTerm):
+            self._consensus = self._consensus or self._begin()
             return self._consensus.solve(C, penalty, options, on_round)
         solution = _direct(self._term, C, penalty, options.tol)
-        self._restart(solution.weights)
+        self._Z, self._consensus = solution.weights, None
         return solution
 
-    def _restart(self, Z: Array) -> None:
-        start = Start(Z, shape=None, equal_share=1.0, share_by_mass=0.0)
+    def _begin(self) -> Consensus:
+        start = Start(self._Z, shape=None, equal_share=1.0, share_by_mass=0.0)
         site = local_update(self._term, start, mass=0.0)
 
         def total(request: SumRequest[S]) -> S:
             return cast(S, site.step(request) if isinstance(request, Step) else site.marginals)
 
-        self._consensus = Consensus(total, start, sites=1, robust=isinstance(self._term, RobustTerm))
+        return Consensus(total, start, sites=1, robust=isinstance(self._term, RobustTerm))
 
 
 def _direct(term: SquaredTerm, C: float, penalty: Penalty, tol: float) -> Solution:
     """Ridge regression or, without a ridge, minimum-norm least squares."""
     B = np.stack([_ridge(problem, C, penalty.lambda2) for problem in term.problems], axis=1)
-    losses, descents = zip(*(problem.loss(B[:, k]) for k, problem in enumerate(term.problems)), strict=True)
-    objective = max(C * float(sum(losses)), 0.0) + float(penalty.value(B).sum())
+    losses, descents = term.loss(B)
+    objective = max(C * float(losses.sum()), 0.0) + float(penalty.value(B).sum())
     if not penalty.lambda2:
         return Solution(weights=B, objective=objective, gap=None, converged=True)
     # At Y = C (T - H B) the duality gap is ||gradient||^2 / (2 lambda2).
-    gradient = penalty.lambda2 * B - C * np.stack(descents, axis=1)
+    gradient = penalty.lambda2 * B - C * descents
     gap = relative_gap(objective, objective - float(np.sum(gradient**2)) / (2 * penalty.lambda2))
     return Solution(
         weights=B, objective=objective, gap=gap, converged=gap <= tol, objectives=(objective,), gaps=(gap,)

@@ -9,6 +9,7 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.federation.messages import CountTargets, Describe, SumColumns, SumDeviations
 from fedelm.federation.primitive import Federation
+from fedelm.federation.relevance import relevance
 from fedelm.options import TrainingOptions
 from fedelm.summary import RowCounts
 from fedelm.tables.agreement import agree, infer_task
@@ -38,6 +39,8 @@ class Pool:
     class_weights: tuple[float, ...]
     columns: Array
     """Two rows: the mean and the standard deviation of each possible input and then each target."""
+    relevance: Array | None = None
+    """The factor on each input's hidden weights, unless all are 1."""
 
 
 def agree_on_schema(federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()) -> Schema:
@@ -79,14 +82,17 @@ def pool(federation: Federation, schema: Schema, options: TrainingOptions) -> Po
                 deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads]
             )
 
+    encoding = Encoding(schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist()))
+    variances = np.array([squares[index] / mass / item.spread**2 for index, item in kept.items()])
     return Pool(
-        Encoding(schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist())),
+        encoding,
         rows,
         mass,
         np.array([item.mean - item.centre for item in kept.values()]),
-        np.array([squares[index] / mass / item.spread**2 for index, item in kept.items()]),
+        variances,
         _balancing_weights(schema, sums.classes) if options.class_weight else (),
         np.array([means, deviations]),
+        relevance(federation, encoding, variances, sums.classes) if standard and options.relevance else None,
     )
 
 

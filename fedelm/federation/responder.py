@@ -22,6 +22,7 @@ from fedelm.federation.messages import (
     Reply,
     Request,
     Share,
+    SumClasses,
     SumRequest,
     Sums,
 )
@@ -110,8 +111,8 @@ class Responder:
                 self._gate.release(request, description)
                 return description
             case SumRequest():
-                if isinstance(request, Prepare):
-                    # The one reply that grows with the square of its request.
+                if isinstance(request, Prepare | SumClasses):
+                    # The replies that grow with the square of their request.
                     limits.check_size(Share, sum(wire.sizes(request.blank()).values()))
                 sums = self._site.sums(request)
                 self._gate.release(request, sums)

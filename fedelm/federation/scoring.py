@@ -6,7 +6,6 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.errors import ProtocolError, require
-from fedelm.federation.curvature import with_intercept
 from fedelm.federation.folds import SLICES, labelled, usable
 from fedelm.federation.messages import (
     AUC_BINS,
@@ -18,6 +17,7 @@ from fedelm.federation.messages import (
     ScoreSums,
 )
 from fedelm.federation.row_pass import row_weights
+from fedelm.hidden import with_intercept
 from fedelm.model import Model, choices, log_probabilities
 from fedelm.optim.linear import times
 from fedelm.summary import Metrics, TargetMetrics

@@ -85,6 +85,8 @@ class Site:
                     check(edges.ndim == 2 and len(edges) == len(after(self._state.summed)[0].schema.targets))
                     below = (weight_below(rows, edges) for rows in self._training_rows())
                     return m.TargetCounts(sum(below, request.blank().below))
+                case m.SumClasses():
+                    return self._sum_classes(request)
                 case m.Prepare():
                     check_preparation(request)
                     return self._prepare(request)
@@ -129,6 +131,15 @@ class Site:
                     f"Column {name} is on a wholly different scale from the other sites': check its unit."
                 )
         return m.Deviations(statistics.squares_about(request.means))
+
+    def _sum_classes(self, request: m.SumClasses) -> m.ClassSums:
+        check(request.encoding.schema == after(self._state.summed)[0].schema)
+        sums = request.blank()
+        for rows in self._training_rows():
+            groups = np.take(request.groups, rows.targets[:, 0].astype(np.intp))
+            members = groups == np.arange(len(sums.totals))[:, None]
+            sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows)
+        return sums
 
     def _prepare(self, request: m.Prepare) -> m.Prepared:
         self._state.prepared = self._state.started = None

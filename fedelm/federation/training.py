@@ -107,11 +107,12 @@ def choose(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Choice
     options, progress = run.options, checkpoint.progress
     validation = Validation(run, checkpoint, observer)
     tuning, schema = None in (options.scale, options.C, options.lambda1), run.pool.encoding.schema
-    calibrating = options.calibrate and schema.task != "regression"
+    classes = schema.task != "regression"
+    calibrating = options.calibrate and classes
     if tuning:
         observer(Stage("Tuning"))
     try:
-        tuned = tune(validation.candidate, options, run.pool.mass)
+        tuned = tune(validation.candidate, options, run.pool.mass, classes=classes)
         if calibrating and progress.sharpness is None:
             observer(Stage("Calibrating"))
             progress.sharpness = validation.sharpness(*tuned)

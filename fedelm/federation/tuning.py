@@ -5,15 +5,18 @@ neurons. Every search walks in steps from a neighbour, so each solve starts warm
 candidates alone, so a resumed run retraces it from the checkpoint without a round.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from fedelm.options import TrainingOptions
 from fedelm.summary import Candidate
 
+Point = tuple[float, float, float]
+"""A point of the search: scale, C and lambda1."""
 Trial = Callable[[float, float, float], Candidate]
-"""Scores a scale, C and lambda1."""
+"""Scores a point."""
 
 SCALE_STEP, SCALE_STEPS = 2.0, 3
 C_STEP, C_STEPS = 4.0, 7
@@ -33,24 +36,31 @@ LEVEL_ERRORS = 2.13
 LEVEL_SHARES = {"squared": (0.02, 0.05), "l21": (0.005, 0.02), "l1": (0.005, 0.02)}
 """Whatever the test says, a score within the first share of the best is level, and past the second is not.
 A robust score is not squared, and the outliers add a constant to it, so its shares are smaller."""
-
-
+CLASS_PADDING = 0.05
+"""Added to a classifier's scores before shares of them are taken. Once its outputs are this close to -1 and
++1, a closer fit changes few predictions, and is not worth more neurons."""
 UNTUNED = 1.0, 1.0, 0.3
 """The scale, C and lambda1 for rows that cannot be validated."""
 
 
-def untuned(options: TrainingOptions) -> tuple[float, float, float]:
+def untuned(options: TrainingOptions) -> Point:
     scale, C, lambda1 = UNTUNED
     return options.scale or scale, options.C or C, lambda1 if options.lambda1 is None else options.lambda1
 
 
-def tune(trial: Trial, options: TrainingOptions, mass: float) -> tuple[float, float, float]:
+def tune(trial: Trial, options: TrainingOptions, mass: float, *, classes: bool = False) -> Point:
     """The scale, C and lambda1 to train with. Those that the options give are kept."""
     if options.scale and options.C and options.lambda1 is not None:
         return untuned(options)
-    best = _scale_and_C(trial, options, mass)
+
+    def padded(scale: float, C: float, lambda1: float) -> Candidate:
+        candidate = trial(scale, C, lambda1)
+        return replace(candidate, score=candidate.score + CLASS_PADDING * classes)
+
+    best = _scale_and_C(padded, options, mass)
     if options.lambda1 is None:
-        best = _smallest_level(_path(trial, options, best, mass), options)
+        path = _Path(padded, options, best, mass)
+        best = path.best_within(options.max_neurons) if options.max_neurons else path.smallest_level()
     return best.scale, best.C, best.lambda1
 
 
@@ -89,61 +99,73 @@ def _walk(at: Callable[[float], Candidate], start: float, step: float, steps: in
     return best
 
 
-def _path(trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float) -> list[Candidate]:
-    """Find a good lambda1, and raise it while the model stays level with the best, or is over the cap."""
-    C, cap = options.C or PATH_C * ridge.C, options.max_neurons
-    noise = np.sqrt(mass * (ridge.score if options.loss == "squared" else 1))
-    # Below a scale of 1, the curved part of a neuron, which the others cannot stand in for, fades quickly.
-    noise *= min(ridge.scale, 1) ** 3
-    found = [ridge]
+class _Path:
+    """The ridge model, and the candidates tried at its scale with a lambda1 above zero."""
 
-    def at(lambda1: float) -> Candidate:
-        found.append(trial(ridge.scale, C, lambda1))
-        return found[-1]
+    def __init__(self, trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float) -> None:
+        self._trial, self._options, self._ridge = trial, options, ridge
+        self._C = options.C or PATH_C * ridge.C
+        self._found = [ridge]
+        noise = np.sqrt(mass * (ridge.score if options.loss == "squared" else 1))
+        # Below a scale of 1, a neuron's curved part, which the others cannot stand in for, fades quickly.
+        noise *= min(ridge.scale, 1) ** 3
+        self._first = float(f"{FIRST_LAMBDA1 * self._C * noise:.2g}") or 1.0
 
-    last = at(float(f"{FIRST_LAMBDA1 * C * noise:.2g}") or 1.0)
-    if cap or last not in _level(found, options):
-        last = _walk(at, last.lambda1, PATH_STEP, PATH_STEPS)
-    if not cap and options.loss == "squared" and _level(found, options) == [ridge]:
-        # Folds far from the ridge model may not have settled, and then their scores mislead the walk.
-        last = min(found[1:], key=lambda candidate: candidate.lambda1)
-        for _ in range(RETREAT_STEPS):
-            if last.neurons > HARDLY_PRUNED * options.neurons or last in _level(found, options):
+    def smallest_level(self) -> Candidate:
+        """Find a lambda1 that is level with the best, and raise it while it stays so."""
+        last = self._at(self._first)
+        if last not in self._level:
+            last = _walk(self._at, self._first, PATH_STEP, PATH_STEPS)
+        if self._options.loss == "squared" and self._level == [self._ridge]:
+            self._retreat()
+        else:
+            self._raise(last, lambda candidate: candidate in self._level)
+        return min(self._level, key=lambda candidate: (candidate.neurons, candidate.score))
+
+    def best_within(self, cap: int) -> Candidate:
+        """Find the best lambda1, and raise it while the model is over the cap."""
+        best = _walk(self._at, self._first, PATH_STEP, PATH_STEPS)
+        last = self._raise(best, lambda candidate: candidate.neurons > cap)
+        if last is not best:
+            # The best model under the cap is then the largest, which lies within the last step.
+            middle = self._at(last.lambda1 / PATH_STEP**0.5)
+            self._at(middle.lambda1 * PATH_STEP ** (0.25 if middle.neurons > cap else -0.25))
+        allowed = [candidate for candidate in self._found if candidate.neurons <= cap]
+        fewest = min(self._found, key=lambda candidate: (candidate.neurons, -candidate.lambda1))
+        return min(allowed, key=_score, default=fewest)
+
+    def _at(self, lambda1: float) -> Candidate:
+        self._found.append(self._trial(self._ridge.scale, self._C, lambda1))
+        return self._found[-1]
+
+    def _raise(self, last: Candidate, further: Callable[[Candidate], bool]) -> Candidate:
+        for _ in range(PATH_STEPS):
+            if not (last.neurons and further(last)):
                 break
-            last = at(last.lambda1 / PATH_STEP)
-        return found
-    first = last
-    for _ in range(PATH_STEPS):
-        if last.neurons <= (cap or 0) or not (cap or last in _level(found, options)):
-            break
-        last = at(last.lambda1 * PATH_STEP)
-    if cap and last is not first:
-        # The best model under the cap is then the largest, which lies within the last step.
-        middle = at(last.lambda1 / PATH_STEP**0.5)
-        at(middle.lambda1 * PATH_STEP ** (0.25 if middle.neurons > cap else -0.25))
-    return found
+            last = self._at(last.lambda1 * PATH_STEP)
+        return last
+
+    def _retreat(self) -> None:
+        """Lower lambda1 whatever the scores say: far from the ridge model, folds may not have settled."""
+        last = min(self._found[1:], key=lambda candidate: candidate.lambda1)
+        for _ in range(RETREAT_STEPS):
+            if last.neurons > HARDLY_PRUNED * self._options.neurons or last in self._level:
+                break
+            last = self._at(last.lambda1 / PATH_STEP)
+
+    @property
+    def _level(self) -> list[Candidate]:
+        """Those that are statistically level with the best, by their paired differences over the slices."""
+        best = min(self._found, key=_score)
+        least, most = (share * best.score for share in LEVEL_SHARES[self._options.loss])
+
+        def margin(candidate: Candidate) -> float:
+            differences = np.subtract(candidate.scores, best.scores)
+            error = differences.std(ddof=1) / np.sqrt(len(differences)) if len(differences) > 1 else 0.0
+            return min(max(LEVEL_ERRORS * float(error), least), most)
+
+        return [candidate for candidate in self._found if candidate.score <= best.score + margin(candidate)]
 
 
 def _score(candidate: Candidate) -> float:
     return candidate.score
-
-
-def _smallest_level(candidates: Sequence[Candidate], options: TrainingOptions) -> Candidate:
-    if max_neurons := options.max_neurons:
-        allowed = [candidate for candidate in candidates if candidate.neurons <= max_neurons]
-        fewest = min(candidates, key=lambda candidate: (candidate.neurons, -candidate.lambda1))
-        return min(allowed, key=_score, default=fewest)
-    return min(_level(candidates, options), key=lambda candidate: (candidate.neurons, candidate.score))
-
-
-def _level(candidates: Sequence[Candidate], options: TrainingOptions) -> list[Candidate]:
-    """Those that are statistically level with the best, by their paired differences over the slices."""
-    best = min(candidates, key=_score)
-
-    def margin(candidate: Candidate) -> float:
-        differences = np.subtract(candidate.scores, best.scores)
-        error = differences.std(ddof=1) / np.sqrt(len(differences)) if len(differences) > 1 else 0.0
-        least, most = (share * best.score for share in LEVEL_SHARES[options.loss])
-        return min(max(LEVEL_ERRORS * float(error), least), most)
-
-    return [candidate for candidate in candidates if candidate.score <= best.score + margin(candidate)]

@@ -11,6 +11,7 @@ from fedelm.federation.checkpoint import Checkpoint
 from fedelm.federation.folds import SLICES, Folds
 from fedelm.federation.messages import SHARPNESS_GRID, Calibrate
 from fedelm.federation.problems import Problem, Run
+from fedelm.federation.tuning import Point
 from fedelm.summary import Candidate
 from fedelm.tables.statistics import ratio
 
@@ -21,9 +22,6 @@ MANY_COPIES, FEW_CASES = 10, 50
 TO_COMPARE = {"tol": 1e-3, "max_rounds": 40}
 TO_CALIBRATE = {"tol": 3e-2, "max_rounds": 20}
 """How far the folds are solved. Telling close candidates apart takes more than calibration does."""
-
-Setting = tuple[float, float, float]
-"""Scale, C and lambda1."""
 
 
 class TooFewCasesError(Exception):
@@ -39,7 +37,7 @@ class Validation:
         large = run.pool.rows.training >= LARGE_ROWS and not self._grouped
         self._folds = Folds.SPLIT if large else Folds.CROSS
         self._problem: Problem | None = None
-        self._weights: dict[Setting, Array] = {}
+        self._weights: dict[Point, Array] = {}
 
     def candidate(self, scale: float, C: float, lambda1: float) -> Candidate:
         known = self._checkpoint.progress.candidates
@@ -72,7 +70,7 @@ class Validation:
         Z = self._weights.get((scale, C, lambda1))
         return None if Z is None else Z.mean(axis=1, keepdims=True)
 
-    def _solved(self, setting: Setting, effort: dict[str, Any]) -> Array:
+    def _solved(self, setting: Point, effort: dict[str, Any]) -> Array:
         """Each fold's weights."""
         if setting not in self._weights:
             scale, C, lambda1 = setting

@@ -118,7 +118,7 @@ def _path(H: Array, T: Array, C: float) -> list[tuple[float, bool, int]]:
 def _thesis_problem(table: pa.Table) -> tuple[Array, Array]:
     X = minmax_scale(np.column_stack(table.drop_columns("class").columns), (-1, 1))
     labels = table["class"].to_numpy()
-    layer = HiddenLayer.draw(X.shape[1], 1.0, 1.0, TrainingOptions(neurons=NEURONS, recipe="thesis"))
+    layer = HiddenLayer.draw(X.var(axis=0), None, 1.0, TrainingOptions(neurons=NEURONS, recipe="thesis"))
     return layer(X), label_binarize(labels, classes=np.unique(labels), neg_label=-1).astype(float)
 
 

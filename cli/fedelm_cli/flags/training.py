@@ -22,6 +22,13 @@ MODEL = Group(
     Flag("max_neurons", int, "Find the best model that keeps at most this many.", "K"),
     Flag("activation", Activation, "rbf is random Fourier features.", default=TrainingOptions.activation),
     Flag("scale", float, "The standard deviation of a neuron's input.", "X", default=_TUNED),
+    Flag(
+        "relevance",
+        bool,
+        "With many inputs, favour those that separate the classes.",
+        default="on",
+        spelling="--relevance/--no-relevance",
+    ),
     Flag("C", float, "The weight of the loss.", "X", default=_TUNED),
     Flag("lambda1", float, "The weight of the penalty that removes neurons.", "X", default=_TUNED),
     Flag("lambda2", float, "The weight of the ridge penalty.", "X", default=TrainingOptions.lambda2),

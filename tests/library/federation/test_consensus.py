@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oracle
-from fedelm.federation.curvature import with_intercept
-from fedelm.hidden import HiddenLayer
+from fedelm.hidden import HiddenLayer, with_intercept
 from fedelm.tables.parsing import parse
 from fedelm.tables.sources import open_source
 from federations import blobs, curves, dealt, train
@@ -21,8 +20,8 @@ def matrices(model, table):
     summary, options = model.summary, model.summary.options
     (rows,) = parse(open_source(table.combine_chunks()), model.schema)
     X, standard = model.encoding.features(rows), options.recipe == "standard"
-    variance = np.average((X - np.average(X, 0, rows.weights)) ** 2, 0, rows.weights).sum()
-    layer = HiddenLayer.draw(X.shape[1], variance, summary.scale, options)
+    variances = np.average((X - np.average(X, 0, rows.weights)) ** 2, 0, rows.weights)
+    layer = HiddenLayer.draw(variances, None, summary.scale, options)
     H = with_intercept(1 / (1 + np.exp(-X @ layer.weights - layer.biases)), standard)
     problem = {"loss": options.loss, "C": summary.C, "lambda1": summary.lambda1, "lambda2": options.lambda2}
     return (

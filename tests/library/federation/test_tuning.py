@@ -47,6 +47,22 @@ def test_unsettled_scores_that_lead_upwards_do_not_hand_the_win_to_the_ridge_mod
     assert 0.025 <= lambda1 / C <= 0.05
 
 
+def test_a_classifier_that_is_all_but_exact_is_pruned_further_than_a_regression():
+    smooth = landscape(1, 0.1, 1e-5)
+
+    def trial(scale, C, lambda1):
+        candidate = smooth(scale, C, lambda1)
+        score = 1e-5 * candidate.score
+        return replace(candidate, score=score, scores=(score,) * 5)
+
+    classifier, regression = (
+        tune(trial, TrainingOptions(), 400, classes=classes) for classes in (True, False)
+    )
+    assert trial(*regression).score < 1.1e-5
+    assert trial(*classifier).score < 1.1e-3
+    assert trial(*classifier).neurons < trial(*regression).neurons / 10
+
+
 @pytest.mark.parametrize("given", [{"scale": 0.7}, {"C": 3.0}, {"lambda1": 0.2}, {"C": 3.0, "lambda1": 0.0}])
 def test_what_is_given_is_not_tuned(given):
     summary = train([blobs(150)], **TUNED | given, neurons=15, curvature="gram").summary

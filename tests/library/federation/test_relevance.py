@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from fedelm.federation import messages as m
+from fedelm.federation import wire
+from fedelm.federation.primitive import Federation
+from fedelm.federation.training import fit
+from federations import dealt, engine_of, settings, table_of, train
+from garbling import Tap
+
+UNPRUNED = {"lambda1": 0.0, "curvature": "gram", "calibrate": False}
+
+
+def haystack(sizes, inputs=60, shift=1.5, seed=0):
+    """Noise, but that input k is shifted in class k."""
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    return np.random.default_rng(seed).normal(size=(len(y), inputs)) + shift * np.eye(inputs)[y], y
+
+
+def factors(tables, **options):
+    """Each input's, by its number: the hidden weights over those drawn without relevance."""
+    weighed, plain = (train(tables, relevance=on, **UNPRUNED | options) for on in (True, False))
+    numbers = [int(weighed.schema.numbers[item.column][1:]) for item in weighed.encoding.inputs]
+    return (weighed.layer.weights / plain.layer.weights)[np.argsort(numbers), 0]
+
+
+def groups_asked_for(table, **options):
+    tap = Tap(engine_of([table]))
+    fit(Federation(tap), *settings(**UNPRUNED | options))
+    requests = (wire.decode(request) for request, _ in tap.exchanges)
+    return [request.groups for request in requests if isinstance(request, m.SumClasses)]
+
+
+@pytest.mark.parametrize("sizes", [(70, 30), (40, 25, 60, 35)])
+def test_the_factors_follow_scipys_analysis_of_variance_on_the_pooled_rows(sizes):
+    X, y = haystack(sizes)
+    within, freedom = len(y) - len(sizes), len(sizes) - 1
+    ratio = stats.f_oneway(*(X[y == k] for k in range(len(sizes)))).statistic * freedom / within
+    squares = len(y) * ratio / (1 + ratio)
+    found = np.sum(stats.false_discovery_control(stats.chi2.sf(squares, freedom)) <= 0.1)
+    shares = (1 + np.maximum(squares - stats.chi2.isf(0.1 * found / 60, freedom), 0) / freedom) ** 2
+    assert found >= len(sizes)
+    expected = np.sqrt(1 / 3 + 2 / 3 * shares / shares.mean())
+    np.testing.assert_allclose(factors(dealt(table_of(X, y=y), 3)), expected)
+
+
+def test_noise_leaves_the_layer_as_it_was_drawn():
+    X, y = haystack((50, 50), inputs=200, shift=0)
+    np.testing.assert_allclose(factors([table_of(X, y=y)]), 1)
+
+
+def test_a_weight_of_two_is_a_repeated_row():
+    X, y = haystack((30, 30))
+    weights = 1 + np.arange(60) % 2
+    repeated = table_of(X.repeat(weights, axis=0), y=y.repeat(weights))
+    np.testing.assert_allclose(factors([table_of(X, y=y, w=weights)], weight="w"), factors([repeated]))
+
+
+def test_a_few_neurons_find_the_inputs_that_matter_among_many():
+    (X, y), (X_new, y_new) = (haystack((100, 100), inputs=300, shift=2.5, seed=seed) for seed in (0, 1))
+    weighed, plain = (
+        np.mean(train([table_of(X, y=y)], relevance=on, **UNPRUNED).predict(table_of(X_new)) == y_new)
+        for on in (True, False)
+    )
+    assert weighed > 0.9 > 0.8 > plain
+
+
+@pytest.mark.parametrize(
+    ("sizes", "inputs", "options", "expected"),
+    [
+        ((1, 40, 9, 10), 21, {}, [(1, 0, 1, 1)]),
+        ((60, 9), 21, {}, []),
+        ((30, 30), 20, {}, []),
+        ((30, 30), 21, {"relevance": False}, []),
+        ((30, 30), 21, {"recipe": "thesis"}, []),
+        ((30, 30), 21, {"task": "regression"}, []),
+    ],
+)
+def test_class_totals_leave_only_when_needed_and_never_for_a_rare_class(sizes, inputs, options, expected):
+    X, y = haystack(sizes, inputs)
+    assert groups_asked_for(table_of(X, y=y), **options) == expected

@@ -73,7 +73,6 @@ def predictions(
         source,
         reading,
         targets="required" if residuals else "absent",
-        empty_rows=True,
         on_rows=lambda rows: observer(RowsRead(rows)),
     )
 

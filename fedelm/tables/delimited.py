@@ -94,7 +94,6 @@ def read_delimited(
         read=read,
         notation=notation,
         locate=layout.locate,
-        empty_rows=layout.empty_rows,
         dialect=Dialect(separator, layout.columns, _DECIMAL_MARKS.get(notation)),
     )
 

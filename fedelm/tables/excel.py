@@ -37,7 +37,6 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
         read=lambda: layout.data(grid[start : start + size] for start in range(0, len(grid), size)),
         notation=Notation.declared(options.decimal),
         locate=layout.locate,
-        empty_rows=layout.empty_rows,
     )
 
 

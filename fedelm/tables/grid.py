@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -26,17 +26,13 @@ def filled(cells: pa.Array) -> Mask:
     return mask(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
 
 
-def filled_rows(batch: pa.RecordBatch) -> Mask:
-    rows = np.zeros(len(batch), dtype=bool)
-    for column in batch.columns:
-        rows |= filled(column)
-        if rows.all():
-            break
-    return rows
-
-
 def without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return batch if (rows := filled_rows(batch)).all() else batch.filter(rows)
+    blank = np.ones(len(batch), dtype=bool)
+    for column in batch.columns:
+        blank &= ~filled(column)
+        if not blank.any():
+            return batch
+    return batch.filter(~blank)
 
 
 @dataclass(frozen=True)
@@ -47,8 +43,6 @@ class Layout:
     """The filled rows above the data: titles and the header."""
     place: Callable[[int], str]
     """Where a user finds the filled row of this index."""
-    empty_rows: dict[int, int] = field(default_factory=dict)
-    """As `Table.empty_rows`."""
 
     def locate(self, row: int) -> str:
         return self.place(self.skip + row)
@@ -57,12 +51,12 @@ class Layout:
         """The data rows of a grid in which a null is a cell that its row does not have."""
         width, seen = len(self.columns), 0
         tail: list[pa.RecordBatch] = []
-        for batch in self._noting_empty_rows(grid):
+        for batch in map(without_blank_rows, grid):
             start = max(self.skip - seen, 0)
             rows, first = batch[start:], seen + start
             seen += len(batch)
             short = mask(rows.column(width - 1).is_null())
-            long = filled_rows(rows.select(range(width, rows.num_columns)))
+            long = np.any([short & False, *map(filled, rows.columns[width:])], axis=0)
             if (wrong := short | long).any():
                 row = int(wrong.argmax())
                 raise InputError(
@@ -81,17 +75,6 @@ class Layout:
             index = seen - sum(map(len, tail)) + total
             if index >= self.skip + 2:
                 raise InputError(f"{self.name}, {self.place(index)}: this is a row of totals. Remove it.")
-
-    def _noting_empty_rows(self, grid: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The filled rows. An empty row has a cell for each column, which a blank line does not."""
-        first, above = -self.skip, 0
-        for batch in grid:
-            full = filled_rows(batch)
-            rows = full[full | mask(batch.column(len(self.columns) - 1).is_valid())]
-            runs = np.diff(np.flatnonzero(rows), prepend=-1 - above, append=len(rows)) - 1
-            self.empty_rows.update({first + at: runs[at] for at in np.flatnonzero(runs[:-1]).tolist()})
-            first, above = first + len(runs) - 1, runs[-1]
-            yield batch if full.all() else batch.filter(full)
 
 
 def find_layout(name: str, top: pa.RecordBatch, header: bool, place: Callable[[int], str]) -> Layout:

@@ -34,27 +34,24 @@ def parse(
 ) -> Iterator[Rows]:
     """One row for each of the source's, in order.
 
-    `targets="absent"` is for prediction. Only features are read, so targets are NaN, weights 1 and draws 0,
-    and a file's rows of empty cells count as rows. `on_rows` hears the running count of rows.
+    With `targets="absent"` only features are read: targets are NaN, weights 1 and draws 0.
+    `on_rows` hears the running count of rows.
     """
-    batches = parse_batches(source, schema, targets=targets, empty_rows=targets == "absent", on_rows=on_rows)
-    return (rows for _, rows in batches)
+    return (rows for _, rows in parse_batches(source, schema, targets=targets, on_rows=on_rows))
 
 
 def parse_batches(
     source: Source,
     schema: Schema,
     *,
-    targets: Targets,
-    empty_rows: bool,
+    targets: Targets = "required",
     on_rows: Callable[[int], None] | None = None,
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
     """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once."""
     parser = _Parser(source, schema, labelled=targets == "required")
 
     def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
-        chunks = source.chunks(on_rows)
-        for chunk in map(Chunk.with_empty_rows, chunks) if empty_rows else chunks:
+        for chunk in source.chunks(on_rows):
             yield chunk.batch, parser.rows(chunk)
         for target, labels in parser.seen.items():
             check_table(source.name, target, labels, schema.options.positive)
@@ -100,7 +97,7 @@ class _Parser:
     def column(self, chunk: Chunk, name: str) -> Cells:
         if (column := self.found[name]) is None:
             zeros = pa.record_batch({name: np.zeros(len(chunk.batch))})
-            return self.cells(Chunk(zeros, chunk.table, chunk.rows), name)
+            return self.cells(Chunk(zeros, chunk.table, chunk.start), name)
         return self.cells(chunk, column)
 
     def rows(self, chunk: Chunk) -> Rows:

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 
-from fedelm.arrays import Indices
 from fedelm.errors import InputError
 from fedelm.tables.numerals import Notation
 from fedelm.tables.options import DateOrder, DecimalMark
@@ -34,8 +32,6 @@ class Table:
     notation: Notation = Notation.PLAIN
     locate: Callable[[int], str] = _row
     """Where a user finds the data row of this index. It may read the file again, so it serves errors only."""
-    empty_rows: dict[int, int] = field(default_factory=dict)
-    """How many rows of empty cells `read` has passed over just above a data row, by that row's index."""
     sparse: bool = False
     """Whether a column that is not listed is all zeros."""
     declares_categories: bool = False
@@ -49,7 +45,7 @@ class Table:
     def chunks(self) -> Iterator["Chunk"]:
         start = 0
         for batch in filter(len, self.read()):
-            yield Chunk(batch, self, np.arange(start, start + len(batch)))
+            yield Chunk(batch, self, start)
             start += len(batch)
 
 
@@ -57,22 +53,13 @@ class Table:
 class Chunk:
     batch: pa.RecordBatch
     table: Table
-    rows: Indices
-    """Each row's index in the table."""
-
-    def with_empty_rows(self) -> "Chunk":
-        """With a row of nulls for each empty one in the file, so that predictions line up with its rows."""
-        if not self.table.empty_rows:
-            return self
-        counts = [1 + self.table.empty_rows.get(row, 0) for row in self.rows.tolist()]
-        places = np.repeat(np.arange(len(counts)), counts)
-        empty = np.diff(places, append=len(counts)) == 0
-        return Chunk(self.batch.take(pa.array(places, mask=empty)), self.table, self.rows[places])
+    start: int
+    """The index in the table of the batch's first row."""
 
     def fault(self, row: int, column: str, problem: str) -> "Fault":
         # A copy, because a slice would keep the whole batch alive.
         cell = pa.concat_arrays([self.batch.column(column).slice(row, 1)])
-        return Fault(self.table, int(self.rows[row]), column, problem, cell)
+        return Fault(self.table, self.start + row, column, problem, cell)
 
 
 @dataclass(frozen=True)

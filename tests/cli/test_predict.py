@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -29,21 +28,6 @@ def test_one_column_per_target_in_input_order(predict, regressor, write, small_b
     columns = predict(write("long.csv", table)).columns
     assert list(columns) == ["y", "z"]
     np.testing.assert_allclose(numbers(columns, "y", "z"), regressor.predict(table), rtol=1e-9)
-
-
-@pytest.mark.parametrize("name", ["gap.csv", "gap.parquet", "gap.xlsx"])
-def test_a_row_of_empty_cells_gets_a_prediction(predict, regressor, write, name):
-    table = curves(2).take([0, None, 1])
-    write("gap.csv", table)
-    pq.write_table(table, "gap.parquet")
-    book = openpyxl.Workbook()
-    for row in [table.column_names, *(row.values() for row in table.to_pylist())]:
-        book.active.append(list(row))
-    book.save("gap.xlsx")
-    columns = predict(name, "--keep", "x0", "--residuals").columns
-    np.testing.assert_allclose(numbers(columns, "y", "z"), regressor.predict(table))
-    np.testing.assert_allclose(regressor.predict(name), regressor.predict(table))
-    assert columns["x0"][1] == columns["outlier_score"][1] == ""
 
 
 def test_columns_that_are_coded_differently_get_a_warning(predict, write):

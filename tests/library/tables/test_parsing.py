@@ -43,22 +43,6 @@ def test_prediction_needs_only_the_features(load):
         model.parse(features.rename_columns(["ward", "doses"]), "absent")
 
 
-@pytest.mark.parametrize("run", [1, 600])
-def test_rows_of_empty_cells_count_for_prediction_alone(load, write, small_batches, run):
-    text = "Title,,\n,,\nx,z,y\n,,\n1,1,0\n\n \n2,2,1\n" + " , ,\n" * run + "3,3,0\n"
-    model = load(path := write(text + ",,\n,,\n"))
-    assert model.numbers("x").tolist() == [1, 2, 3]
-    expected = [np.nan, 1, 2, *[np.nan] * run, 3]
-    np.testing.assert_array_equal(model.parse(path, "absent").numbers[:, 0], expected)
-    with pytest.raises(InputError, match=f"line {run + 10}, column 'x'"):
-        model.parse(write(text + "high,4,1\n"), "absent")
-
-
-def test_an_empty_cell_in_a_file_of_one_column(load, write):
-    rows = load(write("x,y\n1,0\n2,1\n")).parse(write('x\n1\n""\n\n2\n'), "absent")
-    np.testing.assert_array_equal(rows.numbers.ravel(), [1, np.nan, 2])
-
-
 @pytest.mark.parametrize(("cell", "problem"), [("secret", "not a number"), (-np.inf, "infinite")])
 def test_a_bad_cell_is_named_but_not_quoted(load, cell, problem):
     with pytest.raises(InputError, match=rf"row 2, column 'dose'.*{problem}") as caught:
@@ -83,7 +67,7 @@ def test_floats_pass_through_exactly(load):
 def test_raw_batches_stand_beside_their_rows(load, small_batches):
     data = pa.table({"x": np.arange(600.0), "y": np.arange(600.0)})
     source, schema, heard = open_source(data), load(data).schema, []
-    for batch, rows in parse_batches(source, schema, targets="absent", empty_rows=True):
+    for batch, rows in parse_batches(source, schema, targets="absent"):
         assert batch["x"].to_pylist() == rows.numbers.ravel().tolist()
     assert [len(rows) for rows in parse(source, schema, on_rows=heard.append)] == [256, 256, 88]
     assert heard == [256, 512, 600]

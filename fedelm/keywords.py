@@ -1,6 +1,5 @@
 """Filling dataclasses from flat keywords, with a clear error for a wrong name or value."""
 
-import difflib
 import os
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import Any, TypeVar, cast, get_args, get_origin
 import msgspec
 
 from fedelm.errors import InputError
+from fedelm.tables.names import suggest
 
 T = TypeVar("T")
 
@@ -25,9 +25,7 @@ def given(options: Mapping[str, object], *kinds: Any) -> dict[str, Any]:
     named = {name.replace("-", "_"): value for name, value in options.items()}
     for name in named:
         if name not in known:
-            near = difflib.get_close_matches(name, known, n=1) or [k for k in known if k == name.upper()]
-            remedy = f"Did you mean {near[0]!r}?" if near else f"The options are {', '.join(sorted(known))}."
-            raise InputError(f"There is no option {name!r}. {remedy}")
+            raise InputError(f"There is no option {name!r}. {suggest(name, sorted(known), noun='options')}")
     return {name: _plain(value) for name, value in named.items() if value is not None}
 
 

@@ -69,8 +69,8 @@ class Checkpoint:
         self.progress = Progress(columns, options, following)
         self.began = time.monotonic()
         self._saved = -SAVE_EVERY_SECONDS
+        self._anew = "start over with --refit" if following else "start anew, without --resume"
         if resume:
-            require(path and path.is_file(), f"There is no checkpoint {path} to resume: leave out --resume.")
             self._resume()
 
     def match_sites(self, sites: tuple[str, ...]) -> None:
@@ -78,7 +78,7 @@ class Checkpoint:
         earlier, now = self.progress.sites, tuple(sorted(sites))
         require(
             earlier in ((), now),
-            f"The run began with {', '.join(earlier)}: bring those sites, or start anew without --resume.",
+            f"The run began with {', '.join(earlier)}: bring those sites, or {self._anew}.",
         )
         self.progress.sites = now
 
@@ -86,7 +86,7 @@ class Checkpoint:
         digest = statistics_of(encoding)
         require(
             self.progress.data in (b"", digest),
-            "The sites' rows have changed since the run began: start anew, without --resume.",
+            f"The sites' rows have changed since the run began: {self._anew}.",
         )
         self.progress.data = digest
 
@@ -104,18 +104,17 @@ class Checkpoint:
             self.path.unlink(missing_ok=True)
 
     def _resume(self) -> None:
-        assert self.path
+        if not (self.path and self.path.is_file()):
+            raise InputError(f"There is no checkpoint {self.path} to resume: leave out --resume.")
         try:
             version, body = msgspec.msgpack.decode(self.path.read_bytes(), type=tuple[int, msgspec.Raw])
             require(version <= FORMAT_VERSION, f"{self.path} comes from a newer fedelm: upgrade fedelm.")
             stored = msgspec.msgpack.decode(body, type=Progress, dec_hook=unpack_array)
         except (OSError, msgspec.DecodeError):
-            raise InputError(f"{self.path} is damaged or unreadable: start anew, without --resume.") from None
+            raise InputError(f"{self.path} is damaged or unreadable: {self._anew}.") from None
         before, now = _flags(stored), _flags(self.progress)
         changed = ", ".join(f"--{name.replace('_', '-')}" for name in now if now[name] != before.get(name))
-        require(
-            not changed, f"{self.path} was made with another {changed}: give the same, or leave out --resume."
-        )
+        require(not changed, f"{self.path} was made with another {changed}: give the same, or {self._anew}.")
         self.progress = replace(stored, following=self.progress.following)
 
 

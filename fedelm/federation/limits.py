@@ -34,7 +34,7 @@ MAX_EMPTY_SIZE = 2**20
 """What the other axes of an empty array may multiply to. No bytes back them, yet they can size a reply."""
 
 _MAX_BYTES: dict[type, int] = {
-    **dict.fromkeys((m.Hello, m.Greeting, m.Done, m.Pulse, m.Fault, m.Poll), 2**15),
+    **dict.fromkeys((m.Hello, m.Greeting, m.Done, m.Fault, m.Poll), 2**15),
     **dict.fromkeys((m.Peers, m.Describe), 2**22),
     **dict.fromkeys((Description, m.SumColumns, m.SumDeviations, m.CountTargets), 2**25),
 }
@@ -52,8 +52,6 @@ def check(message: m.Request | m.Reply) -> None:
         case m.Peers(names, keys):
             _check_texts(names, MAX_SITES, "sites")
             _sound(len(set(names)) == len(names) and len(keys) in (0, len(names)))
-        case m.Pulse(rows_read):
-            _sound(rows_read >= 0)
         case m.Fault(_, text):
             _sound(len(text) <= MAX_TEXT and text.isprintable())
         case m.Describe(columns):

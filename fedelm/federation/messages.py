@@ -2,7 +2,8 @@
 
 The coordinator sends each request to all sites. A site answers most with `Sums`: arrays added up over its
 rows, whose shapes the request alone decides. They leave as a `Share`, and the coordinator uses only their
-total. Nothing else leaves a site but a `Greeting`, a `Description`, `Done`, a `Pulse` or a `Fault`.
+total. Nothing else leaves a site but a `Greeting`, a `Description`, `Done` or a `Fault`, and the engine's
+sign of life, which holds the number of rows read so far.
 
 Shapes: L neurons (the intercept first, if there is one), K problems solved together, m outputs.
 """
@@ -428,13 +429,6 @@ class Done:
 
 
 @dataclass(frozen=True)
-class Pulse:
-    """A sign of life, with the rows read so far in the current pass."""
-
-    rows_read: int
-
-
-@dataclass(frozen=True)
 class Fault:
     """Why a site gave no answer. The message may name a file, line and column, but no cell's value."""
 
@@ -460,4 +454,4 @@ Request = (
     | Poll
     | Fold
 )
-Reply = Greeting | Description | Share | Done | Pulse | Fault
+Reply = Greeting | Description | Share | Done | Fault

@@ -18,7 +18,6 @@ from fedelm.federation.messages import (
     Hello,
     Peers,
     Prepare,
-    Pulse,
     Reply,
     Request,
     Share,
@@ -69,9 +68,10 @@ class Responder:
         self._met = False
         self._turn = threading.Lock()
 
-    def pulse(self) -> Pulse:
-        """Safe to call from another thread while `respond` works."""
-        return Pulse(self._site.rows_read)
+    @property
+    def rows_read(self) -> int:
+        """In the current pass. Safe to ask from another thread while `respond` works."""
+        return self._site.rows_read
 
     def respond(self, data: bytes) -> bytes:
         """Whatever goes wrong with a request comes back as a `Fault`."""

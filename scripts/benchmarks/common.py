@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from fedelm.arrays import Array
 
 R = TypeVar("R")
 
-FIXED = {"scale": 1.0, "C": 1.0, "lambda1": 0.3}
+FIXED: dict[str, Any] = {"scale": 1.0, "C": 1.0, "lambda1": 0.3}
 
 
 def timed(work: Callable[[], R], repeats: int = 1) -> tuple[float, R]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from fedelm.federation.data_terms import Moments, SquaredTerm
 from fedelm.federation.pooled import PooledSolver
 from fedelm.hidden import HiddenLayer
 from fedelm.optim.penalty import Penalty
-from fedelm.options import TrainingOptions
+from fedelm.options import Precision, TrainingOptions
 from fedelm.threads import cores, single_threaded_blas
 
 NEURONS = 1000
@@ -40,10 +40,10 @@ def ridge(data: Path, scratch: Path) -> Iterator[str]:
         model.add_neurons(NEURONS, "sigm")
         model.train(X, T, "r")
 
-    for precision, dtype in (("double", np.float64), ("single", np.float32)):
+    for precision in get_args(Precision):
         estimator = fedelm.ELMRegressor(neurons=NEURONS, scale=1.0, C=1.0, lambda1=0.0, precision=precision)
         ours, theirs = timed(partial(estimator.fit, X, T), 3)[0], timed(partial(peer, precision), 3)[0]
-        H = np.random.default_rng(0).random((len(X), NEURONS), dtype=dtype)
+        H = np.random.default_rng(0).random((len(X), NEURONS), dtype=precision)
         product = timed(partial(np.matmul, H.T, H), 3)[0]
         yield (
             f"{precision}: fedelm {ours:.2f} s; hpelm {theirs:.2f} s ({theirs / ours:.1f} times as long); "
@@ -56,7 +56,7 @@ def single_precision_error(data: Path, scratch: Path) -> Iterator[str]:
     X, T = synthetic(100_000, 32, 10)
     for C in (1.0, 100.0):
         objectives = []
-        for precision in ("double", "single"):
+        for precision in get_args(Precision):
             estimator = fedelm.ELMRegressor(scale=1.0, C=C, lambda1=0.3, tol=1e-8, precision=precision)
             model = estimator.fit(X, T).model_
             B = np.vstack([model.intercept, model.weights])[:, None]

@@ -89,7 +89,9 @@ def _masks_share(name: str, paths: list[Path], **options: Any) -> str:
 
         return run
 
-    methods = {method: timed(getattr(Masks, method)) for method in ("__init__", "meet", "bind", "add_to")}
+    methods: dict[str, Any] = {
+        method: timed(getattr(Masks, method)) for method in ("__init__", "meet", "bind", "add_to")
+    }
     began = time.process_time()
     with patch.multiple(Masks, **methods):
         model = fedelm_sites.train(paths, engine="inline", **FIXED, **options)
@@ -104,13 +106,13 @@ def _flight_round(sites: int, folder: Path) -> str:
     """Each site is a process of its own, with the same number of rows however many sites there are."""
     X = np.random.default_rng(0).normal(size=(sites * SITE_ROWS, 10))
     paths = dealt(pa.table({f"x{i}": x for i, x in enumerate(X.T)} | {"y": X[:, 0] * X[:, 1]}), sites, folder)
-    options = {"target": "y", "neurons": 500, "stop": "count", "max_rounds": ROUNDS, **FIXED}
+    options: dict[str, Any] = {"target": "y", "neurons": 500, "stop": "count", "max_rounds": ROUNDS, **FIXED}
     settings, engine = training_settings(options), TimedEngine(paths)
     fit(Federation(engine), settings.columns, settings.training)
     work = 1000 * statistics.median(engine.seconds[-ROUNDS:])
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        where = {"engine": "flight", "address": f"127.0.0.1:{probe.getsockname()[1]}"}
+        where: dict[str, Any] = {"engine": "flight", "address": f"127.0.0.1:{probe.getsockname()[1]}"}
     authority = fedelm_sites.Authority(folder / "authority", create=True)
     # The sites fork from one process that has imported these, and so start at once and share that memory.
     context = multiprocessing.get_context("forkserver")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.csv
@@ -52,10 +53,8 @@ def ray_round(data: Path, scratch: Path) -> Iterator[str]:
             if isinstance(event, Round):
                 times.append(time.perf_counter())
 
-        targets, options = (
-            [f"y{i}" for i in range(10)],
-            FIXED | {"lambda1": 0.0, "stop": "count", "max_rounds": 100},
-        )
+        targets = [f"y{i}" for i in range(10)]
+        options: dict[str, Any] = FIXED | {"lambda1": 0.0, "stop": "count", "max_rounds": 100}
         fedelm_sites.train(paths, target=targets, engine=engine, observer=note, **options)
         return 1000 * float(np.median(np.diff(times)))
 
@@ -68,7 +67,7 @@ def streaming_update(data: Path, scratch: Path) -> Iterator[str]:
     for seed, folder in enumerate(folders):
         folder.mkdir()
         pq.write_table(synthetic_table(PIECE, 10, 1, seed), folder / "old.parquet")
-    options = FIXED | {"target": "y0", "engine": "inline"}
+    options: dict[str, Any] = FIXED | {"target": "y0", "engine": "inline"}
     with closing(fedelm_sites.follow(folders, out=scratch / "model.parquet", **options)) as models:
         next(models)
         for seed, folder in enumerate(folders, start=len(folders)):

@@ -30,7 +30,7 @@ def pooled(estimator: Any, split: Split) -> Record:
 
 def across_sites(split: Split, sites: int | Sequence[int], *, by_class: bool, **options: Any) -> Record:
     """Train a classifier on runs of the rows: so many equal ones, or runs of the given lengths."""
-    table = pa.Table.from_pandas(split.X.assign(label=split.y), preserve_index=False)
+    table = pa.Table.from_pandas(split.X, preserve_index=False).append_column("label", [split.y])
     order = np.argsort(split.y, kind="stable") if by_class else np.arange(len(table))
     with tempfile.TemporaryDirectory() as folder:
         paths = dealt(table.take(order), sites, Path(folder))

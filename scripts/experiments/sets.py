@@ -12,6 +12,7 @@ from sklearn.preprocessing import MinMaxScaler
 
 from benchmarks.common import contaminated
 from fedelm.arrays import Array
+from fedelm.model import Labels
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 FLAMBY_SHARE, FLAMBY_SEED = 0.66, 43
@@ -22,9 +23,9 @@ class Split:
     """Targets are a vector of classes, or rows x targets of numbers."""
 
     X: pd.DataFrame
-    y: Array
+    y: Labels
     X_test: pd.DataFrame
-    y_test: Array
+    y_test: Labels
 
     def with_outliers(self, share: float, seed: int) -> Self:
         return replace(self, y=contaminated(self.y, share, np.random.default_rng(seed)))
@@ -59,7 +60,7 @@ class Data:
         sets = self.index.dropna(subset="thesis_train_rows").sort_values("thesis_train_rows")
         return list(sets.index[(sets["task"] == "regression") == regression])
 
-    def parameters(self, name: str, method: str) -> dict[str, float]:
+    def parameters(self, name: str, method: str) -> dict[str, Any]:
         """The values that the thesis chose by cross-validation. Its tau is C."""
         rows = self.published.query("dataset == @name and method == @method")
         chosen = rows.set_index("metric")["value"].rename({"tau": "C"})
@@ -104,7 +105,7 @@ def thesis_features(X: Array, neurons: int, random: np.random.Generator) -> Arra
     return H
 
 
-def _drawn(X: pd.DataFrame, y: Array, **options: Any) -> Split:
+def _drawn(X: pd.DataFrame, y: Labels, **options: Any) -> Split:
     X, X_test, y, y_test = train_test_split(X, y, **options)
     return Split(X, y, X_test, y_test)
 

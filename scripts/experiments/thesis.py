@@ -36,7 +36,7 @@ def chapter_4(data: Data, dataset: str, seed: int) -> Iterator[Record]:
 
 def chapter_5(data: Data, dataset: str, outliers: float, seed: int) -> Iterator[Record]:
     split = data.split(dataset, seed).in_unit_range().with_outliers(outliers, seed)
-    shared = _layer(split) | {"lambda2": 0.1 if split.y.shape[1] > 1 else 0.5, "seed": seed}
+    shared: dict[str, Any] = _layer(split) | {"lambda2": 0.1 if split.y.shape[1] > 1 else 0.5, "seed": seed}
     for method, options in METHODS.items():
         estimator = ELMRegressor(**shared | options | data.parameters(dataset, method))
         yield {"method": method} | pooled(estimator, split)

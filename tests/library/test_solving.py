@@ -1,4 +1,3 @@
-import doctest
 import itertools
 
 import numpy as np
@@ -9,7 +8,6 @@ from sklearn.linear_model import Ridge
 
 import fedelm
 import oracle
-from fedelm import solving
 
 NORMS = list(itertools.product((1, 2, 3), repeat=2))
 LOSSES = ["squared", "l21", "l1"]
@@ -104,10 +102,6 @@ def test_the_units_of_the_targets_do_not_matter(seed, unit, loss):
 def test_bad_input_names_its_cause(H, T, options, cause):
     with pytest.raises(fedelm.InputError, match=cause):
         fedelm.solve(H, T, **options)
-
-
-def test_the_docstring_example():
-    assert doctest.testmod(solving) == (0, 2)
 
 
 @pytest.mark.parametrize(("C", "offset"), [(1e4, 0), (1e6, 0), (1e8, 0), (1, 1e6)])

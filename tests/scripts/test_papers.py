@@ -1,17 +1,11 @@
-from importlib.util import find_spec
 from itertools import islice, product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime
 
 import fedelm
-
-if not all(map(find_spec, ["matplotlib", "pandas", "scikit_posthocs"])):
-    pytest.skip("needs the papers extra", allow_module_level=True)
-
-import pandas as pd
-
 from benchmarks.common import contaminated
 from experiments.descent import Cost, fixed_step, line_search
 from experiments.journal import Job, Journal

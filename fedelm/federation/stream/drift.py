@@ -46,7 +46,7 @@ def warnings(counts: Array, rows: float, encoding: Encoding) -> tuple[str, ...]:
     if rows and not encoding.inputs:
         return ("No column varied in the first rows, so the model can use none: start over on more rows.",)
     schema = encoding.schema
-    numbers = [item.name for item in schema.features if item.kind != "category" for _ in item.parts or [None]]
+    numbers = [item.name for item in schema.number_features]
     categories = [item.name for item in schema.categories]
     names = [
         (numbers if i.role.startswith("number") else categories)[i.column] for i in possible_inputs(schema)

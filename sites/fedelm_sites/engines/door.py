@@ -16,7 +16,7 @@ class Door:
 
     @property
     def rows_read(self) -> int:
-        return self._host.pulse().rows_read if self._host else 0
+        return self._host.rows_read if self._host else 0
 
     def respond(self, request: bytes) -> bytes:
         try:

@@ -26,7 +26,7 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
 
     def report() -> None:
         while not over.wait(PULSE_SECONDS):
-            reporter.rows_read(sum(responder.pulse().rows_read for responder in responders))
+            reporter.rows_read(sum(responder.rows_read for responder in responders))
 
     thread = threading.Thread(target=report, daemon=True)
     thread.start()

@@ -23,7 +23,7 @@ class HiddenLayer:
 
     @classmethod
     def draw(
-        cls, variances: Array, relevance: Array | None, scale: float, options: TrainingOptions
+        cls, variances: Array, input_factors: Array | None, scale: float, options: TrainingOptions
     ) -> "HiddenLayer":
         """Draw a layer for encoded inputs of the given variances. The scale only stretches the draw."""
         random = np.random.default_rng(options.seed)
@@ -33,8 +33,8 @@ class HiddenLayer:
         else:
             drawn = scale * random.standard_normal(shape)
             drawn[1:] /= np.sqrt(variances.sum() or 1.0)
-        if relevance is not None:
-            drawn[1:] *= relevance[:, None]
+        if input_factors is not None:
+            drawn[1:] *= input_factors[:, None]
         if options.activation == "rbf":
             # Random Fourier features of the Gaussian kernel take a uniform phase.
             drawn[0] = random.uniform(0, 2 * np.pi, options.neurons)

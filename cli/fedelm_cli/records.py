@@ -34,6 +34,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "neurons": options.neurons,
         "neurons_kept": model.neurons_kept,
         "activation": options.activation,
+        "relevance": options.relevance,
         "loss": options.loss,
         "norm": options.norm,
         "scale": summary.scale,

@@ -65,6 +65,8 @@ def check(message: m.Request | m.Reply) -> None:
         case m.CountTargets(edges):
             _sound(edges.ndim == 2)
             _at_most(edges.shape[1], MAX_EDGES, "edges in a histogram")
+        case m.CountCases(classes):
+            _sound(2 <= classes <= MAX_CLASSES)
         case m.SumClasses(encoding, groups):
             _check_encoding(encoding)
             _sound(len(groups) == len(encoding.schema.classes) > 0)

@@ -30,6 +30,7 @@ PROTOCOL = 1
 MAX_COVARIANCE_INPUTS = 512
 STREAM_BYTES = 16
 AUC_BINS = 1024
+CASE_BINS = 1024
 SHARPNESS_GRID = np.geomspace(0.25, 32, 57)
 
 
@@ -145,6 +146,22 @@ class CountTargets(SumRequest[TargetCounts]):
 
     def blank(self) -> TargetCounts:
         return TargetCounts(np.zeros_like(self.edges))
+
+
+@dataclass(frozen=True)
+class CaseCounts(Sums):
+    histograms: Array
+    """Classes x `CASE_BINS`: the weight of the training rows, by their hash."""
+
+
+@dataclass(frozen=True)
+class CountCases(SumRequest[CaseCounts]):
+    """Before `SumClasses`, to learn which classes have enough distinct rows for it."""
+
+    classes: int
+
+    def blank(self) -> CaseCounts:
+        return CaseCounts(np.zeros((self.classes, CASE_BINS)))
 
 
 @dataclass(frozen=True)
@@ -443,6 +460,7 @@ Request = (
     | SumColumns
     | SumDeviations
     | CountTargets
+    | CountCases
     | SumClasses
     | Prepare
     | Start

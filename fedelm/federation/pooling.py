@@ -9,7 +9,7 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.federation.messages import CountTargets, Describe, SumColumns, SumDeviations
 from fedelm.federation.primitive import Federation
-from fedelm.federation.relevance import relevance
+from fedelm.federation.relevance import input_factors
 from fedelm.options import TrainingOptions
 from fedelm.summary import RowCounts
 from fedelm.tables.agreement import agree, infer_task
@@ -39,8 +39,8 @@ class Pool:
     class_weights: tuple[float, ...]
     columns: Array
     """Two rows: the mean and the standard deviation of each possible input and then each target."""
-    relevance: Array | None = None
-    """The factor on each input's hidden weights, unless all are 1."""
+    input_factors: Array | None = None
+    """The factor on each input's hidden weights, by its relevance."""
 
 
 def agree_on_schema(federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()) -> Schema:
@@ -92,7 +92,7 @@ def pool(federation: Federation, schema: Schema, options: TrainingOptions) -> Po
         variances,
         _balancing_weights(schema, sums.classes) if options.class_weight else (),
         np.array([means, deviations]),
-        relevance(federation, encoding, variances, sums.classes) if standard and options.relevance else None,
+        input_factors(federation, encoding, variances) if standard and options.relevance else None,
     )
 
 

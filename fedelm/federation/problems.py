@@ -42,7 +42,9 @@ class Run:
         return self.options.recipe == "standard"
 
     def layer(self, scale: float) -> HiddenLayer:
-        return self.drawn or HiddenLayer.draw(self.pool.variances, self.pool.relevance, scale, self.options)
+        return self.drawn or HiddenLayer.draw(
+            self.pool.variances, self.pool.input_factors, scale, self.options
+        )
 
     def penalty(self, lambda1: float) -> Penalty:
         return Penalty(lambda1, self.options.lambda2, self.options.norm, self.intercept)

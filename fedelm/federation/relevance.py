@@ -13,41 +13,56 @@ import numpy as np
 from scipy.special import chdtri
 
 from fedelm.arrays import Array, Indices
-from fedelm.federation.messages import SumClasses
+from fedelm.federation.messages import CountCases, SumClasses
 from fedelm.federation.primitive import Federation
 from fedelm.tables.encoding import Encoding
+from fedelm.tables.statistics import ratio
 
 EVEN_INPUTS = 20
 """This many inputs' worth of variance is spread evenly, because an input may matter without moving any
 class's mean. So a table with no more inputs than this is left alone."""
-SMALLEST_GROUP = 10
-"""The sites sum over no fewer rows than this, since a rarer class would show its rows. They count by
-their weights, so that a weight of 2 stays the same as a repeated row."""
+FEWEST_CASES = 10
+"""The sites sum no rarer class on its own, since the total would show its rows."""
 FALSE_DISCOVERIES = 0.1
 """Their expected share, in Benjamini and Hochberg's procedure."""
 
 
-def relevance(federation: Federation, encoding: Encoding, variances: Array, masses: Array) -> Array | None:
-    """A factor for each input that leaves their total variance as it is, or None where all are 1.
-
-    `variances` are those of the centred inputs, and `masses` the weights of the classes.
-    """
-    if len(variances) <= EVEN_INPUTS or np.count_nonzero(masses >= SMALLEST_GROUP) < 2:
+def input_factors(federation: Federation, encoding: Encoding, variances: Array) -> Array | None:
+    """A factor for each centred input that leaves their total variance as it is, or None for all alike."""
+    if encoding.schema.task != "classification" or len(variances) <= EVEN_INPUTS:
         return None
-    groups = _groups(masses)
+    histograms = federation.total(CountCases(len(encoding.schema.classes))).histograms
+    sizes = _cases(histograms).round()
+    common = sizes >= FEWEST_CASES
+    if np.count_nonzero(common) < 2:
+        return None
+    # The rare classes join the smallest of the others.
+    groups: Indices = np.where(common, np.cumsum(common) - 1, sizes[common].argmin())
+    histograms = (groups == np.arange(np.count_nonzero(common))[:, None]) @ histograms
     totals = federation.total(SumClasses(encoding, tuple(groups.tolist()))).totals
-    freedom = len(totals) - 1
-    F = (1 / np.bincount(groups, masses)) @ totals**2 / variances / freedom
-    shares = (1 + np.maximum(F - _least_discovery(F, freedom), 0)) ** 2
+
+    F = _variance_ratios(totals / histograms.sum(axis=1, keepdims=True), _cases(histograms), variances)
+    # Which cells are missing says more of a site's habits than of its rows, and carries over to no other.
+    F *= [not item.role.endswith("missing") for item in encoding.inputs]
+    shares = (1 + np.maximum(F - _least_discovery(F, len(totals) - 1), 0)) ** 2
     shares /= np.average(shares, weights=variances)
     factors: Array = np.sqrt(shares + (1 - shares) * EVEN_INPUTS / len(F))
     return factors
 
 
-def _groups(masses: Array) -> Indices:
-    """Each class's group. The rare classes join the smallest of the others."""
-    common = masses >= SMALLEST_GROUP
-    return np.where(common, np.cumsum(common) - 1, masses[common].argmin())
+def _cases(histograms: Array) -> Array:
+    """Kish's effective number of rows, over bins of the rows' hashes.
+
+    Copies of a row share a bin. So a weight of 2 is a repeated row, neither is further evidence, and the
+    weights' unit does not matter. The count levels off at the number of bins, where evidence is ample.
+    """
+    return ratio(histograms.sum(axis=1) ** 2, (histograms**2).sum(axis=1))
+
+
+def _variance_ratios(means: Array, cases: Array, variances: Array) -> Array:
+    """F. The variance is padded, or a rare level would stand out whenever its few rows shared a class."""
+    between: Array = cases @ (means - np.average(means, axis=0, weights=cases)) ** 2 / (len(cases) - 1)
+    return between / (variances + 1 / float(cases.min()))
 
 
 def _least_discovery(F: Array, freedom: int) -> float:

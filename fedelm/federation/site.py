@@ -85,6 +85,8 @@ class Site:
                     check(edges.ndim == 2 and len(edges) == len(after(self._state.summed)[0].schema.targets))
                     below = (weight_below(rows, edges) for rows in self._training_rows())
                     return m.TargetCounts(sum(below, request.blank().below))
+                case m.CountCases():
+                    return self._count_cases(request)
                 case m.SumClasses():
                     return self._sum_classes(request)
                 case m.Prepare():
@@ -131,6 +133,15 @@ class Site:
                     f"Column {name} is on a wholly different scale from the other sites': check its unit."
                 )
         return m.Deviations(statistics.squares_about(request.means))
+
+    def _count_cases(self, request: m.CountCases) -> m.CaseCounts:
+        check(request.classes == len(after(self._state.summed)[0].schema.classes))
+        sums = request.blank()
+        for rows in self._training_rows():
+            # The draw's leading digits choose the holdout and the folds, so later ones choose the bin.
+            bins = (rows.draw * m.CASE_BINS**2).astype(np.intp) % m.CASE_BINS
+            np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), bins), rows.weights)
+        return sums
 
     def _sum_classes(self, request: m.SumClasses) -> m.ClassSums:
         check(request.encoding.schema == after(self._state.summed)[0].schema)

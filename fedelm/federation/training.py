@@ -107,12 +107,12 @@ def choose(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Choice
     options, progress = run.options, checkpoint.progress
     validation = Validation(run, checkpoint, observer)
     tuning, schema = None in (options.scale, options.C, options.lambda1), run.pool.encoding.schema
-    classes = schema.task != "regression"
-    calibrating = options.calibrate and classes
+    classifying = schema.task != "regression"
+    calibrating = options.calibrate and classifying
     if tuning:
         observer(Stage("Tuning"))
     try:
-        tuned = tune(validation.candidate, options, run.pool.mass, classes=classes)
+        tuned = tune(validation.candidate, options, run.pool.mass, classifying=classifying)
         if calibrating and progress.sharpness is None:
             observer(Stage("Calibrating"))
             progress.sharpness = validation.sharpness(*tuned)

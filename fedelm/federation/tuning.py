@@ -48,14 +48,14 @@ def untuned(options: TrainingOptions) -> Point:
     return options.scale or scale, options.C or C, lambda1 if options.lambda1 is None else options.lambda1
 
 
-def tune(trial: Trial, options: TrainingOptions, mass: float, *, classes: bool = False) -> Point:
+def tune(trial: Trial, options: TrainingOptions, mass: float, *, classifying: bool = False) -> Point:
     """The scale, C and lambda1 to train with. Those that the options give are kept."""
     if options.scale and options.C and options.lambda1 is not None:
         return untuned(options)
 
     def padded(scale: float, C: float, lambda1: float) -> Candidate:
         candidate = trial(scale, C, lambda1)
-        return replace(candidate, score=candidate.score + CLASS_PADDING * classes)
+        return replace(candidate, score=candidate.score + CLASS_PADDING * classifying)
 
     best = _scale_and_C(padded, options, mass)
     if options.lambda1 is None:

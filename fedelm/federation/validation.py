@@ -1,4 +1,4 @@
-"""Cross-validation across the sites: the score of a setting, and probabilities from out-of-fold scores."""
+"""Cross-validation across the sites: the score of a point, and probabilities from out-of-fold scores."""
 
 from dataclasses import replace
 from typing import Any
@@ -29,7 +29,7 @@ class TooFewCasesError(Exception):
 
 
 class Validation:
-    """Solves all folds at once, each setting warm from the last. The checkpoint remembers the scores."""
+    """Solves all folds at once, each point warm from the last. The checkpoint remembers the scores."""
 
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
@@ -70,13 +70,13 @@ class Validation:
         Z = self._weights.get((scale, C, lambda1))
         return None if Z is None else Z.mean(axis=1, keepdims=True)
 
-    def _solved(self, setting: Point, effort: dict[str, Any]) -> Array:
+    def _solved(self, point: Point, effort: dict[str, Any]) -> Array:
         """Each fold's weights."""
-        if setting not in self._weights:
-            scale, C, lambda1 = setting
+        if point not in self._weights:
+            scale, C, lambda1 = point
             solver = replace(self._run.options.solver, stop="settled", **effort)
-            self._weights[setting] = self._at(scale).solve(C, lambda1, solver).weights
-        return self._weights[setting]
+            self._weights[point] = self._at(scale).solve(C, lambda1, solver).weights
+        return self._weights[point]
 
     def _at(self, scale: float) -> Problem:
         if self._problem is None or self._problem.scale != scale:

@@ -37,6 +37,9 @@ class Guard(Gate):
                 self._admit_peers(request)
             case m.SumColumns(schema):
                 self._admit_columns(schema)
+            case m.CountCases() | m.SumClasses() if not self._policy.allow_relevance:
+                remedy = "Use --no-relevance, or set it to true"
+                raise refusal("allow_relevance", "sums nothing by class but the weights", remedy)
             case m.Prepare():
                 self._admit_preparation(request)
             case m.Fold():

@@ -24,6 +24,8 @@ class Policy:
     max_levels: int = 100
     """A column with more distinct values names none of them."""
     allow_gram: bool = False
+    allow_relevance: bool = True
+    """Sums of the inputs by class, for a classifier with many inputs."""
     require_masking: bool = True
     min_sites: int = 2
     """Sites in the run, this one included."""
@@ -65,7 +67,7 @@ def read_policy(path: Path, defaults: Policy) -> Policy:
     )
     rules = [field.name for field in fields(Policy)]
     for name in written:
-        hint = suggest(name, rules).replace("The columns", "The rules")
+        hint = suggest(name, rules, noun="rules")
         require(name in rules, f"The policy {path} has no rule {name!r}. {hint}")
     try:
         policy = msgspec.convert(asdict(defaults) | written, Policy)

@@ -12,11 +12,12 @@ from fedelm.federation.training import evaluate
 from fedelm_sites.engines.door import Door
 from fedelm_sites.policy import Policy, read_policy
 from fedelm_sites.preflight import check_site
-from federations import blobs, dealt, train
+from federations import blobs, dealt, table_of, train
 from hosted import Heard, Hosted, post_of
 
 UNMASKED = "require_masking = false"
 TABLES = dealt(blobs(600), 2)
+WIDE = dealt(table_of(np.random.default_rng(0).normal(size=(60, 21)), y=np.arange(60) % 2), 2)
 
 
 def with_column(table, name, values):
@@ -57,6 +58,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, text, cause):
     [
         ("min_rows", [blobs(9), blobs(200, seed=1)], {}, "", "min_rows = 9"),
         ("allow_gram", TABLES, {"curvature": "gram"}, "", "allow_gram = true"),
+        ("allow_relevance", WIDE, {}, "allow_relevance = false", ""),
         ("require_masking", TABLES, {"masked": False}, "", UNMASKED),
         ("min_sites", TABLES[:1], {}, "", f"min_sites = 1\n{UNMASKED}"),
         ("require_masking", TABLES[:1], {}, "min_sites = 1", f"min_sites = 1\n{UNMASKED}"),

@@ -11,6 +11,7 @@ REPLIES = {
     "SumColumns": "Sums: counts of rows and classes, and each column's total and magnitude.",
     "SumDeviations": "Sums: each column's squared distances from its pooled mean.",
     "CountTargets": "Sums: how many targets lie below given values, for medians and quartiles.",
+    "CountCases": "Sums: the weight of each class's rows, in bins of their hashes.",
     "SumClasses": "Sums: each encoded input's total in each class, with rare classes joined to another.",
     "Prepare": "Sums: the rows in each fold",
     "Start": "Sums: the weighted totals of the neurons' outputs and of the targets, and the targets' size.",

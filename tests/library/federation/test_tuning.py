@@ -55,9 +55,7 @@ def test_a_classifier_that_is_all_but_exact_is_pruned_further_than_a_regression(
         score = 1e-5 * candidate.score
         return replace(candidate, score=score, scores=(score,) * 5)
 
-    classifier, regression = (
-        tune(trial, TrainingOptions(), 400, classes=classes) for classes in (True, False)
-    )
+    classifier, regression = (tune(trial, TrainingOptions(), 400, classifying=on) for on in (True, False))
     assert trial(*regression).score < 1.1e-5
     assert trial(*classifier).score < 1.1e-3
     assert trial(*classifier).neurons < trial(*regression).neurons / 10

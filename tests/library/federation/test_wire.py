@@ -23,7 +23,7 @@ from fedelm.tables.description import Column, Description
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature
 from fedelm.tables.sources import open_source
-from federations import blobs, dealt, engine_of, settings
+from federations import blobs, dealt, engine_of, settings, table_of
 from garbling import Tap, garbled
 
 SETTINGS = settings(neurons=8, holdout=0.2, calibrate=False, tol=0.01)
@@ -41,6 +41,15 @@ class Training:
 
     def coordinate(self, engine):
         fit(Federation(engine, masked=False), *SETTINGS)
+
+
+class Wide(Training):
+    """The same with enough inputs that they are summed by class."""
+
+    def engine(self):
+        return engine_of(
+            dealt(table_of(np.random.default_rng(0).normal(size=(40, 21)), y=np.arange(40) % 2), 2)
+        )
 
 
 class Update(Training):
@@ -65,7 +74,7 @@ class Update(Training):
         return InlineEngine([Responder(f"s{j}", FollowingSite(each)) for j, each in enumerate(intakes)])
 
 
-@pytest.fixture(scope="module", params=[Training, Update])
+@pytest.fixture(scope="module", params=[Training, Wide, Update])
 def run(request):
     return request.param()
 

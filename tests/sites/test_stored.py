@@ -8,6 +8,8 @@ from pathlib import Path
 import pyarrow.csv
 import pytest
 from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import fedelm_sites
 from fedelm_sites.engines.flight.enrolment import Credentials
@@ -60,11 +62,13 @@ def test_a_policy_sets_the_same_rules(stored):
 
 
 def test_an_authority_still_knows_its_enrolment(stored):
-    """The stored keys guard nothing, and the site's certificate lasted a day."""
-    authority, site = (
-        fedelm_sites.Authority("authority"),
-        Credentials.read(stored / "a.enrolment", "enrolment"),
-    )
+    """The files lack their private keys, which are the numbers 1 and 2."""
+    for number, path in enumerate([stored / "authority" / "authority.pem", stored / "a.enrolment"], 1):
+        key = ec.derive_private_key(number, ec.SECP256R1())
+        text = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        path.write_text(path.read_text().format(key=text.decode().strip()))
+    authority = fedelm_sites.Authority("authority")
+    site = Credentials.read(stored / "a.enrolment", "enrolment")
     (identity,) = site.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     assert authority.identify(identity.value.encode()) == ("a", site.certificate)
     authority.coordinator().certificate.verify_directly_issued_by(site.authority)

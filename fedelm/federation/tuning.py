@@ -7,6 +7,7 @@ candidates alone, so a resumed run retraces it from the checkpoint without a rou
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,13 +25,14 @@ LARGEST_C = {"double": 1e7, "single": 1e6}
 """In units of the penalty per row. Noiseless data would drive C on until no solve could be trusted."""
 WORTH_A_STEP = 0.002
 """A walk goes on while a step lowers the score by this share. Beyond that it only makes solves slower."""
-PATH_C = 8.0
-"""The path runs at this multiple of the ridge model's C, since lambda1 takes over part of the shrinking."""
+PATH_CS = {"squared": (8.0, 2.0), "l21": (8.0,), "l1": (8.0,)}
+"""A path runs at such a multiple of the ridge model's C, since lambda1 takes over part of the shrinking.
+Noisy rows may need more of the ridge than the first leaves. A robust loss's rounds are too many for two."""
+HARDLY_PRUNED = 0.8
+"""The next path is tried if the model keeps more than this share of the neurons."""
 PATH_STEP, PATH_STEPS = 2.0, 24
 FIRST_LAMBDA1 = 0.05
 """In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
-RETREAT_STEPS, HARDLY_PRUNED = 8, 0.8
-"""Before the ridge model wins, lambda1 falls by up to so many steps, or until this share of neurons stays."""
 LEVEL_ERRORS = 2.13
 """The standard errors at which a one-sided paired t-test over five slices rejects, at 5%."""
 LEVEL_SHARES = {"squared": (0.02, 0.05), "l21": (0.005, 0.02), "l1": (0.005, 0.02)}
@@ -104,54 +106,52 @@ class _Path:
 
     def __init__(self, trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float) -> None:
         self._trial, self._options, self._ridge = trial, options, ridge
-        self._C = options.C or PATH_C * ridge.C
+        self._Cs = [options.C] if options.C else [times * ridge.C for times in PATH_CS[options.loss]]
         self._found = [ridge]
-        noise = np.sqrt(mass * (ridge.score if options.loss == "squared" else 1))
+        self._noise = np.sqrt(mass * (ridge.score if options.loss == "squared" else 1))
         # Below a scale of 1, a neuron's curved part, which the others cannot stand in for, fades quickly.
-        noise *= min(ridge.scale, 1) ** 3
-        self._first = float(f"{FIRST_LAMBDA1 * self._C * noise:.2g}") or 1.0
+        self._noise *= min(ridge.scale, 1) ** 3
 
     def smallest_level(self) -> Candidate:
         """Find a lambda1 that is level with the best, and raise it while it stays so."""
-        last = self._at(self._first)
-        if last not in self._level:
-            last = _walk(self._at, self._first, PATH_STEP, PATH_STEPS)
-        if self._options.loss == "squared" and self._level == [self._ridge]:
-            self._retreat()
-        else:
+        for C in self._Cs:
+            last = self._at(C, self._first(C))
+            if last not in self._level:
+                last = self._best_at(C)
             self._raise(last, lambda candidate: candidate in self._level)
-        return min(self._level, key=lambda candidate: (candidate.neurons, candidate.score))
+            smallest = min(self._level, key=lambda candidate: (candidate.neurons, candidate.score))
+            if smallest.neurons <= HARDLY_PRUNED * self._options.neurons:
+                break
+        return smallest
 
     def best_within(self, cap: int) -> Candidate:
         """Find the best lambda1, and raise it while the model is over the cap."""
-        best = _walk(self._at, self._first, PATH_STEP, PATH_STEPS)
+        best = self._best_at(self._Cs[0])
         last = self._raise(best, lambda candidate: candidate.neurons > cap)
         if last is not best:
             # The best model under the cap is then the largest, which lies within the last step.
-            middle = self._at(last.lambda1 / PATH_STEP**0.5)
-            self._at(middle.lambda1 * PATH_STEP ** (0.25 if middle.neurons > cap else -0.25))
+            middle = self._at(last.C, last.lambda1 / PATH_STEP**0.5)
+            self._at(last.C, middle.lambda1 * PATH_STEP ** (0.25 if middle.neurons > cap else -0.25))
         allowed = [candidate for candidate in self._found if candidate.neurons <= cap]
         fewest = min(self._found, key=lambda candidate: (candidate.neurons, -candidate.lambda1))
         return min(allowed, key=_score, default=fewest)
 
-    def _at(self, lambda1: float) -> Candidate:
-        self._found.append(self._trial(self._ridge.scale, self._C, lambda1))
+    def _first(self, C: float) -> float:
+        return float(f"{FIRST_LAMBDA1 * C * self._noise:.2g}") or 1.0
+
+    def _best_at(self, C: float) -> Candidate:
+        return _walk(partial(self._at, C), self._first(C), PATH_STEP, PATH_STEPS)
+
+    def _at(self, C: float, lambda1: float) -> Candidate:
+        self._found.append(self._trial(self._ridge.scale, C, lambda1))
         return self._found[-1]
 
     def _raise(self, last: Candidate, further: Callable[[Candidate], bool]) -> Candidate:
         for _ in range(PATH_STEPS):
             if not (last.neurons and further(last)):
                 break
-            last = self._at(last.lambda1 * PATH_STEP)
+            last = self._at(last.C, last.lambda1 * PATH_STEP)
         return last
-
-    def _retreat(self) -> None:
-        """Lower lambda1 whatever the scores say: far from the ridge model, folds may not have settled."""
-        last = min(self._found[1:], key=lambda candidate: candidate.lambda1)
-        for _ in range(RETREAT_STEPS):
-            if last.neurons > HARDLY_PRUNED * self._options.neurons or last in self._level:
-                break
-            last = self._at(last.lambda1 / PATH_STEP)
 
     @property
     def _level(self) -> list[Candidate]:

@@ -19,9 +19,11 @@ LARGE_ROWS = 20_000
 """From here on, one validation split is precise enough, and five times cheaper."""
 MANY_COPIES, FEW_CASES = 10, 50
 """In a table of counts, each fold holds out whole cases, and would favour a model that ignores them."""
-TO_COMPARE = {"tol": 1e-3, "max_rounds": 40}
+TO_COMPARE = {"tol": 1e-3, "max_rounds": 200}
+TO_COMPARE_ROBUST = {"tol": 1e-3, "max_rounds": 40}
 TO_CALIBRATE = {"tol": 3e-2, "max_rounds": 20}
-"""How far the folds are solved. Telling close candidates apart takes more than calibration does."""
+"""How far the folds are solved. Telling close candidates apart takes more than calibration does. Squared
+loss seldom needs its limit, but scores wildly until it settles; a robust loss nearly always reaches its."""
 
 
 class TooFewCasesError(Exception):
@@ -44,7 +46,8 @@ class Validation:
         for candidate in known:
             if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
                 return candidate
-        Z, problem = self._solved((scale, C, lambda1), TO_COMPARE), self._at(scale)
+        effort = TO_COMPARE if self._run.options.loss == "squared" else TO_COMPARE_ROBUST
+        Z, problem = self._solved((scale, C, lambda1), effort), self._at(scale)
         losses, mass = problem.validate(Z), problem.mass[:SLICES]
         candidate = Candidate(
             scale=scale,

@@ -35,15 +35,16 @@ def test_the_search_finds_the_best_scale_and_the_smallest_level_model(scale, C, 
     assert knee / 2 <= found[2] / found[1] <= 1.02 * knee
 
 
-def test_unsettled_scores_that_lead_upwards_do_not_hand_the_win_to_the_ridge_model():
+def test_a_path_that_overfits_does_not_hand_the_win_to_the_ridge_model():
     smooth = landscape(1, 0.1, 0.05)
 
     def trial(scale, C, lambda1):
         candidate = smooth(scale, C, lambda1)
-        score = {1: 9.0, 2: 5.0}.get(round(lambda1 / C), candidate.score)
+        score = candidate.score + (C > 0.3)
         return replace(candidate, score=score, scores=(score,) * 5)
 
     _, C, lambda1 = tune(trial, TrainingOptions(), mass=400)
+    assert C < 0.3
     assert 0.025 <= lambda1 / C <= 0.05
 
 

@@ -64,7 +64,9 @@ class Data:
         """The values that the thesis chose by cross-validation. Its tau is C."""
         rows = self.published.query("dataset == @name and method == @method")
         chosen = rows.set_index("metric")["value"].rename({"tau": "C"})
-        return {"C": float(chosen["C"]), "lambda1": float(chosen.get("lambda1", 0))}
+        # OR-ELM's published errors rise with its tau, so that weighs the penalty, unlike in Equation 2.43.
+        C = float(chosen["C"]) ** (-1 if method == "OR-ELM" else 1)
+        return {"C": C, "lambda1": float(chosen.get("lambda1", 0))}
 
     def table(self, name: str) -> tuple[pd.DataFrame, list[str]]:
         """A set's rows, and the names of its targets."""

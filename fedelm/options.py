@@ -56,7 +56,7 @@ class TrainingOptions:
     scale: float | None = None
     """The standard deviation of a neuron's input."""
     relevance: bool = True
-    """With many inputs, a classifier's neurons favour those that separate the classes."""
+    """With over 20 columns, a classifier's neurons favour those that separate the classes."""
     C: float | None = None
     lambda1: float | None = None
     lambda2: float = 0.1

@@ -18,9 +18,9 @@ from fedelm.federation.primitive import Federation
 from fedelm.tables.encoding import Encoding
 from fedelm.tables.statistics import ratio
 
-EVEN_INPUTS = 20
-"""This many inputs' worth of variance is spread evenly, because an input may matter without moving any
-class's mean. So a table with no more inputs than this is left alone."""
+EVEN_COLUMNS = 20
+"""This many columns' worth of variance is spread evenly, because an input may matter without moving any
+class's mean. So a table with no more columns than this is left alone."""
 FEWEST_CASES = 10
 """The sites sum no rarer class on its own, since the total would show its rows."""
 FALSE_DISCOVERIES = 0.1
@@ -29,7 +29,8 @@ FALSE_DISCOVERIES = 0.1
 
 def input_factors(federation: Federation, encoding: Encoding, variances: Array) -> Array | None:
     """A factor for each centred input that leaves their total variance as it is, or None for all alike."""
-    if encoding.schema.task != "classification" or len(variances) <= EVEN_INPUTS:
+    columns = len({(item.role.startswith("number"), item.column) for item in encoding.inputs})
+    if encoding.schema.task != "classification" or columns <= EVEN_COLUMNS:
         return None
     histograms = federation.total(CountCases(len(encoding.schema.classes))).histograms
     sizes = _cases(histograms).round()
@@ -46,7 +47,7 @@ def input_factors(federation: Federation, encoding: Encoding, variances: Array) 
     F *= [not item.role.endswith("missing") for item in encoding.inputs]
     shares = (1 + np.maximum(F - _least_discovery(F, len(totals) - 1), 0)) ** 2
     shares /= np.average(shares, weights=variances)
-    factors: Array = np.sqrt(shares + (1 - shares) * EVEN_INPUTS / len(F))
+    factors: Array = np.sqrt(shares + (1 - shares) * EVEN_COLUMNS / columns)
     return factors
 
 

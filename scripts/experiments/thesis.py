@@ -16,7 +16,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "GOR-ELM": {"loss": "l21", "max_rounds": 30, "solver_options": PLAIN_ADMM | {"stop": "count"}},
     "GR-ELM": {"tol": 1e-2, "solver_options": PLAIN_ADMM | {"stop": "residuals", "absolute_tol": 1e-3}},
     "R-ELM": {"lambda2": 1.0},
-    # Equation 2.43 has no half on its penalty. The thesis's solver for it is not ADMM, so only the problem carries over.
+    # Equation 2.43, whose penalty has no half. The thesis does not solve it by ADMM.
     "OR-ELM": {"loss": "l1", "lambda2": 2.0, "tol": 1e-2, "max_rounds": 100},
 }
 

@@ -25,7 +25,7 @@ MODEL = Group(
     Flag(
         "relevance",
         bool,
-        "With many inputs, favour those that separate the classes.",
+        "With over 20 columns, favour those that separate the classes.",
         default="on",
         spelling="--relevance/--no-relevance",
     ),

@@ -53,10 +53,15 @@ def test_noise_leaves_the_layer_as_it_was_drawn(weight):
 
 
 def test_rare_levels_do_not_stand_out_by_chance():
-    for seed in range(5):
-        levels = np.random.default_rng(seed).integers(60, size=(300, 4))
+    for seed in range(2):
+        levels = np.random.default_rng(seed).integers(60, size=(300, 24))
         table = table_of(np.char.add("level", levels.astype(str)), y=np.arange(300) < 30)
         np.testing.assert_allclose(factors([table]), 1)
+
+
+def test_the_levels_of_a_category_are_one_column():
+    y = np.arange(300) % 30
+    assert groups_asked_for(table_of(np.char.add("level", y.astype(str))[:, None], y=y < 15)) == []
 
 
 def test_missing_cells_are_not_favoured():

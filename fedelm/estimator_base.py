@@ -19,7 +19,7 @@ from fedelm.federation.row_pass import Resources
 from fedelm.federation.stream.memory import LocalStream
 from fedelm.model import Labels, Model
 from fedelm.options import Activation, Loss, Precision, Recipe, SolverOptions, StreamOptions, TrainingOptions
-from fedelm.tables.names import fold
+from fedelm.tables.names import free_name
 from fedelm.tables.options import ColumnOptions, Task
 from fedelm.tables.sources import open_source
 
@@ -91,8 +91,8 @@ class BaseELM(BaseEstimator):
             warnings.warn(warning, FitWarning, stacklevel=4)
 
     def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
-        target = tuple(_free_name(name, table.column_names) for name in names)
-        weight = _free_name("weight", [*table.column_names, *target])
+        target = tuple(free_name(name, table.column_names) for name in names)
+        weight = free_name("weight", [*table.column_names, *target])
         shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params())
         options = TrainingOptions(
             curvature="gram", **_plain({name: getattr(self, name) for name in shared} | more)
@@ -134,10 +134,6 @@ def _names(y: Any, targets: Labels) -> list[str]:
     if all(isinstance(name, str) and name for name in names):
         return names
     return ["y"] if targets.ndim == 1 else [f"y{index}" for index in range(targets.shape[1])]
-
-
-def _free_name(name: str, taken: list[str]) -> str:
-    return _free_name(f"{name}_", taken) if fold(name) in map(fold, taken) else name
 
 
 def with_schema(model: Model, **changes: Any) -> Model:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fedelm.model import Model
 from fedelm.summary import Metrics, Update
-from fedelm.tables.encoding import Encoding, Input
+from fedelm.tables.encoding import Encoding, Input, feature_names
 from fedelm.tables.schema import Feature, Schema
 from fedelm_cli.text import counted, figure, percent, size, some, task_of
 
@@ -142,10 +142,9 @@ def columns(model: Model) -> Listing:
 
 def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:
     schema = encoding.schema
-    numbers, categories = schema.number_features, schema.categories
     inputs: dict[str, list[Input]] = {item.name: [] for item in schema.features}
-    for item in encoding.inputs:
-        inputs[(numbers if item.role.startswith("number") else categories)[item.column].name].append(item)
+    for name, item in zip(feature_names(schema, encoding.inputs), encoding.inputs, strict=True):
+        inputs[name].append(item)
     return inputs
 
 

@@ -11,7 +11,7 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead
 from fedelm.model import Model
-from fedelm.tables.names import find_column, require_column
+from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.schema import Rows
 from fedelm.tables.sources import Source
@@ -64,7 +64,8 @@ def predictions(
     nothing = np.empty((0, schema.outputs))
     types = [column.type for column in computed(nothing, (nothing, np.empty(0)) if residuals else None)]
     kept = _kept_fields(source, keep)
-    fields = [field.with_name(_free(field.name, names)) for field in kept]
+    # A kept column gives way to a computed one of the same name, as the true target does.
+    fields = [field.with_name(free_name(field.name, names, "_input")) for field in kept]
     output = pa.schema([*fields, *zip(names, types, strict=True)])
 
     # Residuals need the targets, but not the columns that weighed or grouped the training rows.
@@ -110,8 +111,3 @@ def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:
         require(not any(map(pa.types.is_nested, types)), f"--keep cannot carry {name!r}: it holds lists.")
         fields.append(pa.field(name, types.pop() if len(types) == 1 else pa.string()))
     return fields
-
-
-def _free(name: str, taken: Sequence[str]) -> str:
-    """A kept column gives way to a computed one of the same name, as the true target does."""
-    return _free(f"{name}_input", taken) if find_column(name, taken) else name

@@ -29,7 +29,7 @@ FALSE_DISCOVERIES = 0.1
 
 def input_factors(federation: Federation, encoding: Encoding, variances: Array) -> Array | None:
     """A factor for each centred input that leaves their total variance as it is, or None for all alike."""
-    columns = len({(item.role.startswith("number"), item.column) for item in encoding.inputs})
+    columns = len({(item.of_numbers, item.column) for item in encoding.inputs})
     if encoding.schema.task != "classification" or columns <= EVEN_COLUMNS:
         return None
     histograms = federation.total(CountCases(len(encoding.schema.classes))).histograms

@@ -31,6 +31,11 @@ class Input:
     centre: float = 0.0
     spread: float = 1.0
 
+    @property
+    def of_numbers(self) -> bool:
+        """Whether `column` is one of `Rows.numbers`, and not of `Rows.levels`."""
+        return self.role.startswith("number")
+
 
 class Expansion:
     """Turns rows into the raw values of some inputs, with NaN where the value is missing."""
@@ -69,6 +74,12 @@ def possible_inputs(schema: Schema) -> tuple[Input, ...]:
     return tuple(inputs)
 
 
+def feature_names(schema: Schema, inputs: tuple[Input, ...]) -> list[str]:
+    """The feature behind each input."""
+    numbers, categories = schema.number_features, schema.categories
+    return [(numbers if item.of_numbers else categories)[item.column].name for item in inputs]
+
+
 @dataclass(frozen=True)
 class Encoding:
     schema: Schema
@@ -80,7 +91,7 @@ class Encoding:
     def __post_init__(self) -> None:
         numbers, categories = len(self.schema.numbers), len(self.schema.categories)
         consistent = len(self.target_centres) == len(self.target_spreads) == self.schema.outputs and all(
-            0 <= item.column < (numbers if item.role.startswith("number") else categories) and item.spread > 0
+            0 <= item.column < (numbers if item.of_numbers else categories) and item.spread > 0
             for item in self.inputs
         )
         require(consistent, "The encoding does not match its schema.")

@@ -22,6 +22,11 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     return next((column for column in columns if fold(column) == key), None)
 
 
+def free_name(name: str, taken: Sequence[str], suffix: str = "_") -> str:
+    """The name, with the suffix as often as it takes to match none of the taken ones."""
+    return name if find_column(name, taken) is None else free_name(name + suffix, taken, suffix)
+
+
 def require_column(name: str, columns: Sequence[str], where: str, option: str, otherwise: str = "") -> str:
     """As `find_column`, but a name that matches nothing is an error that blames `option`."""
     found = find_column(name, columns)

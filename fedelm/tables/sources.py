@@ -71,7 +71,7 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     path = Path(data)
     name = name_of(path)
     with _reading(name, "a folder", options):
-        require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
+        check_exists(path)
         require(
             path.is_dir() or path.is_file(),
             f"{name} is a pipe or a device, and cannot be read twice. Save it to a file.",
@@ -79,6 +79,10 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
         files = named_files(path)
     require(files, f"The folder {name} holds no table. Its files need suffixes such as .csv or .parquet.")
     return joined(name, [open_file(file, its_name, options) for its_name, file in files.items()])
+
+
+def check_exists(path: Path) -> None:
+    require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
 
 
 def name_of(path: Path) -> str:

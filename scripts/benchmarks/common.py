@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from scipy.special import expit
 
 from fedelm.arrays import Array
 
@@ -55,6 +56,13 @@ def dealt(table: pa.Table, sites: int | Sequence[int], folder: Path) -> list[Pat
     for path, rows in zip(paths, runs, strict=True):
         pq.write_table(table.take(rows), path)
     return paths
+
+
+def thesis_features(X: Array, neurons: int, random: np.random.Generator) -> Array:
+    """H for `fedelm.solve`: sigmoids, with weights and biases uniform in [-1, 1]."""
+    drawn = random.uniform(-1, 1, (X.shape[1] + 1, neurons))
+    H: Array = expit(X @ drawn[1:] + drawn[0])
+    return H
 
 
 def contaminated(T: Array, share: float, random: np.random.Generator) -> Array:

@@ -15,13 +15,12 @@ from sklearn.linear_model import MultiTaskElasticNet
 from sklearn.preprocessing import label_binarize, minmax_scale
 
 import fedelm
-from benchmarks.common import synthetic, timed, training_rows
+from benchmarks.common import synthetic, thesis_features, timed, training_rows
 from fedelm.arrays import Array
 from fedelm.federation.data_terms import Moments, SquaredTerm
 from fedelm.federation.pooled import PooledSolver
-from fedelm.hidden import HiddenLayer
 from fedelm.optim.penalty import Penalty
-from fedelm.options import Precision, TrainingOptions
+from fedelm.options import Precision
 from fedelm.threads import cores, single_threaded_blas
 
 NEURONS = 1000
@@ -118,8 +117,8 @@ def _path(H: Array, T: Array, C: float) -> list[tuple[float, bool, int]]:
 def _thesis_problem(table: pa.Table) -> tuple[Array, Array]:
     X = minmax_scale(np.column_stack(table.drop_columns("class").columns), (-1, 1))
     labels = table["class"].to_numpy()
-    layer = HiddenLayer.draw(X.var(axis=0), None, 1.0, TrainingOptions(neurons=NEURONS, recipe="thesis"))
-    return layer(X), label_binarize(labels, classes=np.unique(labels), neg_label=-1).astype(float)
+    H = thesis_features(X, NEURONS, np.random.default_rng(0))
+    return H, label_binarize(labels, classes=np.unique(labels), neg_label=-1).astype(float)
 
 
 def _run_for(seconds: float, peer: Any, H: Array, T: Array) -> tuple[float, Array]:

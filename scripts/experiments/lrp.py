@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.preprocessing import minmax_scale
 
+from benchmarks.common import thesis_features
 from experiments.descent import Cost, fixed_step, line_search
 from experiments.journal import Journal
 from experiments.layout import markdown, save
-from experiments.sets import Data, thesis_features
+from experiments.sets import Data
 from fedelm import solve
 from fedelm.arrays import Array
 

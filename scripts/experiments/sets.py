@@ -6,12 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import MinMaxScaler
 
 from benchmarks.common import contaminated
-from fedelm.arrays import Array
 from fedelm.model import Labels
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
@@ -98,13 +96,6 @@ class Data:
             sizes = {"train_size": FLAMBY_SHARE, "test_size": 1 - FLAMBY_SHARE}
             splits.append(_drawn(X, y, **sizes, random_state=FLAMBY_SEED, stratify=stratify))
         return splits
-
-
-def thesis_features(X: Array, neurons: int, random: np.random.Generator) -> Array:
-    """H for `fedelm.solve`: sigmoids, with weights and biases uniform in [-1, 1]."""
-    drawn = random.uniform(-1, 1, (X.shape[1] + 1, neurons))
-    H: Array = expit(X @ drawn[1:] + drawn[0])
-    return H
 
 
 def _drawn(X: pd.DataFrame, y: Labels, **options: Any) -> Split:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from benchmarks.common import thesis_features
 from experiments.journal import Journal
 from experiments.layout import markdown, save
-from experiments.sets import Data, thesis_features
+from experiments.sets import Data
 from fedelm import solve
 
 NEURONS = 20

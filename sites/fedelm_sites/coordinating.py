@@ -17,10 +17,11 @@ from fedelm.model import Model
 from fedelm.model_file import load
 from fedelm.summary import Metrics
 from fedelm.tables.options import FileOptions
+from fedelm.tables.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.overwriting import check_model_path
-from fedelm_sites.posts import Data, check_exists, local_posts, paths_of, resources_of
+from fedelm_sites.posts import Data, local_posts, paths_of, resources_of
 from fedelm_sites.rejoining import Rejoining
 from fedelm_sites.settings import Settings, files_and_deployment, training_settings
 from fedelm_sites.site_log import warn, with_detail

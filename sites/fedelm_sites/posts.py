@@ -9,6 +9,7 @@ from pathlib import Path
 from fedelm.errors import InputError, require
 from fedelm.federation.row_pass import Resources
 from fedelm.tables.options import FileOptions
+from fedelm.tables.sources import name_of
 from fedelm_sites.deployment import Deployment, EngineName, Location
 from fedelm_sites.overwriting import holds
 from fedelm_sites.policy import Policy, read_policy
@@ -79,12 +80,8 @@ def resources_of(deployment: Deployment) -> Resources:
 
 
 def stem(path: Path) -> str:
-    whole = Path(os.path.normpath(path.absolute()))
-    return (whole.name if whole.is_dir() else Path(whole.name.removesuffix(".gz")).stem) or "site"
-
-
-def check_exists(data: Path) -> None:
-    require(data.exists(), f"There is no file or folder {str(data)!r}. Check the path.")
+    name = name_of(path)
+    return (name if path.is_dir() else Path(name.removesuffix(".gz")).stem) or "site"
 
 
 def check_name(name: str) -> None:

@@ -7,7 +7,7 @@ from fedelm.tables.agreement import infer_task
 from fedelm.tables.description import Column
 from fedelm.tables.names import require_column
 from fedelm.tables.options import ColumnOptions, Disclosure
-from fedelm.tables.sources import open_source
+from fedelm.tables.sources import check_exists, open_source
 from fedelm.tables.survey import Survey, survey
 from fedelm_sites.audit import AuditLog
 from fedelm_sites.deployment import Deployment
@@ -15,7 +15,7 @@ from fedelm_sites.guard import check_rows
 from fedelm_sites.intake import folder_of
 from fedelm_sites.overwriting import check_apart
 from fedelm_sites.policy import Policy
-from fedelm_sites.posts import Post, check_exists
+from fedelm_sites.posts import Post
 
 
 def check_post(post: Post) -> Policy | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.federation.pooling import Pool
-from fedelm.tables.encoding import CONSTANT, Encoding, Expansion, possible_inputs
+from fedelm.tables.encoding import CONSTANT, Encoding, Expansion, feature_names, possible_inputs
 from fedelm.tables.names import listing
 from fedelm.tables.schema import Rows, Schema
 
@@ -46,11 +46,7 @@ def warnings(counts: Array, rows: float, encoding: Encoding) -> tuple[str, ...]:
     if rows and not encoding.inputs:
         return ("No column varied in the first rows, so the model can use none: start over on more rows.",)
     schema = encoding.schema
-    numbers = [item.name for item in schema.number_features]
-    categories = [item.name for item in schema.categories]
-    names = [
-        (numbers if i.role.startswith("number") else categories)[i.column] for i in possible_inputs(schema)
-    ]
+    names = feature_names(schema, possible_inputs(schema))
     drifted = np.array([*names, *schema.targets], dtype=object)[counts > SHARE * rows + rows**0.5]
     if not len(drifted):
         return ()

@@ -152,7 +152,7 @@ class Folding:
         if self._request.prepare.loss != "squared":
             self._recent.add(own[training])
             self._added += int(training.sum())
-        return in_blocks(rows if training.all() else rows[training])
+        return in_blocks(rows[training])
 
     def _assess(self, own: Rows) -> None:
         request, review = self._request, self._review

@@ -4,24 +4,26 @@ from typing import TYPE_CHECKING
 
 from fedelm.errors import FedelmError, FitWarning, InputError, RunError
 from fedelm.lazy import on_first_use
+from fedelm.moved import keep_old_paths
 from fedelm.options import SolverOptions
 
 if TYPE_CHECKING:
-    from fedelm.estimators import ELMClassifier, ELMRegressor
-    from fedelm.federation.consensus import Solution
-    from fedelm.model import Model
-    from fedelm.model_file import load
-    from fedelm.solving import solve
+    from fedelm.estimators.elm import ELMClassifier, ELMRegressor
+    from fedelm.estimators.solving import solve
+    from fedelm.model.network import Model, load
+    from fedelm.optim.consensus import Solution
 else:
     __getattr__ = on_first_use(
         __name__,
-        ELMClassifier="estimators",
-        ELMRegressor="estimators",
-        Model="model",
-        Solution="federation.consensus",
-        load="model_file",
-        solve="solving",
+        ELMClassifier="estimators.elm",
+        ELMRegressor="estimators.elm",
+        Model="model.network",
+        Solution="optim.consensus",
+        load="model.network",
+        solve="estimators.solving",
     )
+
+keep_old_paths()
 
 __all__ = [
     "ELMClassifier",

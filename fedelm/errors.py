@@ -1,4 +1,23 @@
-"""What can go wrong. Every message names the cause and the remedy, in a line or two."""
+"""What can go wrong. Every message names the cause and the remedy, in a line or two.
+
+A message spells an option as its flag. A Python caller reads it with the keyword in the flag's place.
+"""
+
+import re
+
+_CHOICES = (
+    "gram moments none ray flight mpi inline regression classification multilabel dmy mdy "
+    "squared logistic poisson l21 l1 linear random grown"
+)
+_VALUE = (
+    rf"\d+(?:\.\d+)?\b|'[^']*'|[.,](?= |$)|(?:{'|'.join(_CHOICES.split())}|cp\d+|utf-\d+)\b|[A-Z]{{3,}}\b"
+)
+_WORDS = re.compile(
+    # Quoted text is the user's own, and a flag that follows a command belongs to that command.
+    r"(?<!\w)'[^']*'|`[^`]*`|(?:serve-site|coordinate|enrol|mpirun)(?: --[\w-]+)+"
+    rf"|(?<![\w/.-])--(?P<no>no-)?(?P<name>[A-Za-z][\w-]*)(?: (?P<value>{_VALUE}))?"
+)
+_SWITCHES = ("resume", "refit", "follow", "dry_run", "once", "replace")
 
 
 class FedelmError(Exception):
@@ -8,9 +27,17 @@ class FedelmError(Exception):
     `detail` may hold one: it is shown only where the data is.
     """
 
+    table: str | None = None
+    """The name of the file at fault, if it is one alone."""
+    site: str | None = None
+    """At the coordinator, the site that the error came from."""
+
     def __init__(self, message: str, detail: str = "") -> None:
         super().__init__(message)
-        self.detail = detail
+        self.message, self.detail = message, detail
+
+    def __str__(self) -> str:
+        return in_keywords(self.message)
 
 
 class InputError(FedelmError, ValueError):
@@ -41,3 +68,25 @@ def require(condition: object, message: str) -> None:
     """Raise an `InputError` unless the condition holds."""
     if not condition:
         raise InputError(message)
+
+
+def in_keywords(text: str) -> str:
+    """The text as a Python caller should read it.
+
+    >>> in_keywords("Lower --max-neurons, or use --curvature gram with --no-masking.")
+    "Lower max_neurons, or use curvature='gram' with masking=False."
+    """
+
+    def keyword(match: re.Match[str]) -> str:
+        if not match["name"]:
+            return match[0]
+        name, value = match["name"].replace("-", "_"), match["value"]
+        if value:
+            return f"{name}={repr(value) if value[0].islower() or value[0] in '.,' else value}"
+        return f"{name}={not match['no']}" if match["no"] or name in _SWITCHES else name
+
+    return _WORDS.sub(keyword, text)
+
+
+def flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"

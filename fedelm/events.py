@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedelm.summary import Candidate, RowCounts
+from fedelm.model.summary import Candidate, RowCounts
 from fedelm.tables.schema import Schema
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast, get_args, get_origin
 
 import msgspec
 
-from fedelm.errors import InputError
+from fedelm.errors import InputError, flag
 from fedelm.tables.names import suggest
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def _checked(name: str, value: object, kind: Any) -> object:
     try:
         return msgspec.convert(value, kind, dec_hook=lambda _, path: Path(path).expanduser())
     except msgspec.ValidationError as error:
-        raise InputError(f"{name} cannot be {value!r}. {_expected(kind, error)}.") from None
+        raise InputError(f"{flag(name)} cannot be {value!r}. {_expected(kind, error)}.") from None
 
 
 def _expected(kind: Any, error: msgspec.ValidationError) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from fedelm.errors import require
 
-Loss = Literal["squared", "l21", "l1"]
+LossName = Literal["squared", "l21", "l1"]
 Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
 Curvature = Literal["none", "moments", "gram"]
 Precision = Literal["double", "single"]
@@ -50,7 +50,7 @@ class SolverOptions:
 class TrainingOptions:
     """The model to train. Of `scale`, `C` and `lambda1`, those left at None are tuned."""
 
-    loss: Loss = "squared"
+    loss: LossName = "squared"
     neurons: int = 1000
     activation: Activation = "sigmoid"
     scale: float | None = None
@@ -98,6 +98,10 @@ class TrainingOptions:
                 self.norm[1] == 1, "--max-neurons needs a --norm with P = 1; the others remove no neuron."
             )
 
+    @property
+    def tuned(self) -> bool:
+        return None in (self.scale, self.C, self.lambda1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class StreamOptions:
@@ -119,15 +123,11 @@ class StreamOptions:
 def check_problem(
     loss: str, C: float | None, lambda1: float | None, lambda2: float, norm: tuple[int, int]
 ) -> None:
-    check_choice("--loss", loss, Loss)
+    check_choice("--loss", loss, LossName)
     check_number("--C", C)
     check_number("--lambda1", lambda1, zero=True)
     check_number("--lambda2", lambda2, zero=True)
     require(len(norm) == 2 and set(norm) <= {1, 2, 3}, "--norm is R,P with each of them 1, 2 or 3, like 2,1.")
-    require(
-        loss == "squared" or lambda1 != 0 or lambda2 != 0,
-        f"The {loss} loss needs a penalty: give --lambda1 or --lambda2 a value above zero.",
-    )
 
 
 def check_choice(name: str, value: str, choices: Any) -> None:

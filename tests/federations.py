@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.primitive import Federation
-from fedelm.federation.responder import Responder
-from fedelm.federation.site import Site
-from fedelm.federation.training import fit
+from fedelm.federation.site.responder import Responder
+from fedelm.federation.site.site import Site
 from fedelm.options import SolverOptions, TrainingOptions
 from fedelm.tables.options import ColumnOptions
-from fedelm.tables.sources import open_source
+from fedelm.tables.readers.sources import open_source
 
 FIXED = {"neurons": 40, "scale": 1.0, "C": 1.0, "lambda1": 0.3}
 

@@ -10,7 +10,7 @@ from fedelm_sites.engines.flight.enrolment import Authority
 from fedelm_sites.engines.flight.link import Link
 from fedelm_sites.engines.flight.site import Caller
 from federations import blobs
-from hosted import Heard, post_of
+from hosted import Heard, config_of
 
 
 class Loopback(ExitStack):
@@ -28,8 +28,8 @@ class Loopback(ExitStack):
 
     def site(self, credentials, table=None, observer=None, rules=None):
         """Serve for one run. The future holds how that ends."""
-        post = post_of(self.folder, credentials.name, blobs() if table is None else table, rules)
-        caller = Caller(post.on("flight"), self.link(credentials), observer or Heard(), once=True)
+        config = config_of(self.folder, credentials.name, blobs() if table is None else table, rules)
+        caller = Caller(config.on("flight"), self.link(credentials), observer or Heard(), once=True)
         self.callback(caller.stop)
         return self.threads.submit(caller.run)
 

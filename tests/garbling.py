@@ -2,7 +2,7 @@
 
 import msgspec
 
-from fedelm.federation import wire
+from fedelm.federation.protocol import wire
 
 ODD_VALUES = [
     *(None, True, -1, 0, 1, 7, 2**31, 2**63 - 1, -1e300, 1e300, float("nan"), float("inf")),

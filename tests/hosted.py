@@ -3,11 +3,11 @@
 import pyarrow.csv
 
 from fedelm.events import Notice
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
-from fedelm_sites.host import Host
-from fedelm_sites.posts import Post
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.host import Host
 from federations import settings
 from garbling import Tap
 
@@ -26,23 +26,23 @@ class Heard:
         return "\n".join(event.text for event in self.events if isinstance(event, Notice))
 
 
-def post_of(folder, name, table, rules=None, **fields):
+def config_of(folder, name, table, rules=None, **fields):
     data, policy = folder / f"{name}.csv", folder / f"{name}.toml"
     pyarrow.csv.write_csv(table, data)
     if rules is not None:
         policy.write_text(rules)
         fields["policy"] = policy
-    return Post(**{"name": name, "data": data, "served": True} | fields)
+    return SiteConfig(**{"name": name, "data": data, "served": True} | fields)
 
 
 class Hosted:
     """Sites s0, s1, ... The rules and fields are the first site's; `others` are the rules of the rest."""
 
     def __init__(self, folder, tables, rules=None, others=None, **fields):
-        posts = [post_of(folder, "s0", tables[0], rules, **fields)]
-        posts += [post_of(folder, f"s{j}", table, others) for j, table in enumerate(tables[1:], 1)]
-        self.heard = [Heard() for _ in posts]
-        self.hosts = list(map(Host, posts, self.heard))
+        configs = [config_of(folder, "s0", tables[0], rules, **fields)]
+        configs += [config_of(folder, f"s{j}", table, others) for j, table in enumerate(tables[1:], 1)]
+        self.heard = [Heard() for _ in configs]
+        self.hosts = list(map(Host, configs, self.heard))
         self.tap = Tap(InlineEngine(self.hosts))
 
     def federation(self, masked=True):

@@ -5,15 +5,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 import fedelm
-from fedelm.federation.checkpoint import Checkpoint
+from fedelm.federation.coordinator.checkpoint import Checkpoint
+from fedelm.federation.coordinator.stream import Stream
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.stream.coordinator import Stream
 from fedelm.options import StreamOptions
 from fedelm.tables.parsing import parse
+from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows
-from fedelm.tables.sources import open_source
-from fedelm_sites.host import Host
-from fedelm_sites.posts import Post
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.host import Host
 from federations import settings
 from garbling import Tap
 from hosted import Heard
@@ -37,14 +37,16 @@ class Followed:
         self.folder, self.heard, self.at_sites = folder, Heard(), Heard()
         self._following = StreamOptions(every=every, forget=forget, window=window)
         self._settings = settings(**{"neurons": 20, "tol": 1e-6, "calibrate": False} | options)
-        self.posts = []
+        self.configs = []
         for j, table in enumerate(tables):
             (folder / f"s{j}").mkdir()
             served = {}
             if rules is not None:
                 (folder / "policy.toml").write_text(rules)
                 served = {"served": True, "policy": folder / "policy.toml", "audit": folder / f"s{j}.jsonl"}
-            self.posts.append(Post(name=f"s{j}", data=folder / f"s{j}", state=folder / "state", **served))
+            self.configs.append(
+                SiteConfig(name=f"s{j}", data=folder / f"s{j}", state=folder / "state", **served)
+            )
             if table is not None:
                 self.add(j, table)
         self.restart()
@@ -53,7 +55,7 @@ class Followed:
         """Lose all that is in memory, at the coordinator and at every site."""
         path = self.folder / "model.stream"
         self.checkpoint = Checkpoint(*self._settings, path, resume=path.exists(), following=self._following)
-        self.tap = Tap(InlineEngine([Host(post, self.at_sites) for post in self.posts]))
+        self.tap = Tap(InlineEngine([Host(config, self.at_sites) for config in self.configs]))
         self.stream = Stream(self.tap, self.checkpoint, observer=self.heard)
 
     def file(self, site, name="rows.csv"):
@@ -69,7 +71,7 @@ class Followed:
         return self.stream.update()
 
     def optimum(self, model, tables, weights=1.0):
-        return optimum(model, self.checkpoint.progress.course.layer, tables, weights)
+        return optimum(model, self.checkpoint.progress.stream.layer, tables, weights)
 
 
 def optimum(model, layer, tables, weights=1.0):

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from fedelm.errors import require
 from fedelm.events import Notice, Stage
-from fedelm.model import Model
+from fedelm.model.network import Model
 from fedelm_cli.display import show
 from fedelm_cli.listings import Listing, gap_of, sent_by
 from fedelm_cli.report import write_report

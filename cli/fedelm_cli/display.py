@@ -7,8 +7,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from fedelm.model import Model
-from fedelm.summary import Metrics
+from fedelm.model.network import Model
+from fedelm.model.summary import Metrics
 from fedelm_cli import listings
 from fedelm_cli.listings import Listing
 from fedelm_cli.pipes import results

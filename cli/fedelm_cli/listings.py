@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fedelm.model import Model
-from fedelm.summary import Metrics, Update
-from fedelm.tables.encoding import Encoding, Input, feature_names
+from fedelm.features.encoding import Encoding, Input, feature_names
+from fedelm.model.network import Model
+from fedelm.model.summary import Metrics, Update
 from fedelm.tables.schema import Feature, Schema
 from fedelm_cli.text import counted, figure, percent, size, some, task_of
 

@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = getattr(getattr(error, "ctx", None), "command_path", "fedelm")
         return fail(BAD_INPUT, error.format_message(), f"See `{command} --help`.")
     except FedelmError as error:
-        return fail(BAD_INPUT if isinstance(error, InputError) else FAILED, str(error), error.detail)
+        return fail(BAD_INPUT if isinstance(error, InputError) else FAILED, error.message, error.detail)
     except MemoryError:
         return fail(FAILED, "Out of memory. Lower --neurons, or run fewer sites on this host.")
     except OSError as error:

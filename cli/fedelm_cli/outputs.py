@@ -5,7 +5,7 @@ from itertools import combinations
 from pathlib import Path
 
 from fedelm.errors import require
-from fedelm.storage import check_writable
+from fedelm.formats.storage import check_writable
 from fedelm_sites.overwriting import check_apart, check_not_a_table
 
 

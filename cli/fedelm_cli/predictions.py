@@ -10,12 +10,12 @@ import pyarrow as pa
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead
-from fedelm.model import Model
+from fedelm.features.drift import Unfamiliar
+from fedelm.model.network import Model
 from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
+from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows
-from fedelm.tables.sources import Source
-from fedelm.tables.unfamiliar import Unfamiliar
 from fedelm.threads import cores, in_order, single_threaded_blas
 from fedelm_cli.flags.columns import split_at_commas
 

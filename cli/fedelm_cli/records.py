@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from fedelm.model import Model
-from fedelm.summary import Metrics
+from fedelm.model.network import Model
+from fedelm.model.summary import Metrics
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse"}
 _ANY_TASK = {"rows", "skipped_rows", "name", "by_target"}

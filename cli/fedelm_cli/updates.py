@@ -4,8 +4,8 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
-from fedelm.model import Model
-from fedelm.summary import Metrics
+from fedelm.model.network import Model
+from fedelm.model.summary import Metrics
 from fedelm_cli.display import show, show_json, summary_of
 from fedelm_cli.records import model_record
 from fedelm_cli.report import write_report

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fedelm.errors import InputError, require
-from fedelm.storage import replacing
-from fedelm.tables.sources import FORMATS
+from fedelm.formats.storage import replacing
+from fedelm.tables.readers.sources import FORMATS
 from fedelm_cli.predictions import Predictions
 from fedelm_cli.text import printable
 

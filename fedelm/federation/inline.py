@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedelm.federation.responder import Responder
+from fedelm.federation.site.responder import Responder
 from fedelm.threads import cores, in_order
 
 

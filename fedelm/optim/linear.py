@@ -70,15 +70,15 @@ def packed_size(size: int) -> int:
 
 
 @dataclass(frozen=True)
-class Metric:
+class Preconditioner:
     """P = weight * shape + ridge * I. Without a shape, P is a multiple of the identity."""
 
     shape: Array | None
     weight: float
     ridge: float
 
-    def __mul__(self, share: float) -> "Metric":
-        return Metric(self.shape, share * self.weight, share * self.ridge)
+    def __mul__(self, share: float) -> "Preconditioner":
+        return Preconditioner(self.shape, share * self.weight, share * self.ridge)
 
     def times(self, X: Array) -> Array:
         return self.ridge * X if self.shape is None else self.ridge * X + self.weight * times(self.shape, X)
@@ -99,7 +99,7 @@ class Gram(Protocol):
 
     def times(self, X: Array) -> Array: ...
 
-    def solver(self, C: float, P: Metric) -> Solver:
+    def solver(self, C: float, P: Preconditioner) -> Solver:
         """Solve with C G + P."""
 
 
@@ -114,7 +114,7 @@ class DenseGram:
     def times(self, X: Array) -> Array:
         return times(self.G, X)
 
-    def solver(self, C: float, P: Metric) -> Solver:
+    def solver(self, C: float, P: Preconditioner) -> Solver:
         system = C * self.G
         if P.shape is not None:
             system += P.weight * P.shape
@@ -132,7 +132,7 @@ class ThinGram:
     def times(self, X: Array) -> Array:
         return times(self._H.T, times(self._H, X))
 
-    def solver(self, C: float, P: Metric) -> Solver:
+    def solver(self, C: float, P: Preconditioner) -> Solver:
         H = self._H
         if P.shape is not None or not len(H):
             return DenseGram(H.T @ H).solver(C, P)

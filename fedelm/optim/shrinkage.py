@@ -6,7 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.optim.anderson import History, Mixer
-from fedelm.optim.linear import Metric
+from fedelm.optim.linear import Preconditioner
 from fedelm.optim.penalty import Penalty
 
 RELAXATION = 1.6
@@ -20,7 +20,7 @@ RHO_DRIFT = 3.0
 class Shrinkage:
     """In closed form when P is a multiple of I or the penalty is a ridge; otherwise by warm-started ADMM."""
 
-    def __init__(self, penalty: Penalty, P: Metric, near: Array) -> None:
+    def __init__(self, penalty: Penalty, P: Preconditioner, near: Array) -> None:
         self._penalty, self._P = penalty, P
         self._Z, self._gradient = near, np.zeros_like(near)
         self._rho = penalty.lambda2

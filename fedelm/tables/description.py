@@ -30,6 +30,8 @@ class Column:
     """A target of whole numbers, with few distinct ones."""
     repeats: bool = False
     """A target whose few values recur, as classes do, or are declared to be classes, or are -1 and 1."""
+    counts: bool = False
+    """A target of whole numbers, none of them negative."""
 
 
 @dataclass(frozen=True)

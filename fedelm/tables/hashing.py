@@ -53,3 +53,8 @@ def draw(columns: Sequence[Tokens]) -> Array:
     for start in range(0, len(columns), step):
         total += mix(np.array(columns[start : start + step]) + salts[start : start + step]).sum(axis=0)
     return (mix(total) >> np.uint64(11)) * 2.0**-53
+
+
+def checksum(draws: Array, targets: Array) -> int:
+    """The sum of a 16-bit hash of each row's draw and targets. It does not depend on the rows' order."""
+    return int(np.floor(2**16 * draw([number_tokens(column) for column in (draws, *targets.T)])).sum())

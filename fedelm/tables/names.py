@@ -11,15 +11,15 @@ LISTED = 12
 """How many names a message lists before it trails off."""
 
 
-def fold(name: str) -> str:
+def canonical(name: str) -> str:
     """The form in which two spellings of one name are equal, and by which names are ordered."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def find_column(name: str, columns: Iterable[str]) -> str | None:
     """The column that a user means by `name`, as the table spells it."""
-    key = fold(name)
-    return next((column for column in columns if fold(column) == key), None)
+    key = canonical(name)
+    return next((column for column in columns if canonical(column) == key), None)
 
 
 def free_name(name: str, taken: Sequence[str], suffix: str = "_") -> str:
@@ -38,10 +38,10 @@ def require_column(name: str, columns: Sequence[str], where: str, option: str, o
 
 def suggest(name: str, columns: Sequence[str], otherwise: str = "", *, noun: str = "columns") -> str:
     """A sentence that offers the nearest name, or else one that lists the names, and then `otherwise`."""
-    spelled = {fold(column): column for column in columns}
-    if "," in name and all(fold(part) in spelled for part in name.split(",")):
+    spelled = {canonical(column): column for column in columns}
+    if "," in name and all(canonical(part) in spelled for part in name.split(",")):
         return "Repeat the option for each column."
-    near = difflib.get_close_matches(fold(name), spelled, n=1, cutoff=0.7)
+    near = difflib.get_close_matches(canonical(name), spelled, n=1, cutoff=0.7)
     if near:
         return f"Did you mean {spelled[near[0]]!r}?"
     return f"The {noun} are {listing(columns)}. {otherwise}".rstrip()
@@ -66,7 +66,7 @@ def tidy(header: Sequence[str], where: str) -> tuple[str, ...]:
     names = tuple(" ".join(name.split()) or f"unnamed{next(blanks)}" for name in header)
     first: dict[str, int] = {}
     for position, name in enumerate(names, 1):
-        earlier = first.setdefault(fold(name), position)
+        earlier = first.setdefault(canonical(name), position)
         if earlier != position:
             raise InputError(
                 f"{where}: columns {earlier} and {position} have the same name, letter case aside. "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from fedelm.tables.names import fold
+from fedelm.tables.names import canonical
 
 Task = Literal["classification", "multilabel", "regression"]
 DecimalMark = Literal[".", ","]
@@ -42,7 +42,7 @@ class ColumnOptions:
     def missing_codes(self, column: str) -> tuple[str, ...]:
         """The values of `missing` that apply to a column."""
         readings = (reading for code in self.missing for reading in split_code(code))
-        return tuple(value for name, value in readings if fold(name) in ("", fold(column)))
+        return tuple(value for name, value in readings if canonical(name) in ("", canonical(column)))
 
 
 def split_code(code: str) -> Iterator[tuple[str, str]]:

@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError, require
 from fedelm.tables import hashing
-from fedelm.tables.cells import Cells
-from fedelm.tables.conversions import floats, mask
+from fedelm.tables.cells.column import Cells
+from fedelm.tables.cells.conversions import floats, mask
+from fedelm.tables.cells.times import calendar
+from fedelm.tables.cells.words import given
 from fedelm.tables.hashing import Tokens
+from fedelm.tables.inference.positive import check_table
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
-from fedelm.tables.names import fold, listing, suggest
-from fedelm.tables.positive import check_table
+from fedelm.tables.names import canonical, listing, suggest
+from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
-from fedelm.tables.sources import Source
 from fedelm.tables.table import Chunk
-from fedelm.tables.times import calendar
-from fedelm.tables.words import given
 
 Targets = Literal["required", "absent"]
 
@@ -70,10 +70,10 @@ class _Parser:
     ) -> None:
         self.schema, self.labelled, self.labels = schema, labelled, labels
         options = schema.options
-        present = {fold(column): column for column in source.columns}
+        present = {canonical(column): column for column in source.columns}
         used = [feature.name for feature in schema.features]
         extra = schema.targets if labelled else ()
-        self.found = {name: present.get(fold(name)) for name in (*used, *extra)}
+        self.found = {name: present.get(canonical(name)) for name in (*used, *extra)}
         needed = extra if source.sparse else self.found
         if lacking := [name for name in needed if self.found[name] is None]:
             spare = sorted(set(source.columns).difference(self.found.values()))
@@ -82,11 +82,11 @@ class _Parser:
                 "Add it; its cells may be empty. "
                 + (suggest(lacking[0], spare, noun="unused columns") if spare else "")
             )
-        self.weight = present.get(fold(options.weight)) if labelled and options.weight else None
+        self.weight = present.get(canonical(options.weight)) if labelled and options.weight else None
         # The survey insists on these columns for training. A file that is only scored may do without.
-        group = sorted(map(fold, options.group))
+        group = sorted(map(canonical, options.group))
         self.group = [present[key] for key in group] if present.keys() >= set(group) else []
-        self.hashed = sorted(used, key=fold) if labelled and not self.group else []
+        self.hashed = sorted(used, key=canonical) if labelled and not self.group else []
         self.width, self.categories = len(schema.numbers), len(schema.categories)
         self.seen: dict[str, set[str]] = {}
         """With `--positive`, the labels met so far in each target."""

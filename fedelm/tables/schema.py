@@ -1,6 +1,6 @@
 """The columns that the sites have agreed on, and a batch of rows parsed to match them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -9,6 +9,8 @@ import numpy as np
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.tables.options import ColumnOptions, Task
 
+BLOCK_ROWS = 2048
+"""Rows of H that exist at once: enough to keep BLAS at full speed, and 16 MB at 1,000 neurons."""
 MISSING = -1
 """In `Rows.levels`, an empty cell."""
 UNKNOWN_CLASS = -1
@@ -107,3 +109,18 @@ class Rows:
         if isinstance(which, np.ndarray) and which.dtype == bool and which.all():
             return self
         return Rows(**{field.name: getattr(self, field.name)[which] for field in fields(self)})
+
+
+def labelled(rows: Rows) -> Mask:
+    """The rows that have every target."""
+    return np.asarray(~np.isnan(rows.targets).any(axis=1))
+
+
+def usable(rows: Rows, schema: Schema) -> Mask:
+    """The labelled rows, less those of a class that the schema lacks."""
+    known: Mask = (rows.targets[:, 0] != UNKNOWN_CLASS) | (schema.task != "classification")
+    return labelled(rows) & known
+
+
+def in_blocks(rows: Rows) -> Iterator[Rows]:
+    return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))

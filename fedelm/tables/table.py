@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from fedelm.errors import InputError
-from fedelm.tables.numerals import Notation
+from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.options import DateOrder, DecimalMark
 
 
@@ -42,11 +42,20 @@ class Table:
     """What each column's dates have shown their order to be, once someone has looked."""
     dialect: Dialect | None = None
 
+    def error(self, problem: str, detail: str = "") -> InputError:
+        error = InputError(f"{self.name}, {problem}", detail)
+        error.table = self.name
+        return error
+
     def chunks(self) -> Iterator["Chunk"]:
         start = 0
-        for batch in filter(len, self.read()):
-            yield Chunk(batch, self, start)
-            start += len(batch)
+        try:
+            for batch in filter(len, self.read()):
+                yield Chunk(batch, self, start)
+                start += len(batch)
+        except InputError as error:
+            error.table = self.name
+            raise
 
 
 @dataclass(frozen=True)
@@ -74,7 +83,7 @@ class Fault:
 
     def error(self) -> InputError:
         """The cell's value goes only into the detail."""
-        return InputError(
-            f"{self.table.name}, {self.table.locate(self.row)}, column {self.column!r}: {self.problem}",
+        return self.table.error(
+            f"{self.table.locate(self.row)}, column {self.column!r}: {self.problem}",
             detail=f"The cell holds {str(self.cell[0])[:80]!r}.",
         )

@@ -19,12 +19,12 @@ import fedelm_sites
 from benchmarks.common import FIXED, dealt
 from benchmarks.federated import HOSPITALS
 from fedelm.events import Event, Round, ignore
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.masking import Masks
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
-from fedelm_sites.host import Host
-from fedelm_sites.posts import Post
+from fedelm.federation.protocol.masking import Masks
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.host import Host
 from fedelm_sites.settings import training_settings
 
 ROUNDS = 60
@@ -55,7 +55,7 @@ class TimedEngine(InlineEngine):
     """Runs the sites one after another, and keeps their CPU time in each exchange."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        super().__init__([Host(Post(name=path.stem, data=path), ignore) for path in paths])
+        super().__init__([Host(SiteConfig(name=path.stem, data=path), ignore) for path in paths])
         self.seconds: list[float] = []
 
     def exchange(self, request: bytes) -> list[bytes]:
@@ -117,7 +117,7 @@ def _flight_round(sites: int, folder: Path) -> str:
     # The sites fork from one process that has imported these, and so start at once and share that memory.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["fedelm_sites.serving", "fedelm_sites.engines.flight", "sklearn.linear_model"]
+        ["fedelm_sites.hosting.serving", "fedelm_sites.engines.flight", "sklearn.linear_model"]
     )
     for path in paths:
         authority.enrol(path.stem, enrolment := path.with_suffix(".enrolment"))

@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import MinMaxScaler
 
 from benchmarks.common import contaminated
-from fedelm.model import Labels
+from fedelm.model.network import Labels
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 FLAMBY_SHARE, FLAMBY_SEED = 0.66, 43

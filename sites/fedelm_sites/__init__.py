@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 from fedelm.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from fedelm_sites.coordinating import evaluate, train
+    from fedelm_sites.coordinating.following import follow
+    from fedelm_sites.coordinating.runs import evaluate, train
     from fedelm_sites.engines.flight.enrolment import Authority
-    from fedelm_sites.following import follow
-    from fedelm_sites.serving import serve
+    from fedelm_sites.hosting.serving import serve
 else:
     __getattr__ = on_first_use(
         __name__,
         Authority="engines.flight.enrolment",
-        evaluate="coordinating",
-        follow="following",
-        serve="serving",
-        train="coordinating",
+        evaluate="coordinating.runs",
+        follow="coordinating.following",
+        serve="hosting.serving",
+        train="coordinating.runs",
     )
 
 __all__ = ["Authority", "evaluate", "follow", "serve", "train"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fedelm.errors import InputError, require
+from fedelm.errors import InputError, flag, require
 from fedelm.options import MAX_SITES, check_choice
 
 EngineName = Literal["ray", "mpi", "flight", "inline"]
@@ -69,7 +69,7 @@ class Deployment:
         for name in ("token_file", "tls", "ports", "node_address", "node_data"):
             require(
                 getattr(self, name) is None or (self.engine == "ray" and self.address),
-                f"--{name.replace('_', '-')} needs --engine ray and --address: add them, or leave it out.",
+                f"{flag(name)} needs --engine ray and --address: add them, or leave it out.",
             )
 
 

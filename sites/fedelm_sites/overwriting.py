@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fedelm.errors import InputError, require
-from fedelm.storage import check_writable
-from fedelm.tables.sources import FORMATS, data_files, open_source
+from fedelm.formats.storage import check_writable
+from fedelm.tables.readers.sources import FORMATS, data_files, open_source
 
 
 def holds(data: Path, path: Path) -> bool:

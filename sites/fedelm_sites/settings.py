@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from fedelm.errors import require
+from fedelm.errors import flag, require
 from fedelm.keywords import filled, given
+from fedelm.optim.losses import LOSSES
 from fedelm.options import SolverOptions, TrainingOptions
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import Deployment
@@ -31,9 +32,11 @@ def training_settings(options: Mapping[str, object]) -> Settings:
     values = given(options, ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment)
     require(values.get("target"), "Name the column to predict, with --target.")
     values["solver"] = filled(SolverOptions, values)
+    training = filled(TrainingOptions, values)
+    LOSSES[training.loss].check_penalty(training.lambda1, training.lambda2)
     return Settings(
         filled(ColumnOptions, values),
-        filled(TrainingOptions, values),
+        training,
         filled(FileOptions, values),
         _deployment(values, "coordinator"),
     )
@@ -48,6 +51,8 @@ def files_and_deployment(options: Mapping[str, object], end: End) -> tuple[FileO
 def _deployment(values: dict[str, Any], end: End) -> Deployment:
     for owner, names in _ONLY_FOR.items():
         for name in names:
-            require(owner == end or name not in values, f"{name!r} is the {owner}'s option: give it there.")
+            require(
+                owner == end or name not in values, f"{flag(name)} is the {owner}'s option: give it there."
+            )
     deployment: Deployment = filled(Deployment, values)
     return deployment

@@ -137,3 +137,9 @@ def test_no_output_harms_an_input(coordinate, sites, folder, line, cause):
     before = contents()
     assert coordinate(*line.split(), "--target", "y").refused(cause)
     assert contents() == before
+
+
+def test_a_dry_run_takes_positive(fedelm, write):
+    write("ward.csv", blobs(60))
+    result = fedelm("serve-site", "ward.csv", "--dry-run", "--target", "y", "--positive", "1,2")
+    assert result.status == 0 and "y: category; names '0', '1', '2'" in result.err

@@ -38,8 +38,8 @@ def test_columns_that_are_coded_differently_get_a_warning(predict, write):
     recoded = usual.set_column(4, "sex", pa.array(["M", "F", "male", None, None] * 60))
     result = predict(write("new.csv", recoded.set_column(1, "x1", pa.array(1000 * usual["x1"].to_numpy()))))
     numbers, levels = result.err.splitlines()
-    assert numbers.startswith("Warning: Most values of 'x1' lie far outside")
-    assert levels.startswith("Warning: Most values of 'sex' are levels")
+    assert numbers.startswith("Warning: Many values of 'x1' lie far outside")
+    assert levels.startswith("Warning: Many values of 'sex' are levels")
     assert len(result.columns["y"]) == 300
 
 

@@ -1,7 +1,6 @@
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
-from typing import get_args
 
 import pyarrow as pa
 import pytest
@@ -9,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedelm import load
-from fedelm.federation.messages import Request
-from fedelm.summary import Candidate
+from fedelm.federation.protocol.catalogue import CATALOGUE
+from fedelm.federation.protocol.messages import Prepare
+from fedelm.model.summary import Candidate
 from fedelm_cli.report import write_report
 from fedelm_cli.report.charts import Axis
-from fedelm_cli.report.traffic import REPLIES
-from federations import blobs, curves
+from fedelm_cli.report.traffic import traffic
+from federations import blobs, curves, dealt, train
 
 
 class Page(HTMLParser):
@@ -86,9 +86,19 @@ def test_names_stay_text(coordinate, write):
     assert all(page.has_row(name, "number") and page.texts.count(name) == 3 for name in names)
 
 
-@pytest.mark.parametrize("request_kind", get_args(Request))
-def test_every_reply_is_explained(request_kind):
-    assert request_kind.__name__ in REPLIES
+@pytest.mark.parametrize(
+    ("sites", "options", "revealed"),
+    [
+        (2, {}, {"moments"}),
+        (1, {}, set()),
+        (2, {"curvature": "gram"}, {"grams"}),
+        (1, {"curvature": "gram", "loss": "l21"}, set()),
+    ],
+)
+def test_it_says_what_left_and_nothing_else(sites, options, revealed):
+    model = train(dealt(blobs(60), sites), neurons=10, tol=0.1, calibrate=False, **options)
+    (text,) = (row[2] for row in traffic(model.summary).rows if row[0] == "Prepare")
+    assert {name for name, extra in CATALOGUE[Prepare].extras.items() if extra.reveals in text} == revealed
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -141,3 +142,21 @@ def test_a_stream_begun_on_one_row_says_why_it_cannot_learn():
 def test_a_saved_label_loses_its_point_only_if_it_is_a_number(labels, names):
     X = np.linspace(-1, 1, 40)[:, None]
     assert ELMClassifier(**FIXED).fit(X, np.repeat(labels, 20)).model_.schema.classes == names
+
+
+def test_a_fit_that_could_not_be_tuned_says_so_in_keywords():
+    X, y = np.repeat(np.eye(2), 100, axis=0), np.repeat([0.0, 1.0], 100)
+    regressor = fedelm.ELMRegressor(neurons=5, loss="squared", activation="tanh")
+    for learn in regressor.fit, regressor.partial_fit:
+        with pytest.warns(fedelm.FitWarning, match="nothing was tuned.* choose scale, C and lambda1"):
+            learn(X, y)
+
+
+@pytest.mark.parametrize("frame", [polars.DataFrame, pa.table, dict])
+def test_a_frames_columns_never_match_by_position(frame):
+    table = blobs(60).to_pydict()
+    y = table.pop("y")
+    classifier = fedelm.ELMClassifier(neurons=10, scale=1, C=1, lambda1=0).fit(frame(table), y)
+    assert classifier.predict_proba(frame(table)).shape == (60, 3)
+    with pytest.raises(ValueError, match="same order"):
+        classifier.predict(frame(dict(reversed(table.items()))))

@@ -1,3 +1,5 @@
+import hashlib
+import json
 from pathlib import Path
 
 import numpy as np
@@ -6,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fedelm
-from fedelm import model_file
-from fedelm.storage import replacing
+from fedelm.formats.storage import replacing
 from federations import blobs, curves, train
 
 STORED = Path(__file__).with_name("stored")
@@ -67,13 +68,50 @@ def test_a_cut_a_foreign_and_a_missing_file_each_get_their_message(saved):
         fedelm.load(saved.with_name("other"))
 
 
-def test_a_newer_format_asks_for_an_upgrade(saved, monkeypatch):
-    model = fedelm.load(saved)
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT_VERSION", model_file.FORMAT_VERSION + 1)
-        model.save(saved)
-    with pytest.raises(fedelm.InputError, match="upgrade"):
-        fedelm.load(saved)
+def rewritten(path, change=lambda header: None, version=None):
+    """The file as a later release might write it, with a checksum that fits."""
+    table = pq.read_table(path)
+    metadata = dict(table.schema.metadata)
+    change(header := json.loads(metadata[b"fedelm.model"]))
+    metadata[b"fedelm.model"] = content = json.dumps(header).encode()
+    content += b"".join(np.array(column.to_pylist(), "<f8").tobytes() for column in table.columns)
+    metadata[b"fedelm.sha256"] = hashlib.sha256(content).hexdigest()
+    metadata[b"fedelm.format"] = version or metadata[b"fedelm.format"]
+    pq.write_table(table.replace_schema_metadata(metadata), path)
+    return path
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    with pytest.raises(fedelm.InputError, match=r"format 99.*upgrade"):
+        fedelm.load(rewritten(saved, version="99"))
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda header: header,
+        lambda header: header["encoding"],
+        lambda header: header["encoding"]["inputs"][1],
+        lambda header: header["encoding"]["schema"]["features"][0],
+        lambda header: header["encoding"]["schema"]["options"],
+        lambda header: header["summary"]["options"],
+    ],
+)
+def test_a_field_that_could_change_a_result_asks_for_an_upgrade(saved, place):
+    with pytest.raises(fedelm.InputError, match=r"'link'.*upgrade"):
+        fedelm.load(rewritten(saved, lambda header: place(header).update(link="log")))
+
+
+def test_a_field_that_only_describes_the_run_is_skipped(saved):
+    before = fedelm.load(saved).summary
+    assert fedelm.load(rewritten(saved, lambda header: header["summary"].update(host="x"))).summary == before
+
+
+def test_a_dictionary_of_values_is_one_row(saved):
+    model, table = fedelm.load(saved), blobs(1)
+    np.testing.assert_array_equal(model.predict_proba(table.to_pylist()[0]), model.predict_proba(table))
+    with pytest.raises(fedelm.InputError, match="equally long"):
+        model.predict_proba({"x0": [1.0], "x1": 2.0})
 
 
 def test_an_option_of_a_later_release_asks_for_an_upgrade(saved):

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -6,8 +7,10 @@ import onnxruntime
 import pyarrow as pa
 import pytest
 
+import fedelm
 from fedelm import InputError
-from fedelm.onnx_export import export_onnx
+from fedelm.export.onnx_file import export_onnx
+from fedelm.features.encoding import Input
 from federations import blobs, curves, train
 
 
@@ -97,3 +100,31 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(InputError, match=r"fedelm\[onnx\]"):
         export_onnx(train([curves()]), tmp_path / "model.onnx")
+
+
+def test_awkward_and_very_many_levels_match(tmp_path):
+    levels = [
+        "İzmir",
+        "\u0131sparta",
+        "Straße",
+        *(f"{'a long name of a level ' * 4}{n}" for n in range(1500)),
+    ]
+    known = pa.table({"place": levels * 3, "y": np.tile(np.arange(len(levels)) % 5 + 0.5, 3)})
+    model = train([known], neurons=3, lambda1=0.0, categorical=("place",))
+    model = replace(
+        model,
+        encoding=replace(
+            model.encoding, inputs=(*model.encoding.inputs[:-1], Input("level", 0, len(levels)))
+        ),
+    )
+    export_onnx(model, tmp_path / "model.onnx")
+    asked = [*levels[:5], "elsewhere", ""]
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        None, {"place": np.array(asked, object)}
+    )
+    np.testing.assert_allclose(found, model.predict({"place": asked}), rtol=1e-9)
+
+
+def test_another_formats_suffix_is_refused(tmp_path):
+    with pytest.raises(fedelm.InputError, match="only ONNX"):
+        export_onnx(train([blobs()], neurons=3), tmp_path / "m.sql")

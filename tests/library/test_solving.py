@@ -94,8 +94,8 @@ def test_the_units_of_the_targets_do_not_matter(seed, unit, loss):
     [
         (np.ones((3, 2)), np.ones(4), {}, "N x L"),
         (np.full((3, 2), np.nan), np.ones(3), {}, "finite"),
-        (np.ones((3, 2)), np.ones(3), {"C": 0}, "--C"),
-        (np.ones((3, 2)), np.ones(3), {"norm": (2, 4)}, "--norm"),
+        (np.ones((3, 2)), np.ones(3), {"C": 0}, "C"),
+        (np.ones((3, 2)), np.ones(3), {"norm": (2, 4)}, "norm"),
         (np.ones((3, 2)), np.ones(3), {"loss": "l1", "lambda1": 0, "lambda2": 0}, "needs a penalty"),
     ],
 )
@@ -114,3 +114,8 @@ def test_rounding_certifies_nothing_when_the_fit_is_nearly_exact(C, offset):
     solution = fedelm.solve(H, T, tol=1e-4, max_rounds=300, **problem)
     reached = oracle.objective(solution.weights, H, T, **problem)
     assert solution.gap >= 1 - oracle.optimum(H, T, **problem) / reached
+
+
+def test_a_misspelt_keyword_gets_a_suggestion():
+    with pytest.raises(fedelm.InputError, match="Did you mean 'max_rounds'"):
+        fedelm.solve(np.eye(2), [1.0, 2.0], max_round=3)

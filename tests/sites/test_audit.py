@@ -5,10 +5,10 @@ import stat
 import pytest
 
 from fedelm.errors import InputError, PolicyError
-from fedelm.federation import wire
-from fedelm_sites.preflight import check_site
+from fedelm.federation.protocol import wire
+from fedelm_sites.hosting.preflight import check_site
 from federations import blobs, dealt
-from hosted import Heard, Hosted, post_of
+from hosted import Heard, Hosted, config_of
 
 TABLES = dealt(blobs(), 2)
 
@@ -75,4 +75,4 @@ def test_nothing_leaves_once_the_log_cannot_be_written(tmp_path):
 @pytest.mark.parametrize(("log", "cause"), [("a.csv", "is an input"), ("no/log", "does not exist")])
 def test_a_bad_place_for_the_log_is_refused_at_the_start(tmp_path, log, cause):
     with pytest.raises(InputError, match=cause):
-        check_site(post_of(tmp_path, "a", blobs(), audit=tmp_path / log), Heard())
+        check_site(config_of(tmp_path, "a", blobs(), audit=tmp_path / log), Heard())

@@ -83,13 +83,13 @@ def test_the_model_never_replaces_data(bench, train):
         ({"data": "absent.csv"}, "no file or folder 'absent.csv'"),
         ({"data": blobs()}, "ELMClassifier"),
         ({"out": "absent/model.parquet"}, "does not exist"),
-        ({"out": None, "resume": True}, "--out"),
+        ({"out": None, "resume": True}, "out"),
         ({"resume": True}, "no checkpoint"),
-        ({"sites": 2}, "add --address"),
+        ({"sites": 2}, "add address"),
         ({"engine": "ray", "address": "localhost:6400"}, "leave out the files"),
-        ({"data": [], "engine": "ray", "address": "localhost:6400"}, "--sites N"),
+        ({"data": [], "engine": "ray", "address": "localhost:6400"}, "sites=N"),
         ({"data": [], "engine": "ray", "address": "localhost:6400", "sites": 2, "sheet": "A"}, "serve-site"),
-        ({"device": "abacus"}, "--device"),
+        ({"device": "abacus"}, "device"),
         ({"target": "absent"}, "absent"),
     ],
 )
@@ -109,7 +109,7 @@ def test_an_interrupted_runs_checkpoint_survives_mistakes_until_it_is_resumed(be
     with pytest.raises(KeyboardInterrupt):
         train(observer=raising(KeyboardInterrupt))
     for mistake, words in [
-        ({"resume": True, "neurons": 41}, "another --neurons"),
+        ({"resume": True, "neurons": 41}, "another neurons"),
         ({"resume": True, "data": bench.files[:2]}, "began with a, b, c"),
         ({"target": "absent"}, "absent"),
     ]:
@@ -122,13 +122,13 @@ def test_an_interrupted_runs_checkpoint_survives_mistakes_until_it_is_resumed(be
 
 def test_a_site_that_is_always_lost_does_not_hold_the_run_for_ever(bench, train, monkeypatch):
     monkeypatch.setattr(InlineConnection, "rejoin", lambda *_: True)
-    with pytest.raises(RunError, match=r"Site b is gone\. The run has stopped.*--resume"):
+    with pytest.raises(RunError, match=r"Site b is gone\. The run has stopped.*resume=True"):
         train(observer=raising(SiteLostError("Site b is gone.")))
     assert left(bench) == ["model.parquet.checkpoint"]
 
 
 def test_warnings_reach_a_caller_without_an_observer(train):
-    with pytest.warns(FitWarning, match="--max-rounds"):
+    with pytest.warns(FitWarning, match="max_rounds"):
         train(max_rounds=2)
 
 

@@ -6,14 +6,14 @@ import pytest
 
 import fedelm
 from fedelm.errors import ProtocolError
-from fedelm.federation import messages as m
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
+from fedelm.federation.protocol import messages as m
 from fedelm.tables.parsing import parse
-from fedelm.tables.sources import open_source
-from fedelm_sites.host import Host
-from fedelm_sites.posts import Post
+from fedelm.tables.readers.sources import open_source
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.host import Host
 from federations import blobs, curves, dealt, settings, train
 from hosted import Hosted
 
@@ -67,8 +67,8 @@ def test_a_site_with_no_held_out_row_is_told_so(tmp_path):
 
 def test_the_coordinator_does_not_wait_for_the_scores(tmp_path):
     other, trained, heard = Hosted(tmp_path, dealt(blobs(), 2)).hosts[1], threading.Event(), []
-    post = Post(name="s0", data=tmp_path / "s0.csv", served=True)
-    host = Host(post, lambda event: heard.append(trained.wait(30)))
+    config = SiteConfig(name="s0", data=tmp_path / "s0.csv", served=True)
+    host = Host(config, lambda event: heard.append(trained.wait(30)))
     fit(Federation(InlineEngine([host, other])), *settings(holdout=0.2))
     trained.set()
     host.wait()

@@ -14,11 +14,11 @@ import fedelm_sites
 from commands import NAMES, PATIENCE, Workbench, free_port
 from fedelm.errors import InputError, PolicyError
 from fedelm.events import Round
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
-from fedelm.tables import growing
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.tables.readers import growing
 from fedelm_sites.engines.flight.enrolment import Authority
 from federations import blobs, curves, dealt, settings
 from garbling import garbled
@@ -49,7 +49,7 @@ def test_an_update_waits_for_enough_rows_at_enough_sites_and_the_rest_keep_their
 def test_the_strictest_site_sets_the_number_of_sites(tmp_path):
     sites = Followed(tmp_path, dealt(blobs(90), 3), rules="", **QUICK)
     (tmp_path / "strict.toml").write_text("min_sites = 3")
-    sites.posts[2] = replace(sites.posts[2], policy=tmp_path / "strict.toml")
+    sites.configs[2] = replace(sites.configs[2], policy=tmp_path / "strict.toml")
     sites.restart()
     sites.update()
     assert sites.update(*dealt(blobs(40, seed=1), 2)) is None
@@ -114,7 +114,7 @@ def polled(sites, requests):
 
 
 def test_the_policy_holds_for_a_fold(updated):
-    fold = wire.decode(updated[1][m.Fold])
+    fold = wire.decode(updated[1][m.AddRows])
     for rule, changes in {
         "min_sites": {"ready": 1},
         "min_rows": {"window": 9},
@@ -128,7 +128,7 @@ def test_garbled_requests_get_a_clean_answer_and_leave_the_state_alone(updated):
     (sites, requests), chance = updated, random.Random(0)
     state = sites.folder / "state" / "s0" / "stream.state"
     stored, site = state.read_bytes(), sites.tap.engine.responders[0]
-    for kind in [m.Poll, m.Fold] * 40:
+    for kind in [m.Poll, m.AddRows] * 40:
         polled(sites, requests)
         reply = wire.decode(site.respond(garbled(requests[kind], chance)))
         assert isinstance(reply, m.Share) or reply.kind != "run", reply
@@ -143,7 +143,7 @@ def test_the_first_training_waits_for_every_site_and_sees_a_snapshot(tmp_path):
     exchange, late = sites.tap.exchange, iter(dealt(parts[2], 4))
 
     def appending(request):
-        if isinstance(wire.decode(request), m.Describe | m.SumColumns | m.Fold) and (
+        if isinstance(wire.decode(request), m.Describe | m.SumColumns | m.AddRows) and (
             rows := next(late, None)
         ):
             sites.add(1, rows)
@@ -219,9 +219,9 @@ def test_resume_goes_on_and_refit_starts_over(tmp_path):
     assert (second.summary.update.number, second.encoding) == (1, first.encoding)
     assert np.array_equal(fedelm.load(out).weights, second.weights)
     for more, message in [
-        ({}, "--resume, or start over"),
-        ({"resume": True, "forget": 0.9}, "another --forget"),
-        ({"refit": True, "forget": 2}, "--forget must"),
+        ({}, "resume=True, or start over"),
+        ({"resume": True, "forget": 0.9}, "another forget"),
+        ({"refit": True, "forget": 2}, "forget must"),
         ({"refit": True, "ignore": "nothing"}, "nothing"),
     ]:
         with pytest.raises(InputError, match=message):

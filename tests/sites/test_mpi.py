@@ -29,7 +29,7 @@ def test_a_served_site_shows_the_detail_and_the_coordinator_does_not(bench):
 
 def test_only_a_files_own_rank_opens_it_and_no_rank_imports_ray(bench):
     watch = (
-        "import sys, fedelm_cli.main, fedelm.tables.sources as sources\n"
+        "import sys, fedelm_cli.main, fedelm.tables.readers.sources as sources\n"
         "from mpi4py import MPI\n"
         "honest = sources.open_source\n"
         "def open_source(path, options):\n"

@@ -6,14 +6,14 @@ import pytest
 
 import fedelm_sites
 from fedelm.errors import InputError, PolicyError
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.training import evaluate
-from fedelm_sites.engines.door import Door
-from fedelm_sites.policy import Policy, read_policy
-from fedelm_sites.preflight import check_site
+from fedelm.federation.coordinator.training import evaluate
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm_sites.engines.lazy_host import LazyHost
+from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.hosting.preflight import check_site
 from federations import blobs, dealt, table_of, train
-from hosted import Heard, Hosted, post_of
+from hosted import Heard, Hosted, config_of
 
 UNMASKED = "require_masking = false"
 TABLES = dealt(blobs(600), 2)
@@ -117,9 +117,9 @@ def test_the_users_own_files_have_no_rules(tmp_path):
 
 
 def test_flight_asks_for_three_sites_unless_the_file_says_otherwise(tmp_path):
-    post = post_of(tmp_path, "a", blobs(), "min_rows = 20")
-    assert (post.on("ray").rules().min_sites, post.on("flight").rules().min_sites) == (2, 3)
-    assert post_of(tmp_path, "a", blobs(), "min_sites = 2").on("flight").rules().min_sites == 2
+    config = config_of(tmp_path, "a", blobs(), "min_rows = 20")
+    assert (config.on("ray").rules().min_sites, config.on("flight").rules().min_sites) == (2, 3)
+    assert config_of(tmp_path, "a", blobs(), "min_sites = 2").on("flight").rules().min_sites == 2
 
 
 def test_rare_levels_become_other_and_rare_classes_are_skipped(tmp_path):
@@ -181,15 +181,20 @@ def test_scoring_alone_is_held_to_the_rules(tmp_path):
 )
 def test_a_site_checks_itself_before_it_connects(tmp_path, rows, rules, cause):
     with pytest.raises(InputError, match=cause):
-        check_site(post_of(tmp_path, "a", blobs(rows), rules), Heard())
+        check_site(config_of(tmp_path, "a", blobs(rows), rules), Heard())
 
 
 def test_a_dry_run_shows_what_would_be_announced_and_writes_nothing(tmp_path):
     table = with_column(blobs(50), "ward", ["north"] * 24 + ["south"] * 24 + ["annex"] * 2)
-    post, heard = post_of(tmp_path, "a", table, 'columns = ["ward", "x0", "y"]'), Heard()
+    config, heard = config_of(tmp_path, "a", table, 'columns = ["ward", "x0", "y"]'), Heard()
     before = set(tmp_path.iterdir())
     fedelm_sites.serve(
-        post.data, policy=post.policy, audit=tmp_path / "log", engine="flight", dry_run=True, observer=heard
+        config.data,
+        policy=config.policy,
+        audit=tmp_path / "log",
+        engine="flight",
+        dry_run=True,
+        observer=heard,
     )
     assert "ward: category; names 'north', 'south'\n  x0: number\n" in heard.text
     assert "min_sites = 3" in heard.text
@@ -198,17 +203,17 @@ def test_a_dry_run_shows_what_would_be_announced_and_writes_nothing(tmp_path):
 
 
 def test_a_dry_run_with_a_target_shows_its_classes(tmp_path):
-    post, heard = post_of(tmp_path, "a", blobs(50)), Heard()
-    fedelm_sites.serve(post.data, dry_run=True, target="y", observer=heard)
+    config, heard = config_of(tmp_path, "a", blobs(50)), Heard()
+    fedelm_sites.serve(config.data, dry_run=True, target="y", observer=heard)
     assert "names '0', '1', '2'" in heard.text
 
 
 def test_an_enrolment_is_not_ignored_on_another_engine(tmp_path):
-    with pytest.raises(InputError, match="--engine flight"):
+    with pytest.raises(InputError, match="engine='flight'"):
         fedelm_sites.serve(tmp_path / "a.csv", address="127.0.0.1:1", enrolment="a.enrolment")
 
 
 def test_a_site_that_cannot_open_sends_only_printable_text(tmp_path):
-    post = replace(post_of(tmp_path, "a", blobs()), policy=tmp_path / "absent\x1b[2J.toml")
-    fault = wire.decode(Door(post, Heard()).respond(wire.encode(m.Hello(m.PROTOCOL))))
+    config = replace(config_of(tmp_path, "a", blobs()), policy=tmp_path / "absent\x1b[2J.toml")
+    fault = wire.decode(LazyHost(config, Heard()).respond(wire.encode(m.Hello(m.PROTOCOL))))
     assert fault.kind == "input" and "absent" in fault.message and fault.message.isprintable()

@@ -48,10 +48,10 @@ def coordinate(**options):
 
 def test_a_port_in_use_is_named(listener):
     address = answer(listener, lambda client: client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n"))
-    with pytest.raises(InputError, match=r"in use by another program: choose another in --address"):
+    with pytest.raises(InputError, match=r"in use by another program: choose another in address"):
         coordinate(address=address)
     port = listener.getsockname()[1]
-    with pytest.raises(InputError, match=r"in use by another program: choose other --ports"):
+    with pytest.raises(InputError, match=r"in use by another program: choose other ports"):
         coordinate(ports=f"{port}-{port + 9}")
 
 
@@ -59,7 +59,7 @@ def test_a_tls_head_needs_tls_from_the_same_authority(bench, listener, tls):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tls / "cert.pem", tls / "key.pem")
     address = answer(listener, lambda client: context.wrap_socket(client, server_side=True).close())
-    with pytest.raises(InputError, match="uses TLS: give --tls"):
+    with pytest.raises(InputError, match="uses TLS: give tls"):
         fedelm_sites.serve(bench.files[0], address=address)
     with pytest.raises(InputError, match=r"certificate of 127\.0\.0\.1.* was refused"):
         fedelm_sites.serve(bench.files[0], address=address, tls=tls_folder(bench.folder / "foreign"))

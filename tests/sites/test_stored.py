@@ -12,8 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import fedelm_sites
+from fedelm.events import Tried
 from fedelm_sites.engines.flight.enrolment import Credentials
-from fedelm_sites.policy import Policy, read_policy
+from fedelm_sites.hosting.policy import Policy, read_policy
 from federations import blobs, dealt
 from streams import Followed, append, is_optimal, optimum
 
@@ -92,3 +93,19 @@ def test_an_audit_log_keeps_its_keys(stored, tmp_path):
         sites.update()
     sites.update(*dealt(blobs(40, seed=1), 2))
     assert keys(stored / "audit.jsonl") <= keys(tmp_path / "s0.jsonl")
+
+
+def test_a_robust_stream_and_a_checkpoint_in_mid_tuning_go_on(stored):
+    shutil.copytree(Path(__file__).with_name("stored") / "format-1-robust", stored, dirs_exist_ok=True)
+    tried = []
+    tuning = {"target": "y", "engine": "inline", "neurons": 6}
+    resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, observer=tried.append, **tuning)
+    assert len(resumed.summary.candidates) == 3 + sum(isinstance(event, Tried) for event in tried)
+    old = pyarrow.csv.read_csv(FILES[0])
+    append(stored / FILES[0], old.set_column(0, "x0", old["x1"]))
+    with closing(
+        fedelm_sites.follow(FILES, out="live.parquet", resume=True, loss="l21", **OPTIONS)
+    ) as models:
+        assert is_optimal(
+            model := next(models), *optimum(model, model.layer, map(pyarrow.csv.read_csv, FILES))
+        )

@@ -16,7 +16,7 @@ def evaluate(model_path: ModelPath, data: SitePaths = None, json: AsJson = False
     Local files are read in this process, unless --engine says otherwise.
     """
     import fedelm_sites
-    from fedelm.model_file import load
+    from fedelm.model.network import load
     from fedelm_cli.display import scores_of, show, show_json
     from fedelm_cli.records import metrics_record
     from fedelm_cli.terminal import watching

@@ -5,7 +5,7 @@ from fedelm_cli.flags.common import AsJson, ModelPath, ReportPath
 
 def inspect(model_path: ModelPath, json: AsJson = False, report: ReportPath = None) -> None:
     """Show how a model was trained, and how it treats each column."""
-    from fedelm.model_file import load
+    from fedelm.model.network import load
     from fedelm_cli.display import show, show_json, summary_of
     from fedelm_cli.listings import columns
     from fedelm_cli.outputs import check_outputs

@@ -30,9 +30,9 @@ def predict(
 ) -> None:
     """Predict every row of a table, in order."""
     from fedelm.events import Stage
-    from fedelm.model_file import load
+    from fedelm.model.network import load
     from fedelm.tables.options import FileOptions
-    from fedelm.tables.sources import open_source
+    from fedelm.tables.readers.sources import open_source
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.pipes import results
     from fedelm_cli.predictions import predictions

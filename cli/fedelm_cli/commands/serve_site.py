@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedelm_cli.flags import taking
+from fedelm_cli.flags.columns import split_at_commas
 from fedelm_cli.flags.deployment import SITE
 from fedelm_cli.flags.files import FILES
 from fedelm_cli.flags.streaming import FOLLOWING_SITE
@@ -26,6 +27,10 @@ def serve_site(
     target: Annotated[
         list[str] | None, Option(metavar="COL", help="With --dry-run, show this target's classes.")
     ] = None,
+    positive: Annotated[
+        list[str] | None,
+        Option(metavar="LABEL,...", help="With --dry-run and --target, the labels of class 1."),
+    ] = None,
     **options: Any,
 ) -> None:
     """Offer this host's data to a coordinator."""
@@ -41,6 +46,7 @@ def serve_site(
             models=models,
             dry_run=dry_run,
             target=target or (),
+            positive=split_at_commas(positive or []),
             observer=terminal,
             **options,
         )

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from fedelm.errors import require
-from fedelm.options import Activation, Curvature, Loss, Precision, SolverOptions, TrainingOptions
+from fedelm.options import Activation, Curvature, LossName, Precision, SolverOptions, TrainingOptions
 from fedelm_cli.flags import Flag, Group
 
 _TUNED = "tuned"
@@ -17,7 +17,7 @@ def _norm(text: str) -> tuple[int, ...]:
 
 MODEL = Group(
     "The model",
-    Flag("loss", Loss, "l21 resists outlying rows, and l1 outlying cells.", default=TrainingOptions.loss),
+    Flag("loss", LossName, "l21 resists outlying rows, and l1 outlying cells.", default=TrainingOptions.loss),
     Flag("neurons", int, "How many neurons to draw, before pruning.", "N", default=TrainingOptions.neurons),
     Flag("max_neurons", int, "Find the best model that keeps at most this many.", "K"),
     Flag("activation", Activation, "rbf is random Fourier features.", default=TrainingOptions.activation),

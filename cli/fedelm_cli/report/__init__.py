@@ -5,8 +5,8 @@ from pathlib import Path
 
 import jinja2
 
-from fedelm.model import Model
-from fedelm.storage import replacing
+from fedelm.formats.storage import replacing
+from fedelm.model.network import Model
 from fedelm_cli import listings
 from fedelm_cli.report.charts import gap_chart, tuning_chart
 from fedelm_cli.report.traffic import traffic

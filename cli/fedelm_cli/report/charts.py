@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fedelm.model import Model
+from fedelm.model.network import Model
 
 TICKS = 5
 """About how many steps an axis shows."""

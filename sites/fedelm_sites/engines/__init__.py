@@ -2,10 +2,10 @@
 
 Each is a module, or a package, named after `--engine` and imported only when chosen. It offers:
 
-    connect(posts: Sequence[Post], deployment, observer) -> a context manager of a `Connection`
-    serve(post: Post, deployment, observer) -> None
+    connect(configs, deployment, observer) -> a context manager of a `Connection`
+    serve(config: SiteConfig, deployment, observer) -> None
 
-`posts` are the local files, and are empty when the sites are remote; with `node_data`, one post stands for
+`configs` are the local files, and are empty when the sites are remote; with `node_data`, one stands for
 every node's. A run is complete when the block of `connect` ends without an error.
 """
 
@@ -24,7 +24,7 @@ from fedelm.threads import cores
 if TYPE_CHECKING:
     from fedelm.events import Observer
     from fedelm_sites.deployment import Deployment
-    from fedelm_sites.posts import Post
+    from fedelm_sites.hosting.config import SiteConfig
 
 PULSE_SECONDS = 0.5
 SILENCE_SECONDS = 10.0
@@ -32,7 +32,7 @@ SILENCE_SECONDS = 10.0
 
 
 class Connection(Protocol):
-    """A `fedelm.federation.primitive.Engine` that can get its sites back."""
+    """A `fedelm.federation.coordinator.federation.Engine` that can get its sites back."""
 
     @property
     def sites(self) -> Sequence[str]: ...
@@ -45,10 +45,10 @@ class Connection(Protocol):
 
 class EngineModule(Protocol):
     def connect(
-        self, posts: Sequence[Post], deployment: Deployment, observer: Observer
+        self, configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
     ) -> AbstractContextManager[Connection]: ...
 
-    def serve(self, post: Post, deployment: Deployment, observer: Observer) -> None: ...
+    def serve(self, config: SiteConfig, deployment: Deployment, observer: Observer) -> None: ...
 
 
 def named(engine: str) -> EngineModule:
@@ -76,7 +76,7 @@ def handed_over(engine: object, failure: str) -> bool:
     return False
 
 
-def sharing_host(post: Post, sites: int) -> Post:
-    """The post with its part of this host, which that many sites share."""
-    threads, cache_bytes = max(1, cores() // sites), post.resources.cache_bytes // sites
-    return replace(post, resources=replace(post.resources, threads=threads, cache_bytes=cache_bytes))
+def sharing_host(config: SiteConfig, sites: int) -> SiteConfig:
+    """The config with its part of this host, which that many sites share."""
+    threads, cache_bytes = max(1, cores() // sites), config.resources.cache_bytes // sites
+    return replace(config, resources=replace(config.resources, threads=threads, cache_bytes=cache_bytes))

@@ -9,9 +9,9 @@ from fedelm.federation.inline import InlineEngine
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS, sharing_host
 from fedelm_sites.engines.reporter import Reporter
-from fedelm_sites.host import Host
-from fedelm_sites.posts import Post
-from fedelm_sites.site_log import logging_to
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.host import Host
+from fedelm_sites.hosting.site_log import logging_to
 
 
 class InlineConnection(InlineEngine):
@@ -20,8 +20,10 @@ class InlineConnection(InlineEngine):
 
 
 @contextmanager
-def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[InlineConnection]:
-    responders = [Host(sharing_host(post, len(posts)), observer) for post in posts]
+def connect(
+    configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
+) -> Iterator[InlineConnection]:
+    responders = [Host(sharing_host(config, len(configs)), observer) for config in configs]
     over, reporter = threading.Event(), Reporter(observer)
 
     def report() -> None:

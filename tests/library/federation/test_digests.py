@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fedelm.federation.digests import statistics_of, terms_of
-from fedelm.hidden import HiddenLayer
-from fedelm.tables.encoding import Encoding, Input
+from fedelm.features.encoding import Encoding, Input
+from fedelm.features.random_layer import HiddenLayer
+from fedelm.federation.protocol.digests import statistics_of, terms_of
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature, Schema
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedelm.errors import RunError
-from fedelm.federation.exact import NARROW, WIDE
+from fedelm.federation.protocol.exact import NARROW, WIDE
 from fedelm.options import MAX_SITES
 
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fedelm.errors import ProtocolError, RunError, SiteLostError
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.masking import Masks
-from fedelm.federation.pooling import agree_on_schema
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.statistics import agree_on_schema
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.masking import Masks
 from federations import blobs, curves, dealt, engine_of, settings, table_of
 from garbling import Tap
 
@@ -99,9 +99,9 @@ def test_each_epoch_has_new_keys():
 def test_the_replies_of_some_sites_do_not_add_up(subset):
     engine, _, request = in_epoch()
     shares = [wire.decode(reply) for reply in engine.exchange(wire.encode(request))]
-    assert wire.total(shares, request.blank()).rows[0] == 300
+    assert wire.total(request, shares).rows[0] == 300
     with pytest.raises(ProtocolError, match="do not add up"):
-        wire.total([shares[site] for site in subset], request.blank())
+        wire.total(request, [shares[site] for site in subset])
 
 
 def test_masks_do_not_cancel_once_sites_were_asked_different_things():
@@ -110,7 +110,7 @@ def test_masks_do_not_cancel_once_sites_were_asked_different_things():
     asked = [request, *[replace(request, holdout=0.999999)] * 2]
     shares = [wire.decode(r.respond(wire.encode(a))) for r, a in zip(engine.responders, asked, strict=True)]
     with pytest.raises(ProtocolError, match="do not add up"):
-        wire.total(shares, request.blank())
+        wire.total(request, shares)
     with pytest.raises(ProtocolError, match="do not add up"):
         federation.total(request)
 
@@ -140,11 +140,14 @@ def test_a_list_without_the_sites_own_key_is_refused():
 @given(st.lists(st.lists(st.floats(-1e70, 1e70), min_size=3, max_size=3), min_size=2, max_size=6))
 def test_a_masked_total_is_that_of_python_integers(values):
     masks = met(len(values))
-    shares = [wire.share(m.Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)]
+    request = m.SumDeviations(np.zeros(3), np.zeros((2, 3)))
+    shares = [
+        wire.share(request, m.Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)
+    ]
     exact = [
         sum(round(value * 2.0**256) for value in column) / 2**256 for column in zip(*values, strict=True)
     ]
-    np.testing.assert_allclose(wire.total(shares, m.Deviations(np.zeros(3))).squares, exact, rtol=1e-15)
+    np.testing.assert_allclose(wire.total(request, shares).squares, exact, rtol=1e-15)
 
 
 def test_tiny_and_huge_columns_keep_their_precision():

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
 from federations import dealt, engine_of, settings, table_of, train
 from garbling import Tap
 

@@ -5,16 +5,16 @@ import pyarrow as pa
 import pytest
 
 from fedelm import InputError
-from fedelm.backend import Backend
-from fedelm.federation.folds import Folds
-from fedelm.federation.messages import Prepare
-from fedelm.federation.primitive import Federation
-from fedelm.federation.row_pass import Resources, sum_blocks
-from fedelm.federation.training import fit
-from fedelm.hidden import HiddenLayer
-from fedelm.model import BLOCK_ROWS, in_blocks
+from fedelm.features.random_layer import HiddenLayer
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol.messages import Prepare
+from fedelm.federation.site.row_pass import Resources, sum_blocks
+from fedelm.optim.backend import Backend
+from fedelm.optim.folds import Folds
 from fedelm.tables.parsing import parse
-from fedelm.tables.sources import open_source
+from fedelm.tables.readers.sources import open_source
+from fedelm.tables.schema import BLOCK_ROWS, in_blocks
 from federations import curves, dealt, engine_of, settings, train
 
 ACTIVATIONS = {

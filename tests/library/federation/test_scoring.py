@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 from sklearn import metrics
 
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import evaluate
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import evaluate
 from federations import blobs, curves, dealt, engine_of, table_of, train
 
 

@@ -4,15 +4,17 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fedelm import InputError, memory
+from fedelm import InputError
 from fedelm.errors import SiteLostError
-from fedelm.federation import wire
-from fedelm.federation.checkpoint import Checkpoint
-from fedelm.federation.messages import Share
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
+from fedelm.federation.coordinator.checkpoint import Checkpoint
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.messages import Share
+from fedelm.optim import memory
 from fedelm.tables.parsing import parse
-from fedelm.tables.sources import open_source
+from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, engine_of, settings, table_of, train
 
 
@@ -201,7 +203,7 @@ def test_a_run_goes_on_from_its_checkpoint(share, tmp_path):
 def test_a_checkpoint_refuses_other_options_sites_rows_and_damage(tmp_path):
     tables, path = dealt(blobs(), 3), tmp_path / "checkpoint"
     fit(Federation(engine_of(tables)), *settings(), checkpoint=Checkpoint(*settings(), path))
-    with pytest.raises(InputError, match="--neurons"):
+    with pytest.raises(InputError, match="neurons"):
         Checkpoint(*settings(neurons=41), path, resume=True)
     for others, cause in ((tables[:2], "s0, s1, s2"), ([*tables[:2], tables[2][1:]], "rows have changed")):
         with pytest.raises(InputError, match=cause):
@@ -216,7 +218,7 @@ def test_a_checkpoint_refuses_other_options_sites_rows_and_damage(tmp_path):
 
 
 def test_matrices_that_cannot_fit_are_refused_with_the_figure_and_the_remedy():
-    with pytest.raises(InputError, match=r"needs 48000\.0 GB .* lower --neurons to [\d,]+ or fewer"):
+    with pytest.raises(InputError, match=r"needs 48000\.0 GB .* lower neurons to [\d,]+ or fewer"):
         memory.check_memory(1_000_000, 6, "It")
 
 
@@ -226,3 +228,43 @@ def test_the_search_for_a_median_does_not_home_in_on_a_cell_while_another_target
     table = table_of(random.normal(size=(201, 2)), y=salaries, z=random.integers(3, size=201) / 2)
     centres = train(dealt(table, 2), ["y", "z"], loss="l21", max_rounds=1).encoding.target_centres
     assert 0.1 < abs(centres[0] - np.median(salaries)) < 500
+
+
+def test_a_containers_limit_and_a_robust_losss_rows_count_as_memory(tmp_path, monkeypatch):
+    (tmp_path / "own").write_text("0::/pod/job\n")
+    (tmp_path / "pod" / "job").mkdir(parents=True)
+    for folder, limit in ("pod", "3000000"), ("pod/job", "max"):
+        files = {"memory.max": limit, "memory.current": "1500000", "memory.stat": "inactive_file 500000\n"}
+        for name, text in files.items():
+            (tmp_path / folder / name).write_text(text)
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
+    with pytest.raises(InputError, match="lower neurons to 204 or fewer"):
+        train([blobs()], neurons=205)
+    train([blobs(3000)], neurons=5, calibrate=False)
+    with pytest.raises(InputError, match="robust loss keeps of each row"):
+        train([blobs(3000)], neurons=5, calibrate=False, loss="l21")
+
+
+@pytest.mark.parametrize("change", [lambda y: y + 10, lambda y: y[::-1]], ids=["renamed", "shuffled"])
+def test_a_checkpoint_refuses_changed_labels(change):
+    table, checkpoint = blobs(90), Checkpoint(*settings())
+    fit(Federation(engine_of([table])), *settings(), checkpoint=checkpoint)
+    changed = table.set_column(4, "y", [change(table["y"].to_numpy())])
+    with pytest.raises(InputError, match="rows have changed"):
+        fit(Federation(engine_of([changed])), *settings(), checkpoint=checkpoint)
+
+
+def test_a_site_lost_in_delivery_costs_no_model(monkeypatch):
+    engine, tables = engine_of(dealt(blobs(), 2)), dealt(blobs(), 2)
+    exchange = engine.exchange
+
+    def losing(request):
+        if isinstance(wire.decode(request), m.Deliver):
+            raise SiteLostError("Site s1 is gone.")
+        return exchange(request)
+
+    monkeypatch.setattr(engine, "exchange", losing)
+    model = fit(Federation(engine), *settings())
+    np.testing.assert_array_equal(model.weights, train(tables).weights)
+    assert "Site s1 is gone. The model was finished" in model.summary.warnings[-1]

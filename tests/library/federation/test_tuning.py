@@ -5,12 +5,12 @@ import pyarrow as pa
 import pytest
 from sklearn.linear_model import Ridge
 
-from fedelm.federation import validation
-from fedelm.federation.tuning import tune
+from fedelm.federation.coordinator import validation
+from fedelm.federation.coordinator.tuning import tune
+from fedelm.model.summary import Candidate
 from fedelm.options import TrainingOptions
-from fedelm.summary import Candidate
 from fedelm.tables.parsing import parse
-from fedelm.tables.sources import open_source
+from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, table_of, train
 
 TUNED = {"scale": None, "C": None, "lambda1": None}

@@ -8,21 +8,23 @@ import numpy as np
 import pytest
 
 from fedelm.errors import FedelmError, ProtocolError
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.checkpoint import Checkpoint
+from fedelm.estimators.local_stream import OneTable
+from fedelm.features.random_layer import HiddenLayer
+from fedelm.federation.coordinator.checkpoint import Checkpoint
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.stream import Stream
+from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.primitive import Federation
-from fedelm.federation.responder import Responder
-from fedelm.federation.stream.coordinator import Stream
-from fedelm.federation.stream.memory import OneTable
-from fedelm.federation.stream.site import FollowingSite
-from fedelm.federation.training import fit
-from fedelm.hidden import HiddenLayer
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.federation.site.responder import Responder
+from fedelm.federation.site.stream.following import FollowingSite
+from fedelm.formats.codec import seal
+from fedelm.optim.rounds import Start
 from fedelm.tables.description import Column, Description
 from fedelm.tables.options import ColumnOptions
+from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Feature
-from fedelm.tables.sources import open_source
 from federations import blobs, dealt, engine_of, settings, table_of
 from garbling import Tap, garbled
 
@@ -63,7 +65,7 @@ class Update(Training):
 
     def engine(self):
         new = zip(dealt(blobs(40, seed=1), 2), self._intakes, strict=True)
-        return self._following([OneTable(open_source(table), old.holdings) for table, old in new])
+        return self._following([OneTable(open_source(table), old.state) for table, old in new])
 
     def coordinate(self, engine):
         checkpoint = Checkpoint(*SETTINGS)
@@ -87,7 +89,7 @@ def prepare():
 
 def raw(message):
     """Encoded as by a sender that checks nothing."""
-    return msgspec.msgpack.encode((type(message).__name__, message), enc_hook=wire.pack_array)
+    return seal(wire.name_of(message), message)
 
 
 def test_every_message_of_a_run_survives_decoding(run):
@@ -118,8 +120,8 @@ def test_a_pickle_is_not_loaded(tmp_path):
         b"\x92\xa5Share\x81\xa6fields\x81\xa1W\xc6\xff\xff\xff\xff",
         msgspec.msgpack.encode(("Sums", {})),
         raw(m.Validate(np.full((1, 1, 1), np.nan))),
-        raw(m.Start(np.empty((0, 10**6, 10**6)), None, 1.0, 0.0)),
-        raw(m.Start(np.zeros(3), None, 1.0, 0.0)),
+        raw(Start(np.empty((0, 10**6, 10**6)), None, 1.0, 0.0)),
+        raw(Start(np.zeros(3), None, 1.0, 0.0)),
         raw(m.Fault("run", "\x1b[2J")),
         raw(m.Greeting("a", m.PROTOCOL, b"short")),
         raw(m.Peers(("a", "a"), ())),
@@ -198,7 +200,7 @@ def test_the_coordinator_meets_any_garbled_reply_with_an_error_of_its_own(run):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", [m.Poll, m.Fold])
+@pytest.mark.parametrize("kind", [m.Poll, m.AddRows])
 def test_a_site_meets_any_garbled_request_of_a_stream_with_an_error_of_its_own(kind):
     update, chance, faults = Update(), random.Random(0), []
     turn = update.tap.first_of_each_kind()[kind]

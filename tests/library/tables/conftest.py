@@ -3,12 +3,12 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import pytest
 
-from fedelm.tables.agreement import agree, infer_task
+from fedelm.tables.inference.agreement import agree, infer_task
+from fedelm.tables.inference.survey import survey
 from fedelm.tables.options import ColumnOptions, Disclosure, FileOptions
 from fedelm.tables.parsing import parse
+from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema
-from fedelm.tables.sources import open_source
-from fedelm.tables.survey import survey
 
 
 @dataclass

@@ -78,7 +78,7 @@ def test_a_column_that_only_one_of_three_sites_has_is_left_out(load):
 @pytest.mark.parametrize("others", [1, 2])
 def test_a_column_that_a_site_lacks_is_an_error(load, others):
     sites = [site(), *[site(z=range(6))] * others]
-    with pytest.raises(InputError, match=r"Site s1 has no column 'z'.*--ignore 'z'"):
+    with pytest.raises(InputError, match=r"Site s1 has no column 'z'.*ignore='z'"):
         load(*sites)
     assert load(*sites, ignore=("z",)).kinds == {"x": "number"}
 
@@ -113,14 +113,14 @@ def test_numbers_at_one_site_and_words_at_another(load):
         ([0, 2], {"task": "multilabel"}, "only 0 and 1"),
         ([0, 1], {"task": "classification", "target": ("y", "dose")}, "one target"),
         ([0, 1], {"target": ("y", "Y")}, "twice"),
-        ([0, 1], {"target": ()}, "--target"),
+        ([0, 1], {"target": ()}, "target"),
         ([0, 1], {"ignore": ("y",)}, "is a target"),
         ([0, 1], {"ignore": ("x", "dose")}, "No column is left"),
-        ([0, 1], {"ignore": ("doze",)}, "--ignore names. Did you mean 'dose'"),
+        ([0, 1], {"ignore": ("doze",)}, "ignore names. Did you mean 'dose'"),
         ([0, 1], {"ignore": ("x,dose",)}, "Repeat the option"),
-        ([0, 1], {"categorical": ("doze",)}, "--categorical names. Did you mean 'dose'"),
-        ([0, 1], {"missing": ("doze=0",)}, "--missing names. Did you mean 'dose'"),
-        ([0, 1], {"group": ("doze",)}, "--group names. Did you mean 'dose'"),
+        ([0, 1], {"categorical": ("doze",)}, "categorical names. Did you mean 'dose'"),
+        ([0, 1], {"missing": ("doze=0",)}, "missing names. Did you mean 'dose'"),
+        ([0, 1], {"group": ("doze",)}, "group names. Did you mean 'dose'"),
     ],
 )
 def test_refusals(load, y, options, message):

@@ -5,7 +5,7 @@ import pytest
 
 from fedelm.errors import InputError
 from fedelm.tables.limits import MAX_COLUMNS, MAX_LINE_BYTES
-from fedelm.tables.sources import open_source
+from fedelm.tables.readers.sources import open_source
 
 CLEAN = """dose,ward,age,y
 1.5,north,61,ill
@@ -95,19 +95,19 @@ def test_a_path_is_taken_literally(load, write, clean, name):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "mac-roman"])
 def test_another_encoding_needs_the_option(load, write, encoding):
     path = write(CLEAN.replace("north", "nörd").encode(encoding))
-    with pytest.raises(InputError, match=r"site\.csv, line [12]: .*--encoding"):
+    with pytest.raises(InputError, match=r"site\.csv, line [12]: .*encoding"):
         load(path)
     assert load(path, file={"encoding": encoding}).schema.categories[0].levels == ("nörd", "south")
 
 
 def test_an_unknown_encoding(load, write):
-    with pytest.raises(InputError, match="--encoding 'ansii' is unknown"):
+    with pytest.raises(InputError, match="encoding='ansii' is unknown"):
         load(write(CLEAN), file={"encoding": "ansii"})
 
 
 @pytest.mark.parametrize("text", ["\n".join(LINES), "red,big,ill\nblue,big,well\nred,small,ill\n"])
 def test_a_file_without_a_header_needs_the_option(write, load, text):
-    with pytest.raises(InputError, match=r"line 1.*--no-header") as caught:
+    with pytest.raises(InputError, match=r"line 1.*header=False") as caught:
         open_source(write(text))
     assert "ill" not in str(caught.value)
     last = f"column{text.splitlines()[0].count(',') + 1}"

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedelm.errors import InputError
-from fedelm.tables.sources import open_source
+from fedelm.tables.readers.sources import open_source
 
 COLUMNS = {
     "dose": [0.1, 1.234, None, 1e-9, 1 / 3, 7.0],
@@ -108,7 +108,7 @@ def test_unusual_types(load):
 
 def test_a_workbook_with_several_tables_needs_the_option(load, tmp_path):
     path = workbook(tmp_path / "a.xlsx", Old=GRID[:3], New=GRID)
-    with pytest.raises(InputError, match="--sheet with one of 'Old', 'New'"):
+    with pytest.raises(InputError, match="sheet with one of 'Old', 'New'"):
         load(path)
     with pytest.raises(InputError, match="no sheet 'Newer'"):
         load(path, file={"sheet": "Newer"})
@@ -213,6 +213,8 @@ def test_what_is_not_a_table(tmp_path, write):
 
 
 def test_heavy_readers_are_imported_only_when_needed():
-    code = "import sys, fedelm.tables.survey, fedelm.tables.agreement; print(*sys.modules)"
+    code = (
+        "import sys, fedelm.tables.inference.survey, fedelm.tables.inference.agreement; print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"duckdb", "sklearn", "python_calamine", "arff", "polars"}.intersection(loaded.split())

@@ -6,11 +6,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fedelm.tables import growing
-from fedelm.tables.cells import Cells
-from fedelm.tables.growing import GrowingFiles
+from fedelm.tables.cells.column import Cells
 from fedelm.tables.options import FileOptions
-from fedelm.tables.sources import joined
+from fedelm.tables.readers import growing
+from fedelm.tables.readers.growing import GrowingFiles
+from fedelm.tables.readers.sources import joined
 
 
 class Reader:

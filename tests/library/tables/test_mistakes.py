@@ -32,7 +32,7 @@ def test_a_site_may_lack_a_class(load, write, labels):
 @pytest.mark.parametrize(("usual", "odd"), [((0, 1), ("no", "yes")), (("no", "yes"), (0, 1))])
 def test_scoring_refuses_labels_of_another_kind(load, write, usual, odd):
     table = load(write(labelled(*usual)), positive=(str(usual[1]),))
-    with pytest.raises(InputError, match=r"odd.csv, column 'y': the labels are \w+ but --positive lists"):
+    with pytest.raises(InputError, match=r"odd.csv, column 'y': the labels are \w+ but positive lists"):
         table.parse(write(labelled(*odd), "odd.csv"))
 
 
@@ -49,7 +49,7 @@ def test_several_missing_codes_in_one_text(load, write):
 
 def test_sparse_measurements_are_not_levels(load, write):
     path = write(feature(*"-" * 100, 70.5, 63.1, 92.4, 70.5))
-    with pytest.raises(InputError, match=r"line 2, column 'x'.*--missing"):
+    with pytest.raises(InputError, match=r"line 2, column 'x'.*missing"):
         load(path)
     assert load(path, missing=("-",)).kinds == {"x": "number"}
     assert load(write(feature(*["none"] * 100, *[1, 2, 3] * 5))).kinds == {"x": "category"}

@@ -7,8 +7,8 @@ from scipy import stats
 
 from fedelm.errors import InputError
 from fedelm.tables.parsing import parse, parse_batches
+from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS
-from fedelm.tables.sources import open_source
 
 TRAINING = pa.table(
     {

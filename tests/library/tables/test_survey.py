@@ -5,10 +5,10 @@ import pytest
 
 from fedelm.errors import InputError, PolicyError
 from fedelm.tables.description import Description
+from fedelm.tables.inference.survey import survey
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.options import ColumnOptions, Disclosure
-from fedelm.tables.sources import open_source
-from fedelm.tables.survey import survey
+from fedelm.tables.readers.sources import open_source
 
 Y = ColumnOptions(target=("y",))
 

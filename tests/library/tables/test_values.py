@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedelm.errors import InputError
-from fedelm.tables.numerals import Notation
-from fedelm.tables.times import readings, typed_times
-from fedelm.tables.words import Words
+from fedelm.tables.cells.numerals import Notation
+from fedelm.tables.cells.times import readings, typed_times
+from fedelm.tables.cells.words import Words
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
 
@@ -50,7 +50,7 @@ def test_written_numbers(load, write, cells, numbers):
 @pytest.mark.parametrize(("mark", "separator"), [(",", ","), (",", ";"), (".", ";")])
 def test_a_mark_that_could_be_either_needs_the_option(load, write, mark, separator):
     path = write(column("7", f"1{mark}234", separator=separator))
-    with pytest.raises(InputError, match=r"line 3, column 'x'.*--decimal"):
+    with pytest.raises(InputError, match=r"line 3, column 'x'.*decimal"):
         load(path)
     assert load(path, file={"decimal": mark}).numbers("x")[1] == 1.234
     assert load(path, file={"decimal": ".,".replace(mark, "")}).numbers("x")[1] == 1234
@@ -66,7 +66,7 @@ def test_a_mark_that_could_be_either_needs_the_option(load, write, mark, separat
     ids=["one word", "mostly a word", "units"],
 )
 def test_numbers_never_become_a_category_in_silence(load, write, cells):
-    with pytest.raises(InputError, match=r"column 'x'.*--missing.*--categorical") as caught:
+    with pytest.raises(InputError, match=r"column 'x'.*missing.*categorical") as caught:
         load(write(column(*cells)))
     assert cells[-1] not in str(caught.value)
     assert "secret" in caught.value.detail or "kg" in caught.value.detail
@@ -160,7 +160,7 @@ def test_dates_that_could_be_either_need_the_option(load, write):
     path = write(column("01/02/2024", "03/04/2024"), "short.csv")
     iso = load(write(column("2024-01-02", "2024-03-04")))
     for attempt in (load, iso.parse):
-        with pytest.raises(InputError, match=r"line 2, column 'x'.*--date-order"):
+        with pytest.raises(InputError, match=r"line 2, column 'x'.*date_order"):
             attempt(path)
     load(path, file={"date_order": "mdy"}).assert_same_rows(iso)
 

@@ -6,11 +6,11 @@ from pyarrow import flight
 
 from commands import PATIENCE, until
 from fedelm.errors import InputError, PolicyError, ProtocolError
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.limits import MAX_MESSAGE_BYTES
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import fit
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
 from fedelm_sites.engines.flight import calls, coordinator
 from fedelm_sites.engines.flight.calls import PART_BYTES, Part, Ticket
 from fedelm_sites.engines.flight.link import LinkError
@@ -114,7 +114,7 @@ def test_a_reply_is_taken_only_for_the_request_under_way_and_within_the_limit(lo
 
 
 class Script:
-    """Stands in for the coordinator's desk: it gives each poll the next answer, and keeps the replies."""
+    """Stands in for the coordinator's handler: it gives each poll the next answer, and keeps the replies."""
 
     def __init__(self, authority, answers):
         self.authority, self.answers, self.replies = authority, list(answers), {}

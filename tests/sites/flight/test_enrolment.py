@@ -10,7 +10,7 @@ from fedelm_sites.engines.flight import calls, coordinator, enrolment
 from fedelm_sites.engines.flight.enrolment import Authority, Credentials, pem
 from fedelm_sites.engines.flight.link import LinkError
 from federations import blobs
-from hosted import Heard, post_of
+from hosted import Heard, config_of
 
 POLL = calls.Poll(None, 0)
 
@@ -69,7 +69,7 @@ def test_a_name_cannot_leave_the_folder_or_the_certificate(loop, name):
 
 def test_enrolling_loses_nothing_by_accident(loop):
     loop.enrol("a")
-    with pytest.raises(InputError, match="--replace"):
+    with pytest.raises(InputError, match="replace=True"):
         loop.enrol("a")
     with pytest.raises(InputError, match="exists"):
         loop.authority.enrol("b", loop.folder / "a.enrolment")
@@ -89,7 +89,7 @@ def test_the_coordinator_does_not_wait_for_sites_that_cannot_come(loop):
 
 def test_a_sites_name_is_its_certificates(loop):
     loop.enrol("Lakeside")
-    data = post_of(loop.folder, "export", blobs()).data
+    data = config_of(loop.folder, "export", blobs()).data
     where = {"engine": "flight", "address": loop.address, "enrolment": loop.folder / "Lakeside.enrolment"}
     site = loop.threads.submit(fedelm_sites.serve, data, name="Hilltop", once=True, observer=Heard(), **where)
     with loop.coordinator(1) as connection:
@@ -132,8 +132,8 @@ def test_an_expired_certificate_is_refused(running):
 def test_a_site_cannot_pose_as_the_coordinator(loop, monkeypatch):
     impostor, site = loop.enrol(enrolment.COORDINATOR_NAME), loop.enrol("a")
     monkeypatch.setattr(loop.authority, "coordinator", lambda: impostor)
-    desk = coordinator.Desk(loop.authority, None, Heard())
-    with coordinator.Server(loop.address, desk), pytest.raises(InputError, match="foreign"):
+    handler = coordinator.CallHandler(loop.authority, None, Heard())
+    with coordinator.Server(loop.address, handler), pytest.raises(InputError, match="foreign"):
         loop.link(site).call(POLL)
 
 

@@ -13,9 +13,10 @@ ROUND = 6
 
 
 def sabotage_sites(cues):
-    from fedelm.federation import messages, responder
-    from fedelm.federation.checkpoint import SAVE_EVERY_SECONDS
-    from fedelm.federation.site import Site
+    from fedelm.federation.coordinator.checkpoint import SAVE_EVERY_SECONDS
+    from fedelm.federation.protocol import messages
+    from fedelm.federation.site import responder
+    from fedelm.federation.site.site import Site
 
     honest = Site.sums
 

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from fedelm.federation.limits import MAX_MESSAGE_BYTES
+from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
 
 ACTION = "fedelm/1"
 """The version is that of these calls; the greeting checks the protocol's."""

@@ -11,12 +11,12 @@ from pyarrow import flight
 
 from fedelm.errors import InputError, require
 from fedelm.events import Notice, Observer, Stage
-from fedelm.federation.wire import UNDECODABLE
+from fedelm.formats.codec import UNDECODABLE
 from fedelm_sites.deployment import Deployment, host_and_port
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.enrolment import Authority, expired, pem
 from fedelm_sites.engines.flight.roster import GRACE_SECONDS, Roster, Seat
-from fedelm_sites.posts import Post
+from fedelm_sites.hosting.config import SiteConfig
 
 _REFUSALS: dict[calls.Reason, str] = {
     "unknown": "its certificate is unknown, having been revoked or replaced",
@@ -28,7 +28,7 @@ _REFUSALS: dict[calls.Reason, str] = {
 
 
 @contextmanager
-def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[Roster]:
+def connect(configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer) -> Iterator[Roster]:
     address, places = deployment.address, deployment.sites
     assert address and places
     authority = Authority(deployment.authority)
@@ -39,7 +39,7 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
         "run `fedelm enrol NAME` for the others, or lower --sites.",
     )
     roster = Roster(places, observer)
-    server, complete = _listen(address, Desk(authority, roster, observer)), False
+    server, complete = _listen(address, CallHandler(authority, roster, observer)), False
     try:
         observer(Stage(f"Waiting for {places} site{'s' * (places > 1)}"))
         command = f"fedelm serve-site DATA --engine flight --address {shlex.quote(_public(address))}"
@@ -58,7 +58,7 @@ def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -
             closing.join(GRACE_SECONDS)
 
 
-class Desk:
+class CallHandler:
     """Checks a call and its caller, and passes it to the roster."""
 
     def __init__(self, authority: Authority, roster: Roster, observer: Observer) -> None:
@@ -97,8 +97,8 @@ class Desk:
 class Server(flight.FlightServerBase):
     """Every method of Flight but this one is left unimplemented."""
 
-    def __init__(self, address: str, desk: Desk) -> None:
-        self._desk, own = desk, desk.authority.coordinator()
+    def __init__(self, address: str, handler: CallHandler) -> None:
+        self._handler, own = handler, handler.authority.coordinator()
         super().__init__(
             f"grpc+tls://{address}",
             tls_certificates=[(pem(own.certificate), own.key_pem)],
@@ -108,12 +108,12 @@ class Server(flight.FlightServerBase):
 
     def do_action(self, context: flight.ServerCallContext, action: flight.Action) -> list[bytes]:
         data = memoryview(action.body)
-        return [self._desk.take(context.peer_identity(), action.type, data, context.is_cancelled)]
+        return [self._handler.take(context.peer_identity(), action.type, data, context.is_cancelled)]
 
 
-def _listen(address: str, desk: Desk) -> Server:
+def _listen(address: str, handler: CallHandler) -> Server:
     try:
-        return Server(address, desk)
+        return Server(address, handler)
     except (pa.ArrowException, OSError):
         cause = "it is not an address of this host, or the port is in use"
     # gRPC does not say why, and the system will.

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedelm.errors import InputError, require
-from fedelm.storage import check_writable, replacing
+from fedelm.formats.storage import check_writable, replacing
 from fedelm_sites.deployment import Location
 
 FORMAT_VERSION = 1

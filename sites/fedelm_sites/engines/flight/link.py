@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyarrow import flight
 
 from fedelm.errors import InputError
-from fedelm.federation.wire import UNDECODABLE
+from fedelm.formats.codec import UNDECODABLE
 from fedelm_sites.engines import SILENCE_SECONDS
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.enrolment import COORDINATOR_NAME, Credentials, pem

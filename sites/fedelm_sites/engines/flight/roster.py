@@ -66,7 +66,7 @@ class Roster:
             self._reporter.present(now, self._places)
 
     def exchange(self, request: bytes) -> list[bytes]:
-        self._post(request)
+        self._config(request)
         while True:
             with self._lock:
                 if self._heard.wait_for(self._settled, PULSE_SECONDS) and self._all_answered():
@@ -77,7 +77,7 @@ class Roster:
             self._reporter.rows_read(rows)
 
     def rejoin(self, seconds: float) -> bool:
-        self._post(None)
+        self._config(None)
         return self._wait(lambda seat: not seat.lost, seconds)
 
     def dismiss(self, complete: bool) -> None:
@@ -87,7 +87,7 @@ class Roster:
             self._posted.notify_all()
         self._wait(lambda seat: seat.told_end or seat.lost, SILENCE_SECONDS if complete else POLL_SECONDS)
 
-    def _post(self, request: bytes | None) -> None:
+    def _config(self, request: bytes | None) -> None:
         with self._lock:
             self._ticket, self._request = Ticket(self._ticket.coordinator, self._ticket.number + 1), request
             for seat in self._seats.values():

@@ -8,15 +8,15 @@ from fedelm.errors import InputError
 from fedelm.events import Notice, Observer, Stage
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS
-from fedelm_sites.engines.door import Door
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import Assembly, Part, Ticket
 from fedelm_sites.engines.flight.enrolment import Credentials
 from fedelm_sites.engines.flight.link import GARBLED, Link, LinkError
-from fedelm_sites.posts import Post
+from fedelm_sites.engines.lazy_host import LazyHost
+from fedelm_sites.hosting.config import SiteConfig
 
 
-def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
+def serve(config: SiteConfig, deployment: Deployment, observer: Observer) -> None:
     if not deployment.address or not deployment.enrolment:
         raise InputError(
             "--engine flight needs the coordinator's --address HOST:PORT, "
@@ -24,15 +24,15 @@ def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
         )
     credentials = Credentials.read(deployment.enrolment, "enrolment")
     credentials.check_current()
-    post = replace(post.on("flight"), name=credentials.name)
-    observer(Stage(f"Calling {deployment.address} as site {post.name}"))
-    Caller(post, Link(deployment.address, credentials), observer, once=deployment.once).run()
+    config = replace(config.on("flight"), name=credentials.name)
+    observer(Stage(f"Calling {deployment.address} as site {config.name}"))
+    Caller(config, Link(deployment.address, credentials), observer, once=deployment.once).run()
 
 
 class Caller:
-    def __init__(self, post: Post, link: Link, observer: Observer, *, once: bool) -> None:
-        self._post, self._link, self._observer, self._once = post, link, observer, once
-        self._door = Door(post, observer)
+    def __init__(self, config: SiteConfig, link: Link, observer: Observer, *, once: bool) -> None:
+        self._config, self._link, self._observer, self._once = config, link, observer, once
+        self._host = LazyHost(config, observer)
         self._taken: Ticket | None = None
         self._waiting: Assembly | None = None
         """The newest request, until work on it starts. The coordinator has given up any earlier one."""
@@ -58,7 +58,7 @@ class Caller:
                 thread.join(calls.POLL_SECONDS + PULSE_SECONDS)
         if self._error:
             raise self._error
-        self._door.close()
+        self._host.close()
 
     def stop(self) -> None:
         with self._changed:
@@ -75,7 +75,7 @@ class Caller:
     def _keep_calling(self) -> None:
         while not self._over.is_set():
             try:
-                answer = self._link.call(calls.Poll(self._taken, self._door.rows_read))
+                answer = self._link.call(calls.Poll(self._taken, self._host.rows_read))
                 if isinstance(answer, Part):
                     self._take(answer)
                     continue
@@ -122,8 +122,8 @@ class Caller:
                 return
             if request.ticket.coordinator != coordinator:
                 # Each run sees the files and the policy as they are when it starts.
-                self._door, coordinator = Door(self._post, self._observer), request.ticket.coordinator
-            self._reply(request.ticket, self._door.respond(bytes(request.data)))
+                self._host, coordinator = LazyHost(self._config, self._observer), request.ticket.coordinator
+            self._reply(request.ticket, self._host.respond(bytes(request.data)))
 
     def _reply(self, ticket: Ticket, reply: bytes) -> None:
         offset = 0

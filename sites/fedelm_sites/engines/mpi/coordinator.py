@@ -14,8 +14,7 @@ from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines.mpi import job
 from fedelm_sites.engines.reporter import Reporter
 from fedelm_sites.engines.silence import Silence, gone_silent
-from fedelm_sites.posts import Post
-from fedelm_sites.site_log import Logged
+from fedelm_sites.hosting.config import SiteConfig
 
 
 class MpiConnection:
@@ -42,7 +41,7 @@ class MpiConnection:
         job.lead().abort_status = 0
         answers = [msgspec.msgpack.decode(part, type=job.Answer) for part in parts]
         for answer in answers:
-            for event in (*(Notice(text, True) for text in answer.warnings), *map(Logged, answer.logged)):
+            for event in (*(Notice(text, True) for text in answer.warnings), *answer.logged):
                 self._observer(event)
         return [answer.reply for answer in answers]
 
@@ -56,13 +55,15 @@ class MpiConnection:
 
 
 @contextmanager
-def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[MpiConnection]:
+def connect(
+    configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
+) -> Iterator[MpiConnection]:
     ranks = job.lead().introductions
-    _check(ranks, len(posts), deployment.sites)
-    given, neighbours = iter(posts), Counter(rank.host for rank in ranks)
+    _check(ranks, len(configs), deployment.sites)
+    given, neighbours = iter(configs), Counter(rank.host for rank in ranks)
     openings = [job.Opening(neighbours[rank.host], None if rank.site else next(given)) for rank in ranks]
     names = [
-        opening.post.name if opening.post else str(rank.site)
+        opening.config.name if opening.config else str(rank.site)
         for rank, opening in zip(ranks, openings, strict=True)
     ]
     for name in names:

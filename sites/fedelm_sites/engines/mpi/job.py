@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 from mpi4py import MPI
 
-from fedelm_sites.posts import Post
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.site_log import Logged
 
 WORLD = MPI.COMM_WORLD
 SHORTEST_SLEEP, LONGEST_SLEEP = 50e-6, 5e-3
@@ -42,7 +43,7 @@ class Opening:
 
     neighbours: int
     """How many sites share the rank's host."""
-    post: Post | None
+    config: SiteConfig | None
     """For a rank that is given its file."""
 
 
@@ -50,7 +51,7 @@ class Opening:
 class Answer:
     reply: bytes
     warnings: list[str]
-    logged: list[str]
+    logged: list[Logged]
     """Like `warnings`, only from the user's own files. A served site shows both itself."""
 
 

@@ -18,10 +18,10 @@ from fedelm.errors import FedelmError, require
 from fedelm.events import Event, Notice, Observer
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS, sharing_host
-from fedelm_sites.engines.door import Door
+from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.engines.mpi import job
-from fedelm_sites.posts import Post
-from fedelm_sites.site_log import Logged, logging_to
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.site_log import Logged, logging_to
 
 
 def divert_site_ranks() -> None:
@@ -49,7 +49,7 @@ def reporting_failure(observer: Observer) -> Iterator[None]:
     except FedelmError as error:
         if error.detail:
             observer(Notice(error.detail, warning=True))
-        hand_over(str(error))
+        hand_over(error.message if isinstance(error, FedelmError) else str(error))
         raise SystemExit(2) from None
     except Exception:
         _abort()
@@ -64,16 +64,16 @@ def hand_over(failure: str) -> bool:
     return False
 
 
-def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
-    _Rank(post, observer).run()
+def serve(config: SiteConfig, deployment: Deployment, observer: Observer) -> None:
+    _Rank(config, observer).run()
 
 
 class _Rank:
     joined = False
 
-    def __init__(self, served: Post | None = None, observer: Observer | None = None) -> None:
+    def __init__(self, served: SiteConfig | None = None, observer: Observer | None = None) -> None:
         self._served, self._observer = served, observer or self.keep
-        self._door: Door | None = None
+        self._host: LazyHost | None = None
         self._kept: list[Notice] = []
         self._pulse, self._pulsed = MPI.Request(), 0.0
 
@@ -98,8 +98,8 @@ class _Rank:
             _abort()
         job.wait(self._pulse, lambda: None)
         job.wait(job.WORLD.Ibarrier(), lambda: None)
-        if self._door:
-            self._door.close()
+        if self._host:
+            self._host.close()
 
     def _follow_orders(self) -> None:
         with ThreadPoolExecutor(1) as worker:
@@ -112,7 +112,7 @@ class _Rank:
                     self._beat()
                 kept, self._kept = self._kept, []
                 warnings = [event.text for event in kept if not isinstance(event, Logged)]
-                logged = [event.text for event in kept if isinstance(event, Logged)]
+                logged = [event for event in kept if isinstance(event, Logged)]
                 job.gather(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
 
     def _open(self, data: bytes) -> bytes:
@@ -120,21 +120,21 @@ class _Rank:
             data, type=list[job.Opening], dec_hook=lambda _, path: Path(os.fsdecode(path))
         )
         opening = openings[job.WORLD.rank - 1]
-        post = self._served or opening.post
-        assert post
-        if self._door:
-            self._door.close()
-        self._door = Door(sharing_host(post, opening.neighbours), self._observer)
+        config = self._served or opening.config
+        assert config
+        if self._host:
+            self._host.close()
+        self._host = LazyHost(sharing_host(config, opening.neighbours), self._observer)
         return b""
 
     def _respond(self, request: bytes) -> bytes:
-        assert self._door
-        return self._door.respond(request)
+        assert self._host
+        return self._host.respond(request)
 
     def _beat(self) -> None:
         """A pulse waits for the last one to be taken, so that they cannot pile up."""
         if time.monotonic() - self._pulsed >= PULSE_SECONDS and self._pulse.Test():
-            rows = np.array([self._door.rows_read if self._door else 0], np.int64)
+            rows = np.array([self._host.rows_read if self._host else 0], np.int64)
             self._pulse, self._pulsed = job.WORLD.Issend(rows, 0), time.monotonic()
 
 

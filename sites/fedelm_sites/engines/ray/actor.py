@@ -14,42 +14,42 @@ import ray
 from fedelm.events import Event, Notice
 from fedelm_sites.engines import sharing_host
 from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Closed, Closing, NameTaken, PlaceOnNodes
-from fedelm_sites.site_log import logging_to
+from fedelm_sites.hosting.site_log import logging_to
 
 _ASIDE = "aside"
 
 
 class SiteActor:
-    def __init__(self, name: str, post: bytes | PlaceOnNodes, events: Path | None) -> None:
-        from fedelm_sites.engines.door import Door
+    def __init__(self, name: str, config: bytes | PlaceOnNodes, events: Path | None) -> None:
+        from fedelm_sites.engines.lazy_host import LazyHost
 
         self._events, self._logging = events, ExitStack()
         self._logging.enter_context(logging_to(self._report))
-        if isinstance(post, PlaceOnNodes):
-            shared = sharing_host(pickle.loads(post.post), 1)
+        if isinstance(config, PlaceOnNodes):
+            shared = sharing_host(pickle.loads(config.config), 1)
             data = Path(str(shared.data).replace("{site}", name))
-            self._door = Door(replace(shared, name=name, data=data), self._report)
+            self._host = LazyHost(replace(shared, name=name, data=data), self._report)
         else:
-            self._door = Door(pickle.loads(post), self._report)
+            self._host = LazyHost(pickle.loads(config), self._report)
 
     def respond(self, request: bytes) -> bytes:
-        return self._door.respond(request)
+        return self._host.respond(request)
 
     def finish(self, complete: bool) -> None:
         if complete:
             self._report(Closing())
             threading.Thread(target=self._close).start()
         else:
-            self._door.close()
+            self._host.close()
 
     def pulse(self) -> int:
-        return self._door.rows_read
+        return self._host.rows_read
 
     def dismiss(self) -> None:
         self._report(NameTaken())
 
     def _close(self) -> None:
-        self._door.close()
+        self._host.close()
         self._report(Closed())
 
     def _report(self, event: Event) -> None:
@@ -75,8 +75,8 @@ def aside(method: Any) -> Any:
     return method.options(concurrency_group=_ASIDE).remote()
 
 
-def spawn(site: str, post: bytes | PlaceOnNodes, **placement: Any) -> Any:
+def spawn(site: str, config: bytes | PlaceOnNodes, **placement: Any) -> Any:
     """Ray starts the actor again if its process dies, and the next request then finds it restarted."""
-    events = None if isinstance(post, PlaceOnNodes) else Path.home() / EVENTS_SOCKET
+    events = None if isinstance(config, PlaceOnNodes) else Path.home() / EVENTS_SOCKET
     kind = ray.remote(num_cpus=0, max_restarts=-1, concurrency_groups={_ASIDE: 1})(SiteActor)
-    return kind.options(**placement).remote(site, post, events)
+    return kind.options(**placement).remote(site, config, events)

@@ -17,7 +17,7 @@ from fedelm_sites.engines.ray import credentials, network, orders
 from fedelm_sites.engines.ray.process import Driver, started
 
 if TYPE_CHECKING:
-    from fedelm_sites.posts import Post
+    from fedelm_sites.hosting.config import SiteConfig
 
 
 class RayConnection:
@@ -40,18 +40,22 @@ class RayConnection:
 
 
 @contextmanager
-def connect(posts: Sequence[Post], deployment: Deployment, observer: Observer) -> Iterator[RayConnection]:
+def connect(
+    configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
+) -> Iterator[RayConnection]:
     role: orders.Role
     if deployment.address:
         node, secrets = _on_cluster(deployment, observer)
         role = orders.AwaitSites(deployment.sites or 0)
         if deployment.node_data:
-            role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(posts[0]))
+            role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(configs[0]))
         observer(Stage("Waiting for the sites"))
     else:
-        node, secrets = orders.Node(workers=len(posts)), credentials.throwaway()
-        placed = (replace(sharing_host(post, len(posts)), data=post.data.absolute()) for post in posts)
-        role = orders.Embed({post.name: pickle.dumps(post) for post in placed})
+        node, secrets = orders.Node(workers=len(configs)), credentials.throwaway()
+        placed = (
+            replace(sharing_host(config, len(configs)), data=config.data.absolute()) for config in configs
+        )
+        role = orders.Embed({config.name: pickle.dumps(config) for config in placed})
         observer(Stage("Starting the sites"))
     with started(node, secrets) as driver:
         connection = RayConnection(driver, role, observer)

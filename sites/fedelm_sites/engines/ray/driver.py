@@ -41,7 +41,7 @@ def main(channel: "Connection[Any, Any]") -> None:
 def _serve(role: Serve, channel: "Connection[Any, Any]") -> None:
     """Say True once the actor is up, and False once the node has dropped out of the cluster."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor = spawn(role.name, role.post, name=directory.listing(role.name), scheduling_strategy=here)
+    actor = spawn(role.name, role.config, name=directory.listing(role.name), scheduling_strategy=here)
     first, up = aside(actor.pulse), False
     while node.is_member() and not channel.poll(PULSE_SECONDS):
         if not up and ray.wait([first], timeout=0)[0]:
@@ -84,10 +84,10 @@ def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[An
 
 
 def _embed(role: Embed, roster: Roster) -> None:
-    for name, post in role.posts.items():
-        roster.newcomers.put(Member(name, spawn(name, post), placed=True))
-    seconds = START_SECONDS + START_SECONDS_PER_SITE * len(role.posts)
-    if not roster.wait_for(partial(_all_of, list(role.posts)), seconds):
+    for name, config in role.configs.items():
+        roster.newcomers.put(Member(name, spawn(name, config), placed=True))
+    seconds = START_SECONDS + START_SECONDS_PER_SITE * len(role.configs)
+    if not roster.wait_for(partial(_all_of, list(role.configs)), seconds):
         raise RunError(
             "Ray could not start a process for every site: free some memory, or use --engine inline."
         )

@@ -34,7 +34,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Embed:
-    posts: dict[str, bytes]
+    configs: dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class AwaitSites:
 @dataclass(frozen=True)
 class PlaceOnNodes:
     count: int | None
-    post: bytes
+    config: bytes
     """For every node. In its path, `{site}` stands for the node's label."""
 
 
 @dataclass(frozen=True)
 class Serve:
     name: str
-    post: bytes
+    config: bytes
 
 
 Role = Embed | AwaitSites | PlaceOnNodes | Serve

@@ -15,11 +15,11 @@ from fedelm_sites.engines.ray import credentials, network, orders
 from fedelm_sites.engines.ray.process import Driver, started
 
 if TYPE_CHECKING:
-    from fedelm_sites.posts import Post
+    from fedelm_sites.hosting.config import SiteConfig
 
 
-def serve(post: Post, deployment: Deployment, observer: Observer) -> None:
-    role = orders.Serve(post.name, pickle.dumps(replace(post, data=post.data.absolute())))
+def serve(config: SiteConfig, deployment: Deployment, observer: Observer) -> None:
+    role = orders.Serve(config.name, pickle.dumps(replace(config, data=config.data.absolute())))
     head, token = network.head_of(deployment), credentials.token_file(deployment)
     if deployment.tls:
         credentials.check_certificate(deployment.tls, None)

@@ -3,11 +3,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from fedelm.errors import InputError, SiteLostError
-from fedelm.federation import messages as m
-from fedelm.federation import wire
-from fedelm.federation.primitive import Federation
-from fedelm.federation.training import evaluate
+from fedelm.errors import InputError
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import evaluate
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.optim.rounds import Start, Step
 from federations import blobs, curves, dealt, engine_of, table_of, train
 from streams import AS_THEY_ARE, Followed, is_optimal
 
@@ -118,10 +119,10 @@ def test_a_pruned_neuron_comes_back(tmp_path):
 def test_an_update_starts_from_the_last_solution(tmp_path):
     sites = Followed(tmp_path, dealt(blobs(200), 2))
     sites.update()
-    Z = sites.checkpoint.progress.course.Z
+    Z = sites.checkpoint.progress.stream.Z
     sites.restart()
     sites.update(blobs(5, seed=1))
-    start = wire.decode(sites.tap.exchanges[sites.tap.first_of_each_kind()[m.Start]][0])
+    start = wire.decode(sites.tap.exchanges[sites.tap.first_of_each_kind()[Start]][0])
     assert Z.any() and np.array_equal(start.Z, Z)
 
 
@@ -146,7 +147,7 @@ def test_only_columns_far_outside_the_first_range_are_named(tmp_path):
 
 
 @pytest.mark.parametrize("answering", [0, 1, 2])
-@pytest.mark.parametrize("kind", [m.Fold, m.Step, m.Deliver])
+@pytest.mark.parametrize("kind", [m.AddRows, Step, m.Deliver])
 def test_a_kill_at_any_point_of_an_update_counts_each_row_once(tmp_path, kind, answering):
     first, new = dealt(of_classes(blobs(150), 0, 1), 2), dealt(blobs(90, seed=1), 3)
     sites = Followed(tmp_path, first, lambda1=0.0, forget=0.5, tol=1e-4)
@@ -158,10 +159,10 @@ def test_a_kill_at_any_point_of_an_update_counts_each_row_once(tmp_path, kind, a
             return exchange(request)
         for responder in sites.tap.engine.responders[:answering]:
             responder.respond(request)
-        raise SiteLostError("Killed.")
+        raise KeyboardInterrupt
 
     sites.tap.exchange = dying
-    with pytest.raises(SiteLostError):
+    with pytest.raises(KeyboardInterrupt):
         sites.update(*new[:2])
     sites.restart()
     model = sites.update()
@@ -182,7 +183,7 @@ def test_a_site_without_the_streams_state_stops_it(tmp_path, harm):
     if harm == "lost":
         state.unlink()
     sites.restart()
-    with pytest.raises(InputError, match=r"Site s1: .*--refit"):
+    with pytest.raises(InputError, match=r"Site s1: .*refit=True"):
         sites.update(blobs(10, seed=2))
 
 

@@ -1,0 +1,170 @@
+"""What the estimators share: their parameters, and the way from X and y to a stream at one local site."""
+
+import os
+import warnings
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fedelm.arrays import Array
+from fedelm.errors import FitWarning, in_keywords, require
+from fedelm.estimators.local_stream import LocalStream
+from fedelm.federation.coordinator.checkpoint import Progress
+from fedelm.federation.site.row_pass import Resources
+from fedelm.keywords import from_keywords
+from fedelm.model.network import Labels, Model
+from fedelm.options import (
+    Activation,
+    LossName,
+    Precision,
+    Recipe,
+    SolverOptions,
+    StreamOptions,
+    TrainingOptions,
+)
+from fedelm.tables.names import free_name, listing
+from fedelm.tables.options import ColumnOptions, Task
+from fedelm.tables.readers.sources import open_source
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseELM(BaseEstimator):
+    neurons: int = TrainingOptions.neurons
+    loss: LossName = TrainingOptions.loss
+    activation: Activation = TrainingOptions.activation
+    scale: float | None = None
+    C: float | None = None
+    lambda1: float | None = None
+    lambda2: float = TrainingOptions.lambda2
+    norm: tuple[int, int] = TrainingOptions.norm
+    max_neurons: int | None = None
+    recipe: Recipe = TrainingOptions.recipe
+    precision: Precision = TrainingOptions.precision
+    device: str = Resources.device
+    seed: int = TrainingOptions.seed
+    tol: float = SolverOptions.tol
+    max_rounds: int | None = None
+    solver_options: dict[str, Any] | None = None
+    forget: float = StreamOptions.forget
+    window: int = StreamOptions.window
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file that `fedelm.load` and the commands read."""
+        check_is_fitted(self)
+        self.model_.save(path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _learn(
+        self,
+        X: Any,
+        y: Any,
+        targets: Labels,
+        weights: ArrayLike | None,
+        task: Task,
+        earlier: LocalStream | None,
+        classes: tuple[str, ...] = (),
+        **more: Any,
+    ) -> None:
+        """Begin a stream with these rows, or add them to the earlier one."""
+        table = self._table(X, reset=earlier is None)
+        check_consistent_length(table, targets, weights)
+        weights = np.ones(len(table)) if weights is None else weights
+        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+        require(np.ndim(weights) == 1, "sample_weight must be one-dimensional.")
+        stream = earlier or self._new_stream(table, _names(y, targets), task, more)
+        columns, targets = stream.progress.columns, targets.reshape(len(targets), -1)
+        require(
+            (task, targets.shape[1]) == (columns.task, len(columns.target)),
+            "y differs in kind or in width from the earlier targets: call fit to start anew.",
+        )
+        for name, column in zip((*columns.target, columns.weight), (*targets.T, weights), strict=True):
+            table = table.append_column(name, pa.array(column))
+        self._stream = stream.fed(open_source(table), Resources(device=self.device), classes)
+
+        model = self._stream.model
+        self.model_: Model = with_schema(model, options=replace(model.schema.options, weight=None))
+        summary = model.summary
+        self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
+        self.neurons_kept_, self.gap_ = model.neurons_kept, summary.gap
+        for warning in summary.warnings:
+            warnings.warn(in_keywords(warning), FitWarning, stacklevel=4)
+
+    def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
+        target = tuple(free_name(name, table.column_names) for name in names)
+        weight = free_name("weight", [*table.column_names, *target])
+        shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params())
+        options = TrainingOptions(
+            curvature="gram", **_plain({name: getattr(self, name) for name in shared} | more)
+        )
+        solver = from_keywords(
+            SolverOptions, {"tol": self.tol, "max_rounds": self.max_rounds} | (self.solver_options or {})
+        )
+        following = StreamOptions(**_plain({"forget": self.forget, "window": self.window}))
+        following = replace(following, window=max(following.window, len(table)))
+        columns = ColumnOptions(target=target, task=task, weight=weight)
+        return LocalStream(Progress(columns, replace(options, solver=solver), following))
+
+    @property
+    def _earlier(self) -> LocalStream | None:
+        return getattr(self, "_stream", None)
+
+    def _scores(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.model_.decision_function(self._table(X, reset=False))
+
+    def _table(self, X: Any, *, reset: bool) -> pa.Table:
+        """A frame keeps its categories and dates. Anything else must be numbers."""
+        if hasattr(X, "columns") or type(X) is dict:
+            if hasattr(X, "iloc"):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            batches = list(open_source(X).batches())
+            require(batches, "X has no rows.")
+            table = pa.Table.from_batches(batches)
+            if not hasattr(X, "iloc"):
+                self._match_names(
+                    list(X if isinstance(X, dict) else getattr(X, "column_names", X.columns)), reset
+                )
+        else:
+            X = validate_data(
+                self, X, reset=reset, dtype=np.float64, order="F", ensure_all_finite="allow-nan"
+            )
+            table = pa.table(list(X.T), names=list(map(str, range(X.shape[1]))))
+        numbered = (f"x{index}" for index in range(table.num_columns))
+        return table.rename_columns(list(getattr(self, "feature_names_in_", numbered)))
+
+    def _match_names(self, names: list[str], reset: bool) -> None:
+        """Before 1.9, scikit-learn finds names only in pandas frames, and matches others by position."""
+        if reset:
+            self.feature_names_in_, self.n_features_in_ = np.array(names, dtype=object), len(names)
+        known = list(getattr(self, "feature_names_in_", names))
+        require(
+            names == known and len(names) == self.n_features_in_,
+            f"X must have the {self.n_features_in_} columns of fit, in the same order: {listing(known)}.",
+        )
+
+
+def _names(y: Any, targets: Labels) -> list[str]:
+    """The targets' own names, if they come in a series or a frame, so that a saved model finds them."""
+    names = list(getattr(y, "columns", [getattr(y, "name", None)]))
+    if all(isinstance(name, str) and name for name in names):
+        return names
+    return ["y"] if targets.ndim == 1 else [f"y{index}" for index in range(targets.shape[1])]
+
+
+def with_schema(model: Model, **changes: Any) -> Model:
+    return replace(model, encoding=replace(model.encoding, schema=replace(model.schema, **changes)))
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    """Parameter searches hand over NumPy scalars."""
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}

@@ -1,0 +1,67 @@
+"""A stream of tables in memory, at one site in this process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress
+from fedelm.federation.coordinator.stream import Stream
+from fedelm.federation.inline import InlineEngine
+from fedelm.federation.site.responder import Responder
+from fedelm.federation.site.row_pass import Resources
+from fedelm.federation.site.stream.following import FollowingSite
+from fedelm.federation.site.stream.state import StreamState
+from fedelm.formats.records import CHECKPOINT, STREAM_STATE
+from fedelm.model.network import Model
+from fedelm.moved import pickled_record
+from fedelm.tables.readers.sources import Source
+
+
+class OneTable:
+    """The `Intake` of a site that gets one table, as its first rows or as its new ones."""
+
+    def __init__(self, source: Source, state: StreamState | None) -> None:
+        self._source, self.state = source, state
+
+    def snapshot(self, least_rows: int) -> Source:
+        return self._source
+
+    def open(self, state: StreamState, snapshot: Source) -> None:
+        self.state = state
+
+    def look(self, take: Callable[[Source], int]) -> None:
+        take(self._source)
+
+    def keep(self, state: StreamState, *, all_taken: bool) -> None:
+        self.state = state
+
+
+@dataclass(frozen=True)
+class LocalStream:
+    """Both halves' state between two tables. It is plain data, and a failed update leaves it as it was."""
+
+    progress: Progress
+    state: StreamState | None = None
+
+    @property
+    def model(self) -> Model:
+        assert self.progress.stream
+        return self.progress.stream.model
+
+    def __getstate__(self) -> tuple[bytes, bytes]:
+        """A pickle holds the stored records, and so names no class but this one."""
+        return CHECKPOINT.dumps(self.progress), STREAM_STATE.dumps(self.state)
+
+    def __setstate__(self, pickled: tuple[bytes, bytes] | dict[str, Any]) -> None:
+        progress, state = map(pickled_record, pickled.values() if isinstance(pickled, dict) else pickled)
+        vars(self).update(
+            progress=CHECKPOINT.loads(progress, Progress), state=STREAM_STATE.loads(state, StreamState)
+        )
+
+    def fed(self, source: Source, resources: Resources, classes: tuple[str, ...] = ()) -> "LocalStream":
+        checkpoint = Checkpoint(self.progress.columns, self.progress.options)
+        checkpoint.progress = replace(self.progress)
+        intake = OneTable(source, self.state)
+        engine = InlineEngine([Responder("local", FollowingSite(intake, resources=resources))])
+        Stream(engine, checkpoint, classes=classes).update()
+        return LocalStream(checkpoint.progress, intake.state)

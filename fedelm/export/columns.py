@@ -1,0 +1,106 @@
+"""The encoding in ONNX: from raw columns to X, as `tables.parsing` and `tables.encoding` compute it."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
+
+import numpy as np
+from onnx import TensorProto
+
+from fedelm.export.graph import Graph
+from fedelm.features.encoding import Encoding, Input
+from fedelm.tables.cells.times import CYCLES, DAY, YEAR
+from fedelm.tables.cells.words import MISSING_WORDS, SPACE, given
+from fedelm.tables.schema import Feature
+
+_DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
+_TRUTHS = {"0": "false", "1": "true"}
+
+
+def features(graph: Graph, encoding: Encoding) -> str:
+    """X: rows x inputs."""
+    schema = encoding.schema
+    codes = {item.name: schema.options.missing_codes(item.name) for item in schema.features}
+    numbers = [value for item in schema.features for value in _numbers(graph, item, codes[item.name])]
+    absent = [
+        _is_among(graph, item.name, (*MISSING_WORDS.to_pylist(), *codes[item.name]))
+        for item in schema.categories
+    ]
+
+    @cache
+    def has_level(column: int, level: int) -> str:
+        """One pattern for all named levels can be too large to compile, so "other" is what they leave."""
+        feature = schema.categories[column]
+        if level < len(feature.levels):
+            return _indicator(graph, _is_among(graph, feature.name, [feature.levels[level]]))
+        named = (has_level(column, each) for each in range(level))
+        return graph("Sub", 1.0, graph("Max", _indicator(graph, absent[column]), *named))
+
+    def raw(item: Input) -> str:
+        match item.role:
+            case "number":
+                return numbers[item.column]
+            case "number missing":
+                return _indicator(graph, graph("IsNaN", numbers[item.column]))
+            case "level":
+                return graph("Where", absent[item.column], math.nan, has_level(item.column, item.level))
+            case "level missing":
+                return _indicator(graph, absent[item.column])
+
+    X = graph("Concat", *(graph("Unsqueeze", raw(item), [1]) for item in encoding.inputs), axis=1)
+    means, centres, spreads = np.array([(item.mean, item.centre, item.spread) for item in encoding.inputs]).T
+    return graph("Div", graph("Sub", graph("Where", graph("IsNaN", X), means, X), centres), spreads)
+
+
+def _numbers(graph: Graph, feature: Feature, codes: tuple[str, ...]) -> Iterator[str]:
+    """The feature's columns of `Rows.numbers`."""
+    if feature.kind == "number":
+        coded = [graph("Equal", feature.name, code) for code in given(codes).numbers if not math.isnan(code)]
+        yield reduce(lambda values, found: graph("Where", found, math.nan, values), coded, feature.name)
+    for part in feature.parts:
+        yield _calendar(graph, feature.name, part)
+
+
+def _calendar(graph: Graph, seconds: str, part: str) -> str:
+    if part == "year":
+        return graph("Add", graph("Div", seconds, YEAR), 1970.0)
+    cycle, wave = part.split()
+    if cycle != "hour":
+        seconds = graph("Mul", graph("Floor", graph("Div", seconds, DAY)), DAY)
+    angle = graph("Mul", seconds, 2 * math.pi / CYCLES[cycle])
+    return graph("Sin", angle) if wave == "sine" else cosine(graph, angle)
+
+
+def cosine(graph: Graph, angle: str) -> str:
+    """Through the sine, which more runtimes have in double precision."""
+    return graph("Sin", graph("Add", angle, math.pi / 2))
+
+
+def _is_among(graph: Graph, column: str, labels: Sequence[str]) -> str:
+    words = given(tuple(labels))
+    # RE2 folds case letter by letter, and so would not match "İ" with its lower-case form.
+    texts = [*words.texts.to_pylist(), *words.lower.to_pylist(), *words.keys.to_pylist()]
+    spellings = dict.fromkeys(pattern for text in texts for pattern in _spellings(text))
+    return graph("RegexFullMatch", column, pattern=f"(?i){SPACE}*(?:{'|'.join(spellings)}){SPACE}*")
+
+
+def _spellings(text: str) -> Iterator[str]:
+    """RE2 patterns for a label, with any spacing and either form of accents, and for `1.0` beside `1`."""
+    for spelled in unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text):
+        yield f"{SPACE}+".join("".join(map(_literal, word)) for word in spelled.split(" "))
+    if number := _DECIMAL.fullmatch(text):
+        sign, whole, fraction = number.groups()
+        before = f"0*{whole.lstrip('0')}" if fraction else f"0*{whole}"
+        yield (sign or r"\+?") + before + (rf"\.{fraction}0*" if fraction else r"(?:\.0*)?")
+    if text in _TRUTHS:
+        yield _TRUTHS[text]
+
+
+def _literal(letter: str) -> str:
+    return letter if letter.isalnum() else f"\\x{{{ord(letter):x}}}"
+
+
+def _indicator(graph: Graph, truth: str) -> str:
+    return graph("Cast", truth, to=TensorProto.DOUBLE)

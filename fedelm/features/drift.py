@@ -1,0 +1,107 @@
+"""Noticing rows that an encoding was not made for, in a stream's update and in prediction alike.
+
+Each possible input and each target has a range. A column has drifted if too many rows lie outside one.
+"""
+
+from itertools import compress
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs
+from fedelm.tables.names import listing
+from fedelm.tables.schema import MISSING, Rows, Schema
+
+DEVIATIONS = 3.0
+SHARE = 0.25
+"""By Chebyshev's inequality at most a ninth of the training rows lie beyond three deviations, whatever their
+distribution. A column has drifted when over a quarter of the new rows do, by more than chance."""
+ABSURD = 1e8
+"""A value this many times the first rows' would swamp a stream's statistics, and could not be taken out."""
+
+
+def ranges(schema: Schema, means: Array, deviations: Array) -> Array:
+    """The lowest and highest expected value of each possible input and then each target."""
+    quantities = [item.role == "number" for item in possible_inputs(schema)]
+    quantities += [schema.task == "regression"] * len(schema.targets)
+    # An indicator is out of range only if it was constant.
+    reach = np.where(quantities, DEVIATIONS * deviations, deviations > 0) + 10 * CONSTANT * np.abs(means)
+    return np.array([means - reach, means + reach])
+
+
+def ranges_of(encoding: Encoding) -> Array:
+    """As far as a model's encoding shows them. A column that it does not use has no bounds."""
+    schema, inputs = encoding.schema, possible_inputs(encoding.schema)
+    kept = {(item.role, item.column, item.level): item for item in encoding.inputs}
+    used = {(item.of_numbers, item.column) for item in encoding.inputs}
+    others = {("level", column, len(feature.levels)) for column, feature in enumerate(schema.categories)}
+    means, deviations = np.zeros((2, len(inputs) + len(schema.targets)))
+    for place, item in enumerate(inputs):
+        known = kept.get(key := (item.role, item.column, item.level))
+        if item.role == "number":  # Only a standardised number has its deviation as its spread.
+            standard = known and known.centre == known.mean
+            means[place], deviations[place] = (
+                (known.mean, known.spread) if known and standard else (0, np.inf)
+            )
+        else:
+            usual = known and (key not in others or known.mean > SHARE / 2)
+            deviations[place] = bool(usual) or (item.of_numbers, item.column) not in used
+    deviations[len(inputs) :] = np.inf
+    return ranges(schema, means, deviations)
+
+
+def outside(rows: Rows, schema: Schema, bounds: Array) -> Array:
+    """For each range, how many of the rows lie outside it. The order is that of `possible_inputs`."""
+    (low, high), numbers, first_target = bounds, 2 * len(schema.numbers), -len(schema.targets)
+    ones, filled = np.zeros((2, len(low)))
+    ones[1:numbers:2], filled[1:numbers:2], start = np.isnan(rows.numbers).sum(axis=0), len(rows), numbers
+    for levels, feature in zip(rows.levels.T, schema.categories, strict=True):
+        end = start + len(feature.levels) + 2
+        ones[start:end] = np.roll(np.bincount(levels - MISSING, minlength=end - start), -1)
+        filled[start : end - 1], filled[end - 1], start = len(rows) - ones[end - 1], len(rows), end
+    counts: Array = ones * (high < 1) + (filled - ones) * (low > 0)
+    quantities = [(slice(0, numbers, 2), rows.numbers), (slice(first_target, None), rows.targets)]
+    for places, values in quantities[: 2 if schema.task == "regression" else 1]:
+        counts[places] = np.sum((values < low[places]) | (values > high[places]), axis=0)
+    return counts
+
+
+def drifted(counts: Array, rows: float, schema: Schema, *, eager: bool = False) -> list[str]:
+    """The columns that have drifted, given the rows `outside`. If `eager`, all of a few rows suffice."""
+    enough = (counts > SHARE * rows + rows**0.5) | (eager & (counts >= max(rows, 1)))
+    names = [*feature_names(schema, possible_inputs(schema)), *schema.targets]
+    return list(dict.fromkeys(compress(names, np.ravel(enough).tolist())))
+
+
+def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
+    """The numeric columns that hold such a value."""
+    ceilings = ABSURD * np.abs(bounds).max(axis=0, initial=1)
+    numbers = [place for place, item in enumerate(possible_inputs(schema)) if item.role == "number"]
+    over = np.abs(rows.numbers) > ceilings[numbers], np.abs(rows.targets) > ceilings[-len(schema.targets) :]
+    return list(compress((*schema.numbers, *schema.targets), np.hstack(over).any(axis=0)))
+
+
+class Unfamiliar:
+    """Watches the rows that a model is asked to predict."""
+
+    def __init__(self, encoding: Encoding) -> None:
+        self._schema, self._bounds = encoding.schema, ranges_of(encoding)
+        self._rows, self._counts = 0, np.zeros(self._bounds.shape[1])
+
+    def add(self, rows: Rows) -> None:
+        self._rows += len(rows)
+        self._counts += outside(rows, self._schema, self._bounds)
+
+    def warnings(self) -> list[str]:
+        roles = [item.role for item in possible_inputs(self._schema)] + [""] * len(self._schema.targets)
+        problems = {
+            "lie far outside those of training": ["number"],
+            "are levels that the model does not know": ["level"],
+            "are missing, as none was in training": ["number missing", "level missing"],
+        }
+        return [
+            f"Many values of {listing(names)} {problem}, so the predictions may be poor. "
+            "Check that they have the units and codes that `fedelm inspect` shows."
+            for problem, kinds in problems.items()
+            if (names := drifted(self._counts * np.isin(roles, kinds), self._rows, self._schema, eager=True))
+        ]

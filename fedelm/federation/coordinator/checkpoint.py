@@ -1,0 +1,121 @@
+"""What the coordinator needs to pick a run up again. The sites' solver state is disposable."""
+
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fedelm.arrays import Array
+from fedelm.errors import InputError, flag, require
+from fedelm.features.random_layer import HiddenLayer
+from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.formats.record import NewerError
+from fedelm.formats.records import CHECKPOINT
+from fedelm.formats.storage import replacing
+from fedelm.model.network import Model
+from fedelm.model.summary import Candidate
+from fedelm.options import StreamOptions, TrainingOptions
+from fedelm.tables.options import ColumnOptions
+
+SAVE_EVERY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class StreamRecord:
+    """Where a stream stands, as of its last published model."""
+
+    id: bytes
+    number: int
+    statistics: PooledStatistics
+    covariance: Array | None
+    layer: HiddenLayer
+    Z: Array
+    """With the layer, over all the neurons, so that a pruned one can come back."""
+    model: Model
+
+
+@dataclass
+class Progress:
+    columns: ColumnOptions
+    options: TrainingOptions
+    following: StreamOptions | None = None
+    stream: StreamRecord | None = None
+    sites: tuple[str, ...] = ()
+    data: bytes = b""
+    """A digest of the pooled statistics, which changes if any site's rows do."""
+    labels: bytes = b""
+    """The same for their labels and targets."""
+    candidates: list[Candidate] = field(default_factory=list)
+    sharpness: tuple[float, ...] | None = None
+    Z: Array | None = None
+    """The last weights of the final solve."""
+
+
+class Checkpoint:
+    """A run's progress, in memory and, given a path, on disk. Pass the same one to `fit` to go on."""
+
+    def __init__(
+        self,
+        columns: ColumnOptions,
+        options: TrainingOptions,
+        path: Path | None = None,
+        *,
+        resume: bool = False,
+        following: StreamOptions | None = None,
+    ) -> None:
+        self.path = path
+        self.progress = Progress(columns, options, following)
+        self.began = time.monotonic()
+        self._saved = -SAVE_EVERY_SECONDS
+        self._anew = "start over with --refit" if following else "start anew, without --resume"
+        if resume:
+            self._resume()
+
+    def match_sites(self, sites: tuple[str, ...]) -> None:
+        """A request must never be summed over two sets of sites: the difference would expose one."""
+        earlier, now = self.progress.sites, tuple(sorted(sites))
+        require(
+            earlier in ((), now),
+            f"The run began with {', '.join(earlier)}: bring those sites, or {self._anew}.",
+        )
+        self.progress.sites = now
+
+    def match_data(self, data: bytes, labels: bytes) -> None:
+        same = self.progress.data in (b"", data) and self.progress.labels in (b"", labels)
+        require(same, f"The sites' rows have changed since the run began: {self._anew}.")
+        self.progress.data, self.progress.labels = data, labels
+
+    def save(self, *, now: bool = False) -> None:
+        """Write atomically, but at most once a second unless `now`."""
+        if self.path and (now or time.monotonic() - self._saved >= SAVE_EVERY_SECONDS):
+            with replacing(self.path) as draft:
+                draft.write_bytes(CHECKPOINT.dumps(self.progress))
+            self._saved = time.monotonic()
+
+    def remove(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+    def _resume(self) -> None:
+        if not (self.path and self.path.is_file()):
+            raise InputError(f"There is no checkpoint {self.path} to resume: leave out --resume.")
+        try:
+            stored = CHECKPOINT.loads(self.path.read_bytes(), Progress)
+        except NewerError as error:
+            raise InputError(f"{self.path} comes from a newer fedelm ({error}): upgrade fedelm.") from None
+        except (OSError, ValueError):
+            raise InputError(f"{self.path} is damaged or unreadable: {self._anew}.") from None
+        before, now = _flags(stored), _flags(self.progress)
+        changed = ", ".join(flag(name) for name in now if now[name] != before.get(name))
+        require(not changed, f"{self.path} was made with another {changed}: give the same, or {self._anew}.")
+        self.progress = replace(stored, following=self.progress.following)
+
+
+def _flags(progress: Progress) -> dict[str, Any]:
+    flags: dict[str, Any] = msgspec.to_builtins(progress.columns) | msgspec.to_builtins(progress.options)
+    flags.update(flags.pop("solver"))
+    if progress.following:
+        flags.update(forget=progress.following.forget, window=progress.following.window)
+    return flags

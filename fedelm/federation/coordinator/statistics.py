@@ -1,0 +1,139 @@
+"""The coordinator's first stage: the sites agree on a schema, and pool the statistics of the encoding."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedelm.arrays import Array, ratio
+from fedelm.errors import require
+from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.relevance import input_factors
+from fedelm.federation.protocol.messages import ColumnSums, CountTargets, Describe, SumDeviations
+from fedelm.model.summary import RowCounts
+from fedelm.optim.losses import LOSSES
+from fedelm.options import TrainingOptions
+from fedelm.tables.description import Description
+from fedelm.tables.inference.agreement import agree, infer_task
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Schema
+
+MAD_TO_DEVIATION = 1.4826
+MEDIAN_BINS = 32
+MEDIAN_REFINEMENTS = 8
+MEDIAN_BIN_SHARE = 0.1
+"""Refining stops at a bin with this share of the rows, so that it does not home in on one row's value."""
+
+
+@dataclass(frozen=True)
+class PooledStatistics:
+    """What the coordinator knows of the training rows as a whole."""
+
+    encoding: Encoding
+    rows: RowCounts
+    mass: float
+    means: Array
+    variances: Array
+    """With the means, those of the encoded inputs."""
+    class_weights: tuple[float, ...]
+    columns: Array
+    """Two rows: the mean and the standard deviation of each possible input and then each target."""
+    input_factors: Array | None = None
+    """The factor on each input's hidden weights, by its relevance."""
+
+
+def agree_on_schema(federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()) -> Schema:
+    """A numeric target's values are named only once it is known to hold classes."""
+    if columns.task is None:
+        columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
+    return agree(federation.ask(Describe(columns), Description), columns, declared)
+
+
+def pool(
+    federation: Federation, schema: Schema, sums: ColumnSums, options: TrainingOptions
+) -> PooledStatistics:
+    rows, mass = RowCounts(*map(int, sums.rows)), float(sums.present[-1])
+    require(rows.training, "The holdout took every row: lower --holdout, or --group by something finer.")
+    require(mass > 0, "Every training row has a weight of zero: check the weights.")
+    means = ratio(sums.totals, sums.present)
+    squares = federation.total(SumDeviations(means, sums.magnitudes)).squares
+    deviations = np.sqrt(ratio(squares, sums.present))
+    deviations[deviations <= CONSTANT * np.abs(means)] = 0
+
+    standard = options.recipe == "standard"
+    kept = {
+        # Indicators are centred and not scaled: that would make a rare level the largest input.
+        index: replace(
+            item,
+            mean=float(means[index]),
+            centre=float(means[index]) if standard else 0.0,
+            spread=float(deviations[index]) if standard and item.role == "number" else 1.0,
+        )
+        for index, item in enumerate(possible_inputs(schema))
+        if deviations[index]
+    }
+    centres, spreads = np.zeros(schema.outputs), np.ones(schema.outputs)
+    if standard and schema.task == "regression":
+        centres, spreads = means[-schema.outputs :], deviations[-schema.outputs :]
+        spreads = np.where(spreads > 0, spreads, np.where(centres != 0, np.abs(centres), 1))
+        if LOSSES[options.loss].robust:
+            medians, robust_spreads = _robust_centres_and_spreads(federation, centres, spreads, mass)
+            centres, spreads = np.where(
+                deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads]
+            )
+
+    encoding = Encoding(schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist()))
+    variances = np.array([squares[index] / mass / item.spread**2 for index, item in kept.items()])
+    return PooledStatistics(
+        encoding,
+        rows,
+        mass,
+        np.array([item.mean - item.centre for item in kept.values()]),
+        variances,
+        _balancing_weights(schema, sums.classes) if options.class_weight else (),
+        np.array([means, deviations]),
+        input_factors(federation, encoding, variances) if standard and options.relevance else None,
+    )
+
+
+def _balancing_weights(schema: Schema, classes: Array) -> tuple[float, ...]:
+    require(schema.task == "classification", "--class-weight needs a single target of classes: leave it out.")
+    return tuple(ratio(np.full_like(classes, classes.sum() / np.count_nonzero(classes)), classes).tolist())
+
+
+def _robust_centres_and_spreads(
+    federation: Federation, means: Array, deviations: Array, mass: float
+) -> tuple[Array, Array]:
+    """The medians, and the median absolute deviations on the scale of a standard deviation."""
+
+    def share_below(edges: Array) -> Array:
+        return federation.total(CountTargets(edges)).below / mass
+
+    def share_within(radii: Array) -> Array:
+        upper, lower = np.hsplit(share_below(medians[:, None] + np.hstack([radii, -radii])), 2)
+        within: Array = upper - lower
+        return within
+
+    # By Cantelli's inequality the median lies within one deviation of the mean.
+    medians, _ = _halfway(share_below, means - 2 * deviations, means + 2 * deviations)
+    radii, at_least = _halfway(share_within, np.zeros_like(means), 4 * deviations)
+    # Where most rows share one value, the median deviation is zero and says nothing of the scale.
+    vanishing = at_least <= 8 * deviations / MEDIAN_BINS**MEDIAN_REFINEMENTS
+    return medians, np.where(vanishing, deviations, MAD_TO_DEVIATION * radii)
+
+
+def _halfway(shares_at: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+    """Where each rising share reaches a half, by interpolation, and the lower edge of that bin."""
+    each = np.arange(len(low))
+    for _ in range(MEDIAN_REFINEMENTS):
+        edges = np.linspace(low, high, MEDIAN_BINS + 1, axis=1)
+        shares = shares_at(edges)
+        upper = np.clip(np.sum(shares < 0.5 - 1e-12, axis=1), 1, MEDIAN_BINS)
+        start, end = edges[each, upper - 1], edges[each, upper]
+        before, inside = shares[each, upper - 1], shares[each, upper] - shares[each, upper - 1]
+        crowded = inside > MEDIAN_BIN_SHARE
+        if not crowded.any():
+            break
+        low, high = np.where(crowded, start, low), np.where(crowded, end, high)
+    return start + (end - start) * np.clip(ratio(0.5 - before, inside), 0, 1), start

@@ -1,0 +1,97 @@
+"""Cross-validation across the sites: the score of a point, and probabilities from out-of-fold scores."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedelm.arrays import Array, ratio
+from fedelm.events import Observer, Tried
+from fedelm.federation.coordinator.checkpoint import Checkpoint
+from fedelm.federation.coordinator.problems import Problem, Run
+from fedelm.federation.coordinator.tuning import Point
+from fedelm.federation.protocol.messages import SHARPNESS_GRID, Calibrate
+from fedelm.model.summary import Candidate
+from fedelm.optim.folds import SLICES, Folds
+
+LARGE_ROWS = 20_000
+"""From here on, one validation split is precise enough, and five times cheaper."""
+MANY_COPIES, FEW_CASES = 10, 50
+"""In a table of counts, each fold holds out whole cases, and would favour a model that ignores them."""
+TO_COMPARE = {"tol": 1e-3, "max_rounds": 200}
+TO_COMPARE_ROBUST = {"tol": 1e-3, "max_rounds": 40}
+TO_CALIBRATE = {"tol": 3e-2, "max_rounds": 20}
+"""How far the folds are solved. Telling close candidates apart takes more than calibration does. Squared
+loss seldom needs its limit, but scores wildly until it settles; a robust loss nearly always reaches its."""
+
+
+class TooFewCasesError(Exception):
+    """The rows, or their groups, hold too few distinct cases for a validation score to mean anything."""
+
+
+class Validation:
+    """Solves all folds at once, each point warm from the last. The checkpoint remembers the scores."""
+
+    def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
+        self._run, self._checkpoint, self._observer = run, checkpoint, observer
+        self._grouped = bool(run.statistics.encoding.schema.options.group)
+        large = run.statistics.rows.training >= LARGE_ROWS and not self._grouped
+        self._folds = Folds.SPLIT if large else Folds.CROSS
+        self._problem: Problem | None = None
+        self._scale = 0.0
+        self._weights: dict[Point, Array] = {}
+
+    def candidate(self, scale: float, C: float, lambda1: float) -> Candidate:
+        known = self._checkpoint.progress.candidates
+        for candidate in known:
+            if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
+                return candidate
+        effort = TO_COMPARE_ROBUST if self._run.loss.robust else TO_COMPARE
+        Z, problem = self._solved((scale, C, lambda1), effort), self._at(scale)
+        losses, mass = problem.validate(Z), problem.mass[:SLICES]
+        candidate = Candidate(
+            scale=scale,
+            C=C,
+            lambda1=lambda1,
+            neurons=float(self._run.penalty(lambda1).neurons(Z).any(axis=2).sum(axis=0).mean()),
+            score=float(losses.sum() / mass.sum()),
+            scores=tuple((losses[mass > 0] / mass[mass > 0]).tolist()),
+        )
+        known.append(candidate)
+        self._checkpoint.save()
+        self._observer(Tried(candidate))
+        return candidate
+
+    def sharpness(self, scale: float, C: float, lambda1: float) -> tuple[float, ...]:
+        """The factor on the scores with the least out-of-fold log loss. It never changes a prediction."""
+        targets = len(self._run.statistics.encoding.schema.targets)
+        request = Calibrate(self._solved((scale, C, lambda1), TO_CALIBRATE), self._run.layer(scale), targets)
+        return tuple(SHARPNESS_GRID[self._run.federation.total(request).by_sharpness.argmin(axis=0)].tolist())
+
+    def start(self, scale: float, C: float, lambda1: float) -> Array | None:
+        """A start for the solve on all rows, if the folds have been solved."""
+        Z = self._weights.get((scale, C, lambda1))
+        return None if Z is None else Z.mean(axis=1, keepdims=True)
+
+    def _solved(self, point: Point, effort: dict[str, Any]) -> Array:
+        """Each fold's weights."""
+        if point not in self._weights:
+            scale, C, lambda1 = point
+            solver = replace(self._run.options.solver, stop="settled", **effort)
+            self._weights[point] = self._at(scale).solve(C, lambda1, solver).weights
+        return self._weights[point]
+
+    def _at(self, scale: float) -> Problem:
+        if self._problem is None or self._scale != scale:
+            self._problem = None  # Frees its matrices before the next ones are made.
+            self._problem, self._scale = Problem(self._run, self._run.layer(scale), self._folds), scale
+            self._check(self._problem.mass)
+        return self._problem
+
+    def _check(self, mass: Array) -> None:
+        """Copies of a row share a fold. The folds' imbalance estimates how many copies a row has."""
+        expected = mass.sum() * self._folds.shares
+        copies = np.sum(ratio((mass - expected) ** 2, expected)) / (len(self._folds.parts) - 1)
+        repetitive = copies > MANY_COPIES and mass.sum() / copies < FEW_CASES
+        if np.count_nonzero(mass[:SLICES]) < 2 or (repetitive and not self._grouped):
+            raise TooFewCasesError

@@ -1,0 +1,54 @@
+"""Classes that first appear late. Their column of T is -1 on all earlier rows, so those are not needed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices
+from fedelm.tables.cells.words import given
+from fedelm.tables.schema import UNKNOWN_CLASS, Rows, Schema
+
+
+def can_gain_classes(schema: Schema) -> bool:
+    return schema.task == "classification" and not schema.options.positive
+
+
+def places(labels: tuple[str, ...], classes: tuple[str, ...]) -> Indices:
+    """Each label's index among the classes, however the two are spelled, or `UNKNOWN_CLASS`."""
+    index = {key: place for place, key in enumerate(given(classes).keys.to_pylist())}
+    return np.array([index.get(key, UNKNOWN_CLASS) for key in given(labels).keys.to_pylist()], dtype=np.intp)
+
+
+def in_classes(rows: Rows, labels: tuple[str, ...], schema: Schema) -> Rows:
+    """Rows whose targets index a site's own labels, as the schema would have parsed them."""
+    if not can_gain_classes(schema):
+        return rows
+    lookup = np.append(places(labels, schema.classes), np.nan)
+    return replace(rows, targets=lookup[np.nan_to_num(rows.targets, nan=len(labels)).astype(np.intp)])
+
+
+def widening(old: Schema, new: Schema) -> Array:
+    """The matrix M for which T_new = [1 T_old] M, on rows of the old classes."""
+    M = np.zeros((1 + old.outputs, new.outputs))
+    columns = places(old.classes, new.classes)
+    M[0] = -1
+    M[0, columns] = 0
+    # Two classes share one column of T, which is the second's and minus the first's.
+    M[1:, columns] = [-1, 1] if old.outputs == 1 else np.eye(old.outputs)
+    return M
+
+
+def widened_product(product: Array, old: Schema, new: Schema) -> Array:
+    """From [1 H T]'[1 H T] for the old classes to the same for the new."""
+    M, T = widening(old, new), len(product) - old.outputs
+    for _ in range(2):
+        product = np.hstack([product[:, :T], np.hstack([product[:, :1], product[:, T:]]) @ M]).T
+    return product
+
+
+def widened_weights(Z: Array, old: Schema, new: Schema, intercept: bool) -> Array:
+    """Weights that give the old classes their old scores, and the new ones -1."""
+    M = widening(old, new)
+    wide: Array = Z @ M[1:]
+    wide[0] += intercept * M[0]
+    return wide

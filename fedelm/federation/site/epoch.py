@@ -1,0 +1,78 @@
+"""What a request's handler works with: the site's rows, and what the epoch's earlier requests left."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import TypeVar
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.errors import ProtocolError
+from fedelm.features.statistics import ColumnStatistics
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.site.row_pass import Resources
+from fedelm.optim.local_update import LocalUpdate
+from fedelm.optim.terms import Term
+from fedelm.tables.inference.survey import Survey
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.parsing import parse
+from fedelm.tables.readers.sources import Source
+from fedelm.tables.schema import Rows, Schema, in_blocks, usable
+
+T = TypeVar("T")
+
+
+@dataclass
+class Epoch:
+    source: Callable[[], Source]
+    resources: Resources
+    notify: Callable[[str], None] | None
+    on_rows: Callable[[int], None]
+    """Hears how far the current pass is."""
+    described: tuple[ColumnOptions, Survey] | None = None
+    summed: tuple[m.SumColumns, ColumnStatistics] | None = None
+    prepared: tuple[m.Prepare, Term, float] | None = None
+    started: LocalUpdate | None = None
+    """Each of these four is set by the request that it is named after."""
+    rows_with_weight: Array = field(default_factory=lambda: np.zeros(2))
+    """Of the training and the held-out rows last summed, those whose weight is above zero."""
+    stored_term: Callable[[m.Prepare], tuple[Term, m.Prepared]] | None = None
+    """In a stream, it answers `Prepare` in place of the rows."""
+
+    @property
+    def holdout(self) -> float:
+        return after(self.summed)[0].holdout
+
+    def training_rows(self) -> Iterator[Rows]:
+        schema = after(self.summed)[0].schema
+        for rows in self.rows(schema):
+            yield from in_blocks(
+                rows[usable(rows, schema) & (rows.draw >= self.holdout) & (rows.weights > 0)]
+            )
+
+    def rows(self, schema: Schema) -> Iterator[Rows]:
+        return self.counted(rows for batch in parse(self.source(), schema) for rows in in_blocks(batch))
+
+    def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
+        self.on_rows(count := 0)
+        for rows in blocks:
+            self.on_rows(count := count + len(rows))
+            yield rows
+
+
+@singledispatch
+def handle(request: object, epoch: Epoch) -> object:
+    """A request's sums. Each kind registers its own handler, in a module that `site` imports."""
+    raise ProtocolError(f"A site has no answer to {type(request).__name__}.")
+
+
+def after(earlier: T | None) -> T:
+    if earlier is None:
+        raise ProtocolError("A request came before the one that it builds on.")
+    return earlier
+
+
+def check(condition: bool) -> None:
+    if not condition:
+        raise ProtocolError("A request does not fit the ones before it, or holds a value out of range.")

@@ -1,0 +1,158 @@
+"""The one door of a site: bytes in, bytes out. Policy, audit and masking all act here."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from typing import Any, cast
+
+from fedelm.errors import FedelmError, ProtocolError, SiteLostError
+from fedelm.federation.protocol import limits, wire
+from fedelm.federation.protocol.catalogue import CATALOGUE
+from fedelm.federation.protocol.masking import Masks
+from fedelm.federation.protocol.messages import (
+    FAULTS,
+    PROTOCOL,
+    Deliver,
+    Describe,
+    Done,
+    Fault,
+    Greeting,
+    Hello,
+    Peers,
+    Reply,
+    Request,
+)
+from fedelm.federation.site.site import Site
+
+log = logging.getLogger("fedelm.site")
+log.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """A request and its reply, as messages and as the bytes that travel."""
+
+    received: bytes
+    request: Request | None
+    """None if the bytes were not a request."""
+    reply: Reply
+    sent: bytes
+
+
+class Gate:
+    """What a site's host may do around each request. This one allows everything and records nothing."""
+
+    def admit(self, request: Request) -> None:
+        """Raise `PolicyError` to refuse a request before any work is done."""
+
+    def release(self, request: Request, answer: object) -> None:
+        """Raise `PolicyError` to keep an answer from leaving."""
+
+    def record(self, exchange: Exchange) -> None:
+        """Called before any reply leaves. If it raises, a `Fault` leaves instead."""
+
+
+class Responder:
+    """Answers the protocol's requests for one site. Errors are logged, with their detail, at the site."""
+
+    def __init__(self, name: str, site: Site, gate: Gate | None = None) -> None:
+        self.name = name
+        self._site = site
+        self._gate = gate or Gate()
+        self._masks: Masks | None = None
+        self._met = False
+        self._turn = threading.Lock()
+
+    @property
+    def rows_read(self) -> int:
+        """In the current pass. Safe to ask from another thread while `respond` works."""
+        return self._site.rows_read
+
+    def respond(self, data: bytes) -> bytes:
+        """Whatever goes wrong with a request comes back as a `Fault`."""
+        request = None
+        with self._turn:
+            try:
+                message = wire.decode(data)
+                if type(message) not in CATALOGUE:
+                    raise ProtocolError("A site takes only requests.")
+                request = message
+                reply = self._greet(request) if isinstance(request, Hello) else self._answer(request, data)
+                sent = wire.encode(reply)
+            except Exception as error:
+                reply = self._fault(error)
+                sent = wire.encode(reply)
+            try:
+                self._gate.record(Exchange(data, request, reply, sent))
+            except Exception as error:
+                return wire.encode(self._fault(error))
+            return sent
+
+    def _answer(self, request: Request, data: bytes) -> Reply:
+        if self._masks is None:
+            raise SiteLostError("It has restarted, and no longer holds this run's state.")
+        if isinstance(request, Peers) == self._met:
+            raise ProtocolError("The peers are announced once, straight after the greeting.")
+        self._gate.admit(request)
+        match request:
+            case Peers(names, keys):
+                if self.name not in names:
+                    raise ProtocolError("The list of peers lacks this site.")
+                if keys:
+                    self._masks.meet(keys)
+                self._met = True
+            case Describe(columns):
+                description = self._site.describe(columns)
+                self._gate.release(request, description)
+                return description
+            case Deliver():
+                self._end_epoch()
+            case _:
+                # A reply can grow with the square of its request.
+                limits.check_size("Share", sum(wire.sizes(request).values()))
+                sums = self._site.sums(request)
+                self._gate.release(request, sums)
+                self._masks.bind(data)
+                return wire.share(request, sums, self._masks)
+        return Done()
+
+    def _greet(self, hello: Hello) -> Greeting:
+        if hello.protocol != PROTOCOL:
+            raise ProtocolError(
+                f"It speaks protocol {PROTOCOL} and the coordinator {hello.protocol}: "
+                "install the same fedelm at both ends."
+            )
+        self._gate.admit(hello)
+        self._site.forget()
+        self._masks, self._met = Masks(), False
+        return Greeting(self.name, PROTOCOL, self._masks.public_key)
+
+    def _end_epoch(self) -> None:
+        self._masks = None
+        self._site.forget()
+
+    def _fault(self, error: Exception) -> Fault:
+        # The other sites may have answered. Were the request tried again, two totals could be compared.
+        self._end_epoch()
+        return fault_of(error, self.name)
+
+
+def fault_of(error: Exception, site: str) -> Fault:
+    """Log an error in full, and return what may leave the site."""
+    if isinstance(error, FedelmError):
+        log.error(
+            "%s", f"{error.message} {error.detail}".strip(), extra={"site": site, "detail": error.detail}
+        )
+        kind = next((kind for kind, cause in FAULTS.items() if isinstance(error, cause)), "run")
+        text = "".join(char if char.isprintable() else " " for char in error.message[: limits.MAX_TEXT])
+        return Fault(cast(Any, kind), text)
+    # Another library's message may quote a cell, so only the error's type leaves.
+    log.error(
+        "A request failed: %r",
+        error,
+        exc_info=error,
+        extra={"site": site, "detail": f"A request failed: {error!r}"},
+    )
+    if isinstance(error, MemoryError):
+        return Fault("run", "It ran out of memory: lower --neurons.")
+    return Fault("run", f"A request failed with {type(error).__name__}; the site's own log has the detail.")

@@ -1,0 +1,155 @@
+"""The pass over a site's rows. They stream through in blocks, so H is never held whole unless it is small.
+
+One symmetric product per block, [1 H T]'[1 H T] with rows scaled by their root weights, gives G, H'T,
+||T||^2 and the column sums together.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices
+from fedelm.errors import RunError
+from fedelm.federation.protocol.messages import Prepare, Prepared
+from fedelm.federation.site.block_kernel import BlockKernel, self_product
+from fedelm.optim.backend import Block
+from fedelm.optim.folds import PARTS
+from fedelm.optim.linear import packed
+from fedelm.optim.losses import LOSSES
+from fedelm.optim.memory import ROBUST_STATE, SOLVER_MATRICES, check_memory
+from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm, Term, gram_of
+from fedelm.tables.schema import Rows
+from fedelm.threads import cores, in_order
+
+RowBlocks = Callable[[], Iterator[Rows]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources:
+    """What one site may use of its host."""
+
+    threads: int = field(default_factory=cores)
+    device: str = "cpu"
+    cache_bytes: int = 2**30
+    """Robust losses keep this much of H, and compute the rest again in every round."""
+
+
+def prepare(
+    request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources, rows: float
+) -> tuple[Term, Prepared]:
+    design = _Design(request, blocks, holdout, resources, int(rows), request.blank())
+    return LOSSES[request.loss].prepare(design), design.sums
+
+
+@dataclass
+class _Design:
+    """The `Design` of a site's rows. Reading it sets `sums`."""
+
+    request: Prepare
+    blocks: RowBlocks
+    holdout: float
+    resources: Resources
+    size: int
+    sums: Prepared
+
+    def moments(self) -> SquaredTerm:
+        request = self.request
+        # A problem holds its part's product, its training and validation Gram matrices, and a factor.
+        check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * len(request.folds.parts), "It")
+        products, self.sums = sum_blocks(request, self.blocks, self.holdout, self.resources)
+        return SquaredTerm.of_products(
+            products, request.folds, request.encoding.schema.outputs, request.intercept
+        )
+
+    def rows(self, r: int) -> RobustTerm:
+        request = self.request
+        per_row = ROBUST_STATE * self.size * len(request.folds.trains) * request.encoding.schema.outputs
+        check_memory(request.layer.neurons, SOLVER_MATRICES + 4, "It", per_row=per_row)
+        kept = _KeptRows(request, self.blocks, self.holdout, self.resources)
+        products, self.sums = sum_blocks(request, kept.first_pass, self.holdout, self.resources)
+        return kept.term(r, products[0])
+
+
+def sum_blocks(
+    request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources
+) -> tuple[Array, Prepared]:
+    """[1 H T]'[1 H T] for each part in use; for a robust loss, one over all rows and without weights."""
+    kernel, sums = BlockKernel(request, resources.device), request.blank()
+
+    def work(rows: Rows) -> tuple[Indices, Array, Array, dict[int, Block]]:
+        X, T = request.encoding.features(rows), request.encoding.targets(rows)
+        weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, holdout)
+        moments = (
+            packed(self_product(X * np.sqrt(weights)[:, None]))
+            if request.reveal == "moments"
+            else sums.moments
+        )
+        if LOSSES[request.loss].robust:
+            return parts, weights, moments, kernel.products(X, T, np.ones(len(X)), np.zeros_like(parts))
+        return parts, weights, moments, kernel.products(X, T, weights, parts - request.folds.parts[0])
+
+    totals = kernel.backend.accumulator(len(sums.grams), kernel.width, kernel.width)
+    for parts, weights, moments, products in in_order(work, blocks(), resources.threads):
+        sums.rows[:] += np.bincount(parts, minlength=PARTS)
+        sums.mass[:] += np.bincount(parts, weights, PARTS)
+        sums.moments[:] += moments
+        for group, product in products.items():
+            totals[group] += product
+    finished = kernel.in_terms_of_H(totals)
+    return finished, replace(sums, grams=packed(finished)) if request.reveal == "gram" else sums
+
+
+def row_weights(request: Prepare, rows: Rows) -> Array:
+    if not request.class_weights:
+        return rows.weights
+    by_class: Array = np.take(request.class_weights, rows.targets[:, 0].astype(np.intp))
+    return rows.weights * by_class
+
+
+class _KeptRows:
+    """What a robust loss keeps of each block: the targets always, and H while the budget lasts."""
+
+    def __init__(self, request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources) -> None:
+        self._request, self._blocks, self._holdout = request, blocks, holdout
+        self._kernel, self._budget = BlockKernel(request, resources.device), resources.cache_bytes
+        self._H: list[Block] = []
+        self._T = [np.empty((0, request.encoding.schema.outputs))]
+        self._weights, self._parts = [np.empty(0)], [np.empty(0, dtype=np.intp)]
+
+    def first_pass(self) -> Iterator[Rows]:
+        request = self._request
+        for rows in self._blocks():
+            self._budget -= len(rows) * self._kernel.width * (4 if self._kernel.backend.single else 8)
+            if self._budget >= 0:
+                self._H.append(self._hidden(rows))
+            self._T.append(request.encoding.targets(rows))
+            self._weights.append(row_weights(request, rows))
+            self._parts.append(request.folds.part_of(rows.draw, self._holdout))
+            yield rows
+
+    def term(self, r: int, product: Array) -> RobustTerm:
+        request, backend = self._request, self._kernel.backend
+        T, weights, parts = (
+            np.concatenate(self._T),
+            np.concatenate(self._weights),
+            np.concatenate(self._parts),
+        )
+        if len(self._H) == 1 and 2 * len(T) < request.layer.neurons and self._budget >= 0:
+            gram = gram_of(backend.fetch(self._H[0]))
+        else:
+            gram = Moments.of_product(product, T.shape[1], request.intercept).gram
+        return RobustTerm(r, self._all_H, gram, T, weights, parts, request.folds, backend)
+
+    def _hidden(self, rows: Rows) -> Block:
+        return self._kernel.hidden(self._request.encoding.features(rows), self._request.intercept)
+
+    def _all_H(self) -> Iterable[Block]:
+        yield from self._H
+        again = islice(self._blocks(), len(self._H), None)
+        for T in self._T[1 + len(self._H) :]:
+            rows = next(again, None)
+            if rows is None or not np.array_equal(self._request.encoding.targets(rows), T):
+                raise RunError("Its data changed during the run: train again on a file that stays as it is.")
+            yield self._hidden(rows)

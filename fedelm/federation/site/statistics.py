@@ -1,0 +1,79 @@
+"""A site's answers to the requests for the statistics of its columns."""
+
+import numpy as np
+
+from fedelm.errors import require
+from fedelm.features.statistics import ColumnStatistics, weight_below
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.site.epoch import Epoch, after, check, handle
+from fedelm.tables import hashing
+from fedelm.tables.schema import usable
+
+
+@handle.register
+def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
+    check(0 <= request.holdout < 1)
+    statistics, counts, with_weight = ColumnStatistics(request.schema), np.zeros(3), np.zeros(2)
+    checksum = 0
+    for rows in epoch.rows(request.schema):
+        sound, held = usable(rows, request.schema), rows.draw < request.holdout
+        counts += np.sum(sound & ~held), np.sum(sound & held), np.sum(~sound)
+        with_weight += np.bincount(held[sound & (rows.weights > 0)], minlength=2)
+        statistics.add(rows[sound & ~held])
+        checksum += hashing.checksum(rows.draw, rows.targets)
+    require(
+        counts[:2].any(),
+        f"No row of {epoch.source().name} has a usable value for {', '.join(request.schema.targets)}: "
+        "fill in the target, or train without this site.",
+    )
+    epoch.summed, epoch.rows_with_weight = (request, statistics), with_weight
+    totals = statistics.present * statistics.means
+    return m.ColumnSums(
+        counts,
+        statistics.present,
+        totals,
+        statistics.classes,
+        statistics.magnitudes,
+        np.array([float(checksum)]),
+    )
+
+
+@handle.register
+def _sum_deviations(request: m.SumDeviations, epoch: Epoch) -> m.Deviations:
+    statistics = after(epoch.summed)[1]
+    check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
+    if epoch.notify:
+        for name in statistics.out_of_scale(request.magnitudes):
+            epoch.notify(
+                f"Column {name} is on a wholly different scale from the other sites': check its unit."
+            )
+    return m.Deviations(statistics.squares_about(request.means))
+
+
+@handle.register
+def _count_targets(request: m.CountTargets, epoch: Epoch) -> m.TargetCounts:
+    check(len(request.edges) == len(after(epoch.summed)[0].schema.targets))
+    below = (weight_below(rows, request.edges) for rows in epoch.training_rows())
+    return m.TargetCounts(sum(below, request.blank().below))
+
+
+@handle.register
+def _count_cases(request: m.CountCases, epoch: Epoch) -> m.CaseCounts:
+    check(request.classes == len(after(epoch.summed)[0].schema.classes))
+    sums = request.blank()
+    for rows in epoch.training_rows():
+        # The draw's leading digits choose the holdout and the folds, so later ones choose the bin.
+        bins = (rows.draw * m.CASE_BINS**2).astype(np.intp) % m.CASE_BINS
+        np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), bins), rows.weights)
+    return sums
+
+
+@handle.register
+def _sum_classes(request: m.SumClasses, epoch: Epoch) -> m.ClassSums:
+    check(request.encoding.schema == after(epoch.summed)[0].schema)
+    sums = request.blank()
+    for rows in epoch.training_rows():
+        groups = np.take(request.groups, rows.targets[:, 0].astype(np.intp))
+        members = groups == np.arange(len(sums.totals))[:, None]
+        sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows)
+    return sums

@@ -1,0 +1,235 @@
+"""The site's half of a stream."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from fedelm.arrays import Array, Mask
+from fedelm.errors import InputError, require
+from fedelm.features.encoding import possible_inputs
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.classes import can_gain_classes, places
+from fedelm.federation.protocol.digests import terms_of
+from fedelm.federation.protocol.wire import encode
+from fedelm.federation.site.epoch import after, check
+from fedelm.federation.site.row_pass import Resources
+from fedelm.federation.site.scoring import score_sums
+from fedelm.federation.site.site import Site
+from fedelm.federation.site.stream.state import Addition, StreamState
+from fedelm.federation.site.stream.waiting import Waiting
+from fedelm.optim.folds import Folds
+from fedelm.optim.memory import SOLVER_MATRICES, check_memory
+from fedelm.optim.rounds import SumRequest
+from fedelm.optim.terms import Term
+from fedelm.tables.description import Column, Description
+from fedelm.tables.options import ColumnOptions, Disclosure
+from fedelm.tables.parsing import parse_with_labels
+from fedelm.tables.readers.sources import Source
+from fedelm.tables.schema import UNKNOWN_CLASS
+from fedelm.threads import single_threaded_blas
+
+
+class Intake(Protocol):
+    """Where a site's rows come from and its state stays. It stores that together with what it covers."""
+
+    @property
+    def state(self) -> StreamState | None: ...
+
+    def snapshot(self, least_rows: int) -> Source | None:
+        """All the rows that there are, if they are enough, in a source that stays as it is."""
+
+    def open(self, state: StreamState, snapshot: Source) -> None:
+        """Replace any earlier stream by one that covers the tables of this snapshot."""
+
+    def look(self, take: Callable[[Source], int]) -> None:
+        """Hand over the rows that came since the last look. `take` counts them or raises `InputError`."""
+
+    def keep(self, state: StreamState, *, all_taken: bool) -> None:
+        """Store a state that covers all that was handed over, or else only what the last one did."""
+
+
+@dataclass(frozen=True)
+class Quorum:
+    """An update needs this many sites that each add this many rows."""
+
+    sites: int = 1
+    rows: int = 1
+
+
+@dataclass
+class _Update:
+    snapshot: Source | None = None
+    polled: m.Poll | None = None
+    offered: int = 0
+    """The new rows that the site adds, as of that poll."""
+    added: StreamState | None = None
+
+
+class FollowingSite(Site):
+    """A site whose data grows. An ordinary run sees a snapshot of it."""
+
+    def __init__(
+        self,
+        intake: Intake,
+        *,
+        quorum: Quorum | None = None,
+        disclosure: Disclosure | None = None,
+        resources: Resources | None = None,
+        notify: Callable[[str], None] | None = None,
+    ) -> None:
+        super().__init__(self._snapshot, disclosure=disclosure, resources=resources, notify=notify)
+        self._intake, self._quorum = intake, quorum or Quorum()
+        self._waiting: Waiting | None = None
+
+    def forget(self) -> None:
+        super().forget()
+        self._now = _Update()
+
+    def describe(self, columns: ColumnOptions) -> Description:
+        if self._updating:
+            state = after(self._intake.state)
+            labels = np.array(after(self._waiting).labels, dtype=object)
+            named = labels[self._nameable()] if self._now.offered else ()
+            return Description(
+                (Column(state.schema.targets[0], "category", (*state.schema.classes, *named)),)
+            )
+        while True:
+            try:
+                return super().describe(columns)
+            except InputError as error:
+                self._do_without_the_cause(error)
+
+    def sums(self, request: SumRequest[Any]) -> Any:
+        with single_threaded_blas():
+            if isinstance(request, m.Poll):
+                return self._look(request)
+            if isinstance(request, m.AddRows):
+                return self._add_rows(request)
+            if isinstance(request, m.Score) and self._now.added:
+                state = self._now.added
+                check((request.model.schema, request.holdout) == (state.schema, state.holdout))
+                return score_sums(request, state.blocks(state.held))
+            return super().sums(request)
+
+    @property
+    def _updating(self) -> bool:
+        return self._now.polled is not None and self._now.polled.number > 0
+
+    def _snapshot(self) -> Source:
+        check(not self._updating)
+        self._now.snapshot = self._now.snapshot or self._intake.snapshot(1)
+        if self._now.snapshot is None:
+            raise InputError("It has no rows yet: add some, or wait for them with coordinate --follow.")
+        return self._now.snapshot
+
+    def _do_without_the_cause(self, error: InputError) -> None:
+        """If the fault lies in one file, set it aside. The first update looks at that file again."""
+        source = self.source
+        rest = [table for table in source.tables if table.name != error.table]
+        if len(rest) in (0, len(source.tables)):
+            raise error
+        self._now.snapshot = replace(source, tables=tuple(rest))
+        if self._notify:
+            self._notify(f"{error.message} The file is set aside. {error.detail}".strip())
+
+    def _look(self, request: m.Poll) -> m.Backlog:
+        now, backlog = self._now, request.blank()
+        check(now.added is None and self._quorum.sites <= request.sites)
+        if request.number == 0:
+            now.snapshot = now.snapshot or self._intake.snapshot(self._quorum.rows)
+            now.offered = int(now.snapshot is not None)
+        else:
+            state = self._state_for(request)
+            self._waiting = self._waiting or Waiting(state)
+            backlog.begun[0] = begun = state.number == request.number
+            if not begun:
+                self._intake.look(self._waiting.add)
+            now.offered = state.offered if begun else self._offer()
+            backlog.rows[0] = min(now.offered, request.every)
+        now.polled = request
+        backlog.ready[0], backlog.quorums[self._quorum.sites - 1] = now.offered > 0, 1
+        return backlog
+
+    def _state_for(self, request: m.Poll) -> StreamState:
+        state, remedy = self._intake.state, "restore its --state folder, or start over with --refit"
+        if state is None or state.stream != request.stream:
+            raise InputError(f"It holds no state of this stream: {remedy}.")
+        require(
+            request.number - state.number in (0, 1),
+            f"It is at update {state.number}, and the coordinator at {request.number - 1}: {remedy}.",
+        )
+        return state
+
+    def _nameable(self) -> Mask:
+        """Which labels the site's rules let it name, once their waiting rows count."""
+        waiting, rules = after(self._waiting), self._disclosure
+        size = len(waiting.labels)
+        unnamed = after(self._intake.state).unnamed.targets[:, 0].astype(np.intp)
+        counts = np.bincount(unnamed, minlength=size) + waiting.counts.sum(axis=0)[:size]
+        return np.asarray((counts >= rules.min_level_count) & (size <= (rules.max_levels or size)))
+
+    def _offer(self) -> int:
+        """The waiting rows that are sure to count, or none while either kind of them is too few."""
+        waiting, schema = after(self._waiting), after(self._intake.state).schema
+        counts = waiting.counts
+        if can_gain_classes(schema):
+            known = places(waiting.labels, schema.classes) != UNKNOWN_CLASS
+            counts = counts[:, np.flatnonzero(known | self._nameable())]
+        training, held = counts.sum(axis=1)
+        return int(training + held) if min(training, held or training) >= self._quorum.rows else 0
+
+    def _add_rows(self, request: m.AddRows) -> m.Added:
+        now, setup, schema = self._now, request.prepare, request.prepare.encoding.schema
+        polled = after(now.polled)
+        check((polled.stream, polled.number) == (request.stream, request.number) and now.added is None)
+        check(setup.folds is Folds.NONE and (request.previous is not None) == self._updating)
+        check(request.ranges.shape == (2, len(possible_inputs(schema)) + len(schema.targets)))
+        self.epoch.prepared = self.epoch.started = None
+        check_memory(setup.layer.neurons, SOLVER_MATRICES, "It")
+        state, moments = self._update(request) if self._updating else self._open(request)
+        now.added, self.epoch.stored_term = (
+            state,
+            partial(_stored_term, setup, state, moments, self._resources),
+        )
+        return state.review
+
+    def _open(self, request: m.AddRows) -> tuple[StreamState, Array]:
+        schema, labels = request.prepare.encoding.schema, list[str]()
+        check(after(self.epoch.summed)[0] == m.SumColumns(schema, request.holdout))
+        addition = Addition(StreamState.empty(request), request, labels)
+        state, moments = addition.add(
+            self.epoch.counted(parse_with_labels(self.source, schema, labels)), self._resources
+        )
+        self._intake.open(state, self.source)
+        self._waiting = None
+        return state, moments
+
+    def _update(self, request: m.AddRows) -> tuple[StreamState, Array]:
+        old, waiting, offered = after(self._intake.state), after(self._waiting), self._now.offered
+        schema, previous = request.prepare.encoding.schema, after(request.previous).schema
+        check(terms_of(request) == old.terms and request.prepare.reveal != "moments")
+        check(replace(previous, classes=schema.classes) == schema)
+        kept = places(old.schema.classes, schema.classes)
+        check(UNKNOWN_CLASS not in kept and (can_gain_classes(schema) or schema == old.schema))
+        state = old.widened(schema)
+        if old.number < request.number:
+            addition = Addition(state, request, list(waiting.labels if offered else old.labels))
+            state, _ = addition.add(
+                self.epoch.counted(waiting.blocks()) if offered else None, self._resources
+            )
+            state = replace(state, offered=offered)
+            self._intake.keep(state, all_taken=offered > 0)
+            if offered:
+                self._waiting = None
+        return state, np.zeros(0)
+
+
+def _stored_term(
+    setup: m.Prepare, state: StreamState, moments: Array, resources: Resources, request: m.Prepare
+) -> tuple[Term, m.Prepared]:
+    check(encode(request) == encode(setup))
+    term, sums = state.term(request, resources)
+    return term, replace(sums, moments=moments) if moments.size else sums

@@ -1,0 +1,57 @@
+"""The one way in which arrays and dataclasses become bytes, in a message or in a stored file.
+
+In between they are a tree: dictionaries, lists and plain values.
+"""
+
+import math
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+T = TypeVar("T")
+
+MAX_AXES = 3
+MAX_EMPTY_SIZE = 2**20
+"""What the other axes of an empty array may multiply to. No bytes back them, yet they can size a reply."""
+UNDECODABLE = (KeyError, TypeError, ValueError, EOFError, RecursionError, msgspec.DecodeError)
+
+
+def seal(tag: str | int, body: object) -> bytes:
+    """The envelope: a message's name or a file's version, and then the body."""
+    return msgspec.msgpack.encode((tag, body), enc_hook=pack_array)
+
+
+def unseal(data: bytes, tag: type[T]) -> tuple[T, msgspec.Raw]:
+    """The body stays undecoded, so that the tag can be checked first."""
+    found, body = msgspec.msgpack.decode(data, type=tuple[Any, msgspec.Raw])
+    return msgspec.convert(found, tag), body
+
+
+def to_tree(value: object) -> Any:
+    return msgspec.to_builtins(value, enc_hook=pack_array, builtin_types=(bytes,))
+
+
+def from_tree(tree: object, kind: type[T]) -> T:
+    return msgspec.convert(tree, kind, dec_hook=unpack_array, builtin_types=(bytes,))
+
+
+def pack_array(array: np.ndarray[Any, Any] | np.generic) -> object:
+    """The shape and the little-endian doubles, with a third entry for an array of indices."""
+    if isinstance(array, np.generic):
+        return array.item()
+    packed = array.shape, np.asarray(array, dtype="<f8").tobytes()
+    return (*packed, "indices") if array.dtype.kind == "i" else packed
+
+
+def unpack_array(kind: type, packed: Any) -> np.ndarray[Any, Any]:
+    shape, data = msgspec.convert(packed[:2], type=tuple[tuple[int, ...], bytes], builtin_types=(bytes,))
+    array = np.frombuffer(data, dtype="<f8")
+    if (
+        len(shape) > MAX_AXES
+        or min(shape, default=0) < 0
+        or math.prod(shape) != array.size
+        or math.prod(filter(None, shape)) > max(array.size, MAX_EMPTY_SIZE)
+    ):
+        raise ValueError("not an array of the stated shape")
+    return array.reshape(shape).astype(np.intp) if packed[2:] else array.reshape(shape)

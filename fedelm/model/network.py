@@ -1,0 +1,145 @@
+"""A trained model: the encoding, the surviving neurons and their output weights."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from fedelm.arrays import Array, Indices
+from fedelm.errors import require
+from fedelm.features.encoding import Encoding
+from fedelm.features.random_layer import HiddenLayer
+from fedelm.formats.model_file import read_model, write_model
+from fedelm.formats.records import MODEL
+from fedelm.keywords import from_keywords
+from fedelm.model.summary import Summary
+from fedelm.moved import pickled_record
+from fedelm.tables.options import FileOptions
+from fedelm.tables.parsing import parse
+from fedelm.tables.readers.sources import open_source
+from fedelm.tables.schema import Rows, Schema, in_blocks
+
+Labels = np.ndarray[Any, np.dtype[Any]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model:
+    """What training returns and `fedelm.load` reads.
+
+    A `table` is an Arrow table, a pandas or Polars frame, or a path. Its columns are matched by name.
+    The options say how a file is written, as the flags do: encoding, decimal, header, sheet and date_order.
+    The methods that take `Rows` serve callers that stream a file through `fedelm.tables.parsing`.
+    """
+
+    encoding: Encoding
+    layer: HiddenLayer
+    weights: Array
+    """Neurons x outputs."""
+    intercept: Array
+    sharpness: tuple[float, ...] | None
+    """The factors that turn scores into log odds: one per label for multilabel, and otherwise one."""
+    summary: Summary
+
+    def __post_init__(self) -> None:
+        outputs = self.schema.outputs
+        consistent = (
+            len(self.layer.weights) == len(self.encoding.inputs)
+            and self.weights.shape == (self.layer.neurons, outputs)
+            and self.intercept.shape == (outputs,)
+            and (self.sharpness is None or len(self.sharpness) == len(self.schema.targets))
+        )
+        require(consistent, "The model's parts differ in shape.")
+
+    def __repr__(self) -> str:
+        targets = ", ".join(self.schema.targets)
+        return f"<fedelm.Model: {self.schema.task} of {targets}, {self.neurons_kept} neurons>"
+
+    @property
+    def schema(self) -> Schema:
+        return self.encoding.schema
+
+    @property
+    def neurons_kept(self) -> int:
+        return self.layer.neurons
+
+    @property
+    def classes(self) -> Labels:
+        """The classes in the order of the probabilities: integers if all labels are, and otherwise text."""
+        labels = np.array(self.schema.classes, dtype=object)
+        whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels)
+        return labels.astype(np.int64) if whole else labels
+
+    def predict(self, table: object, **options: Any) -> Labels:
+        """Labels or values: a vector for one target, and rows x targets for several."""
+        predictions = self.decide(self.decision_function(table, **options))
+        return predictions[:, 0] if len(self.schema.targets) == 1 else predictions
+
+    def predict_proba(self, table: object, **options: Any) -> Array:
+        """Rows x classes, or rows x labels for multilabel."""
+        return self.probabilities(self.decision_function(table, **options))
+
+    def decision_function(self, table: object, **options: Any) -> Array:
+        """The network's outputs, rows x outputs, on the scale of the encoded targets."""
+        source = open_source(table, from_keywords(FileOptions, options))
+        batches = parse(source, self.schema, targets="absent")
+        return np.concatenate([np.empty((0, self.schema.outputs)), *map(self.scores, batches)])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model file, atomically."""
+        write_model(self, Path(path))
+
+    def __getstate__(self) -> bytes:
+        """A pickle holds the stored record, and so names no class but this one."""
+        return MODEL.dumps(self)
+
+    def __setstate__(self, state: bytes | dict[str, Any]) -> None:
+        vars(self).update(vars(MODEL.loads(pickled_record(state), Model)))
+
+    def scores(self, rows: Rows) -> Array:
+        blocks = [self.layer(self.encoding.features(block)) @ self.weights for block in in_blocks(rows)]
+        return np.concatenate([np.empty((0, self.schema.outputs)), *blocks]) + self.intercept
+
+    def decide(self, scores: Array) -> Labels:
+        """The predictions for some scores, rows x targets."""
+        if self.schema.task == "regression":
+            return self.encoding.in_target_units(scores)
+        chosen = choices(scores, self.schema)
+        return chosen if self.schema.task == "multilabel" else self.classes[chosen]
+
+    def probabilities(self, scores: Array) -> Array:
+        require(self.schema.task != "regression", "A regression model has no class probabilities.")
+        require(self.sharpness, "This model has no probabilities: train it again with calibration on.")
+        logs = log_probabilities(scores * np.array(self.sharpness), self.schema)
+        return np.exp(logs[:, :, 1] if self.schema.task == "multilabel" else logs[:, 0])
+
+    def residuals(self, rows: Rows) -> tuple[Array, Array]:
+        """Target minus output (rows x outputs), and each row's root mean square of that in target spreads.
+
+        Both are NaN where a target is missing. The second stands out for an outlier.
+        """
+        E = self.encoding.targets(rows) - self.scores(rows)
+        E[np.isnan(rows.targets).any(axis=1)] = np.nan
+        return E * np.array(self.encoding.target_spreads), np.sqrt(np.mean(E**2, axis=1))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model file, as written by `fedelm coordinate`, `Model.save` or an estimator's `save`."""
+    return read_model(Path(path), Model)
+
+
+def choices(scores: Array, schema: Schema) -> Indices:
+    """The index of the chosen class, rows x targets."""
+    several = schema.outputs > len(schema.targets)
+    return scores.argmax(axis=1, keepdims=True) if several else (scores > 0).astype(np.intp)
+
+
+def log_probabilities(log_odds: Array, schema: Schema) -> Array:
+    """Rows x targets x classes. A label among several has the classes 0 and 1."""
+    several = schema.outputs > len(schema.targets)
+    logits = log_odds[:, None, :] if several else np.stack([np.zeros_like(log_odds), log_odds], axis=2)
+    logs: Array = scipy.special.log_softmax(logits, axis=2)
+    return logs

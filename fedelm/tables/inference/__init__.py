@@ -1,0 +1,1 @@
+"""From a site's values to a description, and from the descriptions to one schema."""

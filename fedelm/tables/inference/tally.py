@@ -1,0 +1,226 @@
+"""What one pass learns about one column, in bounded memory, and the kind of column that follows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from fedelm.arrays import Array, Mask
+from fedelm.tables.cells.column import Cells
+from fedelm.tables.cells.conversions import matches
+from fedelm.tables.cells.times import DAY
+from fedelm.tables.cells.words import given, in_order
+from fedelm.tables.description import Column
+from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
+from fedelm.tables.options import Disclosure
+from fedelm.tables.table import Fault
+
+Role = Literal["feature", "category", "target"]
+
+FEW = 20
+"""Up to this many distinct whole numbers may be classes; more than this many are measurements."""
+SCATTERED = 3
+"""From this many distinct numbers that hardly recur, beside a few words, a column holds measurements."""
+SURE = 100
+"""With more distinct values than this, a site needs no second opinion on an identifier."""
+NEARLY_ALL = 0.9
+"""The share of distinct values in an identifier, which a few repeat visits do not spoil."""
+SENTENCE = 4
+"""The number of words from which a value that occurs once reads as free text."""
+
+_ID = re.compile(r"(.* )?(id|identifier|uuid|guid|mrn|ssn)( (no|nr|num|number))?|id .*")
+_PERSONAL = re.compile(
+    r"((first|last|full|given|family|patient|customer|user) ?)?name|surname|e ?mail( address)?"
+    r"|(tele)?phone( number)?|(patient|subject|record|customer|user|person|sample|case)id"
+)
+_COUNTER = re.compile(
+    r"|unnamed ?\d+|no|nr|num|number|index|idx|row ?(names?)?|obs|serial|patient|subject|record|s ?no"
+    r"|(row|line|record|case|serial|sample|patient|subject|account|code|sample code|s[lr]) ?"
+    r"(no|nr|num|number|index)"
+)
+_ANSWERS = {"0", "1", "yes", "no", "y", "n", "none"}
+"""Under a name such as `telephone` or `has_id`, these say whether there is one."""
+_MEASURE = r"^([<>~(]=?|[a-z]{1,3} |r\$)? ?[+-]?\d+([.,]\d+)* ?([-)*]|°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
+"""A number with a unit or a qualifier, such as `12 kg` or `<5`."""
+
+
+class Tally:
+    """Counts a column's numbers, times and words, batch by batch."""
+
+    def __init__(self, name: str, role: Role, in_memory: bool) -> None:
+        self.name, self.role, self.in_memory = name, role, in_memory
+        words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+        self.id_name = bool(_ID.fullmatch(words) or _PERSONAL.fullmatch(words))
+        self.counter_name = bool(_COUNTER.fullmatch(words))
+        self.suspect = (self.id_name or self.counter_name) and not in_memory
+        """Whether the name is such that whole numbers under it may be no measurement."""
+        self.numbers = self.truths = self.times = self.words = self.measures = 0
+        self.whole = self.supported = self.unsigned = True
+        self.date = self.clock = self.crowded = self.declared = False
+        self.bare = False
+        """Whether some number other than 0 has no percent sign."""
+        self.date_order: str | None = None
+        self.spellings: Counter[tuple[str, str]] = Counter()
+        """Rows by a label's key and spelling, until there are too many and the column is `crowded`."""
+        self.keys: Counter[str] = Counter()
+        self.numerals: Counter[float] = Counter()
+        """Some values of batches that held only numbers. They are labels if other batches hold words."""
+        self.faults: dict[str, Fault] = {}
+        """The first cell that would be wrong in a column of each kind."""
+
+    def add(self, cells: Cells) -> None:
+        self.declared |= cells.declared_category
+        if self.role == "feature" and not cells.supported:
+            self.supported = False
+        elif self.role == "category" or (self.role == "feature" and cells.declared_category):
+            self.words += int((~cells.absent[cells.index]).sum())
+            self._add_labels(cells)
+        else:
+            if (numbers := cells.plain) is None:
+                numbers = self._add_mixture(cells)
+            else:
+                self.bare = self.bare or bool((np.abs(numbers) > 0).any())
+                if not (cells.numeric and self.in_memory):
+                    self._note("time", cells, ~np.isnan(numbers), "a date or time")
+            self._add_numbers(cells, numbers)
+            if self.role == "target" and not self.whole and not self.crowded:
+                # Too many values for classes. Counting them as labels would take longer than training.
+                self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
+            if self.role == "target" or self.words or (self.suspect and self.whole and not self.times):
+                self._add_labels(cells)
+            elif not cells.numeric and len(self.numerals) <= SURE:
+                values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+                self.numerals.update(dict(zip(values[: SURE + 1].tolist(), counts.tolist(), strict=False)))
+
+    def _add_numbers(self, cells: Cells, numbers: Array) -> None:
+        self.numbers += len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
+        self._note("number", cells, np.isinf(numbers), "finite")
+        if self.whole and (self.suspect or self.role == "target"):
+            self.whole = not (numbers > np.floor(numbers)).any()
+            self.unsigned &= not (numbers < 0).any()
+
+    def _add_mixture(self, cells: Cells) -> Array:
+        """Count the cells that are not plain numbers, and return the numbers among them."""
+        times = cells.times()
+        timed = ~np.isnan(times.seconds)
+        self.times += int(timed.sum())
+        if timed.any():
+            self.date |= bool(times.dated[timed].any())
+            self.clock |= bool((times.seconds[timed] % DAY).any() or not times.dated[timed].all())
+            self.date_order = self.date_order or cells.date_order
+            if fault := cells.unordered():
+                self.faults.setdefault("time", fault)
+        if cells.temporal:
+            self._note("number", cells, timed, "a number")
+            return np.full(len(timed), np.nan)
+        words, index = cells.words, cells.index
+        present = ~cells.absent[index]
+        numbers = np.where(present, words.numbers[index], np.nan)
+        unread = present & np.isnan(numbers)
+        unsettled = present & words.unsettled[index]
+        self._note("number", cells, unread, "a number")
+        self._note("time", cells, present & ~(timed & (times.dated | (not self.date))), "a date or time")
+        self.numbers += int(unsettled.sum())
+        self.truths += int((present & words.truths[index]).sum())
+        self.words += int((unread & ~timed & ~unsettled).sum())
+        self.measures += int((unread & ~unsettled & matches(words.lower, _MEASURE)[index]).sum())
+        self._add_percents(cells, np.abs(numbers) > 0)
+        return numbers
+
+    def _add_percents(self, cells: Cells, nonzero: Mask) -> None:
+        signed = nonzero & matches(cells.words.lower, "%$")[cells.index]
+        self.bare |= bool((nonzero & ~signed).any())
+        if "percent" not in self.faults and signed.any():
+            problem = (
+                "this number has a percent sign, which divides it by 100, and others in the column have "
+                "none. Write them all the same way."
+            )
+            self.faults["percent"] = cells.chunk.fault(int(signed.argmax()), self.name, problem)
+
+    def _add_labels(self, cells: Cells) -> None:
+        if self.crowded:
+            return
+        present, words = ~cells.absent, cells.words
+        counts = np.bincount(cells.index, minlength=len(present))[present].tolist()
+        self._count(
+            words.keys.filter(present).to_pylist(), words.spellings.filter(present).to_pylist(), counts
+        )
+
+    def _count(self, keys: list[str], spellings: list[str], counts: Iterable[int]) -> None:
+        for key, spelling, count in zip(keys, spellings, counts, strict=True):
+            self.spellings[key, spelling] += count
+            self.keys[key] += count
+            if len(spelling) > MAX_LEVEL_LENGTH or len(self.keys) > MAX_LEVELS:
+                self.crowded = True
+                return
+
+    def _note(self, kind: str, cells: Cells, wrong: Mask, expected: str) -> None:
+        if kind not in self.faults and wrong.any():
+            self.faults[kind] = cells.fault(int(wrong.argmax()), expected)
+
+    @property
+    def mostly_numbers(self) -> bool:
+        """Most cells are numbers, or measurements stand beside a few words such as `not done`."""
+        others = self.words + self.times
+        if not others or self.numbers - self.truths > others:
+            return self.numbers > 0
+        numerals = sum(key.lstrip("-")[:1].isdigit() for key in self.keys)
+        if self.times or not self.numbers or len(self.keys) - numerals > 3:
+            return False
+        distinct = int(np.isfinite(given(tuple(self.keys)).numbers).sum())
+        return min(self.numbers, numerals) > FEW or (distinct >= SCATTERED and 2 * distinct > self.numbers)
+
+    def levels(self, disclosure: Disclosure) -> tuple[str, ...]:
+        """The labels that may be named, each in its commonest spelling."""
+        if self.crowded or (disclosure.max_levels is not None and len(self.keys) > disclosure.max_levels):
+            return ()
+        ranked = sorted(self.spellings, key=lambda label: (self.spellings[label], label))
+        return in_order({key: text for key, text in ranked if self.keys[key] >= disclosure.min_level_count})
+
+    def feature(self, disclosure: Disclosure) -> Column:
+        """Describe the column as a feature, or raise an error about a cell that does not fit it."""
+        name = self.name
+        if not self.supported:
+            return Column(name, "unsupported")
+        if self.keys and (self.role == "category" or (self.declared and self.in_memory and not self.crowded)):
+            return Column(name, "category", self.levels(disclosure))
+        if not self.numbers + self.times + self.words:
+            return Column(name, "empty")
+        coded = self.words or (self.suspect and self.whole and not self.times)
+        if self.id_name and coded and not self.keys.keys() <= _ANSWERS:
+            return Column(name, "identifier")
+        if self.words and self.numerals:
+            keys = given(tuple(map(repr, self.numerals))).keys.to_pylist()
+            self._count(keys, keys, self.numerals.values())
+            self.numerals.clear()
+        if self.mostly_numbers:
+            self.check("number")
+            return Column(name, "number", counter=bool(coded) and self.counter_name and self.looks_unique)
+        if self.times > self.words + self.numbers:
+            self.check("time")
+            return Column(name, "time", date=self.date, clock=self.clock, date_order=self.date_order)
+        if self.measures + self.numbers > NEARLY_ALL * (self.words + self.numbers) and self._varied(FEW):
+            self.check("number")
+        tentative = not self._varied(SURE)
+        prose = sum(count == 1 and key.count(" ") + 1 >= SENTENCE for key, count in self.keys.items())
+        if self.keys and 2 * prose >= len(self.keys):
+            return Column(name, "text", tentative=tentative)
+        scattered = self.counter_name or 2 * len(self.keys) > self.keys.total()
+        if self.looks_unique or (scattered and self._varied(FEW)):
+            return Column(name, "identifier", tentative=tentative)
+        return Column(name, "category", self.levels(disclosure))
+
+    def check(self, kind: str) -> None:
+        if kind in self.faults:
+            raise self.faults[kind].error()
+        if kind == "number" and self.bare:
+            self.check("percent")
+
+    def _varied(self, count: int) -> bool:
+        return self.crowded or len(self.keys) > count
+
+    @property
+    def looks_unique(self) -> bool:
+        return self.crowded or len(self.keys) >= NEARLY_ALL * self.keys.total()

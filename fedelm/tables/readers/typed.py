@@ -1,0 +1,117 @@
+"""Tables that carry their own types: frames in memory, Parquet files and Arrow files."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from fedelm.errors import InputError, require
+from fedelm.tables.cells.numerals import Notation
+from fedelm.tables.limits import batch_rows
+from fedelm.tables.names import tidy
+from fedelm.tables.options import FileOptions
+from fedelm.tables.table import Table
+
+
+def read_frame(frame: Any, options: FileOptions) -> Table:
+    require(
+        hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "iloc") or isinstance(frame, dict),
+        f"A {type(frame).__name__} is not a table with named columns. "
+        "Pass a path, an Arrow table, or a pandas or Polars data frame.",
+    )
+    require(getattr(frame, "ndim", 2) == 2, "A series is not a table. Pass a data frame.")
+    if isinstance(frame, dict):
+        frame = _from_dict(frame)
+    elif not isinstance(frame, pa.Table):
+        frame = _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+    size = batch_rows(frame.num_columns)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        # Combined, because a table made of many small pieces would pay the cost of a batch for each.
+        for start in range(0, len(frame), size):
+            yield from (
+                (frame if len(frame) <= size else frame.slice(start, size)).combine_chunks().to_batches()
+            )
+
+    return replace(_typed("The table", frame.schema, batches, options), declares_categories=True)
+
+
+def _from_dict(columns: dict[Any, Any]) -> pa.Table:
+    """A dictionary of single values is one row."""
+    single = all(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values())
+    try:
+        return pa.table({name: [value] if single else value for name, value in columns.items()})
+    except (TypeError, pa.ArrowException) as error:
+        problem = "A dictionary is a table only if it maps each name to one value, or to equally long lists"
+        raise InputError(f"{problem} of one type.", detail=str(error)) from None
+
+
+def read_parquet(path: Path, name: str, options: FileOptions) -> Table:
+    import pyarrow.parquet as pq
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(path)) as file:
+            reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            yield from map(_validated, reader.iter_batches(batch_rows(len(schema)), use_threads=False))
+
+    with pa.OSFile(str(path)) as file:
+        schema = pq.ParquetFile(file).schema_arrow
+    return _typed(name, schema, batches, options)
+
+
+def read_arrow(path: Path, name: str, options: FileOptions) -> Table:
+    def batches() -> Iterator[pa.RecordBatch]:
+        size = batch_rows(len(schema))
+        with pa.OSFile(str(path)) as file:
+            reader = open_ipc(file)
+            for batch in reader if streamed else map(reader.get_batch, range(reader.num_record_batches)):
+                _validated(batch)
+                yield from (batch[start : start + size] for start in range(0, len(batch), size))
+
+    with pa.OSFile(str(path)) as file:
+        streamed = file.read_at(6, 0) != b"ARROW1"
+        file.seek(0)
+        open_ipc = pa.ipc.open_stream if streamed else pa.ipc.open_file
+        schema = open_ipc(file).schema
+    return _typed(name, schema, batches, options)
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow trusts a file's offsets and text, and its kernels crash on damaged ones."""
+    batch.validate(full=True)
+    return batch
+
+
+def _typed(
+    name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], options: FileOptions
+) -> Table:
+    names = schema.names
+    kept = [position for position, column in enumerate(names) if not column.startswith("__index_level_")]
+    columns = tidy([names[position] for position in kept], name)
+    unchanged = list(columns) == names
+    return Table(
+        name=name,
+        columns=columns,
+        read=lambda: (
+            batch if unchanged else batch.select(kept).rename_columns(columns) for batch in batches()
+        ),
+        notation=Notation.declared(options.decimal),
+    )
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    columns = [_from_series(series) for _, series in frame.items()]
+    return pa.table(columns, names=[str(name) for name in frame.columns])
+
+
+def _from_series(series: Any) -> pa.Array:
+    """What Arrow has no plain type for becomes text: numbers mixed with words, periods, or bins of `cut`."""
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        values = pa.array(series, from_pandas=True)
+        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+        if not isinstance(kind, pa.BaseExtensionType):
+            return values
+    return pa.array(series.astype(str).to_numpy(), pa.string(), mask=series.isna().to_numpy())

@@ -1,0 +1,94 @@
+"""Keeping a model up to date with sites whose data grows, on any engine."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fedelm.errors import require
+from fedelm.events import Notice, Observer
+from fedelm.federation.coordinator.checkpoint import Checkpoint
+from fedelm.federation.coordinator.stream import Stream
+from fedelm.keywords import from_keywords
+from fedelm.model.network import Model
+from fedelm.options import StreamOptions
+from fedelm_sites import engines
+from fedelm_sites.coordinating.rejoining import Rejoining
+from fedelm_sites.coordinating.runs import connected
+from fedelm_sites.deployment import Location
+from fedelm_sites.hosting.config import Data, paths_of
+from fedelm_sites.hosting.site_log import warn
+from fedelm_sites.overwriting import check_apart, check_model_path
+from fedelm_sites.settings import training_settings
+
+POLL_SECONDS = 1.0
+
+
+def follow(
+    data: Data = (),
+    *,
+    target: str | Sequence[str],
+    out: Location,
+    every: int | None = None,
+    forget: float | None = None,
+    window: int | None = None,
+    state: Location | None = None,
+    resume: bool = False,
+    refit: bool = False,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Generator[Model, None, None]:
+    """Yield a first model, and then one for each update, as `fedelm coordinate --follow` does.
+
+        for model in follow(["north/", "south.csv"], target="y", out="model.parquet", every=1000):
+            print(model.summary.update)
+
+    Each step waits for enough new rows, and saves its model to `out`. Closing the generator ends the run.
+    `resume` goes on from the file `OUT.stream`, and `refit` starts over on all rows. Local sites store their
+    statistics in the folder `state`, by default `OUT.sites`. See `train` and `StreamOptions` for the rest.
+    """
+    observer = observer or warn
+    engines.divert_site_ranks(options.get("engine"))
+    settings = training_settings({"target": target, **options})
+    following = from_keywords(StreamOptions, {"every": every, "forget": forget, "window": window})
+    paths, destination, deployment = paths_of(data), Path(out).expanduser(), settings.deployment
+    path = Path(f"{destination}.stream")
+    folder = Path(state or f"{destination}.sites").expanduser().absolute()
+    check_model_path(destination, paths)
+    check_apart(folder, paths, "give another --state")
+    require(paths or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")
+    require(
+        state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."
+    )
+    require(not (resume and refit), "--resume goes on and --refit starts over: give one of them.")
+    require(
+        resume or refit or not path.exists(),
+        f"{path} holds a stream: go on with --resume, or start over on all rows with --refit.",
+    )
+    if resume and not path.exists():
+        observer(Notice(f"There is no stream in {path} yet, so one begins."))
+        resume = False
+    checkpoint = Checkpoint(settings.columns, settings.training, path, resume=resume, following=following)
+    with connected(paths, settings.files, deployment, observer, folder) as connection:
+        stream = Stream(
+            connection,
+            checkpoint,
+            masked=deployment.masking,
+            observer=observer,
+            publish=lambda model: model.save(destination),
+        )
+        with suppress(GeneratorExit):
+            yield from _updates(stream, Rejoining(connection, deployment, observer))
+
+
+def _updates(stream: Stream, rejoining: Rejoining) -> Iterator[Model]:
+    remedy = (
+        "The stream has stopped. Bring the site back and repeat the command with --resume; "
+        "or start over without that site, with --refit."
+    )
+    while True:
+        if model := rejoining.persist(stream.update, remedy):
+            yield model
+        else:
+            time.sleep(POLL_SECONDS)

@@ -1,0 +1,32 @@
+"""A site as another process's engine sees it."""
+
+from fedelm.events import Observer
+from fedelm.federation.protocol import wire
+from fedelm.federation.site.responder import fault_of
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.host import Host
+
+
+class LazyHost:
+    """Opens the site at its first request, and never raises: an exception's text may quote a cell."""
+
+    def __init__(self, config: SiteConfig, observer: Observer) -> None:
+        self._config, self._observer = config, observer
+        self._host: Host | None = None
+
+    @property
+    def rows_read(self) -> int:
+        return self._host.rows_read if self._host else 0
+
+    def respond(self, request: bytes) -> bytes:
+        try:
+            self._host = self._host or Host(self._config, self._observer)
+            return self._host.respond(request)
+        except Exception as error:
+            return wire.encode(fault_of(error, self._config.name))
+
+    def close(self) -> None:
+        """End a run. The next one opens the data afresh."""
+        host, self._host = self._host, None
+        if host:
+            host.wait()

@@ -1,0 +1,101 @@
+"""What it takes to open a site, and one such `SiteConfig` for each local file or folder."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from fedelm.errors import InputError, require
+from fedelm.federation.site.row_pass import Resources
+from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.sources import name_of
+from fedelm_sites.deployment import Deployment, EngineName, Location
+from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.overwriting import holds
+
+Data = Location | Iterable[Location]
+
+MAX_NAME_LENGTH = 100
+MIN_FOREIGN_SITES = 3
+"""Of two sites, each could take its own part from a total and be left with the other's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteConfig:
+    """All that it takes to open one site. It is plain data, so an engine can hand it to another process."""
+
+    name: str
+    data: Path
+    files: FileOptions = field(default_factory=FileOptions)
+    resources: Resources = field(default_factory=Resources)
+    served: bool = False
+    """Whether `serve-site` hosts it. Files handed to `coordinate` are the user's own, and have no rules."""
+    policy: Path | None = None
+    audit: Path | None = None
+    models: Path | None = None
+    """The folder in which the site keeps each model that it receives."""
+    state: Path | None = None
+    """Given this folder, the site follows its data as it grows, and stores a stream's statistics there."""
+    defaults: Policy = field(default_factory=Policy)
+    """A served site's rules, where its policy file is silent."""
+
+    def on(self, engine: EngineName) -> "SiteConfig":
+        """With the engine's default rules. Flight is for sites under different owners."""
+        if engine != "flight":
+            return self
+        return replace(self, defaults=replace(self.defaults, min_sites=MIN_FOREIGN_SITES))
+
+    def rules(self) -> Policy | None:
+        if self.policy:
+            return read_policy(self.policy, self.defaults)
+        return self.defaults if self.served else None
+
+
+def paths_of(data: Data) -> list[Path]:
+    several = isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "columns")
+    items = list(data) if several and isinstance(data, Iterable) else [data]
+    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    require(
+        len(paths) == len(items),
+        "A site's data is the path of a file or folder. "
+        "For a table in memory, use fedelm.ELMClassifier or fedelm.ELMRegressor.",
+    )
+    return paths
+
+
+def local_sites(paths: Sequence[Path], files: FileOptions, deployment: Deployment) -> list[SiteConfig]:
+    for index, path in enumerate(paths):
+        for other in paths[:index]:
+            if holds(other, path) or holds(path, other):
+                raise InputError(f"{other} and {path} would count the same rows twice: leave one out.")
+    return [
+        SiteConfig(name=name, data=path, files=files, resources=resources_of(deployment))
+        for name, path in zip(_names(paths), paths, strict=True)
+    ]
+
+
+def resources_of(deployment: Deployment) -> Resources:
+    return Resources(device=deployment.device, cache_bytes=deployment.cache_mb * 2**20)
+
+
+def stem(path: Path) -> str:
+    name = name_of(path)
+    return (name if path.is_dir() else Path(name.removesuffix(".gz")).stem) or "site"
+
+
+def check_name(name: str) -> None:
+    require(
+        name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH,
+        f"A site's name is 1 to {MAX_NAME_LENGTH} printable characters: give another --name.",
+    )
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """The stem where that is unique, then with the folder or the suffix, and at last with a number."""
+    choices = [
+        (stem(path), f"{path.absolute().parent.name}/{stem(path)}", path.name, f"{stem(path)} ({number})")
+        for number, path in enumerate(paths, 1)
+    ]
+    uses = Counter(name for names in choices for name in set(names))
+    return [next((name for name in names if uses[name] == 1), names[-1]) for names in choices]

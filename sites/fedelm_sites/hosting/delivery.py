@@ -1,0 +1,78 @@
+"""What a site does with the model that a run leaves it: keep it, and score it for itself."""
+
+import re
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fedelm.errors import FedelmError, ProtocolError
+from fedelm.events import Notice, Observer
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.site.responder import Exchange, Gate
+from fedelm.federation.site.site import Site
+from fedelm.model.network import Model
+from fedelm_sites.hosting.comparison import compare
+
+
+class Delivery(Gate):
+    """`reopen` gives the site's rows afresh, so that scoring shares nothing with the next run.
+
+    A site that follows its data has none: it does not read old rows again, and so scores no model.
+    """
+
+    def __init__(
+        self, name: str, folder: Path | None, reopen: Callable[[], Site] | None, observer: Observer
+    ) -> None:
+        self._name, self._folder, self._reopen, self._observer = name, folder, reopen, observer
+        self._trained: m.SumColumns | None = None
+        self._scoring: threading.Thread | None = None
+
+    def admit(self, request: m.Request) -> None:
+        match request:
+            case m.Hello():
+                self._trained = None
+            case m.SumColumns():
+                self._trained = request
+            case m.AddRows():
+                self._trained = m.SumColumns(request.prepare.encoding.schema, request.holdout)
+            case m.Deliver(model):
+                if self._trained != m.SumColumns(model.schema, model.summary.options.holdout):
+                    raise ProtocolError("The delivered model is not the one that this run trained.")
+
+    def record(self, exchange: Exchange) -> None:
+        if isinstance(exchange.request, m.Deliver) and isinstance(exchange.reply, m.Done):
+            model = exchange.request.model
+            if self._folder:
+                self._keep(model, self._folder)
+            if self._reopen:
+                arguments = model, self._reopen, self._scoring
+                self._scoring = threading.Thread(target=self._score, args=arguments, daemon=True)
+                self._scoring.start()
+
+    def wait(self) -> None:
+        if self._scoring:
+            self._scoring.join()
+
+    def _keep(self, model: Model, folder: Path) -> None:
+        name = re.sub(r"[^\w-]+", "-", self._name)
+        edition = "latest" if model.summary.update else f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}"
+        path = folder / f"{name}-{edition}.parquet"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            model.save(path)
+        except (OSError, FedelmError) as error:
+            # The run has succeeded for everyone else.
+            self._observer(
+                Notice(f"The model was not kept; ask the coordinator for it. {error}", warning=True)
+            )
+        else:
+            self._observer(Notice(f"Kept the model as {path}."))
+
+    def _score(self, model: Model, reopen: Callable[[], Site], earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()
+        try:
+            self._observer(Notice(compare(model, reopen())))
+        except FedelmError as error:
+            self._observer(Notice(f"The model could not be scored here. {error.message}", warning=True))

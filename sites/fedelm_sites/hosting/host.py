@@ -1,0 +1,75 @@
+"""Opening a site, in whichever process an engine places it."""
+
+from collections.abc import Callable, Sequence
+
+from fedelm.events import Notice, Observer
+from fedelm.federation.protocol.messages import Request
+from fedelm.federation.site.responder import Exchange, Gate, Responder
+from fedelm.federation.site.site import Site
+from fedelm.federation.site.stream.following import FollowingSite, Quorum
+from fedelm.tables.readers.sources import open_source
+from fedelm_sites.hosting.audit import AuditLog
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.delivery import Delivery
+from fedelm_sites.hosting.guard import Guard
+from fedelm_sites.hosting.intake import FileIntake, folder_of
+from fedelm_sites.hosting.policy import Policy
+
+
+class _Gates(Gate):
+    def __init__(self, gates: Sequence[Gate]) -> None:
+        self._gates = gates
+
+    def admit(self, request: Request) -> None:
+        for gate in self._gates:
+            gate.admit(request)
+
+    def release(self, request: Request, answer: object) -> None:
+        for gate in self._gates:
+            gate.release(request, answer)
+
+    def record(self, exchange: Exchange) -> None:
+        for gate in self._gates:
+            gate.record(exchange)
+
+
+class Host(Responder):
+    """A site behind its policy and its audit log.
+
+    The observer hears what is for the site's eyes alone, and may be called from another thread.
+    """
+
+    def __init__(self, config: SiteConfig, observer: Observer) -> None:
+        policy = config.rules()
+        site = _site(
+            config, policy, lambda text: observer(Notice(f"Site {config.name}: {text}", warning=True))
+        )
+
+        def reopen() -> Site:
+            return Site(open_source(config.data, config.files), resources=config.resources)
+
+        self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
+        gates: list[Gate] = [Guard(policy, site)] if policy else []
+        if config.audit:
+            gates.append(AuditLog(config.audit, config.name))
+        if config.served:
+            gates.append(self._delivery)
+        super().__init__(config.name, site, _Gates(gates))
+
+    def wait(self) -> None:
+        """Wait until the site has scored the model that it last received. Call it before exiting."""
+        self._delivery.wait()
+
+
+def _site(config: SiteConfig, policy: Policy | None, notify: Callable[[str], None]) -> Site:
+    disclosure = policy.disclosure if policy else None
+    if config.state is None:
+        source = open_source(config.data, config.files)
+        return Site(source, disclosure=disclosure, resources=config.resources, notify=notify)
+    return FollowingSite(
+        FileIntake(config.data, config.files, folder_of(config.state, config.name), notify),
+        quorum=Quorum(policy.min_sites, policy.min_rows) if policy else None,
+        disclosure=disclosure,
+        resources=config.resources,
+        notify=notify,
+    )

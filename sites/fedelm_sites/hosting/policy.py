@@ -1,0 +1,95 @@
+"""A site's own rules, and the TOML file that sets them."""
+
+import tomllib
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import msgspec
+
+from fedelm.errors import InputError, PolicyError, require
+from fedelm.tables.names import suggest
+from fedelm.tables.options import Disclosure
+
+FORMAT_VERSION = 1
+
+_GRANTS = {
+    "allow_gram": ("keeps its Gram matrix at home", "Use --curvature moments"),
+    "allow_relevance": ("sums nothing by class but the weights", "Use --no-relevance"),
+}
+"""For each rule that grants a request: what the site does without it, and how a run can do so too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Each field is a rule, and a key of the file. The defaults are those of a served site."""
+
+    min_rows: int = 10
+    """Rows at the site; when replies are not masked, also in each fold and holdout that has any."""
+    min_level_count: int = 3
+    """A level or class is named only if this many rows have it."""
+    max_levels: int = 100
+    """A column with more distinct values names none of them."""
+    allow_gram: bool = False
+    allow_relevance: bool = True
+    """Sums of the inputs by class, for a classifier with many inputs."""
+    require_masking: bool = True
+    min_sites: int = 2
+    """Sites in the run, this one included."""
+    columns: tuple[str, ...] | None = None
+    """The only columns that may be described or used."""
+    max_layer_size: int = 5_000
+    """Neurons drawn, before any is pruned."""
+    max_exchanges: int = 20_000
+    """Requests for sums in one run: enough for tuning and then the slowest solve."""
+
+    @property
+    def disclosure(self) -> Disclosure:
+        return Disclosure(
+            min_level_count=self.min_level_count, max_levels=self.max_levels, columns=self.columns
+        )
+
+    def check_grant(self, rule: str) -> None:
+        """Refuse under a rule that is false, or that this policy does not have."""
+        if not hasattr(self, rule):
+            raise PolicyError(f"The site has no rule `{rule}`, so it refuses: upgrade fedelm there.")
+        if getattr(self, rule) is False:
+            reason, otherwise = _GRANTS[rule]
+            raise refusal(rule, reason, f"{otherwise}, or set it to true")
+
+    def as_toml(self) -> list[str]:
+        rules = asdict(self).items()
+        return [
+            f"{rule} = {msgspec.json.encode(value).decode()}" for rule, value in rules if value is not None
+        ]
+
+
+def refusal(rule: str, reason: str, remedy: str) -> PolicyError:
+    return PolicyError(f"The site's rule `{rule}` {reason}. {remedy} in the site's --policy file.")
+
+
+def read_policy(path: Path, defaults: Policy) -> Policy:
+    """A rule that the file leaves out keeps its default. A misspelt one is an error, never ignored."""
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the policy {path}: {error.strerror}. Check --policy.") from None
+    except ValueError as error:
+        raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
+    require(
+        written.pop("version", 1) in range(1, FORMAT_VERSION + 1),
+        f"The policy {path} has a version that this fedelm does not know: correct it, or upgrade fedelm.",
+    )
+    rules = [field.name for field in fields(Policy)]
+    for name in written:
+        hint = suggest(name, rules, noun="rules")
+        require(name in rules, f"The policy {path} has no rule {name!r}. {hint}")
+    try:
+        policy = msgspec.convert(asdict(defaults) | written, Policy)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The policy {path}: {str(error).replace('$.', '')}. Correct it.") from None
+    for name, value in written.items():
+        require(
+            isinstance(value, bool | list) or value >= 1, f"The policy {path}: {name} must be at least 1."
+        )
+    require(policy.columns != (), f"The policy {path} lists no columns: name some, or remove the rule.")
+    return policy

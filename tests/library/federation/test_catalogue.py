@@ -1,0 +1,100 @@
+import hashlib
+import json
+import re
+from dataclasses import fields, is_dataclass, make_dataclass, replace
+from pathlib import Path
+from typing import get_args, get_origin
+
+import msgspec
+import numpy as np
+import pytest
+
+from fedelm.errors import PolicyError, ProtocolError
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declare, names_no_column
+from fedelm.federation.site.epoch import handle
+from fedelm.federation.site.site import Site
+from fedelm.formats.codec import seal
+from fedelm.optim.losses import LOSSES
+from fedelm.options import LossName
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.readers.sources import open_source
+from fedelm_sites.hosting.guard import Guard
+from fedelm_sites.hosting.policy import Policy
+from federations import blobs
+
+PRIVACY = Path(__file__).parents[3] / "docs" / "privacy.md"
+MESSAGES = {2: "c600b0975cf1c97e"}
+"""The digest of each protocol's messages. Add a line for a new protocol, and never change an old one."""
+
+
+def layout(kind):
+    """A type with all that it holds, in a form that does not depend on where it is defined."""
+    if is_dataclass(kind):
+        return [(field.name, layout(field.type)) for field in fields(kind)]
+    if get_origin(kind) is np.ndarray:
+        return "array"
+    return [layout(part) for part in get_args(kind)] or getattr(kind, "__name__", repr(kind))
+
+
+def test_the_protocol_changes_with_any_message():
+    sums = {
+        name: kind.blank.__annotations__["return"]
+        for name, kind in REQUESTS.items()
+        if hasattr(kind, "blank")
+    }
+    described = [
+        (name, layout(kind), layout(sums.get(name)), CATALOGUE[kind].narrow)
+        for name, kind in sorted(REQUESTS.items())
+    ]
+    digest = hashlib.sha256(json.dumps([described, layout(m.Reply)]).encode()).hexdigest()[:16]
+    assert MESSAGES[m.PROTOCOL] == digest
+
+
+@pytest.mark.parametrize("kind", CATALOGUE)
+def test_a_request_has_a_handler_a_rule_and_its_line_in_the_threat_model(kind):
+    entry = CATALOGUE[kind]
+    if entry.reply is m.Share and kind not in (m.Poll, m.AddRows):
+        assert kind in handle.registry
+    lines = [line for line in PRIVACY.read_text().splitlines() if line.startswith(f"| `{entry.name}` |")]
+    for part in entry, *entry.extras.values():
+        assert hasattr(Policy(), part.rule)
+        assert any(part.reveals in line and f"`{part.rule}`" in line for line in lines)
+
+
+def test_the_threat_model_lists_no_other_request():
+    assert set(re.findall(r"^\| `([A-Z]\w+)` \|", PRIVACY.read_text(), re.MULTILINE)) == REQUESTS.keys()
+
+
+def test_what_is_not_declared_is_refused():
+    guard = Guard(Policy(), Site(open_source(blobs(20))))
+    for request in (
+        make_dataclass("Peek", [])(),
+        make_dataclass("Wider", [], bases=(m.Hello,), frozen=True)(1),
+    ):
+        for gate in guard.admit, wire.encode:
+            with pytest.raises(ProtocolError, match="not in the catalogue"):
+                gate(request)
+    with pytest.raises(TypeError, match="rule"):
+        declare(reply=m.Done, reveals="Nothing.", limits=print, uses=names_no_column)(
+            make_dataclass("Half", [])
+        )
+
+
+def test_a_rule_that_the_policy_lacks_grants_nothing(monkeypatch):
+    monkeypatch.setitem(CATALOGUE, m.Hello, replace(CATALOGUE[m.Hello], rule="allow_more"))
+    with pytest.raises(PolicyError, match="allow_more"):
+        Guard(Policy(), Site(open_source(blobs(20)))).admit(m.Hello(m.PROTOCOL))
+
+
+@pytest.mark.parametrize("place", [lambda body: body, lambda body: body["columns"]])
+def test_a_field_that_this_end_does_not_know_is_refused(place):
+    name, body = msgspec.msgpack.decode(wire.encode(m.Describe(ColumnOptions(target=("y",)))))
+    place(body)["noise"] = 1.0
+    with pytest.raises(ProtocolError, match=r"'noise'.*upgrade"):
+        wire.decode(seal(name, body))
+
+
+def test_the_options_name_every_loss():
+    assert set(get_args(LossName)) == LOSSES.keys()

@@ -9,9 +9,7 @@ _CHOICES = (
     "gram moments none ray flight mpi inline regression classification multilabel dmy mdy "
     "squared logistic poisson l21 l1 linear random grown"
 )
-_VALUE = (
-    rf"\d+(?:\.\d+)?\b|'[^']*'|[.,](?= |$)|(?:{'|'.join(_CHOICES.split())}|cp\d+|utf-\d+)\b|[A-Z]{{3,}}\b"
-)
+_VALUE = rf"\d+(?:\.\d+)?\b|'[^']*'|[.,](?= |$)|(?:{'|'.join(_CHOICES.split())}|cp\d+|utf-\d+)\b|[A-Z]+\b"
 _WORDS = re.compile(
     # Quoted text is the user's own, and a flag that follows a command belongs to that command.
     r"(?<!\w)'[^']*'|`[^`]*`|(?:serve-site|coordinate|enrol|mpirun)(?: --[\w-]+)+"

@@ -1,17 +1,26 @@
 """How to train. The names are those of the command's flags and the estimators' parameters."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from fedelm.errors import require
 
-LossName = Literal["squared", "l21", "l1"]
+LossName = Literal["squared", "logistic", "poisson", "l21", "l1"]
+LossChoice = Literal["auto", LossName]
+LayerChoice = Literal["auto", "grown", "linear", "random"]
 Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
 Curvature = Literal["none", "moments", "gram"]
 Precision = Literal["double", "single"]
 Recipe = Literal["standard", "thesis"]
 Stop = Literal["gap", "residuals", "settled", "count"]
+
+_NUMBERS = (
+    *("scale", "C", "lambda1", "lambda2", "norm", "activation", "recipe"),
+    *("stop", "absolute_tol", "rho", "alpha", "acceleration"),
+)
+"""The options that set a number of the problem. They were chosen for the random layer and squared loss."""
 
 MAX_NEURONS = 20_000
 MAX_SITES = 1024
@@ -50,8 +59,13 @@ class SolverOptions:
 class TrainingOptions:
     """The model to train. Of `scale`, `C` and `lambda1`, those left at None are tuned."""
 
-    loss: LossName = "squared"
+    loss: LossChoice = "squared"
+    layer: LayerChoice = "random"
+    """With the loss, as `with_defaults` leaves them unless they are named. A model holds those that were used."""
+    exposure: str | None = None
+    """For Poisson loss, the column of the time or population that each count was taken over."""
     neurons: int = 1000
+    """How many a random layer draws, and the most that a grown one holds."""
     activation: Activation = "sigmoid"
     scale: float | None = None
     """The standard deviation of a neuron's input."""
@@ -68,7 +82,7 @@ class TrainingOptions:
     holdout: float = 0.0
     """The share of rows that the sites keep back to score the model."""
     calibrate: bool = True
-    """Fit class probabilities on out-of-fold scores."""
+    """Fit class probabilities, or prediction intervals, on out-of-fold scores."""
     recipe: Recipe = "standard"
     """`thesis` takes inputs and targets as they are, draws uniform weights, and has no intercept."""
     precision: Precision = "double"
@@ -77,7 +91,9 @@ class TrainingOptions:
     solver: SolverOptions = field(default_factory=SolverOptions)
 
     def __post_init__(self) -> None:
-        check_problem(self.loss, self.C, self.lambda1, self.lambda2, self.norm)
+        check_problem(self.C, self.lambda1, self.lambda2, self.norm)
+        check_choice("--loss", self.loss, LossChoice)
+        check_choice("--layer", self.layer, LayerChoice)
         check_choice("--activation", self.activation, Activation)
         check_choice("--curvature", self.curvature, Curvature)
         check_choice("--precision", self.precision, Precision)
@@ -88,9 +104,13 @@ class TrainingOptions:
         require(0 <= self.holdout < 1, "--holdout is a share of the rows: at least 0 and below 1, like 0.2.")
         require(self.seed >= 0, "--seed must not be negative.")
         require(
-            self.lambda1 != 0 or self.lambda2 != 0 or self.curvature == "gram",
+            self.lambda1 != 0 or self.lambda2 != 0 or self.curvature == "gram" or self.layer == "linear",
             "Plain ELM (lambda1 = lambda2 = 0) is solved directly: add --curvature gram.",
         )
+        require(
+            self.recipe == "standard" or self.layer == "random", "The thesis's recipe needs --layer random."
+        )
+        require(self.lambda2 or self.layer != "grown", "A grown layer needs a ridge: leave out --lambda2 0.")
         if self.max_neurons is not None:
             require(self.max_neurons >= 1, "--max-neurons must be at least 1.")
             require(self.lambda1 is None, "--max-neurons works by tuning lambda1: leave out --lambda1.")
@@ -100,7 +120,7 @@ class TrainingOptions:
 
     @property
     def tuned(self) -> bool:
-        return None in (self.scale, self.C, self.lambda1)
+        return None in (self.C, self.lambda1) or (self.scale is None and self.layer == "random")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,10 +140,30 @@ class StreamOptions:
         require(1 <= self.window <= MAX_WINDOW, f"--window must lie between 1 and {MAX_WINDOW:,} rows.")
 
 
-def check_problem(
-    loss: str, C: float | None, lambda1: float | None, lambda2: float, norm: tuple[int, int]
-) -> None:
-    check_choice("--loss", loss, LossName)
+def with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Complete the options that a user gave, where a default depends on which those are.
+
+    >>> with_defaults({}), with_defaults({"C": 2})
+    ({'layer': 'auto', 'loss': 'auto'}, {'layer': 'random', 'loss': 'squared', 'C': 2})
+    """
+    named = {name: value for name, value in given.items() if value is not None}
+    numbers = any(name in named and named[name] != "standard" for name in _NUMBERS) or not named.get(
+        "relevance", True
+    )
+    layer = named.get("layer", "random" if numbers or named.get("loss") == "squared" else "auto")
+    defaults: dict[str, Any] = {
+        "layer": layer,
+        "loss": "squared" if numbers and layer == "random" else "auto",
+    }
+    if layer == "linear":
+        # An ordinary regression has no penalty. C alone asks for a ridge, and a robust loss needs one.
+        ridge = ("C" in named and "lambda1" not in named) or named.get("loss") in ("l21", "l1")
+        defaults |= {"scale": 1.0, "C": 1.0, "lambda2": TrainingOptions.lambda2 if ridge else 0.0}
+        defaults |= {} if "max_neurons" in named else {"lambda1": 0.0}
+    return defaults | named
+
+
+def check_problem(C: float | None, lambda1: float | None, lambda2: float, norm: tuple[int, int]) -> None:
     check_number("--C", C)
     check_number("--lambda1", lambda1, zero=True)
     check_number("--lambda2", lambda2, zero=True)

@@ -8,7 +8,7 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
-from fedelm.options import SolverOptions, TrainingOptions
+from fedelm.options import SolverOptions, TrainingOptions, with_defaults
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import open_source
 
@@ -22,8 +22,8 @@ def engine_of(tables, **site_options):
 
 
 def settings(target="y", **keywords):
-    """Column and training options from flat keywords. Nothing is tuned unless it is set to None."""
-    keywords = FIXED | keywords
+    """Column and training options from flat keywords. Without a layer, only what is None is tuned."""
+    keywords = keywords if "layer" in keywords else FIXED | keywords
 
     def taken(kind):
         return {name: keywords.pop(name) for name in list(keywords) if name in kind.__dataclass_fields__}
@@ -31,6 +31,7 @@ def settings(target="y", **keywords):
     columns = ColumnOptions(
         target=(target,) if isinstance(target, str) else tuple(target), **taken(ColumnOptions)
     )
+    keywords = with_defaults(keywords) if "layer" in keywords else keywords
     return columns, TrainingOptions(solver=SolverOptions(**taken(SolverOptions)), **keywords)
 
 

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics
-from fedelm_cli import listings
+from fedelm_cli import listings, terms
 from fedelm_cli.listings import Listing
 from fedelm_cli.pipes import results
 from fedelm_cli.records import as_json
@@ -37,7 +37,11 @@ def show_json(record: dict[str, Any]) -> None:
 
 def summary_of(model: Model) -> list[Listing]:
     holdout = model.summary.holdout
-    return [listings.overview(model), *(scores_of(holdout, "held-out row") if holdout else [])]
+    return [
+        listings.overview(model),
+        *terms.coefficients(model),
+        *(scores_of(holdout, "held-out row") if holdout else []),
+    ]
 
 
 def scores_of(metrics: Metrics, rows_are: str = "row") -> list[Listing]:

@@ -32,6 +32,7 @@ def overview(model: Model) -> Listing:
     shown = [
         f"{name} {value:.4g}{' (tuned)' * (getattr(options, name) is None)}"
         for name, value in settings.items()
+        if name != "scale" or options.layer == "random"
     ]
     counts = {"for training": rows.training, "held out": rows.holdout, "skipped": rows.skipped}
     norm = ",".join(map(str, options.norm))
@@ -41,7 +42,7 @@ def overview(model: Model) -> Listing:
             ("Task", task_of(model.schema)),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", ", ".join(f"{count:,} {use}" for use, count in counts.items() if count)),
-            ("Neurons", f"{model.neurons_kept:,} kept of {options.neurons:,} ({options.activation})"),
+            ("Neurons", _neurons(model)),
             ("Problem", f"{options.loss} loss, norm {norm}, {', '.join(shown)}"),
             ("Objective", f"{summary.objective:.8g}"),
             ("Gap", gap_of(model)),
@@ -50,6 +51,16 @@ def overview(model: Model) -> Listing:
             *_stream(summary.update),
         ],
     )
+
+
+def _neurons(model: Model) -> str:
+    options, dense = model.summary.options, len(model.layer.biases)
+    kinds = f"{counted(model.neurons_kept - dense, 'rule')} and {dense:,} dense ({options.activation})"
+    return {
+        "random": f"{model.neurons_kept:,} kept of {options.neurons:,} ({options.activation})",
+        "linear": f"{model.neurons_kept:,}, each one input of a linear model",
+        "grown": f"{model.neurons_kept:,} grown: {kinds}",
+    }[options.layer]
 
 
 def _stream(update: Update | None) -> list[tuple[str, ...]]:
@@ -83,6 +94,7 @@ def scores(metrics: Metrics, rows_are: str, widest_matrix: int) -> list[Listing]
         # A mean of errors in several targets' units says little.
         ("RMSE", metrics.rmse if len(metrics.by_target or ()) == 1 else None, figure),
         ("R2", metrics.r2, figure),
+        ("Poisson deviance", metrics.deviance, figure),
         ("aRRMSE", metrics.arrmse, figure),
         ("Rows skipped for a missing target", metrics.skipped_rows or None, figure),
         ("Rows of an unknown class, counted wrong", metrics.unknown_class_rows or None, figure),
@@ -129,8 +141,17 @@ def columns(model: Model) -> Listing:
     schema, options = model.schema, model.schema.options
     positive = f"1 for {some(options.positive)}, otherwise 0" if options.positive else some(schema.classes)
     treated = [(name, "target", [positive]) for name in schema.targets]
-    inputs = _inputs_by_feature(model.encoding)
-    treated += [(item.name, item.kind, _treatment(item, inputs[item.name])) for item in schema.features]
+    inputs, centre = (
+        _inputs_by_feature(model.encoding),
+        "median" if model.summary.options.layer == "grown" else "mean",
+    )
+    exposure = None if model.encoding.exposure is None else schema.numbers[model.encoding.exposure]
+    treated += [
+        (item.name, "exposure", ["multiplies the predicted count"])
+        if item.name == exposure
+        else (item.name, item.kind, _treatment(item, inputs[item.name], centre))
+        for item in schema.features
+    ]
     rows: list[tuple[str, ...]] = [
         (name, role, "; ".join(filter(None, [*notes, _codes(name, schema)]))) for name, role, notes in treated
     ]
@@ -148,9 +169,9 @@ def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:
     return inputs
 
 
-def _treatment(feature: Feature, inputs: list[Input]) -> list[str]:
+def _treatment(feature: Feature, inputs: list[Input], centre: str) -> list[str]:
     if not inputs:
-        return ["constant in training, so it has no effect"]
+        return ["constant in training, or all but so, and without effect"]
     values = [item for item in inputs if not item.role.endswith("missing")]
     gaps = [item.mean for item in inputs if item.role.endswith("missing")]
     if feature.kind == "category":
@@ -158,8 +179,15 @@ def _treatment(feature: Feature, inputs: list[Input]) -> list[str]:
     elif feature.parts:
         note = f"calendar features: {', '.join(dict.fromkeys(part.split()[0] for part in feature.parts))}"
     else:
-        note = f"mean {figure(values[0].mean)}, spread {figure(values[0].spread)}" if values else "one value"
-    return [note, f"{percent(gaps[0])} missing, filled with the mean and flagged" if gaps else ""]
+        note = (
+            f"{centre} {figure(values[0].mean)}, spread {figure(values[0].spread)}" if values else "one value"
+        )
+    return [
+        note,
+        f"{percent(gaps[0])} missing, filled with the {centre if values and values[0].of_numbers else 'mean'} and flagged"
+        if gaps
+        else "",
+    ]
 
 
 def _codes(column: str, schema: Schema) -> str:

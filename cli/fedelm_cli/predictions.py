@@ -36,12 +36,15 @@ def predictions(
     keep: Sequence[str],
     proba: bool,
     residuals: bool,
+    interval: float | None,
     observer: Observer,
 ) -> Predictions:
-    """The kept columns, one column per target, and then any probabilities and residuals."""
+    """The kept columns, one column per target, and then any intervals, probabilities and residuals."""
     schema = model.schema
     labels = schema.classes or schema.targets
     names = list(schema.targets)
+    if interval is not None:
+        names += [f"{target}_{end}" for target in schema.targets for end in ("low", "high")]
     if proba:
         names += [f"probability_{label}" for label in labels]
     if residuals:
@@ -54,6 +57,12 @@ def predictions(
     def computed(scores: Array, errors: tuple[Array, Array] | None) -> list[pa.Array]:
         decided = model.decide(scores)
         columns = [pa.array(column, pa.string() if decided.dtype == object else None) for column in decided.T]
+        if interval is not None:
+            columns += (
+                pa.array(end)
+                for ends in np.transpose(model.interval(scores, interval), (2, 0, 1))
+                for end in ends
+            )
         if proba:
             columns += map(pa.array, model.probabilities(scores).T)
         if errors:

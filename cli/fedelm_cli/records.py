@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 
 from fedelm.model.network import Model
+from fedelm.model.reading import rules_in_words
 from fedelm.model.summary import Metrics
 
-_REGRESSION = {"rmse", "r2", "arrmse", "rrmse"}
+_REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance"}
 _ANY_TASK = {"rows", "skipped_rows", "name", "by_target"}
 
 
@@ -33,6 +34,10 @@ def model_record(model: Model) -> dict[str, Any]:
         "dual_residual": summary.dual_residual,
         "neurons": options.neurons,
         "neurons_kept": model.neurons_kept,
+        "layer": options.layer,
+        "exposure": options.exposure,
+        "coefficients": summary.coefficients,
+        "rules": [{"rule": text, "effects": effect.tolist()} for text, effect in rules_in_words(model)],
         "activation": options.activation,
         "relevance": options.relevance,
         "loss": options.loss,

@@ -21,12 +21,14 @@ from fedelm.keywords import from_keywords
 from fedelm.model.network import Labels, Model
 from fedelm.options import (
     Activation,
-    LossName,
+    LayerChoice,
+    LossChoice,
     Precision,
     Recipe,
     SolverOptions,
     StreamOptions,
     TrainingOptions,
+    with_defaults,
 )
 from fedelm.tables.names import free_name, listing
 from fedelm.tables.options import ColumnOptions, Task
@@ -36,15 +38,17 @@ from fedelm.tables.readers.sources import open_source
 @dataclass(kw_only=True, eq=False, repr=False)
 class BaseELM(BaseEstimator):
     neurons: int = TrainingOptions.neurons
-    loss: LossName = TrainingOptions.loss
-    activation: Activation = TrainingOptions.activation
+    layer: LayerChoice | None = None
+    loss: LossChoice | None = None
+    activation: Activation | None = None
     scale: float | None = None
     C: float | None = None
     lambda1: float | None = None
-    lambda2: float = TrainingOptions.lambda2
-    norm: tuple[int, int] = TrainingOptions.norm
+    lambda2: float | None = None
+    norm: tuple[int, int] | None = None
     max_neurons: int | None = None
     recipe: Recipe = TrainingOptions.recipe
+    calibrate: bool = TrainingOptions.calibrate
     precision: Precision = TrainingOptions.precision
     device: str = Resources.device
     seed: int = TrainingOptions.seed
@@ -102,10 +106,7 @@ class BaseELM(BaseEstimator):
     def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
         target = tuple(free_name(name, table.column_names) for name in names)
         weight = free_name("weight", [*table.column_names, *target])
-        shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params())
-        options = TrainingOptions(
-            curvature="gram", **_plain({name: getattr(self, name) for name in shared} | more)
-        )
+        options = replace(self._options(), **more)
         solver = from_keywords(
             SolverOptions, {"tol": self.tol, "max_rounds": self.max_rounds} | (self.solver_options or {})
         )
@@ -113,6 +114,19 @@ class BaseELM(BaseEstimator):
         following = replace(following, window=max(following.window, len(table)))
         columns = ColumnOptions(target=target, task=task, weight=weight)
         return LocalStream(Progress(columns, replace(options, solver=solver), following))
+
+    def _options(self) -> TrainingOptions:
+        shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params()) - {
+            "class_weight"
+        }
+        given = with_defaults(
+            _plain({name: getattr(self, name) for name in shared}) | (self.solver_options or {})
+        )
+        # With the Gram matrix at hand, a random layer under squared loss needs no pass for each setting.
+        curvature = "gram" if given["layer"] == "random" else "moments"
+        return TrainingOptions(
+            curvature=curvature, **{name: given[name] for name in shared.intersection(given)}
+        )
 
     @property
     def _earlier(self) -> LocalStream | None:

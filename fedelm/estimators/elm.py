@@ -15,6 +15,7 @@ from fedelm.errors import require
 from fedelm.estimators.base import BaseELM, with_schema
 from fedelm.estimators.local_stream import LocalStream
 from fedelm.model.network import Labels, choices
+from fedelm.optim.losses import LOSSES, weighs_rows
 from fedelm.options import TrainingOptions
 
 
@@ -22,8 +23,8 @@ from fedelm.options import TrainingOptions
 class ELMClassifier(ClassifierMixin, BaseELM):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
-    The parameters are named as the flags of `fedelm coordinate` are; see `TrainingOptions`. Of `scale`, `C`
-    and `lambda1`, those left at None are tuned by cross-validation. `solver_options` takes further fields
+    The parameters are named as the flags of `fedelm coordinate` are; see `TrainingOptions`. Those left at None
+    are chosen or tuned. `solver_options` takes further fields
     of `SolverOptions`. X is an array, or a data frame that may hold categories and missing cells.
     `forget` and `window` are for `partial_fit`; see `StreamOptions`.
 
@@ -36,7 +37,6 @@ class ELMClassifier(ClassifierMixin, BaseELM):
     """
 
     class_weight: str | dict[Any, float] | None = None
-    calibrate: bool = TrainingOptions.calibrate
     relevance: bool = TrainingOptions.relevance
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
@@ -78,21 +78,22 @@ class ELMClassifier(ClassifierMixin, BaseELM):
             coded = np.unique(labels if classes is None else np.append(labels, classes))
         order = np.argsort(coded)
         codes = order[np.searchsorted(coded[order], labels)]
-        class_weight = self.class_weight
+        class_weight, tilt = self.class_weight, None
         if isinstance(class_weight, dict):
             require(
                 not class_weight or not class_weight.keys().isdisjoint(coded),
                 "No key of class_weight is a class of y: check their type and spelling.",
             )
             by_class = [class_weight.get(label, 1.0) for label in coded]
-            class_weight, weights = (
-                None,
-                np.take(by_class, codes) * np.asarray(1 if weights is None else weights),
-            )
+            if weighs_rows(earlier.progress.options.loss if earlier else self._options().loss):
+                weights = np.take(by_class, codes) * np.asarray(1 if weights is None else weights)
+            else:
+                tilt = np.take(by_class, order).tolist()
+            class_weight = None
         declared = tuple(map(str, range(len(coded))))
         self._learn(X, y, codes, weights, "classification", earlier, declared, class_weight=class_weight)
         self._name_classes(coded[np.array(self.model_.schema.classes, dtype=int)])
-        self._coded = coded
+        self._coded, self.model_ = coded, self.model_.tilted(tilt) if tilt else self.model_
         return self
 
     def _name_classes(self, labels: Labels) -> None:
@@ -100,7 +101,12 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         order, model = np.argsort(labels), self.model_
         self.classes_ = labels[order]
         if model.schema.outputs > 1:
-            model = replace(model, weights=model.weights[:, order], intercept=model.intercept[order])
+            model = replace(
+                model,
+                weights=model.weights[:, order],
+                intercept=model.intercept[order],
+                tilt=model.tilt and tuple(np.take(model.tilt, order).tolist()),
+            )
         self.model_ = with_schema(model, classes=tuple(map(_name, self.classes_)))
 
     def predict(self, X: Any) -> Labels:
@@ -110,7 +116,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         return predictions
 
     def decision_function(self, X: Any) -> Array:
-        """Scores near -1 and +1: a vector for two classes, and otherwise one column per class or label."""
+        """Log odds, or under squared loss scores near -1 and +1. A vector for two classes, and otherwise a matrix."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
@@ -136,6 +142,8 @@ class ELMRegressor(RegressorMixin, BaseELM):
     True
     """
 
+    exposure: str | None = None
+
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """y is a vector, or rows x targets. Predictions take the same form."""
         return self._regress(X, y, sample_weight, None)
@@ -152,12 +160,19 @@ class ELMRegressor(RegressorMixin, BaseELM):
 
     def predict(self, X: Any) -> Array:
         scores = self._scores(X)
-        values = self.model_.encoding.in_target_units(scores)
+        values = self.model_.encoding.in_target_units(self.model_.expected(scores))
         return values[:, 0] if self._vector else values
+
+    def predict_interval(self, X: Any, interval: float = 0.9) -> tuple[Array, Array]:
+        """The low and the high ends of the range that holds this share of the true values."""
+        scores = self._scores(X)
+        low, high = self.model_.interval(scores, interval)
+        return (low[:, 0], high[:, 0]) if self._vector else (low, high)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in LOSSES and LOSSES[self.loss].link == "log"
         return tags
 
 

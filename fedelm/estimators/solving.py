@@ -1,7 +1,7 @@
 """`fedelm.solve`: the convex problem on the caller's own features."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,11 +11,14 @@ from fedelm.errors import require
 from fedelm.keywords import from_keywords
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import OnRound, Solution
+from fedelm.optim.expansion import Batch, LikelihoodTerm
 from fedelm.optim.folds import SLICES, Folds
-from fedelm.optim.losses import LOSSES
+from fedelm.optim.losses import LOSSES, Likelihood, loss_for
+from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
+from fedelm.optim.rounds import Total
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm, gram_of
-from fedelm.options import LossName, SolverOptions, check_problem
+from fedelm.options import LossName, SolverOptions, check_choice, check_problem
 from fedelm.threads import single_threaded_blas
 
 
@@ -33,6 +36,11 @@ class _Arrays:
         weights, parts = np.ones(len(self.T)), np.full(len(self.T), SLICES)
         return RobustTerm(r, lambda: [self.H], gram_of(self.H), self.T, weights, parts, Folds.NONE)
 
+    def batches(self, loss: Likelihood) -> LikelihoodTerm:
+        rows = len(self.T)
+        batch = Batch(self.H, self.T, np.ones(rows), np.full(rows, SLICES), np.zeros(rows))
+        return LikelihoodTerm(loss, lambda: [batch], Folds.NONE)
+
 
 def solve(
     H: ArrayLike,
@@ -45,18 +53,23 @@ def solve(
     norm: tuple[int, int] = (2, 1),
     tol: float = 1e-6,
     on_round: OnRound | None = None,
+    multilabel: bool = False,
     **solver: Any,
 ) -> Solution:
-    """Minimise C loss(H B - T) + lambda1 ||B||_{r,p} + (lambda2 / 2) ||B||_F^2 over B, with no intercept.
+    """Minimise C loss(H B, T) + lambda1 ||B||_{r,p} + (lambda2 / 2) ||B||_F^2 over B, with no intercept.
 
     H is N x L, and T is N x m or a vector. The result's `weights` are L x m. Further keywords are the
     fields of `SolverOptions`. `on_round` is called with each iteration's number, gap and weights.
+
+    For logistic loss T holds -1 and +1, or 0 and 1. Three or more columns with a single 1 in every row are the
+    classes of a softmax, unless `multilabel`; any others are separate labels.
 
     >>> H = np.array([[1.0, 0.0], [0.0, 1.0]])
     >>> solve(H, [3.0, 0.5], lambda1=1.0, lambda2=0.0).weights.round(2).tolist()
     [[2.0], [0.0]]
     """
-    check_problem(loss, C, lambda1, lambda2, norm)
+    check_choice("--loss", loss, LossName)
+    check_problem(C, lambda1, lambda2, norm)
     LOSSES[loss].check_penalty(lambda1, lambda2)
     options = from_keywords(SolverOptions, {"tol": tol, **solver})
     features, targets = np.asarray(H, dtype=float), np.asarray(T, dtype=float)
@@ -67,7 +80,15 @@ def solve(
     )
     require(np.isfinite(features).all() and np.isfinite(targets).all(), "H and T must be finite.")
 
-    if not lambda1 and not lambda2:
+    chosen = LOSSES[loss]
+    if chosen.link == "logit":
+        require(np.isin(targets, (-1, 0, 1)).all(), f"For the {loss} loss T must hold -1 and +1, or 0 and 1.")
+        targets = np.where(targets > 0, 1.0, -1.0)
+        chosen = loss_for(
+            loss, targets.shape[1] > 2 and not multilabel and all((targets > 0).sum(axis=1) == 1)
+        )
+    require(chosen.link != "log" or targets.min() >= 0, f"For the {loss} loss T must not be negative.")
+    if not lambda1 and not lambda2 and not isinstance(chosen, Likelihood):
         # From H itself: the Gram matrix would lose the small singular values.
         B = np.linalg.lstsq(features, targets)[0]
         return Solution(
@@ -77,11 +98,16 @@ def solve(
             converged=True,
         )
     term, start = (
-        LOSSES[loss].prepare(_Arrays(features, targets)),
+        chosen.prepare(_Arrays(features, targets)),
         np.zeros((features.shape[1], 1, targets.shape[1])),
     )
     with single_threaded_blas():
-        solution = CentralSolver(LOSSES[loss], term, start).solve(
+        central: Newton | CentralSolver
+        if isinstance(term, LikelihoodTerm):
+            central = Newton(cast(Total, term.linearise), term.loss, start, "gram")
+        else:
+            central = CentralSolver(chosen, term, start)
+        solution = central.solve(
             C,
             Penalty(lambda1, lambda2, norm),
             options,

@@ -5,12 +5,16 @@ import json
 import numpy as np
 from onnx import ModelProto, TensorProto
 
+from fedelm.arrays import ratio
 from fedelm.errors import require
 from fedelm.export.columns import cosine, features
 from fedelm.export.graph import Graph
+from fedelm.features.layer import HiddenLayer
+from fedelm.features.rules import NO_INPUT, Rules
 from fedelm.model.network import Model
+from fedelm.optim.losses import LARGEST_SCORE
 
-_OPERATORS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
+_OPERATORS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "linear": "Identity"}
 
 
 def network(model: Model) -> ModelProto:
@@ -22,11 +26,16 @@ def network(model: Model) -> ModelProto:
             for item in schema.features
         }
     )
-    net = graph("Add", graph("MatMul", features(graph, model.encoding), layer.weights), layer.biases)
-    H = cosine(graph, net) if layer.activation == "rbf" else graph(_OPERATORS[layer.activation], net)
-    scores = graph("Add", graph("MatMul", H, model.weights), model.intercept)
+    X, dense = features(graph, model.encoding), len(layer.biases)
+    scores = graph("Add", graph("MatMul", _dense(graph, layer, X), model.weights[:dense]), model.intercept)
+    if layer.rules:
+        scores = graph("Add", scores, graph("MatMul", _rules(graph, layer.rules, X), model.weights[dense:]))
+    if model.encoding.exposure is not None:
+        scores = graph(
+            "Add", scores, graph("Unsqueeze", graph("Log", schema.numbers[model.encoding.exposure]), [1])
+        )
 
-    decided, kind = _decided(graph, model, scores)
+    decided, kind = _decided(graph, model, graph("Add", scores, model.tilt) if model.tilt else scores)
     if len(schema.targets) == 1:
         graph.output("prediction", graph("Squeeze", decided, [1]), kind)
     else:
@@ -41,10 +50,35 @@ def network(model: Model) -> ModelProto:
     )
 
 
+def _dense(graph: Graph, layer: HiddenLayer, X: str) -> str:
+    if layer.warp is not None:
+        # A broken line is its first value, and a clipped rise for each of its pieces.
+        points, values = layer.warp[:, :, 0], layer.warp[:, :, 1]
+        clipped = graph("Min", graph("Max", graph("Unsqueeze", X, [2]), points[:, :-1]), points[:, 1:])
+        rises = graph("Mul", graph("Sub", clipped, points[:, :-1]), ratio(np.diff(values), np.diff(points)))
+        X = graph("Add", graph("ReduceSum", rises, [2], keepdims=0), values[:, 0])
+    net = graph("Add", graph("MatMul", X, layer.weights), layer.biases)
+    return cosine(graph, net) if layer.activation == "rbf" else graph(_OPERATORS[layer.activation], net)
+
+
+def _rules(graph: Graph, rules: Rules, X: str) -> str:
+    product = graph("Identity", rules.gains)
+    for inputs, starts, ends in rules.conditions.transpose(1, 2, 0):
+        used = inputs != NO_INPUT
+        ramps = graph(
+            "Div",
+            graph("Sub", graph("Gather", X, (inputs * used).astype(np.int64), axis=1), starts),
+            ends - starts,
+        )
+        product = graph("Mul", product, graph("Min", graph("Max", ramps, 1.0 - used), 1.0))
+    return product
+
+
 def _decided(graph: Graph, model: Model, scores: str) -> tuple[str, int]:
     """Rows x targets, and their type."""
     schema, encoding = model.schema, model.encoding
     if schema.task == "regression":
+        scores = graph("Exp", graph("Min", scores, LARGEST_SCORE)) if model.link == "log" else scores
         values = graph("Add", graph("Mul", scores, encoding.target_spreads), encoding.target_centres)
         return values, TensorProto.DOUBLE
     if schema.outputs > len(schema.targets):

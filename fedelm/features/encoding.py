@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -87,6 +88,8 @@ class Encoding:
     target_centres: tuple[float, ...]
     target_spreads: tuple[float, ...]
     """With the centres, one per output. Only regression has other values than 0 and 1."""
+    exposure: int | None = None
+    """For counts, the column of `Rows.numbers` that each was taken over. It is not among the inputs."""
 
     def __post_init__(self) -> None:
         numbers, categories = len(self.schema.numbers), len(self.schema.categories)
@@ -94,7 +97,10 @@ class Encoding:
             0 <= item.column < (numbers if item.of_numbers else categories) and item.spread > 0
             for item in self.inputs
         )
-        require(consistent, "The encoding does not match its schema.")
+        require(
+            consistent and (self.exposure is None or 0 <= self.exposure < numbers),
+            "The encoding does not match its schema.",
+        )
 
     def features(self, rows: Rows) -> Array:
         """X: rows x inputs."""
@@ -117,6 +123,18 @@ class Encoding:
         classes = np.arange(len(self.schema.classes))[-self.schema.outputs :]
         return np.where(rows.targets == classes, 1.0, -1.0)
 
+    def offsets(self, rows: Rows) -> Array:
+        """What is added to each row's scores: the logarithm of its exposure."""
+        if self.exposure is None:
+            return np.zeros(len(rows))
+        exposures = rows.numbers[:, self.exposure]
+        require(
+            np.all(exposures > 0),
+            f"The exposure {self.schema.numbers[self.exposure]!r} is missing, zero or negative in some rows. "
+            "Correct them or remove them; an exposure of 1 gives the rate.",
+        )
+        return np.log(exposures)
+
     def in_target_units(self, T: Array) -> Array:
         return T * self._target_statistics[1] + self._target_statistics[0]
 
@@ -131,3 +149,19 @@ class Encoding:
     @cached_property
     def _statistics(self) -> Array:
         return np.array([(item.mean, item.centre, item.spread) for item in self.inputs]).reshape(-1, 3).T
+
+
+def reference_levels(encoding: Encoding) -> Mask:
+    """The first level of each category, which a linear model leaves out and compares the others with."""
+    columns = [item.column if item.role == "level" else None for item in encoding.inputs]
+    return np.array(
+        [column is not None and column != before for before, column in pairwise([None, *columns])], bool
+    )
+
+
+def label_of(schema: Schema, item: Input) -> tuple[str, str | None]:
+    """An input's column, and the level that it marks if it is not a number."""
+    name = schema.numbers[item.column] if item.of_numbers else schema.categories[item.column].name
+    if item.role == "level":
+        return name, (*schema.categories[item.column].levels, "(other)")[item.level]
+    return name, None if item.role == "number" else "(missing)"

@@ -1,6 +1,7 @@
 """The model file: Parquet with one row per neuron, and everything else as JSON in its metadata."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,8 +21,9 @@ T = TypeVar("T")
 
 _VERSION, _HEADER, _CHECKSUM = b"fedelm.format", b"fedelm.model", b"fedelm.sha256"
 _COLUMNS = ("input_weights", "bias", "output_weights")
-_LAYER_KEYS = ("activation",)
-"""The layer's fields that stand in the JSON."""
+_CONDITIONS = 4
+_RULE_COLUMNS = ("conditions", "gain")
+"""From version 2, in a layer that has rules. Each neuron fills the columns of its own kind, and the outputs."""
 
 
 def write_model(model: object, path: Path) -> None:
@@ -29,11 +31,25 @@ def write_model(model: object, path: Path) -> None:
     layer = stored.pop("layer")
     packed = layer.pop("weights"), layer.pop("biases"), stored.pop("weights"), stored["intercept"]
     A, b, B, intercept = (unpack_array(np.ndarray, array) for array in packed)
-    header, arrays = msgspec.json.encode(stored | layer | {"intercept": intercept.tolist()}), (A.T, b, B)
+    columns = dict(zip(_COLUMNS, (A.T, b, B), strict=True))
+    if rules := layer.pop("rules", None):
+        conditions, gains = (unpack_array(np.ndarray, rules[name]) for name in ("conditions", "gains"))
+        columns |= {
+            "conditions": conditions.reshape(len(gains), math.prod(conditions.shape[1:])),
+            "gain": gains,
+        }
+    if "warp" in layer:
+        layer["warp"] = unpack_array(np.ndarray, layer["warp"]).tolist()
+    header = msgspec.json.encode(stored | layer | {"intercept": intercept.tolist()})
+
+    def filled(name: str, values: Array) -> pa.Array:
+        others = [None] * (len(B) - len(values))
+        cells = [*others, *values] if name in _RULE_COLUMNS else [*values, *others]
+        return pa.array(cells, pa.float64() if values.ndim == 1 else pa.list_(pa.float64()))
+
     table = pa.table(
-        [array if array.ndim == 1 else pa.array(list(array), pa.list_(pa.float64())) for array in arrays],
-        names=_COLUMNS,
-        metadata={_VERSION: str(version), _HEADER: header, _CHECKSUM: _checksum(header, *arrays)},
+        {name: filled(name, values) for name, values in columns.items()},
+        metadata={_VERSION: str(version), _HEADER: header, _CHECKSUM: _checksum(header, *columns.values())},
     )
     with replacing(path) as draft, draft.open("wb") as file:
         pq.write_table(table, file, store_schema=True, use_dictionary=False)
@@ -59,20 +75,20 @@ def _read(file: pq.ParquetFile, path: Path) -> tuple[int, dict[str, Any]]:
     require(_VERSION in metadata, f"{path} is not a fedelm model: give the file that training wrote.")
     version, table = int(metadata[_VERSION]), file.read()
     MODEL.tree(version, {})  # A later version may have other columns.
-    A, b, B = (np.array(table[name].to_pylist(), dtype=float) for name in _COLUMNS)
-    if _checksum(metadata[_HEADER], A, b, B) != metadata[_CHECKSUM]:
+    names = (*_COLUMNS, *(_RULE_COLUMNS if _RULE_COLUMNS[0] in table.column_names else ()))
+    A, b, B, *rules = (np.array(table[name].drop_null().to_pylist(), dtype=float) for name in names)
+    if _checksum(metadata[_HEADER], A, b, B, *rules) != metadata[_CHECKSUM]:
         raise ValueError("wrong checksum")
-    if others := [name for name in table.column_names if name not in _COLUMNS]:
-        raise NewerError(f"it has the column {others[0]!r}")
     header = msgspec.json.decode(metadata[_HEADER])
-    A, intercept = (
-        A.reshape(len(b), len(header["encoding"]["inputs"])).T,
-        np.array(header["intercept"], float),
-    )
-    if others := [key for key in ("layer", "weights") if key in header]:
+    if others := [*set(table.column_names).difference(names), *header.keys() & {"layer", "weights"}]:
         raise NewerError(f"it has the field {others[0]!r}")
-    layer = {"weights": A, "biases": b} | {key: header.pop(key) for key in _LAYER_KEYS if key in header}
-    arrays = {"layer": layer, "weights": B.reshape(len(b), len(intercept)), "intercept": intercept}
+    inputs, intercept = len(header["encoding"]["inputs"]), np.array(header["intercept"], float)
+    layer = {"weights": A.reshape(len(b), inputs).T, "biases": b, "activation": header.pop("activation")}
+    if "warp" in header:
+        layer["warp"] = np.array(header.pop("warp"), float)
+    if rules:
+        layer["rules"] = {"conditions": rules[0].reshape(len(rules[1]), _CONDITIONS, 3), "gains": rules[1]}
+    arrays = {"layer": layer, "weights": B.reshape(len(B), len(intercept)), "intercept": intercept}
     return version, header | to_tree(arrays)
 
 

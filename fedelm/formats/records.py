@@ -10,20 +10,27 @@ from fedelm.formats.record import ByName, Format, Record, Since
 from fedelm.formats.table_records import COLUMNS, MARK, ROWS, SCHEMA
 
 ENCODING = Record(
-    "target_centres target_spreads", schema=SCHEMA, inputs=Record("role column level mean centre spread")
+    "target_centres target_spreads",
+    schema=SCHEMA,
+    inputs=Record("role column level mean centre spread"),
+    exposure=Since(2, None),
 )
-LAYER = Record("weights biases activation")
+LAYER = Record(
+    "weights biases activation", rules=Since(2, None, Record("conditions gains")), warp=Since(2, None)
+)
 OPTIONS = Record(
     "loss neurons activation scale relevance C lambda1 lambda2 norm max_neurons class_weight curvature "
     "holdout calibrate recipe precision seed",
     solver=Record("tol max_rounds stop absolute_tol rho alpha acceleration"),
+    layer=Since(2, "random"),
+    exposure=Since(2, None),
 )
 FOLLOWING = Record("every forget window")
 COUNTS = Record("training holdout skipped")
 CANDIDATE = Record("scale C lambda1 neurons score scores")
 SUMMARY = Record(
     "site_names scale C lambda1 objective gap converged primal_residual dual_residual gaps rounds holdout "
-    "masked bytes_by_request seconds warnings revealed",
+    "masked bytes_by_request seconds warnings revealed coefficients",
     True,
     options=OPTIONS,
     rows=COUNTS,
@@ -32,12 +39,27 @@ SUMMARY = Record(
 )
 
 MODEL = Format(
-    Record("weights intercept sharpness", encoding=ENCODING, layer=LAYER, summary=SUMMARY), latest=1
+    Record(
+        "weights intercept sharpness",
+        encoding=ENCODING,
+        layer=LAYER,
+        summary=SUMMARY,
+        errors=Since(1, None),
+        link=Since(2, "identity"),
+        tilt=Since(2, None),
+    ),
+    latest=2,
 )
 
 _STATISTICS = Record(
-    "mass means variances class_weights columns input_factors", encoding=ENCODING, rows=COUNTS
+    "mass means variances class_weights columns input_factors",
+    encoding=ENCODING,
+    rows=COUNTS,
+    classes=Since(2, None),
+    decision_weights=Since(2, ()),
+    distributions=Since(2, None, Record("quantiles warp steps links cases")),
 )
+_STAGE = Record("Z", layer=LAYER, candidate=CANDIDATE)
 CHECKPOINT = Format(
     Record(
         "sites data sharpness Z stream=course",
@@ -52,6 +74,11 @@ CHECKPOINT = Format(
             model=MODEL.record,
         ),
         labels=Since(2, b""),
+        constant=Since(2, None),
+        errors=Since(2, None),
+        growth=Since(
+            2, None, Record("number idle", simple=_STAGE, baseline=CANDIDATE, latest=_STAGE, best=_STAGE)
+        ),
     ),
     latest=2,
 )

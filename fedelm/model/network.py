@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,22 @@ import scipy.special
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
 from fedelm.features.encoding import Encoding
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.layer import HiddenLayer
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.records import MODEL
 from fedelm.keywords import from_keywords
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
+from fedelm.optim.losses import LARGEST_SCORE, Link
 from fedelm.tables.options import FileOptions
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema, in_blocks
+
+ERROR_LEVELS = np.linspace(0.005, 0.995, 199)
+LEAST_COUNT = 1e-3
+PLAIN_SHARPNESS = 2.0
+"""Under squared loss a score estimates 2p - 1, which is half the log odds near p = 1/2."""
 
 Labels = np.ndarray[Any, np.dtype[Any]]
 
@@ -43,6 +50,12 @@ class Model:
     sharpness: tuple[float, ...] | None
     """The factors that turn scores into log odds: one per label for multilabel, and otherwise one."""
     summary: Summary
+    link: Link = "identity"
+    """Scores are targets, log odds (`logit`) or the logarithms of counts (`log`)."""
+    tilt: tuple[float, ...] | None = None
+    """Added to the scores, so that class weights move the decision. The probabilities leave it out."""
+    errors: tuple[tuple[float, ...], ...] | None = None
+    """For each target, the quantiles of its errors over `error_scale` at `ERROR_LEVELS`, on rows not trained on."""
 
     def __post_init__(self) -> None:
         outputs = self.schema.outputs
@@ -51,6 +64,8 @@ class Model:
             and self.weights.shape == (self.layer.neurons, outputs)
             and self.intercept.shape == (outputs,)
             and (self.sharpness is None or len(self.sharpness) == len(self.schema.targets))
+            and (self.tilt is None or len(self.tilt) == outputs)
+            and (self.errors is None or np.shape(self.errors) == (outputs, len(ERROR_LEVELS)))
         )
         require(consistent, "The model's parts differ in shape.")
 
@@ -82,6 +97,11 @@ class Model:
         """Rows x classes, or rows x labels for multilabel."""
         return self.probabilities(self.decision_function(table, **options))
 
+    def predict_interval(self, table: object, interval: float = 0.9, **options: Any) -> tuple[Array, Array]:
+        """The low and the high ends, each shaped as `predict` gives."""
+        low, high = self.interval(self.decision_function(table, **options), interval)
+        return (low[:, 0], high[:, 0]) if len(self.schema.targets) == 1 else (low, high)
+
     def decision_function(self, table: object, **options: Any) -> Array:
         """The network's outputs, rows x outputs, on the scale of the encoded targets."""
         source = open_source(table, from_keywords(FileOptions, options))
@@ -100,35 +120,78 @@ class Model:
         vars(self).update(vars(MODEL.loads(pickled_record(state), Model)))
 
     def scores(self, rows: Rows) -> Array:
-        blocks = [self.layer(self.encoding.features(block)) @ self.weights for block in in_blocks(rows)]
-        return np.concatenate([np.empty((0, self.schema.outputs)), *blocks]) + self.intercept
+        blocks = [self.layer.times(self.encoding.features(block), self.weights) for block in in_blocks(rows)]
+        scores = np.concatenate([np.empty((0, self.schema.outputs)), *blocks]) + self.intercept
+        return scores + np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
+
+    def expected(self, scores: Array) -> Array:
+        """What the scores estimate of the encoded targets."""
+        if self.link == "logit":
+            return 2 * self.probabilities(scores)[:, -self.schema.outputs :] - 1
+        return expected_targets(scores, self.link)
 
     def decide(self, scores: Array) -> Labels:
         """The predictions for some scores, rows x targets."""
         if self.schema.task == "regression":
-            return self.encoding.in_target_units(scores)
+            return self.encoding.in_target_units(self.expected(scores))
         chosen = choices(scores, self.schema)
         return chosen if self.schema.task == "multilabel" else self.classes[chosen]
 
     def probabilities(self, scores: Array) -> Array:
+        logs = log_probabilities(self.log_odds(scores), self.schema)
+        return np.exp(logs[:, :, 1] if self.schema.task == "multilabel" else logs[:, 0])
+
+    def log_odds(self, scores: Array) -> Array:
         require(self.schema.task != "regression", "A regression model has no class probabilities.")
         require(self.sharpness, "This model has no probabilities: train it again with calibration on.")
-        logs = log_probabilities(scores * np.array(self.sharpness), self.schema)
-        return np.exp(logs[:, :, 1] if self.schema.task == "multilabel" else logs[:, 0])
+        return (scores - np.array(self.tilt or 0)) * np.array(self.sharpness)
+
+    def interval(self, scores: Array, level: float) -> tuple[Array, Array]:
+        """The ends of the range that holds this share of the true values, rows x targets."""
+        require(
+            self.schema.task == "regression",
+            "--interval is for numbers and counts: for classes, use --proba.",
+        )
+        most = ERROR_LEVELS[-1] - ERROR_LEVELS[0]
+        require(0 < level <= most, f"--interval is a share above 0 and at most {most:g}, like 0.9.")
+        require(self.errors, "This model holds no record of its errors: train it again, with calibration on.")
+        shares, expected = [(1 - level) / 2, (1 + level) / 2], self.expected(scores)
+        errors = np.array([np.interp(shares, ERROR_LEVELS, each) for each in self.errors or ()]).T
+        ends = expected + errors[:, None] * error_scale(expected, self.link)
+        low, high = self.encoding.in_target_units(np.maximum(ends, 0) if self.link == "log" else ends)
+        return low, high
+
+    def tilted(self, class_weights: Sequence[float]) -> "Model":
+        """The model that predicts the class whose probability times its weight is highest."""
+        logs = (
+            np.log(np.maximum(class_weights, np.finfo(float).eps)) / (self.sharpness or (PLAIN_SHARPNESS,))[0]
+        )
+        return replace(self, tilt=tuple((logs if self.schema.outputs > 1 else np.diff(logs)).tolist()))
 
     def residuals(self, rows: Rows) -> tuple[Array, Array]:
         """Target minus output (rows x outputs), and each row's root mean square of that in target spreads.
 
         Both are NaN where a target is missing. The second stands out for an outlier.
         """
-        E = self.encoding.targets(rows) - self.scores(rows)
+        expected = self.expected(self.scores(rows))
+        E = self.encoding.targets(rows) - expected
         E[np.isnan(rows.targets).any(axis=1)] = np.nan
-        return E * np.array(self.encoding.target_spreads), np.sqrt(np.mean(E**2, axis=1))
+        sizes = np.sqrt(np.mean((E / error_scale(expected, self.link)) ** 2, axis=1))
+        return E * np.array(self.encoding.target_spreads), sizes
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model file, as written by `fedelm coordinate`, `Model.save` or an estimator's `save`."""
     return read_model(Path(path), Model)
+
+
+def expected_targets(scores: Array, link: Link) -> Array:
+    return np.exp(np.minimum(scores, LARGEST_SCORE)) if link == "log" else scores
+
+
+def error_scale(expected: Array, link: Link) -> Array:
+    """An error is counted in this unit. That of a count grows with the count's root."""
+    return np.sqrt(np.maximum(expected, LEAST_COUNT)) if link == "log" else np.ones_like(expected)
 
 
 def choices(scores: Array, schema: Schema) -> Indices:

@@ -59,7 +59,26 @@ class Metrics:
     rmse: float | None = None
     r2: float | None = None
     arrmse: float | None = None
+    deviance: float | None = None
+    """For counts, the mean Poisson deviance."""
     by_target: tuple[TargetMetrics, ...] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coefficient:
+    """One term of a linear model, per unit of its column as that was written, on the scale of the link."""
+
+    name: str
+    level: str | None = None
+    reference: str | None = None
+    """The level that this one is compared with."""
+    output: str | None = None
+    """With several targets or classes, the one that it belongs to."""
+    estimate: float
+    se: float | None = None
+    low: float | None = None
+    high: float | None = None
+    """With `low`, the 95% interval. A penalised or a separated fit has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +120,7 @@ class Summary:
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
     update: Update | None = None
+    coefficients: tuple[Coefficient, ...] | None = None
 
     @property
     def bytes_per_site(self) -> int:

@@ -29,8 +29,8 @@ class Backend:
         # PyTorch warns about the read-only arrays that messages hold, so it gets a copy.
         return self.xp.asarray(array, **self._place, copy=None if self.xp is np else True)
 
-    def empty(self, *shape: int) -> Block:
-        return self.xp.empty(shape, **self._place)
+    def zeros(self, *shape: int) -> Block:
+        return self.xp.zeros(shape, **self._place)
 
     def accumulator(self, *shape: int) -> Block:
         """Zeros in double precision, whatever the precision of the blocks."""

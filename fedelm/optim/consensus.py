@@ -67,22 +67,30 @@ class _Round:
         return float(np.sum(C * self.sums.loss - Y.linear + square + inner(Y.D, self.request.Z)))
 
 
+def most_rounds(penalty: Penalty, options: SolverOptions) -> int:
+    return options.max_rounds or (MAX_ROUNDS if penalty.lambda2 else MAX_ROUNDS_WITHOUT_RIDGE)
+
+
 class Consensus:
     """Runs rounds with the sites. Each call of `solve` starts warm from the one before."""
 
-    def __init__(self, total: Total, start: Start, *, sites: int, robust: bool) -> None:
+    def __init__(
+        self, total: Total, start: Start, *, sites: int, robust: bool, trusted: bool = False
+    ) -> None:
+        self._balanced = start.descent
         self._total, self._sites, self._robust = total, sites, robust
         self._marginals = total(start)
         self._shape = None if start.shape is None else unpacked(start.shape)
         self._W = self._Z = start.Z
         self._history = History(start.Z.size)
-        self._steering = Steering(self._marginals, self._shape, sites=sites, robust=robust)
+        self._steering = Steering(self._marginals, self._shape, sites=sites, robust=robust, trusted=trusted)
         self._setting: Setting | None = None
+        self._descent = self._marginals.descent if start.descent else None
 
     def solve(
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
-        limit = options.max_rounds or (MAX_ROUNDS if penalty.lambda2 else MAX_ROUNDS_WITHOUT_RIDGE)
+        limit = most_rounds(penalty, options)
         certificate = Certificate(C, penalty, self._marginals.Hc, self._marginals.Tc, self._marginals.levels)
         objectives: list[float] = []
         gaps: list[float] = []
@@ -120,17 +128,42 @@ class Consensus:
             gaps=tuple(gaps),
         )
 
+    def approach(
+        self, C: float, penalty: Penalty, options: SolverOptions, share: float, tol: float = 0.0
+    ) -> tuple[Array, int]:
+        """Cut the estimated error to this share of its first value, or to `tol`. Returns Z and the rounds.
+
+        Nothing is certified, so the last round's step need not be scored, and is taken.
+        """
+        for number, last in enumerate(self._rounds(C, penalty, options), 1):
+            error = last.misfit + STEP_WEIGHT * last.step
+            if number == 1:
+                objective = float(np.sum(C * last.sums.loss + penalty.value(self._Z)))
+                enough = max(share * min(error, objective), tol * objective)
+            if (error <= enough and number > 1) or number == options.max_rounds:
+                break
+        self._Z = self._shrink(self._W)
+        return self._Z, number
+
+    def rescale(self, curvature: float) -> None:
+        """Have P follow a loss whose curvature is now this multiple of the shape."""
+        self._steering.curvature = curvature
+
     def _rounds(self, C: float, penalty: Penalty, options: SolverOptions) -> Iterator[_Round]:
         """Endless rounds. Between any two, W matches the sites' V_j, so the caller may stop there."""
         setting = self._steering.begin(C, penalty, self._Z, options.rho)
-        mix, P_change = None, np.zeros_like(self._Z)
+        mix, P_change, moved = None, np.zeros_like(self._Z), self._balanced and self._setting is not None
         while True:
             if self._setting and self._setting != setting:
-                self._W = rebased(self._W, self._Z, self._shape, self._setting, setting)
+                self._W = rebased(self._W, self._Z, self._shape, self._setting, setting, self._balanced)
             self._setting, P = setting, Preconditioner(self._shape, setting.weight, setting.ridge)
-            shrink, mixer = Shrinkage(penalty, P, near=self._Z), Mixer(enabled=options.acceleration)
+            self._shrink, mixer = Shrinkage(penalty, P, near=self._Z), Mixer(enabled=options.acceleration)
+            if moved:
+                # At the old Z the sites are at rest, and the acceleration would take that for the answer.
+                self._Z, moved = self._shrink(self._W), False
             while setting == self._setting:
-                request = Step(self._Z, mix, mixer.slot, setting, options.alpha, self._robust)
+                request = Step(self._Z, mix, mixer.slot, setting, options.alpha, self._robust, self._descent)
+                self._descent = None
                 sums = self._total(request)
                 dual, self._W = self._dual_point(request, sums, P), sums.W
                 yield _Round(request, sums, dual, P_change)
@@ -138,7 +171,7 @@ class Consensus:
                 self._history.store(request.slot, sums.W)
                 mix = mixer.advance(sums.overlaps)
                 self._W = self._history.mixed(mix).reshape(sums.W.shape)
-                self._Z = shrink(self._W)
+                self._Z = self._shrink(self._W)
 
                 P_change = P.times(self._Z - request.Z)
                 movement = np.array([np.vdot(self._Z - request.Z, P_change), sums.balance[2]])

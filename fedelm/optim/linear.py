@@ -1,7 +1,8 @@
 """The symmetric matrices of the algorithm: a Gram matrix G, the shared metric P, and systems in both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -30,7 +31,7 @@ def times(matrix: Array, X: Array) -> Array:
     return np.ascontiguousarray(product.T).reshape(len(matrix), *X.shape[1:])
 
 
-def factor(matrix: Array, ridge: float) -> Solver:
+def factor(matrix: Array, ridge: float | Array) -> Solver:
     """Solve with matrix + ridge I, by Cholesky's method. The matrix is overwritten."""
     matrix[np.diag_indices_from(matrix)] += ridge
     try:
@@ -83,10 +84,10 @@ class Preconditioner:
     def times(self, X: Array) -> Array:
         return self.ridge * X if self.shape is None else self.ridge * X + self.weight * times(self.shape, X)
 
-    def solver(self, shift: float = 0.0) -> Solver:
+    def solver(self, shift: float | Array = 0.0) -> Solver:
         """Solve with P + shift I."""
         if self.shape is None:
-            return lambda X: X / (self.ridge + shift)
+            return lambda X: (X.T / (self.ridge + shift)).T
         return factor(self.weight * self.shape, self.ridge + shift)
 
 
@@ -119,6 +120,39 @@ class DenseGram:
         if P.shape is not None:
             system += P.weight * P.shape
         return factor(system, P.ridge)
+
+
+@dataclass(frozen=True)
+class BlockGram:
+    """A curvature that differs by output: one L x L block for each, or a single block for all of them.
+
+    Within a block the rows run through the neurons for each output in turn.
+    """
+
+    blocks: Array
+
+    @property
+    def level(self) -> float:
+        return float(self.blocks.diagonal(axis1=1, axis2=2).mean())
+
+    def times(self, X: Array) -> Array:
+        return self._by_block([block.__matmul__ for block in self.blocks], X)
+
+    def solver(self, C: float, P: Preconditioner, ridges: float | Array = 0.0) -> Solver:
+        """`ridges` adds to P's diagonal, and may differ by neuron."""
+
+        @cache
+        def solvers(L: int) -> list[Solver]:
+            systems, outputs = C * self.blocks, self.blocks.shape[1] // L
+            for output in range(outputs) if P.shape is not None else ():
+                systems[:, output * L : (output + 1) * L, output * L : (output + 1) * L] += P.weight * P.shape
+            return [factor(system, np.tile(np.zeros(L) + P.ridge + ridges, outputs)) for system in systems]
+
+        return lambda X: self._by_block(solvers(len(X)), X)
+
+    def _by_block(self, maps: Sequence[Solver], X: Array) -> Array:
+        parts = X.T.reshape(len(maps), -1)
+        return np.array([apply(part) for apply, part in zip(maps, parts, strict=True)]).reshape(X.T.shape).T
 
 
 class ThinGram:

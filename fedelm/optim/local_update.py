@@ -20,9 +20,9 @@ from fedelm.optim.rounds import Marginals, Setting, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm, SquaredTerm
 
 
-def rebased(V: Array, Z: Array, shape: Array | None, old: Setting, new: Setting) -> Array:
-    """Carry V over to a new P so that the dual variable P (V - Z) keeps its value."""
-    dual = Preconditioner(shape, old.weight, old.ridge).times(V - Z)
+def rebased(V: Array, Z: Array, shape: Array | None, old: Setting, new: Setting, balanced: bool) -> Array:
+    """Carry V over to a new P so that the dual variable P (V - Z) keeps its value or, if `balanced`, follows C."""
+    dual = Preconditioner(shape, old.weight, old.ridge).times(V - Z) * (new.C / old.C if balanced else 1)
     return Z + Preconditioner(shape, new.weight, new.ridge).solver()(dual)
 
 
@@ -35,22 +35,25 @@ class LocalUpdate(ABC):
         self._w = start.equal_share + start.share_by_mass * mass
         self._shape = None if start.shape is None else unpacked(start.shape)
         self._V = self._B = start.Z
+        self._balanced = start.descent
         self._history = History(start.Z.size)
         self._setting: Setting | None = None
+        self._solve: Solver | None = None
 
     def step(self, request: Step) -> StepSums:
         Z, setting = request.Z, request.setting
         wP = Preconditioner(self._shape, setting.weight, setting.ridge) * self._w
         if request.mix is not None:
             self._mix(request.mix)
-        if setting != self._setting:
-            if self._setting is not None:
-                self._rebase(Z, self._setting, setting)
-            self._solve = self._factor(setting.sigma, wP)
-            self._setting = setting
+        if self._setting and self._setting != setting:
+            self._rebase(Z, self._setting, setting)
+        if self._solve is None or setting != self._setting:
+            self._solve, self._setting = self._factor(setting.sigma, wP), setting
 
-        wPU = wP.times(self._V - Z)
         pull, sums = self._pull(request)
+        if request.descent is not None:
+            self._V = Z + wP.solver()(pull - self._w * setting.C * request.descent)
+        wPU = wP.times(self._V - Z)
         move = self._solve(pull - wPU)  # B_j - Z
         self._V = self._V + request.alpha * move
 
@@ -70,7 +73,7 @@ class LocalUpdate(ABC):
         self._V = self._history.mixed(mix).reshape(self._V.shape)
 
     def _rebase(self, Z: Array, old: Setting, new: Setting) -> None:
-        self._V = rebased(self._V, Z, self._shape, old, new)
+        self._V = rebased(self._V, Z, self._shape, old, new, self._balanced)
 
     @abstractmethod
     def _factor(self, sigma: float, wP: Preconditioner) -> Solver:
@@ -91,9 +94,17 @@ class SquaredUpdate(LocalUpdate):
         self._term = term
         self._B_history = History(start.Z.size)
         self.marginals = term.marginals()
+        if start.descent:
+            self.marginals = replace(self.marginals, descent=term.loss(start.Z)[1])
+
+    def take(self, term: SquaredTerm) -> None:
+        """Go on with another expansion of the same loss. V_j stays, and the factor is made anew."""
+        self._term, self._solve = term, None
 
     def _factor(self, sigma: float, wP: Preconditioner) -> Solver:
-        solvers = [problem.gram.solver(sigma, wP) for problem in self._term.problems]
+        grams = {id(problem.gram): problem.gram for problem in self._term.problems}  # Folds may share one.
+        factors = {key: gram.solver(sigma, wP) for key, gram in grams.items()}
+        solvers = [factors[id(problem.gram)] for problem in self._term.problems]
         return lambda X: np.stack([solve(X[:, k]) for k, solve in enumerate(solvers)], axis=1)
 
     def _pull(self, request: Step) -> tuple[Array, StepSums]:

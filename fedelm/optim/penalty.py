@@ -20,13 +20,20 @@ class Penalty:
     norm: tuple[int, int] = (2, 1)
     intercept: bool = False
     """Whether row 0 belongs to a constant neuron, which lambda1 does not touch."""
+    free: bool = False
+    """Whether lambda2 leaves that row alone too. Then g* is finite only where row 0 of D is zero."""
 
     def value(self, B: Array) -> Array:
-        return self.lambda1 * self._norm(B) + self.lambda2 / 2 * inner(B, B)
+        shrunk = B[int(self.free) :]
+        return self.lambda1 * self._norm(B) + self.lambda2 / 2 * inner(shrunk, shrunk)
+
+    def ridges(self, rows: int) -> Array:
+        """lambda2 for each row."""
+        return self.lambda2 * (np.arange(rows) >= self.free)
 
     def prox(self, V: Array, rho: float) -> Array:
         """argmin over Z of g(Z) + (rho / 2) ||Z - V||^2."""
-        return self._shrink(V, self.lambda1 / rho) / (1 + self.lambda2 / rho)
+        return self._shrink(V, self.lambda1 / rho) / (1 + self.ridges(len(V))[:, None, None] / rho)
 
     def conjugate(self, D: Array) -> Array:
         """g*(D), for lambda2 > 0."""

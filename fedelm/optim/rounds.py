@@ -4,12 +4,14 @@ Shapes: L neurons (the intercept first, if there is one), K problems solved toge
 """
 
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 
 from fedelm.arrays import Array, zeros
 from fedelm.optim.anderson import MEMORY
+from fedelm.optim.folds import SLICES
+from fedelm.optim.linear import packed_size
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Marginals:
     """For a robust loss's sigma: the sum of the finite log(||t_i|| / c_i), and their count."""
     levels: Array
     """For the rounding error of squared loss: ||T||^2, and the mean of G's diagonal."""
+    descent: Array
+    """If asked for, the loss's steepest descent at Z."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +36,14 @@ class Start:
     """The triangle of the matrix that P is built from."""
     equal_share: float
     share_by_mass: float
+    descent: bool = False
 
     def blank(self) -> Marginals:
-        return Marginals(np.zeros(self.Z.shape[:2]), np.zeros(self.Z.shape[1:]), np.zeros(2), np.zeros(2))
+        return Marginals(
+            np.zeros(self.Z.shape[:2]),
+            np.zeros(self.Z.shape[1:]),
+            *zeros(2, 2, self.Z.shape if self.descent else 0),
+        )
 
 
 @dataclass(frozen=True)
@@ -78,18 +87,75 @@ class Step:
     setting: Setting
     alpha: float
     robust: bool
+    descent: Array | None = None
+    """In a first round, the total that `Start` gave. The site then sets U_j to cancel its own difference from it."""
 
     @property
     def in_range(self) -> bool:
         setting, mixes = self.setting, self.mix is None or self.mix.shape == (MEMORY,)
         positive = min(setting.C, setting.sigma, setting.ridge) > 0 and setting.weight >= 0
-        return positive and mixes and 0 <= self.slot < MEMORY
+        return (
+            positive
+            and mixes
+            and (self.descent is None or self.descent.shape == self.Z.shape)
+            and 0 <= self.slot < MEMORY
+        )
 
     def blank(self) -> StepSums:
         K = self.Z.shape[1]
         return StepSums(
             *zeros(self.Z.shape, self.Z.shape if self.robust else 0, K, K, K, MEMORY, MEMORY, 3, 3)
         )
+
+
+LARGEST_BLOCK = 1536
+"""A softmax's exact curvature is one block of L m rows. Beyond this size, each output gets its own."""
+STEP_SIZES = 0.5 ** np.arange(1, 9)
+"""The shares of a Newton step that its line search tries, beside the whole."""
+
+
+@dataclass(frozen=True)
+class Linearised:
+    loss: Array
+    """At Z, for each problem. It is zero for a perfect fit."""
+    constant: Array
+    """What the loss's usual formula adds to that."""
+    shortened: Array
+    """The loss of all problems together, at each of `STEP_SIZES` of the way from `origin` to Z."""
+    descent: Array
+    validation: Array
+    """The loss on each slice of validation rows."""
+    sizes: Array
+    """The sum of the rows' curvatures, and ||H||^2."""
+    neurons: Array
+    """The totals of each neuron's output and of its square, weighted by the curvature."""
+    by_intercept: Array
+    """With one problem, the derivative of the gradient by the first neuron's weights: L x m x (m or 1)."""
+    grams: Array
+    """If they are to be revealed, the triangles of the curvature's blocks."""
+
+
+@dataclass(frozen=True)
+class Linearise:
+    """The site passes over its rows, and takes its loss's quadratic expansion at Z for the rounds that follow."""
+
+    Z: Array
+    origin: Array | None
+    coupled: bool
+    """Whether the outputs share a softmax."""
+    reveal: Literal["nothing", "inputs", "gram"]
+
+    @property
+    def blocks(self) -> tuple[int, int]:
+        """The number and the size of the blocks of a `BlockGram`."""
+        L, K, m = self.Z.shape
+        return (1, L * m) if self.coupled and L * m <= (LARGEST_BLOCK if K == 1 else 0) else (m, L)
+
+    def blank(self) -> Linearised:
+        (L, K, m), (blocks, size) = self.Z.shape, self.blocks
+        by_intercept = (L, m, m if self.coupled else 1) if K == 1 else 0
+        grams = (blocks, 0 if self.reveal == "nothing" else packed_size(size))
+        return Linearised(*zeros(K, 1, len(STEP_SIZES), self.Z.shape, SLICES, 2, (2, L), by_intercept, grams))
 
 
 S = TypeVar("S", covariant=True)

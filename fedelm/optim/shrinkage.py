@@ -26,13 +26,18 @@ class Shrinkage:
         self._rho = penalty.lambda2
         if penalty.lambda1:
             self._rho = self._ideal_rho() or P.ridge
-        self._solve = P.solver(self._rho)
+        self._ridges = penalty.ridges(len(near))
+        self._solve = P.solver(self._rho if penalty.lambda1 else self._ridges)
 
     def __call__(self, W: Array) -> Array:
         if self._P.shape is None:
             return self._penalty.prox(W, self._P.ridge)
         if not self._penalty.lambda1:
-            return W - self._rho * self._solve(W)
+            return (
+                W - self._solve(self._ridges[:, None, None] * W)
+                if self._penalty.free
+                else W - self._rho * self._solve(W)
+            )
         self._follow_stiffness()
         rho, X = self._rho, self._Z + self._gradient / self._rho
         mixer, history = Mixer(), History(X.size)

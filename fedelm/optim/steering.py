@@ -20,6 +20,9 @@ EXTRA_RIDGE = 3.0
 MARGIN, LARGEST_MARGIN = 0.4, 75.0
 """The shape misses directions that real rows have, such as those of heavy tails. So P gets a further ridge:
 this share of the shape's typical curvature, but at most this multiple of the penalty's."""
+TRUSTED_WEIGHT, TRUSTED_RIDGE = 0.9, 3.0
+"""A grown layer's shape is close to the truth, and needs no margin. Its ridge stays near lambda2, which is all
+the curvature that a neuron has along its own weight once it survives."""
 THRESHOLD = 0.3
 """A robust loss's threshold C / sigma starts at this share of a typical target."""
 BALANCE = np.array([0.6, 1.4])
@@ -39,8 +42,10 @@ shape. Beyond these limits neither helps."""
 
 
 class Steering:
-    def __init__(self, marginals: Marginals, shape: Array | None, *, sites: int, robust: bool) -> None:
-        self._sites, self._robust = sites, robust
+    def __init__(
+        self, marginals: Marginals, shape: Array | None, *, sites: int, robust: bool, trusted: bool
+    ) -> None:
+        self._sites, self._robust, self._trusted = sites, robust, trusted
         self._level = 0.0 if shape is None else _typical_eigenvalue(shape)
         logs, count = marginals.sizes
         self._sigma_per_C = 1 / (THRESHOLD * float(np.exp(logs / max(count, 1)))) if robust else 1.0
@@ -49,6 +54,8 @@ class Steering:
         self._gains = np.ones(2)  # Of P and of sigma.
         self._limits = np.transpose([SHAPE_GAINS if self._level else GAINS, GAINS])
         self._stiffness = 0.0
+        self.curvature = 1.0
+        """The mean curvature of the loss, by which the shape is scaled."""
 
     def begin(self, C: float, penalty: Penalty, Z: Array, rho: float | None) -> Setting:
         """The setting for a new problem. Gains carry over, but those of a robust loss would run away."""
@@ -87,9 +94,16 @@ class Steering:
         ridge = self._stiffness + EXTRA_RIDGE * self._penalty.lambda2
         if not self._level:
             return Setting(self._C, sigma, 0.0, gain * ridge)
-        margin = min(MARGIN * sigma * self._level, LARGEST_MARGIN * self._stiffness)
+        if self._trusted:
+            return Setting(
+                self._C,
+                sigma,
+                gain * TRUSTED_WEIGHT * sigma * self.curvature,
+                TRUSTED_RIDGE * self._penalty.lambda2**0.75 * self._stiffness**0.25,
+            )
+        margin = min(MARGIN * sigma * self.curvature * self._level, LARGEST_MARGIN * self._stiffness)
         s = SHAPE_WEIGHT * (ridge / (ridge + margin)) ** 0.5
-        return Setting(self._C, sigma, gain * s * sigma, ridge + margin)
+        return Setting(self._C, sigma, gain * s * sigma * self.curvature, ridge + margin)
 
 
 def _typical_eigenvalue(shape: Array) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices, Mask
+from fedelm.arrays import Array, Indices, Mask, zeros
 from fedelm.optim import mixed_norm
 from fedelm.optim.backend import Backend, Block
 from fedelm.optim.folds import PARTS, SLICES, Folds
@@ -35,6 +35,14 @@ class Moments:
         gram = DenseGram(np.ascontiguousarray(product[H, H]))
         return cls(
             gram, product[H, T].copy(), product[T, T].trace(), product[0, H].copy(), product[0, T].copy()
+        )
+
+    @classmethod
+    def around(cls, Z: Array, gram: Gram, loss: float, descent: Array) -> "Moments":
+        """Those of the quadratic that has this loss and this steepest descent at Z."""
+        HT = gram.times(Z) + descent
+        return cls(
+            gram, HT, 2 * loss + float(np.vdot(Z, HT + descent)), np.zeros(len(Z)), np.zeros(Z.shape[1])
         )
 
     @classmethod
@@ -77,6 +85,7 @@ class SquaredTerm:
             np.array([p.Tc for p in self.problems]),
             np.zeros(2),
             np.sum([(p.TT, p.gram.level) for p in self.problems], axis=0),
+            np.zeros(0),
         )
 
     def validate(self, Z: Array) -> Array:
@@ -125,14 +134,15 @@ class RobustTerm:
         sizes = np.linalg.norm(self.T, axis=1) * (self.T.shape[1] ** -0.5 if self.r == 1 else 1)
         counted = (sizes > NEGLIGIBLE) & (self.row_weights > 0)
         logs = np.log(sizes[counted] / self.row_weights[counted])
-        return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]), np.zeros(2))
+        return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]), *zeros(2, 0))
 
     def validate(self, Z: Array) -> Array:
-        """Validation rows hold outliers too, so each row's loss is capped."""
         E = self.outputs(Z)[np.arange(len(self.T)), self.folds.judged[self.parts]] - self.T
-        cap = OUTLIER_CAP * self.T.shape[1] ** (1 / self.r)
-        losses = np.minimum(mixed_norm.row_norms(E[:, None], self.r)[:, 0, 0], cap)
-        return np.bincount(self.parts, self.row_weights * losses, PARTS)[:SLICES].astype(float)
+        return np.bincount(self.parts, self.row_weights * capped_loss(E, self.r), PARTS)[:SLICES].astype(
+            float
+        )
 
 
-Term = SquaredTerm | RobustTerm
+def capped_loss(E: Array, r: int) -> Array:
+    """Validation rows hold outliers too, so each row's loss is capped."""
+    return np.minimum(mixed_norm.row_norms(E[:, None], r)[:, 0, 0], OUTLIER_CAP * E.shape[1] ** (1 / r))

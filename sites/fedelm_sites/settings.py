@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from fedelm.errors import flag, require
 from fedelm.keywords import filled, given
-from fedelm.optim.losses import LOSSES
-from fedelm.options import SolverOptions, TrainingOptions
+from fedelm.optim.losses import check_loss
+from fedelm.options import SolverOptions, TrainingOptions, with_defaults
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import Deployment
 
@@ -32,8 +32,8 @@ def training_settings(options: Mapping[str, object]) -> Settings:
     values = given(options, ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment)
     require(values.get("target"), "Name the column to predict, with --target.")
     values["solver"] = filled(SolverOptions, values)
-    training = filled(TrainingOptions, values)
-    LOSSES[training.loss].check_penalty(training.lambda1, training.lambda2)
+    training = filled(TrainingOptions, with_defaults(values))
+    check_loss(training)
     return Settings(
         filled(ColumnOptions, values),
         training,

@@ -201,7 +201,7 @@ def test_an_ordinary_run_on_following_sites_leaves_their_stream_alone(tmp_path):
 
 def test_a_newer_state_is_refused_and_kept(tmp_path):
     sites = Followed(tmp_path, [blobs(30)], **QUICK)
-    (tmp_path / "state" / "s0" / "stream.state").write_bytes(msgspec.msgpack.encode((2, {})))
+    (tmp_path / "state" / "s0" / "stream.state").write_bytes(msgspec.msgpack.encode((99, {})))
     with pytest.raises(InputError, match="newer fedelm"):
         sites.restart()
 

@@ -55,7 +55,7 @@ def test_a_site_takes_no_training_options():
 
 
 def test_each_end_refuses_the_others_options():
-    with pytest.raises(InputError, match="'once' is the site's option"):
+    with pytest.raises(InputError, match="once=True is the site's option"):
         fedelm_sites.train("a.csv", target="y", once=True)
     with pytest.raises(InputError, match="'enrolment' is the site's option"):
         fedelm_sites.evaluate("model.parquet", "a.csv", enrolment="a.enrolment")

@@ -106,6 +106,5 @@ def test_a_robust_stream_and_a_checkpoint_in_mid_tuning_go_on(stored):
     with closing(
         fedelm_sites.follow(FILES, out="live.parquet", resume=True, loss="l21", **OPTIONS)
     ) as models:
-        assert is_optimal(
-            model := next(models), *optimum(model, model.layer, map(pyarrow.csv.read_csv, FILES))
-        )
+        model = next(models)
+        assert is_optimal(model, *optimum(model, model.layer, map(pyarrow.csv.read_csv, FILES)))

@@ -11,6 +11,7 @@ def inspect(model_path: ModelPath, json: AsJson = False, report: ReportPath = No
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
+    from fedelm_cli.terms import rules
 
     model = load(model_path)
     check_outputs([report], [model_path])
@@ -19,4 +20,9 @@ def inspect(model_path: ModelPath, json: AsJson = False, report: ReportPath = No
     if json:
         show_json(model_record(model))
     else:
-        show(*summary_of(model), columns(model), *(f"Warning: {text}" for text in model.summary.warnings))
+        show(
+            *summary_of(model),
+            *rules(model),
+            columns(model),
+            *(f"Warning: {text}" for text in model.summary.warnings),
+        )

@@ -23,6 +23,10 @@ def predict(
         list[str] | None, Option(metavar="COL,...", help="Copy these columns to the output. Repeatable.")
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Add the probability of each class.")] = False,
+    interval: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Add the range that holds this share of true values, like 0.9."),
+    ] = None,
     residuals: Annotated[
         bool, Option("--residuals", help="Add each row's errors and outlier score. DATA needs the targets.")
     ] = False,
@@ -44,7 +48,13 @@ def predict(
     check_outputs([out], [model_path, data], tables=True)
     with watching(progress=out is not None) as terminal:
         table = predictions(
-            model, source, keep=keep or (), proba=proba, residuals=residuals, observer=terminal
+            model,
+            source,
+            keep=keep or (),
+            proba=proba,
+            residuals=residuals,
+            interval=interval,
+            observer=terminal,
         )
         if out:
             terminal(Stage("Predicting"))

@@ -3,7 +3,15 @@
 from typing import Literal
 
 from fedelm.errors import require
-from fedelm.options import Activation, Curvature, LossName, Precision, SolverOptions, TrainingOptions
+from fedelm.options import (
+    Activation,
+    Curvature,
+    LayerChoice,
+    LossChoice,
+    Precision,
+    SolverOptions,
+    TrainingOptions,
+)
 from fedelm_cli.flags import Flag, Group
 
 _TUNED = "tuned"
@@ -17,8 +25,26 @@ def _norm(text: str) -> tuple[int, ...]:
 
 MODEL = Group(
     "The model",
-    Flag("loss", LossName, "l21 resists outlying rows, and l1 outlying cells.", default=TrainingOptions.loss),
-    Flag("neurons", int, "How many neurons to draw, before pruning.", "N", default=TrainingOptions.neurons),
+    Flag(
+        "layer",
+        LayerChoice,
+        "linear is an ordinary regression, with intervals for its coefficients.",
+        default="grown; random if --loss squared or a number below is set",
+    ),
+    Flag(
+        "loss",
+        LossChoice,
+        "poisson is for counts. l21 resists outlying rows, and l1 outlying cells.",
+        default="logistic for two classes or labels; squared otherwise, or if a number below is set",
+    ),
+    Flag("exposure", str, "With --loss poisson, the time or population behind each count.", "COL"),
+    Flag(
+        "neurons",
+        int,
+        "The most neurons that the layer holds before pruning.",
+        "N",
+        default=TrainingOptions.neurons,
+    ),
     Flag("max_neurons", int, "Find the best model that keeps at most this many.", "K"),
     Flag("activation", Activation, "rbf is random Fourier features.", default=TrainingOptions.activation),
     Flag("scale", float, "The standard deviation of a neuron's input.", "X", default=_TUNED),
@@ -40,8 +66,14 @@ MODEL = Group(
         default=",".join(map(str, TrainingOptions.norm)),
         convert=_norm,
     ),
-    Flag("class_weight", Literal["balanced"], "Give every class the same total weight."),
-    Flag("calibrate", bool, "Fit class probabilities.", default="on", spelling="--calibrate/--no-calibrate"),
+    Flag("class_weight", Literal["balanced"], "Give every class the same total weight in the decision."),
+    Flag(
+        "calibrate",
+        bool,
+        "Fit class probabilities, or prediction intervals.",
+        default="on",
+        spelling="--calibrate/--no-calibrate",
+    ),
     Flag("seed", int, "The seed of the hidden layer.", "N", default=TrainingOptions.seed),
 )
 

@@ -7,7 +7,7 @@ import jinja2
 
 from fedelm.formats.storage import replacing
 from fedelm.model.network import Model
-from fedelm_cli import listings
+from fedelm_cli import listings, terms
 from fedelm_cli.report.charts import gap_chart, tuning_chart
 from fedelm_cli.report.traffic import traffic
 from fedelm_cli.text import printable, some
@@ -29,6 +29,7 @@ def write_report(model: Model, path: Path) -> None:
         summary=summary,
         overview=listings.overview(model),
         scores=listings.scores(summary.holdout, "held-out row", WIDEST_MATRIX) if summary.holdout else [],
+        terms=[*terms.coefficients(model), *terms.rules(model)],
         gaps=gap_chart(model),
         tuning=tuning_chart(model),
         columns=listings.columns(model),

@@ -9,7 +9,7 @@ import msgspec
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, flag, require
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.formats.record import NewerError
 from fedelm.formats.records import CHECKPOINT
@@ -36,6 +36,30 @@ class StreamRecord:
     model: Model
 
 
+@dataclass(frozen=True)
+class Fitted:
+    """A grown layer, with the weights of its folds and their score."""
+
+    layer: HiddenLayer
+    Z: Array
+    candidate: Candidate
+
+
+@dataclass(frozen=True)
+class Grown:
+    """Growth as of its last whole stage."""
+
+    number: int
+    simple: Fitted
+    """The best layer whose neurons were not chosen by the targets."""
+    baseline: Candidate | None = None
+    """Its score on the rows that the later stages do not see."""
+    latest: Fitted | None = None
+    best: Fitted | None = None
+    idle: int = 0
+    """The stages since the last that helped."""
+
+
 @dataclass
 class Progress:
     columns: ColumnOptions
@@ -48,6 +72,10 @@ class Progress:
     labels: bytes = b""
     """The same for their labels and targets."""
     candidates: list[Candidate] = field(default_factory=list)
+    constant: float | None = None
+    """The validation score of the model that uses no neuron."""
+    growth: Grown | None = None
+    errors: tuple[tuple[float, ...], ...] | None = None
     sharpness: tuple[float, ...] | None = None
     Z: Array | None = None
     """The last weights of the final solve."""
@@ -108,6 +136,9 @@ class Checkpoint:
         except (OSError, ValueError):
             raise InputError(f"{self.path} is damaged or unreadable: {self._anew}.") from None
         before, now = _flags(stored), _flags(self.progress)
+        if (before["layer"], now["layer"]) == ("random", "auto"):
+            # An earlier release began it, with the defaults of its day.
+            now |= {"layer": "random", "loss": "squared" if now["loss"] == "auto" else now["loss"]}
         changed = ", ".join(flag(name) for name in now if now[name] != before.get(name))
         require(not changed, f"{self.path} was made with another {changed}: give the same, or {self._anew}.")
         self.progress = replace(stored, following=self.progress.following)

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from fedelm.errors import ProtocolError, require
 from fedelm.federation.protocol import wire
-from fedelm.federation.protocol.catalogue import declaration_of
+from fedelm.federation.protocol.catalogue import CATALOGUE, declaration_of
 from fedelm.federation.protocol.messages import (
     FAULTS,
     PROTOCOL,
@@ -49,19 +49,30 @@ class Federation:
         self.exchanges = 0
         self.bytes_received: Counter[str] = Counter()
         self.revealed: set[str] = set()
+        self._refusals: dict[str, str] = {}
 
     def begin(self) -> None:
         """Have every site drop its state and make new keys."""
         greetings = self.ask(Hello(PROTOCOL), Greeting)
+        self._refusals = {rule: site for site, greeting in greetings.items() for rule in greeting.refuses}
         keys = tuple(greeting.public_key for greeting in greetings.values())
         self.ask(Peers(self.sites, keys if self.masked else ()), Done)
+
+    def refusal(self, kind: type) -> str | None:
+        """If a site has said that it will refuse this kind of request, which site and by which rule."""
+        rule = CATALOGUE[kind].rule
+        return (
+            f"The rule `{rule}` of site {self._refusals[rule]} is not set to true"
+            if rule in self._refusals
+            else None
+        )
 
     def total(self, request: SumRequest[S]) -> S:
         shares, sizes, entry = self.ask(request, Share), wire.sizes(request), declaration_of(request)
         for site, share in shares.items():
             if {name: len(data) for name, data in share.fields.items()} != sizes:
                 raise ProtocolError(f"Site {site} sent a reply of the wrong shape: check its fedelm version.")
-        self.revealed |= {f"{entry.name}.{name}" for name in entry.extras if sizes[name]}
+        self.revealed |= {f"{entry.name}.{name}" for name in entry.extras_of(request)}
         return wire.total(request, list(shares.values()))
 
     def ask(self, request: Request, expected: type[R]) -> dict[str, R]:

@@ -6,9 +6,42 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import require
-from fedelm.federation.protocol.messages import ScoreSums
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.protocol.messages import SCORE_EDGES, Score, ScoreSums
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics, TargetMetrics
+
+AUC_DOUBT = 5e-4
+"""The bins are split until the order of the rows within them could move an AUC by no more than this."""
+REFINEMENTS, NEW_EDGES = 5, 1024
+"""Rows whose scores are equal never part, so the splitting needs an end."""
+
+
+def scored(federation: Federation, model: Model, holdout: float | None) -> Metrics:
+    """On the rows that this share holds back, or on all."""
+    sums, edges = federation.total(Score(model, holdout)), np.tile(SCORE_EDGES, (model.schema.outputs, 1))
+    for _ in range(REFINEMENTS):
+        doubts = list(map(_doubts, sums.histograms))
+        if all(doubt.sum() <= AUC_DOUBT for doubt in doubts):
+            break
+        edges = np.array(list(map(_finer, edges, doubts)))
+        sums = federation.total(Score(model, holdout, edges))
+    return metrics(sums, model)
+
+
+def _doubts(histogram: Array) -> Array:
+    """For each bin, how far the order of its rows could move the AUC."""
+    negative, positive = histogram
+    return np.asarray(negative * positive / (2 * negative.sum() * positive.sum() or 1))
+
+
+def _finer(edges: Array, doubts: Array) -> Array:
+    """More edges, in the bins that leave most doubt. Steps are even near zero, and in proportion far from it."""
+    places = np.arcsinh(np.concatenate([[-1e18], edges, [1e18]]))
+    shares = np.append(0, np.cumsum(np.sqrt(doubts))) / (np.sqrt(doubts).sum() or 1)
+    return np.sort(
+        np.append(edges, np.sinh(np.interp((np.arange(NEW_EDGES) + 0.5) / NEW_EDGES, shares, places)))
+    )
 
 
 def metrics(sums: ScoreSums, model: Model) -> Metrics:
@@ -23,6 +56,7 @@ def metrics(sums: ScoreSums, model: Model) -> Metrics:
             rmse=_mean(target.rmse for target in targets),
             r2=_mean(target.r2 for target in targets),
             arrmse=_mean(target.rrmse for target in targets),
+            deviance=2 * float(sums.log_loss[0]) / rows if sums.log_loss.size else None,
             by_target=targets,
         )
     single, aucs = schema.task == "classification", list(map(_auc, sums.histograms))

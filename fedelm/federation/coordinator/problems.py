@@ -1,27 +1,33 @@
 """Setting the sites up for one hidden layer, so that the coordinator can solve for any C and lambda1."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.encoding import reference_levels
+from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
 from fedelm.federation.protocol.messages import Prepare, Prepared, Validate
+from fedelm.model.summary import Candidate
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import Consensus, OnRound, Solution
-from fedelm.optim.folds import Folds
+from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import packed, unpacked
-from fedelm.optim.losses import LOSSES, Loss
+from fedelm.optim.losses import Likelihood, Loss, loss_for
+from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import Start
 from fedelm.optim.terms import SquaredTerm
 from fedelm.options import SolverOptions, TrainingOptions
 
+ESTIMATE_TOL, ESTIMATE_SHARE = 2e-3, 0.03
+"""An estimate ends at this relative error, or at this share of the error that it began with."""
 EQUAL_SHARE = 0.01
 """This much of the total of w_j is split evenly, so that a site with no training row still has a factor."""
 
@@ -34,20 +40,29 @@ class Run:
     statistics: PooledStatistics
     options: TrainingOptions
     guess: GramGuess = field(default_factory=GramGuess)
+    aliased: tuple[int, ...] = ()
+    """The inputs that a linear model leaves out because the others imply them."""
 
     @property
     def loss(self) -> Loss:
-        return LOSSES[self.options.loss]
+        schema = self.statistics.encoding.schema
+        return loss_for(self.options.loss, schema.outputs > len(schema.targets))
 
     @property
     def intercept(self) -> bool:
         return self.options.recipe == "standard"
 
     def layer(self, scale: float) -> HiddenLayer:
+        """The random layer at this scale, or the linear one."""
+        if self.options.layer == "linear":
+            references = reference_levels(self.statistics.encoding)
+            return HiddenLayer.linear(~references & ~np.isin(np.arange(len(references)), self.aliased))
         return HiddenLayer.draw(self.statistics.variances, self.statistics.input_factors, scale, self.options)
 
     def penalty(self, lambda1: float) -> Penalty:
-        return Penalty(lambda1, self.options.lambda2, self.options.norm, self.intercept)
+        # Shrinking a likelihood's intercept would ruin a rare outcome.
+        free = self.intercept and isinstance(self.loss, Likelihood)
+        return Penalty(lambda1, self.options.lambda2, self.options.norm, self.intercept, free)
 
     @property
     def shaped(self) -> bool:
@@ -61,61 +76,131 @@ class Run:
             statistics.encoding,
             layer,
             self.intercept,
-            options.loss,
+            self.loss.name,
             statistics.class_weights,
             folds,
-            self._reveal(),
+            self._reveal(layer),
             options.precision,
         )
 
-    def _reveal(self) -> Literal["nothing", "moments", "gram"]:
-        options = self.options
+    def _reveal(self, layer: HiddenLayer) -> Literal["nothing", "moments", "inputs", "gram"]:
+        options, inputs = self.options, len(self.statistics.variances)
+        if (
+            layer.is_linear
+            and not self.loss.robust
+            and (options.layer == "linear" or options.curvature != "none")
+        ):
+            if inputs <= MAX_COVARIANCE_INPUTS:
+                return "inputs"
+            if not (options.lambda1 or options.lambda2):
+                return "gram"
         if options.curvature == "gram" and (self.shaped or not self.loss.robust):
             return "gram"
-        few = 0 < len(self.statistics.variances) <= min(options.neurons, MAX_COVARIANCE_INPUTS)
-        return "moments" if self.shaped and few and self.guess.covariance is None else "nothing"
+        # Growth chooses neurons by the guess, so it wants the covariance even at a lone site.
+        wanted = self.shaped or (options.layer == "grown" and options.curvature == "moments")
+        few = 0 < inputs <= min(options.neurons, MAX_COVARIANCE_INPUTS)
+        return "moments" if wanted and few and self.guess.covariance is None else "nothing"
+
+    def constant(self, layer: HiddenLayer, folds: Folds) -> Array:
+        """The weights of the best model that uses no neuron."""
+        Z = np.zeros(
+            (self.intercept + layer.neurons, len(folds.trains), self.statistics.encoding.schema.outputs)
+        )
+        Z[: int(self.intercept)] = self.loss.constant_scores(self.statistics.target_means)
+        return Z
 
 
 class Problem:
     """Making one has the sites pass over their rows. They hold one at a time: the newest."""
 
-    def __init__(self, run: Run, layer: HiddenLayer, folds: Folds, start: Array | None = None) -> None:
-        self._run, self.layer = run, layer
-        options, encoding = run.options, run.statistics.encoding
-        outputs, sites = encoding.schema.outputs, len(run.federation.sites)
-        sums = run.federation.total(run.preparation(self.layer, folds))
+    def __init__(
+        self, run: Run, layer: HiddenLayer, folds: Folds, start: Array | None = None, *, stream: bool = False
+    ) -> None:
+        self._run, self.layer, self.folds, loss = run, layer, folds, run.loss
+        request = run.preparation(layer, folds)
+        sums = run.federation.total(request)
         self.mass = sums.mass
-        Z = np.zeros((run.intercept + layer.neurons, len(folds.trains), outputs))
+        if sums.moments.size and run.guess.covariance is None:
+            means = run.statistics.means * (layer.warp is None)  # Warped inputs are centred.
+            run.guess.covariance = unpacked(sums.moments) / sums.mass.sum() - np.outer(means, means)
+        Z = run.constant(layer, folds) * (start is None and isinstance(loss, Likelihood))
         Z += 0 if start is None else start
 
-        self._solver: CentralSolver | Consensus
+        self.products: Array | None = None
+        """For squared loss, what the sites revealed of [1 H T]'[1 H T]."""
+        self.solver: CentralSolver | Consensus | Newton
         self._central: SquaredTerm | None = None
-        robust = run.loss.robust
-        if options.curvature == "gram" and not robust:
-            products = np.array([unpacked(triangle) for triangle in sums.grams])
-            self._central = SquaredTerm.of_products(products, folds, outputs, run.intercept)
-            self._solver = CentralSolver(run.loss, self._central, Z)
-            return
-        mass = float((sums.rows if robust else sums.mass).sum())
-        shape = self._shape(sums, mass) if run.shaped else None
-        equal = EQUAL_SHARE if run.shaped else 1.0
-        opening = Start(Z, None if shape is None else packed(shape), equal / sites, (1 - equal) / mass)
-        self._solver = Consensus(run.federation.total, opening, sites=sites, robust=robust)
+        self._solved: Array | None = None
+        revealed = request.reveal if request.reveal in ("inputs", "gram") else "nothing"
+        if isinstance(loss, Likelihood):
+            rounds = partial(self._rounds, sums) if revealed == "nothing" else None
+            self.solver = Newton(
+                run.federation.total, loss, Z, revealed, rounds, float(sums.mass.sum()), not stream
+            )
+        elif revealed != "nothing" and not loss.robust:
+            self.products = np.array([unpacked(triangle) for triangle in sums.grams])
+            self._central = SquaredTerm.of_products(self.products, folds, Z.shape[2], run.intercept)
+            self.solver = CentralSolver(loss, self._central, Z)
+        else:
+            self.solver = self._rounds(
+                sums, Z, float((sums.rows if loss.robust else sums.mass).sum()), sums.neurons
+            )
 
     def solve(
         self, C: float, lambda1: float, solver: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
-        return self._solver.solve(C, self._run.penalty(lambda1), solver, on_round)
+        solution = self.solver.solve(C, self._run.penalty(lambda1), solver, on_round)
+        self._solved = solution.weights
+        return solution
+
+    def estimate(self, C: float, lambda1: float, rounds: int) -> Array:
+        """Weights that are close enough to be scored or grown from."""
+        solver = replace(self._run.options.solver, stop="settled", tol=ESTIMATE_TOL, max_rounds=rounds)
+        if isinstance(self.solver, Newton):
+            return self.solve(C, lambda1, replace(solver, max_rounds=2 * rounds)).weights
+        return self.solver.approach(C, self._run.penalty(lambda1), solver, ESTIMATE_SHARE, ESTIMATE_TOL)[0]
 
     def validate(self, Z: Array) -> Array:
         """The total loss of each validation slice."""
+        if isinstance(self.solver, Newton) and Z is self._solved:
+            return self.solver.validation
         return self._central.validate(Z) if self._central else self._run.federation.total(Validate(Z)).losses
 
-    def _shape(self, sums: Prepared, mass: float) -> Array:
-        run, means = self._run, self._run.statistics.means
-        if run.options.curvature == "gram":
+    def candidate(self, Z: Array, scale: float, C: float, lambda1: float) -> Candidate:
+        losses, mass = self.validate(Z), self.mass[:SLICES]
+        return Candidate(
+            scale=scale,
+            C=C,
+            lambda1=lambda1,
+            neurons=float(self._run.penalty(lambda1).neurons(Z).any(axis=2).sum(axis=0).mean()),
+            score=float(losses.sum() / mass.sum()),
+            scores=tuple((losses[mass > 0] / mass[mass > 0]).tolist()),
+        )
+
+    def _rounds(self, sums: Prepared, Z: Array, mass: float, neurons: Array) -> Consensus:
+        """`mass` is what the sites' shares are of: their rows, their weight or their curvature."""
+        run, sites = self._run, len(self._run.federation.sites)
+        shape = packed(self._shape(sums, neurons)) if run.shaped else None
+        equal = EQUAL_SHARE if run.shaped else 1.0
+        balanced = (
+            sites > 1
+            and not run.loss.robust
+            and (run.options.layer == "grown" or run.loss.link != "identity")
+        )
+        opening = Start(Z, shape, equal / sites, (1 - equal) / mass, descent=balanced)
+        return Consensus(
+            run.federation.total,
+            opening,
+            sites=sites,
+            robust=run.loss.robust,
+            trusted=run.options.layer == "grown",
+        )
+
+    def _shape(self, sums: Prepared, totals: Array) -> Array:
+        run = self._run
+        if sums.grams.size:
             neurons = slice(0 if run.intercept else 1, 1 + self.layer.neurons)
             return unpacked(sums.grams[0])[neurons, neurons]
-        if sums.moments.size:
-            run.guess.covariance = unpacked(sums.moments) / sums.mass.sum() - np.outer(means, means)
-        return mass * run.guess.per_row(self.layer, run.statistics, run.intercept, run.options.seed)
+        mass = float((sums.rows if run.loss.robust else sums.mass).sum())
+        guess = run.guess.per_row(self.layer, run.statistics, run.intercept, run.options.seed)
+        return mass * (run.guess.match(totals) if run.options.layer == "grown" else guess)

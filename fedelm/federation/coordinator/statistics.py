@@ -8,6 +8,7 @@ import numpy as np
 from fedelm.arrays import Array, ratio
 from fedelm.errors import require
 from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
+from fedelm.federation.coordinator.distributions import Distributions, measure
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.protocol.messages import ColumnSums, CountTargets, Describe, SumDeviations
@@ -16,10 +17,13 @@ from fedelm.optim.losses import LOSSES
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import agree, infer_task
+from fedelm.tables.names import find_column, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
 MAD_TO_DEVIATION = 1.4826
+FEWEST_RATINGS = 4
+"""Fewer whole numbers than this are taken for codes without a word."""
 MEDIAN_BINS = 32
 MEDIAN_REFINEMENTS = 8
 MEDIAN_BIN_SHARE = 0.1
@@ -41,18 +45,47 @@ class PooledStatistics:
     """Two rows: the mean and the standard deviation of each possible input and then each target."""
     input_factors: Array | None = None
     """The factor on each input's hidden weights, by its relevance."""
+    classes: Array | None = None
+    """The weight of each class."""
+    decision_weights: tuple[float, ...] = ()
+    """Class weights that move only the decision, where `class_weights` would weigh the rows."""
+    distributions: Distributions | None = None
+    """For a grown layer."""
+
+    @property
+    def target_means(self) -> Array:
+        """Those of T, per unit of any exposure."""
+        encoding, schema = self.encoding, self.encoding.schema
+        means: Array = self.columns[0, -len(schema.targets) :]
+        if self.classes is not None and schema.classes:
+            weighted = self.classes * (self.class_weights or 1)
+            means = (weighted / weighted.sum())[-schema.outputs :]
+        if schema.task != "regression":
+            return 2 * means - 1
+        exposure = 1 if encoding.exposure is None else self.columns[0, 2 * encoding.exposure]
+        return (means - encoding.target_centres) / encoding.target_spreads / exposure
 
 
-def agree_on_schema(federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()) -> Schema:
-    """A numeric target's values are named only once it is known to hold classes."""
+def agree_on_schema(
+    federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()
+) -> tuple[Schema, bool]:
+    """A numeric target's values are named only once it is known to hold classes.
+
+    With the schema comes whether the targets look like counts or ratings.
+    """
     if columns.task is None:
         columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
-    return agree(federation.ask(Describe(columns), Description), columns, declared)
+    descriptions = federation.ask(Describe(columns), Description)
+    schema = agree(descriptions, columns, declared)
+    views = (c for each in descriptions.values() for c in each.columns if find_column(c.name, schema.targets))
+    whole = all(column.counts or column.kind == "empty" for column in views) and not columns.positive
+    return schema, whole and (schema.task == "regression" or len(schema.classes) >= FEWEST_RATINGS)
 
 
 def pool(
-    federation: Federation, schema: Schema, sums: ColumnSums, options: TrainingOptions
+    federation: Federation, schema: Schema, sums: ColumnSums, options: TrainingOptions, *, weighing: bool
 ) -> PooledStatistics:
+    """If `weighing`, class weights weigh the rows."""
     rows, mass = RowCounts(*map(int, sums.rows)), float(sums.present[-1])
     require(rows.training, "The holdout took every row: lower --holdout, or --group by something finer.")
     require(mass > 0, "Every training row has a weight of zero: check the weights.")
@@ -61,7 +94,7 @@ def pool(
     deviations = np.sqrt(ratio(squares, sums.present))
     deviations[deviations <= CONSTANT * np.abs(means)] = 0
 
-    standard = options.recipe == "standard"
+    standard, exposure = options.recipe == "standard", _exposure(schema, options.exposure)
     kept = {
         # Indicators are centred and not scaled: that would make a rare level the largest input.
         index: replace(
@@ -71,10 +104,13 @@ def pool(
             spread=float(deviations[index]) if standard and item.role == "number" else 1.0,
         )
         for index, item in enumerate(possible_inputs(schema))
-        if deviations[index]
+        if deviations[index] and not (item.of_numbers and item.column == exposure)
     }
+    distributions = None
+    if options.layer == "grown":
+        kept, distributions = measure(federation, schema, kept, sums.present, rows.training)
     centres, spreads = np.zeros(schema.outputs), np.ones(schema.outputs)
-    if standard and schema.task == "regression":
+    if standard and schema.task == "regression" and LOSSES[options.loss].link == "identity":
         centres, spreads = means[-schema.outputs :], deviations[-schema.outputs :]
         spreads = np.where(spreads > 0, spreads, np.where(centres != 0, np.abs(centres), 1))
         if LOSSES[options.loss].robust:
@@ -83,18 +119,38 @@ def pool(
                 deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads]
             )
 
-    encoding = Encoding(schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist()))
+    encoding = Encoding(
+        schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist()), exposure
+    )
     variances = np.array([squares[index] / mass / item.spread**2 for index, item in kept.items()])
+    if distributions:  # A wild cell sets a variance, but is clipped before any neuron sees it.
+        variances = np.minimum(variances, 1.0)
+    balancing = _balancing_weights(schema, sums.classes) if options.class_weight else ()
+    relevant = standard and options.relevance and options.layer == "random"
     return PooledStatistics(
         encoding,
         rows,
         mass,
         np.array([item.mean - item.centre for item in kept.values()]),
         variances,
-        _balancing_weights(schema, sums.classes) if options.class_weight else (),
+        balancing if weighing else (),
         np.array([means, deviations]),
-        input_factors(federation, encoding, variances) if standard and options.relevance else None,
+        input_factors(federation, encoding, variances) if relevant else None,
+        sums.classes,
+        () if weighing else balancing,
+        distributions,
     )
+
+
+def _exposure(schema: Schema, name: str | None) -> int | None:
+    if name is None:
+        return None
+    numbers = [feature.name for feature in schema.features if feature.kind == "number"]
+    found = find_column(name, numbers)
+    require(
+        found, f"--exposure names {name!r}, which is not a column of numbers in use. {suggest(name, numbers)}"
+    )
+    return schema.numbers.index(found)
 
 
 def _balancing_weights(schema: Schema, classes: Array) -> tuple[float, ...]:

@@ -21,14 +21,16 @@ from fedelm.federation.coordinator.checkpoint import Checkpoint, StreamRecord
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Engine, Federation
 from fedelm.federation.coordinator.metrics import metrics
+from fedelm.federation.coordinator.planning import NOT_VALIDATED, Plan
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.statistics import PooledStatistics
-from fedelm.federation.coordinator.training import NOT_VALIDATED, Plan, train
+from fedelm.federation.coordinator.training import train
 from fedelm.federation.protocol.classes import can_gain_classes, places, widened_weights
 from fedelm.federation.protocol.messages import STREAM_BYTES, Added, AddRows, Backlog, Describe, Poll
 from fedelm.model.network import Model
 from fedelm.model.summary import RowCounts, Update
 from fedelm.optim.folds import Folds
+from fedelm.optim.losses import Likelihood
 from fedelm.options import StreamOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import with_labels
@@ -114,7 +116,9 @@ class Stream:
                 self._observer(Notice(f"New {'classes' if late[1:] else 'class'}: {listing(late)}."))
                 run = replace(run, statistics=_widened(run.statistics, new))
                 Z = widened_weights(Z, old, new, run.intercept)
-                if sharpness and old.outputs == 1:
+                if isinstance(run.loss, Likelihood):
+                    Z /= 2 if old.outputs == 1 else 1
+                elif sharpness and old.outputs == 1:
                     # One score becomes two of opposite sign, which lie twice as far apart.
                     sharpness = (sharpness[0] / 2,)
         return Plan(
@@ -126,6 +130,7 @@ class Stream:
             sharpness=sharpness,
             candidates=summary.candidates,
             Z=Z,
+            errors=record.model.errors,
             warnings=(NOT_VALIDATED,) if summary.options.tuned and not summary.candidates else (),
         )
 
@@ -134,8 +139,12 @@ class Stream:
         previous, schema = record.model if record else None, statistics.encoding.schema
         # A class that has no rows yet would keep a weight of zero for ever.
         statistics = replace(
-            statistics, class_weights=tuple(weight or 1.0 for weight in statistics.class_weights)
+            statistics,
+            class_weights=tuple(weight or 1.0 for weight in statistics.class_weights),
+            decision_weights=tuple(weight or 1.0 for weight in statistics.decision_weights),
         )
+        if plan.Z is None and isinstance(plan.run.loss, Likelihood):
+            plan = replace(plan, Z=plan.run.constant(plan.layer, Folds.NONE))
         added = plan.run.federation.total(
             AddRows(
                 stream=poll.stream,
@@ -147,6 +156,7 @@ class Stream:
                 window=options.window,
                 ranges=ranges(schema, *statistics.columns),
                 previous=previous,
+                Z=plan.Z if isinstance(plan.run.loss, Likelihood) else None,
             )
         )
         return replace(
@@ -161,11 +171,17 @@ class Stream:
 
 def _widened(statistics: PooledStatistics, schema: Schema) -> PooledStatistics:
     """Under balanced weights, a late class gets the average row's."""
-    weights = np.ones(len(schema.classes) if statistics.class_weights else 0)
-    if statistics.class_weights:
-        weights[places(statistics.encoding.schema.classes, schema.classes)] = statistics.class_weights
+
+    def widened(weights: tuple[float, ...]) -> tuple[float, ...]:
+        wide = np.ones(len(schema.classes))
+        wide[places(statistics.encoding.schema.classes, schema.classes)] = weights or 1
+        return tuple(wide.tolist()) if weights else ()
+
     encoding = Encoding(schema, statistics.encoding.inputs, (0.0,) * schema.outputs, (1.0,) * schema.outputs)
-    return replace(statistics, encoding=encoding, class_weights=tuple(weights.tolist()))
+    weights = widened(statistics.class_weights), widened(statistics.decision_weights)
+    return replace(
+        statistics, encoding=encoding, class_weights=weights[0], decision_weights=weights[1], classes=None
+    )
 
 
 def _drift_warnings(added: Added, encoding: Encoding) -> tuple[str, ...]:

@@ -2,29 +2,28 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import SiteLostError
-from fedelm.events import Agreed, Notice, Observer, Round, Stage, ignore
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.events import Notice, Observer, Round, Stage, ignore
+from fedelm.federation.coordinator.calibration import error_quantiles
 from fedelm.federation.coordinator.checkpoint import Checkpoint
+from fedelm.federation.coordinator.coefficients import inference
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.metrics import metrics
-from fedelm.federation.coordinator.problems import Problem, Run
-from fedelm.federation.coordinator.statistics import agree_on_schema, pool
-from fedelm.federation.coordinator.tuning import UNTUNED, tune, untuned
-from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
-from fedelm.federation.protocol.digests import labels_of, statistics_of
-from fedelm.federation.protocol.messages import Deliver, Done, Score, SumColumns
+from fedelm.federation.coordinator.metrics import scored
+from fedelm.federation.coordinator.planning import Plan, plan_for
+from fedelm.federation.coordinator.problems import Problem
+from fedelm.federation.coordinator.tuning import UNTUNED
+from fedelm.federation.coordinator.validation import folds_for
+from fedelm.federation.protocol.messages import Anchor, Deliver, Done
 from fedelm.model.network import Model
-from fedelm.model.summary import Candidate, Metrics, Summary, Update
+from fedelm.model.summary import Metrics, Summary
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
-from fedelm.optim.losses import LOSSES
-from fedelm.optim.memory import SOLVER_MATRICES, check_memory
+from fedelm.optim.losses import Likelihood
 from fedelm.options import TrainingOptions
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
@@ -32,29 +31,9 @@ from fedelm.threads import single_threaded_blas
 
 CAP_STEP = 1.15
 """The factor by which lambda1 rises while the final model is over `max_neurons`."""
-PLAIN_SHARPNESS = 2.0
-"""A score estimates 2p - 1, which is half the log odds near p = 1/2."""
-NOT_VALIDATED = (
-    "The rows hold too few distinct cases or groups to cross-validate, so nothing was tuned or calibrated: "
-    "choose --scale, --C and --lambda1 yourself, or --group by something finer."
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """All that is settled before the solve on all rows."""
-
-    run: Run
-    layer: HiddenLayer
-    scale: float
-    C: float
-    lambda1: float
-    sharpness: tuple[float, ...] | None
-    candidates: tuple[Candidate, ...]
-    Z: Array | None
-    """Weights for the whole layer: where the solve starts or, once it is over, where it ended."""
-    warnings: tuple[str, ...] = ()
-    update: Update | None = None
+HANDFUL = 20
+SURE = 0.4
+"""A classifier is sure of itself if its loss on its own rows is below this share of a constant model's."""
 
 
 def fit(
@@ -91,7 +70,7 @@ def train(
     A stream has its sites add rows in `revise`, and brings the `plan` of its last update.
     """
     with single_threaded_blas():
-        plan = plan or _plan(_open(federation, checkpoint, observer, schema, classes), checkpoint, observer)
+        plan = plan or plan_for(federation, checkpoint, observer, schema, classes)
         plan = revise(plan)
         observer(Stage(f"Update {plan.update.number}" if plan.update and plan.update.number else "Training"))
         model, plan = _solve(plan, checkpoint, observer)
@@ -101,56 +80,7 @@ def train(
 def evaluate(federation: Federation, model: Model) -> Metrics:
     """Score a model on all the rows of the sites, by sums."""
     federation.begin()
-    return metrics(federation.total(Score(model, holdout=None)), model)
-
-
-def _open(
-    federation: Federation,
-    checkpoint: Checkpoint,
-    observer: Observer,
-    schema: Schema | None,
-    classes: tuple[str, ...],
-) -> Run:
-    columns, options = checkpoint.progress.columns, checkpoint.progress.options
-    LOSSES[options.loss].check_penalty(options.lambda1, options.lambda2)
-    check_memory(options.neurons, SOLVER_MATRICES, "The coordinator")
-    observer(Stage("Reading rows"))
-    schema = schema or agree_on_schema(federation, columns, classes)
-    sums = federation.total(SumColumns(schema, options.holdout))
-    statistics = pool(federation, schema, sums, options)
-    checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
-    checkpoint.save(now=True)
-    observer(Agreed(federation.sites, schema, statistics.rows))
-    return Run(federation, statistics, options)
-
-
-def _plan(run: Run, checkpoint: Checkpoint, observer: Observer) -> Plan:
-    """Tune and calibrate."""
-    options, progress, schema = run.options, checkpoint.progress, run.statistics.encoding.schema
-    validation, classifying = Validation(run, checkpoint, observer), schema.task != "regression"
-    calibrating = options.calibrate and classifying
-    warnings: tuple[str, ...] = ()
-    if options.tuned:
-        observer(Stage("Tuning"))
-    try:
-        scale, C, lambda1 = tune(validation.candidate, options, run.statistics.mass, classifying=classifying)
-        if calibrating and progress.sharpness is None:
-            observer(Stage("Calibrating"))
-            progress.sharpness = validation.sharpness(scale, C, lambda1)
-    except TooFewCasesError:
-        (scale, C, lambda1), warnings = untuned(options), (NOT_VALIDATED,)
-        progress.sharpness = (PLAIN_SHARPNESS,) * len(schema.targets) if calibrating else None
-    return Plan(
-        run=run,
-        layer=run.layer(scale),
-        scale=scale,
-        C=C,
-        lambda1=lambda1,
-        sharpness=progress.sharpness,
-        candidates=tuple(progress.candidates),
-        Z=validation.start(scale, C, lambda1) if progress.Z is None else progress.Z,
-        warnings=warnings,
-    )
+    return scored(federation, model, holdout=None)
 
 
 def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Model, Plan]:
@@ -159,13 +89,29 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
         checkpoint.save()
         observer(Round(number, gap))
 
-    options, problem = plan.run.options, Problem(plan.run, plan.layer, Folds.NONE, plan.Z)
+    run, options = plan.run, plan.run.options
+    problem = Problem(run, plan.layer, Folds.NONE, plan.Z, stream=bool(plan.update and plan.update.number))
     while True:
         solution = problem.solve(plan.C, plan.lambda1, options.solver, on_round)
         model = _pruned(plan, solution)
         if options.max_neurons is None or model.neurons_kept <= options.max_neurons:
-            return model, replace(plan, Z=solution.weights)
+            break
         plan = replace(plan, lambda1=CAP_STEP * plan.lambda1 or UNTUNED[-1])
+    if plan.update and isinstance(run.loss, Likelihood):
+        run.federation.total(Anchor(solution.weights))
+    if plan.own_errors:
+        # A model fits its own rows closer than others, by about this factor.
+        share = min((1 + model.neurons_kept) / run.statistics.rows.training, 0.9)
+        errors = error_quantiles(
+            run, plan.layer, solution.weights, folds_for(run), ((1 + share) / (1 - share)) ** 0.5
+        )
+        model = replace(model, errors=errors)
+    coefficients, problems = inference(plan, problem, solution) if options.layer == "linear" else (None, ())
+    warnings = plan.warnings + (problems or _warnings(model)) + _overconfidence(plan, solution)
+    summary = replace(model.summary, coefficients=coefficients, warnings=warnings)
+    model = replace(model, summary=summary)
+    weights = run.statistics.decision_weights
+    return model.tilted(weights) if weights else model, replace(plan, Z=solution.weights)
 
 
 def _deliver(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
@@ -173,7 +119,7 @@ def _deliver(federation: Federation, model: Model, began: float, observer: Obser
     summary, holdout = model.summary, None
     if summary.rows.holdout:
         observer(Stage("Scoring the holdout"))
-        holdout = metrics(federation.total(Score(model, summary.options.holdout)), model)
+        holdout = scored(federation, model, summary.options.holdout)
     summary = replace(
         summary,
         holdout=holdout,
@@ -183,7 +129,6 @@ def _deliver(federation: Federation, model: Model, began: float, observer: Obser
         ),
         revealed=tuple(sorted(federation.revealed)),
         seconds=time.monotonic() - began,
-        warnings=summary.warnings + _warnings(model),
     )
     model = replace(model, summary=summary)
     try:
@@ -206,6 +151,8 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
         weights=weights[kept],
         intercept=Z[0] if run.intercept else np.zeros(Z.shape[1]),
         sharpness=plan.sharpness,
+        link=run.loss.link,
+        errors=plan.errors,
         summary=Summary(
             options=run.options,
             site_names=run.federation.sites,
@@ -222,9 +169,29 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
             rounds=run.federation.exchanges,
             candidates=plan.candidates,
             masked=run.federation.masked,
-            warnings=plan.warnings,
             update=plan.update,
         ),
+    )
+
+
+def _overconfidence(plan: Plan, solution: Solution) -> tuple[str, ...]:
+    statistics, run = plan.run.statistics, plan.run
+    if statistics.classes is None or not statistics.classes.any() or run.loss.robust:
+        return ()
+    shares = statistics.classes[statistics.classes > 0] / statistics.classes.sum()
+    if (rows := statistics.rows.training) * np.sort(shares)[:-1].sum() >= HANDFUL:
+        return ()
+    loss = (
+        (solution.objective - run.penalty(plan.lambda1).value(solution.weights)[0]) / plan.C / statistics.mass
+    )
+    constant = (
+        -shares @ np.log(shares) if run.loss.link == "logit" else (1 - statistics.target_means**2).sum() / 2
+    )
+    if loss >= SURE * constant:
+        return ()
+    return (
+        f"The model is sure of itself on a handful of rows: of {rows:,}, under {HANDFUL} lie outside the "
+        "largest class. Its probabilities are not to be trusted: train on more rows, or check it on others.",
     )
 
 

@@ -51,23 +51,35 @@ def untuned(options: TrainingOptions) -> Point:
     return options.scale or scale, options.C or C, lambda1 if options.lambda1 is None else options.lambda1
 
 
-def tune(trial: Trial, options: TrainingOptions, mass: float, *, classifying: bool = False) -> Point:
-    """The scale, C and lambda1 to train with. Those that the options give are kept."""
+def tune(
+    trial: Trial,
+    options: TrainingOptions,
+    mass: float,
+    *,
+    classifying: bool = False,
+    constant: float = np.inf,
+) -> Point:
+    """The scale, C and lambda1 to train with. Those that the options give are kept.
+
+    Given the score of a `constant` model, differences are judged against what a candidate gains over that.
+    """
     if options.scale and options.C and options.lambda1 is not None:
         return untuned(options)
 
+    padding = CLASS_PADDING * classifying
+
     def padded(scale: float, C: float, lambda1: float) -> Candidate:
         candidate = trial(scale, C, lambda1)
-        return replace(candidate, score=candidate.score + CLASS_PADDING * classifying)
+        return replace(candidate, score=candidate.score + padding)
 
-    best = _scale_and_C(padded, options, mass)
+    best = _scale_and_C(padded, options, mass, constant + padding)
     if options.lambda1 is None:
-        path = _Path(padded, options, best, mass)
+        path = _Path(padded, options, best, mass, constant + padding)
         best = path.best_within(options.max_neurons) if options.max_neurons else path.smallest_level()
     return best.scale, best.C, best.lambda1
 
 
-def _scale_and_C(trial: Trial, options: TrainingOptions, mass: float) -> Candidate:
+def _scale_and_C(trial: Trial, options: TrainingOptions, mass: float, constant: float) -> Candidate:
     # Without a ridge there must be a lambda1; only its ratio to C matters.
     lambda1 = float(not options.lambda2) if options.lambda1 is None else options.lambda1
     unit = options.lambda2 + lambda1
@@ -81,20 +93,24 @@ def _scale_and_C(trial: Trial, options: TrainingOptions, mass: float) -> Candida
         start = near.C * (near.scale / scale) ** 2 if near else unit
         most = LARGEST_C[options.precision] * unit / mass
         by_scale.append(
-            _walk(lambda C: trial(scale, min(C, most), lambda1), min(start, most), C_STEP, C_STEPS)
+            walk(lambda C: trial(scale, min(C, most), lambda1), min(start, most), C_STEP, C_STEPS, constant)
         )
         return by_scale[-1]
 
-    return at_scale(options.scale) if options.scale else _walk(at_scale, 1.0, SCALE_STEP, SCALE_STEPS)
+    return (
+        at_scale(options.scale) if options.scale else walk(at_scale, 1.0, SCALE_STEP, SCALE_STEPS, constant)
+    )
 
 
-def _walk(at: Callable[[float], Candidate], start: float, step: float, steps: int) -> Candidate:
-    """Go downhill from the start, by factors of `step`: first upwards or, if that fails, downwards."""
+def walk(
+    at: Callable[[float], Candidate], start: float, step: float, steps: int, constant: float
+) -> Candidate:
+    """Go downhill from the start, by factors of `step`: first one way or, if that fails, the other."""
     best = first = at(start)
     for direction in (1, -1):
         for count in range(1, steps + 1):
             candidate = at(start * step ** (direction * count))
-            if candidate.score >= (1 - WORTH_A_STEP) * best.score:
+            if candidate.score >= best.score - worth * unit_of(best.score, constant):
                 break
             best = candidate
         if best is not first:
@@ -105,7 +121,10 @@ def _walk(at: Callable[[float], Candidate], start: float, step: float, steps: in
 class _Path:
     """The ridge model, and the candidates tried at its scale with a lambda1 above zero."""
 
-    def __init__(self, trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float) -> None:
+    def __init__(
+        self, trial: Trial, options: TrainingOptions, ridge: Candidate, mass: float, constant: float
+    ) -> None:
+        self._constant = constant
         self._trial, self._options, self._ridge = trial, options, ridge
         self._robust = LOSSES[options.loss].robust
         self._Cs = (
@@ -144,7 +163,7 @@ class _Path:
         return float(f"{FIRST_LAMBDA1 * C * self._noise:.2g}") or 1.0
 
     def _best_at(self, C: float) -> Candidate:
-        return _walk(partial(self._at, C), self._first(C), PATH_STEP, PATH_STEPS)
+        return walk(partial(self._at, C), self._first(C), PATH_STEP, PATH_STEPS, self._constant)
 
     def _at(self, C: float, lambda1: float) -> Candidate:
         self._found.append(self._trial(self._ridge.scale, C, lambda1))
@@ -162,15 +181,25 @@ class _Path:
         """Those that are statistically level with the best, by their paired differences over the slices."""
         best = min(self._found, key=_score)
         least, most = (
-            share * best.score for share in (ROBUST_LEVEL_SHARES if self._robust else LEVEL_SHARES)
+            share * unit_of(best.score, self._constant)
+            for share in (ROBUST_LEVEL_SHARES if self._robust else LEVEL_SHARES)
         )
 
         def margin(candidate: Candidate) -> float:
-            differences = np.subtract(candidate.scores, best.scores)
-            error = differences.std(ddof=1) / np.sqrt(len(differences)) if len(differences) > 1 else 0.0
-            return min(max(LEVEL_ERRORS * float(error), least), most)
+            return min(max(LEVEL_ERRORS * standard_error(candidate, best), least), most)
 
         return [candidate for candidate in self._found if candidate.score <= best.score + margin(candidate)]
+
+
+def unit_of(score: float, constant: float) -> float:
+    """What shares of a score are taken of. For a rare outcome, 2% of the whole is more than all the signal."""
+    return min(score, abs(constant - score))
+
+
+def standard_error(one: Candidate, other: Candidate) -> float:
+    """That of the difference of their scores, paired over the slices."""
+    differences = np.subtract(one.scores, other.scores)
+    return float(differences.std(ddof=1) / np.sqrt(len(differences))) if len(differences) > 1 else 0.0
 
 
 def _score(candidate: Candidate) -> float:

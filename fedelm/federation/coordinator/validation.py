@@ -1,4 +1,4 @@
-"""Cross-validation across the sites: the score of a point, and probabilities from out-of-fold scores."""
+"""Cross-validation across the sites: the score of a point."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,7 +10,6 @@ from fedelm.events import Observer, Tried
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.tuning import Point
-from fedelm.federation.protocol.messages import SHARPNESS_GRID, Calibrate
 from fedelm.model.summary import Candidate
 from fedelm.optim.folds import SLICES, Folds
 
@@ -34,9 +33,7 @@ class Validation:
 
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
-        self._grouped = bool(run.statistics.encoding.schema.options.group)
-        large = run.statistics.rows.training >= LARGE_ROWS and not self._grouped
-        self._folds = Folds.SPLIT if large else Folds.CROSS
+        self._folds = folds_for(run)
         self._problem: Problem | None = None
         self._scale = 0.0
         self._weights: dict[Point, Array] = {}
@@ -47,26 +44,26 @@ class Validation:
             if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
                 return candidate
         effort = TO_COMPARE_ROBUST if self._run.loss.robust else TO_COMPARE
-        Z, problem = self._solved((scale, C, lambda1), effort), self._at(scale)
-        losses, mass = problem.validate(Z), problem.mass[:SLICES]
-        candidate = Candidate(
-            scale=scale,
-            C=C,
-            lambda1=lambda1,
-            neurons=float(self._run.penalty(lambda1).neurons(Z).any(axis=2).sum(axis=0).mean()),
-            score=float(losses.sum() / mass.sum()),
-            scores=tuple((losses[mass > 0] / mass[mass > 0]).tolist()),
-        )
+        Z = self._solved((scale, C, lambda1), effort)
+        candidate = self._at(scale).candidate(Z, scale, C, lambda1)
         known.append(candidate)
         self._checkpoint.save()
         self._observer(Tried(candidate))
         return candidate
 
-    def sharpness(self, scale: float, C: float, lambda1: float) -> tuple[float, ...]:
-        """The factor on the scores with the least out-of-fold log loss. It never changes a prediction."""
-        targets = len(self._run.statistics.encoding.schema.targets)
-        request = Calibrate(self._solved((scale, C, lambda1), TO_CALIBRATE), self._run.layer(scale), targets)
-        return tuple(SHARPNESS_GRID[self._run.federation.total(request).by_sharpness.argmin(axis=0)].tolist())
+    def constant(self) -> float:
+        """The score of the model that uses no neuron."""
+        progress = self._checkpoint.progress
+        if progress.constant is None:
+            problem = self._at(self._scale or self._run.options.scale or 1.0)
+            progress.constant = problem.candidate(
+                self._run.constant(problem.layer, self._folds), 0, 0, 0
+            ).score
+        return progress.constant
+
+    def weights(self, scale: float, C: float, lambda1: float) -> Array:
+        """Each fold's, solved well enough to calibrate by."""
+        return self._solved((scale, C, lambda1), TO_CALIBRATE)
 
     def start(self, scale: float, C: float, lambda1: float) -> Array | None:
         """A start for the solve on all rows, if the folds have been solved."""
@@ -85,13 +82,21 @@ class Validation:
         if self._problem is None or self._scale != scale:
             self._problem = None  # Frees its matrices before the next ones are made.
             self._problem, self._scale = Problem(self._run, self._run.layer(scale), self._folds), scale
-            self._check(self._problem.mass)
+            check_cases(self._run, self._problem)
         return self._problem
 
-    def _check(self, mass: Array) -> None:
-        """Copies of a row share a fold. The folds' imbalance estimates how many copies a row has."""
-        expected = mass.sum() * self._folds.shares
-        copies = np.sum(ratio((mass - expected) ** 2, expected)) / (len(self._folds.parts) - 1)
-        repetitive = copies > MANY_COPIES and mass.sum() / copies < FEW_CASES
-        if np.count_nonzero(mass[:SLICES]) < 2 or (repetitive and not self._grouped):
-            raise TooFewCasesError
+
+def folds_for(run: Run) -> Folds:
+    large = run.statistics.rows.training >= LARGE_ROWS and not run.statistics.encoding.schema.options.group
+    return Folds.SPLIT if large else Folds.CROSS
+
+
+def check_cases(run: Run, problem: Problem) -> None:
+    """Copies of a row share a fold. The folds' imbalance estimates how many copies a row has."""
+    mass, expected = problem.mass, problem.mass.sum() * problem.folds.shares
+    copies = np.sum(ratio((mass - expected) ** 2, expected)) / (len(problem.folds.parts) - 1)
+    repetitive = copies > MANY_COPIES and mass.sum() / copies < FEW_CASES
+    if np.count_nonzero(mass[:SLICES]) < 2 or (
+        repetitive and not run.statistics.encoding.schema.options.group
+    ):
+        raise TooFewCasesError

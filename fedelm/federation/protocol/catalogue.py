@@ -27,10 +27,12 @@ class Use:
 
 @dataclass(frozen=True)
 class Extra:
-    """A field of a reply that is empty unless the request asks for it."""
+    """A part of a reply that only some requests ask for."""
 
     reveals: str
     rule: str
+    asked: Callable[[Any], bool] | None = None
+    """By default, whether the reply's field of the same name holds anything."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +55,11 @@ class Declaration:
     def extras_of(self, request: Any) -> dict[str, Extra]:
         """Those that this request asks for."""
         blank = vars(request.blank()) if self.extras else {}
-        return {name: extra for name, extra in self.extras.items() if blank[name].size}
+        return {
+            name: extra
+            for name, extra in self.extras.items()
+            if (extra.asked(request) if extra.asked else blank[name].size)
+        }
 
 
 CATALOGUE: dict[type, Declaration] = {}

@@ -8,6 +8,9 @@ from fedelm.arrays import Array, Indices
 from fedelm.tables.cells.words import given
 from fedelm.tables.schema import UNKNOWN_CLASS, Rows, Schema
 
+UNSEEN = -3.0
+"""Under a softmax, the score of a late class on the earlier rows."""
+
 
 def can_gain_classes(schema: Schema) -> bool:
     return schema.task == "classification" and not schema.options.positive
@@ -44,6 +47,20 @@ def widened_product(product: Array, old: Schema, new: Schema) -> Array:
     for _ in range(2):
         product = np.hstack([product[:, :T], np.hstack([product[:, :1], product[:, T:]]) @ M]).T
     return product
+
+
+def widened_expansion(products: Array, old: Schema, new: Schema) -> Array:
+    """The same for a likelihood's [1 H z]'[1 H z], one for each output. A late class's z is `UNSEEN`."""
+    if old.outputs == 1:
+        # One score becomes two halves of opposite sign.
+        halves = np.array([np.append(np.ones(len(products[0]) - 1), sign / 2) for sign in (-1, 1)])
+        products = 2 * halves[:, :, None] * products * halves[:, None]
+    late = products.mean(axis=0)
+    late[-1] = UNSEEN * late[0]
+    late[:, -1] = UNSEEN * late[:, 0]
+    wide = np.tile(late, (new.outputs, 1, 1))
+    wide[places(old.classes, new.classes)] = products
+    return wide
 
 
 def widened_weights(Z: Array, old: Schema, new: Schema, intercept: bool) -> Array:

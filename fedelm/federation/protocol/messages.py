@@ -16,7 +16,8 @@ import numpy as np
 from fedelm.arrays import Array, zeros
 from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError
 from fedelm.features.encoding import Encoding, possible_inputs
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.layer import HiddenLayer
+from fedelm.features.rules import Rules
 from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
 from fedelm.federation.protocol.limits import (
     LARGE,
@@ -38,8 +39,8 @@ from fedelm.federation.protocol.masking import KEY_BYTES
 from fedelm.model.network import Model
 from fedelm.optim.folds import PARTS, SLICES, Folds
 from fedelm.optim.linear import packed_size
-from fedelm.optim.losses import LOSSES
-from fedelm.optim.rounds import Start, Step
+from fedelm.optim.losses import LOSSES, Likelihood
+from fedelm.optim.rounds import Linearise, Start, Step
 from fedelm.options import MAX_SITES, MAX_WINDOW, LossName, Precision
 from fedelm.tables.description import Description
 from fedelm.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
@@ -50,8 +51,13 @@ PROTOCOL = 2
 """Raise it with any change to a message. A test notices one."""
 
 STREAM_BYTES = 16
-AUC_BINS = 1024
+SCORE_EDGES = np.tan(np.pi * (np.arange(1, 1024) / 1023 - 0.5))
+"""Scores cluster between the codes -1 and +1; the tangent gives the tails bins too."""
+MAX_SCORE_EDGES = 8192
+ERROR_EDGES = 1e-6 * np.sinh(np.linspace(-21, 21, 1400))
+"""Each bin is 3% wider than the last, from a millionth of the targets' spread to hundreds of them."""
 CASE_BINS = 1024
+MAX_CANDIDATES = 2048
 SHARPNESS_GRID = np.geomspace(0.25, 32, 57)
 
 
@@ -67,6 +73,8 @@ class Greeting:
     name: str
     protocol: int
     public_key: bytes
+    refuses: tuple[str, ...] = ()
+    """The rules of its policy that are false, so that a run can do without what they cover."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,7 @@ def check_reply(reply: Reply) -> None:
     match reply:
         case Greeting():
             sound(len(reply.public_key) == KEY_BYTES)
+            check_texts(reply.refuses, MAX_EDGES, "rules")
         case Fault(_, text):
             sound(len(text) <= MAX_TEXT, text.isprintable())
         case Description(columns):
@@ -118,7 +127,7 @@ def check_reply(reply: Reply) -> None:
 
 @declare(
     reply=Greeting,
-    reveals="The site's name, its version of the protocol and a new public key.",
+    reveals="The site's name, its version of the protocol, a new public key, and which rules it has off.",
     rule="min_sites",
     limits=lambda request: sound(request.protocol > 0),
     uses=names_no_column,
@@ -316,6 +325,19 @@ class SumClasses:
 
 # The pass over the rows
 
+_CURVATURES = {
+    "inputs": Extra(
+        "For a model that is linear in the inputs, the weighted products of the inputs and the targets.",
+        "min_rows",
+        lambda request: request.reveal == "inputs",
+    ),
+    "grams": Extra(
+        "The Gram matrix of the neurons' outputs and the targets, in each fold.",
+        "allow_gram",
+        lambda request: request.reveal == "gram",
+    ),
+}
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -324,9 +346,11 @@ class Prepared:
     mass: Array
     """Their weight."""
     moments: Array
-    """With `reveal="moments"`, the triangle of X'X for the encoded inputs X."""
+    """With `reveal="moments"`, the triangle of X'X for the encoded inputs X, as the dense neurons see them."""
     grams: Array
-    """With `reveal="gram"`, the triangle of [1 H T]'[1 H T] for each part in use."""
+    """With `reveal="inputs"` or `"gram"`, the triangle of [1 H T]'[1 H T] for each part in use."""
+    neurons: Array
+    """For a grown layer, the totals of 1 and of each neuron's output, and of their squares."""
 
 
 @declare(
@@ -337,11 +361,10 @@ class Prepared:
     uses=lambda request: Use(request.encoding.schema, request.layer.neurons),
     extras={
         "moments": Extra("The covariance of the encoded inputs.", "min_rows"),
-        "grams": Extra(
-            "The Gram matrix of the neurons' outputs and the targets, in each fold.", "allow_gram"
-        ),
+        "neurons": Extra("The mean and the variance of each neuron of a grown layer.", "allow_growth"),
+        **_CURVATURES,
     },
-    narrow=("moments", "grams"),
+    narrow=("moments", "grams", "neurons"),
 )
 @dataclass(frozen=True)
 class Prepare:
@@ -353,22 +376,114 @@ class Prepare:
     loss: LossName
     class_weights: tuple[float, ...]
     folds: Folds
-    reveal: Literal["nothing", "moments", "gram"]
+    reveal: Literal["nothing", "moments", "inputs", "gram"]
     precision: Precision = "double"
 
     def blank(self) -> Prepared:
-        inputs, neurons = self.layer.weights.shape
-        moments = packed_size(inputs) if self.reveal == "moments" else 0
-        gram = packed_size(1 + neurons + self.encoding.schema.outputs) if self.reveal == "gram" else 0
-        parts = 1 if LOSSES[self.loss].robust else len(self.folds.parts)
-        return Prepared(*zeros(PARTS, PARTS, moments, (parts, gram)))
+        inputs, neurons, loss = len(self.layer.weights), self.layer.neurons, LOSSES[self.loss]
+        moments = packed_size(inputs) if self.with_moments else 0
+        gram = (
+            packed_size(1 + neurons + self.encoding.schema.outputs)
+            if self.reveal in ("inputs", "gram") and not isinstance(loss, Likelihood)
+            else 0
+        )
+        parts = 1 if loss.robust else len(self.folds.parts)
+        return Prepared(
+            *zeros(
+                PARTS, PARTS, moments, (parts, gram), (2, 1 + neurons) if self.layer.rules is not None else 0
+            )
+        )
+
+    @property
+    def with_moments(self) -> bool:
+        grown = self.layer.warp is not None and len(self.layer.weights) <= MAX_COVARIANCE_INPUTS
+        return self.reveal == "moments" or (grown and self.reveal != "nothing")
 
     def check(self) -> None:
         check_network(self.encoding, self.layer)
         sound(len(self.class_weights) in (0, len(self.encoding.schema.classes)))
         sound(min(self.class_weights, default=0) >= 0)
-        if self.reveal == "moments":
+        sound(self.encoding.schema.task in LOSSES[self.loss].tasks)
+        sound(self.reveal != "inputs" or self.layer.is_linear)
+        if self.reveal in ("moments", "inputs"):
             at_most(len(self.layer.weights), MAX_COVARIANCE_INPUTS, "inputs in a covariance")
+
+
+# Growing a layer
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    below: Array
+    at: Array
+    """The weight of the training rows whose value is at most each edge, and exactly that edge."""
+    indicators: Array
+    """If asked for, the number of training rows in which each possible input is 1."""
+    cases: Array
+    """With those, the rows' weight in `CASE_BINS` bins of their hashes."""
+
+
+@declare(
+    reply=Share,
+    reveals="A histogram of each numeric column on a grid of round numbers, the rows of each level, and the "
+    "rows' weight in 1,024 bins of their hashes.",
+    rule="allow_growth",
+    limits=lambda request: request.check(),
+    uses=lambda request: Use(request.schema),
+    narrow=("below", "at", "indicators", "cases"),
+)
+@dataclass(frozen=True)
+class CountValues:
+    schema: Schema
+    edges: Array
+    """`Schema.numbers` x edges."""
+    first: bool
+
+    def blank(self) -> ValueCounts:
+        indicators = len(possible_inputs(self.schema)) * self.first
+        return ValueCounts(*zeros(self.edges.shape, self.edges.shape, indicators, CASE_BINS * self.first))
+
+    def check(self) -> None:
+        check_schema(self.schema)
+        sound(self.edges.ndim == 2 and len(self.edges) == len(self.schema.numbers))
+        at_most(self.edges.shape[1], MAX_EDGES, "edges in a histogram")
+
+
+@dataclass(frozen=True)
+class Pulls:
+    """Over the rows that the first problem trains on, with h a candidate's output."""
+
+    splits: Array
+    """Parents x steps x (2 + m), for h = parent * step: the sums of h, of h times each row's weighted
+    curvature, and of h times the loss's descent."""
+    dense: Array
+    """Neurons x (2 + m): the sums of h and of its square times that curvature, and of h times the descent."""
+
+
+@declare(
+    reply=Share,
+    reveals="For each candidate rule or neuron, the rows that it covers and the total of their residuals.",
+    rule="allow_growth",
+    limits=lambda request: request.check(),
+    uses=names_no_column,
+    narrow=("splits", "dense"),
+)
+@dataclass(frozen=True)
+class TryNeurons:
+    """How hard the rows pull on neurons that the prepared layer lacks, at its weights Z."""
+
+    Z: Array
+    parents: Rules
+    steps: Rules
+    dense: HiddenLayer
+
+    def blank(self) -> Pulls:
+        sums = 2 + self.Z.shape[2]
+        return Pulls(*zeros((len(self.parents), len(self.steps), sums), (self.dense.neurons, sums)))
+
+    def check(self) -> None:
+        sound(self.Z.ndim == 3, not self.dense.rules)
+        at_most(max(len(self.parents), len(self.steps), self.dense.neurons), MAX_CANDIDATES, "candidates")
 
 
 # The rounds
@@ -380,7 +495,8 @@ declare(
     rule="max_exchanges",
     limits=lambda request: sound(request.Z.ndim == 3, request.equal_share > 0, request.share_by_mass >= 0),
     uses=names_no_column,
-    narrow=("Hc",),
+    extras={"descent": Extra("The loss's gradient.", "max_exchanges")},
+    narrow=("Hc", "descent"),
 )(Start)
 
 declare(
@@ -392,6 +508,18 @@ declare(
     extras={"D": Extra("The gradient of a robust loss.", "max_exchanges")},
     narrow=("W", "D"),
 )(Step)
+
+declare(
+    reply=Share,
+    reveals="A likelihood's loss and gradient, and each neuron's mean and variance under its curvature.",
+    rule="max_exchanges",
+    limits=lambda request: sound(
+        request.Z.ndim == 3, request.origin is None or request.origin.shape == request.Z.shape
+    ),
+    uses=names_no_column,
+    extras=_CURVATURES,
+    narrow=("grams", "neurons"),
+)(Linearise)
 
 
 # Scoring
@@ -441,8 +569,34 @@ class Calibrate:
         return LogLosses(np.zeros((len(SHARPNESS_GRID), self.targets)))
 
 
+@dataclass(frozen=True)
+class ErrorCounts:
+    histograms: Array
+    """Targets x bins: the weight of the validation rows, by their error."""
+
+
+@declare(
+    reply=Share,
+    reveals="A histogram of each target's errors on the validation rows.",
+    rule="allow_intervals",
+    limits=lambda request: sound(request.Z.ndim == 3),
+    uses=lambda request: Use(neurons=request.layer.neurons),
+    narrow=("histograms",),
+)
+@dataclass(frozen=True)
+class CountErrors:
+    """For prediction intervals. Each row is judged by the weights of its own fold, if there are several."""
+
+    Z: Array
+    layer: HiddenLayer
+    folds: Folds
+
+    def blank(self) -> ErrorCounts:
+        return ErrorCounts(np.zeros((self.Z.shape[2], len(ERROR_EDGES) + 1)))
+
+
 _SCORES = {
-    "errors": Extra("The squared errors, and the targets' mean and variance.", "min_rows"),
+    "errors": Extra("The squared errors or the deviance, and the targets' mean and variance.", "min_rows"),
     "confusion": Extra("The confusion matrix and the log loss.", "min_rows"),
     "histograms": Extra("Histograms of the scores in each class.", "min_rows"),
 }
@@ -457,15 +611,16 @@ class ScoreSums:
     confusion: Array
     """Targets x true class x predicted class."""
     histograms: Array
-    """Outputs x (negative, positive) x `AUC_BINS` counts of scores."""
+    """Outputs x (negative, positive) x bins: counts of scores."""
     log_loss: Array
+    """Or, for counts, half the deviance."""
 
 
 @declare(
     reply=Share,
     reveals="The number of rows scored.",
     rule="columns",
-    limits=lambda request: check_network(request.model.encoding, request.model.layer),
+    limits=lambda request: request.check(),
     uses=lambda request: Use(request.model.schema, request.model.neurons_kept),
     extras=_SCORES,
     narrow=("confusion", "histograms"),
@@ -475,14 +630,23 @@ class Score:
     model: Model
     holdout: float | None
     """Score the rows that this share holds back, or all rows."""
+    edges: Array | None = None
+    """Outputs x edges between the bins, where `SCORE_EDGES` are too coarse."""
+
+    def check(self) -> None:
+        check_network(self.model.encoding, self.model.layer)
+        if self.edges is not None:
+            sound(self.edges.ndim == 2 and len(self.edges) == self.model.schema.outputs)
+            at_most(self.edges.shape[1], MAX_SCORE_EDGES, "edges in a histogram")
 
     def blank(self) -> ScoreSums:
         schema = self.model.schema
         if schema.task == "regression":
-            return ScoreSums(*zeros(3, (3, schema.outputs), 0, 0, 0))
+            return ScoreSums(*zeros(3, (3, schema.outputs), 0, 0, int(self.model.link == "log")))
         classes = max(len(schema.classes), 2)
         confusion = (len(schema.targets), classes, classes)
-        return ScoreSums(*zeros(3, 0, confusion, (schema.outputs, 2, AUC_BINS), 1))
+        bins = 1 + (SCORE_EDGES if self.edges is None else self.edges).shape[-1]
+        return ScoreSums(*zeros(3, 0, confusion, (schema.outputs, 2, bins), 1))
 
 
 @declare(
@@ -586,6 +750,8 @@ class AddRows:
     ranges: Array
     """Two rows: the lowest and the highest value that the first encoding expects of each column."""
     previous: Model | None
+    Z: Array | None = None
+    """For a likelihood loss, where its expansion is taken until `Anchor` comes."""
 
     def blank(self) -> Added:
         scores = Score(self.previous, None).blank() if self.previous else ScoreSums(*zeros(3, 0, 0, 0, 0))
@@ -594,3 +760,25 @@ class AddRows:
     def check(self) -> None:
         sound(len(self.stream) == STREAM_BYTES, self.ranges.ndim == 2)
         sound(0 <= self.holdout < 1, 0 < self.forget <= 1, 1 <= self.window <= MAX_WINDOW)
+
+
+@dataclass(frozen=True)
+class Anchored:
+    sites: Array
+
+
+@declare(
+    reply=Share,
+    reveals="Only that each site has stored its part of the update.",
+    rule="max_exchanges",
+    limits=lambda request: sound(request.Z.ndim == 3),
+    uses=names_no_column,
+)
+@dataclass(frozen=True)
+class Anchor:
+    """The site stores a likelihood's expansion at the update's optimum, to stand for its new rows from now on."""
+
+    Z: Array
+
+    def blank(self) -> Anchored:
+        return Anchored(np.zeros(1))

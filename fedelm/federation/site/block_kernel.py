@@ -24,17 +24,22 @@ class BlockKernel:
         self.backend = backend = Backend(device, request.precision)
         self._layer = layer = request.layer
         self._neurons = slice(1, 1 + layer.neurons)
+        self._dense = dense = slice(1, 1 + len(layer.biases))
         self.width = 1 + layer.neurons + request.encoding.schema.outputs
         weights, centre = np.zeros((1 + len(layer.weights), self.width)), np.zeros(self.width)
         stretch, gain, offset = layer.form
-        weights[:, self._neurons] = stretch * np.vstack([layer.biases, layer.weights])
+        weights[:, dense] = stretch * np.vstack([layer.biases, layer.weights])
         if backend.single:
             mean = [1, *((item.mean - item.centre) / item.spread for item in request.encoding.inputs)]
             centre = layer.activate(np, mean @ weights).astype(np.float32).astype(float)
-        self._weights, self._centre = backend.put(weights), backend.put(centre)
+            centre[dense.stop :] = 0
+        self._weights, self._centre = (
+            backend.put(weights[:, : dense.stop] if layer.rules else weights),
+            backend.put(centre),
+        )
         self._gains, self._offsets = np.ones(self.width), np.zeros(self.width)
-        self._gains[self._neurons] = gain
-        self._offsets[self._neurons] = gain * centre[self._neurons] + offset
+        self._gains[dense] = gain
+        self._offsets[dense] = gain * centre[dense] + offset
         self._local = threading.local()
 
     def products(self, X: Array, T: Array, weights: Array, groups: Indices) -> dict[int, Block]:
@@ -68,10 +73,14 @@ class BlockKernel:
         """The result lives in the calling thread's buffer, until that thread's next block."""
         backend = self.backend
         if len(getattr(self._local, "buffer", ())) < len(X):
-            self._local.buffer = backend.empty(len(X), self.width)
+            self._local.buffer = backend.zeros(len(X), self.width)
         A = self._local.buffer[: len(X)]
-        backend.xp.matmul(backend.put(np.column_stack([np.ones(len(X)), X])), self._weights, out=A)
-        self._layer.activate(backend.xp, A)
+        inputs = backend.put(np.column_stack([np.ones(len(X)), self._layer.warped(X)]))
+        if rules := self._layer.rules:
+            A[:, : self._dense.stop] = self._layer.activate(backend.xp, inputs @ self._weights)
+            A[:, self._dense.stop : self._neurons.stop] = backend.put(rules(X))
+        else:
+            self._layer.activate(backend.xp, backend.xp.matmul(inputs, self._weights, out=A))
         if backend.single:
             A -= self._centre
         A[:, 0] = 1

@@ -12,8 +12,8 @@ from fedelm.errors import ProtocolError
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.site.row_pass import Resources
+from fedelm.optim.expansion import Term
 from fedelm.optim.local_update import LocalUpdate
-from fedelm.optim.terms import Term
 from fedelm.tables.inference.survey import Survey
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.parsing import parse

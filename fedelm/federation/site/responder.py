@@ -42,6 +42,9 @@ class Exchange:
 class Gate:
     """What a site's host may do around each request. This one allows everything and records nothing."""
 
+    refuses: tuple[str, ...] = ()
+    """The rules that are false here, which the site announces."""
+
     def admit(self, request: Request) -> None:
         """Raise `PolicyError` to refuse a request before any work is done."""
 
@@ -125,7 +128,7 @@ class Responder:
         self._gate.admit(hello)
         self._site.forget()
         self._masks, self._met = Masks(), False
-        return Greeting(self.name, PROTOCOL, self._masks.public_key)
+        return Greeting(self.name, PROTOCOL, self._masks.public_key, self._gate.refuses)
 
     def _end_epoch(self) -> None:
         self._masks = None

@@ -3,12 +3,16 @@
 from functools import partial
 
 from fedelm.federation.protocol import messages as m
+from fedelm.federation.site import growth  # noqa: F401
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.row_pass import prepare
+from fedelm.federation.site.spool import spooled_rows
+from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed_size
-from fedelm.optim.losses import LOSSES
-from fedelm.optim.rounds import Marginals, Start, Step, StepSums
-from fedelm.optim.terms import RobustTerm, Term
+from fedelm.optim.local_update import SquaredUpdate
+from fedelm.optim.losses import LOSSES, Likelihood
+from fedelm.optim.rounds import Linearise, Linearised, Marginals, Start, Step, StepSums
+from fedelm.optim.terms import RobustTerm
 
 
 @handle.register
@@ -25,12 +29,20 @@ def _prepare(request: m.Prepare, epoch: Epoch) -> m.Prepared:
 
 def _term(request: m.Prepare, epoch: Epoch) -> tuple[Term, m.Prepared]:
     check(request.encoding.schema == after(epoch.summed)[0].schema)
-    return prepare(request, epoch.training_rows, epoch.holdout, epoch.resources, epoch.rows_with_weight[0])
+    # Growth and a likelihood make many passes, so their rows are parsed once.
+    again = request.layer.rules is not None or isinstance(LOSSES[request.loss], Likelihood)
+    return prepare(
+        request,
+        partial(spooled_rows, epoch) if again else epoch.training_rows,
+        epoch.holdout,
+        epoch.resources,
+        epoch.rows_with_weight[0],
+    )
 
 
 @handle.register
 def _start(request: Start, epoch: Epoch) -> Marginals:
-    term = _term_for(epoch, request.Z.shape)
+    term = term_for(epoch, request.Z.shape)
     check(request.shape is None or request.shape.shape == (packed_size(len(request.Z)),))
     prepared, _, mass = after(epoch.prepared)
     epoch.started = LOSSES[prepared.loss].update(term, request, mass)
@@ -39,16 +51,28 @@ def _start(request: Start, epoch: Epoch) -> Marginals:
 
 @handle.register
 def _step(request: Step, epoch: Epoch) -> StepSums:
-    check(request.robust == isinstance(_term_for(epoch, request.Z.shape), RobustTerm))
+    check(request.robust == isinstance(term_for(epoch, request.Z.shape), RobustTerm))
     return after(epoch.started).step(request)
 
 
 @handle.register
+def _linearise(request: Linearise, epoch: Epoch) -> Linearised:
+    term = term_for(epoch, request.Z.shape)
+    check(isinstance(term, LikelihoodTerm) and request.coupled == term.loss.coupled)
+    check(request.reveal in ("nothing", after(epoch.prepared)[0].reveal))
+    assert isinstance(term, LikelihoodTerm)
+    sums = term.linearise(request)
+    if isinstance(epoch.started, SquaredUpdate):
+        epoch.started.take(after(term.expansion)[0])
+    return sums
+
+
+@handle.register
 def _validate(request: m.Validate, epoch: Epoch) -> m.ValidationSums:
-    return m.ValidationSums(_term_for(epoch, request.Z.shape).validate(request.Z))
+    return m.ValidationSums(term_for(epoch, request.Z.shape).validate(request.Z))
 
 
-def _term_for(epoch: Epoch, shape: tuple[int, ...]) -> Term:
+def term_for(epoch: Epoch, shape: tuple[int, ...]) -> Term:
     request, term, _ = after(epoch.prepared)
     neurons = request.layer.neurons + request.intercept
     check(shape == (neurons, len(request.folds.trains), request.encoding.schema.outputs))

@@ -11,17 +11,24 @@ from itertools import islice
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.errors import RunError
+from fedelm.errors import RunError, require
 from fedelm.federation.protocol.messages import Prepare, Prepared
 from fedelm.federation.site.block_kernel import BlockKernel, self_product
 from fedelm.optim.backend import Block
+from fedelm.optim.expansion import Batch, LikelihoodTerm, Term
 from fedelm.optim.folds import PARTS
 from fedelm.optim.linear import packed
-from fedelm.optim.losses import LOSSES
+from fedelm.optim.losses import LOSSES, Likelihood, Loss, loss_for
 from fedelm.optim.memory import ROBUST_STATE, SOLVER_MATRICES, check_memory
-from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm, Term, gram_of
+from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm, gram_of
 from fedelm.tables.schema import Rows
 from fedelm.threads import cores, in_order
+
+SMALL_H_BYTES = 2**25
+"""A likelihood loss keeps an H up to this size between its passes. A larger one is computed anew for each."""
+NEGATIVE_COUNT = (
+    "A count cannot be negative, and the target is in some rows: correct them, or use another --loss."
+)
 
 RowBlocks = Callable[[], Iterator[Rows]]
 
@@ -40,7 +47,12 @@ def prepare(
     request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources, rows: float
 ) -> tuple[Term, Prepared]:
     design = _Design(request, blocks, holdout, resources, int(rows), request.blank())
-    return LOSSES[request.loss].prepare(design), design.sums
+    return loss_of(request).prepare(design), design.sums
+
+
+def loss_of(request: Prepare) -> Loss:
+    schema = request.encoding.schema
+    return loss_for(request.loss, schema.outputs > len(schema.targets))
 
 
 @dataclass
@@ -71,6 +83,31 @@ class _Design:
         products, self.sums = sum_blocks(request, kept.first_pass, self.holdout, self.resources)
         return kept.term(r, products[0])
 
+    def batches(self, loss: Likelihood) -> LikelihoodTerm:
+        request, kernel = self.request, BlockKernel(self.request, self.resources.device)
+        check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * request.encoding.schema.outputs, "It")
+
+        def batch(rows: Rows) -> Batch:
+            H = kernel.backend.fetch(kernel.hidden(request.encoding.features(rows), request.intercept))
+            parts = request.folds.part_of(rows.draw, self.holdout)
+            return Batch(
+                H,
+                request.encoding.targets(rows),
+                row_weights(request, rows),
+                parts,
+                request.encoding.offsets(rows),
+            )
+
+        for rows in self.blocks():
+            require(loss.link != "log" or rows.targets.min(initial=0) >= 0, NEGATIVE_COUNT)
+            _count(self.sums, request, rows, request.folds.part_of(rows.draw, self.holdout))
+        if 8 * self.sums.rows.sum() * kernel.width <= min(self.resources.cache_bytes, SMALL_H_BYTES):
+            kept = list(map(batch, self.blocks()))
+            return LikelihoodTerm(loss, lambda: kept, request.folds)
+        return LikelihoodTerm(
+            loss, lambda: in_order(batch, self.blocks(), self.resources.threads), request.folds
+        )
+
 
 def sum_blocks(
     request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources
@@ -78,27 +115,33 @@ def sum_blocks(
     """[1 H T]'[1 H T] for each part in use; for a robust loss, one over all rows and without weights."""
     kernel, sums = BlockKernel(request, resources.device), request.blank()
 
-    def work(rows: Rows) -> tuple[Indices, Array, Array, dict[int, Block]]:
+    def work(rows: Rows) -> tuple[Rows, Indices, dict[int, Block]]:
         X, T = request.encoding.features(rows), request.encoding.targets(rows)
         weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, holdout)
-        moments = (
-            packed(self_product(X * np.sqrt(weights)[:, None]))
-            if request.reveal == "moments"
-            else sums.moments
-        )
         if LOSSES[request.loss].robust:
-            return parts, weights, moments, kernel.products(X, T, np.ones(len(X)), np.zeros_like(parts))
-        return parts, weights, moments, kernel.products(X, T, weights, parts - request.folds.parts[0])
+            return rows, parts, kernel.products(X, T, np.ones(len(X)), np.zeros_like(parts))
+        return rows, parts, kernel.products(X, T, weights, parts - request.folds.parts[0])
 
     totals = kernel.backend.accumulator(len(sums.grams), kernel.width, kernel.width)
-    for parts, weights, moments, products in in_order(work, blocks(), resources.threads):
-        sums.rows[:] += np.bincount(parts, minlength=PARTS)
-        sums.mass[:] += np.bincount(parts, weights, PARTS)
-        sums.moments[:] += moments
+    for rows, parts, products in in_order(work, blocks(), resources.threads):
+        _count(sums, request, rows, parts)
         for group, product in products.items():
             totals[group] += product
     finished = kernel.in_terms_of_H(totals)
-    return finished, replace(sums, grams=packed(finished)) if request.reveal == "gram" else sums
+    if sums.neurons.size:
+        sums.neurons[:] = np.sum([finished[:, 0], finished.diagonal(axis1=1, axis2=2)], axis=1)[
+            :, : 1 + request.layer.neurons
+        ]
+    return finished, replace(sums, grams=packed(finished)) if sums.grams.size else sums
+
+
+def _count(sums: Prepared, request: Prepare, rows: Rows, parts: Indices) -> None:
+    weights = row_weights(request, rows)
+    sums.rows[:] += np.bincount(parts, minlength=PARTS)
+    sums.mass[:] += np.bincount(parts, weights, PARTS)
+    if sums.moments.size:
+        X = request.layer.warped(request.encoding.features(rows))
+        sums.moments[:] += packed(self_product(X * np.sqrt(weights)[:, None]))
 
 
 def row_weights(request: Prepare, rows: Rows) -> Array:

@@ -1,27 +1,27 @@
 """What a site adds up over its rows, for a model's scores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.errors import ProtocolError
-from fedelm.features.random_layer import with_intercept
+from fedelm.errors import require
+from fedelm.features.layer import with_intercept
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol.messages import (
-    AUC_BINS,
+    SCORE_EDGES,
     SHARPNESS_GRID,
     Calibrate,
     LogLosses,
-    Prepare,
     Score,
     ScoreSums,
 )
-from fedelm.federation.site.epoch import Epoch, after, handle
-from fedelm.federation.site.row_pass import row_weights
-from fedelm.model.network import choices, log_probabilities
-from fedelm.optim.folds import SLICES
+from fedelm.federation.site.epoch import Epoch, after, check, handle
+from fedelm.federation.site.row_pass import NEGATIVE_COUNT, row_weights
+from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
+from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import times
+from fedelm.optim.losses import LOSSES, Poisson
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 
 
@@ -33,28 +33,29 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
         sums.rows[:] += complete, len(chosen) - complete, complete - len(rows)
         scores, T = model.scores(rows), model.encoding.targets(rows)
         if schema.task == "regression":
-            sums.errors[:] += np.sum([(scores - T) ** 2, T, T**2], axis=1)
+            sums.errors[:] += np.sum([(model.expected(scores) - T) ** 2, T, T**2], axis=1)
+            if sums.log_loss.size:
+                require(T.min(initial=0) >= 0, NEGATIVE_COUNT)
+                sums.log_loss[:] += Poisson().value(scores, T).sum()
             continue
         truth = rows.targets.astype(np.intp)
         np.add.at(sums.confusion, (np.arange(truth.shape[1]), truth, choices(scores, schema)), 1)
         if model.sharpness:
-            sums.log_loss[:] += _surprise(scores * np.array(model.sharpness), truth, schema).sum()
-        # Scores cluster between the codes -1 and +1; the arctangent gives the tails bins too.
-        bins = ((np.arctan(scores) / np.pi + 0.5) * (AUC_BINS - 1)).astype(np.intp)
-        np.add.at(sums.histograms, (np.arange(schema.outputs), (T > 0).astype(np.intp), bins), 1)
+            sums.log_loss[:] += _surprise(model.log_odds(scores), truth, schema).sum()
+            if schema.outputs > len(schema.targets):  # A class is ranked by its probability.
+                scores = log_probabilities(model.log_odds(scores), schema)[:, 0]
+        edges = [SCORE_EDGES] * schema.outputs if request.edges is None else request.edges
+        for histogram, own, score, target in zip(sums.histograms, edges, scores.T, T.T, strict=True):
+            np.add.at(histogram, ((target > 0).astype(np.intp), np.searchsorted(own, score, "right")), 1)
     return sums
 
 
-def log_losses(request: Calibrate, prepared: Prepare, blocks: Iterable[Rows], holdout: float) -> LogLosses:
-    encoding, folds, sums = prepared.encoding, prepared.folds, request.blank()
-    schema = encoding.schema
-    shape = (request.layer.neurons + prepared.intercept, len(folds.trains), schema.outputs)
-    if (request.Z.shape, request.targets) != (shape, len(schema.targets)) or schema.task == "regression":
-        raise ProtocolError("The weights to calibrate do not fit this run.")
-    for block in blocks:
-        rows = block[folds.part_of(block.draw, holdout) < SLICES]
-        H = with_intercept(request.layer(encoding.features(rows)), prepared.intercept)
-        scores = times(H, request.Z)[np.arange(len(rows)), folds.judged[folds.part_of(rows.draw, holdout)]]
+@handle.register
+def _calibrate(request: Calibrate, epoch: Epoch) -> LogLosses:
+    prepared, sums = after(epoch.prepared)[0], request.blank()
+    schema = prepared.encoding.schema
+    check(request.targets == len(schema.targets) and schema.task != "regression")
+    for rows, scores in _out_of_fold(request, prepared.folds, epoch):
         truth, weights = rows.targets.astype(np.intp), row_weights(prepared, rows)
         sums.by_sharpness[:] += [
             weights @ _surprise(scores * value, truth, schema) for value in SHARPNESS_GRID
@@ -62,14 +63,38 @@ def log_losses(request: Calibrate, prepared: Prepare, blocks: Iterable[Rows], ho
     return sums
 
 
+@handle.register
+def _count_errors(request: m.CountErrors, epoch: Epoch) -> m.ErrorCounts:
+    prepared, sums = after(epoch.prepared)[0], request.blank()
+    link = LOSSES[prepared.loss].link
+    for rows, scores in _out_of_fold(request, request.folds, epoch):
+        expected = expected_targets(scores + prepared.encoding.offsets(rows)[:, None], link)
+        errors = (prepared.encoding.targets(rows) - expected) / error_scale(expected, link)
+        for histogram, column in zip(sums.histograms, errors.T, strict=True):
+            histogram += np.bincount(np.searchsorted(m.ERROR_EDGES, column), rows.weights, len(histogram))
+    return sums
+
+
+def _out_of_fold(
+    request: Calibrate | m.CountErrors, folds: Folds, epoch: Epoch
+) -> Iterator[tuple[Rows, Array]]:
+    """The validation rows, with the scores of the weights that did not train on them."""
+    prepared, (neurons, problems, outputs) = after(epoch.prepared)[0], request.Z.shape
+    encoding = prepared.encoding
+    check((neurons, outputs) == (request.layer.neurons + prepared.intercept, encoding.schema.outputs))
+    check(problems in (1, len(folds.trains)) and len(request.layer.weights) == len(encoding.inputs))
+    for block in epoch.training_rows():
+        rows = block[folds.part_of(block.draw, epoch.holdout) < SLICES]
+        H = with_intercept(request.layer(encoding.features(rows)), prepared.intercept)
+        yield (
+            rows,
+            times(H, request.Z)[np.arange(len(rows)), folds.part_of(rows.draw, epoch.holdout) % problems],
+        )
+
+
 def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
     """Minus the log probability of the true class, rows x targets."""
     return -np.take_along_axis(log_probabilities(log_odds, schema), truth[:, :, None], axis=2)[:, :, 0]
-
-
-@handle.register
-def _calibrate(request: m.Calibrate, epoch: Epoch) -> m.LogLosses:
-    return log_losses(request, after(epoch.prepared)[0], epoch.training_rows(), epoch.holdout)
 
 
 @handle.register

@@ -1,14 +1,15 @@
 """What a run was worth to one site: the shared model beside one trained on the site's rows alone."""
 
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.metrics import metrics
+from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.protocol.messages import Score, SumColumns
+from fedelm.federation.protocol.messages import SumColumns
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
 from fedelm.model.network import Model
@@ -38,7 +39,7 @@ def compare(model: Model, site: Site) -> str:
     columns = federation.total(SumColumns(model.schema, holdout))
     if not columns.rows[1]:
         return "None of this site's rows fell in the holdout, so it has none to score the model on."
-    shared = metrics(federation.total(Score(model, holdout)), model)
+    shared = scored(federation, model, holdout)
     alone = _alone(model, federation) if columns.present[-1] else None
 
     lines = [
@@ -49,7 +50,7 @@ def compare(model: Model, site: Site) -> str:
         lines.append("This site has no training rows, so it has no model of its own.")
     elif np.count_nonzero(columns.classes) == 1:
         lines.append("This site's training rows hold one class, so its own model can predict no other.")
-    else:
+    elif model.summary.options.layer != "grown":
         lines.append("The site's own model has the shared one's settings, and was not tuned for this site.")
     if shared.rows < FEW_ROWS:
         lines.append("With so few rows, a small difference may be chance.")
@@ -58,16 +59,10 @@ def compare(model: Model, site: Site) -> str:
 
 def _alone(model: Model, federation: Federation) -> Metrics | None:
     summary = model.summary
-    options = replace(
-        summary.options,
-        scale=summary.scale,
-        C=summary.C,
-        lambda1=summary.lambda1,
-        max_neurons=None,
-        curvature="gram",
-        calibrate=False,
-        solver=SolverOptions(),
-    )
+    options = replace(summary.options, calibrate=False, solver=SolverOptions())
+    if options.layer != "grown":
+        fixed = {"scale": summary.scale, "C": summary.C, "lambda1": summary.lambda1}
+        options = replace(options, max_neurons=None, curvature="gram", **cast(Any, fixed))
     # The schema decides each row's hash, so with any other this model would train on held-out rows.
     return fit(federation, model.schema.options, options, schema=model.schema).summary.holdout
 

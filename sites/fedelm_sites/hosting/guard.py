@@ -28,6 +28,9 @@ class Guard(Gate):
 
     def __init__(self, policy: Policy, site: Site) -> None:
         self._policy, self._site = policy, site
+        self.refuses = tuple(
+            rule for rule, value in vars(policy).items() if rule.startswith("allow_") and not value
+        )
         self._epoch = _Epoch()
 
     def admit(self, request: m.Request) -> None:

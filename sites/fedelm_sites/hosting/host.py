@@ -19,6 +19,7 @@ from fedelm_sites.hosting.policy import Policy
 class _Gates(Gate):
     def __init__(self, gates: Sequence[Gate]) -> None:
         self._gates = gates
+        self.refuses = tuple(rule for gate in gates for rule in gate.refuses)
 
     def admit(self, request: Request) -> None:
         for gate in self._gates:

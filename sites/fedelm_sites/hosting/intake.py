@@ -79,7 +79,6 @@ class FileIntake:
         marks = {table.name: self._surveying.marks[table.name] for table in snapshot.tables}
         self._save(_Stored(state, marks))
         self._following = self._growing(marks)
-        shutil.rmtree(self._folder / "copies", ignore_errors=True)
 
     def look(self, take: Callable[[Source], int]) -> None:
         def take_table(table: Table) -> int:
@@ -88,6 +87,7 @@ class FileIntake:
             except InputError as error:
                 raise InputError(f"{error.message} {_FIXED_COLUMNS}", error.detail) from None
 
+        shutil.rmtree(self._folder / "copies", ignore_errors=True)
         self._mind_absence()
         self._following.look(take_table)
 

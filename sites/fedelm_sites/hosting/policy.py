@@ -10,11 +10,15 @@ from fedelm.errors import InputError, PolicyError, require
 from fedelm.tables.names import suggest
 from fedelm.tables.options import Disclosure
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_GRANTED_SINCE = {"allow_growth": 2, "allow_intervals": 2}
+"""A file of an earlier version does not grant these unless it says so: an upgrade never widens what a site sends."""
 
 _GRANTS = {
     "allow_gram": ("keeps its Gram matrix at home", "Use --curvature moments"),
     "allow_relevance": ("sums nothing by class but the weights", "Use --no-relevance"),
+    "allow_growth": ("sums nothing for growing a layer", "Use --layer random"),
+    "allow_intervals": ("sends no histogram of errors", "Use --no-calibrate"),
 }
 """For each rule that grants a request: what the site does without it, and how a run can do so too."""
 
@@ -32,6 +36,10 @@ class Policy:
     allow_gram: bool = False
     allow_relevance: bool = True
     """Sums of the inputs by class, for a classifier with many inputs."""
+    allow_growth: bool = True
+    """Histograms of the columns, and sums within candidate rules, for a grown layer."""
+    allow_intervals: bool = True
+    """A histogram of the errors, for prediction intervals."""
     require_masking: bool = True
     min_sites: int = 2
     """Sites in the run, this one included."""
@@ -75,16 +83,18 @@ def read_policy(path: Path, defaults: Policy) -> Policy:
         raise InputError(f"Cannot read the policy {path}: {error.strerror}. Check --policy.") from None
     except ValueError as error:
         raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
+    version = written.pop("version", 1)
     require(
-        written.pop("version", 1) in range(1, FORMAT_VERSION + 1),
+        version in range(1, FORMAT_VERSION + 1),
         f"The policy {path} has a version that this fedelm does not know: correct it, or upgrade fedelm.",
     )
     rules = [field.name for field in fields(Policy)]
     for name in written:
         hint = suggest(name, rules, noun="rules")
         require(name in rules, f"The policy {path} has no rule {name!r}. {hint}")
+    withheld = {rule: False for rule, since in _GRANTED_SINCE.items() if version < since}
     try:
-        policy = msgspec.convert(asdict(defaults) | written, Policy)
+        policy = msgspec.convert(asdict(defaults) | withheld | written, Policy)
     except msgspec.ValidationError as error:
         raise InputError(f"The policy {path}: {str(error).replace('$.', '')}. Correct it.") from None
     for name, value in written.items():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fedelm.errors import InputError
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m

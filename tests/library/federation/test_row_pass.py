@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from fedelm import InputError
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol.messages import Prepare

@@ -9,7 +9,7 @@ import pytest
 
 from fedelm.errors import FedelmError, ProtocolError
 from fedelm.estimators.local_stream import OneTable
-from fedelm.features.random_layer import HiddenLayer
+from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.stream import Stream

@@ -18,12 +18,13 @@ from fedelm.federation.site.epoch import after, check
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.site import Site
-from fedelm.federation.site.stream.state import Addition, StreamState
+from fedelm.federation.site.stream.state import Addition, StreamState, anchored
 from fedelm.federation.site.stream.waiting import Waiting
+from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.folds import Folds
+from fedelm.optim.losses import LOSSES
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
 from fedelm.optim.rounds import SumRequest
-from fedelm.optim.terms import Term
 from fedelm.tables.description import Column, Description
 from fedelm.tables.options import ColumnOptions, Disclosure
 from fedelm.tables.parsing import parse_with_labels
@@ -66,6 +67,8 @@ class _Update:
     offered: int = 0
     """The new rows that the site adds, as of that poll."""
     added: StreamState | None = None
+    term: LikelihoodTerm | None = None
+    """For a likelihood loss, over the rows that this epoch added."""
 
 
 class FollowingSite(Site):
@@ -108,6 +111,11 @@ class FollowingSite(Site):
                 return self._look(request)
             if isinstance(request, m.AddRows):
                 return self._add_rows(request)
+            if isinstance(request, m.Anchor):
+                if term := self._now.term:
+                    self._now.added = replace(after(self._now.added), product=anchored(term, request.Z))
+                    self._intake.keep(self._now.added, all_taken=False)
+                return m.Anchored(np.ones(1))
             if isinstance(request, m.Score) and self._now.added:
                 state = self._now.added
                 check((request.model.schema, request.holdout) == (state.schema, state.holdout))
@@ -190,10 +198,7 @@ class FollowingSite(Site):
         self.epoch.prepared = self.epoch.started = None
         check_memory(setup.layer.neurons, SOLVER_MATRICES, "It")
         state, moments = self._update(request) if self._updating else self._open(request)
-        now.added, self.epoch.stored_term = (
-            state,
-            partial(_stored_term, setup, state, moments, self._resources),
-        )
+        now.added, self.epoch.stored_term = state, partial(self._stored_term, setup, moments)
         return state.review
 
     def _open(self, request: m.AddRows) -> tuple[StreamState, Array]:
@@ -204,6 +209,7 @@ class FollowingSite(Site):
             self.epoch.counted(parse_with_labels(self.source, schema, labels)), self._resources
         )
         self._intake.open(state, self.source)
+        self._now.term = addition.term
         self._waiting = None
         return state, moments
 
@@ -214,22 +220,19 @@ class FollowingSite(Site):
         check(replace(previous, classes=schema.classes) == schema)
         kept = places(old.schema.classes, schema.classes)
         check(UNKNOWN_CLASS not in kept and (can_gain_classes(schema) or schema == old.schema))
-        state = old.widened(schema)
+        state = old.widened(schema, LOSSES[request.prepare.loss])
         if old.number < request.number:
             addition = Addition(state, request, list(waiting.labels if offered else old.labels))
             state, _ = addition.add(
                 self.epoch.counted(waiting.blocks()) if offered else None, self._resources
             )
-            state = replace(state, offered=offered)
+            state, self._now.term = replace(state, offered=offered), addition.term
             self._intake.keep(state, all_taken=offered > 0)
             if offered:
                 self._waiting = None
         return state, np.zeros(0)
 
-
-def _stored_term(
-    setup: m.Prepare, state: StreamState, moments: Array, resources: Resources, request: m.Prepare
-) -> tuple[Term, m.Prepared]:
-    check(encode(request) == encode(setup))
-    term, sums = state.term(request, resources)
-    return term, replace(sums, moments=moments) if moments.size else sums
+    def _stored_term(self, setup: m.Prepare, moments: Array, request: m.Prepare) -> tuple[Term, m.Prepared]:
+        check(encode(request) == encode(setup))
+        term, sums = after(self._now.added).term(request, self._resources)
+        return self._now.term or term, replace(sums, moments=moments) if moments.size else sums

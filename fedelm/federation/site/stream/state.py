@@ -10,13 +10,16 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.features.drift import outside
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol.classes import in_classes, widened_product
+from fedelm.federation.protocol.classes import in_classes, widened_expansion, widened_product
 from fedelm.federation.protocol.digests import terms_of
-from fedelm.federation.site.row_pass import Resources, prepare, sum_blocks
+from fedelm.federation.site.epoch import after, check
+from fedelm.federation.site.row_pass import Resources, loss_of, prepare, sum_blocks
 from fedelm.federation.site.scoring import score_sums
+from fedelm.federation.site.spool import Spool
+from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
-from fedelm.optim.losses import LOSSES
-from fedelm.optim.terms import SquaredTerm, Term
+from fedelm.optim.losses import LOSSES, Likelihood, Loss
+from fedelm.optim.terms import SquaredTerm
 from fedelm.tables.schema import Rows, Schema, in_blocks, labelled, usable
 
 FORGOTTEN = 1e-3
@@ -38,7 +41,8 @@ class StreamState:
     counts: tuple[int, int, int] = (0, 0, 0)
     """Training, held-out and skipped rows."""
     product: Array
-    """For squared loss, the triangle of [1 H T]'[1 H T], discounted."""
+    """For squared loss, the triangle of [1 H T]'[1 H T], discounted. For a likelihood, one for each output
+    in turn; see `LikelihoodTerm.products`."""
     recent: Rows
     """For a robust loss, the window of training rows, with discounted weights."""
     sizes: tuple[int, ...] = ()
@@ -57,7 +61,9 @@ class StreamState:
         width = (
             0 if LOSSES[request.prepare.loss].robust else 1 + request.prepare.layer.neurons + schema.outputs
         )
-        none = Rows.joined(schema)
+        size, none = packed_size(width), Rows.joined(schema)
+        if isinstance(LOSSES[request.prepare.loss], Likelihood):
+            size = schema.outputs * packed_size(request.prepare.layer.neurons + 2)
         return cls(
             stream=request.stream,
             terms=terms_of(request),
@@ -65,18 +71,28 @@ class StreamState:
             schema=schema,
             holdout=request.holdout,
             ranges=request.ranges,
-            product=np.zeros(packed_size(width)),
+            product=np.zeros(size),
             recent=none,
             held=none,
             unnamed=none,
             review=request.blank(),
         )
 
-    def widened(self, schema: Schema) -> "StreamState":
+    def widened(self, schema: Schema, loss: Loss) -> "StreamState":
         if schema == self.schema or not self.product.size:
             return replace(self, schema=schema)
+        if isinstance(loss, Likelihood):
+            return replace(
+                self,
+                schema=schema,
+                product=packed(widened_expansion(self.expansions, self.schema, schema)).ravel(),
+            )
         product = widened_product(unpacked(self.product), self.schema, schema)
         return replace(self, schema=schema, product=packed(product))
+
+    @property
+    def expansions(self) -> Array:
+        return np.array(list(map(unpacked, self.product.reshape(self.schema.outputs, -1))))
 
     def blocks(self, rows: Rows) -> Iterator[Rows]:
         return in_blocks(in_classes(rows, self.labels, self.schema))
@@ -87,9 +103,15 @@ class StreamState:
             return prepare(
                 request, lambda: self.blocks(self.recent), self.holdout, resources, len(self.recent)
             )
+        if isinstance(loss := loss_of(request), Likelihood):
+            sums = request.blank()
+            sums.rows[-1] = sums.mass[-1] = self.counts[0]
+            return LikelihoodTerm(loss, list, request.folds, self.expansions), sums
         sums, products = request.blank(), unpacked(self.product)[None]
         sums.rows[-1], sums.mass[-1] = self.counts[0], self.product[0]
-        if request.reveal == "gram":
+        if sums.neurons.size:
+            sums.neurons[:] = np.array([products[0, 0], products[0].diagonal()])[:, : sums.neurons.shape[1]]
+        if sums.grams.size:
             sums.grams[0] = self.product
         return SquaredTerm.of_products(products, request.folds, self.schema.outputs, request.intercept), sums
 
@@ -104,6 +126,8 @@ class Addition:
         self._recent, self._held, self._unnamed = (_Window(old.schema, request.window) for _ in range(3))
         self._recent.add(replace(old.recent, weights=request.forget * old.recent.weights))
         self._held.add(old.held)
+        self.term: LikelihoodTerm | None = None
+        """For a likelihood loss, the new rows beside the expansion of the earlier ones."""
         self._added, self._robust = 0, LOSSES[request.prepare.loss].robust
 
     def add(self, blocks: Iterable[Rows] | None, resources: Resources) -> tuple[StreamState, Array]:
@@ -111,8 +135,15 @@ class Addition:
         old, request, setup = self._old, self._request, self._request.prepare
         training = iter(()) if blocks is None else self._training(blocks)
         product, moments = request.forget * old.product, np.zeros(0)
-        if not self._robust:
-            quiet = replace(setup, reveal="nothing") if setup.reveal == "gram" else setup
+        if isinstance(loss_of(setup), Likelihood):
+            term, sums = prepare(setup, Spool(old.schema, training).blocks, old.holdout, resources, 0)
+            assert isinstance(term, LikelihoodTerm)
+            self.term, moments = replace(term, earlier=request.forget * old.expansions), sums.moments
+            product = anchored(self.term, after(request.Z))
+        elif not self._robust:
+            quiet = replace(
+                setup, reveal="moments" if setup.with_moments and not request.number else "nothing"
+            )
             products, sums = sum_blocks(quiet, lambda: training, old.holdout, resources)
             product, moments = product + packed(products[0]), sums.moments
         else:
@@ -167,6 +198,13 @@ class Addition:
             review.rows[1] += len(own) - len(rows)
             for block in in_blocks(rows):
                 review.outside[:] += outside(block, model.schema, request.ranges)
+
+
+def anchored(term: LikelihoodTerm, Z: Array) -> Array:
+    """What a state stores of a likelihood: the expansions of all its rows, the newest taken at Z."""
+    earlier = after(term.earlier)
+    check(Z.shape == (earlier.shape[1] - 1, 1, len(earlier)))
+    return packed(earlier + term.products(Z)).ravel()
 
 
 class _Window:

@@ -1,0 +1,132 @@
+"""The hidden layer: dense neurons h(X A + b), and then any rules.
+
+A random layer has dense neurons alone. So has a linear one, whose h does nothing and whose A picks inputs.
+A grown layer has both kinds, and its dense neurons see the inputs warped.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from fedelm.arrays import Array, Mask
+from fedelm.errors import require
+from fedelm.features.rules import Rules
+from fedelm.options import Activation, TrainingOptions
+
+
+@dataclass(frozen=True)
+class HiddenLayer:
+    weights: Array
+    """A: inputs x neurons."""
+    biases: Array
+    activation: Literal[Activation, "linear"]
+    rules: Rules | None = None
+    warp: Array | None = None
+    """Inputs x points x (input, output): a broken line for each input, which is flat beyond its ends."""
+
+    def __post_init__(self) -> None:
+        matched = self.weights.ndim == 2 and self.biases.shape == self.weights.shape[1:]
+        if matched and self.warp is not None:
+            matched = (
+                self.warp.ndim == 3
+                and self.warp.shape[::2] == (len(self.weights), 2)
+                and self.warp.shape[1] > 1
+            )
+        require(
+            matched and (not self.rules or self.rules.fits(len(self.weights))),
+            "The hidden layer's parts differ in shape.",
+        )
+
+    @classmethod
+    def linear(cls, chosen: Mask) -> "HiddenLayer":
+        return cls(np.eye(len(chosen))[:, chosen], np.zeros(np.count_nonzero(chosen)), "linear")
+
+    @classmethod
+    def draw(
+        cls, variances: Array, input_factors: Array | None, scale: float, options: TrainingOptions
+    ) -> "HiddenLayer":
+        """Draw a layer for encoded inputs of the given variances. The scale only stretches the draw."""
+        random = np.random.default_rng(options.seed)
+        shape = (len(variances) + 1, options.neurons)
+        if options.recipe == "thesis":
+            drawn = scale * random.uniform(-1, 1, shape)
+        else:
+            drawn = scale * random.standard_normal(shape)
+            drawn[1:] /= np.sqrt(variances.sum() or 1.0)
+        if input_factors is not None:
+            drawn[1:] *= input_factors[:, None]
+        if options.activation == "rbf":
+            # Random Fourier features of the Gaussian kernel take a uniform phase.
+            drawn[0] = random.uniform(0, 2 * np.pi, options.neurons)
+        return cls(drawn[1:], drawn[0], options.activation)
+
+    @property
+    def neurons(self) -> int:
+        return len(self.biases) + len(self.rules or ())
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether H holds no more than the inputs, perhaps clipped."""
+        if self.rules is None:
+            return self.activation == "linear"
+        firsts = self.rules.conditions[:, 0, 0]
+        return (
+            not len(self.biases) and bool(np.all(self.rules.depths == 1)) and len(set(firsts)) == len(firsts)
+        )
+
+    def keeping(self, neurons: Mask) -> "HiddenLayer":
+        dense, rules = np.split(neurons, [len(self.biases)])
+        kept = self.rules[rules] if self.rules else self.rules
+        return replace(self, weights=self.weights[:, dense], biases=self.biases[dense], rules=kept)
+
+    def warped(self, X: Array) -> Array:
+        """What the dense neurons see."""
+        if self.warp is None:
+            return X
+        warped = np.empty_like(X, order="F")
+        for column, line in enumerate(self.warp):
+            warped[:, column] = np.interp(X[:, column], *line.T)
+        return warped
+
+    def __call__(self, X: Array) -> Array:
+        return np.hstack([self.dense(X), self.rules(X)]) if self.rules else self.dense(X)
+
+    def times(self, X: Array, B: Array) -> Array:
+        """H B, without joining the two kinds of neurons."""
+        dense = len(self.biases)
+        return self.dense(X) @ B[:dense] + (self.rules(X) @ B[dense:] if self.rules else 0)
+
+    def dense(self, X: Array) -> Array:
+        if not len(self.biases):
+            return np.empty((len(X), 0))
+        stretch, gain, offset = self.form
+        H: Array = self.warped(X) @ (stretch * self.weights)
+        H += stretch * self.biases
+        self.activate(np, H)
+        H *= gain
+        H += offset
+        return H
+
+    @property
+    def form(self) -> tuple[float, float, float]:
+        """The stretch, gain and offset in h(z) = gain * activate(stretch * z) + offset."""
+        return {"sigmoid": (-1.0, 1.0, 0.0), "tanh": (-2.0, 2.0, -1.0)}.get(self.activation, (1.0, 1.0, 0.0))
+
+    def activate(self, xp: Any, Z: Any) -> Any:
+        """Apply the non-linear part in place. `xp` is NumPy or PyTorch."""
+        if self.activation == "linear":
+            return Z
+        if self.activation == "relu":
+            return xp.clip(Z, 0, None, out=Z)
+        if self.activation == "rbf":
+            return xp.cos(Z, out=Z)
+        # 1 / (1 + exp(Z)) takes less than half the time of NumPy's tanh. Overflow gives its limit, zero.
+        with np.errstate(over="ignore"):
+            xp.exp(Z, out=Z)
+        Z += 1
+        return xp.reciprocal(Z, out=Z)
+
+
+def with_intercept(H: Array, intercept: bool) -> Array:
+    return np.column_stack([np.ones(len(H)), H]) if intercept else H

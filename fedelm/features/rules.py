@@ -1,0 +1,77 @@
+"""Neurons that read as rules: each is a product of a few ramps, such as `age > 60 and ward = east`.
+
+    ramp(x) = clip((x - start) / (end - start), 0, 1)
+
+A ramp falls if its end lies below its start. A narrow one is a step, and one that spans a whole column is that
+column itself, with its outliers clipped.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices, Mask
+from fedelm.errors import require
+
+MAX_CONDITIONS = 4
+NO_INPUT = -1
+
+
+@dataclass(frozen=True)
+class Rules:
+    conditions: Array
+    """Rules x `MAX_CONDITIONS` x (input, start, end). Unused places come last, and have `NO_INPUT`."""
+    gains: Array
+    """What each product is multiplied by. A higher gain makes a rule's weight cheaper."""
+
+    def __post_init__(self) -> None:
+        conditions = self.conditions
+        sound = conditions.shape == (len(self.gains), MAX_CONDITIONS, 3) and self.gains.ndim == 1
+        require(sound and np.all(conditions[:, :, 1] != conditions[:, :, 2]), "A rule is malformed.")
+
+    @classmethod
+    def of_ramps(cls, ramps: Array, gains: float | Array = 1.0) -> "Rules":
+        conditions = np.tile([NO_INPUT, 0.0, 1.0], (len(ramps), MAX_CONDITIONS, 1))
+        conditions[:, 0] = np.reshape(ramps, (-1, 3))
+        return cls(conditions, gains * np.ones(len(ramps)))
+
+    def __len__(self) -> int:
+        return len(self.gains)
+
+    def __getitem__(self, which: Mask | Indices) -> "Rules":
+        return Rules(self.conditions[which], self.gains[which])
+
+    def __add__(self, other: "Rules") -> "Rules":
+        return Rules(np.concatenate([self.conditions, other.conditions]), np.append(self.gains, other.gains))
+
+    @property
+    def depths(self) -> Indices:
+        return np.asarray(np.sum(self.conditions[:, :, 0] != NO_INPUT, axis=1))
+
+    def fits(self, inputs: int) -> bool:
+        return bool(np.isin(self.conditions[:, :, 0], np.arange(NO_INPUT, inputs)).all())
+
+    def __call__(self, X: Array) -> Array:
+        """Rows x rules, in the precision of X."""
+        ramps, places = self.distinct
+        used = ramps[:, 0] != NO_INPUT
+        # One ramp a row, so that each step below moves whole stretches of memory.
+        values = np.ones((len(ramps), len(X)), X.dtype)
+        inputs, starts, ends = ramps[used].T
+        rising = X.T[inputs.astype(np.intp)]
+        rising -= starts[:, None].astype(X.dtype)
+        rising *= (1 / (ends - starts))[:, None].astype(X.dtype)
+        values[used] = np.clip(rising, 0, 1, out=rising)
+        products = values[places[:, 0]]
+        for place in places.T[1:]:
+            for rule in np.flatnonzero(used[place]):
+                products[rule] *= values[place[rule]]
+        products *= self.gains[:, None].astype(X.dtype)
+        return products.T
+
+    @cached_property
+    def distinct(self) -> tuple[Array, Indices]:
+        """The ramps, each once, and the place of each condition among them."""
+        ramps, places = np.unique(self.conditions.reshape(-1, 3), axis=0, return_inverse=True)
+        return ramps, places.reshape(-1, MAX_CONDITIONS)

@@ -1,0 +1,189 @@
+"""Each input's pooled distribution, from histograms, and the ramps that a grown layer can make of it.
+
+Every edge of a histogram is a round number, and every knot is an edge. So no knot is a cell's value, and a
+wild cell moves none.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from fedelm.arrays import Array, ratio
+from fedelm.features.encoding import Input
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.protocol.limits import MAX_EDGES
+from fedelm.federation.protocol.messages import CountValues, ValueCounts
+from fedelm.tables.schema import Schema
+
+FEWEST_ROWS = 10
+"""No rule covers fewer."""
+KNOTS = 32
+"""A column has at most this many steps."""
+QUANTILES = (np.arange(128) + 0.5) / 128
+PASSES = 5
+TAIL_ROWS, TAILS = 5, (0.002, 0.1)
+"""The outermost knots have this many rows beyond them, but a share within these limits."""
+FIRST_EDGES = np.array([float(f"{digit}e{power}") for power in range(-2, 5) for digit in (1, 2, 5)])
+DECADES = np.array(
+    [float(f"1e{power}") for power in (-30, -20, -12, -9, -6, -4, -3, 5, 6, 7, 9, 12, 20, 30, 40)]
+)
+MANY_CASES = 200
+"""Above this, the hashes' estimate of the distinct rows is poor, and the rows themselves are counted."""
+
+
+@dataclass(frozen=True)
+class Distributions:
+    """All in the units of the encoded inputs."""
+
+    quantiles: Array
+    """Inputs x `QUANTILES`."""
+    warp: Array
+    steps: Array
+    """Ramps from each knot to the next, and for each level or flag that enough rows have."""
+    links: Array
+    """One ramp over all of each input."""
+    cases: float
+    """The number of rows, with those that repeat counted once."""
+
+
+@dataclass
+class _Histogram:
+    edges: Array
+    below: Array
+    at: Array
+    """Shares of the column's filled cells."""
+
+    def add(self, other: "_Histogram") -> None:
+        self.edges, first = np.unique(np.append(self.edges, other.edges), return_index=True)
+        self.below, self.at = np.append(self.below, other.below)[first], np.append(self.at, other.at)[first]
+
+    @property
+    def between(self) -> Array:
+        """The share strictly between each edge and the next."""
+        return (self.below - self.at)[1:] - self.below[:-1]
+
+    def finer(self, tail: float, count: int) -> Array:
+        """Up to `count` round numbers that split the bins which hold too much. The tails need smaller bins."""
+        to_end = np.minimum(self.below[1:], 1 - self.below[:-1])
+        heavy = np.flatnonzero(self.between > np.maximum(np.minimum(to_end, 1 / KNOTS) / 2, tail) + 1e-9)
+        shares = self.between[heavy] / self.between[heavy].sum()
+        parts = [
+            _round_numbers(*self.edges[at : at + 2], int(3 + share * (count - 3 * len(heavy))))
+            for at, share in zip(heavy, shares.round(9), strict=True)
+        ]
+        return np.concatenate([np.empty(0), *parts])[:count]
+
+    def knots(self, levels: Array, *, evenly: bool = False) -> Array:
+        """The edges at these shares. If `evenly`, a value that fills many rows counts as one step's worth."""
+        below = self.below - evenly * np.cumsum(np.maximum(self.at - 1 / KNOTS, 0))
+        return self.edges[np.searchsorted(below / below[-1], levels - 1e-9).clip(max=len(below) - 1)]
+
+
+def measure(
+    federation: Federation, schema: Schema, inputs: dict[int, Input], present: Array, rows: int
+) -> tuple[dict[int, Input], Distributions]:
+    """The inputs worth keeping, centred on their medians, and their distributions. Keys index all possible inputs."""
+    histograms, first, cases = _histograms(federation, schema, present[: 2 * len(schema.numbers) : 2], rows)
+    tail = _tail(cases)
+    kept: dict[int, Input] = {}
+    quantiles, warp, steps, links = [], [], [], []
+    for index, item in inputs.items():
+        if item.role == "number":
+            histogram = histograms[item.column]
+            knots, values = _knots(histogram, tail), histogram.knots(QUANTILES.clip(tail, 1 - tail))
+            if len(knots) < 2:
+                continue
+            median = float(histogram.knots(np.array([0.5]))[0])
+            ends = _ends(knots, values, tail)
+            spread = float(f"{values.clip(*ends).std() or ends[1] - ends[0]:.2g}")
+            item = replace(item, mean=median, centre=median, spread=spread)
+            knots, values, ends = ((x - median) / spread for x in (knots, values.clip(*ends), ends))
+            common = True
+        else:
+            count = first.indicators[index]
+            common = min(count, round(present[index] / present[-1] * rows) - count) >= FEWEST_ROWS
+            if not common and rows > FEWEST_ROWS / TAILS[1] ** 2 / 2:
+                continue  # In a small table the dense neurons may still use it.
+            knots = ends = np.array([0.0, 1.0]) - item.centre
+            values = (item.mean > 1 - QUANTILES) - item.centre
+        place, kept[index] = len(kept), item
+        quantiles.append(values)
+        warp.append(
+            _warp(values, knots, ends)
+            if item.role == "number"
+            else np.column_stack([np.linspace(*ends, KNOTS // 2 + 3)] * 2)
+        )
+        if common:
+            steps += [(place, start, end) for start, end in pairwise(knots)]
+            links.append((place, *ends))
+    tables = np.reshape(quantiles, (-1, len(QUANTILES))), np.reshape(warp, (-1, KNOTS // 2 + 3, 2))
+    return kept, Distributions(*tables, np.reshape(steps, (-1, 3)), np.reshape(links, (-1, 3)), cases)
+
+
+def _histograms(
+    federation: Federation, schema: Schema, filled: Array, rows: int
+) -> tuple[list[_Histogram], ValueCounts, float]:
+    def counted(edges: Array, first: bool = False) -> tuple[list[_Histogram], ValueCounts]:
+        sums = federation.total(CountValues(schema, edges, first))
+        below, at = (ratio(counts, filled[:, None] + 0 * counts) for counts in (sums.below, sums.at))
+        return list(map(_Histogram, edges, below, at)), sums
+
+    sizes = np.union1d(FIRST_EDGES, DECADES)
+    histograms, first = counted(np.tile([*-sizes[::-1], 0, *sizes], (len(filled), 1)), first=True)
+    distinct = float(round(first.cases.sum() ** 2 / np.sum(first.cases**2), 6))
+    cases = rows if distinct > MANY_CASES else distinct
+    for _ in range(PASSES - 1):
+        wanted = [each.finer(_tail(cases), int(np.clip(cases, KNOTS, MAX_EDGES))) for each in histograms]
+        if not (count := max(map(len, wanted), default=0)):
+            break
+        more, _ = counted(np.array([np.pad(edges, (0, count - len(edges))) for edges in wanted]))
+        for histogram, other in zip(histograms, more, strict=True):
+            histogram.add(other)
+    return histograms, first, cases
+
+
+def _tail(cases: float) -> float:
+    return float(np.clip(TAIL_ROWS / cases, *TAILS))
+
+
+def _round_numbers(low: float, high: float, most: int) -> Array:
+    """At most so many, strictly between two others."""
+    if low * high > 0 and not 0.09 < low / high < 11:
+        powers = np.log10(np.abs([low, high])).round()
+        return np.sign(low) * np.array([float(f"1e{power:.0f}") for power in np.linspace(*powers, most)])
+    power = math.floor(math.log10((high - low) / max(most, 2)))
+    digit = next(digit for digit in (1, 2, 5, 10) if digit * 10.0**power * (most + 1) >= high - low)
+    steps = range(math.floor(low / (digit * 10.0**power)) + 1, math.ceil(high / (digit * 10.0**power)))
+    return np.array([float(f"{step * digit}e{power}") for step in steps])
+
+
+def _knots(histogram: _Histogram, tail: float) -> Array:
+    top = histogram.knots(np.array([1 - tail]))[0]
+    bottom = histogram.edges[
+        max(np.searchsorted(histogram.below - histogram.at, tail + 1e-9, "right") - 1, 0)
+    ]
+    count = int(np.clip(1 / (2 * tail), 2, KNOTS))
+    inner = histogram.knots(np.arange(1, count) / count, evenly=True)
+    return np.unique(np.clip([bottom, *inner, top], min(bottom, top), top))
+
+
+def _ends(knots: Array, values: Array, tail: float) -> Array:
+    """Where a column is clipped: well beyond its outer knots, unless those are wild themselves."""
+    if len(knots) == 2:
+        return knots
+    low, high = np.quantile(values, [0.1, 0.9])
+    reach, limit = (0.35 + 8 * tail) * (knots[-1] - knots[0]), 8 * (high - low) or np.inf
+    return np.array([max(knots[0] - reach, low - limit), min(knots[-1] + reach, high + limit)])
+
+
+def _warp(values: Array, knots: Array, ends: Array) -> Array:
+    """Half the clipped value and half its rank, with a mean of 0 and a spread of 1."""
+    points = np.array(
+        [ends[0], *knots[np.linspace(0, len(knots) - 1, KNOTS // 2 + 1).round().astype(int)], ends[1]]
+    ).clip(*ends)
+    ranks = sum(np.searchsorted(values, points, side) for side in ("left", "right")) / (2 * len(values))
+    line = points + 12**0.5 * ranks
+    seen = np.interp(values, points, line)
+    return np.column_stack([points, (line - seen.mean()) / (seen.std() or line[-1] - line[0])])

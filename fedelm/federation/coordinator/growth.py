@@ -1,0 +1,229 @@
+"""Growing the layer, in stages: propose, sum each candidate's pull, admit the best, solve warm, and score.
+
+The first two stages choose no neuron by the targets, so every row can validate them. The later ones never see
+a fifth of the rows, which decide when to stop. Only the final solve is certified; growth itself is a search.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.events import Observer, Tried
+from fedelm.features.layer import HiddenLayer
+from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
+from fedelm.federation.coordinator.problems import Problem, Run
+from fedelm.federation.coordinator.proposals import admitted, condensed, drawn, joined, plain_layer, strongest
+from fedelm.federation.coordinator.relevance import input_factors
+from fedelm.federation.coordinator.tuning import (
+    C_STEPS,
+    LARGEST_C,
+    WORTH_A_STEP,
+    standard_error,
+    unit_of,
+    walk,
+)
+from fedelm.federation.coordinator.validation import check_cases, folds_for
+from fedelm.federation.protocol.messages import SumClasses
+from fedelm.model.summary import Candidate
+from fedelm.optim.folds import Folds
+
+SMALL_ROWS = 4000
+"""Up to here a fifth of the rows is a noisy judge, so a layer drawn without the targets gets its own stage."""
+FEWEST_CASES = 400
+"""With fewer, no neuron is chosen by the targets."""
+STAGES, PATIENCE = 6, 2
+LARGEST_LAYER = 700
+ROWS_PER_NEW_NEURON, NEW_NEURONS = 40, (24, 160)
+STAGE_ROUNDS = 12
+C_STEP = 3.5
+WORTH = 0.005
+"""A step in C, or a stage, must lower the score by this share to be followed by another."""
+FIRST_RIDGE, LOGIT_CURVATURE = 30.0, 0.15
+READABLE = 64
+"""Under a `max_neurons` up to this, the layer has rules alone."""
+SURE = 1.0
+"""A richer layer must beat a simpler one by this many standard errors."""
+COMPACT, COMPACT_SHARE = 440, 0.01
+PRUNING_FACTORS, PRUNING_SHARE = (3.0, 9.0), 0.003
+
+
+class Growth:
+    def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
+        assert run.statistics.distributions
+        self._run, self._checkpoint, self._observer = run, checkpoint, observer
+        self._cases, options = run.statistics.distributions.cases, run.options
+        self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
+        self._dense = (options.max_neurons or np.inf) > READABLE
+        self._links = len(run.statistics.distributions.links)
+        self._curvature = (
+            LOGIT_CURVATURE
+            if run.loss.link == "logit"
+            else float(np.mean(run.statistics.target_means))
+            if run.loss.link == "log"
+            else 1.0
+        )
+        self._problem: Problem | None = None
+
+    def finish(self) -> tuple[Fitted, float]:
+        """The layer to train, and the score that a constant model has on the same rows, if that is known."""
+        progress = self._checkpoint.progress
+        while (grown := self._next(progress.growth)) is not None:
+            progress.growth = grown
+            self._checkpoint.save()
+        grown = progress.growth
+        assert grown and progress.constant is not None
+        if grown.best and grown.baseline and self._beats(grown.best.candidate, grown.baseline):
+            return self._pruned(grown.best), np.inf
+        return self._pruned(grown.simple), progress.constant
+
+    def _next(self, grown: Grown | None) -> Grown | None:
+        if grown is None:
+            return Grown(0, self._plain())
+        run, number = self._run, grown.number + 1
+        random = np.random.default_rng([run.options.seed, 2, number])
+        if number == 1:
+            if (
+                run.statistics.rows.training > SMALL_ROWS
+                or not len(grown.simple.layer.weights)
+                or grown.simple.layer.neurons >= self._cap
+            ):
+                return replace(grown, number=number)
+            richer = self._drawn(grown.simple, random)
+            return Grown(
+                number, richer if self._beats(richer.candidate, grown.simple.candidate) else grown.simple
+            )
+        if (
+            self._cases < FEWEST_CASES
+            or number > 1 + STAGES
+            or grown.idle >= PATIENCE
+            or not run.statistics.encoding.inputs
+        ):
+            return None
+        if grown.latest is None:
+            # The first fold of a cross-validation leaves out the same rows as the split does.
+            layer, Z, tried = grown.simple.layer, grown.simple.Z[:, :1], grown.simple.candidate
+            baseline = self._holding(layer, Folds.SPLIT, Z).candidate(Z, tried.scale, tried.C, tried.lambda1)
+            grown = replace(grown, baseline=baseline, latest=Fitted(layer, Z, baseline))
+        assert grown.latest
+        latest, best = self._extended(grown.latest, number, random), grown.best or grown.latest
+        gain = best.candidate.score - latest.candidate.score
+        idle = 0 if gain > WORTH * self._unit(best.candidate) else grown.idle + 1
+        return replace(grown, number=number, latest=latest, best=latest if gain > 0 else best, idle=idle)
+
+    def _plain(self) -> Fitted:
+        run, layer = self._run, plain_layer(self._run)
+        if layer.neurons > self._cap:
+            layer = layer.keeping(
+                np.argsort(np.argsort(-self._relevance(layer), kind="stable")) < self._cap // 2
+            )
+        problem = self._holding(layer, folds_for(run), None)
+        check_cases(run, problem)
+        self._checkpoint.progress.constant = problem.candidate(
+            run.constant(layer, problem.folds), 0, 0, 0
+        ).score
+        # Each of d inputs can be expected to explain about 1 / d of the target.
+        return self._tuned(problem, run.options.lambda2 / self._curvature / max(layer.neurons, 1))
+
+    def _relevance(self, layer: HiddenLayer) -> Array:
+        assert layer.rules
+        return self._factors[layer.rules.conditions[:, 0, 0].astype(np.intp)]
+
+    @cached_property
+    def _factors(self) -> Array:
+        run, statistics = self._run, self._run.statistics
+        wanted = run.options.relevance and not run.federation.refusal(SumClasses)
+        factors = input_factors(run.federation, statistics.encoding, statistics.variances) if wanted else None
+        return np.ones(len(statistics.variances)) if factors is None else factors
+
+    def _drawn(self, simple: Fitted, random: np.random.Generator) -> Fitted:
+        room = int(min(self._cap - simple.layer.neurons, 60 + self._cases / 2))
+        steps = room // 3 if self._dense else room
+        more = drawn(self._run, simple.layer, room - steps, steps, self._factors, random)
+        layer, Z = joined(simple.layer, simple.Z, more)
+        return self._tuned(self._holding(layer, folds_for(self._run), Z), simple.candidate.C)
+
+    def _extended(self, latest: Fitted, number: int, random: np.random.Generator) -> Fitted:
+        run, C = self._run, latest.candidate.C
+        if latest.layer.neurons <= self._links:
+            C = run.options.C or run.options.lambda2 / self._curvature / FIRST_RIDGE
+        count = int(min(np.clip(self._cases / ROWS_PER_NEW_NEURON, *NEW_NEURONS), self._cap // 3 + 1))
+        self._holding(latest.layer, Folds.SPLIT, latest.Z)
+        more = admitted(run, latest.layer, latest.Z, count, count // 3 * self._dense, random)
+        kept = strongest(run, latest.layer, latest.Z, self._cap - more.neurons)
+        layer, Z = joined(*kept, more)
+        problem = self._holding(layer, Folds.SPLIT, Z)
+        # Each stage fits its rows' noise a little, so later ones want a stronger ridge.
+        steps = {2: C_STEP, 4: 1 / C_STEP}
+        return self._tuned(problem, C, steps[number]) if number in steps else self._fitted(problem, C)
+
+    def _pruned(self, best: Fitted) -> Fitted:
+        """Cut the layer to `max_neurons`, or else let the shrinkage take as much as leaves the score level."""
+        run, options, C = self._run, self._run.options, best.candidate.C
+        folds = Folds.CROSS if best.Z.shape[1] > 1 else Folds.SPLIT
+        while options.max_neurons and best.layer.neurons > options.max_neurons:
+            count = max(2 * best.layer.neurons // 3, options.max_neurons)
+            layer, Z = condensed(run, best.layer, best.Z, self._ridge(C), count)
+            problem = self._holding(layer, folds, Z)
+            best = self._tuned(problem, C) if count == options.max_neurons else self._fitted(problem, C)
+        if best.layer.neurons > COMPACT:
+            layer, Z = strongest(run, best.layer, best.Z, COMPACT)
+            smaller = self._fitted(self._holding(layer, folds, Z), C)
+            best = smaller if self._is_level(smaller, best, COMPACT_SHARE) else best
+        problem = self._holding(best.layer, folds, best.Z)
+        if options.lambda1 is not None:
+            return self._fitted(problem, C, options.lambda1) if options.lambda1 else best
+        if options.max_neurons or options.norm[1] != 1 or best.layer.neurons <= self._links:
+            return best
+        # C rises, and lambda1 takes over the shrinking that a typical weight then lacks.
+        typical, chosen = float(np.sqrt(np.mean(np.sum(best.Z[1:] ** 2, axis=2)))), best
+        for factor in PRUNING_FACTORS:
+            sparser = self._fitted(problem, options.C or factor * C, (factor - 1) * typical * options.lambda2)
+            if not self._is_level(sparser, best, PRUNING_SHARE):
+                break
+            chosen = sparser
+        return chosen
+
+    def _is_level(self, smaller: Fitted, larger: Fitted, share: float) -> bool:
+        one, other = smaller.candidate, larger.candidate
+        return one.score <= other.score + max(share * self._unit(other), standard_error(one, other))
+
+    def _tuned(self, problem: Problem, start: float, step: float = C_STEP) -> Fitted:
+        if self._run.options.C:
+            return self._fitted(problem, self._run.options.C)
+        tried: dict[float, Fitted] = {}
+        most = LARGEST_C[self._run.options.precision] * self._run.options.lambda2 / self._run.statistics.mass
+
+        def at(C: float) -> Candidate:
+            tried[min(C, most)] = fitted = tried.get(min(C, most)) or self._fitted(problem, min(C, most))
+            return fitted.candidate
+
+        return tried[
+            walk(at, start, step, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C
+        ]
+
+    def _fitted(self, problem: Problem, C: float, lambda1: float = 0.0) -> Fitted:
+        Z = problem.estimate(C, lambda1, STAGE_ROUNDS)
+        candidate = problem.candidate(Z, self._run.options.scale or 1.0, C, lambda1)
+        self._checkpoint.progress.candidates.append(candidate)
+        self._observer(Tried(candidate))
+        return Fitted(problem.layer, Z, candidate)
+
+    def _holding(self, layer: HiddenLayer, folds: Folds, Z: Array | None) -> Problem:
+        """The problem on this layer, which the sites may hold already."""
+        if not (self._problem and self._problem.layer is layer and self._problem.folds is folds):
+            self._problem = None  # Frees its matrices before the next ones are made.
+            self._problem = Problem(self._run, layer, folds, Z)
+        return self._problem
+
+    def _beats(self, richer: Candidate, simpler: Candidate) -> bool:
+        margin = max(SURE * standard_error(richer, simpler), WORTH_A_STEP * self._unit(simpler))
+        return richer.score < simpler.score - margin
+
+    def _unit(self, candidate: Candidate) -> float:
+        return unit_of(candidate.score, self._checkpoint.progress.constant or np.inf)
+
+    def _ridge(self, C: float) -> float:
+        """lambda2 / C for each unit of the rows' curvature."""
+        return self._run.options.lambda2 / C / self._run.statistics.mass / self._curvature

@@ -1,0 +1,50 @@
+"""Parsed rows, kept for further passes in a temporary file that has no name, and so outlives no kill."""
+
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from typing import cast
+
+import numpy as np
+
+from fedelm.federation.site.epoch import Epoch, after
+from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
+
+MEMORY_BYTES = 2**24
+"""Up to this size the file stays in memory."""
+
+
+class Spool:
+    def __init__(self, schema: Schema, blocks: Iterable[Rows] = ()) -> None:
+        self._schema, self._file = schema, tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._end = 0
+        self.extend(blocks)
+
+    def extend(self, blocks: Iterable[Rows]) -> None:
+        """Add all the blocks or, if reading them fails, none."""
+        self._file.seek(self._end)
+        for rows in blocks:
+            for values in vars(rows).values():
+                np.save(self._file, values)
+        self._end = self._file.tell()
+
+    def blocks(self) -> Iterator[Rows]:
+        """Rows that came a few at a time are joined, because each block costs a pass over L x L numbers."""
+        pieces: list[Rows] = []
+        place = count = 0
+        while place < self._end:
+            self._file.seek(place)
+            pieces.append(Rows(**{field.name: np.load(self._file) for field in fields(Rows)}))
+            place, count = self._file.tell(), count + len(pieces[-1])
+            if 2 * count > BLOCK_ROWS or place == self._end:
+                yield Rows.joined(self._schema, pieces)
+                pieces, count = [], 0
+
+
+def spooled_rows(epoch: Epoch) -> Iterator[Rows]:
+    summed = after(epoch.summed)
+    if vars(epoch).get("spool", (None,))[0] is not summed:
+        vars(epoch)["spool"] = summed, Spool(summed[0].schema, epoch.training_rows())
+    return cast(Spool, vars(epoch)["spool"][1]).blocks()

@@ -1,0 +1,144 @@
+"""A site's part of a likelihood loss, and its quadratic expansion. No row is kept between passes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.linalg
+
+from fedelm.arrays import Array, Indices
+from fedelm.optim.folds import PARTS, SLICES, Folds
+from fedelm.optim.linear import BlockGram, packed, times
+from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
+from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
+
+if TYPE_CHECKING:
+    from fedelm.optim.losses import Likelihood
+
+DAMPING = 1e-12
+"""This share of the curvature is added in every direction, so that one which the rows do not fix stays put."""
+LEAST_CURVATURE = 1e-6
+"""Where an expansion is stored as least squares, a row's target is its gradient over its curvature."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    H: Array
+    T: Array
+    weights: Array
+    parts: Indices
+    offsets: Array
+    """Added to each row's scores."""
+
+    def scores(self, Z: Array) -> Array:
+        return times(self.H, Z) + self.offsets[:, None, None]
+
+
+@dataclass
+class LikelihoodTerm:
+    loss: "Likelihood"
+    batches: Callable[[], Iterable[Batch]]
+    folds: Folds
+    earlier: Array | None = None
+    """In a stream, what `products` gave for the earlier rows. It stands for them."""
+    expansion: tuple[SquaredTerm, float] | None = None
+    """The last one, with the sum of its rows' curvatures."""
+
+    def linearise(self, request: Linearise) -> Linearised:
+        """The problems share one curvature, over all their rows: only their gradients must be their own."""
+        Z, sums, loss, (count, size) = request.Z, request.blank(), self.loss, request.blocks
+        blocks = np.zeros((count, size, size))
+        for batch in self.batches():
+            H, S, T = batch.H, batch.scores(Z), batch.T[:, None]
+            c = self.folds.trains.T[batch.parts] * batch.weights[:, None]
+            values, means = loss.value(S, T), loss.mean(S)
+            sums.loss[:] += (c * values).sum(axis=0)
+            sums.constant[:] += c.sum(axis=1) @ loss.constant(batch.T)
+            sums.descent[:] += times(H.T, c[:, :, None] * (loss.observed(T) - means))
+            sums.validation[:] += self._by_slice(batch, values)
+            if request.origin is not None:
+                origin = batch.scores(request.origin)
+                sums.shortened[:] += [
+                    np.vdot(c, loss.value(origin + t * (S - origin), T)) for t in STEP_SIZES
+                ]
+
+            W = c.max(axis=1)[:, None, None] * loss.hessian(means.mean(axis=1), batch.T)
+            diagonal = W.diagonal(axis1=1, axis2=2) if loss.coupled else W[:, :, 0]
+            sums.sizes[:] += diagonal.sum() / Z.shape[2], np.vdot(H, H)
+            if sums.by_intercept.size:
+                sums.by_intercept[:] += times(H.T, W)
+            _add_curvature(blocks, H, W if size > len(Z) else loss.apart * diagonal)
+        if self.earlier is not None:
+            self._add_earlier(request, sums, blocks)
+        L = len(Z)
+        squares = [block[at : at + L, at : at + L] for block in blocks for at in range(0, size, L)]
+        sums.neurons[:] = np.mean([(square[0], square.diagonal()) for square in squares], axis=0)
+        self.expansion = expanded(Z, sums, blocks), float(sums.sizes[0])
+        return sums if request.reveal == "nothing" else replace(sums, grams=packed(blocks))
+
+    def validate(self, Z: Array) -> Array:
+        losses = (self._by_slice(b, self.loss.value(b.scores(Z), b.T[:, None])) for b in self.batches())
+        return sum(losses, np.zeros(SLICES))
+
+    def products(self, Z: Array) -> Array:
+        """The expansion at Z as least squares: for each output, the weighted [H z]'[H z] with z its target."""
+        products = np.zeros((Z.shape[2], len(Z) + 1, len(Z) + 1))
+        for batch in self.batches():
+            means = self.loss.mean(batch.scores(Z))[:, 0]
+            W = np.maximum(self.loss.curvature(means), LEAST_CURVATURE) * (2 if self.loss.coupled else 1)
+            targets = batch.H @ Z[:, 0] + (self.loss.observed(batch.T) - means) / W
+            for product, z, w in zip(products, targets.T, W.T, strict=True):
+                A = np.column_stack([batch.H, z]) * np.sqrt(batch.weights * w)[:, None]
+                product += A.T @ A
+        return products
+
+    def _by_slice(self, batch: Batch, values: Array) -> Array:
+        judged = values[np.arange(len(values)), self.folds.judged[batch.parts]]
+        return np.bincount(batch.parts, batch.weights * judged, PARTS)[:SLICES].astype(float)
+
+    def _add_earlier(self, request: Linearise, sums: Linearised, blocks: Array) -> None:
+        assert self.earlier is not None
+        Z, L = request.Z[:, 0], len(request.Z)
+        G = self.earlier[:, :L, :L]
+        moments = Moments(BlockGram(G), self.earlier[:, :L, L].T, self.earlier[:, L, L].sum(), Z[:, 0], Z[0])
+        loss, descent = moments.loss(Z)
+        sums.loss[:] += loss
+        sums.descent[:, 0] += descent
+        if request.origin is not None:
+            origin = request.origin[:, 0]
+            sums.shortened[:] += [moments.loss(origin + t * (Z - origin))[0] for t in STEP_SIZES]
+        sums.sizes[0] += G[:, 0, 0].mean()
+        sums.by_intercept[:] += G[:, 0].T[:, :, None] * (np.eye(len(G)) if request.coupled else 1)
+        blocks += G if blocks.shape == G.shape else scipy.linalg.block_diag(*G)
+
+
+def expanded(Z: Array, sums: Linearised, blocks: Array) -> SquaredTerm:
+    """The quadratic with these sums and this curvature at Z."""
+    level = BlockGram(blocks).level
+    gram = BlockGram(blocks + (DAMPING * level + np.finfo(float).tiny ** 0.5) * np.eye(blocks.shape[1]))
+    return SquaredTerm(
+        [Moments.around(Z[:, k], gram, loss, sums.descent[:, k]) for k, loss in enumerate(sums.loss)]
+    )
+
+
+def _add_curvature(blocks: Array, H: Array, W: Array) -> None:
+    """H'WH, where W is a diagonal for each block or, for the one block of a softmax, rows x m x m."""
+    if W.ndim == 2:
+        for block, w in zip(blocks, W.T, strict=True):
+            scaled = H * np.sqrt(w)[:, None]
+            block += scaled.T @ scaled
+        return
+    grid = blocks.reshape(W.shape[1], H.shape[1], W.shape[1], H.shape[1])
+    for a, b in combinations_with_replacement(range(W.shape[1]), 2):
+        scaled = H * np.sqrt(np.abs(W[:, a, b]))[:, None]
+        product = scaled.T @ scaled
+        if a == b:
+            grid[a, :, a] += product
+        else:  # Off its diagonal, a softmax's curvature is never positive.
+            grid[a, :, b] -= product
+            grid[b, :, a] -= product
+
+
+Term = SquaredTerm | RobustTerm | LikelihoodTerm

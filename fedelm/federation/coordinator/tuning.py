@@ -103,7 +103,12 @@ def _scale_and_C(trial: Trial, options: TrainingOptions, mass: float, constant: 
 
 
 def walk(
-    at: Callable[[float], Candidate], start: float, step: float, steps: int, constant: float
+    at: Callable[[float], Candidate],
+    start: float,
+    step: float,
+    steps: int,
+    constant: float,
+    worth: float = WORTH_A_STEP,
 ) -> Candidate:
     """Go downhill from the start, by factors of `step`: first one way or, if that fails, the other."""
     best = first = at(start)

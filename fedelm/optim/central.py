@@ -10,6 +10,7 @@ from fedelm.arrays import Array
 from fedelm.optim.certificate import relative_gap
 from fedelm.optim.consensus import MAX_ROUNDS, Consensus, OnRound, Solution
 from fedelm.optim.linear import BlockGram, Preconditioner
+from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
 from fedelm.optim.losses import Loss
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import S, Start, Step, SumRequest
@@ -23,6 +24,7 @@ class CentralSolver:
     def __init__(self, loss: Loss, term: SquaredTerm | RobustTerm, Z: Array) -> None:
         self._loss, self._term, self._Z = loss, term, Z
         self._consensus: Consensus | None = None
+        self._site: LocalUpdate | None = None
 
     def solve(
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
@@ -46,9 +48,15 @@ class CentralSolver:
         self._Z, self._consensus = _direct(self._term, C, penalty, options.tol).weights, None
         return self._Z, 1
 
+    def take(self, term: SquaredTerm) -> None:
+        """Go on, warm, with another expansion of the same loss."""
+        self._term = term
+        if isinstance(self._site, SquaredUpdate):
+            self._site.take(term)
+
     def _begin(self) -> Consensus:
         start = Start(self._Z, shape=None, equal_share=1.0, share_by_mass=0.0)
-        site = self._loss.update(self._term, start, mass=0.0)
+        site = self._site = self._loss.update(self._term, start, mass=0.0)
 
         def total(request: SumRequest[S]) -> S:
             return cast(S, site.step(request) if isinstance(request, Step) else site.marginals)

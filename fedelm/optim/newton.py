@@ -31,6 +31,8 @@ FORCING = 0.02
 CLOSE = 0.01
 """Once a step gains less than this share of the objective, the next expansion is solved to the end."""
 INNER_ROUNDS = 60
+STALL = 10
+"""If this many steps move neither the gap nor the objective, what is left is rounding."""
 MAX_UNPENALISED_STEPS = 18
 """Ordinary rows need half as many. Rows that can be separated have no optimum, and would go on for ever."""
 NEGLIGIBLE = 1e-7
@@ -61,6 +63,7 @@ class Newton:
         self.coupled, self._centred = loss.coupled, centred
         """Whether a softmax's loss is the same when all scores move alike. That of a stream is not."""
         self._point = self._linearised(Z)
+        self._central = CentralSolver(Squared(), SquaredTerm([]), Z)
         self._rounds = (
             open_rounds(Z, max(float(self._point.sums.sizes[0]), EXACT), self._point.sums.neurons)
             if open_rounds
@@ -101,7 +104,10 @@ class Newton:
             done = gaps[-1] <= options.tol and (not plain or excess <= C * EXACT or gain <= 0)
             if options.stop == "settled":
                 done = gain <= STEP_WEIGHT * options.tol * objective
-            if (done and options.stop != "count") or rounds >= limit:
+            stalled = (
+                len(gaps) > STALL and gaps[-1] > 0.99 * gaps[-STALL] and gain <= ROUNDING * STALL * objective
+            )
+            if ((done or stalled) and options.stop != "count") or rounds >= limit:
                 break
             share = FORCING
             if gain < CLOSE * objective and options.stop != "settled":
@@ -129,10 +135,8 @@ class Newton:
             self._rounds.rescale(max(float(old.sums.sizes[0]), EXACT) / self._mass)
             Z, used = self._rounds.approach(C, penalty, inner, share, enough)
         else:
-            Z, used = (
-                CentralSolver(Squared(), self.expansion, old.Z).approach(C, penalty, inner, share, enough)[0],
-                1,
-            )
+            self._central.take(self.expansion)
+            Z, used = self._central.approach(C, penalty, inner, share, enough)[0], 1
         if self._loss.coupled and penalty.norm[0] == 2 and self._centred:
             Z = Z - Z.mean(axis=2, keepdims=True)  # It changes no probability, and lowers the penalty.
         self._point = self._linearised(Z, old.Z)

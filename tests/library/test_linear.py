@@ -1,0 +1,90 @@
+"""The ordinary regressions against statsmodels on the pooled rows."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import statsmodels.formula.api as smf
+
+from federations import dealt, train
+from hosted import Hosted
+
+
+def cohort(rows=500):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "age": random.normal(60, 12, rows),
+            "dose": random.exponential(0.002, rows),
+            "ward": random.choice(["east", "north", "west"], rows),
+            "days": random.uniform(1, 5, rows),
+        }
+    )
+    score = (frame.age - 60) / 20 + 200 * frame.dose + 0.6 * (frame.ward == "west")
+    return frame.assign(
+        value=50 + 8 * score + random.normal(0, 5, rows),
+        ill=(score + random.logistic(size=rows) > 1).astype(int),
+        visits=random.poisson(frame.days * np.exp(score - 1)),
+        grade=np.digitize(score + random.logistic(size=rows), [0, 1.5]),
+    )
+
+
+def fitted(frame, target, *more, **options):
+    table = pa.Table.from_pandas(frame[["age", "dose", "ward", target, *more]])
+    return train(dealt(table, 4, by=target), target, layer="linear", **options)
+
+
+def named(term):
+    return (
+        "Intercept"
+        if term.name == "(intercept)"
+        else f"{term.name}[T.{term.level}]"
+        if term.level
+        else term.name
+    )
+
+
+@pytest.mark.parametrize("target", ["value", "ill", "visits", "grade"])
+def test_coefficients_and_errors_match(target):
+    frame, formula = cohort(), f"{target} ~ age + dose + ward"
+    frame.loc[:29, "ward"] = None
+    counts = {"loss": "poisson", "exposure": "days"} if target == "visits" else {}
+    model = fitted(frame, target, *["days"] * bool(counts), **counts)
+    frame["ward"] = pd.Categorical(frame.ward.fillna("(missing)"), ["east", "north", "west", "(missing)"])
+    if target == "value":
+        peer = smf.ols(formula, frame).fit()
+    else:
+        kind = {"ill": smf.logit, "visits": smf.poisson, "grade": smf.mnlogit}[target]
+        peer = kind(formula, frame, **{"exposure": frame.days} if counts else {}).fit(disp=0, tol=1e-12)
+    assert len(model.summary.coefficients) == np.size(peer.params)
+    for term in model.summary.coefficients:
+        place = (named(term), int(term.output) - 1) if target == "grade" else named(term)
+        se = peer.bse.loc[place]
+        assert (term.estimate, term.se) == pytest.approx((peer.params.loc[place], se), abs=1e-3 * se)
+        assert term.reference == ("east" if term.name == "ward" else None)
+        if target != "grade":
+            assert [term.low, term.high] == pytest.approx(peer.conf_int().loc[place].tolist(), abs=3e-3 * se)
+    assert model.summary.rounds <= 25 and model.summary.converged and not model.summary.warnings
+
+
+def test_collinear_columns_are_named_and_one_is_left_out():
+    frame = cohort().assign(months=lambda frame: 12 * frame.age + 3)
+    model = fitted(frame, "ill", "months")
+    assert "'months' follows from 'age'" in model.summary.warnings[0]
+    assert model.summary.objective == pytest.approx(fitted(frame, "ill").summary.objective)
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_separation_names_its_column_and_gives_no_interval(whole):
+    frame = cohort()
+    frame["marker"] = frame.ill * (1 if whole else frame.index % 5 == 0) + 0.0
+    summary = fitted(frame, "ill", "marker").summary
+    assert "separation: 'marker' can" in summary.warnings[0] and not summary.converged
+    assert all(term.se is None for term in summary.coefficients)
+    assert fitted(frame, "ill", "marker", lambda2=1.0).summary.converged
+
+
+def test_it_works_under_a_served_sites_default_policy(tmp_path):
+    table = pa.Table.from_pandas(cohort()[["age", "ward", "ill"]])
+    model = Hosted(tmp_path, dealt(table, 2)).train(target="ill", layer="linear")
+    assert model.summary.coefficients[1].se > 0 and "Linearise.grams" not in model.summary.revealed

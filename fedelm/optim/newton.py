@@ -102,8 +102,8 @@ class Newton:
             if on_round:
                 on_round(rounds, gaps[-1], Z)
             done = gaps[-1] <= options.tol and (not plain or excess <= C * EXACT or gain <= 0)
-            if options.stop == "settled":
-                done = gain <= STEP_WEIGHT * options.tol * objective
+            if options.stop == "settled":  # Folds share a curvature, so their steps close in more slowly.
+                done = gain <= (STEP_WEIGHT if Z.shape[1] == 1 else 1) * options.tol * objective
             stalled = (
                 len(gaps) > STALL and gaps[-1] > 0.99 * gaps[-STALL] and gain <= ROUNDING * STALL * objective
             )

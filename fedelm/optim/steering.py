@@ -92,6 +92,8 @@ class Steering:
         gain, sigma_gain = self._gains.tolist()
         sigma = self._C * self._sigma_per_C * sigma_gain
         ridge = self._stiffness + EXTRA_RIDGE * self._penalty.lambda2
+        if self._trusted and self._sites == 1 and not self._robust:
+            return Setting(self._C, sigma, 0.0, self._stiffness)
         if not self._level:
             return Setting(self._C, sigma, 0.0, gain * ridge)
         if self._trusted:

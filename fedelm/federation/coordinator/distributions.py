@@ -23,6 +23,8 @@ KNOTS = 32
 """A column has at most this many steps."""
 QUANTILES = (np.arange(128) + 0.5) / 128
 PASSES = 5
+WIDEST = 25
+"""No input spans more spreads than this, though nearly all its rows may share one value."""
 TAIL_ROWS, TAILS = 5, (0.002, 0.1)
 """The outermost knots have this many rows beyond them, but a share within these limits."""
 FIRST_EDGES = np.array([float(f"{digit}e{power}") for power in range(-2, 5) for digit in (1, 2, 5)])
@@ -97,7 +99,7 @@ def measure(
                 continue
             median = float(histogram.knots(np.array([0.5]))[0])
             ends = _ends(knots, values, tail)
-            spread = float(f"{values.clip(*ends).std() or ends[1] - ends[0]:.2g}")
+            spread = float(f"{max(values.clip(*ends).std(), (ends[1] - ends[0]) / WIDEST):.2g}")
             item = replace(item, mean=median, centre=median, spread=spread)
             knots, values, ends = ((x - median) / spread for x in (knots, values.clip(*ends), ends))
             common = True
@@ -186,4 +188,4 @@ def _warp(values: Array, knots: Array, ends: Array) -> Array:
     ranks = sum(np.searchsorted(values, points, side) for side in ("left", "right")) / (2 * len(values))
     line = points + 12**0.5 * ranks
     seen = np.interp(values, points, line)
-    return np.column_stack([points, (line - seen.mean()) / (seen.std() or line[-1] - line[0])])
+    return np.column_stack([points, (line - seen.mean()) / max(seen.std(), (line[-1] - line[0]) / WIDEST)])

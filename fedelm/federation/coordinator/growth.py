@@ -31,6 +31,7 @@ from fedelm.optim.folds import Folds
 
 SMALL_ROWS = 4000
 """Up to here a fifth of the rows is a noisy judge, so a layer drawn without the targets gets its own stage."""
+DRAWN = 400
 FEWEST_CASES = 400
 """With fewer, no neuron is chosen by the targets."""
 STAGES, PATIENCE = 6, 2
@@ -109,15 +110,21 @@ class Growth:
         assert grown.latest
         latest, best = self._extended(grown.latest, number, random), grown.best or grown.latest
         gain = best.candidate.score - latest.candidate.score
-        idle = 0 if gain > WORTH * self._unit(best.candidate) else grown.idle + 1
+        helped = gain > WORTH * self._unit(best.candidate)
+        if (
+            run.statistics.rows.training <= SMALL_ROWS and grown.baseline
+        ):  # Here a small gain may well be chance.
+            helped &= self._beats(latest.candidate, grown.baseline)
+        idle = 0 if helped else grown.idle + 1
         return replace(grown, number=number, latest=latest, best=latest if gain > 0 else best, idle=idle)
 
     def _plain(self) -> Fitted:
         run, layer = self._run, plain_layer(self._run)
-        if layer.neurons > self._cap:
-            layer = layer.keeping(
-                np.argsort(np.argsort(-self._relevance(layer), kind="stable")) < self._cap // 2
-            )
+        if layer.rules and layer.neurons > min(self._cap, self._cases):
+            # With more inputs than rows, those that separate the classes must count for more.
+            factors = self._factors[layer.rules.conditions[:, 0, 0].astype(np.intp)]
+            layer = replace(layer, rules=replace(layer.rules, gains=layer.rules.gains * factors))
+            layer = layer.keeping(np.argsort(np.argsort(-factors, kind="stable")) < self._cap // 2)
         problem = self._holding(layer, folds_for(run), None)
         check_cases(run, problem)
         self._checkpoint.progress.constant = problem.candidate(
@@ -125,10 +132,6 @@ class Growth:
         ).score
         # Each of d inputs can be expected to explain about 1 / d of the target.
         return self._tuned(problem, run.options.lambda2 / self._curvature / max(layer.neurons, 1))
-
-    def _relevance(self, layer: HiddenLayer) -> Array:
-        assert layer.rules
-        return self._factors[layer.rules.conditions[:, 0, 0].astype(np.intp)]
 
     @cached_property
     def _factors(self) -> Array:
@@ -138,7 +141,7 @@ class Growth:
         return np.ones(len(statistics.variances)) if factors is None else factors
 
     def _drawn(self, simple: Fitted, random: np.random.Generator) -> Fitted:
-        room = int(min(self._cap - simple.layer.neurons, 60 + self._cases / 2))
+        room = int(min(self._cap - simple.layer.neurons, min(60 + self._cases / 2, DRAWN)))
         steps = room // 3 if self._dense else room
         more = drawn(self._run, simple.layer, room - steps, steps, self._factors, random)
         layer, Z = joined(simple.layer, simple.Z, more)

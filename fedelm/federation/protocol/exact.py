@@ -34,11 +34,8 @@ class FixedPoint:
             problem = "is too large to sum exactly" if np.isfinite(rest).all() else "is NaN or infinite"
             raise RunError(f"A number in {name} {problem}: look for extreme values or weights, or lower --C.")
         rest = np.rint(np.ldexp(rest, self.fraction_bits))
-        digits = np.empty((self.digits, rest.size), dtype=np.int64)
-        for place in range(self.digits):
-            higher = np.floor(rest * 2.0**-_BITS)
-            digits[place] = rest - higher * 2.0**_BITS
-            rest = higher
+        places = np.floor(rest * 2.0 ** (-_BITS * np.arange(self.digits + 1))[:, None])
+        digits: Digits = (places[:-1] - places[1:] * 2.0**_BITS).astype(np.int64)
         digits *= np.sign(values).astype(np.int64).ravel()
         return digits
 

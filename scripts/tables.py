@@ -1,0 +1,46 @@
+"""fedelm across four sorted sites, beside models of the pooled rows. docs/benchmarks.md explains the method.
+
+pip install -e ".[bench,papers]"
+python scripts/tables.py DATA [METHOD ...]
+
+Each finished job is added to the results file, and a later run does only the jobs that the file lacks.
+"""
+
+import argparse
+import sys
+import warnings
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks import boosting, boosting_report
+from experiments.journal import Job, Journal
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of public data sets")
+    parser.add_argument("methods", nargs="*", help=f"by default all: {', '.join(boosting.METHODS)}")
+    parser.add_argument("--seed", type=int, default=1, help="of the shuffle; by default 1")
+    parser.add_argument(
+        "--out", type=Path, default=Path("papers"), help="the folder for results and the figure"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.methods) - set(boosting.METHODS):
+        parser.error(f"there is no method {', '.join(unknown)}")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    journal = Journal(arguments.out / f"tables-{arguments.seed}.jsonl")
+    names = pd.read_csv(arguments.data / "tables" / "index.csv")["name"]
+    cases = product(arguments.methods or boosting.METHODS, names)
+    warnings.simplefilter("ignore")
+    for job in journal.pending(
+        Job(boosting.measure, {"method": method, "table": name}) for method, name in cases
+    ):
+        print(*job.case.values(), file=sys.stderr)
+        journal.add(job, job.work(arguments.data, arguments.seed, **job.case))
+    print(*boosting_report.report(journal.records(boosting.measure), arguments.out), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

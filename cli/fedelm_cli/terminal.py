@@ -60,6 +60,10 @@ class Terminal:
     def _announce(self, agreed: Agreed) -> None:
         schema, rows = agreed.schema, agreed.rows
         self._say(printable(f"Task: {task_of(schema)}; --task changes it"))
+        if positive := schema.options.positive:
+            self._say(
+                printable(f"Class 1: {some(positive)}; class 0: {some(schema.negative) or 'any other'}")
+            )
         for reason in dict.fromkeys(column.reason for column in schema.left_out):
             names = [column.name for column in schema.left_out if column.reason == reason]
             self._say(printable(f"Left out {some(names)}: {reason}"))

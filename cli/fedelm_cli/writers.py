@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from fedelm.errors import InputError, require
 from fedelm.formats.storage import replacing
-from fedelm.tables.readers.sources import FORMATS
+from fedelm.tables.readers.formats import FORMATS
 from fedelm_cli.predictions import Predictions
 from fedelm_cli.text import printable
 

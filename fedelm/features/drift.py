@@ -18,6 +18,8 @@ SHARE = 0.25
 distribution. A column has drifted when over a quarter of the new rows do, by more than chance."""
 ABSURD = 1e8
 """A value this many times the first rows' would swamp a stream's statistics, and could not be taken out."""
+WILD = 10.0
+"""A single value is doubted this many times as far from the mean as its range reaches: 30 deviations."""
 
 
 def ranges(schema: Schema, means: Array, deviations: Array) -> Array:
@@ -78,7 +80,7 @@ def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
     ceilings = ABSURD * np.abs(bounds).max(axis=0, initial=1)
     numbers = [place for place, item in enumerate(possible_inputs(schema)) if item.role == "number"]
     over = np.abs(rows.numbers) > ceilings[numbers], np.abs(rows.targets) > ceilings[-len(schema.targets) :]
-    return list(compress((*schema.numbers, *schema.targets), np.hstack(over).any(axis=0)))
+    return list(compress((*schema.numbers, *schema.targets), np.ravel(np.hstack(over).any(axis=0))))
 
 
 class Unfamiliar:
@@ -87,10 +89,14 @@ class Unfamiliar:
     def __init__(self, encoding: Encoding) -> None:
         self._schema, self._bounds = encoding.schema, ranges_of(encoding)
         self._rows, self._counts = 0, np.zeros(self._bounds.shape[1])
+        low, high = self._bounds[:, : 2 * len(self._schema.numbers) : 2]
+        reach = (WILD - 1) * (high - low) / 2
+        self._far, self._wild = (low - reach, high + reach), np.zeros(len(low), dtype=bool)
 
     def add(self, rows: Rows) -> None:
         self._rows += len(rows)
         self._counts += outside(rows, self._schema, self._bounds)
+        self._wild |= ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).any(axis=0)
 
     def warnings(self) -> list[str]:
         roles = [item.role for item in possible_inputs(self._schema)] + [""] * len(self._schema.targets)
@@ -99,9 +105,17 @@ class Unfamiliar:
             "are levels that the model does not know": ["level"],
             "are missing, as none was in training": ["number missing", "level missing"],
         }
-        return [
+        texts = [
             f"Many values of {listing(names)} {problem}, so the predictions may be poor. "
             "Check that they have the units and codes that `fedelm inspect` shows."
             for problem, kinds in problems.items()
             if (names := drifted(self._counts * np.isin(roles, kinds), self._rows, self._schema, eager=True))
         ]
+        known = drifted(self._counts * np.isin(roles, ["number"]), self._rows, self._schema, eager=True)
+        wild = compress(self._schema.number_features, self._wild)
+        if names := [item.name for item in wild if item.kind == "number" and item.name not in known]:
+            texts.append(
+                f"A few values of {listing(names)} lie far outside those of training, so the predictions for "
+                "their rows may be poor. If they are codes for a missing cell, --recode them to nothing."
+            )
+        return texts

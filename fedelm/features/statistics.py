@@ -1,5 +1,8 @@
 """One site's weighted statistics of every possible input and every target, gathered in one pass."""
 
+import re
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedelm.arrays import Array, ratio
@@ -9,6 +12,15 @@ from fedelm.tables.schema import Rows, Schema
 SCALE_MISMATCH = 50.0
 """A column is out of scale beyond this ratio to the other sites' geometric mean. It catches metres beside
 centimetres, and leaves alone the two sites that agree when a third is off by a thousand."""
+PAIR_MISMATCH = 8.0
+"""The same for a site that has one other to compare with, where no third can mislead it."""
+UNIT_MISMATCH = 1.5
+"""The same for a column that keeps well away from zero, such as a weight: it tells pounds from kilos."""
+SWAMPED = 20.0
+"""Extreme values swamp a column if its deviation is this many times that of its ordinary values."""
+STANDS_OUT = 4.0
+"""A value such as 999 is taken for a code if it lies this many ordinary deviations from all the others."""
+SAMPLE_ROWS = 512
 
 
 class ColumnStatistics:
@@ -16,9 +28,13 @@ class ColumnStatistics:
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._inputs = schema, possible_inputs(schema)
+        self._features = schema.number_features
         self._expand = Expansion(self._inputs)
         self.present, self.means, self._squares = np.zeros((3, len(self._inputs) + len(schema.targets)))
         self.classes = np.zeros(len(schema.classes))
+        self._extremes = np.full((2, len(schema.numbers) + len(schema.targets)), np.nan)
+        self._sample, self._stride = self._extremes[:0], 1
+        """Evenly spaced rows of the numbers and the targets, and their spacing."""
 
     def add(self, rows: Rows) -> None:
         values = np.hstack([self._expand(rows), rows.targets])
@@ -35,6 +51,14 @@ class ColumnStatistics:
         self.present += present
         if self._schema.task == "classification":
             self.classes += np.bincount(rows.targets[:, 0].astype(np.intp), rows.weights, len(self.classes))
+        self._add_sample(np.hstack([rows.numbers, rows.targets]))
+
+    def _add_sample(self, values: Array) -> None:
+        for extreme, choose in zip(self._extremes, (np.fmin, np.fmax), strict=True):
+            choose(extreme, choose.reduce(values, axis=0, initial=np.nan), out=extreme)
+        self._sample = np.vstack([self._sample, values[:: self._stride]])
+        while len(self._sample) > SAMPLE_ROWS:
+            self._sample, self._stride = self._sample[::2], 2 * self._stride
 
     def squares_about(self, means: Array) -> Array:
         return self._squares + self.present * (self.means - means) ** 2
@@ -44,16 +68,61 @@ class ColumnStatistics:
         size = np.sqrt(ratio(self._squares, self.present) + self.means**2)
         return np.array([np.log(np.where(size > 0, size, 1)), size > 0], dtype=float)
 
-    def out_of_scale(self, pooled_magnitudes: Array) -> list[str]:
-        """The numeric columns that differ from the other sites' as grams do from kilograms."""
+    def _quantities(self) -> Iterator[tuple[str, int, int]]:
+        """The name of each number and numeric target, its place among the inputs, and in the sample."""
+        schema = self._schema
+        for place, item in enumerate(self._inputs):
+            if item.role == "number" and (feature := self._features[item.column]).kind == "number":
+                yield feature.name, place, item.column
+        for at, name in enumerate(schema.targets if schema.task == "regression" else ()):
+            yield name, len(self._inputs) + at, len(schema.numbers) + at
+
+    def too_large(self, limit: float) -> Iterator[tuple[str, float]]:
+        """The columns whose sum of squares reaches the limit, each with its most extreme value."""
+        for name, place, column in self._quantities():
+            value = float(max(self._extremes[:, column], key=abs))
+            if not self._squares[place] < limit:
+                yield name, value
+
+    def wild_values(self) -> Iterator[str]:
+        """Warnings about values that look like codes, or that make up nearly all of a feature's spread."""
+        deviations = np.sqrt(ratio(self._squares, self.present))
+        for name, place, column in self._quantities():
+            values = np.unique(np.append(self._sample[:, column], self._extremes[:, column]))
+            if len(values := values[~np.isnan(values)]) < 3:
+                continue
+            # Of the distinct values, so that neither many zeros nor a frequent code can set the scale.
+            middle = np.median(values)
+            usual = 1.4826 * np.median(np.abs(values - middle))
+            value, next_one = values[:2] if middle - values[0] > values[-1] - middle else values[:-3:-1]
+            coded = (
+                re.fullmatch(r"-?(9+(\.9+)?|99+[78])", f"{value:.12g}")
+                and abs(value - next_one) > STANDS_OUT * usual
+            )
+            # A target's outliers are what the robust losses are for.
+            if coded or (deviations[place] > SWAMPED * usual and name not in self._schema.targets):
+                yield (
+                    f"Column {name!r} has extreme values, such as {value:.12g}, that make up much of its "
+                    "spread and hide the differences between the others. If that is a code for a missing "
+                    f"cell, pass --missing {f'{name}={value!s}'!r}."
+                )
+
+    def out_of_scale(self, pooled_magnitudes: Array) -> Iterator[str]:
+        """Warnings about columns that differ from the other sites' as one unit does from another."""
         here, there = self.magnitudes, pooled_magnitudes - self.magnitudes
-        odd = (here[1] * there[1] > 0) & (np.abs(here[0] - ratio(*there)) > np.log(SCALE_MISMATCH))
-        numbers = self._schema.numbers
-        names = [numbers[i.column] if i.role == "number" else None for i in self._inputs]
-        names += (
-            self._schema.targets if self._schema.task == "regression" else [None] * len(self._schema.targets)
-        )
-        return [name for name, flagged in zip(names, odd, strict=True) if name and flagged]
+        others, deviations = ratio(*there), np.sqrt(ratio(self._squares, self.present))
+        for name, place, _ in self._quantities():
+            if not there[1, place]:
+                continue
+            apart, spread = abs(here[0, place] - others[place]), deviations[place]
+            size, theirs = abs(self.means[place]), np.exp(others[place])
+            narrow = 0 < spread < size / 2 and abs(theirs - size) > 2.5 * spread
+            limit = UNIT_MISMATCH if narrow else PAIR_MISMATCH if there[1, place] == 1 else SCALE_MISMATCH
+            if not self.present[place]:
+                yield f"Column {name} is empty here, but not at the other sites: check its export."
+            elif here[1, place] and apart > np.log(limit):
+                scale = "a wholly different" if apart > np.log(SCALE_MISMATCH) else "a different"
+                yield f"Column {name} is on {scale} scale from the other sites': check its unit."
 
 
 def weight_below(rows: Rows, edges: Array) -> Array:

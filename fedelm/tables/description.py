@@ -24,6 +24,8 @@ class Column:
     """A time that has an hour."""
     date_order: str | None = None
     """How dates such as 01/02/2024 are written, if there are any."""
+    duration: bool = False
+    """Numbers that are lengths of time, in seconds."""
     binary: bool = False
     """A target of 0 and 1 only."""
     few: bool = False

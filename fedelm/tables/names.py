@@ -1,11 +1,13 @@
 """Column names, matched whatever their letter case or spacing."""
 
 import difflib
+import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from fedelm.errors import InputError, require
-from fedelm.tables.limits import MAX_COLUMNS
+from fedelm.tables.limits import MAX_CELLS, MAX_COLUMNS
 
 LISTED = 12
 """How many names a message lists before it trails off."""
@@ -59,18 +61,41 @@ def check_width(columns: int, where: str) -> None:
     )
 
 
+def check_cells(rows: int, columns: int, where: str) -> None:
+    require(
+        rows * columns <= MAX_CELLS,
+        f"{where} spans {rows:,} rows by {columns:,} columns, and the limit for its format is {MAX_CELLS:,} "
+        "cells. Delete any stray cell far from the table, or save it as CSV.",
+    )
+
+
+def splits(text: str, mark: str) -> Iterator[tuple[str, str]]:
+    """The ways to cut an option's value in two at a mark, which either side may hold itself."""
+    return ((text[:at], text[at + 1 :]) for at, letter in enumerate(text) if letter == mark)
+
+
 def tidy(header: Sequence[str], where: str) -> tuple[str, ...]:
-    """A header's names, trimmed and checked. A column without one is called `unnamed1`, `unnamed2`, ..."""
+    """A header's names, trimmed and distinct: `unnamed1` for a blank one, `x (repeat 1)` for a second `x`."""
     check_width(len(header), where)
-    blanks = iter(range(1, len(header) + 1))
-    names = tuple(" ".join(name.split()) or f"unnamed{next(blanks)}" for name in header)
-    first: dict[str, int] = {}
-    for position, name in enumerate(names, 1):
-        earlier = first.setdefault(canonical(name), position)
-        if earlier != position:
-            raise InputError(
-                f"{where}: columns {earlier} and {position} have the same name, letter case aside. "
-                "Rename one, or pass --no-header if the file has no row of names.",
-                detail=f"The name is {name!r}.",
-            )
-    return names
+    blanks, seen = iter(range(1, len(header) + 1)), Counter[str]()
+    names = []
+    for name in (" ".join(name.split()) or f"unnamed{next(blanks)}" for name in header):
+        names.append(f"{name} (repeat {count})" if (count := seen[canonical(name)]) else name)
+        seen[canonical(name)] += 1
+    return tuple(names)
+
+
+def repeats(columns: Sequence[str]) -> dict[str, str]:
+    """The columns that `tidy` had to number, each with the first of its name."""
+    first = {canonical(column): column for column in columns}
+    found = (re.fullmatch(r"(.*) \(repeat \d+\)", column) for column in columns)
+    return {match[0]: first[canonical(match[1])] for match in found if match and canonical(match[1]) in first}
+
+
+def same_name(where: str, columns: Sequence[str], first: str, again: str) -> InputError:
+    return InputError(
+        f"{where}: columns {columns.index(first) + 1} and {columns.index(again) + 1} have the same name, "
+        "letter case aside. Leave both out with --ignore, give one another name with --rename, or pass "
+        "--no-header if the file has no row of names.",
+        detail=f"The name is {first!r}, and the later column answers to {again!r}.",
+    )

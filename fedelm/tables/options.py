@@ -1,10 +1,12 @@
 """What a user says about a table: how its file is written, and what its columns mean."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from fedelm.tables.names import canonical
+from fedelm.errors import require
+from fedelm.tables.dictionary import UNDECLARED, Dictionary, Field
+from fedelm.tables.names import canonical, splits
 
 Task = Literal["classification", "multilabel", "regression"]
 DecimalMark = Literal[".", ","]
@@ -21,6 +23,17 @@ class FileOptions:
     sheet: str | None = None
     date_order: DateOrder | None = None
     """How to read 01/02/2024, in a column where no date shows it."""
+    last_year: int | None = None
+    """The latest year that two digits may stand for; by default 2068."""
+    skip_rows: tuple[str, ...] = ()
+    """Lines that are no part of the table, each value as `[FILE:]2` or `[FILE:]1,3-4`."""
+    rename: tuple[str, ...] = ()
+    """Each `[FILE:]OLD=NEW`."""
+    recode: tuple[str, ...] = ()
+    """Each `[FILE:]COLUMN:OLD=NEW`."""
+
+    def __post_init__(self) -> None:
+        require(1100 <= (self.last_year or 2000) <= 9999, "--last-year has four digits, like 2025.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,18 +51,24 @@ class ColumnOptions:
     weight: str | None = None
     group: tuple[str, ...] = ()
     """The columns whose values place a row in the holdout or a fold. By default, all features."""
+    dictionary: Dictionary | None = None
+
+    def field(self, column: str) -> Field:
+        """All that the dictionary and `missing` say about a column."""
+        declared = self.dictionary.field(column) if self.dictionary else UNDECLARED
+        readings = (reading for code in self.missing for reading in split_code(code))
+        codes = (value for name, value in readings if canonical(name) in ("", canonical(column)))
+        return replace(declared, missing=(*codes, *declared.missing)) if self.missing else declared
 
     def missing_codes(self, column: str) -> tuple[str, ...]:
-        """The values of `missing` that apply to a column."""
-        readings = (reading for code in self.missing for reading in split_code(code))
-        return tuple(value for name, value in readings if canonical(name) in ("", canonical(column)))
+        return self.field(column).missing
 
 
 def split_code(code: str) -> Iterator[tuple[str, str]]:
     """The ways to read `[COLUMN=]VALUE`, since either side may hold an equals sign itself."""
     if "=" not in code:
         yield "", code
-    yield from ((code[:at], code[at + 1 :]) for at, letter in enumerate(code) if letter == "=")
+    yield from splits(code, "=")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """From a source's batches to the numeric rows that a schema describes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -11,13 +12,15 @@ from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError, require
 from fedelm.tables import hashing
 from fedelm.tables.cells.column import Cells
-from fedelm.tables.cells.conversions import floats, mask
+from fedelm.tables.cells.conversions import floats
 from fedelm.tables.cells.times import calendar
-from fedelm.tables.cells.words import given
+from fedelm.tables.cells.words import given, keys_of
 from fedelm.tables.hashing import Tokens
+from fedelm.tables.inference.breaches import Breaches
+from fedelm.tables.inference.outcomes import check_negatives
 from fedelm.tables.inference.positive import check_table
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
-from fedelm.tables.names import canonical, listing, suggest
+from fedelm.tables.names import canonical, listing, repeats, same_name, suggest
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
 from fedelm.tables.table import Chunk
@@ -53,22 +56,24 @@ def parse_batches(
     def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
         for chunk in source.chunks(on_rows):
             yield chunk.batch, parser.rows(chunk)
-        for target, labels in parser.seen.items():
-            check_table(source.name, target, labels, schema.options.positive)
+        parser.finish()
 
     return batches()
 
 
 def parse_with_labels(source: Source, schema: Schema, labels: list[str]) -> Iterator[Rows]:
     """As `parse`, but a class is an index into `labels`, to which each unknown one is appended."""
-    return map(_Parser(source, schema, labelled=True, labels=labels).rows, source.chunks())
+    parser = _Parser(source, schema, labelled=True, labels=labels)
+    yield from map(parser.rows, source.chunks())
+    parser.breaches.check()
+    parser.finish()
 
 
 class _Parser:
     def __init__(
         self, source: Source, schema: Schema, labelled: bool, labels: list[str] | None = None
     ) -> None:
-        self.schema, self.labelled, self.labels = schema, labelled, labels
+        self.source, self.schema, self.labelled, self.labels = source, schema, labelled, labels
         options = schema.options
         present = {canonical(column): column for column in source.columns}
         used = [feature.name for feature in schema.features]
@@ -79,20 +84,41 @@ class _Parser:
             spare = sorted(set(source.columns).difference(self.found.values()))
             raise InputError(
                 f"{source.name} has no column {listing(lacking)}, which the model needs. "
-                "Add it; its cells may be empty. "
+                "Add it, though its cells may be empty, or --rename another. "
                 + (suggest(lacking[0], spare, noun="unused columns") if spare else "")
             )
+        ignored = set(map(canonical, options.ignore))
+        for again, first in repeats(source.columns).items():
+            if first in self.found.values() and canonical(again) not in ignored:
+                raise same_name(source.name, source.columns, first, again)
         self.weight = present.get(canonical(options.weight)) if labelled and options.weight else None
         # The survey insists on these columns for training. A file that is only scored may do without.
         group = sorted(map(canonical, options.group))
         self.group = [present[key] for key in group] if present.keys() >= set(group) else []
         self.hashed = sorted(used, key=canonical) if labelled and not self.group else []
         self.width, self.categories = len(schema.numbers), len(schema.categories)
-        self.seen: dict[str, set[str]] = {}
-        """With `--positive`, the labels met so far in each target."""
+        self.seen: dict[str, Counter[str]] = {}
+        """With `--positive`, the rows of each label met so far in each target."""
+        self.breaches, self.target_breaches = Breaches(), Breaches()
+
+    def finish(self) -> None:
+        """Raise what only the whole table shows, and leave the lesser doubts in its account."""
+        source, options, doubts = self.source, self.schema.options, self.source.tables[0].account.doubts
+        self.target_breaches.check()
+        doubts |= {text: text for text in self.breaches.listed()}
+        for target, counts in self.seen.items():
+            if self.labels is None:  # A stream's few new rows may all be of one class.
+                check_table(source.name, target, counts, options.positive)
+            check_negatives(source, target, counts, options, self.schema.negative)
+            known = keys_of((*options.positive, *self.schema.negative), options.field(target))
+            if self.schema.negative and (new := sorted(counts.keys() - known)):
+                doubts[f"labels of {target}"] = (
+                    f"{source.name}, column {target!r}: {listing(new)} counts as class 0, but the model "
+                    f"knows only {listing(self.schema.negative)} for it. If the codes differ, --recode them."
+                )
 
     def cells(self, chunk: Chunk, column: str) -> Cells:
-        return Cells(chunk, column, self.schema.options.missing_codes(column))
+        return Cells(chunk, column, self.schema.options.field(column))
 
     def column(self, chunk: Chunk, name: str) -> Cells:
         if (column := self.found[name]) is None:
@@ -110,14 +136,14 @@ class _Parser:
         tokens: dict[str, Tokens] = {}
 
         for feature in schema.features:
-            cells = self.column(chunk, feature.name)
+            self.breaches.add(cells := self.column(chunk, feature.name))
             if feature.kind == "category":
                 next(free_levels)[:] = _levels(cells, feature.levels)
                 if self.hashed:
                     tokens[feature.name] = _label_tokens(cells)
                 continue
             if feature.kind == "number":
-                next(free_numbers)[:] = values = cells.numbers()
+                next(free_numbers)[:] = values = cells.numbers(feature.duration)
             else:
                 values = _seconds(cells, feature)
                 for part in feature.parts:
@@ -140,10 +166,12 @@ class _Parser:
 
     def target(self, cells: Cells) -> Array:
         schema = self.schema
+        self.target_breaches.add(cells)
         if schema.options.positive:
-            if len(seen := self.seen.setdefault(cells.name, set())) <= MAX_CLASSES:
-                seen.update(cells.words.keys.filter(~cells.absent).to_pylist())
-            positive = mask(pc.is_in(cells.words.keys, given(schema.options.positive).keys))
+            if len(seen := self.seen.setdefault(cells.name, Counter())) <= MAX_CLASSES:
+                for key, _, count in cells.labels():
+                    seen[key] += count
+            positive = cells.among(schema.options.positive)
             values = np.where(cells.absent, np.nan, positive)[cells.index]
         elif schema.task == "classification":
             classes = schema.classes if self.labels is None else _learn(cells, self.labels)
@@ -158,7 +186,7 @@ class _Parser:
 
 
 def _positions(cells: Cells, labels: tuple[str, ...]) -> Array:
-    return floats(pc.index_in(cells.words.keys, given(labels).keys))
+    return floats(pc.index_in(cells.words.keys, given(labels, cells.field).keys))
 
 
 def _learn(cells: Cells, labels: list[str]) -> tuple[str, ...]:
@@ -183,12 +211,12 @@ def _levels(cells: Cells, levels: tuple[str, ...]) -> Indices:
 def _seconds(cells: Cells, feature: Feature) -> Array:
     if not feature.date_order and (fault := cells.unordered()):
         raise fault.error()
-    times = cells.times(feature.date_order)
+    times = cells.moments(feature.date_order)
     wrong = np.isnan(times.seconds)
     if "year" in feature.parts:
         wrong |= ~times.dated
     if wrong.any():
-        cells.refuse(wrong & ~cells.absent[cells.index], "a date" if "year" in feature.parts else "a time")
+        cells.refuse(wrong & cells.present, "a date" if "year" in feature.parts else "a time")
     return times.seconds
 
 

@@ -27,6 +27,8 @@ class Feature:
     """The calendar features that a time yields, each one a number."""
     date_order: str | None = None
     """How the sites wrote dates such as 01/02/2024, for a later file that does not show it."""
+    duration: bool = False
+    """Whether a number may be written as a length of time, such as 26:10:00."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Schema:
     targets: tuple[str, ...]
     classes: tuple[str, ...] = ()
     """For classification, the labels in order. With `positive` they are "0" and "1"."""
+    negative: tuple[str, ...] = ()
+    """With `positive`, the labels that the sites named and that became class 0."""
     features: tuple[Feature, ...]
     """In order of name, whatever their order in any file."""
     left_out: tuple[LeftOut, ...] = ()

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from fedelm.errors import InputError
+from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation
-from fedelm.tables.options import DateOrder, DecimalMark
+from fedelm.tables.options import DecimalMark, FileOptions
 
 
 def _row(index: int) -> str:
@@ -24,23 +25,37 @@ class Dialect:
     """The decimal mark, if the file or the user has settled it."""
 
 
+@dataclass(frozen=True)
+class Preamble:
+    """The rows just below the header that resemble none of the others, as a row of units does."""
+
+    rows: int = 0
+    sure: bool = False
+    advice: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     name: str
     columns: tuple[str, ...]
     read: Callable[[], Iterator[pa.RecordBatch]]
     notation: Notation = Notation.PLAIN
+    notations: dict[str, Notation] = field(default_factory=dict)
+    """Of the columns whose own numbers show one. An open table has them by canonical name."""
     locate: Callable[[int], str] = _row
     """Where a user finds the data row of this index. It may read the file again, so it serves errors only."""
     sparse: bool = False
     """Whether a column that is not listed is all zeros."""
     declares_categories: bool = False
     """Whether a dictionary type marks a category on purpose. In Parquet it may only save space."""
-    date_order: DateOrder | None = None
-    """The user's word on dates such as 01/02/2024."""
+    options: FileOptions = field(default_factory=FileOptions)
+    recodes: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By a column's canonical name, the cells that `--recode` replaces."""
     date_orders: dict[str, str | None] = field(default_factory=dict)
     """What each column's dates have shown their order to be, once someone has looked."""
     dialect: Dialect | None = None
+    preamble: Preamble = Preamble()
+    account: Account = field(default_factory=Account)
 
     def error(self, problem: str, detail: str = "") -> InputError:
         error = InputError(f"{self.name}, {problem}", detail)
@@ -56,6 +71,7 @@ class Table:
         except InputError as error:
             error.table = self.name
             raise
+        self.account.rows = start
 
 
 @dataclass(frozen=True)
@@ -65,10 +81,10 @@ class Chunk:
     start: int
     """The index in the table of the batch's first row."""
 
-    def fault(self, row: int, column: str, problem: str) -> "Fault":
+    def fault(self, row: int, column: str, problem: str, hint: str = "") -> "Fault":
         # A copy, because a slice would keep the whole batch alive.
         cell = pa.concat_arrays([self.batch.column(column).slice(row, 1)])
-        return Fault(self.table, self.start + row, column, problem, cell)
+        return Fault(self.table, self.start + row, column, problem, cell, hint)
 
 
 @dataclass(frozen=True)
@@ -80,10 +96,18 @@ class Fault:
     column: str
     problem: str
     cell: pa.Array
+    hint: str = ""
+    """A remedy that quotes the cell."""
+
+    @property
+    def value(self) -> str:
+        return f"The cell holds {str(self.cell[0])[:80]!r}. {self.hint}".strip()
 
     def error(self) -> InputError:
         """The cell's value goes only into the detail."""
+        preamble, problem = self.table.preamble, self.problem
+        if self.row < preamble.rows:
+            problem = preamble.advice if preamble.sure else f"{problem} Or {preamble.advice}"
         return self.table.error(
-            f"{self.table.locate(self.row)}, column {self.column!r}: {self.problem}",
-            detail=f"The cell holds {str(self.cell[0])[:80]!r}.",
+            f"{self.table.locate(self.row)}, column {self.column!r}: {problem}", self.value
         )

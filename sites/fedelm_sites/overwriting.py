@@ -5,7 +5,8 @@ from pathlib import Path
 
 from fedelm.errors import InputError, require
 from fedelm.formats.storage import check_writable
-from fedelm.tables.readers.sources import FORMATS, data_files, open_source
+from fedelm.tables.readers.formats import FORMATS
+from fedelm.tables.readers.sources import listed, open_source
 
 
 def holds(data: Path, path: Path) -> bool:
@@ -18,7 +19,7 @@ def check_apart(written: Path, inputs: Iterable[Path], remedy: str = "write else
     """Refuse a path that is an input under any name, or that lies in an input folder."""
     for path in inputs:
         if written.is_file():
-            files = data_files(path) if path.is_dir() else [path]
+            files = listed(path).tables
             require(
                 not any(holds(file, written) for file in files),
                 f"{written} is an input of this command, and would be lost: {remedy}.",

@@ -8,6 +8,7 @@ from fedelm.errors import flag, require
 from fedelm.keywords import filled, given
 from fedelm.optim.losses import check_loss
 from fedelm.options import SolverOptions, TrainingOptions, with_defaults
+from fedelm.tables.dictionary import read_dictionary
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import Deployment
 
@@ -31,6 +32,8 @@ def training_settings(options: Mapping[str, object]) -> Settings:
     """From keywords or a TOML file's keys. An option that is None keeps its default."""
     values = given(options, ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment)
     require(values.get("target"), "Name the column to predict, with --target.")
+    if "dictionary" in values:
+        values["dictionary"] = read_dictionary(values["dictionary"])
     values["solver"] = filled(SolverOptions, values)
     training = filled(TrainingOptions, with_defaults(values))
     check_loss(training)

@@ -31,6 +31,13 @@ def serve_site(
         list[str] | None,
         Option(metavar="LABEL,...", help="With --dry-run and --target, the labels of class 1."),
     ] = None,
+    dictionary: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Check the data against this dictionary, and list every breach."),
+    ] = None,
+    write_dictionary: Annotated[
+        Path | None, Option(metavar="FILE", help="With --dry-run, write a first dictionary.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Offer this host's data to a coordinator."""
@@ -47,6 +54,8 @@ def serve_site(
             dry_run=dry_run,
             target=target or (),
             positive=split_at_commas(positive or []),
+            dictionary=dictionary,
+            write_dictionary=write_dictionary,
             observer=terminal,
             **options,
         )

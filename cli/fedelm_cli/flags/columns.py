@@ -1,6 +1,7 @@
 """The flags for `ColumnOptions`."""
 
 import csv
+from pathlib import Path
 
 from fedelm.tables.options import Task
 from fedelm_cli.flags import Flag, Group
@@ -41,4 +42,5 @@ COLUMNS = Group(
         "COL,...",
         convert=split_at_commas,
     ),
+    Flag("dictionary", Path, "A Frictionless Table Schema in JSON, which every site must meet.", "FILE"),
 )

@@ -14,6 +14,7 @@ FILES = Group(
     ),
     Flag("decimal", DecimalMark, "The decimal mark, where a file leaves it in doubt."),
     Flag("date_order", DateOrder, "How to read 01/02/2024, where a file leaves it in doubt."),
+    Flag("last_year", int, "The latest year that two digits may stand for.", "YEAR", default=2068),
     Flag(
         "header",
         bool,
@@ -21,4 +22,17 @@ FILES = Group(
         spelling="--header/--no-header",
     ),
     Flag("sheet", str, "The sheet to read from a workbook.", "NAME"),
+    Flag(
+        "skip_rows",
+        list[str],
+        "Leave out these lines, as in 2 or 1,3-4. Repeatable.",
+        "[FILE:]LINES",
+        convert=tuple,
+    ),
+    Flag(
+        "rename", list[str], "Read a column under another name. Repeatable.", "[FILE:]OLD=NEW", convert=tuple
+    ),
+    Flag(
+        "recode", list[str], "Read a cell as another value. Repeatable.", "[FILE:]COL:OLD=NEW", convert=tuple
+    ),
 )

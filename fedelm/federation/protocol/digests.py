@@ -45,6 +45,8 @@ def terms_of(request: AddRows) -> bytes:
         request.holdout,
         request.forget,
         request.window,
+        *filter(None, [schema.options.dictionary]),
+        *(feature.name for feature in schema.features if feature.duration),
     )
 
 

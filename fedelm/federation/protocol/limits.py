@@ -51,6 +51,7 @@ def check_schema(schema: Schema) -> None:
     check_options(schema.options)
     check_texts(schema.targets, MAX_TARGETS, "targets")
     check_texts(schema.classes, MAX_CLASSES, "classes")
+    check_texts(schema.negative, MAX_LEVELS, "labels of class 0")
     names = [*schema.targets, *(feature.name for feature in schema.features)]
     check_texts(names, MAX_COLUMNS, "columns")
     levels = [level for feature in schema.features for level in feature.levels]
@@ -72,6 +73,14 @@ def check_options(options: ColumnOptions) -> None:
     check_texts(options.positive, MAX_CLASSES, "positive labels")
     for names in (options.ignore, options.categorical, options.group, [options.weight or ""]):
         check_texts(names, MAX_COLUMNS, "columns")
+    if dictionary := options.dictionary:
+        check_texts([field.name for field in dictionary.fields], MAX_COLUMNS, "fields in the dictionary")
+        check_texts(dictionary.missing, MAX_CODES, "codes for missing cells")
+        for field in dictionary.fields:
+            check_texts(field.levels, MAX_LEVELS, "levels of a field")
+            check_texts(
+                [*field.missing, *field.true, *field.false, field.format], MAX_CODES, "codes of a field"
+            )
 
 
 def check_texts(texts: Sequence[str], limit: int, what: str) -> None:

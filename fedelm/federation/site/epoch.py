@@ -9,6 +9,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError
+from fedelm.features.drift import Unfamiliar
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.site.row_pass import Resources
@@ -27,7 +28,8 @@ T = TypeVar("T")
 class Epoch:
     source: Callable[[], Source]
     resources: Resources
-    notify: Callable[[str], None] | None
+    warn: Callable[[str], None]
+    """Takes warnings that are for the site's eyes alone."""
     on_rows: Callable[[int], None]
     """Hears how far the current pass is."""
     described: tuple[ColumnOptions, Survey] | None = None
@@ -39,6 +41,8 @@ class Epoch:
     """Of the training and the held-out rows last summed, those whose weight is above zero."""
     stored_term: Callable[[m.Prepare], tuple[Term, m.Prepared]] | None = None
     """In a stream, it answers `Prepare` in place of the rows."""
+    unfamiliar: Unfamiliar | None = None
+    """Watches the rows while a finished model is scored on them."""
 
     @property
     def holdout(self) -> float:
@@ -58,6 +62,8 @@ class Epoch:
         self.on_rows(count := 0)
         for rows in blocks:
             self.on_rows(count := count + len(rows))
+            if self.unfamiliar:
+                self.unfamiliar.add(rows)
             yield rows
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fedelm.errors import require
+from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.exact import WIDE
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.tables import hashing
 from fedelm.tables.schema import usable
@@ -19,13 +20,22 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
         sound, held = usable(rows, request.schema), rows.draw < request.holdout
         counts += np.sum(sound & ~held), np.sum(sound & held), np.sum(~sound)
         with_weight += np.bincount(held[sound & (rows.weights > 0)], minlength=2)
-        statistics.add(rows[sound & ~held])
+        with np.errstate(over="ignore", invalid="ignore"):
+            statistics.add(rows[sound & ~held])
         checksum += hashing.checksum(rows.draw, rows.targets)
     require(
         counts[:2].any(),
         f"No row of {epoch.source().name} has a usable value for {', '.join(request.schema.targets)}: "
         "fill in the target, or train without this site.",
     )
+    for name, value in statistics.too_large(WIDE.limit):
+        raise InputError(
+            f"{epoch.source().name}, column {name!r}: a value is too large to learn from. If it is a code "
+            f"for a missing cell, pass --missing '{name}=VALUE'; otherwise give the column in a larger unit.",
+            detail=f"The most extreme is {value!r}.",
+        )
+    for text in statistics.wild_values():
+        epoch.warn(text)
     epoch.summed, epoch.rows_with_weight = (request, statistics), with_weight
     totals = statistics.present * statistics.means
     return m.ColumnSums(
@@ -42,11 +52,8 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
 def _sum_deviations(request: m.SumDeviations, epoch: Epoch) -> m.Deviations:
     statistics = after(epoch.summed)[1]
     check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
-    if epoch.notify:
-        for name in statistics.out_of_scale(request.magnitudes):
-            epoch.notify(
-                f"Column {name} is on a wholly different scale from the other sites': check its unit."
-            )
+    for text in statistics.out_of_scale(request.magnitudes):
+        epoch.warn(text)
     return m.Deviations(statistics.squares_about(request.means))
 
 

@@ -1,5 +1,7 @@
 """One column of one batch, read as numbers, labels or times. The survey and the parser both read here."""
 
+from collections.abc import Iterator
+from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -7,11 +9,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Indices, Mask
-from fedelm.tables.cells.conversions import floats, mask
+from fedelm.tables.cells.conversions import floats, mask, matches
+from fedelm.tables.cells.durations import read_durations
 from fedelm.tables.cells.numerals import Notation, cast_plain
-from fedelm.tables.cells.times import TICKS_PER_SECOND, Times, differ, readings, settle_order, typed_times
+from fedelm.tables.cells.times import (
+    LAST_YEAR,
+    ORDERS,
+    TICKS_PER_SECOND,
+    Times,
+    compact_times,
+    differ,
+    readings,
+    settle_order,
+    typed_times,
+)
 from fedelm.tables.cells.words import MISSING_WORDS, Words, given
+from fedelm.tables.dictionary import UNDECLARED, Field, is_dated, seconds_by
+from fedelm.tables.names import canonical
 from fedelm.tables.table import Chunk, Fault
+
+CENSORED = r"^([<>≤≥]=?|=[<>]) ?([+-]?\d[\d.,]*)$"
+"""A reading beyond what an instrument can measure, such as `<0.5`."""
+NEAR_FUTURE = 5
+"""A date with a two-digit year is doubted if it lies more years ahead than this."""
 
 
 def _simplified(values: pa.Array) -> pa.Array:
@@ -30,18 +50,33 @@ def _simplified(values: pa.Array) -> pa.Array:
 class Cells:
     """Text is read once for each distinct value, into `words`; `index` spreads the result over the rows."""
 
-    def __init__(self, chunk: Chunk, name: str, codes: tuple[str, ...] = ()) -> None:
-        self.chunk, self.name, self.codes = chunk, name, codes
-        raw = chunk.batch.column(name)
-        self.declared_category = chunk.table.declares_categories and pa.types.is_dictionary(raw.type)
+    def __init__(self, chunk: Chunk, name: str, field: Field = UNDECLARED) -> None:
+        self.chunk, self.name, self.field, self.codes = chunk, name, field, field.missing
+        table, raw, key = chunk.table, chunk.batch.column(name), canonical(name)
+        self.declared_category = table.declares_categories and pa.types.is_dictionary(raw.type)
         self.values = _simplified(raw)
+        self.notation = table.notations.get(key, table.notation)
+        if field.decimal and key not in table.notations and not table.options.decimal:
+            self.notation = Notation.declared(field.decimal)
+        if pa.types.is_decimal(raw.type) or self.values.type != pa.string():
+            self.notation = Notation.PLAIN
+        truths = dict.fromkeys(field.true, "1") | dict.fromkeys(field.false, "0")
+        for recoding in filter(None, (table.recodes.get(key), truths)):
+            self.values = self._recoded(recoding)
         kind = self.values.type
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
         self.temporal = not self.numeric and pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
         self.supported = self.numeric or self.temporal or kind == pa.string()
-        self.notation = (
-            Notation.PLAIN if self.numeric or pa.types.is_decimal(raw.type) else chunk.table.notation
-        )
+
+    def _recoded(self, recoding: dict[str, str]) -> pa.Array:
+        """All at once, so that `1=0` and `2=1` do not chain. An exact match wins over another spelling."""
+        if pa.types.is_nested(self.values.type):
+            return self.values
+        encoded = pc.dictionary_encode(self.values.cast(pa.string()), null_encoding="encode")
+        words = Words.read(encoded.dictionary, self.notation).declared(self.field)
+        old = given(tuple(recoding), self.field)
+        found = pc.coalesce(pc.index_in(words.texts, old.texts), pc.index_in(words.keys, old.keys))
+        return pc.coalesce(pa.array(list(recoding.values())).take(found), words.texts).take(encoded.indices)
 
     @cached_property
     def plain(self) -> Array | None:
@@ -52,7 +87,8 @@ class Cells:
             return None
         elif (numbers := cast_plain(self.values, self.notation)) is None:
             texts = pc.utf8_trim_whitespace(self.values)
-            numbers = cast_plain(pc.if_else(pc.is_in(texts, MISSING_WORDS), None, texts), self.notation)
+            absent = pc.is_in(texts, MISSING_WORDS) if self.field.usual_missing else pc.equal(texts, "")
+            numbers = cast_plain(pc.if_else(absent, None, texts), self.notation)
         if numbers is None or not self.codes:
             return numbers
         codes = given(self.codes).numbers
@@ -77,22 +113,55 @@ class Cells:
 
     @cached_property
     def words(self) -> Words:
-        return Words.read(self._encoded.dictionary.cast(pa.string()), self.notation)
+        return Words.read(self._encoded.dictionary.cast(pa.string()), self.notation).declared(self.field)
 
     @cached_property
     def absent(self) -> Mask:
         """Which of `words` stand for a missing cell."""
-        if not self.codes:
-            return self.words.absent
-        codes = given(self.codes)
-        typed = mask(pc.is_in(self.words.lower, codes.lower))
-        return self.words.absent | typed | mask(pc.is_in(self.words.keys, codes.keys))
+        words, field = self.words, self.field
+        absent = words.absent
+        if not field.usual_missing:
+            absent = mask(pc.equal(words.lower, "")) | (self.numeric & absent)
+        if field.levels:
+            absent = absent & ~self.among(field.levels)
+        if self.codes:
+            absent = absent | self.among(self.codes)
+            absent |= mask(pc.is_in(words.lower, given(self.codes).lower)) & (not words.cased)
+        return absent
 
-    def numbers(self) -> Array:
+    @cached_property
+    def present(self) -> Mask:
+        """Which rows have a value."""
+        return ~self.absent[self.index]
+
+    def labels(self) -> Iterator[tuple[str, str, int]]:
+        """The key, the spelling and the number of rows of each of `words` that is not missing."""
+        kept, words = ~self.absent, self.words
+        counts = np.bincount(self.index, minlength=len(kept))[kept].tolist()
+        keys, spellings = (texts.filter(kept).to_pylist() for texts in (words.keys, words.spellings))
+        return zip(keys, spellings, counts, strict=True)
+
+    def among(self, labels: tuple[str, ...]) -> Mask:
+        """Which of `words` are one of the labels, however spelled."""
+        return mask(pc.is_in(self.words.keys, given(labels, self.field).keys))
+
+    @cached_property
+    def durations(self) -> Array:
+        """The seconds in each of `words` that is written as a length of time."""
+        return read_durations(self.words.lower)
+
+    def quantities(self, durations: bool = False) -> Array:
+        """The numbers, and NaN for all other cells."""
+        if (numbers := self.plain) is not None:
+            return numbers
+        numbers = np.fmax(self.words.numbers, self.durations) if durations else self.words.numbers
+        return np.where(self.absent, np.nan, numbers)[self.index]
+
+    def numbers(self, durations: bool = False) -> Array:
         """Finite numbers, and NaN for missing cells. Anything else is an error."""
-        if (numbers := self.plain) is None:
-            numbers = np.where(self.absent, np.nan, self.words.numbers)[self.index]
-            self.refuse(np.isnan(numbers) & ~self.absent[self.index], "a number")
+        numbers = self.quantities(durations)
+        if self.plain is None:
+            self.refuse(np.isnan(numbers) & self.present, "a number")
         if np.isinf(numbers).any():
             self.refuse(np.isinf(numbers), "finite")
         return numbers
@@ -113,7 +182,21 @@ class Cells:
             return times
         if (options := self._readings) is None:
             return Times(np.full(len(self.values), np.nan), np.zeros(len(self.values), dtype=bool))
-        return options[self.date_order or fallback or "dmy"].take(self.index)
+        times, table = options[self.date_order or fallback or "dmy"], self.chunk.table
+        if times.latest_guess > date.today().year + NEAR_FUTURE and not table.options.last_year:
+            table.account.doubts[f"century of {self.name}"] = (
+                f"{table.name}, column {self.name!r}: two-digit years are read as far in the future. If they "
+                f"lie in the past, as births do, pass --last-year {date.today().year}."
+            )
+        return times.take(self.index)
+
+    def moments(self, fallback: str | None = None) -> Times:
+        """As `times`, for a column that is known to hold them, so that 20240105 is a date too."""
+        times = self.times(fallback)
+        if self.temporal or not (np.isnan(times.seconds) & self.present).any():
+            return times
+        compact = compact_times(self.quantities())
+        return Times(np.fmax(times.seconds, compact), times.dated | ~np.isnan(compact))
 
     def unordered(self) -> Fault | None:
         """The first date that could be read in two ways, if nothing settles it."""
@@ -128,8 +211,14 @@ class Cells:
 
     @cached_property
     def _readings(self) -> dict[str, Times] | None:
+        if pattern := self.field.format:
+            seconds = np.array([seconds_by(pattern, text) for text in self.words.texts.to_pylist()], float)
+            seconds[self.absent] = np.nan
+            return dict.fromkeys(ORDERS, Times(seconds, np.full(len(seconds), is_dated(pattern))))
         unread = np.isnan(self.words.numbers) & ~self.absent
-        return readings(pc.if_else(unread, self.words.lower, ""))
+        return readings(
+            pc.if_else(unread, self.words.lower, ""), self.chunk.table.options.last_year or LAST_YEAR
+        )
 
     @property
     def date_order(self) -> str | None:
@@ -139,9 +228,9 @@ class Cells:
         table, name = self.chunk.table, self.name
         if name not in table.date_orders:
             table.date_orders[name] = settle_order(
-                Cells(chunk, name, self.codes)._readings for chunk in table.chunks()
+                Cells(chunk, name, self.field)._readings for chunk in table.chunks()
             )
-        return table.date_orders[name] or table.date_order
+        return table.date_orders[name] or table.options.date_order
 
     def refuse(self, wrong: Mask, expected: str) -> None:
         """Raise an error about the first of the cells that are not as expected, if there is one."""
@@ -152,15 +241,29 @@ class Cells:
         """Once the columns are `settled`, as they are for prediction, no option on them is a remedy."""
         plain = self.plain
         number = self.words.numbers[self.index[row]] if plain is None else plain[row]
+        hint = ""
         way = "empty it" if settled else f"pass --missing '{self.name}=VALUE'"
         code = f"Correct it, or {way} if it stands for a missing cell"
         if plain is None and self.words.unsettled[self.index[row]]:
+            remedy = "Pass --decimal . or --decimal ,"
+            if self.chunk.table.options.decimal:
+                remedy = "Others in the column contradict --decimal: correct them, or leave the option out."
+            problem = f"the mark in this number may be decimal or group thousands. {remedy}"
+        elif plain is None and matches(text := self.words.texts.slice(self.index[row], 1), CENSORED)[0]:
             problem = (
-                "the mark in this number may be decimal or group thousands. Pass --decimal . or --decimal ,"
+                "the cell gives a limit, not a number. Say which number stands for it, with "
+                f"--recode '{self.name}:OLD=NEW' here and in prediction"
+                + ("." if settled else "; or pass --categorical if the column holds labels.")
             )
+            limit = pc.replace_substring_regex(text, CENSORED, r"\2")
+            hint = f"To use the limit itself: --recode {f'{self.name}:{text[0]}={limit[0]}'!r}"
         elif np.isinf(number):
             problem = f"the value is infinite. {code}."
         else:
-            labels = "" if settled else "; train with --categorical if the column holds labels"
+            labels = (
+                ""
+                if settled
+                else "; --recode replaces it; train with --categorical if the column holds labels"
+            )
             problem = f"the cell is not {expected}, as the column's others are. {code}{labels}."
-        return self.chunk.fault(row, self.name, problem)
+        return self.chunk.fault(row, self.name, problem, hint)

@@ -1,6 +1,6 @@
 """Numbers as people write them: 1.5, 1,5, 1,234.5, 1 234,5, $12 and 12%."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
-from fedelm.tables.cells.conversions import floats, matches
+from fedelm.tables.cells.conversions import floats, mask, matches
 
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _POINT = r"^[+-]?((\d+|[1-9]\d{0,2}([, '\x{2019}]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$"
@@ -35,17 +35,26 @@ class Notation(Enum):
         return {".": cls.POINT, ",": cls.COMMA, None: cls.PLAIN}[decimal]
 
     @classmethod
-    def shown_by(cls, columns: Iterable[pa.Array], otherwise: "Notation") -> "Notation":
-        """The notation that a file's unambiguous numbers show."""
-        cells = pa.concat_arrays(list(columns))
-        marked = [cells.filter(pc.match_substring(cells, mark)) for mark in ".,"]
-        sample = pa.concat_arrays([texts[:: len(texts) // _SAMPLE + 1] for texts in marked])
-        texts = _bare(pc.utf8_lower(pc.utf8_trim_whitespace(sample)))
-        point, comma = matches(texts, _POINT), matches(texts, _COMMA)
-        shown = (bool((point & ~comma).any()), bool((comma & ~point).any()))
-        return {(True, False): cls.POINT, (False, True): cls.COMMA, (True, True): cls.UNSETTLED}.get(
-            shown, otherwise
-        )
+    def of_all(cls, shown: Iterable["Notation"], otherwise: "Notation") -> "Notation":
+        """The notation of a file whose columns show these."""
+        distinct = set(shown)
+        return cls.UNSETTLED if len(distinct) > 1 else next(iter(distinct), otherwise)
+
+
+def notations_shown(columns: Mapping[str, pa.Array]) -> dict[str, Notation]:
+    """What each column's unambiguous numbers show, if it has any. One that shows both marks is unsettled."""
+    if not columns:
+        return {}
+    cells = pa.concat_arrays(list(columns.values()))
+    marked = [np.flatnonzero(mask(pc.match_substring(cells, mark))) for mark in ".,"]
+    places = np.concatenate([found[:: len(found) // _SAMPLE + 1] for found in marked])
+    texts = _bare(pc.utf8_lower(pc.utf8_trim_whitespace(cells.take(places))))
+    point, comma = matches(texts, _POINT), matches(texts, _COMMA)
+    names, shown = list(columns), dict[str, Notation]()
+    for notation, only in (Notation.POINT, point & ~comma), (Notation.COMMA, comma & ~point):
+        for at in np.unique(places[only] * len(names) // max(len(cells), 1)):
+            shown[names[at]] = Notation.UNSETTLED if names[at] in shown else notation
+    return shown
 
 
 def cast_plain(texts: pa.Array, notation: Notation) -> Array | None:

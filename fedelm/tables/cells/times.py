@@ -21,14 +21,31 @@ DATE_PARTS = ("year", "season sine", "season cosine", "weekday sine", "weekday c
 CLOCK_PARTS = ("hour sine", "hour cosine")
 
 _MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
-_MONTH = "(?:" + "|".join(_MONTHS.to_pylist()) + ")[a-z]*"
-_CANDIDATE = rf"^(\d{{1,4}}(st|nd|rd|th)?[-/.: ]|{_MONTH}\.? )"
+MONTH = "(?:" + "|".join(_MONTHS.to_pylist()) + ")[a-z]*"
+_CANDIDATE = rf"^(\d{{1,4}}(st|nd|rd|th)?[-/.: ]|{MONTH}\.? )"
 _MOMENT = (
-    rf"^(?:(?P<a>\d{{1,4}}|{_MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
-    rf"(?P<b>\d{{1,2}}|{_MONTH})(?:st|nd|rd|th)?(?:(?:[-/.,] ?| )(?P<c>\d{{1,4}}))?(?:$|t|,? ))?"
+    rf"^(?:(?P<a>\d{{1,4}}|{MONTH})(?:st|nd|rd|th)?(?P<mark>[-/. ]) ?"
+    rf"(?P<b>\d{{1,2}}|{MONTH})(?:st|nd|rd|th)?(?:(?:[-/.,] ?| )(?P<c>\d{{1,4}}))?(?:$|t|,? ))?"
     r"(?:(?P<hour>\d\d?)(?::|(?P<dot>\.))(?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:\.\d+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?)?$"
 )
+_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+_ZONE = r"((utc|gmt) ?([+-][\d:]+)?( \(.*\))?|[a-z]{1,3}[sd]?t|msk|[a-z]+/[a-z_/]+)"
+_OTHER_FORM = rf"{_WEEKDAY}|^\d\d?{MONTH}\d\d|^\d{{8}}[t _]\d|^{MONTH}[-/]\d{{4}}$|^\d\d?h\d\d$"
+_REWRITES = (
+    (_WEEKDAY, ""),
+    (rf"^({MONTH} \d\d?) (\d\d?:\d\d:\d\d)(?: \S+)? (\d{{4}})$", r"\1 \3 \2"),
+    (rf"^(\d\d?)({MONTH})(\d{{4}}|\d\d)(?:[: ]|$)", r"\1-\2-\3 "),
+    (r"^(\d{4})(\d\d)(\d\d)[t _](\d\d):?(\d\d):?(\d\d)?", r"\1-\2-\3 \4:\5:\6"),
+    (rf"^({MONTH})[-/ ](\d{{4}})$", r"1 \1 \2"),
+    (r"(^| )(\d\d?)h(\d\d)$", r"\1\2:\3"),
+    (r"(\d[:.]\d\d[:.]\d\d)[,:]\d{1,9}", r"\1"),
+    (rf"(\d[:.]\d\d(?:\.\d+)?(?: ?[ap]m)?)(?: ?[+-]\d\d:?\d\d)?(?: {_ZONE}|\[.*\])$", r"\1"),
+    (r"[: ]$", ""),
+)
+"""From the forms of SAS, C, Java and others to those of `_MOMENT`."""
+LAST_YEAR = 2068
+"""The latest year that two digits stand for, as in POSIX."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +53,11 @@ class Times:
     seconds: Array
     """On the local clock, since 1970 or, with no date, since midnight. NaN where there is no time."""
     dated: Mask
+    latest_guess: float = 0
+    """The latest of the years that were written with two digits."""
 
     def take(self, codes: np.ndarray) -> "Times":
-        return Times(self.seconds[codes], self.dated[codes])
+        return Times(self.seconds[codes], self.dated[codes], self.latest_guess)
 
 
 def calendar(seconds: Array, part: str) -> Array:
@@ -66,10 +85,27 @@ def typed_times(values: pa.Array) -> Times:
     return Times(np.where(valid, seconds, np.nan), valid & dated)
 
 
-def readings(texts: pa.Array) -> dict[str, Times] | None:
+def compact_times(numbers: Array) -> Array:
+    """The seconds of numbers such as 20240105, 202401051015 and 20240105101500, and NaN for all others."""
+    seconds = np.full(len(numbers), np.nan)
+    for digits in (0, 4, 6) if (numbers > 19e6).any() else ():
+        fits = (numbers > 19e6 * 10**digits) & (numbers < 21e6 * 10**digits) & (numbers == np.floor(numbers))
+        day, clock = np.divmod(numbers[fits] * 10 ** (6 - digits), 1e6)
+        seconds[fits] = _midnight(day // 1e4, day // 100 % 100, day % 100) + _clock(
+            clock // 1e4, clock // 100 % 100, clock % 100
+        )
+    return seconds
+
+
+def readings(texts: pa.Array, last_year: int = LAST_YEAR) -> dict[str, Times] | None:
     """Trimmed lower-case texts under each of `ORDERS`, or None if none begins as a time does."""
-    if not matches(texts, _CANDIDATE).any():
+    if not (candidates := matches(texts, f"{_CANDIDATE}|{_OTHER_FORM}")).any():
         return None
+    if (others := candidates & ~matches(texts, _MOMENT)).any():
+        rewritten = texts.filter(others)
+        for pattern, replacement in _REWRITES:
+            rewritten = pc.replace_substring_regex(rewritten, pattern, replacement)
+        texts = pc.replace_with_mask(texts, pa.array(others), rewritten)
     found = pc.extract_regex(texts, _MOMENT)
     fields = {
         field.name: values.fill_null("") for field, values in zip(found.type, found.flatten(), strict=True)
@@ -84,7 +120,7 @@ def readings(texts: pa.Array) -> dict[str, Times] | None:
     clock = np.where(timed, _clock(hour, minute, np.floor(np.nan_to_num(second))), np.where(dated, 0, np.nan))
     clock[~dated & (size["dot"] > 0) & (size["second"] == 0)] = np.nan
 
-    year = np.select([size["c"] == 4, size["c"] == 2], [c, c + np.where(c < 69, 2000, 1900)], np.nan)
+    year = np.select([size["c"] == 4, size["c"] == 2], [c, last_year - (last_year - c) % 100], np.nan)
     dotted = mask(pc.equal(fields["mark"], "."))
     spaced = mask(pc.equal(fields["mark"], " ")) & ~named["a"] & ~named["b"]
     year_first = (size["a"] == 4) & ~named["a"]
@@ -97,9 +133,10 @@ def readings(texts: pa.Array) -> dict[str, Times] | None:
 
     day_first = read(named["a"])
     hours = dotted & ~timed & ~named["b"] & (size["a"] <= 2) & (size["b"] == 2) & (size["c"] == 2)
+    latest = float(year[(size["c"] == 2) & ~year_first].max(initial=0))
     return {
-        "dmy": Times(day_first, dated),
-        "mdy": Times(read(named["a"] | ~(named["b"] | dotted)), dated),
+        "dmy": Times(day_first, dated, latest),
+        "mdy": Times(read(named["a"] | ~(named["b"] | dotted)), dated, latest),
         "hms": Times(np.where(hours, _clock(a, b, c), day_first), dated & ~hours),
     }
 

@@ -1,13 +1,14 @@
 """From the sites' descriptions to one task and one schema, whatever the order of the sites."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from fedelm.errors import InputError, require
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS
-from fedelm.tables.cells.words import given, in_order
+from fedelm.tables.cells.words import in_order, keys_of
 from fedelm.tables.description import Column, Description
+from fedelm.tables.dictionary import Field
 from fedelm.tables.inference.positive import check_matches, check_sites
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.names import canonical, listing, suggest
@@ -17,6 +18,8 @@ from fedelm.tables.schema import Feature, LeftOut, Schema
 Views = dict[str, Column]
 """One column as each site that has it describes it, by site."""
 
+SCALE = 5
+"""Up to this many levels, a category is a scale or a set of answers, which every site should share."""
 _CONTENTS = {"number": "numbers", "time": "dates or times"}
 _REASONS = {
     "unsupported": "it holds lists, records or bytes",
@@ -59,7 +62,9 @@ def agree(
     targets = _targets(columns, descriptions, options)
     classes = _classes(targets, task, options, declared)
     roles = {canonical(name) for name in (*options.target, options.weight) if name is not None}
-    outcomes = [_column(columns[key], descriptions, columns) for key in sorted(columns.keys() - roles)]
+    outcomes = [
+        _column(columns[key], descriptions, columns, options) for key in sorted(columns.keys() - roles)
+    ]
     left_out = tuple(outcome for outcome in outcomes if isinstance(outcome, LeftOut))
     features = tuple(outcome for outcome in outcomes if isinstance(outcome, Feature))
     reasons = "".join(f" {column.name!r} is left out: {column.reason}." for column in left_out[:3])
@@ -69,6 +74,7 @@ def agree(
         task=task,
         targets=tuple(map(_name, targets)),
         classes=classes,
+        negative=_negative(targets, options),
         features=features,
         left_out=left_out,
     )
@@ -76,8 +82,35 @@ def agree(
 
 def with_labels(classes: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str, ...]:
     """The classes, as they are spelled, and any further labels, all in order."""
-    both = (*labels, *classes)
-    return in_order(dict(zip(given(both).keys.to_pylist(), both, strict=True)))
+    known = set(keys_of(classes))
+    further = {key: label for key, label in zip(keys_of(labels), labels, strict=True) if key not in known}
+    return in_order([*zip(keys_of(classes), classes, strict=True), *further.items()])
+
+
+def doubts(descriptions: Mapping[str, Description], schema: Schema) -> Iterator[str]:
+    """Warnings about columns that the sites seem to code in different ways."""
+    columns = _by_column(descriptions)
+    for name in (*schema.targets, *(feature.name for feature in schema.categories)):
+        field = schema.options.field(name)
+        named = {site: view.levels for site, view in columns[canonical(name)].items() if len(view.levels) > 1}
+        keys = {site: set(keys_of(levels, field)) for site, levels in named.items()}
+        if field.levels or not keys:
+            continue
+        first = max(keys, key=lambda site: len(keys[site]))
+        for site, own in keys.items():
+            # A site may lack some classes. It may have levels of its own, but rarely just as many.
+            apart = len(own) == len(keys[first]) <= SCALE and not own & keys[first]
+            if apart or (name in schema.targets and not own <= keys[first]):
+                yield (
+                    f"Column {name!r} has {listing(named[first])} at site {first} but {listing(named[site])} "
+                    f"at site {site}. If these are different codes for the same things, the model is wrong: "
+                    f"make them alike with --recode 'FILE:{name}:OLD=NEW'."
+                )
+                break
+    for feature in (feature for feature in schema.features if feature.duration):
+        for site, view in _filled(columns[canonical(feature.name)]).items():
+            if not view.duration:
+                yield f"Column {feature.name!r} holds durations, so site {site}'s numbers count as seconds."
 
 
 def _by_column(descriptions: Mapping[str, Description]) -> dict[str, Views]:
@@ -102,12 +135,14 @@ def _filled(views: Views) -> Views:
     return {site: column for site, column in views.items() if column.kind != "empty"}
 
 
-def _levels(views: Views) -> tuple[str, ...]:
+def _levels(views: Views, field: Field) -> tuple[str, ...]:
+    if field.levels:
+        return in_order(dict(zip(keys_of(field.levels, field), field.levels, strict=True)).items())
     spellings = defaultdict(list)
     for column in views.values():
-        for key, level in zip(given(column.levels).keys.to_pylist(), column.levels, strict=True):
+        for key, level in zip(keys_of(column.levels, field), column.levels, strict=True):
             spellings[key].append(level)
-    return in_order({key: _commonest(texts) for key, texts in spellings.items()})
+    return in_order({key: _commonest(texts) for key, texts in spellings.items()}.items())
 
 
 def _check_names(columns: dict[str, Views], options: ColumnOptions) -> None:
@@ -145,7 +180,7 @@ def _classes(
     )
     if options.positive:
         require(task != "regression", "--positive makes classes, so it cannot go with --task regression.")
-        _check_positive(targets, options.positive)
+        _check_positive(targets, options)
         return ("0", "1") if task == "classification" else ()
     if task != "classification":
         wanted = "numbers" if task == "regression" else "0 and 1"
@@ -156,7 +191,8 @@ def _classes(
                 "Train on this target alone, or say with --positive which labels count as 1.",
             )
         return ()
-    name, classes = _name(targets[0]), with_labels(_levels(targets[0]), declared)
+    name = _name(targets[0])
+    classes = with_labels(_levels(targets[0], options.field(name)), declared)
     require(
         len(classes) > 1,
         f"The sites name {'only' if classes else 'not even'} one class of the target {name!r}, and "
@@ -170,15 +206,30 @@ def _classes(
     return classes
 
 
-def _check_positive(targets: list[Views], positive: tuple[str, ...]) -> None:
-    labels = tuple(dict.fromkeys(label for views in targets for label in _levels(views)))
-    check_matches([*map(_name, targets)], labels, positive)
-    for views in targets:
-        check_sites(_name(views), {site: column.levels for site, column in views.items()}, positive)
+def _check_positive(targets: list[Views], options: ColumnOptions) -> None:
+    fields = [options.field(_name(views)) for views in targets]
+    labels = dict.fromkeys(
+        label for views, field in zip(targets, fields, strict=True) for label in _levels(views, field)
+    )
+    check_matches([*map(_name, targets)], tuple(labels), options.positive, fields[0])
+    for views, field in zip(targets, fields, strict=True):
+        if not field.levels:
+            check_sites(_name(views), {site: view.levels for site, view in views.items()}, options.positive)
+
+
+def _negative(targets: list[Views], options: ColumnOptions) -> tuple[str, ...]:
+    labels: dict[str, str] = {}
+    for views in targets if options.positive else ():
+        field = options.field(_name(views))
+        levels, positive = _levels(views, field), keys_of(options.positive, field)
+        labels |= {
+            key: text for key, text in zip(keys_of(levels, field), levels, strict=True) if key not in positive
+        }
+    return in_order(labels.items())
 
 
 def _column(
-    views: Views, descriptions: Mapping[str, Description], columns: dict[str, Views]
+    views: Views, descriptions: Mapping[str, Description], columns: dict[str, Views], options: ColumnOptions
 ) -> Feature | LeftOut:
     name, filled = _name(views), _filled(views)
     if reason := _useless(filled):
@@ -195,18 +246,18 @@ def _column(
         raise InputError(
             f"Site {site} has no column {name!r}, which site {next(iter(views))} has. "
             f"Add it there, or leave it out with --ignore {name!r}."
-            + (f" Only site {site} has {listing(own)}: is one of the names wrong?" if own else "")
+            + (f" Only site {site} has {listing(own)}: if it is the same, --rename it." if own else "")
         )
     _same_contents(filled)
     described = list(filled.values())
     if described[0].kind == "number":
-        return Feature(name, "number")
+        return Feature(name, "number", duration=any(column.duration for column in described))
     if described[0].kind == "time":
         date, clock = any(column.date for column in described), any(column.clock for column in described)
         orders = {column.date_order for column in described} - {None}
         order = orders.pop() if len(orders) == 1 else None
         return Feature(name, "time", parts=DATE_PARTS * date + CLOCK_PARTS * clock, date_order=order)
-    levels = _levels(filled)
+    levels = _levels(filled, options.field(name))
     require(
         len(levels) <= MAX_LEVELS,
         f"Column {name!r} has {len(levels):,} levels over all sites, and the limit is {MAX_LEVELS:,}. "
@@ -238,5 +289,6 @@ def _same_contents(filled: Views, unless: bool = False) -> None:
         (one, here), (other, there), *_ = sorted(sites.items())
         raise InputError(
             f"Column {_name(filled)!r} holds {one} at site {here} but {other} at site {there}. Write it the "
-            "same way at both, or settle it with --missing (a word for no value), --categorical or --ignore."
+            "same way at both, or settle it with --recode, --missing (a word for no value), --categorical "
+            "or --ignore."
         )

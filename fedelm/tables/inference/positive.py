@@ -5,18 +5,22 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from fedelm.errors import InputError, require
-from fedelm.tables.cells.words import given
+from fedelm.tables.cells.words import given, keys_of
+from fedelm.tables.dictionary import Field
 from fedelm.tables.names import listing
 
 
-def check_matches(targets: list[str], labels: tuple[str, ...], positive: tuple[str, ...]) -> None:
+def check_matches(
+    targets: list[str], labels: tuple[str, ...], positive: tuple[str, ...], field: Field
+) -> None:
     """The labels of all sites together must make two classes."""
-    hits = _keys(labels) & _keys(positive)
+    keys = set(keys_of(labels, field))
+    hits = keys.intersection(keys_of(positive, field))
     remedy = "Choose among"
     if not hits and any("," in label for label in positive):
         remedy = "In Python or a settings file, pass several labels as a list, not as one text. Choose among"
     require(
-        hits and hits != _keys(labels),
+        hits and hits != keys,
         f"--positive matches {'every' if hits else 'no'} label of {listing(targets)}, which leaves one "
         f"class. {remedy} the labels that the sites name: {listing(labels) or 'none'}.",
     )
@@ -33,7 +37,7 @@ def check_sites(target: str, labels: Mapping[str, tuple[str, ...]], positive: tu
             raise InputError(
                 f"Site {site}, column {target!r}: neither --positive nor another site names any of its "
                 f"labels ({listing(labels[site])}), so every row would be class 0. "
-                "Write them as the other sites do, or add those that mean 1 to --positive."
+                "Write them as the other sites do with --recode, or add those that mean 1 to --positive."
             )
 
 
@@ -42,7 +46,7 @@ def check_table(table: str, target: str, labels: Collection[str], positive: tupl
     if len(labels) > 1 and (contrast := _contrast(labels, positive)):
         raise InputError(
             f"{table}, column {target!r}: {contrast}, so every row would be class 0. "
-            f"Write the labels so that class 1 is {listing(positive)}."
+            f"Write or --recode the labels so that class 1 is {listing(positive)}."
         )
 
 

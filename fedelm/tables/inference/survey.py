@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.tables.cells.column import Cells
+from fedelm.tables.cells.words import keys_of
 from fedelm.tables.description import Column, Description
+from fedelm.tables.inference.breaches import Breaches
+from fedelm.tables.inference.outcomes import check_negatives
+from fedelm.tables.inference.suspicions import about_classes, about_feature
 from fedelm.tables.inference.tally import FEW, Role, Tally
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
-from fedelm.tables.names import canonical, require_column
+from fedelm.tables.names import canonical, listing, repeats, require_column, same_name, suggest
 from fedelm.tables.options import ColumnOptions, Disclosure, Task
 from fedelm.tables.readers.sources import Source
 
@@ -24,7 +28,36 @@ class Survey:
     options: ColumnOptions
     disclosure: Disclosure
     others: tuple[Column, ...]
-    targets: tuple[Tally, ...]
+    tallies: tuple[Tally, ...]
+    problems: tuple[str, ...] = ()
+    """In a preview, all that would stop a run."""
+
+    @property
+    def targets(self) -> list[Tally]:
+        return [tally for tally in self.tallies if tally.role == "target"]
+
+    def doubts(self, task: Task | None) -> list[str]:
+        """Warnings for the site's eyes."""
+        columns = {column.name: column for column in self.others}
+        texts = self.source.doubts()
+        for tally in self.tallies:
+            if tally.role != "target":
+                texts += about_feature(tally, columns[tally.name])
+            elif task == "classification" and not self.options.positive:
+                texts += about_classes(tally)
+        return texts
+
+    def outcomes(self) -> list[str]:
+        """Under `--positive`, which of each target's labels went to which class, with their rows."""
+        sentences = []
+        for tally in self.targets if self.options.positive else ():
+            positive, sides = keys_of(self.options.positive, tally.field), (list[str](), list[str]())
+            for text in tally.levels(EVERYTHING):
+                (key,) = keys_of((text,), tally.field)
+                sides[key in positive].append(f"{text!r} ({tally.keys[key]:,})")
+            zero, one = (", ".join(side[:FEW] + ["..."] * (len(side) > FEW)) or "no label" for side in sides)
+            sentences.append(f"In {tally.name!r}, class 1 is {one}, and class 0 is {zero}.")
+        return sentences
 
     def describe(self, task: Task | None) -> Description:
         """The table as others may know it. A target's labels are named only for a task that has classes."""
@@ -40,6 +73,8 @@ class Survey:
         if not (tally.keys or tally.crowded):
             return Column(tally.name, "empty")
         labels = options.positive or canonical(tally.name) in map(canonical, options.categorical)
+        if task != "regression" and options.task != "regression":
+            labels = labels or tally.field.levels or tally.field.type == "string"
         numeric = tally.mostly_numbers and not labels
         if (task or options.task) == "classification":
             numeric &= not tally.words
@@ -54,12 +89,22 @@ class Survey:
             )
             levels = tally.levels(self.disclosure)
             require(
-                (numeric and tally.whole) or not tally.looks_unique or len(tally.keys) <= FEW,
+                (numeric and tally.whole)
+                or tally.field.levels
+                or not tally.looks_unique
+                or len(tally.keys) <= FEW,
                 f"{self.source.name}, column {tally.name!r}: nearly every row has a label of its own, "
                 "so there are no classes to learn. Check --target.",
             )
+            if options.positive:
+                check_negatives(self.source, tally.name, tally.keys, options)
         if not numeric:
-            return Column(tally.name, "category", levels)
+            return Column(
+                tally.name,
+                "category",
+                levels,
+                binary=bool(tally.field.levels) and set(tally.field.levels) <= {"0", "1"},
+            )
         signs = tally.keys.keys() == {"-1", "1"}
         few = tally.declared or (tally.whole and not tally.crowded and len(tally.keys) <= FEW)
         return Column(
@@ -79,50 +124,78 @@ def survey(
     disclosure: Disclosure = EVERYTHING,
     *,
     on_rows: Callable[[int], None] | None = None,
+    preview: bool = False,
 ) -> Survey:
     """Read the whole source once. `on_rows` hears the running count of rows.
 
-    Without a target this is a preview: a column with bad cells is described as `mixed` and is no error,
-    because a run's `--missing` or `--ignore` may yet settle it.
+    In a `preview`, or without a target, a column with bad cells is described as `mixed` and is no error,
+    because a run's `--missing` or `--ignore` may yet settle it. The survey then lists its `problems`.
     """
     targets, weight = _named_columns(source, options, disclosure)
+    preview, problems = preview or not targets, list[str]()
+
+    def report(error: InputError) -> None:
+        if not preview:
+            raise error
+        problems.append(f"{error.message} {error.detail}".strip())
+
     ignored, categorical = set(map(canonical, options.ignore)), set(map(canonical, options.categorical))
+    offered, again = _offered(source.columns, disclosure), repeats(source.columns)
     tallies, others = [], []
-    for name in _offered(source.columns, disclosure):
+    for name, first in again.items():
+        if first in offered and not ignored & {canonical(name), canonical(first)}:
+            report(same_name(source.name, source.columns, first, name))
+    for name in offered:
         key = canonical(name)
+        if name in again and key not in ignored:
+            continue
         if name not in targets and (name == weight or key in ignored):
             others.append(Column(name, "number" if name == weight else "unread"))
         else:
             role: Role = "target" if name in targets else "category" if key in categorical else "feature"
-            tallies.append(Tally(name, role, source.in_memory))
+            tallies.append(Tally(name, role, source.in_memory, options.field(name)))
+    if lacking := _lacking(source, options, disclosure):
+        spare = [name for name in offered if not options.field(name).name]
+        hint = suggest(lacking[0], spare, noun="other columns") if spare else ""
+        problem = f"{source.name} has no column {listing(lacking)}, which the dictionary lists."
+        report(InputError(f"{problem} Add it, or pass --rename OLD=NEW or --ignore. {hint}".strip()))
 
-    rows = 0
-    codes = [options.missing_codes(tally.name) for tally in tallies]
+    rows, breaches = 0, Breaches()
     for chunk in source.chunks(on_rows):
         rows += len(chunk.batch)
         if weight:
-            Cells(chunk, weight, options.missing_codes(weight)).weights()
-        for tally, its_codes in zip(tallies, codes, strict=True):
-            tally.add(Cells(chunk, tally.name, its_codes))
+            breaches.add(cells := Cells(chunk, weight, options.field(weight)))
+            cells.weights()
+        for tally in tallies:
+            breaches.add(cells := Cells(chunk, tally.name, tally.field))
+            tally.add(cells)
             if tally.crowded and tally.role == "category":
                 raise InputError(
                     f"{source.name}, column {tally.name!r}: a category may have {MAX_LEVELS:,} levels of "
                     f"{MAX_LEVEL_LENGTH:,} characters, and this one has more. Leave it out with --ignore."
                 )
     require(rows, f"{source.name} has no rows of data. Export it again, or leave this site out.")
+    if not preview:
+        breaches.check()
+    problems += breaches.listed()
 
-    others += [_feature(tally, disclosure, not targets) for tally in tallies if tally.role != "target"]
-    kept = tuple(tally for tally in tallies if tally.role == "target")
-    return Survey(rows, source, options, disclosure, tuple(others), kept)
+    for tally in (tally for tally in tallies if tally.role != "target"):
+        column = Column(tally.name, "mixed")
+        try:
+            column = column if tally.name in breaches.columns else tally.feature(disclosure)
+        except InputError as error:
+            report(error)
+        others.append(column)
+    return Survey(rows, source, options, disclosure, tuple(others), tuple(tallies), tuple(problems))
 
 
-def _feature(tally: Tally, disclosure: Disclosure, preview: bool) -> Column:
-    try:
-        return tally.feature(disclosure)
-    except InputError:
-        if not preview:
-            raise
-        return Column(tally.name, "mixed")
+def _lacking(source: Source, options: ColumnOptions, disclosure: Disclosure) -> list[str]:
+    """The dictionary's fields that the table should have and does not."""
+    if source.sparse or not options.dictionary:
+        return []
+    excused = set(map(canonical, (*source.columns, *options.ignore)))
+    names = [field.name for field in options.dictionary.fields if canonical(field.name) not in excused]
+    return _offered(names, disclosure)
 
 
 def _offered(columns: Sequence[str], disclosure: Disclosure) -> list[str]:
@@ -142,7 +215,7 @@ def _named_columns(
                 f"The site's rule `columns` does not allow {name!r}, which {option} names. "
                 "Choose another column, or ask the site to add it to the rule."
             )
-        title = "" if source.in_memory else "If that is a title, remove the lines above the header."
+        title = "" if source.in_memory else "If that is a title, name its line in --skip-rows."
         return require_column(name, columns, source.name, option, title)
 
     targets = [find(name, "--target") for name in options.target]

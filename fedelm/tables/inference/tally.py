@@ -6,13 +6,18 @@ from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
-from fedelm.tables.cells.column import Cells
-from fedelm.tables.cells.conversions import matches
-from fedelm.tables.cells.times import DAY
+from fedelm.tables.cells.column import CENSORED, Cells
+from fedelm.tables.cells.conversions import mask, matches
+from fedelm.tables.cells.durations import SURELY
+from fedelm.tables.cells.numerals import Notation
+from fedelm.tables.cells.times import DAY, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
+from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
@@ -40,23 +45,42 @@ _COUNTER = re.compile(
     r"|(row|line|record|case|serial|sample|patient|subject|account|code|sample code|s[lr]) ?"
     r"(no|nr|num|number|index)"
 )
+_R_COUNTER = re.compile(r"X(\.?\d+)?|\.\.\.\d+|V1")
+"""What R calls a column of row names. The name alone proves nothing."""
+_SUBJECT = re.compile(r"(subject|patient|participant|record|sample|case) ?(no|nr|num|number)?")
 _ANSWERS = {"0", "1", "yes", "no", "y", "n", "none"}
 """Under a name such as `telephone` or `has_id`, these say whether there is one."""
-_MEASURE = r"^([<>~(]=?|[a-z]{1,3} |r\$)? ?[+-]?\d+([.,]\d+)* ?([-)*]|°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
+MEASURE = r"^([<>~(]=?|[a-z]{1,3} |r\$)? ?[+-]?\d+([.,]\d+)* ?([-)*]|°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
 """A number with a unit or a qualifier, such as `12 kg` or `<5`."""
+
+
+def _could_be_list(text: str) -> bool:
+    match = re.fullmatch(r"\s*([1-9]\d?),([1-9]\d?)\s*", text)
+    return bool(match and int(match[1]) < int(match[2]))
 
 
 class Tally:
     """Counts a column's numbers, times and words, batch by batch."""
 
-    def __init__(self, name: str, role: Role, in_memory: bool) -> None:
-        self.name, self.role, self.in_memory = name, role, in_memory
-        words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    def __init__(self, name: str, role: Role, in_memory: bool, field: Field) -> None:
+        self.name, self.role, self.in_memory, self.field = name, role, in_memory, field
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " no"))
+        words = " ".join(re.findall(r"[^\W_]+", spaced)).lower()
+        self.subject_name = bool(_SUBJECT.fullmatch(words))
         self.id_name = bool(_ID.fullmatch(words) or _PERSONAL.fullmatch(words))
-        self.counter_name = bool(_COUNTER.fullmatch(words))
-        self.suspect = (self.id_name or self.counter_name) and not in_memory
+        self.counter_name = bool(_COUNTER.fullmatch(words) or self.subject_name)
+        self.suspect = (self.id_name or self.counter_name) and not in_memory and field.type != "number"
         """Whether the name is such that whole numbers under it may be no measurement."""
         self.numbers = self.truths = self.times = self.words = self.measures = 0
+        self.rows = self.compact = self.durations = 0
+        """`compact` counts numbers such as 20240105, and `durations` texts such as 1:30:00."""
+        self.lengthy = self.censored = self.not_available = self.typed_duration = False
+        """Whether some cell is a duration and no time of day, is like `<5`, or is `NA`; and Arrow's word."""
+        self.consecutive, self.first = not in_memory, np.nan
+        """Whether the numbers rise in steps of 1, and from where."""
+        self.lists: set[str] | None = set()
+        """Cells such as `1,3`, as long as every cell with a mark could be a list of ticked boxes."""
+        self.among_points = False
         self.whole = self.supported = self.unsigned = True
         self.date = self.clock = self.crowded = self.declared = False
         self.bare = False
@@ -72,19 +96,24 @@ class Tally:
 
     def add(self, cells: Cells) -> None:
         self.declared |= cells.declared_category
+        self.typed_duration |= pa.types.is_duration(cells.chunk.batch.column(self.name).type)
+        self.rows += len(cells.values)
         if self.role == "feature" and not cells.supported:
             self.supported = False
-        elif self.role == "category" or (self.role == "feature" and cells.declared_category):
-            self.words += int((~cells.absent[cells.index]).sum())
+        elif self.role == "category" or (self.role == "feature" and self._of_words(cells)):
+            self.words += int(cells.present.sum())
             self._add_labels(cells)
         else:
             if (numbers := cells.plain) is None:
                 numbers = self._add_mixture(cells)
             else:
                 self.bare = self.bare or bool((np.abs(numbers) > 0).any())
-                if not (cells.numeric and self.in_memory):
-                    self._note("time", cells, ~np.isnan(numbers), "a date or time")
+                if not (cells.numeric and self.in_memory) or self.field.type in TIME_TYPES:
+                    self._note(
+                        "time", cells, ~np.isnan(numbers) & ~self._add_compact(numbers), "a date or time"
+                    )
             self._add_numbers(cells, numbers)
+            self._add_lists(cells, numbers)
             if self.role == "target" and not self.whole and not self.crowded:
                 # Too many values for classes. Counting them as labels would take longer than training.
                 self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
@@ -94,7 +123,49 @@ class Tally:
                 values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
                 self.numerals.update(dict(zip(values[: SURE + 1].tolist(), counts.tolist(), strict=False)))
 
+    def _of_words(self, cells: Cells) -> bool:
+        if self.field.type == "any" and not self.field.levels:
+            return cells.declared_category
+        return self.field.type == "string" or bool(self.field.levels)
+
+    def _add_compact(self, numbers: Array) -> Mask:
+        seconds = compact_times(numbers)
+        if (dates := ~np.isnan(seconds)).any():
+            self.compact += int(dates.sum())
+            self.date, self.clock = True, self.clock or bool((seconds[dates] % DAY).any())
+        return dates
+
+    def _add_lists(self, cells: Cells, numbers: Array) -> None:
+        if self.lists is None or not (fractions := numbers > np.floor(numbers)).any():
+            return
+        table = cells.chunk.table
+        if cells.numeric or cells.field.decimal or table.options.decimal == ",":
+            self.lists = None
+            return
+        texts = cells.values.filter(fractions)
+        if not all(map(_could_be_list, texts[:20].to_pylist())):
+            self.lists = None
+            return
+        self.lists.update(texts.unique().to_pylist())
+        self.among_points |= Notation.POINT in (table.notation, *table.notations.values())
+        problem = (
+            "this cell may be a list of choices, or a number with a decimal comma. Pass --categorical "
+            f"{self.name!r} for lists, or --decimal , for numbers."
+        )
+        self.faults.setdefault("list", cells.chunk.fault(int(fractions.argmax()), self.name, problem))
+
+    @property
+    def _holds_lists(self) -> bool:
+        """With no decimal point in the file, it takes several lists whose choices also stand alone."""
+        if not self.lists or not all(map(_could_be_list, self.lists)):
+            return False
+        ends = {float(text.partition(",")[2]) for text in self.lists}
+        return self.among_points or (len(self.lists) > 2 and len(ends) > 1 and ends <= self.numerals.keys())
+
     def _add_numbers(self, cells: Cells, numbers: Array) -> None:
+        if self.consecutive:
+            self.first = self.first if self.numbers else float(numbers[0])
+            self.consecutive = bool((numbers - np.arange(len(numbers)) == self.first + self.numbers).all())
         self.numbers += len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
         self._note("number", cells, np.isinf(numbers), "finite")
         if self.whole and (self.suspect or self.role == "target"):
@@ -116,18 +187,30 @@ class Tally:
             self._note("number", cells, timed, "a number")
             return np.full(len(timed), np.nan)
         words, index = cells.words, cells.index
-        present = ~cells.absent[index]
+        present = cells.present
         numbers = np.where(present, words.numbers[index], np.nan)
         unread = present & np.isnan(numbers)
         unsettled = present & words.unsettled[index]
         self._note("number", cells, unread, "a number")
-        self._note("time", cells, present & ~(timed & (times.dated | (not self.date))), "a date or time")
+        dates = self._add_compact(numbers) | (timed & (times.dated | (not self.date)))
+        self._note("time", cells, present & ~dates, "a date or time")
+        self._add_durations(cells)
+        self.censored = self.censored or bool((matches(words.lower, CENSORED) & ~cells.absent).any())
+        self.not_available |= self.role == "target" and bool(
+            (cells.absent & mask(pc.equal(words.texts, "NA"))).any()
+        )
         self.numbers += int(unsettled.sum())
         self.truths += int((present & words.truths[index]).sum())
         self.words += int((unread & ~timed & ~unsettled).sum())
-        self.measures += int((unread & ~unsettled & matches(words.lower, _MEASURE)[index]).sum())
+        self.measures += int((unread & ~unsettled & matches(words.lower, MEASURE)[index]).sum())
         self._add_percents(cells, np.abs(numbers) > 0)
         return numbers
+
+    def _add_durations(self, cells: Cells) -> None:
+        lengths = ~np.isnan(cells.durations) & ~cells.absent
+        self.durations += int(lengths[cells.index].sum())
+        self.lengthy |= bool(lengths.any() and matches(cells.words.lower.filter(lengths), SURELY).any())
+        self._note("duration", cells, cells.present & ~lengths[cells.index], "a length of time")
 
     def _add_percents(self, cells: Cells, nonzero: Mask) -> None:
         signed = nonzero & matches(cells.words.lower, "%$")[cells.index]
@@ -140,16 +223,11 @@ class Tally:
             self.faults["percent"] = cells.chunk.fault(int(signed.argmax()), self.name, problem)
 
     def _add_labels(self, cells: Cells) -> None:
-        if self.crowded:
-            return
-        present, words = ~cells.absent, cells.words
-        counts = np.bincount(cells.index, minlength=len(present))[present].tolist()
-        self._count(
-            words.keys.filter(present).to_pylist(), words.spellings.filter(present).to_pylist(), counts
-        )
+        if not self.crowded:
+            self._count(cells.labels())
 
-    def _count(self, keys: list[str], spellings: list[str], counts: Iterable[int]) -> None:
-        for key, spelling, count in zip(keys, spellings, counts, strict=True):
+    def _count(self, labels: Iterable[tuple[str, str, int]]) -> None:
+        for key, spelling, count in labels:
             self.spellings[key, spelling] += count
             self.keys[key] += count
             if len(spelling) > MAX_LEVEL_LENGTH or len(self.keys) > MAX_LEVELS:
@@ -177,31 +255,56 @@ class Tally:
         if self.crowded or (disclosure.max_levels is not None and len(self.keys) > disclosure.max_levels):
             return ()
         ranked = sorted(self.spellings, key=lambda label: (self.spellings[label], label))
-        return in_order({key: text for key, text in ranked if self.keys[key] >= disclosure.min_level_count})
+        named = {key: text for key, text in ranked if self.keys[key] >= disclosure.min_level_count}
+        return in_order(named.items())
 
     def feature(self, disclosure: Disclosure) -> Column:
         """Describe the column as a feature, or raise an error about a cell that does not fit it."""
         name = self.name
         if not self.supported:
             return Column(name, "unsupported")
-        if self.keys and (self.role == "category" or (self.declared and self.in_memory and not self.crowded)):
+        field = self.field
+        if field.unique and self.role != "category":
+            return Column(name, "identifier")
+        if field.levels:
+            return Column(name, "category")
+        if self.keys and (
+            self.role == "category"
+            or (self.declared and self.in_memory and not self.crowded and field.type == "any")
+        ):
             return Column(name, "category", self.levels(disclosure))
         if not self.numbers + self.times + self.words:
             return Column(name, "empty")
-        coded = self.words or (self.suspect and self.whole and not self.times)
+        if field.type == "duration" or (field.type == "any" and self._of_durations):
+            if field.type == "any":
+                self.check("duration")
+            return Column(name, "number", duration=True)
+        coded = (self.words and field.type not in TIME_TYPES) or (
+            self.suspect and self.whole and not self.times
+        )
         if self.id_name and coded and not self.keys.keys() <= _ANSWERS:
             return Column(name, "identifier")
+        dates = self.times + self.compact * (not coded)
+        if field.type in TIME_TYPES or (
+            field.type == "any"
+            and self.compact
+            and dates > NEARLY_ALL * (self.numbers + self.times + self.words)
+        ):
+            return self._time()
         if self.words and self.numerals:
             keys = given(tuple(map(repr, self.numerals))).keys.to_pylist()
-            self._count(keys, keys, self.numerals.values())
+            self._count(zip(keys, keys, self.numerals.values(), strict=True))
             self.numerals.clear()
-        if self.mostly_numbers:
+        if self.mostly_numbers or field.type in NUMBER_TYPES:
             self.check("number")
-            return Column(name, "number", counter=bool(coded) and self.counter_name and self.looks_unique)
+            named = bool(coded) and self.counter_name and self.looks_unique
+            counter = named or (self.consecutive and field.type == "any" and bool(_R_COUNTER.fullmatch(name)))
+            return Column(name, "number", counter=counter, duration=self.typed_duration)
         if self.times > self.words + self.numbers:
-            self.check("time")
-            return Column(name, "time", date=self.date, clock=self.clock, date_order=self.date_order)
+            return self._time()
         if self.measures + self.numbers > NEARLY_ALL * (self.words + self.numbers) and self._varied(FEW):
+            self.check("number")
+        if self.censored and np.isfinite(given(tuple(self.keys)).numbers).sum() >= SCATTERED:
             self.check("number")
         tentative = not self._varied(SURE)
         prose = sum(count == 1 and key.count(" ") + 1 >= SENTENCE for key, count in self.keys.items())
@@ -212,11 +315,21 @@ class Tally:
             return Column(name, "identifier", tentative=tentative)
         return Column(name, "category", self.levels(disclosure))
 
+    def _time(self) -> Column:
+        self.check("time")
+        return Column(self.name, "time", date=self.date, clock=self.clock, date_order=self.date_order)
+
     def check(self, kind: str) -> None:
         if kind in self.faults:
             raise self.faults[kind].error()
         if kind == "number" and self.bare:
             self.check("percent")
+        if kind == "number" and self.field.type == "any" and self._holds_lists:
+            self.check("list")
+
+    @property
+    def _of_durations(self) -> bool:
+        return self.lengthy and 2 * self.durations > self.numbers + self.times + self.words
 
     def _varied(self, count: int) -> bool:
         return self.crowded or len(self.keys) > count

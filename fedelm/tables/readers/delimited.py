@@ -6,19 +6,23 @@ import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, partial
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from fedelm.errors import InputError
-from fedelm.tables.cells.numerals import Notation
+from fedelm.tables.account import Account
+from fedelm.tables.cells.numerals import Notation, notations_shown
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
 from fedelm.tables.names import check_width
 from fedelm.tables.options import DecimalMark, FileOptions
-from fedelm.tables.readers.grid import HEAD, Layout, find_layout, without_blank_rows
-from fedelm.tables.readers.text import checked_lines, is_gzipped, is_utf8
+from fedelm.tables.readers.edits import skipped_lines
+from fedelm.tables.readers.formats import is_gzipped
+from fedelm.tables.readers.grid import Layout, Places, without_blank_rows, without_first
+from fedelm.tables.readers.header import HEAD, find_layout
+from fedelm.tables.readers.quoting import is_regular, regular_lines
+from fedelm.tables.readers.text import checked_lines, is_utf8
 from fedelm.tables.table import Dialect, Table
 
 _SETTINGS: dict[str, str | bool | int] = {
@@ -32,7 +36,7 @@ _SETTINGS: dict[str, str | bool | int] = {
 # With a null string that no cell equals, a null marks a cell that its row lacks, and an empty cell is "".
 _READ = f"""FROM read_csv($path, compression = $compression, delim = $separator, columns = $columns,
     auto_detect = false, header = false, quote = '"', escape = '"', nullstr = chr(1), null_padding = true,
-    strict_mode = false, parallel = false, hive_partitioning = false,
+    strict_mode = true, parallel = false, hive_partitioning = false,
     max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
 _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
@@ -45,82 +49,85 @@ def read_delimited(
     path: Path, name: str, options: FileOptions, dialect: Dialect | None = None, lines_before: int = 0
 ) -> Table:
     """Given a dialect, the path holds only rows, which follow that many lines of the named file."""
-    lines = partial(checked_lines, path, name, options.encoding, lines_before + 1)
+    account, first = Account(), lines_before + 1
+    skipped = [span for span in skipped_lines(options) if span.stop > first]
 
-    def grid() -> Generator[pa.RecordBatch, None, None]:
-        direct = is_utf8(options.encoding) and separator != " "
-        with _readable(path if direct else lines(), separator) as file:
-            try:
-                yield from _read(file, separator, width)
-            except (duckdb.Error, OSError) as error:
-                check_lines()
-                raise OSError(str(error)) from None
+    def skip(number: int) -> bool:
+        if found := any(number in span for span in skipped):
+            account.skipped.add(number)
+        return found
+
+    written = partial(checked_lines, path, name, options.encoding, first, skip if skipped else None)
+
+    def lines() -> Iterator[str]:
+        return regular_lines(written(), separator, name, first)
 
     @cache
-    def check_lines() -> None:
-        if line := _unclosed_quote(lines(), separator):
-            raise InputError(
-                f"{name}, line {lines_before + line}: a quote opens a cell and is not closed properly. "
-                "Close it; a quote inside a quoted cell is written twice."
-            )
+    def direct() -> bool:
+        return is_utf8(options.encoding) and separator != " " and not skipped and is_regular(path, separator)
 
-    def read() -> Iterator[pa.RecordBatch]:
-        check_lines()
-        yield from layout.data(grid())
+    def grid() -> Generator[pa.RecordBatch, None, None]:
+        with _readable(path if direct() else lines()) as file:
+            done = 0
+            try:
+                for batch in _read(file, separator, width):
+                    done += len(batch)
+                    yield batch
+            except (duckdb.Error, OSError) as error:
+                # DuckDB stops at a row that outruns the spare columns, even with empty cells.
+                widest = max((len(cells) for _, cells in _records(lines(), separator, blank=True)), default=0)
+                if widest <= width + _SPARE:
+                    raise OSError(str(error)) from None
+                check_width(widest, name)
+                yield from without_first(done, _read(file, separator, widest))
 
-    def place(index: int) -> str:
+    def line_of(index: int) -> int:
         starts = (line for line, _ in _records(lines(), separator))
-        return f"line {lines_before + next(islice(starts, index, None), index + 1)}"
+        return lines_before + next(islice(starts, index, None), index + 1)
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    head = list(islice(filter(str.strip, lines()), HEAD))
+    head = list(islice(filter(str.strip, written()), HEAD))
     separator = dialect.separator if dialect else _choose_separator(head)
-    widths = [len(cells) for _, cells in _records(head, separator)]
+    widths = [len(cells) for _, cells in islice(_records(lines(), separator, blank=True), HEAD)]
     width = max([len(dialect.columns) if dialect else 1, *widths])
     check_width(width, name)
     with closing(grid()) as batches:
         top = next(filter(len, map(without_blank_rows, batches)), pa.record_batch({}))
-    layout = (
-        Layout(name, dialect.columns, 0, place) if dialect else find_layout(name, top, options.header, place)
-    )
+    places = Places(name, "line", line_of, account)
+    if dialect:
+        layout = Layout(places, dialect.columns, 0)
+    else:
+        layout = find_layout(places, top, options.header, all(line.startswith('"') for line in head[-2:]))
     decimal = options.decimal or (dialect.decimal if dialect else None)
+    shown = notations_shown(dict(zip(layout.columns, top[layout.skip :].columns, strict=False)))
     notation = Notation.declared(decimal)
-    if decimal is None and len(top):
-        columns = top[layout.skip :].columns
-        notation = Notation.shown_by(columns, Notation.UNSETTLED if separator == ";" else notation)
+    if decimal is None:
+        notation = Notation.of_all(shown.values(), Notation.UNSETTLED if separator == ";" else notation)
+    shown = {column: own for column, own in shown.items() if own is not Notation.UNSETTLED}
+    if options.decimal:
+        shown = {column: own if own is notation else Notation.UNSETTLED for column, own in shown.items()}
     return Table(
         name=name,
         columns=layout.columns,
-        read=read,
+        read=lambda: layout.data(grid()),
         notation=notation,
+        notations=shown,
         locate=layout.locate,
         dialect=Dialect(separator, layout.columns, _DECIMAL_MARKS.get(notation)),
+        preamble=layout.preamble,
+        account=account,
     )
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each filled row with the line on which it starts, which DuckDB does not tell."""
-    lines = (line.strip(" \n") + "\n" for line in lines)
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+def _records(lines: Iterable[str], separator: str, blank: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each filled row, or each at all, with the line on which it starts, which DuckDB does not tell."""
+    line = 1
+    pieces = (piece.strip(" ") + "\n" for text in lines for piece in text.removesuffix("\n").split("\n"))
+    reader = csv.reader(pieces, delimiter=separator, skipinitialspace=True)
     for cells in reader:
-        if "".join(cells).strip():
+        if blank or "".join(cells).strip():
             yield line, cells
         line = reader.line_num + 1
-
-
-def _unclosed_quote(lines: Iterator[str], separator: str) -> int | None:
-    """The line of a quote after which DuckDB would swallow the following rows without a word."""
-    number = 0
-    for line in lines:
-        number += 1
-        if '"' in line and line.count('"') % 2:
-            reader = csv.reader(chain([line], lines), delimiter=separator, skipinitialspace=True, strict=True)
-            try:
-                next(reader)
-            except csv.Error:
-                return number
-            number += reader.line_num - 1
-    return None
 
 
 def _choose_separator(head: list[str]) -> str:
@@ -129,26 +136,27 @@ def _choose_separator(head: list[str]) -> str:
     DuckDB's sniffer is not asked: a title above quoted cells, or one short row, makes it see one column.
     """
 
+    head = [line.replace('\\"', "") if '\\""' not in line else line.replace('\\""', '"') for line in head]
+
     def run(separator: str) -> int:
         widths = groupby(len(cells) for _, cells in _records(head, separator))
         return max((len(list(rows)) for width, rows in widths if width > 1), default=0)
 
     best = max(_SEPARATORS, key=run)
-    return " " if 2 * run(best) < len(head) == run(" ") else best if run(best) else ","
+    # The header may be shorter or longer than the rows: R's lacks a name, and a comment's has a `#` too.
+    spaced = 2 * run(best) < len(head) and run(" ") >= max(len(head) - 1, min(len(head), 2))
+    return " " if spaced else best if run(best) else ","
 
 
 @contextmanager
-def _readable(text: Path | Iterator[str], separator: str) -> Iterator[Path]:
-    """DuckDB reads few encodings and no runs of spaces. For those it gets a private copy while it reads."""
+def _readable(text: Path | Iterator[str]) -> Iterator[Path]:
+    """Text that DuckDB cannot take as it lies becomes a private copy while it is read."""
     if isinstance(text, Path):
         yield text
         return
     with tempfile.TemporaryDirectory() as folder:
         with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8", newline="") as file:
-            if separator == " ":
-                csv.writer(file, delimiter=" ").writerows(cells for _, cells in _records(text, " "))
-            else:
-                file.writelines(text)
+            file.writelines(text)
         yield copy
 
 

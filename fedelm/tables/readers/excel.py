@@ -1,46 +1,98 @@
 """Workbooks, through calamine. A sheet becomes a grid of text, since its columns may mix types."""
 
+import zipfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from fedelm.errors import InputError, require
+from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation
-from fedelm.tables.limits import batch_rows
-from fedelm.tables.names import check_width, find_column, listing
+from fedelm.tables.limits import MAX_WORKBOOK_BYTES, batch_rows
+from fedelm.tables.names import check_cells, check_width, find_column, listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.grid import find_layout, without_blank_rows
+from fedelm.tables.readers.archives import check_expansion
+from fedelm.tables.readers.edits import skipped_lines
+from fedelm.tables.readers.grid import Places, without_blank_rows
+from fedelm.tables.readers.header import HEAD, find_layout
+from fedelm.tables.readers.sheet_parts import inspect_sheet
 from fedelm.tables.table import Table
 
 
 def read_excel(path: Path, name: str, options: FileOptions) -> Table:
-    try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            sheet = book.get_sheet_by_name(_choose_sheet(book, name, options.sheet))
-            check_width(sheet.width, name)
-            rows = sheet.to_python()
-    except CalamineError as error:
-        raise OSError(str(error)) from None
-    first = sheet.start[0] + 1 if sheet.start else 1
-    mark = options.decimal or "."
-    columns = [
-        pa.array([_text(cell, mark) for cell in cells], pa.string()) for cells in zip(*rows, strict=True)
-    ]
-    grid = pa.record_batch(columns, names=[str(index) for index in range(len(columns))])
-    filled = [number for number, row in enumerate(rows, first) if any(str(cell).strip() for cell in row)]
-    layout = find_layout(name, without_blank_rows(grid), options.header, lambda index: f"row {filled[index]}")
-    size = batch_rows(len(columns))
+    account = Account()
+    sheet = _load(path, name, options.sheet, account)
+    check_width(sheet.width, name)
+    check_cells(sheet.height, sheet.width, name)
+    rows, (top, left), skipped = sheet.to_python(), sheet.start or (0, 0), skipped_lines(options)
+    numbers = range(top + 1, top + 1 + len(rows))
+    account.skipped = {number for number in numbers if any(number in span for span in skipped)}
+    kept = [number for number in numbers if number not in account.skipped]
+
+    def grid(numbers: list[int]) -> pa.RecordBatch:
+        columns = zip(*(rows[number - top - 1] for number in numbers), strict=True)
+        texts = [[_text(cell, options.decimal or ".") for cell in cells] for cells in columns]
+        return pa.record_batch({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(texts)})
+
+    def filled_rows() -> list[int]:
+        return [number for number in kept if any(str(cell).strip() for cell in rows[number - top - 1])]
+
+    filled = filled_rows()
+    places = Places(name, "row", lambda index: filled[index], account)
+    layout = find_layout(places, without_blank_rows(grid(filled[:HEAD])), options.header)
+    # Only below the header, since a title that is merged across the table would pass for one.
+    header = filled[layout.skip - 1] if layout.skip else 0
+    if merged := [corners for corners in sheet.merged_cell_ranges or () if corners[0][0] >= max(header, top)]:
+        for (first, start), (last, end) in merged:
+            _spread(rows[first - top : last - top + 1], start - left, end - left + 1)
+        filled = filled_rows()
+    cells, size = grid(kept), batch_rows(sheet.width)
     return Table(
         name=name,
         columns=layout.columns,
-        read=lambda: layout.data(grid[start : start + size] for start in range(0, len(grid), size)),
+        read=lambda: layout.data(cells[start : start + size] for start in range(0, len(cells), size)),
         notation=Notation.declared(options.decimal),
         locate=layout.locate,
+        preamble=layout.preamble,
+        account=account,
     )
 
 
-def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> str:
+def _spread(rows: list[list[Any]], start: int, stop: int) -> None:
+    """Give every cell of a merged range the value that only the first one stores."""
+    if rows and 0 <= start < len(rows[0]):
+        for row in rows:
+            row[start:stop] = [rows[0][start]] * len(row[start:stop])
+
+
+def _load(path: Path, name: str, wanted: str | None, account: Account) -> CalamineSheet:
+    @cache
+    def sheet(title: str) -> tuple[CalamineSheet, str | None]:
+        uncalculated = inspect_sheet(archive, title, name) if archive else None
+        return book.get_sheet_by_name(title), uncalculated
+
+    try:
+        with ExitStack() as stack:
+            if archive := stack.enter_context(zipfile.ZipFile(path)) if zipfile.is_zipfile(path) else None:
+                check_expansion(archive, path, name, MAX_WORKBOOK_BYTES)
+            book = stack.enter_context(CalamineWorkbook.from_filelike(stack.enter_context(path.open("rb"))))
+            chosen, cell = sheet(_choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width))
+    except (CalamineError, SyntaxError) as error:
+        raise OSError(str(error)) from None
+    if cell:
+        account.doubts["formulas"] = (
+            f"{name} has formulas with no stored value, the first in cell {cell}, and they are read as "
+            "missing. Open the workbook in a spreadsheet program and save it, so that they are calculated."
+        )
+    return chosen
+
+
+def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None, width: Callable[[str], int]) -> str:
     if wanted is not None:
         if (found := find_column(wanted, book.sheet_names)) is None:
             raise InputError(
@@ -54,7 +106,7 @@ def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> str:
     ]
     if len(sheets) > 1:
         # A sheet that is blank, or one column of notes, is not the table.
-        sheets = [sheet for sheet in sheets if book.get_sheet_by_name(sheet).width > 1] or sheets
+        sheets = [sheet for sheet in sheets if width(sheet) > 1] or sheets
     require(sheets, f"{name} is empty. Export it again.")
     require(len(sheets) == 1, f"{name} has several sheets. Pass --sheet with one of {listing(sheets)}.")
     return sheets[0]

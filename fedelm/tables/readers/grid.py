@@ -1,24 +1,20 @@
-"""Finding the table in a grid of text, as a delimited file or a worksheet holds it."""
+"""The rows of the table in a grid of text, as a delimited file or a worksheet holds it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Mask
-from fedelm.errors import InputError, require
+from fedelm.errors import InputError
+from fedelm.tables.account import Account
 from fedelm.tables.cells.conversions import mask, matches
-from fedelm.tables.cells.numerals import Notation
-from fedelm.tables.cells.words import Words
-from fedelm.tables.names import tidy
+from fedelm.tables.readers.edits import skipping
+from fedelm.tables.table import Preamble
 
-HEAD = 100
-"""The header is sought among this many filled rows."""
-SPAN = 0.75
-"""A header fills this share of the cells that a full row does. A title fills less."""
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt|totale)\s*(\(.*\))?:?\s*$"
 
 
@@ -35,23 +31,50 @@ def without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(~blank)
 
 
+def without_first(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch[max(rows, 0) :]
+        rows -= len(batch)
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a user finds the grid's filled rows."""
+
+    name: str
+    unit: str
+    number: Callable[[int], int]
+    """The line, or the sheet's row, for the index of a filled row."""
+    account: Account
+
+    def __call__(self, index: int) -> str:
+        return f"{self.unit} {self.number(index)}"
+
+    def not_a_row(self, index: int, problem: str) -> InputError:
+        number = self.number(index)
+        return InputError(
+            f"{self.name}, {self.unit} {number}: {problem}, or pass {skipping(self.name, [number])}."
+        )
+
+
 @dataclass(frozen=True)
 class Layout:
-    name: str
+    places: Places
     columns: tuple[str, ...]
     skip: int
     """The filled rows above the data: titles and the header."""
-    place: Callable[[int], str]
-    """Where a user finds the filled row of this index."""
+    preamble: Preamble = field(default_factory=Preamble)
 
     def locate(self, row: int) -> str:
-        return self.place(self.skip + row)
+        return self.places(self.skip + row)
 
     def data(self, grid: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """The data rows of a grid in which a null is a cell that its row does not have."""
-        width, seen = len(self.columns), 0
+        width, seen, empty = len(self.columns), 0, 0
         tail: list[pa.RecordBatch] = []
-        for batch in map(without_blank_rows, grid):
+        for whole in grid:
+            batch = without_blank_rows(whole)
+            empty += len(whole) - len(batch)
             start = max(self.skip - seen, 0)
             rows, first = batch[start:], seen + start
             seen += len(batch)
@@ -59,45 +82,21 @@ class Layout:
             long = np.any([short & False, *map(filled, rows.columns[width:])], axis=0)
             if (wrong := short | long).any():
                 row = int(wrong.argmax())
-                raise InputError(
-                    f"{self.name}, {self.place(first + row)}: the row has {'more' if long[row] else 'fewer'} "
-                    f"cells than the table's {width} columns. Correct or remove it; a cell that holds the "
-                    "separator needs double quotes around it."
+                raise self.places.not_a_row(
+                    first + row,
+                    f"the row has {'more' if long[row] else 'fewer'} cells than the table's {width} columns. "
+                    "Correct it, with double quotes around a cell that holds the separator",
                 )
             rows = pa.record_batch(rows.columns[:width], names=self.columns)
             if (again := _repeated_header(rows)) is not None:
-                raise InputError(
-                    f"{self.name}, {self.place(first + again)}: this row repeats the header. Remove it."
-                )
+                raise self.places.not_a_row(first + again, "this row repeats the header. Remove it")
             yield rows
             tail = [*tail[-1:], rows] if len(rows) else tail
         if tail and (total := _total(pa.Table.from_batches(tail))) is not None:
             index = seen - sum(map(len, tail)) + total
             if index >= self.skip + 2:
-                raise InputError(f"{self.name}, {self.place(index)}: this is a row of totals. Remove it.")
-
-
-def find_layout(name: str, top: pa.RecordBatch, header: bool, place: Callable[[int], str]) -> Layout:
-    """The layout of a grid, from its first rows with the blank ones taken out."""
-    require(len(top), f"{name} is empty. Export it again.")
-    top = top[:HEAD]
-    cells = pa.concat_arrays(top.columns)
-    shape = (top.num_columns, len(top))
-    full, exists = filled(cells).reshape(shape).T, mask(cells.is_valid()).reshape(shape).T
-    if not header:
-        return Layout(name, tidy([f"column{n + 1}" for n in range(exists[0].sum())], name), 0, place)
-
-    # The first cell counts as filled, because data frames write their index under no name.
-    counts = full[:, 1:].sum(axis=1) + 1
-    row = int((counts >= SPAN * np.quantile(counts, SPAN, method="higher")).argmax())
-    width = int(np.flatnonzero(full[row])[-1]) + 1
-    if _looks_like_data(Words.read(cells, Notation.POINT), shape, row, width):
-        raise InputError(
-            f"{name}, {place(row)}: this row looks like data, not like the names of the columns. "
-            "Pass --no-header to call them column1, column2, ..., or add a row of names."
-        )
-    names: Sequence[str] = [column[row].as_py() or "" for column in top.columns[:width]]
-    return Layout(name, tidy(names, f"{name}, {place(row)}" if row else name), row + 1, place)
+                raise self.places.not_a_row(index, "this is a row of totals. Remove it")
+        self.places.account.empty = empty
 
 
 def _total(rows: pa.Table) -> int | None:
@@ -122,25 +121,3 @@ def _repeated_header(rows: pa.RecordBatch) -> int | None:
             return None
         counts.append(same.sum())
     return int(whole.argmax()) if len(names) > 1 and min(counts) == whole.sum() else None
-
-
-def _looks_like_data(words: Words, shape: tuple[int, int], row: int, width: int) -> bool:
-    """Whether a supposed header resembles the rows below. Its cells would otherwise travel as names."""
-
-    def block(values: np.ndarray) -> np.ndarray:
-        return values.reshape(shape).T[row:, :width]
-
-    numbers, absent = block(words.numbers), block(words.absent)
-    numeric = ~np.isnan(numbers)
-    quantities = 2 * numeric[1:].sum(axis=0) > (~absent[1:]).sum(axis=0)
-    if (quantities & ~numeric[0] & ~absent[0]).any():
-        return False
-    labels = block(words.lower.dictionary_encode().indices.to_numpy())
-    same = labels[1:] == labels[0]
-    recurs = same[~same.all(axis=1)].any(axis=0) & ~absent[0]
-    if numeric[0].any():
-        # Numbers that rise steadily are names: 0, 1, 2 from a data frame, or years, or wavelengths.
-        named = numbers[0, numeric[0]]
-        rising = (np.diff(named) > 0).all() and (len(named) >= 4 or (named == np.arange(len(named))).all())
-        return not rising or bool((recurs & ~numeric[0]).any())
-    return bool(2 * recurs.sum() > width)

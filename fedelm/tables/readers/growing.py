@@ -4,22 +4,22 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-import pyarrow as pa
-
 from fedelm.errors import InputError
 from fedelm.tables.limits import MAX_LINE_BYTES
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.delimited import read_delimited
-from fedelm.tables.readers.sources import is_plain_text, named_files, open_file
+from fedelm.tables.readers.formats import is_plain_text
+from fedelm.tables.readers.grid import without_first
+from fedelm.tables.readers.sources import listed, named_files, open_file, unread_files
 from fedelm.tables.readers.text import is_utf8
-from fedelm.tables.table import Dialect, Table
+from fedelm.tables.table import Dialect, Preamble, Table
 
 SAMPLE_BYTES = 4096
 """What has been read of a file is recognised by this many bytes from each of its ends."""
@@ -90,7 +90,10 @@ class GrowingFiles:
         for name in self._seen.keys() - files.keys():
             del self._seen[name]
             self._troubles.pop(name, None)
-        self._report()
+        lasting = [
+            item for item in self._troubles.values() if time.monotonic() - item.since >= PATIENCE_SECONDS
+        ]
+        self._report([*unread_files(self._path, listed(self._path)), *(trouble.text for trouble in lasting)])
 
     def _follow_renames(self, files: dict[str, Path], changed: list[str]) -> None:
         """A mark moves with its content, so that a renamed or rotated file is not counted again."""
@@ -133,6 +136,7 @@ class GrowingFiles:
                 if rows := mark.rows + take(table):
                     dialect = table.dialect if text and _narrow(self._options.encoding) else None
                     self.marks[name] = Mark(end, digest, rows, mark.lines + lines if dialect else 0, dialect)
+                self._report(table.account.doubts.values())
         return f"The last line of {name} waits for its line end." if end < size else None
 
     def _open(self, path: Path, name: str, mark: Mark) -> Table:
@@ -147,11 +151,11 @@ class GrowingFiles:
         elif self._troubles.get(name) != (trouble := _Trouble(text, stamp, time.monotonic())):
             self._troubles[name] = trouble
 
-    def _report(self) -> None:
-        for trouble in self._troubles.values():
-            if time.monotonic() - trouble.since >= PATIENCE_SECONDS and trouble.text not in self._reported:
-                self._reported.add(trouble.text)
-                self._notify(trouble.text)
+    def _report(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            if text not in self._reported:
+                self._reported.add(text)
+                self._notify(text)
 
 
 def _stamp(path: Path) -> Stamp | None:
@@ -204,10 +208,11 @@ def _copy(file: BinaryIO, start: int, end: int, copy: Path) -> int:
 
 
 def _without_first(rows: int, table: Table) -> Table:
-    def read() -> Iterator[pa.RecordBatch]:
-        seen = 0
-        for batch in table.read():
-            yield batch[max(rows - seen, 0) :]
-            seen += len(batch)
-
-    return replace(table, read=read, locate=lambda row: table.locate(rows + row)) if rows else table
+    if not rows:
+        return table
+    return replace(
+        table,
+        read=lambda: without_first(rows, table.read()),
+        locate=lambda row: table.locate(rows + row),
+        preamble=Preamble(),
+    )

@@ -2,20 +2,30 @@
 
 import csv
 import os
+import shutil
+import tempfile
+import weakref
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from fedelm.errors import InputError, require
-from fedelm.tables.names import canonical, check_width, listing
+from fedelm.tables.account import counted
+from fedelm.tables.names import LISTED, canonical, check_width, listing
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.archives import unpack
+from fedelm.tables.readers.edits import edited, for_file
+from fedelm.tables.readers.formats import FOREIGN, Contents, contents, format_of, suffix_of
+from fedelm.tables.readers.labelled import read_labelled
 from fedelm.tables.readers.libsvm import looks_like_libsvm, read_libsvm
-from fedelm.tables.readers.text import WRONG_ENCODING, is_gzipped
+from fedelm.tables.readers.text import WRONG_ENCODING, open_bytes
 from fedelm.tables.readers.typed import read_arrow, read_frame, read_parquet
 from fedelm.tables.table import Chunk, Table
 
@@ -23,16 +33,16 @@ DEFAULTS = FileOptions()
 
 Reader = Callable[[Path, str, FileOptions], Table]
 
-_SUFFIXES = {
-    "delimited text": ".csv .tsv .tab .psv .txt .data .dat",
-    "Parquet": ".parquet .parq .pq",
-    "Arrow": ".arrow .arrows .feather .ipc",
-    "Excel": ".xlsx .xlsm .xlsb .xls .ods",
-    "ARFF": ".arff",
-    "LIBSVM": ".libsvm .svm .svmlight",
-}
-FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_FOREIGN = ".json .jsonl .xml .zip .bz2 .xz .zst .tar .tgz .sav .dta .sas7bdat .rds .mat .npy .npz .pkl .pdf"
+_DAMAGE = (
+    OSError,
+    EOFError,
+    NotImplementedError,
+    csv.Error,
+    zlib.error,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
+_WORKBOOK_STARTS = (b"PK", b"\xd0\xcf")
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,10 @@ class Source:
     columns: tuple[str, ...]
     tables: tuple[Table, ...]
     in_memory: bool = False
+    aside: tuple[str, ...] = ()
+    """A folder's hidden, lock and read-me files."""
+    unread: tuple[str, ...] = ()
+    """Warnings about its other files that are not read."""
 
     @property
     def sparse(self) -> bool:
@@ -62,11 +76,44 @@ class Source:
                 if on_rows:
                     on_rows(rows)
 
+    @property
+    def complete(self) -> bool:
+        """After a pass, whether every file and every line below a header was read."""
+        return not self.aside and not any(table.account.omissions() for table in self.tables)
+
+    def account(self) -> str:
+        """After a pass, how many rows came from which files, and what was skipped."""
+        rows = counted(sum(table.account.rows for table in self.tables), "row")
+        files = [f"{table.name} ({table.account.rows:,})" for table in self.tables]
+        files[LISTED:] = [f"and {counted(len(files) - LISTED, 'more file')}"] * (len(files) > LISTED)
+        origin = "memory" if self.in_memory else ", ".join(files) if files[1:] else self.tables[0].name
+        sentences = [f"Read {rows} from {origin}."]
+        for table in self.tables:
+            if omissions := table.account.omissions():
+                sentences.append(f"In {table.name}, skipped {' and '.join(omissions)}.")
+        if self.aside:
+            sentences.append(f"Passed over {listing(self.aside)}: hidden, a lock or a read-me.")
+        return " ".join(sentences)
+
+    def doubts(self) -> list[str]:
+        """After a pass, the warnings about its files. One file speaks for all that raise the same doubt."""
+        subjects: dict[str, list[str]] = {}
+        for table in self.tables:
+            for subject, text in table.account.doubts.items():
+                subjects.setdefault(subject, []).append(text)
+        return [
+            *self.unread,
+            *(
+                first + f" The same goes for {counted(len(others), 'more file')}." * bool(others)
+                for first, *others in subjects.values()
+            ),
+        ]
+
 
 def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     """Open a file, a folder of files, an Arrow table, or a pandas or Polars frame."""
     if not isinstance(data, str | os.PathLike):
-        table = replace(read_frame(data, options), date_order=options.date_order)
+        table = edited(read_frame(data, options), options)
         return Source(table.name, table.columns, (table,), in_memory=True)
     path = Path(data)
     name = name_of(path)
@@ -76,9 +123,13 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
             path.is_dir() or path.is_file(),
             f"{name} is a pipe or a device, and cannot be read twice. Save it to a file.",
         )
-        files = named_files(path)
-    require(files, f"The folder {name} holds no table. Its files need suffixes such as .csv or .parquet.")
-    return joined(name, [open_file(file, its_name, options) for its_name, file in files.items()])
+        found = listed(path)
+    require(
+        found.tables, f"The folder {name} holds no table. Its files need suffixes such as .csv or .parquet."
+    )
+    source = joined(name, [open_file(file, _name_in(path, file), options) for file in found.tables])
+    aside = tuple(_name_in(path, file) for file in found.aside)
+    return replace(source, aside=aside, unread=unread_files(path, found))
 
 
 def check_exists(path: Path) -> None:
@@ -89,12 +140,24 @@ def name_of(path: Path) -> str:
     return Path(os.path.normpath(path.absolute())).name
 
 
+def listed(path: Path) -> Contents:
+    return contents(path) if path.is_dir() else Contents([path])
+
+
+def _name_in(path: Path, file: Path) -> str:
+    return Path(name_of(path), file.relative_to(path)).as_posix()
+
+
 def named_files(path: Path) -> dict[str, Path]:
     """A file, or the tables of a folder, by the names that messages give them."""
-    name = name_of(path)
-    if not path.is_dir():
-        return {name: path}
-    return {f"{name}/{file.relative_to(path).as_posix()}": file for file in data_files(path)}
+    return {_name_in(path, file): file for file in listed(path).tables}
+
+
+def unread_files(path: Path, found: Contents) -> tuple[str, ...]:
+    return tuple(
+        f"Did not read {listing([_name_in(path, file) for file in files])}: {reason}."
+        for reason, files in found.unread.items()
+    )
 
 
 def joined(name: str, tables: list[Table]) -> Source:
@@ -102,46 +165,60 @@ def joined(name: str, tables: list[Table]) -> Source:
     return Source(name, columns, tuple(_aligned(table, columns) for table in tables))
 
 
-def data_files(folder: Path) -> list[Path]:
-    """The tables in a folder and below it, in order of name. Hidden, lock and read-me files are not."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if _suffix(path) in FORMATS
-        and not any(
-            part.lower().startswith((".", "_", "~$", "readme")) for part in path.relative_to(folder).parts
-        )
-        and not path.is_dir()
-    )
-
-
-def _suffix(path: Path) -> str:
-    return (Path(path.stem) if is_gzipped(path) else path).suffix.lower()
-
-
-def is_plain_text(path: Path) -> bool:
-    return not is_gzipped(path) and FORMATS.get(_suffix(path)) not in ("Parquet", "Arrow", "Excel")
-
-
 def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
     """By default the suffix and the first lines choose the reader."""
-    suffix = _suffix(path)
+    options = for_file(options, f"{path.absolute().parent.name}/{name}")
+    return edited(_open(path, name, options, reader), options)
+
+
+def _open(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
     require(
-        suffix not in _FOREIGN.split(),
-        f"{name}: {suffix} files cannot be read. Save the table as CSV, Parquet or Excel.",
+        suffix_of(path) not in FOREIGN.split(),
+        f"{name}: {suffix_of(path)} files cannot be read. Save the table as CSV, Parquet or Excel.",
     )
-    format = FORMATS.get(suffix, "delimited text")
+    format = format_of(path) or "delimited text"
     with _reading(name, format, options):
         require(path.stat().st_size, f"{name} is empty. Export it again.")
-        if format == "delimited text" and not reader and looks_like_libsvm(path, name, options.encoding):
-            format = "LIBSVM"
+        if format == "Excel" and _is_text(path, name):
+            format = "delimited text"
+        if format == "delimited text" and not (reader or options.skip_rows):
+            format = "LIBSVM" if looks_like_libsvm(path, name, options.encoding) else format
         table = (reader or _reader(format))(path, name, options)
+    if options.skip_rows and format not in ("delimited text", "Excel", "zip"):
+        table.account.doubts["lines"] = f"--skip-rows does not apply to {name}, whose format is {format}."
 
     def read() -> Iterator[pa.RecordBatch]:
         with _reading(name, format, options):
             yield from table.read()
 
-    return replace(table, read=read, date_order=options.date_order)
+    return replace(table, read=read)
+
+
+def _is_text(path: Path, name: str) -> bool:
+    """Instruments and web sites name their text .xls, so that a spreadsheet program opens it."""
+    with open_bytes(path) as file:
+        start = file.read(64)
+    require(
+        not start.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<"),
+        f"{name} is a web page or XML, not a workbook. Open it in a spreadsheet program, and save as .xlsx.",
+    )
+    return not start.startswith(_WORKBOOK_STARTS)
+
+
+def _read_zip(path: Path, name: str, options: FileOptions) -> Table:
+    folder = tempfile.mkdtemp()
+    remove = partial(shutil.rmtree, folder, ignore_errors=True)
+    try:
+        copy, others = unpack(path, name, Path(folder))
+        table = _open(copy, name, options)
+    except BaseException:
+        remove()
+        raise
+    # Every copy of the table shares its account, so the file lasts as long as any of them.
+    weakref.finalize(table.account, remove)
+    if others:
+        table.account.doubts["zip"] = f"Did not read {listing(others)} in {name}: no table has such a suffix."
+    return table
 
 
 def _reader(format: str) -> Reader:
@@ -158,7 +235,8 @@ def _reader(format: str) -> Reader:
         from fedelm.tables.readers.arff import read_arff
 
         return read_arff
-    return {"Parquet": read_parquet, "Arrow": read_arrow, "LIBSVM": read_libsvm}[format]
+    readers = {"Parquet": read_parquet, "Arrow": read_arrow, "LIBSVM": read_libsvm, "zip": _read_zip}
+    return readers.get(format, read_labelled)
 
 
 @contextmanager
@@ -170,7 +248,7 @@ def _reading(name: str, format: str, options: FileOptions) -> Iterator[None]:
         raise InputError(f"{name}: {WRONG_ENCODING.format(options.encoding)}") from None
     except PermissionError:
         raise InputError(f"{name} may not be read. Check its permissions, and close it elsewhere.") from None
-    except (OSError, EOFError, csv.Error, zlib.error, pa.ArrowException) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{name} cannot be read as {format}: it is damaged or of another format. Save it again.",
             detail=str(error)[:400],

@@ -2,13 +2,15 @@
 
 import codecs
 import gzip
+import io
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from pathlib import Path
 
 from fedelm.errors import InputError
 from fedelm.tables.limits import MAX_LINE_BYTES
+from fedelm.tables.readers.formats import is_gzipped
 
 WRONG_ENCODING = "the text is not {}. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -21,17 +23,23 @@ def is_utf8(encoding: str) -> bool:
         raise InputError(f"--encoding {encoding!r} is unknown. Try utf-8, cp1252 or utf-16.") from None
 
 
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+def open_bytes(path: Path) -> io.BufferedReader | gzip.GzipFile:
+    return gzip.open(path) if is_gzipped(path) else path.open("rb")
 
 
-def checked_lines(path: Path, name: str, encoding: str, first: int = 1) -> Generator[str, None, None]:
-    """Each line, ending in a line feed however it ended. One that is too long or not text is an error."""
-    opener = gzip.open if is_gzipped(path) else open
+def checked_lines(
+    path: Path, name: str, encoding: str, first: int = 1, skip: Callable[[int], bool] | None = None
+) -> Generator[str, None, None]:
+    """Each line, ending in a line feed however it ended. One that is too long or not text is an error.
+
+    A line whose number `skip` accepts comes blank, so that the others keep their numbers.
+    """
     codec = "utf-8-sig" if is_utf8(encoding) else encoding
     # Bad bytes are escaped and then sought, because a decoder's own error does not know the line.
-    with opener(path, "rt", encoding=codec, errors="surrogateescape") as file:
+    with io.TextIOWrapper(open_bytes(path), codec, errors="surrogateescape") as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), first):
+            if skip and len(line) <= MAX_LINE_BYTES and skip(number):
+                line = "\n"
             if "\0" in line:
                 raise InputError(
                     f"{name}, line {number}: there is a NUL character, so this is not plain {encoding} text. "

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
 
 
-def read_frame(frame: Any, options: FileOptions) -> Table:
+def arrow_table(frame: Any) -> pa.Table:
     require(
         hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "iloc") or isinstance(frame, dict),
         f"A {type(frame).__name__} is not a table with named columns. "
@@ -24,9 +25,14 @@ def read_frame(frame: Any, options: FileOptions) -> Table:
     )
     require(getattr(frame, "ndim", 2) == 2, "A series is not a table. Pass a data frame.")
     if isinstance(frame, dict):
-        frame = _from_dict(frame)
-    elif not isinstance(frame, pa.Table):
-        frame = _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+        return _from_dict(frame)
+    if isinstance(frame, pa.Table):
+        return frame
+    return _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+
+
+def read_frame(frame: Any, options: FileOptions, name: str = "The table") -> Table:
+    frame = arrow_table(frame)
     size = batch_rows(frame.num_columns)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -36,7 +42,7 @@ def read_frame(frame: Any, options: FileOptions) -> Table:
                 (frame if len(frame) <= size else frame.slice(start, size)).combine_chunks().to_batches()
             )
 
-    return replace(_typed("The table", frame.schema, batches, options), declares_categories=True)
+    return replace(_typed(name, frame.schema, batches, options), declares_categories=True)
 
 
 def _from_dict(columns: dict[Any, Any]) -> pa.Table:
@@ -52,13 +58,16 @@ def _from_dict(columns: dict[Any, Any]) -> pa.Table:
 def read_parquet(path: Path, name: str, options: FileOptions) -> Table:
     import pyarrow.parquet as pq
 
+    # In nanoseconds, Arrow's default, Spark's times wrap around outside the years 1677 to 2262.
+    opened = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+
     def batches() -> Iterator[pa.RecordBatch]:
         with pa.OSFile(str(path)) as file:
-            reader = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 16)
+            reader = opened(file, pre_buffer=False, buffer_size=1 << 16)
             yield from map(_validated, reader.iter_batches(batch_rows(len(schema)), use_threads=False))
 
     with pa.OSFile(str(path)) as file:
-        schema = pq.ParquetFile(file).schema_arrow
+        schema = opened(file).schema_arrow
     return _typed(name, schema, batches, options)
 
 

@@ -20,14 +20,14 @@ from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Deployment, Location
-from fedelm_sites.hosting.config import Data, local_sites, paths_of, resources_of
+from fedelm_sites.hosting.config import Data, Frame, local_sites, paths_among, resources_of, sites_of
 from fedelm_sites.hosting.site_log import warn, with_detail
 from fedelm_sites.overwriting import check_model_path
 from fedelm_sites.settings import Settings, files_and_deployment, training_settings
 
 
 def train(
-    data: Data = (),
+    data: Data | Frame = (),
     *,
     target: str | Sequence[str],
     out: Location | None = None,
@@ -40,17 +40,20 @@ def train(
         model = train(["a.csv", "b.csv"], target="y", neurons=500, out="model.parquet")
         model = train(address="10.0.0.1:6379", sites=3, target="y")
 
-    Each path in `data` is one site. The options are named as the flags are: see `ColumnOptions`,
+    Each path or frame in `data` is one site. The options are named as the flags are: see `ColumnOptions`,
     `FileOptions`, `TrainingOptions`, `SolverOptions` and `Deployment`. Given `out`, the model is saved there,
     and a run that fails leaves a checkpoint beside it for `resume`. The observer hears `fedelm.events`;
     without one, warnings are issued as `FitWarning`.
     """
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
+    sites, destination = sites_of(data), None if out is None else Path(out).expanduser()
+    paths = paths_among(sites)
+    if len(paths) < len(sites):
+        options["engine"] = options.get("engine") or "inline"
     settings = training_settings({"target": target, **options})
-    paths, destination = paths_of(data), None if out is None else Path(out).expanduser()
     checkpoint = _checkpoint(settings, paths, destination, resume)
-    with connected(paths, settings.files, settings.deployment, observer) as connection:
+    with connected(sites, settings.files, settings.deployment, observer) as connection:
         model = _fit(connection, settings, checkpoint, observer, keep=resume)
         if destination:
             model.save(destination)
@@ -59,15 +62,15 @@ def train(
 
 
 def evaluate(
-    model: Model | Location, data: Data = (), *, observer: Observer | None = None, **options: Any
+    model: Model | Location, data: Data | Frame = (), *, observer: Observer | None = None, **options: Any
 ) -> Metrics:
-    """Score a model on all the rows of local files or, with `address` and `sites`, of remote sites."""
+    """Score a model on all the rows of files and frames or, with `address` and `sites`, remote sites."""
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
     engine = options.get("engine") or ("ray" if options.get("address") else "inline")
     files, deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
     model = model if isinstance(model, Model) else load(model)
-    with connected(paths_of(data), files, deployment, observer) as connection:
+    with connected(sites_of(data), files, deployment, observer) as connection:
         federation = Federation(connection, masked=deployment.masking)
         return Rejoining(connection, deployment, observer).persist(
             lambda: training.evaluate(federation, model),
@@ -86,7 +89,7 @@ def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume:
 
 @contextmanager
 def connected(
-    paths: list[Path],
+    paths: list[Path | Frame],
     files: FileOptions,
     deployment: Deployment,
     observer: Observer,
@@ -100,7 +103,11 @@ def connected(
         yield connection
 
 
-def _check_sites(paths: list[Path], files: FileOptions, deployment: Deployment) -> None:
+def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Deployment) -> None:
+    require(
+        deployment.engine != "mpi" or len(paths_among(paths)) == len(paths),
+        "--engine mpi would send a frame's rows to another rank: give files, or use --engine inline.",
+    )
     if deployment.address:
         require(
             not paths, "With --address the sites are remote: leave out the files, or leave out --address."
@@ -118,7 +125,7 @@ def _check_sites(paths: list[Path], files: FileOptions, deployment: Deployment) 
             not deployment.sites, "--sites counts remote sites: add --address HOST:PORT, or leave it out."
         )
         require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
-        for path in paths:
+        for path in paths_among(paths):
             check_exists(path)
         Backend(deployment.device)
 

@@ -5,16 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from fedelm.errors import InputError, require
 from fedelm.federation.site.row_pass import Resources
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.sources import name_of
+from fedelm.tables.readers.typed import arrow_table
 from fedelm_sites.deployment import Deployment, EngineName, Location
 from fedelm_sites.hosting.policy import Policy, read_policy
 from fedelm_sites.overwriting import holds
 
 Data = Location | Iterable[Location]
+Frame = Any
+"""An Arrow table, or a pandas or Polars frame."""
 
 MAX_NAME_LENGTH = 100
 MIN_FOREIGN_SITES = 3
@@ -27,6 +32,8 @@ class SiteConfig:
 
     name: str
     data: Path
+    frame: Frame = None
+    """The rows themselves, as an Arrow table, for a site that has no file. `data` then only names it."""
     files: FileOptions = field(default_factory=FileOptions)
     resources: Resources = field(default_factory=Resources)
     served: bool = False
@@ -40,6 +47,10 @@ class SiteConfig:
     defaults: Policy = field(default_factory=Policy)
     """A served site's rules, where its policy file is silent."""
 
+    @property
+    def table(self) -> object:
+        return self.data if self.frame is None else self.frame
+
     def on(self, engine: EngineName) -> "SiteConfig":
         """With the engine's default rules. Flight is for sites under different owners."""
         if engine != "flight":
@@ -52,26 +63,47 @@ class SiteConfig:
         return self.defaults if self.served else None
 
 
+def sites_of(data: Any) -> list[Path | Frame]:
+    """Each site's path, or its rows as an Arrow table."""
+    single = isinstance(data, str | dict) or hasattr(data, "columns") or not isinstance(data, Iterable)
+    items = [data] if single else list(data)
+    return [
+        Path(item).expanduser() if isinstance(item, str | os.PathLike) else arrow_table(item)
+        for item in items
+    ]
+
+
+def paths_among(sites: Iterable[Path | Frame]) -> list[Path]:
+    return [site for site in sites if isinstance(site, Path)]
+
+
 def paths_of(data: Data) -> list[Path]:
-    several = isinstance(data, Iterable) and not isinstance(data, str) and not hasattr(data, "columns")
-    items = list(data) if several and isinstance(data, Iterable) else [data]
-    paths = [Path(item).expanduser() for item in items if isinstance(item, str | os.PathLike)]
+    paths = paths_among(sites := sites_of(data))
     require(
-        len(paths) == len(items),
-        "A site's data is the path of a file or folder. "
-        "For a table in memory, use fedelm.ELMClassifier or fedelm.ELMRegressor.",
+        len(paths) == len(sites),
+        "Here a site's data is the path of a file or folder. Only train and evaluate take a table in memory.",
     )
     return paths
 
 
-def local_sites(paths: Sequence[Path], files: FileOptions, deployment: Deployment) -> list[SiteConfig]:
+def local_sites(
+    sites: Sequence[Path | Frame], files: FileOptions, deployment: Deployment
+) -> list[SiteConfig]:
+    paths = paths_among(sites)
     for index, path in enumerate(paths):
         for other in paths[:index]:
             if holds(other, path) or holds(path, other):
                 raise InputError(f"{other} and {path} would count the same rows twice: leave one out.")
+    labels = [site if isinstance(site, Path) else Path(f"table{n}") for n, site in enumerate(sites, 1)]
     return [
-        SiteConfig(name=name, data=path, files=files, resources=resources_of(deployment))
-        for name, path in zip(_names(paths), paths, strict=True)
+        SiteConfig(
+            name=name,
+            data=label,
+            frame=None if site is label else site,
+            files=files if site is label else for_file(files, label.name),
+            resources=resources_of(deployment),
+        )
+        for name, label, site in zip(_names(labels), labels, sites, strict=True)
     ]
 
 
@@ -81,7 +113,7 @@ def resources_of(deployment: Deployment) -> Resources:
 
 def stem(path: Path) -> str:
     name = name_of(path)
-    return (name if path.is_dir() else Path(name.removesuffix(".gz")).stem) or "site"
+    return (name if path.is_dir() else Path(name.removesuffix(".gz").removesuffix(".zip")).stem) or "site"
 
 
 def check_name(name: str) -> None:

@@ -45,9 +45,10 @@ class Host(Responder):
         site = _site(
             config, policy, lambda text: observer(Notice(f"Site {config.name}: {text}", warning=True))
         )
+        site.inform = lambda text: observer(Notice(f"Site {config.name}: {text}"))
 
         def reopen() -> Site:
-            return Site(open_source(config.data, config.files), resources=config.resources)
+            return Site(open_source(config.table, config.files), resources=config.resources)
 
         self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
         gates: list[Gate] = [Guard(policy, site)] if policy else []
@@ -65,7 +66,7 @@ class Host(Responder):
 def _site(config: SiteConfig, policy: Policy | None, notify: Callable[[str], None]) -> Site:
     disclosure = policy.disclosure if policy else None
     if config.state is None:
-        source = open_source(config.data, config.files)
+        source = open_source(config.table, config.files)
         return Site(source, disclosure=disclosure, resources=config.resources, notify=notify)
     return FollowingSite(
         FileIntake(config.data, config.files, folder_of(config.state, config.name), notify),

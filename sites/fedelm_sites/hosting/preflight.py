@@ -1,10 +1,16 @@
 """What a served site checks, and can show, before it connects."""
 
+import json
 from dataclasses import replace
+from pathlib import Path
 
+from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead, Stage
+from fedelm.formats.storage import replacing
+from fedelm.tables.account import counted
 from fedelm.tables.description import Column
 from fedelm.tables.inference.agreement import infer_task
+from fedelm.tables.inference.drafting import table_schema
 from fedelm.tables.inference.survey import Survey, survey
 from fedelm.tables.names import require_column
 from fedelm.tables.options import ColumnOptions, Disclosure
@@ -31,7 +37,7 @@ def check_config(config: SiteConfig) -> Policy | None:
     return policy
 
 
-def check_site(config: SiteConfig, observer: Observer) -> Survey:
+def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions) -> Survey:
     """Read the policy and all the data, so that a fault shows before anything connects."""
     policy, source = check_config(config), open_source(config.data, config.files)
     for name in (policy and policy.columns) or ():
@@ -40,28 +46,46 @@ def check_site(config: SiteConfig, observer: Observer) -> Survey:
     observer(Stage("Checking the data"))
     found = survey(
         source,
-        ColumnOptions(target=()),
+        columns,
         policy.disclosure if policy else Disclosure(),
         on_rows=lambda rows: observer(RowsRead(rows)),
+        preview=True,
     )
     if policy:
         check_rows(found.rows, policy)
-    for column in found.others:
-        if column.kind == "mixed":
-            advice = "A run stops there unless --missing or --ignore settles it."
-            observer(Notice(f"Column {column.name!r} has cells that cannot be read. {advice}", warning=True))
+    observer(Notice(source.account()))
+    for text in (*found.problems, *found.doubts(None)):
+        observer(Notice(text, warning=True))
+    require(
+        not (columns.dictionary and found.problems),
+        f"{source.name} does not meet the dictionary: see the {counted(len(found.problems), 'warning')} "
+        "above. Correct the file or the dictionary, or pass --rename or --recode.",
+    )
+    if found.problems:
+        observer(Notice("A run stops there unless its options, or this site's, settle it.", warning=True))
     return found
 
 
-def preview(config: SiteConfig, deployment: Deployment, observer: Observer, columns: ColumnOptions) -> None:
-    """Show what the site would announce, and its rules. Nothing is sent."""
+def preview(
+    config: SiteConfig, deployment: Deployment, observer: Observer, columns: ColumnOptions, draft: Path | None
+) -> None:
+    """Show what the site would announce, and its rules. Nothing is sent. `draft` takes a first dictionary."""
     config = replace(config.on(deployment.engine), audit=None, state=None)
-    found, policy = check_site(config, observer), config.rules()
-    description = found.describe(None)
-    if columns.target:
-        found = survey(found.source, columns, found.disclosure)
-        description = found.describe(infer_task({config.name: found.describe(None)}, columns))
+    if draft:
+        require(not draft.exists(), f"{draft} exists already: delete it, or give another --write-dictionary.")
+        check_apart(draft, [config.data])
+    found, policy = check_site(config, observer, columns), config.rules()
+    task = infer_task({config.name: found.describe(None)}, columns) if columns.target else None
+    description = found.describe(task)
+    for text in found.doubts(task):
+        if text not in found.doubts(None):
+            observer(Notice(text, warning=True))
+    if draft:
+        with replacing(draft) as file:
+            file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")
+        observer(Notice(f"Wrote {draft}. It names every level, however rare: read it before you share it."))
     lines = [
+        *found.outcomes(),
         f"This site would announce its name, its count of {found.rows:,} rows, and these columns:",
         *(f"  {_announced(column)}" for column in description.columns),
         "A run's --target or --categorical can have it name other columns' values, under the same rules.",

@@ -1,6 +1,7 @@
 """Hosting one site for a coordinator elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from fedelm.errors import require
 from fedelm.events import Observer
 from fedelm.keywords import from_keywords
 from fedelm.optim.backend import Backend
+from fedelm.tables.dictionary import read_dictionary
 from fedelm.tables.options import ColumnOptions
 from fedelm_sites import engines
 from fedelm_sites.deployment import Location
@@ -29,6 +31,8 @@ def serve(
     dry_run: bool = False,
     target: str | Sequence[str] = (),
     positive: Sequence[object] = (),
+    dictionary: Location | Mapping[str, Any] | None = None,
+    write_dictionary: Location | None = None,
     observer: Observer | None = None,
     **options: Any,
 ) -> None:
@@ -40,6 +44,7 @@ def serve(
     model in the folder `models`. With `dry_run`, the observer hears what the site would announce, with the
     classes of a `target` if one is given, and nothing is sent. With `follow`, the site takes in new files and
     appended rows, and stores a stream's statistics in the folder `state`, by default `fedelm-state`.
+    A `dictionary` is checked before anything connects, and a dry run can `write_dictionary`.
     """
     observer = observer or warn
     with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
@@ -61,9 +66,13 @@ def serve(
         require(dry_run or not target, "The coordinator chooses the target: here --target needs --dry-run.")
         require(target or not positive, "--positive names labels of the target: add --target.")
         Backend(deployment.device)
+        require(dry_run or not write_dictionary, "--write-dictionary needs --dry-run.")
+        require(dry_run or not (follow and dictionary), "With --follow, the coordinator gives --dictionary.")
+        columns = from_keywords(ColumnOptions, {"target": target, "positive": positive})
+        columns = replace(columns, dictionary=read_dictionary(dictionary) if dictionary else None)
         if dry_run:
-            columns = from_keywords(ColumnOptions, {"target": target, "positive": positive})
-            preflight.preview(config, deployment, observer, columns)
+            draft = Path(write_dictionary).expanduser() if write_dictionary else None
+            preflight.preview(config, deployment, observer, columns, draft)
             return
         require(
             deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."
@@ -75,7 +84,7 @@ def serve(
         if follow:
             preflight.check_config(config)
         else:
-            preflight.check_site(config, observer)
+            preflight.check_site(config, observer, columns)
         with logging_to(observer):
             engines.named(deployment.engine).serve(config, deployment, observer)
 

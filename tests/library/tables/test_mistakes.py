@@ -84,7 +84,7 @@ def test_levels_may_be_spelled_as_their_columns(load, write):
 
 
 def test_a_title_that_is_taken_for_the_header(load, write):
-    with pytest.raises(InputError, match="remove the lines above the header"):
+    with pytest.raises(InputError, match="name its line in skip_rows"):
         load(write("Ward report, 2024\n" + labelled("ill", "well")))
 
 

@@ -1,0 +1,89 @@
+"""The cells that break the dictionary."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedelm.arrays import Mask
+from fedelm.tables.account import counted
+from fedelm.tables.cells.column import Cells
+from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES
+from fedelm.tables.table import Fault
+
+_REMEDY = "Correct the cell or the dictionary, replace it with --recode, or list it in missingValues."
+
+
+def breaches(cells: Cells) -> Iterator[tuple[str, Mask]]:
+    """Each rule of the column's field that some rows break, with those rows."""
+    return ((problem, wrong) for problem, wrong in _rules(cells) if wrong.any())
+
+
+def _rules(cells: Cells) -> Iterator[tuple[str, Mask]]:
+    field = cells.field
+    if field.type == "any" and not (field.levels or field.required):
+        return
+    present = (
+        cells.present if field.type not in NUMBER_TYPES or cells.plain is None else ~np.isnan(cells.plain)
+    )
+    if field.required:
+        yield "is missing, and the dictionary requires it", ~present
+    if field.levels:
+        yield "is none of the dictionary's levels", present & ~cells.among(field.levels)[cells.index]
+        return
+    if field.type in TIME_TYPES:
+        times = cells.moments()
+        values = np.where(times.dated | (field.type == "time"), times.seconds, np.nan)
+    elif field.type in NUMBER_TYPES:
+        values = cells.quantities(field.type == "duration")
+    else:
+        return
+    wrong = present & ~np.isfinite(values)
+    if field.type == "integer":
+        wrong |= values > np.floor(values)
+    if field.type == "boolean":
+        wrong |= np.abs(values * (values - 1)) > 0
+    yield f"is not of the dictionary's type `{field.type}`", wrong
+    # A bound such as 0.1 must admit the same value in single precision.
+    exact = np.float32 if cells.values.type == "float" else float
+    if field.minimum is not None:
+        yield "is below the dictionary's minimum", values < exact(field.minimum)
+    if field.maximum is not None:
+        yield "is above the dictionary's maximum", values > exact(field.maximum)
+
+
+class Breaches:
+    """Over one pass, the first cell that breaks each rule, and how many do."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str], Fault] = {}
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def add(self, cells: Cells) -> None:
+        for problem, wrong in breaches(cells):
+            self._counts[key := (cells.name, problem)] += int(wrong.sum())
+            if key not in self._first:
+                self._first[key] = cells.chunk.fault(int(wrong.argmax()), cells.name, problem)
+
+    @property
+    def columns(self) -> set[str]:
+        return {column for column, _ in self._first}
+
+    def listed(self) -> list[str]:
+        """For the site's eyes."""
+        return [
+            f"{fault.table.name}, {fault.table.locate(fault.row)}, column {fault.column!r}: a cell "
+            f"{fault.problem} ({counted(self._counts[key], 'row')}). {fault.value}"
+            for key, fault in self._first.items()
+        ]
+
+    def check(self) -> None:
+        """The line stays in the detail: beside a declared bound or level, it would tell a row's value."""
+        for fault in self._first.values():
+            if fault.row < fault.table.preamble.rows and fault.table.preamble.sure:
+                raise fault.error()
+            raise fault.table.error(
+                f"column {fault.column!r}: a cell {fault.problem}. {_REMEDY} "
+                "`fedelm serve-site DATA --dry-run --dictionary FILE` lists every breach.",
+                f"See {fault.table.locate(fault.row)}. {fault.value}",
+            )

@@ -1,0 +1,85 @@
+"""Labels of a target that may be no class: a mark for a missing value, or a slip of the pen."""
+
+import re
+from collections.abc import Mapping
+
+from fedelm.errors import InputError
+from fedelm.tables.cells.column import Cells
+from fedelm.tables.cells.words import keys_of
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.readers.sources import Source
+
+RARE = 5
+"""A misspelling occurs at most once for this many rows with the right spelling."""
+
+_MARK = re.compile(
+    r"\.[a-z_]?|-+|\?+|\*+|#.*|unk(nown)?|missing|refused|declined|pending|(don.?t|do not) know|n\.?d"
+    r"|not (known|recorded|available|applicable|stated|done|assessed|reported)|no (data|answer)"
+)
+_GRADE = re.compile(r"\d+|[<>+-]$|(?<=\w\W)(?:\w|[ivx]+)$")
+"""What sets `stage 2`, `ER+` and `type b` apart from their siblings on purpose."""
+_CODE = re.compile(r"-?(9+|9+[78]|77+|88+)|-[78]")
+
+
+def marks_of_missing(counts: Mapping[str, int]) -> list[str]:
+    """Of the labels' keys, those such as `.a`, `unknown` and 99, if there are two classes without them."""
+    whole = [int(key) for key in counts if re.fullmatch(r"-?\d{1,18}", key)]
+
+    def apart(code: int) -> bool:
+        usual = [other for other in whole if not _CODE.fullmatch(str(other))]
+        return all(abs(other - code) > 2 for other in usual)
+
+    marks = [key for key in counts if _MARK.fullmatch(key) or (_CODE.fullmatch(key) and apart(int(key)))]
+    return marks if len(counts) - len(marks) >= 2 else []
+
+
+def _resembles(key: str, label: str) -> bool:
+    """Whether one label is the start of the other, or a letter away from it."""
+    if _GRADE.findall(key) != _GRADE.findall(label) or not re.search(r"[^\W\d]{3}", f"{key} {label}"):
+        return False
+    own, other = (re.sub(r"[\W_]", "", text) for text in (key, label))
+
+    def shortened(text: str) -> set[str]:
+        return {text, *(text[:at] + text[at + 1 :] for at in range(len(text)))}
+
+    return bool(own and (other.startswith(own) or own.startswith(other) or shortened(own) & shortened(other)))
+
+
+def check_negatives(
+    source: Source,
+    column: str,
+    counts: Mapping[str, int],
+    options: ColumnOptions,
+    known: tuple[str, ...] = (),
+) -> None:
+    """Under `--positive`, stop at a label that would become class 0 by accident, unless it is `known`."""
+    field = options.field(column)
+    positive = keys_of(options.positive, field)
+    settled = {*positive, *keys_of((*known, *field.levels), field)}
+    negatives = [key for key in counts if key not in positive]
+    marks = marks_of_missing(dict.fromkeys(positive, 0) | dict(counts))
+    for key in (key for key in negatives if key not in settled):
+        if key in marks:
+            problem = f"looks like a mark for a missing outcome. If it is, pass --missing '{column}=VALUE'"
+        elif len(negatives) > 1 and any(
+            RARE * counts[key] <= counts.get(label, 0) and _resembles(key, label) for label in positive
+        ):
+            problem = "resembles one that --positive names. If it means the same, add it there or --recode it"
+        else:
+            continue
+        raise _at_first(
+            source,
+            column,
+            options,
+            key,
+            f"this label would be class 0, but it {problem}. "
+            "If it is class 0, list the labels in a --dictionary.",
+        )
+
+
+def _at_first(source: Source, column: str, options: ColumnOptions, key: str, problem: str) -> InputError:
+    for chunk in source.chunks():
+        cells = Cells(chunk, column, options.field(column))
+        if key in (keys := cells.words.keys.to_pylist()):
+            return chunk.fault(int((cells.index == keys.index(key)).argmax()), column, problem).error()
+    return InputError(f"{source.name}, column {column!r}: {problem}")

@@ -1,0 +1,92 @@
+"""`--skip-rows`, `--rename` and `--recode`: changes that are made to a table as it is read.
+
+Each value may begin with `FILE:`, and then applies only to that file or folder.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from fedelm.errors import InputError, require
+from fedelm.tables.account import spans
+from fedelm.tables.names import canonical, find_column, splits, suggest, tidy
+from fedelm.tables.options import FileOptions
+from fedelm.tables.table import Table
+
+
+def for_file(options: FileOptions, path: str) -> FileOptions:
+    """The options with this file's name taken off their values, and no lines of other files."""
+
+    def own(values: tuple[str, ...], mark: str) -> Iterator[str]:
+        for value in values:
+            scoped = (rest for scope, rest in splits(value, ":") if f"/{scope.strip('/')}/" in f"/{path}/")
+            yield next((rest for rest in scoped if mark in rest), value)
+
+    return replace(
+        options,
+        skip_rows=tuple(value for value in own(options.skip_rows, "") if not _of_another_file(value)),
+        rename=tuple(own(options.rename, "=")),
+        recode=tuple(own(options.recode, ":")),
+    )
+
+
+def _of_another_file(lines: str) -> bool:
+    return bool(re.match(r".*[^\d\s,:-].*:", lines))
+
+
+def skipped_lines(options: FileOptions) -> list[range]:
+    found = []
+    for part in (part for value in options.skip_rows for part in value.split(",")):
+        match = re.fullmatch(r"\s*([1-9]\d{0,17})(?:\s*-\s*(\d{1,18}))?\s*", part)
+        if not (match and (span := range(int(match[1]), int(match[2] or match[1]) + 1))):
+            raise InputError(
+                f"--skip-rows takes the numbers of lines, from 1, as in 2 or 1,3-4. {part!r} is not one."
+            )
+        found.append(span)
+    return found
+
+
+def skipping(name: str, lines: Iterable[int]) -> str:
+    """The option that skips these lines of this file, and of no other."""
+    return f"--skip-rows {f'{name}:{spans(lines)}'!r}"
+
+
+def edited(table: Table, options: FileOptions) -> Table:
+    """The table under its new names, with the recoding that its cells will apply."""
+
+    def unmatched(option: str, value: str, column: str, scoped: bool) -> None:
+        if not scoped:
+            hint = suggest(column, table.columns)
+            table.account.doubts[value] = f"{table.name} has no column that {option} {value!r} names. {hint}"
+
+    renamed = dict(zip(table.columns, table.columns, strict=True))
+    for value in options.rename:
+        require("=" in value.strip("="), f"--rename takes OLD=NEW, and {value!r} is not that.")
+        pairs = ((find_column(old, table.columns), new) for old, new in splits(value, "="))
+        if pair := next(((old, new) for old, new in pairs if old), None):
+            renamed[pair[0]] = pair[1]
+        else:
+            unmatched("--rename", value, value.partition("=")[0], ":" in value)
+    require(
+        len(set(map(canonical, renamed.values()))) == len(renamed),
+        f"{table.name}: --rename would give two columns one name. Rename the other too.",
+    )
+    columns = tidy(list(renamed.values()), table.name)
+    renamed = dict(zip(table.columns, columns, strict=True))
+
+    recodes: dict[str, dict[str, str]] = {}
+    known = {canonical(name): canonical(new) for name, new in renamed.items()}
+    known |= {canonical(new): canonical(new) for new in columns}
+    for value in options.recode:
+        cell, equals, new = value.rpartition("=")
+        require(equals and ":" in cell, f"--recode takes COL:OLD=NEW, and {value!r} is not that.")
+        if found := next((pair for pair in splits(cell, ":") if canonical(pair[0]) in known), None):
+            recodes.setdefault(known[canonical(found[0])], {})[found[1]] = new
+        else:
+            unmatched("--recode", value, cell.partition(":")[0], cell.count(":") > 1)
+
+    notations = {canonical(renamed[old]): mark for old, mark in table.notations.items()}
+    result = replace(table, columns=columns, options=options, recodes=recodes, notations=notations)
+    if columns == table.columns:
+        return result
+    return replace(result, read=lambda: (batch.rename_columns(columns) for batch in table.read()))

@@ -136,16 +136,19 @@ def _choose_separator(head: list[str]) -> str:
     DuckDB's sniffer is not asked: a title above quoted cells, or one short row, makes it see one column.
     """
 
-    head = [line.replace('\\"', "") if '\\""' not in line else line.replace('\\""', '"') for line in head]
+    # A line whose quotes do not pair would hide those below it, unless it is part of a longer cell.
+    paired = [line for line in head if line.count('"') % 2 == 0]
 
-    def run(separator: str) -> int:
-        widths = groupby(len(cells) for _, cells in _records(head, separator))
+    def run(separator: str, lines: list[str]) -> int:
+        widths = groupby(len(cells) for _, cells in _records(lines, separator))
         return max((len(list(rows)) for width, rows in widths if width > 1), default=0)
 
-    best = max(_SEPARATORS, key=run)
-    # The header may be shorter or longer than the rows: R's lacks a name, and a comment's has a `#` too.
-    spaced = 2 * run(best) < len(head) and run(" ") >= max(len(head) - 1, min(len(head), 2))
-    return " " if spaced else best if run(best) else ","
+    runs = {mark: max(run(mark, head), run(mark, paired)) for mark in _SEPARATORS}
+    best = max(runs, key=runs.__getitem__)
+    # The header may differ from the rows: R's lacks a name.
+    if 2 * runs[best] < len(paired) and run(" ", paired) >= max(len(paired) - 1, min(len(paired), 2)):
+        return " "
+    return best if runs[best] else ","
 
 
 @contextmanager

@@ -40,6 +40,8 @@ def find_layout(places: Places, top: pa.RecordBatch, header: bool, quoted: bool 
     # A logger's preamble or a comment may be about as wide as the table, and is then told by not fitting it.
     fitting = [at for at in range(row, data) if head.fits(at, data)]
     row = next((at for at in fitting if not str(top.column(0)[at]).startswith("# ")), (*fitting, row)[0])
+    if row and head.has_row_names(row - 1) and head.looks_like_data(row):
+        row -= 1
     if head.looks_like_data(row):
         raise InputError(
             f"{name}, {places(row)}: this row looks like data, not like the names of the columns. "

@@ -1,0 +1,202 @@
+"""A value is read as what it is, or the run says why not."""
+
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fedelm.errors import InputError
+from fedelm.features.statistics import ColumnStatistics
+from fedelm.tables.inference.agreement import doubts
+from fedelm.tables.inference.survey import survey
+from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.readers.sources import open_source
+
+NORMAL = np.random.default_rng(0).normal(size=300)
+
+
+def column(*cells, name="x"):
+    return f"{name},z,y\n" + "".join(f'"{cell}",{n / 8},{n % 2}\n' for n, cell in enumerate(cells))
+
+
+def labels(*cells):
+    return pa.table({"x": np.arange(len(cells)) / 2, "y": cells})
+
+
+def doubted(path, **file):
+    return " ".join(survey(open_source(path, FileOptions(**file)), ColumnOptions(target=("y",))).doubts(None))
+
+
+def test_readings_beyond_a_limit(load, write):
+    path = write(column(*[">=90"] * 30, *[55, 61, 78] * 3))
+    with pytest.raises(InputError, match="line 2, column 'x': the cell gives a limit") as caught:
+        load(path)
+    assert "90" not in caught.value.message and "--recode 'x:>=90=90'" in caught.value.detail
+    assert load(path, file={"recode": ("x:>=90=90",)}).numbers("x")[29:31].tolist() == [90, 55]
+    assert load(write(column(*["<18", "18-65", ">65"] * 3))).kinds["x"] == "category"
+
+
+def test_numbers_among_words_are_doubted(write):
+    assert "mixes numbers with words" in doubted(
+        write(column(*["negative", "trace"] * 20, *[30, 100, 300] * 3))
+    )
+    assert doubted(write(column(*["negative", "trace"] * 20))) == ""
+
+
+def test_lists_of_choices_are_not_decimals(load, write):
+    path = write(column(*[1, "1,3", 2, "2,4"] * 3))
+    with pytest.raises(InputError, match="line 3, column 'x': this cell may be a list"):
+        load(path)
+    assert len(load(path, categorical=("x",)).schema.categories[0].levels) == 4
+
+
+def test_each_column_keeps_its_own_decimal_mark(load, write):
+    path = write("a;b;y\n1,250;0.5;0\n7,5;1.250;1\n")
+    assert load(path).rows.numbers.tolist() == [[1.25, 0.5], [7.5, 1.25]]
+    with pytest.raises(InputError, match=r"column 'b'.*contradict"):
+        load(path, file={"decimal": ","})
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("26:10:00", "1:30:00"),
+        ("26:10", "01:30"),
+        ("1 day, 2:10:00", "1:30:00"),
+        ("1 days 02:10:00", "0 days 01:30:00"),
+        ("P1DT2H10M", "PT90M"),
+        ("26h 10min", "90 min"),
+    ],
+)
+def test_durations_are_seconds(load, write, cells):
+    table = load(write(column(*cells, "")))
+    np.testing.assert_array_equal(table.numbers("x"), [94_200, 5_400, np.nan])
+    assert table.parse(write(column(cells[1]))).numbers[0, 0] == 5_400
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d %H:%M:%S CEST",
+        "%Y-%m-%d %H:%M:%S Europe/Berlin",
+        "%Y-%m-%dT%H:%M:%S+01:00[Europe/Paris]",
+        "%d.%m.%Y %H:%M:%S,250",
+        "%Y-%m-%d %H:%M:%S:250",
+        "%Y-%m-%d %Hh%M",
+        "%d%b%Y:%H:%M:%S",
+        "%Y%m%dT%H%M%SZ",
+        "%Y%m%d%H%M",
+        "%a %b %d %H:%M:%S CET %Y",
+        "%a, %d %b %Y %H:%M:%S GMT",
+        "%a %b %d %Y %H:%M:%S GMT+0100 (Central European Time)",
+        "%d%b%Y",
+        "%Y%m%d",
+    ],
+)
+def test_forms_of_times(load, write, form):
+    moments = [
+        datetime(2023, *parts[: None if "%H" in form else 2]) for parts in [(1, 25, 18, 5), (11, 3, 7, 0)]
+    ]
+    typed = load(pa.table({"x": moments, "z": [0, 0.125], "y": [0, 1]}))
+    load(write(column(*(moment.strftime(form) for moment in moments)))).assert_same_rows(typed)
+
+
+def test_an_unknown_form_of_date_is_named(write):
+    assert "form that is not known" in doubted(write(column(*(f"2024 week {n}" for n in range(30)))))
+
+
+def test_two_digit_years_in_the_future(load, write):
+    path = write(column("13/04/68", "14/04/99"))
+    assert f"--last-year {datetime.now(UTC).year}" in doubted(path)
+    assert doubted(path, last_year=2025) == ""
+    assert load(path, file={"last_year": 2025}).numbers("x (year)").astype(int).tolist() == [1968, 1999]
+
+
+def test_counters_and_subject_numbers(load, write):
+    for name in "...1", "X", "X.1":
+        assert name in load(write(column(*range(1, 9), name=name))).left_out
+    assert "X" in load(write(column(4, 9, 2, 7, name="X"))).kinds
+    assert "numbers the subjects" in doubted(write(column(*[1, 2, 3] * 4, name="subject#")))
+    assert "counts the rows" in doubted(write(column(*range(1, 30), name="lfd")))
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        *((("yes", "no"), odd) for odd in ("yse", "y", "Yess", ".", ".a", "-", "unknown")),
+        *((("1", "0"), odd) for odd in ("9", "-99", ".")),
+        (("malignant", "benign"), "maligant"),
+    ],
+)
+def test_a_doubtful_label_does_not_become_class_0(load, usual, odd):
+    table = labels(*usual * 10, odd)
+    with pytest.raises(InputError, match="row 21, column 'y': this label would be class 0") as caught:
+        load(table, positive=usual[:1])
+    assert repr(odd) in caught.value.detail
+    assert np.isnan(load(table, positive=usual[:1], missing=(f"y={odd}",)).rows.targets[-1, 0])
+    with pytest.raises(InputError, match="row 21"):
+        load(table[:20], positive=usual[:1]).parse(table)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("stage 1", "none", "stage 2"),
+        ("type a", "none", "type b"),
+        ("ER+", "x", "ER-"),
+        ("7", "8", "9"),
+        ("A", "C", "B"),
+    ],
+)
+def test_rare_labels_that_differ_on_purpose(load, texts):
+    assert set(load(labels(*texts[:2] * 10, texts[2]), positive=texts[:1]).schema.negative) == set(texts[1:])
+
+
+@pytest.mark.parametrize(
+    ("other", "doubtful"), [(("1", "2"), True), (("3", "4"), True), (("1", "0"), False), (("2",), False)]
+)
+def test_sites_that_code_the_outcome_differently(load, other, doubtful):
+    table = load(labels(*"01" * 3), labels(*other * 3))
+    assert len(list(doubts(table.descriptions, table.schema))) == doubtful
+
+
+def test_recoding_is_simultaneous_and_may_name_its_file(load, write):
+    first, second = write("x,y\n1.5,0\n2.5,1\n", "a.csv"), write("Dosis,y\n1.5,1.0\n2.5,2\n", "b.csv")
+    edits = {"recode": ("b.csv:y:2=1", "b.csv:y:1=0"), "rename": ("dosis=x",)}
+    load(first, second, file=edits).assert_same_rows(load(first, first))
+    assert "no column that --recode 'yy:1=0' names" in doubted(first, recode=("yy:1=0",))
+
+
+@pytest.fixture
+def statistics(load):
+    def of(values):
+        table = load(pa.table({"x": values, "y": np.arange(len(values)) % 2}))
+        found = ColumnStatistics(table.schema)
+        found.add(table.rows)
+        return found
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("values", "wild"),
+    [
+        ([*NORMAL, -9999, -9998], True),
+        ([*NORMAL, 1e20], True),
+        ([*np.round(55 + 15 * NORMAL), 999], True),
+        ([0, 1, -9999] * 9, True),
+        (NORMAL, False),
+        (np.exp(NORMAL), False),
+        ([0] * 300 + [1, 2, 3], False),
+        (list(range(100)), False),
+    ],
+)
+def test_extreme_values(statistics, values, wild):
+    assert len(list(statistics(values).wild_values())) == wild
+
+
+@pytest.mark.parametrize(("factor", "odd"), [(1.1, False), (2.2, True), (18, True)])
+def test_another_unit_at_another_site(statistics, factor, odd):
+    here, there = statistics(75 + 12 * NORMAL), statistics(factor * (75 + 12 * NORMAL))
+    assert len(list(here.out_of_scale(here.magnitudes + there.magnitudes))) == odd

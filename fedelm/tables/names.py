@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from fedelm.errors import InputError, require
 from fedelm.tables.limits import MAX_CELLS, MAX_COLUMNS
@@ -13,6 +14,7 @@ LISTED = 12
 """How many names a message lists before it trails off."""
 
 
+@lru_cache(maxsize=2 * MAX_COLUMNS)
 def canonical(name: str) -> str:
     """The form in which two spellings of one name are equal, and by which names are ordered."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())

@@ -103,6 +103,13 @@ class Fault:
     def value(self) -> str:
         return f"The cell holds {str(self.cell[0])[:80]!r}. {self.hint}".strip()
 
+    def discreet_error(self, problem: str) -> InputError:
+        """For a problem that hints at the cell's value, so that even its line stays in the detail."""
+        if self.row < self.table.preamble.rows and self.table.preamble.sure:
+            return self.error()
+        detail = f"See {self.table.locate(self.row)}. {self.value}"
+        return self.table.error(f"column {self.column!r}: {problem}", detail)
+
     def error(self) -> InputError:
         """The cell's value goes only into the detail."""
         preamble, problem = self.table.preamble, self.problem

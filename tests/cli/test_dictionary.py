@@ -108,6 +108,12 @@ def test_a_dry_run_lists_every_breach_and_a_run_names_no_row(coordinate, fedelm,
     )
 
 
+def test_a_listed_column_may_be_ignored_where_it_is_lacking(coordinate, declared, frame):
+    frame.drop(columns="dose").to_csv("a.csv", index=False)
+    assert coordinate("a.csv", "--target=y", *declared).refused("no column 'dose'", "--ignore")
+    assert coordinate("a.csv", "--target=y", *declared, "--ignore=dose").status == 0
+
+
 def test_a_first_dictionary_fits_its_file_and_changes_nothing(coordinate, fedelm, sites):
     assert fedelm("serve-site", "a.csv", "--dry-run", "--write-dictionary", "d.json").status == 0
     assert fedelm("serve-site", "a.csv", "--dry-run", "--write-dictionary", "d.json").refused("exists")

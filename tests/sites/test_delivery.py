@@ -68,7 +68,7 @@ def test_a_site_with_no_held_out_row_is_told_so(tmp_path):
 def test_the_coordinator_does_not_wait_for_the_scores(tmp_path):
     other, trained, heard = Hosted(tmp_path, dealt(blobs(), 2)).hosts[1], threading.Event(), []
     config = SiteConfig(name="s0", data=tmp_path / "s0.csv", served=True)
-    host = Host(config, lambda event: heard.append(trained.wait(30)))
+    host = Host(config, lambda event: "Read " in event.text or heard.append(trained.wait(30)))
     fit(Federation(InlineEngine([host, other])), *settings(holdout=0.2))
     trained.set()
     host.wait()

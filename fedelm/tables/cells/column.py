@@ -55,14 +55,16 @@ class Cells:
         table, raw, key = chunk.table, chunk.batch.column(name), canonical(name)
         self.declared_category = table.declares_categories and pa.types.is_dictionary(raw.type)
         self.values = _simplified(raw)
+        self.typed_duration = pa.types.is_duration(raw.type)
         self.notation = table.notations.get(key, table.notation)
         if field.decimal and key not in table.notations and not table.options.decimal:
             self.notation = Notation.declared(field.decimal)
         if pa.types.is_decimal(raw.type) or self.values.type != pa.string():
             self.notation = Notation.PLAIN
-        truths = dict.fromkeys(field.true, "1") | dict.fromkeys(field.false, "0")
-        for recoding in filter(None, (table.recodes.get(key), truths)):
-            self.values = self._recoded(recoding)
+        if key in table.recodes:
+            self.values = self._recoded(table.recodes[key])
+        if field.true or field.false:
+            self.values = self._recoded(dict.fromkeys(field.true, "1") | dict.fromkeys(field.false, "0"))
         kind = self.values.type
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
         self.temporal = not self.numeric and pa.types.is_temporal(kind) and not pa.types.is_interval(kind)

@@ -83,7 +83,7 @@ def read_numbers(texts: pa.Array, notation: Notation) -> tuple[Array, Mask]:
     values[plain] = floats(texts.filter(plain))
     if plain.all():
         return values, unsettled
-    rest = np.flatnonzero(~plain & matches(texts, r"^[^a-z]*\d"))
+    rest = np.flatnonzero(~plain & matches(texts, r"^[^a-z:/]*\d[^:/]*$"))
     if len(rest):
         texts = _bare(texts.take(rest))
         point, comma = matches(texts, _POINT), matches(texts, _COMMA)

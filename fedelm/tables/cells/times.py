@@ -44,6 +44,7 @@ _REWRITES = (
     (r"[: ]$", ""),
 )
 """From the forms of SAS, C, Java and others to those of `_MOMENT`."""
+EARLIEST_COMPACT, LATEST_COMPACT = 1900_00_00, 2100_00_00
 LAST_YEAR = 2068
 """The latest year that two digits stand for, as in POSIX."""
 
@@ -88,8 +89,9 @@ def typed_times(values: pa.Array) -> Times:
 def compact_times(numbers: Array) -> Array:
     """The seconds of numbers such as 20240105, 202401051015 and 20240105101500, and NaN for all others."""
     seconds = np.full(len(numbers), np.nan)
-    for digits in (0, 4, 6) if (numbers > 19e6).any() else ():
-        fits = (numbers > 19e6 * 10**digits) & (numbers < 21e6 * 10**digits) & (numbers == np.floor(numbers))
+    for digits in (0, 4, 6):
+        fits = (numbers > EARLIEST_COMPACT * 10**digits) & (numbers < LATEST_COMPACT * 10**digits)
+        fits &= numbers == np.floor(numbers)
         day, clock = np.divmod(numbers[fits] * 10 ** (6 - digits), 1e6)
         seconds[fits] = _midnight(day // 1e4, day // 100 % 100, day % 100) + _clock(
             clock // 1e4, clock // 100 % 100, clock % 100

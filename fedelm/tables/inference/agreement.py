@@ -150,7 +150,7 @@ def _check_names(columns: dict[str, Views], options: ColumnOptions) -> None:
     readings = [(option, [name]) for option, names in named.items() for name in names]
     readings += [("--missing", [name for name, _ in split_code(code)]) for code in options.missing]
     for option, names in readings:
-        if not any(name == "" or canonical(name) in columns for name in names):
+        if not any(name == "" or canonical(name) in columns or options.field(name).name for name in names):
             hint = suggest(names[0], [_name(views) for views in columns.values()])
             raise InputError(f"No site has a column {names[0]!r}, which {option} names. {hint}")
 

@@ -11,8 +11,6 @@ from fedelm.tables.cells.column import Cells
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES
 from fedelm.tables.table import Fault
 
-_REMEDY = "Correct the cell or the dictionary, replace it with --recode, or list it in missingValues."
-
 
 def breaches(cells: Cells) -> Iterator[tuple[str, Mask]]:
     """Each rule of the column's field that some rows break, with those rows."""
@@ -60,7 +58,7 @@ class Breaches:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def add(self, cells: Cells) -> None:
-        for problem, wrong in breaches(cells):
+        for problem, wrong in breaches(cells) if cells.field.name else ():
             self._counts[key := (cells.name, problem)] += int(wrong.sum())
             if key not in self._first:
                 self._first[key] = cells.chunk.fault(int(wrong.argmax()), cells.name, problem)
@@ -78,12 +76,9 @@ class Breaches:
         ]
 
     def check(self) -> None:
-        """The line stays in the detail: beside a declared bound or level, it would tell a row's value."""
         for fault in self._first.values():
-            if fault.row < fault.table.preamble.rows and fault.table.preamble.sure:
-                raise fault.error()
-            raise fault.table.error(
-                f"column {fault.column!r}: a cell {fault.problem}. {_REMEDY} "
-                "`fedelm serve-site DATA --dry-run --dictionary FILE` lists every breach.",
-                f"See {fault.table.locate(fault.row)}. {fault.value}",
+            raise fault.discreet_error(
+                f"a cell {fault.problem}. Correct the cell or the dictionary, replace it with --recode, or "
+                "list it in missingValues. `fedelm serve-site DATA --dry-run --dictionary FILE` "
+                "lists every breach."
             )

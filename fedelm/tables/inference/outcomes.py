@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping
 
-from fedelm.errors import InputError
+import pyarrow.compute as pc
+
 from fedelm.tables.cells.column import Cells
+from fedelm.tables.cells.conversions import mask
 from fedelm.tables.cells.words import keys_of
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import Source
+from fedelm.tables.table import Fault
 
 RARE = 5
 """A misspelling occurs at most once for this many rows with the right spelling."""
@@ -57,29 +60,23 @@ def check_negatives(
     positive = keys_of(options.positive, field)
     settled = {*positive, *keys_of((*known, *field.levels), field)}
     negatives = [key for key in counts if key not in positive]
-    marks = marks_of_missing(dict.fromkeys(positive, 0) | dict(counts))
+    marks = marks_of_missing(dict.fromkeys(settled, 0) | dict(counts))
     for key in (key for key in negatives if key not in settled):
         if key in marks:
             problem = f"looks like a mark for a missing outcome. If it is, pass --missing '{column}=VALUE'"
         elif len(negatives) > 1 and any(
             RARE * counts[key] <= counts.get(label, 0) and _resembles(key, label) for label in positive
         ):
-            problem = "resembles one that --positive names. If it means the same, add it there or --recode it"
+            problem = "resembles one that --positive names. If it means the same, add it there"
         else:
             continue
-        raise _at_first(
-            source,
-            column,
-            options,
-            key,
-            f"this label would be class 0, but it {problem}. "
-            "If it is class 0, list the labels in a --dictionary.",
+        raise _first(source, column, options, key).discreet_error(
+            f"a label would be class 0, but it {problem}. --recode can also empty it, or replace it by a "
+            "label of either class; a --dictionary that lists it confirms it."
         )
 
 
-def _at_first(source: Source, column: str, options: ColumnOptions, key: str, problem: str) -> InputError:
-    for chunk in source.chunks():
-        cells = Cells(chunk, column, options.field(column))
-        if key in (keys := cells.words.keys.to_pylist()):
-            return chunk.fault(int((cells.index == keys.index(key)).argmax()), column, problem).error()
-    return InputError(f"{source.name}, column {column!r}: {problem}")
+def _first(source: Source, column: str, options: ColumnOptions, key: str) -> Fault:
+    columns = (Cells(chunk, column, options.field(column)) for chunk in source.chunks())
+    found = ((cells, mask(pc.equal(cells.words.keys, key))[cells.index]) for cells in columns)
+    return next(cells.chunk.fault(int(rows.argmax()), column, "") for cells, rows in found if rows.any())

@@ -21,7 +21,12 @@ def about_feature(tally: Tally, column: Column) -> Iterator[str]:
         return
     name = tally.name
     if column.kind == "number" and not column.counter and not tally.in_memory:
-        if tally.subject_name and tally.whole and len(tally.keys) > 2:
+        if tally.serial and (tally.date_name or tally.numbers > FEW):
+            yield (
+                f"Column {name!r} is used as a quantity, though it may hold a spreadsheet's numbers for "
+                "dates. If so, format it as dates there and save it again; a --dictionary confirms a number."
+            )
+        elif tally.subject_name and tally.whole and len(tally.keys) > 2:
             yield (
                 f"Column {name!r} is used as a quantity, though its name suggests that it numbers the "
                 f"subjects. If so, pass --ignore {name!r} --group {name!r}."

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
@@ -14,7 +13,7 @@ from fedelm.tables.cells.column import CENSORED, Cells
 from fedelm.tables.cells.conversions import mask, matches
 from fedelm.tables.cells.durations import SURELY
 from fedelm.tables.cells.numerals import Notation
-from fedelm.tables.cells.times import DAY, compact_times
+from fedelm.tables.cells.times import DAY, EARLIEST_COMPACT, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
@@ -32,6 +31,8 @@ SURE = 100
 """With more distinct values than this, a site needs no second opinion on an identifier."""
 NEARLY_ALL = 0.9
 """The share of distinct values in an identifier, which a few repeat visits do not spoil."""
+SERIAL_DAYS = (3_654, 36_526, 51_136)
+"""A spreadsheet's numbers for the first days of 1910, 2000 and 2040."""
 SENTENCE = 4
 """The number of words from which a value that occurs once reads as free text."""
 
@@ -47,6 +48,7 @@ _COUNTER = re.compile(
 )
 _R_COUNTER = re.compile(r"X(\.?\d+)?|\.\.\.\d+|V1")
 """What R calls a column of row names. The name alone proves nothing."""
+_DATE = re.compile(r"\b(date|datum|fecha|dob|born|birth(day|date))\b")
 _SUBJECT = re.compile(r"(subject|patient|participant|record|sample|case) ?(no|nr|num|number)?")
 _ANSWERS = {"0", "1", "yes", "no", "y", "n", "none"}
 """Under a name such as `telephone` or `has_id`, these say whether there is one."""
@@ -66,6 +68,7 @@ class Tally:
         self.name, self.role, self.in_memory, self.field = name, role, in_memory, field
         spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " no"))
         words = " ".join(re.findall(r"[^\W_]+", spaced)).lower()
+        self.date_name = bool(_DATE.search(words))
         self.subject_name = bool(_SUBJECT.fullmatch(words))
         self.id_name = bool(_ID.fullmatch(words) or _PERSONAL.fullmatch(words))
         self.counter_name = bool(_COUNTER.fullmatch(words) or self.subject_name)
@@ -78,6 +81,8 @@ class Tally:
         """Whether some cell is a duration and no time of day, is like `<5`, or is `NA`; and Arrow's word."""
         self.consecutive, self.first = not in_memory, np.nan
         """Whether the numbers rise in steps of 1, and from where."""
+        self.serial = not in_memory
+        """Whether all the numbers could be a spreadsheet's count of days."""
         self.lists: set[str] | None = set()
         """Cells such as `1,3`, as long as every cell with a mark could be a list of ticked boxes."""
         self.among_points = False
@@ -96,7 +101,7 @@ class Tally:
 
     def add(self, cells: Cells) -> None:
         self.declared |= cells.declared_category
-        self.typed_duration |= pa.types.is_duration(cells.chunk.batch.column(self.name).type)
+        self.typed_duration |= cells.typed_duration
         self.rows += len(cells.values)
         if self.role == "feature" and not cells.supported:
             self.supported = False
@@ -129,6 +134,8 @@ class Tally:
         return self.field.type == "string" or bool(self.field.levels)
 
     def _add_compact(self, numbers: Array) -> Mask:
+        if not (large := numbers > EARLIEST_COMPACT).any():
+            return large
         seconds = compact_times(numbers)
         if (dates := ~np.isnan(seconds)).any():
             self.compact += int(dates.sum())
@@ -139,14 +146,13 @@ class Tally:
         if self.lists is None or not (fractions := numbers > np.floor(numbers)).any():
             return
         table = cells.chunk.table
-        if cells.numeric or cells.field.decimal or table.options.decimal == ",":
+        settled = cells.numeric or cells.field.decimal or table.options.decimal == ","
+        if settled or not _could_be_list(cells.values[int(fractions.argmax())].as_py()):
             self.lists = None
             return
-        texts = cells.values.filter(fractions)
-        if not all(map(_could_be_list, texts[:20].to_pylist())):
+        self.lists.update(cells.values.filter(fractions).unique().to_pylist())
+        if not all(map(_could_be_list, self.lists)):
             self.lists = None
-            return
-        self.lists.update(texts.unique().to_pylist())
         self.among_points |= Notation.POINT in (table.notation, *table.notations.values())
         problem = (
             "this cell may be a list of choices, or a number with a decimal comma. Pass --categorical "
@@ -157,12 +163,15 @@ class Tally:
     @property
     def _holds_lists(self) -> bool:
         """With no decimal point in the file, it takes several lists whose choices also stand alone."""
-        if not self.lists or not all(map(_could_be_list, self.lists)):
+        if not self.lists:
             return False
         ends = {float(text.partition(",")[2]) for text in self.lists}
         return self.among_points or (len(self.lists) > 2 and len(ends) > 1 and ends <= self.numerals.keys())
 
     def _add_numbers(self, cells: Cells, numbers: Array) -> None:
+        if self.serial:
+            first = SERIAL_DAYS[0] if self.date_name else SERIAL_DAYS[1]
+            self.serial = not ((numbers < first) | (numbers > SERIAL_DAYS[2])).any()
         if self.consecutive:
             self.first = self.first if self.numbers else float(numbers[0])
             self.consecutive = bool((numbers - np.arange(len(numbers)) == self.first + self.numbers).all())
@@ -207,6 +216,8 @@ class Tally:
         return numbers
 
     def _add_durations(self, cells: Cells) -> None:
+        if self.date or ("duration" in self.faults and not self.durations):
+            return
         lengths = ~np.isnan(cells.durations) & ~cells.absent
         self.durations += int(lengths[cells.index].sum())
         self.lengthy |= bool(lengths.any() and matches(cells.words.lower.filter(lengths), SURELY).any())
@@ -329,7 +340,7 @@ class Tally:
 
     @property
     def _of_durations(self) -> bool:
-        return self.lengthy and 2 * self.durations > self.numbers + self.times + self.words
+        return self.lengthy and not self.date and 2 * self.durations > self.numbers + self.times + self.words
 
     def _varied(self, count: int) -> bool:
         return self.crowded or len(self.keys) > count

@@ -143,7 +143,8 @@ def _choose_separator(head: list[str]) -> str:
         widths = groupby(len(cells) for _, cells in _records(lines, separator))
         return max((len(list(rows)) for width, rows in widths if width > 1), default=0)
 
-    runs = {mark: max(run(mark, head), run(mark, paired)) for mark in _SEPARATORS}
+    views, text = [head] if paired == head else [head, paired], "".join(head)
+    runs = {mark: max(run(mark, lines) for lines in views) if mark in text else 0 for mark in _SEPARATORS}
     best = max(runs, key=runs.__getitem__)
     # The header may differ from the rows: R's lacks a name.
     if 2 * runs[best] < len(paired) and run(" ", paired) >= max(len(paired) - 1, min(len(paired), 2)):

@@ -41,7 +41,7 @@ def find_layout(places: Places, top: pa.RecordBatch, header: bool, quoted: bool 
     fitting = [at for at in range(row, data) if head.fits(at, data)]
     row = next((at for at in fitting if not str(top.column(0)[at]).startswith("# ")), (*fitting, row)[0])
     if row and head.has_row_names(row - 1) and head.looks_like_data(row):
-        row -= 1
+        row, data = row - 1, row
     if head.looks_like_data(row):
         raise InputError(
             f"{name}, {places(row)}: this row looks like data, not like the names of the columns. "

@@ -23,6 +23,8 @@ from fedelm_sites.hosting.intake import folder_of
 from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.overwriting import check_apart
 
+_NO_RUN = ColumnOptions(target=())
+
 
 def check_config(config: SiteConfig) -> Policy | None:
     """Check all but the rows: a site that follows its data may have none yet, and sets bad files aside."""
@@ -37,7 +39,7 @@ def check_config(config: SiteConfig) -> Policy | None:
     return policy
 
 
-def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions) -> Survey:
+def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = _NO_RUN) -> Survey:
     """Read the policy and all the data, so that a fault shows before anything connects."""
     policy, source = check_config(config), open_source(config.data, config.files)
     for name in (policy and policy.columns) or ():
@@ -57,9 +59,8 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions) -
     for text in (*found.problems, *found.doubts(None)):
         observer(Notice(text, warning=True))
     require(
-        not (columns.dictionary and found.problems),
-        f"{source.name} does not meet the dictionary: see the {counted(len(found.problems), 'warning')} "
-        "above. Correct the file or the dictionary, or pass --rename or --recode.",
+        not ((columns.dictionary or columns.target) and found.problems),
+        f"A run would stop at {source.name}: see the {counted(len(found.problems), 'warning')} above.",
     )
     if found.problems:
         observer(Notice("A run stops there unless its options, or this site's, settle it.", warning=True))

@@ -106,6 +106,12 @@ def test_an_unknown_form_of_date_is_named(write):
     assert "form that is not known" in doubted(write(column(*(f"2024 week {n}" for n in range(30)))))
 
 
+def test_serial_numbers_of_dates_are_doubted(write):
+    assert "numbers for dates" in doubted(write(column(*range(45_000, 45_300, 7))))
+    assert "numbers for dates" in doubted(write(column(19_000, 31_000, name="birth_date")))
+    assert doubted(write(column(*range(20_000, 60_000, 900)))) == ""
+
+
 def test_two_digit_years_in_the_future(load, write):
     path = write(column("13/04/68", "14/04/99"))
     assert f"--last-year {datetime.now(UTC).year}" in doubted(path)
@@ -131,11 +137,11 @@ def test_counters_and_subject_numbers(load, write):
 )
 def test_a_doubtful_label_does_not_become_class_0(load, usual, odd):
     table = labels(*usual * 10, odd)
-    with pytest.raises(InputError, match="row 21, column 'y': this label would be class 0") as caught:
+    with pytest.raises(InputError, match="column 'y': a label would be class 0") as caught:
         load(table, positive=usual[:1])
-    assert repr(odd) in caught.value.detail
+    assert f"row 21. The cell holds {odd!r}" in caught.value.detail
     assert np.isnan(load(table, positive=usual[:1], missing=(f"y={odd}",)).rows.targets[-1, 0])
-    with pytest.raises(InputError, match="row 21"):
+    with pytest.raises(InputError, match="would be class 0"):
         load(table[:20], positive=usual[:1]).parse(table)
 
 

@@ -116,6 +116,6 @@ class Unfamiliar:
         if names := [item.name for item in wild if item.kind == "number" and item.name not in known]:
             texts.append(
                 f"A few values of {listing(names)} lie far outside those of training, so the predictions for "
-                "their rows may be poor. If they are codes for a missing cell, --recode them to nothing."
+                "their rows may be poor. Empty a code for a missing cell with --recode 'COL:VALUE='."
             )
         return texts

@@ -95,10 +95,11 @@ class ColumnStatistics:
             middle = np.median(values)
             usual = 1.4826 * np.median(np.abs(values - middle))
             value, next_one = values[:2] if middle - values[0] > values[-1] - middle else values[:-3:-1]
-            coded = (
-                re.fullmatch(r"-?(9+(\.9+)?|99+[78])", f"{value:.12g}")
-                and abs(value - next_one) > STANDS_OUT * usual
-            )
+            nines = bool(re.fullmatch(r"-?(9+(\.9+)?|99+[78])", f"{value:.12g}"))
+            coded = nines and abs(value - next_one) > STANDS_OUT * usual
+            # The only negative value of a quantity, again and again, as -200 is in a sensor's log.
+            if values[0] <= -9 and values[1] >= 0 and np.sum(self._sample[:, column] == values[0]) > 1:
+                value, coded = values[0], True
             # A target's outliers are what the robust losses are for.
             if coded or (deviations[place] > SWAMPED * usual and name not in self._schema.targets):
                 yield (

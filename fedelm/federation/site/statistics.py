@@ -1,5 +1,8 @@
 """A site's answers to the requests for the statistics of its columns."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from fedelm.errors import InputError, require
@@ -8,7 +11,16 @@ from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol.exact import WIDE
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.tables import hashing
+from fedelm.tables.account import counted
+from fedelm.tables.names import LISTED
 from fedelm.tables.schema import usable
+
+
+def _warn(epoch: Epoch, texts: Iterator[str]) -> None:
+    for text in islice(texts, LISTED):
+        epoch.warn(text)
+    if more := len(list(texts)):
+        epoch.warn(f"The same goes for {counted(more, 'more column')}.")
 
 
 @handle.register
@@ -34,8 +46,7 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
             f"for a missing cell, pass --missing '{name}=VALUE'; otherwise give the column in a larger unit.",
             detail=f"The most extreme is {value!r}.",
         )
-    for text in statistics.wild_values():
-        epoch.warn(text)
+    _warn(epoch, statistics.wild_values())
     epoch.summed, epoch.rows_with_weight = (request, statistics), with_weight
     totals = statistics.present * statistics.means
     return m.ColumnSums(
@@ -52,8 +63,7 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
 def _sum_deviations(request: m.SumDeviations, epoch: Epoch) -> m.Deviations:
     statistics = after(epoch.summed)[1]
     check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
-    for text in statistics.out_of_scale(request.magnitudes):
-        epoch.warn(text)
+    _warn(epoch, statistics.out_of_scale(request.magnitudes))
     return m.Deviations(statistics.squares_about(request.means))
 
 

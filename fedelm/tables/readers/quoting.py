@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from io import BufferedIOBase
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,34 +17,57 @@ _BLOCK_BYTES = 2**20
 _DOUBLED = r'"([^"]*(?:""[^"]*)*)"'
 _ESCAPED = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 """As MySQL and R write a cell that holds a quote."""
+_OPENS_WITH_NUMBER = re.compile(r" *-?\d")
 
 
-def _regular_line(separator: str) -> str:
-    """For both RE2 and `re`: a row on one line, in which a cell that opens with a quote is all in quotes."""
+def _regular_row(separator: str, prose: bool = False) -> str:
+    """For both RE2 and `re`: a row in which a cell that opens with a quote is all in quotes.
+
+    It takes one line, unless a cell is `prose`. That can hide no rows, since a space follows each separator
+    in it, and none between the cells.
+    """
     mark = rf"\x{ord(separator):02x}"
-    cell = rf'(?:"[^"\r\n\x00]*(?:""[^"\r\n\x00]*)*"| *(?:[^" {mark}\r\n\x00][^{mark}\r\n\x00]*)?)'
+    plain = rf'(?:[^" {mark}\r\n\x00][^{mark}\r\n\x00]*)?'
+    others = rf'"(?:[^"{mark}\x00]|""|{mark} )*"|{plain}' if prose else f" *{plain}"
+    cell = rf'(?:"[^"\r\n\x00]*(?:""[^"\r\n\x00]*)*"|{others})'
     return f"{cell}(?:{mark}{cell})*"
 
 
 def is_regular(path: Path, separator: str) -> bool:
-    """Whether a file is UTF-8 in regular lines that all end alike, and so can be read where it lies."""
-    line, ending = _regular_line(separator), ""
+    """Whether a file is UTF-8 in regular rows that all end alike, and so can be read where it lies."""
+    line, row = _regular_row(separator), _regular_row(separator, prose=True)
     with open_bytes(path) as file:
-        while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
-            if not ending:
-                block, ending = block.removeprefix(b"\xef\xbb\xbf"), r"\r\n" if b"\r" in block else r"\n"
+        # DuckDB takes the first line end for that of all rows, so it must not lie within a cell.
+        first = file.readline(MAX_LINE_BYTES).removeprefix(b"\xef\xbb\xbf")
+        ending = r"\r\n" if first.endswith(b"\r\n") else r"\n"
+
+        def consists(block: bytes, of: str) -> bool:
             try:
                 text = pa.array([block], pa.binary()).cast(pa.string())
             except pa.ArrowInvalid:
                 return False
-            if not matches(text, rf"\A(?:{line}{ending})*{line}\z")[0]:
+            return bool(matches(text, rf"\A(?:{of}{ending})*{of}\z")[0])
+
+        if not consists(first, line):
+            return False
+        while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
+            if not consists(block, line) and not consists(block + _rest_of_cell(file, block), row):
                 return False
     return True
 
 
+def _rest_of_cell(file: BufferedIOBase, block: bytes) -> bytes:
+    """The lines that close a quoted cell, if the block ends within one."""
+    rest, quotes = bytearray(), block.count(b'"')
+    while quotes % 2 and len(rest) < MAX_LINE_BYTES and (line := file.readline(MAX_LINE_BYTES)):
+        rest += line
+        quotes += line.count(b'"')
+    return bytes(rest)
+
+
 def regular_lines(lines: Iterator[str], separator: str, name: str, first: int = 1) -> Iterator[str]:
     """The rows with regular quotes, on the same lines as before. Quotes that would lose rows are an error."""
-    regular, spaced = re.compile(f"{_regular_line(separator)}\n?"), separator == " "
+    regular, spaced = re.compile(f"{_regular_row(separator)}\n?"), separator == " "
     end = r"(?: +|$)" if spaced else rf" *(?:{re.escape(separator)}|$)"
     mark = re.escape(separator)
     # In the last form the quotes are part of the text, as in `"Big" John` and `5" disk`.
@@ -97,7 +121,7 @@ def _up_to_a_quote(numbered: Iterator[tuple[int, str]], opened: str) -> str:
 
 
 def _holds_rows(record: str, separator: str, width: int) -> bool:
-    """Whether most lines of a record of several are as wide as the whole, as lines of prose are not."""
+    """Whether most lines of a record of several look like rows of the same width, as prose does not."""
     first, *others = filter(str.strip, record.split("\n"))
     mark = re.escape(separator)
     before = first.partition('"')[0]
@@ -105,6 +129,8 @@ def _holds_rows(record: str, separator: str, width: int) -> bool:
     quoted = rf'(?<![^{mark}])"[^"]*"(?![^{mark}])'
 
     def is_row(line: str) -> bool:
+        if _OPENS_WITH_NUMBER.match(first) and re.match(r" *[^\W\d]{4}", line):
+            return False
         line = " ".join(line.split()) if separator == " " else line
         return len(re.findall(mark + prose, re.sub(quoted, "x", line))) + 1 == width
 

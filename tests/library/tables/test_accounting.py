@@ -110,6 +110,13 @@ def test_cells_keep_every_letter(write):
     assert read(write(text))[1] == [[str(11 * n), cell] for n, cell in enumerate(cells, 1)]
 
 
+@pytest.mark.parametrize("note", ["Paid\nabout 1,000", "Paid, late\nin May, or June"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_note_of_several_lines_is_one_cell(write, monkeypatch, note, ending):
+    monkeypatch.setattr("fedelm.tables.readers.quoting._BLOCK_BYTES", 9)
+    assert read(write(f"n,note{ending}" + f'1,"{note}"{ending}' * 9))[1] == [["1", note]] * 9
+
+
 def test_a_cell_far_to_the_right_is_not_dropped(write):
     text = "x,c,y\n" + BODY * 3
     assert len(read(write(text + "1,a,2,,,,,,\n"))[1]) == 121

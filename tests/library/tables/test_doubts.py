@@ -192,6 +192,7 @@ def statistics(load):
         ([*NORMAL, 1e20], True),
         ([*np.round(55 + 15 * NORMAL), 999], True),
         ([0, 1, -9999] * 9, True),
+        ([*(1000 + 200 * NORMAL), -200, -200], True),
         (NORMAL, False),
         (np.exp(NORMAL), False),
         ([0] * 300 + [1, 2, 3], False),

@@ -13,7 +13,6 @@ from fedelm import FitWarning, InputError, RunError
 from fedelm.errors import SiteLostError
 from fedelm.events import Round, RowsRead
 from fedelm_sites.engines.inline import InlineConnection
-from federations import blobs
 
 
 @pytest.fixture
@@ -81,7 +80,7 @@ def test_the_model_never_replaces_data(bench, train):
     [
         ({"data": []}, "one data file for each site"),
         ({"data": "absent.csv"}, "no file or folder 'absent.csv'"),
-        ({"data": blobs()}, "ELMClassifier"),
+        ({"data": [1.5]}, "is not a table"),
         ({"out": "absent/model.parquet"}, "does not exist"),
         ({"out": None, "resume": True}, "out"),
         ({"resume": True}, "no checkpoint"),

@@ -98,7 +98,9 @@ def predictions(
             for batch, rows in in_order(predicted, parsed, min(cores(), MAX_THREADS)):
                 unfamiliar.add(rows)
                 yield batch
-        for text in unfamiliar.warnings():
+        if not source.complete:
+            observer(Notice(source.account()))
+        for text in (*source.doubts(), *unfamiliar.warnings()):
             observer(Notice(text, warning=True))
 
     return Predictions(output, batches())

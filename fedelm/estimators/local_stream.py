@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedelm.features.screening import warn
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress
 from fedelm.federation.coordinator.stream import Stream
 from fedelm.federation.inline import InlineEngine
@@ -62,6 +63,6 @@ class LocalStream:
         checkpoint = Checkpoint(self.progress.columns, self.progress.options)
         checkpoint.progress = replace(self.progress)
         intake = OneTable(source, self.state)
-        engine = InlineEngine([Responder("local", FollowingSite(intake, resources=resources))])
+        engine = InlineEngine([Responder("local", FollowingSite(intake, resources=resources, notify=warn))])
         Stream(engine, checkpoint, classes=classes).update()
         return LocalStream(checkpoint.progress, intake.state)

@@ -12,7 +12,8 @@ from onnx import TensorProto
 from fedelm.export.graph import Graph
 from fedelm.features.encoding import Encoding, Input
 from fedelm.tables.cells.times import CYCLES, DAY, YEAR
-from fedelm.tables.cells.words import MISSING_WORDS, SPACE, given
+from fedelm.tables.cells.words import SPACE, given, missing_words
+from fedelm.tables.dictionary import Field
 from fedelm.tables.schema import Feature
 
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
@@ -24,9 +25,10 @@ def features(graph: Graph, encoding: Encoding) -> str:
     schema = encoding.schema
     codes = {item.name: schema.options.missing_codes(item.name) for item in schema.features}
     numbers = [value for item in schema.features for value in _numbers(graph, item, codes[item.name])]
+    fields = [schema.options.field(item.name) for item in schema.categories]
     absent = [
-        _is_among(graph, item.name, (*MISSING_WORDS.to_pylist(), *codes[item.name]))
-        for item in schema.categories
+        _is_among(graph, item.name, missing_words(field), field)
+        for item, field in zip(schema.categories, fields, strict=True)
     ]
 
     @cache
@@ -34,7 +36,7 @@ def features(graph: Graph, encoding: Encoding) -> str:
         """One pattern for all named levels can be too large to compile, so "other" is what they leave."""
         feature = schema.categories[column]
         if level < len(feature.levels):
-            return _indicator(graph, _is_among(graph, feature.name, [feature.levels[level]]))
+            return _indicator(graph, _is_among(graph, feature.name, [feature.levels[level]], fields[column]))
         named = (has_level(column, each) for each in range(level))
         return graph("Sub", 1.0, graph("Max", _indicator(graph, absent[column]), *named))
 
@@ -78,18 +80,22 @@ def cosine(graph: Graph, angle: str) -> str:
     return graph("Sin", graph("Add", angle, math.pi / 2))
 
 
-def _is_among(graph: Graph, column: str, labels: Sequence[str]) -> str:
-    words = given(tuple(labels))
+def _is_among(graph: Graph, column: str, labels: Sequence[str], field: Field) -> str:
+    words = given(tuple(labels), field)
     # RE2 folds case letter by letter, and so would not match "İ" with its lower-case form.
     texts = [*words.texts.to_pylist(), *words.lower.to_pylist(), *words.keys.to_pylist()]
-    spellings = dict.fromkeys(pattern for text in texts for pattern in _spellings(text))
-    return graph("RegexFullMatch", column, pattern=f"(?i){SPACE}*(?:{'|'.join(spellings)}){SPACE}*")
+    texts = words.texts.to_pylist() if words.cased else texts
+    spellings = dict.fromkeys(pattern for text in texts for pattern in _spellings(text, words.literal))
+    flags = "" if words.cased else "(?i)"
+    return graph("RegexFullMatch", column, pattern=f"{flags}{SPACE}*(?:{'|'.join(spellings)}){SPACE}*")
 
 
-def _spellings(text: str) -> Iterator[str]:
+def _spellings(text: str, literal: bool) -> Iterator[str]:
     """RE2 patterns for a label, with any spacing and either form of accents, and for `1.0` beside `1`."""
     for spelled in unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text):
         yield f"{SPACE}+".join("".join(map(_literal, word)) for word in spelled.split(" "))
+    if literal:
+        return
     if number := _DECIMAL.fullmatch(text):
         sign, whole, fraction = number.groups()
         before = f"0*{whole.lstrip('0')}" if fraction else f"0*{whole}"

@@ -14,6 +14,7 @@ from fedelm.arrays import Array, Indices
 from fedelm.errors import require
 from fedelm.features.encoding import Encoding
 from fedelm.features.layer import HiddenLayer
+from fedelm.features.screening import screened
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.records import MODEL
 from fedelm.keywords import from_keywords
@@ -21,7 +22,6 @@ from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
 from fedelm.optim.losses import LARGEST_SCORE, Link
 from fedelm.tables.options import FileOptions
-from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema, in_blocks
 
@@ -38,7 +38,7 @@ class Model:
     """What training returns and `fedelm.load` reads.
 
     A `table` is an Arrow table, a pandas or Polars frame, or a path. Its columns are matched by name.
-    The options say how a file is written, as the flags do: encoding, decimal, header, sheet and date_order.
+    The options say how a file is written, as the flags do: see `FileOptions`.
     The methods that take `Rows` serve callers that stream a file through `fedelm.tables.parsing`.
     """
 
@@ -105,7 +105,7 @@ class Model:
     def decision_function(self, table: object, **options: Any) -> Array:
         """The network's outputs, rows x outputs, on the scale of the encoded targets."""
         source = open_source(table, from_keywords(FileOptions, options))
-        batches = parse(source, self.schema, targets="absent")
+        batches = screened(source, self.encoding)
         return np.concatenate([np.empty((0, self.schema.outputs)), *map(self.scores, batches)])
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -123,7 +123,7 @@ def _open(
     tasks, counts = LOSSES[asked.loss].tasks if asked.loss in LOSSES else get_args(Task), False
     if schema is None:
         told = replace(columns, task=columns.task or cast(Task, tasks[0])) if len(tasks) == 1 else columns
-        schema, counts = agree_on_schema(federation, told, classes)
+        schema, counts = agree_on_schema(federation, told, classes, observer)
     require(
         schema.task in tasks,
         f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: change --loss or --task.",

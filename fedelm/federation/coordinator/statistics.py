@@ -7,6 +7,7 @@ import numpy as np
 
 from fedelm.arrays import Array, ratio
 from fedelm.errors import require
+from fedelm.events import Notice, Observer, ignore
 from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
 from fedelm.federation.coordinator.distributions import Distributions, measure
 from fedelm.federation.coordinator.federation import Federation
@@ -16,7 +17,7 @@ from fedelm.model.summary import RowCounts
 from fedelm.optim.losses import LOSSES
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
-from fedelm.tables.inference.agreement import agree, infer_task
+from fedelm.tables.inference.agreement import agree, doubts, infer_task
 from fedelm.tables.names import find_column, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
@@ -67,7 +68,10 @@ class PooledStatistics:
 
 
 def agree_on_schema(
-    federation: Federation, columns: ColumnOptions, declared: tuple[str, ...] = ()
+    federation: Federation,
+    columns: ColumnOptions,
+    declared: tuple[str, ...] = (),
+    observer: Observer = ignore,
 ) -> tuple[Schema, bool]:
     """A numeric target's values are named only once it is known to hold classes.
 
@@ -77,6 +81,8 @@ def agree_on_schema(
         columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
     descriptions = federation.ask(Describe(columns), Description)
     schema = agree(descriptions, columns, declared)
+    for text in doubts(descriptions, schema):
+        observer(Notice(text, warning=True))
     views = (c for each in descriptions.values() for c in each.columns if find_column(c.name, schema.targets))
     whole = all(column.counts or column.kind == "empty" for column in views) and not columns.positive
     return schema, whole and (schema.task == "regression" or len(schema.classes) >= FEWEST_RATINGS)

@@ -19,7 +19,9 @@ def can_gain_classes(schema: Schema) -> bool:
 def places(labels: tuple[str, ...], classes: tuple[str, ...]) -> Indices:
     """Each label's index among the classes, however the two are spelled, or `UNKNOWN_CLASS`."""
     index = {key: place for place, key in enumerate(given(classes).keys.to_pylist())}
-    return np.array([index.get(key, UNKNOWN_CLASS) for key in given(labels).keys.to_pylist()], dtype=np.intp)
+    exact = {label: place for place, label in enumerate(classes)}  # A dictionary keeps 01 apart from 1.
+    keyed = zip(labels, given(labels).keys.to_pylist(), strict=True)
+    return np.array([exact.get(label, index.get(key, UNKNOWN_CLASS)) for label, key in keyed], dtype=np.intp)
 
 
 def in_classes(rows: Rows, labels: tuple[str, ...], schema: Schema) -> Rows:

@@ -36,7 +36,8 @@ def pickled_record(state: Any) -> bytes:
             return {name: tree(item) for name, item in value.items() if not name.startswith("_")}
         return list(map(tree, value)) if isinstance(value, list | tuple) else value
 
-    return state if isinstance(state, bytes) else seal(1, tree(state))
+    # A model among them has been rebuilt by now, and has the fields of version 2.
+    return state if isinstance(state, bytes) else seal(2, tree(state))
 
 
 def _old_attributes(name: str) -> Any:

@@ -47,6 +47,7 @@ def terms_of(request: AddRows) -> bytes:
         request.window,
         *filter(None, [schema.options.dictionary]),
         *(feature.name for feature in schema.features if feature.duration),
+        *(part for part in (setup.layer.rules, setup.layer.warp, encoding.exposure) if part is not None),
     )
 
 

@@ -13,6 +13,7 @@ from fedelm.features.drift import Unfamiliar
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.site.row_pass import Resources
+from fedelm.federation.site.spool import Spool
 from fedelm.optim.expansion import Term
 from fedelm.optim.local_update import LocalUpdate
 from fedelm.tables.inference.survey import Survey
@@ -43,6 +44,7 @@ class Epoch:
     """In a stream, it answers `Prepare` in place of the rows."""
     unfamiliar: Unfamiliar | None = None
     """Watches the rows while a finished model is scored on them."""
+    _spool: tuple[object, Spool] | None = None
 
     @property
     def holdout(self) -> float:
@@ -54,6 +56,13 @@ class Epoch:
             yield from in_blocks(
                 rows[usable(rows, schema) & (rows.draw >= self.holdout) & (rows.weights > 0)]
             )
+
+    def spooled_rows(self) -> Iterator[Rows]:
+        """The training rows again, for work that makes many passes. They are parsed only once."""
+        summed = after(self.summed)
+        if self._spool is None or self._spool[0] is not summed:
+            self._spool = summed, Spool(summed[0].schema, self.training_rows())
+        return self._spool[1].blocks()
 
     def rows(self, schema: Schema) -> Iterator[Rows]:
         return self.counted(rows for batch in parse(self.source(), schema) for rows in in_blocks(batch))

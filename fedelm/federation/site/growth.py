@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices
+from fedelm.arrays import Array
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.row_pass import loss_of, row_weights
-from fedelm.federation.site.spool import spooled_rows
+from fedelm.federation.site.statistics import case_bins
 from fedelm.tables.schema import MISSING, Rows
 from fedelm.threads import in_order
 
@@ -17,7 +17,7 @@ _LARGEST_SINGLE = 1e15
 def _count_values(request: m.CountValues, epoch: Epoch) -> m.ValueCounts:
     check(request.schema == after(epoch.summed)[0].schema)
     sums, schema = request.blank(), request.schema
-    for rows in spooled_rows(epoch):
+    for rows in epoch.spooled_rows():
         for values, edges, below, at in zip(rows.numbers.T, request.edges, sums.below, sums.at, strict=True):
             order = np.argsort(values)  # Missing cells come last.
             weights = np.append(0, np.cumsum(rows.weights[order]))
@@ -33,11 +33,6 @@ def _count_values(request: m.CountValues, epoch: Epoch) -> m.ValueCounts:
             )
             sums.indicators[:] += np.concatenate([np.column_stack([0 * gaps, gaps]).ravel(), *levels])
     return sums
-
-
-def case_bins(rows: Rows) -> Indices:
-    """The draw's leading digits choose the holdout and the folds, so later ones choose the bin."""
-    return (rows.draw * m.CASE_BINS**2).astype(np.intp) % m.CASE_BINS
 
 
 @handle.register
@@ -63,7 +58,7 @@ def _try_neurons(request: m.TryNeurons, epoch: Epoch) -> m.Pulls:
         pulls = H.T @ by_row[:, 1:]
         return splits, np.insert(pulls, 1, np.square(H, out=H).T @ by_row[:, 1], axis=1)
 
-    for splits, dense in in_order(work, spooled_rows(epoch), epoch.resources.threads):
+    for splits, dense in in_order(work, epoch.spooled_rows(), epoch.resources.threads):
         sums.splits[:] += splits
         sums.dense[:] += dense
     return sums

@@ -3,10 +3,8 @@
 from functools import partial
 
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.site import growth  # noqa: F401
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.row_pass import prepare
-from fedelm.federation.site.spool import spooled_rows
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed_size
 from fedelm.optim.local_update import SquaredUpdate
@@ -29,11 +27,10 @@ def _prepare(request: m.Prepare, epoch: Epoch) -> m.Prepared:
 
 def _term(request: m.Prepare, epoch: Epoch) -> tuple[Term, m.Prepared]:
     check(request.encoding.schema == after(epoch.summed)[0].schema)
-    # Growth and a likelihood make many passes, so their rows are parsed once.
     again = request.layer.rules is not None or isinstance(LOSSES[request.loss], Likelihood)
     return prepare(
         request,
-        partial(spooled_rows, epoch) if again else epoch.training_rows,
+        epoch.spooled_rows if again else epoch.training_rows,
         epoch.holdout,
         epoch.resources,
         epoch.rows_with_weight[0],

@@ -7,7 +7,7 @@ from typing import Any
 from fedelm.errors import InputError
 from fedelm.features.drift import Unfamiliar
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.site import rounds, scoring, statistics  # noqa: F401  (They hold the handlers.)
+from fedelm.federation.site import growth, rounds, scoring, statistics  # noqa: F401  (They hold the handlers.)
 from fedelm.federation.site.epoch import Epoch, handle
 from fedelm.federation.site.row_pass import Resources
 from fedelm.optim.rounds import SumRequest

@@ -4,11 +4,9 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from typing import cast
 
 import numpy as np
 
-from fedelm.federation.site.epoch import Epoch, after
 from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
 
 MEMORY_BYTES = 2**24
@@ -26,8 +24,8 @@ class Spool:
         """Add all the blocks or, if reading them fails, none."""
         self._file.seek(self._end)
         for rows in blocks:
-            for values in vars(rows).values():
-                np.save(self._file, values)
+            for each in fields(rows):
+                np.save(self._file, getattr(rows, each.name))
         self._end = self._file.tell()
 
     def blocks(self) -> Iterator[Rows]:
@@ -41,10 +39,3 @@ class Spool:
             if 2 * count > BLOCK_ROWS or place == self._end:
                 yield Rows.joined(self._schema, pieces)
                 pieces, count = [], 0
-
-
-def spooled_rows(epoch: Epoch) -> Iterator[Rows]:
-    summed = after(epoch.summed)
-    if vars(epoch).get("spool", (None,))[0] is not summed:
-        vars(epoch)["spool"] = summed, Spool(summed[0].schema, epoch.training_rows())
-    return cast(Spool, vars(epoch)["spool"][1]).blocks()

@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from fedelm.arrays import Indices
 from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol import messages as m
@@ -13,7 +14,7 @@ from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.tables import hashing
 from fedelm.tables.account import counted
 from fedelm.tables.names import LISTED
-from fedelm.tables.schema import usable
+from fedelm.tables.schema import Rows, usable
 
 
 def _warn(epoch: Epoch, texts: Iterator[str]) -> None:
@@ -79,9 +80,7 @@ def _count_cases(request: m.CountCases, epoch: Epoch) -> m.CaseCounts:
     check(request.classes == len(after(epoch.summed)[0].schema.classes))
     sums = request.blank()
     for rows in epoch.training_rows():
-        # The draw's leading digits choose the holdout and the folds, so later ones choose the bin.
-        bins = (rows.draw * m.CASE_BINS**2).astype(np.intp) % m.CASE_BINS
-        np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), bins), rows.weights)
+        np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), case_bins(rows)), rows.weights)
     return sums
 
 
@@ -94,3 +93,8 @@ def _sum_classes(request: m.SumClasses, epoch: Epoch) -> m.ClassSums:
         members = groups == np.arange(len(sums.totals))[:, None]
         sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows)
     return sums
+
+
+def case_bins(rows: Rows) -> Indices:
+    """The draw's leading digits choose the holdout and the folds, so later ones choose the bin."""
+    return (rows.draw * m.CASE_BINS**2).astype(np.intp) % m.CASE_BINS

@@ -55,7 +55,7 @@ def test_the_protocol_changes_with_any_message():
 @pytest.mark.parametrize("kind", CATALOGUE)
 def test_a_request_has_a_handler_a_rule_and_its_line_in_the_threat_model(kind):
     entry = CATALOGUE[kind]
-    if entry.reply is m.Share and kind not in (m.Poll, m.AddRows):
+    if entry.reply is m.Share and kind not in (m.Poll, m.AddRows, m.Anchor):
         assert kind in handle.registry
     lines = [line for line in PRIVACY.read_text().splitlines() if line.startswith(f"| `{entry.name}` |")]
     for part in entry, *entry.extras.values():

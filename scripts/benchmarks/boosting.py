@@ -103,7 +103,14 @@ def measure(data: Path, seed: int, method: str, table: str) -> Iterator[Record]:
     rows = rows.iloc[np.random.default_rng(seed).permutation(len(rows))]
     y = rows.pop("y")
     y = (y == y.max()).astype(int) if binary else y
-    X, half = rows.astype(dict.fromkeys(rows.select_dtypes(exclude="number"), "category")), len(rows) // 2
+    labels = rows.select_dtypes(exclude="number")
+    rows = rows.astype(dict.fromkeys(rows.select_dtypes("number"), float))
+    X, half = (
+        rows.assign(
+            **{name: pd.Categorical(rows[name].to_numpy(object, na_value=np.nan)) for name in labels}
+        ),
+        len(rows) // 2,
+    )
     began = time.perf_counter(), time.process_time()
     model = METHODS[method](X[:half], y[:half], binary)
     trained = time.perf_counter(), time.process_time()

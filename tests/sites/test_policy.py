@@ -10,7 +10,7 @@ from fedelm.federation.coordinator.training import evaluate
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
 from fedelm_sites.engines.lazy_host import LazyHost
-from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
 from fedelm_sites.hosting.preflight import check_site
 from federations import blobs, dealt, table_of, train
 from hosted import Heard, Hosted, config_of
@@ -28,7 +28,9 @@ def test_a_file_sets_some_rules_and_the_rest_keep_their_defaults(tmp_path):
     path = tmp_path / "rules.toml"
     path.write_bytes('version = 1\r\nmin_rows = 50\r\ncolumns = ["Âge", "y"]\r\n'.encode("utf-8-sig"))
     policy = read_policy(path, Policy(min_sites=3))
-    assert policy == Policy(min_rows=50, min_sites=3, columns=("Âge", "y"))
+    assert policy == Policy(
+        min_rows=50, min_sites=3, columns=("Âge", "y"), **dict.fromkeys(_GRANTED_SINCE, False)
+    )
     path.write_text("\n".join(policy.as_toml()), encoding="utf-8")
     assert read_policy(path, Policy()) == policy
 
@@ -43,7 +45,7 @@ def test_a_file_sets_some_rules_and_the_rest_keep_their_defaults(tmp_path):
         ("max_levels = 0", "max_levels must be at least 1"),
         ('columns = "age"', "columns"),
         ("columns = []", "lists no columns"),
-        ("version = 2", "upgrade"),
+        ("version = 99", "upgrade"),
         ("min_rows: 5", "not TOML.*line 1"),
     ],
 )

@@ -33,7 +33,7 @@ def test_a_toml_files_keys_are_options():
         ({"neuron": 5}, "Did you mean 'neurons'"),
         ({"c": 5}, "Did you mean 'C'"),
         ({"neurons": "many"}, "neurons cannot be 'many'"),
-        ({"loss": "huber"}, "Choose from 'squared', 'l21', 'l1'"),
+        ({"loss": "huber"}, "Choose from 'auto', 'squared', 'logistic'"),
         ({"target": []}, "target"),
         ({"address": "head"}, "HOST:PORT"),
         ({"address": "head:70000"}, "HOST:PORT"),
@@ -57,7 +57,7 @@ def test_a_site_takes_no_training_options():
 def test_each_end_refuses_the_others_options():
     with pytest.raises(InputError, match="once=True is the site's option"):
         fedelm_sites.train("a.csv", target="y", once=True)
-    with pytest.raises(InputError, match="'enrolment' is the site's option"):
+    with pytest.raises(InputError, match="enrolment is the site's option"):
         fedelm_sites.evaluate("model.parquet", "a.csv", enrolment="a.enrolment")
     with pytest.raises(InputError, match="'masking' is the coordinator's option"):
         fedelm_sites.serve("a.csv", masking=False)

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 import fedelm_sites
 from fedelm.events import Tried
 from fedelm_sites.engines.flight.enrolment import Credentials
-from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
 from federations import blobs, dealt
 from streams import Followed, append, is_optimal, optimum
 
@@ -59,6 +59,7 @@ def test_a_policy_sets_the_same_rules(stored):
         columns=("x0", "y"),
         max_layer_size=600,
         max_exchanges=700,
+        **dict.fromkeys(_GRANTED_SINCE, False),
     )
 
 

@@ -120,10 +120,10 @@ def _open(
     check_loss(asked)
     check_memory(asked.neurons, SOLVER_MATRICES, "The coordinator")
     observer(Stage("Reading rows"))
-    tasks, counts = LOSSES[asked.loss].tasks if asked.loss in LOSSES else get_args(Task), False
+    tasks = LOSSES[asked.loss].tasks if asked.loss in LOSSES else get_args(Task)
     if schema is None:
         told = replace(columns, task=columns.task or cast(Task, tasks[0])) if len(tasks) == 1 else columns
-        schema, counts = agree_on_schema(federation, told, classes, observer)
+        schema = agree_on_schema(federation, told, classes, observer)
     require(
         schema.task in tasks,
         f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: change --loss or --task.",
@@ -134,17 +134,6 @@ def _open(
     checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
     checkpoint.save(now=True)
     observer(Agreed(federation.sites, schema, statistics.rows))
-    if counts and columns.task is None:
-        taken = (
-            "classes. For an ordered value pass --task regression"
-            if schema.classes
-            else "a quantity. Pass --task regression to confirm that"
-        )
-        observer(
-            Notice(
-                f"The target's whole numbers look like a count or a rating, and are taken as {taken}, or --loss poisson for a count."
-            )
-        )
     return Run(federation, statistics, options)
 
 

@@ -72,12 +72,9 @@ def agree_on_schema(
     columns: ColumnOptions,
     declared: tuple[str, ...] = (),
     observer: Observer = ignore,
-) -> tuple[Schema, bool]:
-    """A numeric target's values are named only once it is known to hold classes.
-
-    With the schema comes whether the targets look like counts or ratings.
-    """
-    if columns.task is None:
+) -> Schema:
+    """A numeric target's values are named only once it is known to hold classes."""
+    if inferred := columns.task is None:
         columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
     descriptions = federation.ask(Describe(columns), Description)
     schema = agree(descriptions, columns, declared)
@@ -85,7 +82,13 @@ def agree_on_schema(
         observer(Notice(text, warning=True))
     views = (c for each in descriptions.values() for c in each.columns if find_column(c.name, schema.targets))
     whole = all(column.counts or column.kind == "empty" for column in views) and not columns.positive
-    return schema, whole and (schema.task == "regression" or len(schema.classes) >= FEWEST_RATINGS)
+    if inferred and whole and (schema.task == "regression" or len(schema.classes) >= FEWEST_RATINGS):
+        taken = (
+            "classes. For an ordered value pass" if schema.classes else "a quantity. To confirm that, pass"
+        )
+        text = f"The target's whole numbers look like a count or a rating, and are taken as {taken}"
+        observer(Notice(f"{text} --task regression; for a count, --loss poisson."))
+    return schema
 
 
 def pool(

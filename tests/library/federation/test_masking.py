@@ -7,7 +7,7 @@ from hypothesis import settings as budget
 from hypothesis import strategies as st
 from scipy import stats
 
-from fedelm.errors import ProtocolError, RunError, SiteLostError
+from fedelm.errors import InputError, ProtocolError, RunError, SiteLostError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import agree_on_schema
 from fedelm.federation.coordinator.training import fit
@@ -163,5 +163,7 @@ def test_tiny_and_huge_columns_keep_their_precision():
 
 def test_overflow_is_an_error():
     X = np.random.default_rng(0).normal(size=(60, 2))
-    with pytest.raises(RunError, match="too large to sum exactly"):
+    with pytest.raises(InputError, match="'x1': a value is too large"):
         tapped(dealt(table_of(X * [1, 1e60], y=X[:, 0]), 2))
+    with pytest.raises(RunError, match="too large to sum exactly"):
+        wire.share(m.SumDeviations(np.zeros(1), np.zeros((2, 1))), m.Deviations(np.array([1e80])), Masks())

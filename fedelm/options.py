@@ -61,7 +61,7 @@ class TrainingOptions:
 
     loss: LossChoice = "squared"
     layer: LayerChoice = "random"
-    """With the loss, as `with_defaults` leaves them unless they are named. A model holds those that were used."""
+    """`with_defaults` sets this and the loss, unless they are named. A model holds those that were used."""
     exposure: str | None = None
     """For Poisson loss, the column of the time or population that each count was taken over."""
     neurons: int = 1000

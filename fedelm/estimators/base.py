@@ -21,6 +21,7 @@ from fedelm.keywords import from_keywords
 from fedelm.model.network import Labels, Model
 from fedelm.options import (
     Activation,
+    Curvature,
     LayerChoice,
     LossChoice,
     Precision,
@@ -123,7 +124,7 @@ class BaseELM(BaseEstimator):
             _plain({name: getattr(self, name) for name in shared}) | (self.solver_options or {})
         )
         # With the Gram matrix at hand, a random layer under squared loss needs no pass for each setting.
-        curvature = "gram" if given["layer"] == "random" else "moments"
+        curvature: Curvature = "gram" if given["layer"] == "random" else "moments"
         return TrainingOptions(
             curvature=curvature, **{name: given[name] for name in shared.intersection(given)}
         )

@@ -23,9 +23,9 @@ from fedelm.options import TrainingOptions
 class ELMClassifier(ClassifierMixin, BaseELM):
     """An Extreme Learning Machine for binary, multiclass and multilabel classification.
 
-    The parameters are named as the flags of `fedelm coordinate` are; see `TrainingOptions`. Those left at None
-    are chosen or tuned. `solver_options` takes further fields
-    of `SolverOptions`. X is an array, or a data frame that may hold categories and missing cells.
+    The parameters are named as the flags of `fedelm coordinate` are; see `TrainingOptions`. Those left at
+    None are chosen or tuned. `solver_options` takes further fields of `SolverOptions`. X is an array, or
+    a data frame that may hold categories and missing cells.
     `forget` and `window` are for `partial_fit`; see `StreamOptions`.
 
     A fit sets `model_`, `classes_`, `scale_`, `C_`, `lambda1_`, `neurons_kept_` and `gap_`.
@@ -116,7 +116,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         return predictions
 
     def decision_function(self, X: Any) -> Array:
-        """Log odds, or under squared loss scores near -1 and +1. A vector for two classes, and otherwise a matrix."""
+        """Log odds, or under squared loss scores near -1 and +1. A vector for two classes."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 

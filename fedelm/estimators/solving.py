@@ -61,8 +61,8 @@ def solve(
     H is N x L, and T is N x m or a vector. The result's `weights` are L x m. Further keywords are the
     fields of `SolverOptions`. `on_round` is called with each iteration's number, gap and weights.
 
-    For logistic loss T holds -1 and +1, or 0 and 1. Three or more columns with a single 1 in every row are the
-    classes of a softmax, unless `multilabel`; any others are separate labels.
+    For logistic loss T holds -1 and +1, or 0 and 1. Three or more columns with a single 1 in every row are
+    the classes of a softmax, unless `multilabel`; any others are separate labels.
 
     >>> H = np.array([[1.0, 0.0], [0.0, 1.0]])
     >>> solve(H, [3.0, 0.5], lambda1=1.0, lambda2=0.0).weights.round(2).tolist()

@@ -2,14 +2,16 @@
 
     ramp(x) = clip((x - start) / (end - start), 0, 1)
 
-A ramp falls if its end lies below its start. A narrow one is a step, and one that spans a whole column is that
-column itself, with its outliers clipped.
+A ramp falls if its end lies below its start. A narrow one is a step, and one that spans a whole column is
+that column itself, with its outliers clipped.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import require
@@ -52,12 +54,12 @@ class Rules:
     def fits(self, inputs: int) -> bool:
         return bool(np.isin(self.conditions[:, :, 0], np.arange(NO_INPUT, inputs)).all())
 
-    def __call__(self, X: Array) -> Array:
+    def __call__(self, X: NDArray[np.floating[Any]]) -> Array:
         """Rows x rules, in the precision of X."""
         ramps, places = self.distinct
         used = ramps[:, 0] != NO_INPUT
         # One ramp a row, so that each step below moves whole stretches of memory.
-        values = np.ones((len(ramps), len(X)), X.dtype)
+        values: Array = np.ones((len(ramps), len(X)), X.dtype)
         inputs, starts, ends = ramps[used].T
         rising = X.T[inputs.astype(np.intp)]
         rising -= starts[:, None].astype(X.dtype)

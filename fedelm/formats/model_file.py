@@ -23,7 +23,7 @@ _VERSION, _HEADER, _CHECKSUM = b"fedelm.format", b"fedelm.model", b"fedelm.sha25
 _COLUMNS = ("input_weights", "bias", "output_weights")
 _CONDITIONS = 4
 _RULE_COLUMNS = ("conditions", "gain")
-"""From version 2, in a layer that has rules. Each neuron fills the columns of its own kind, and the outputs."""
+"""From version 2, in a layer that has rules. A neuron fills the columns of its own kind, and the outputs."""
 
 
 def write_model(model: object, path: Path) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fedelm.optim.losses import Likelihood
 
 DAMPING = 1e-12
-"""This share of the curvature is added in every direction, so that one which the rows do not fix stays put."""
+"""This share of the curvature is added in every direction, so that one which no row fixes stays put."""
 LEAST_CURVATURE = 1e-6
 """Where an expansion is stored as least squares, a row's target is its gradient over its curvature."""
 
@@ -83,7 +83,7 @@ class LikelihoodTerm:
         return sum(losses, np.zeros(SLICES))
 
     def products(self, Z: Array) -> Array:
-        """The expansion at Z as least squares: for each output, the weighted [H z]'[H z] with z its target."""
+        """The expansion at Z as least squares: for each output, the weighted [H z]'[H z] for its target z."""
         products = np.zeros((Z.shape[2], len(Z) + 1, len(Z) + 1))
         for batch in self.batches():
             means = self.loss.mean(batch.scores(Z))[:, 0]

@@ -144,8 +144,9 @@ class BlockGram:
         @cache
         def solvers(L: int) -> list[Solver]:
             systems, outputs = C * self.blocks, self.blocks.shape[1] // L
-            for output in range(outputs) if P.shape is not None else ():
-                systems[:, output * L : (output + 1) * L, output * L : (output + 1) * L] += P.weight * P.shape
+            if P.shape is not None:
+                for first in range(0, outputs * L, L):
+                    systems[:, first : first + L, first : first + L] += P.weight * P.shape
             return [factor(system, np.tile(np.zeros(L) + P.ridge + ridges, outputs)) for system in systems]
 
         return lambda X: self._by_block(solvers(len(X)), X)

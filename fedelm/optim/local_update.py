@@ -21,7 +21,7 @@ from fedelm.optim.terms import RobustTerm, SquaredTerm
 
 
 def rebased(V: Array, Z: Array, shape: Array | None, old: Setting, new: Setting, balanced: bool) -> Array:
-    """Carry V over to a new P so that the dual variable P (V - Z) keeps its value or, if `balanced`, follows C."""
+    """Carry V over to a new P so that the dual P (V - Z) keeps its value or, if `balanced`, follows C."""
     dual = Preconditioner(shape, old.weight, old.ridge).times(V - Z) * (new.C / old.C if balanced else 1)
     return Z + Preconditioner(shape, new.weight, new.ridge).solver()(dual)
 

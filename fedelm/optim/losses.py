@@ -221,7 +221,7 @@ class Poisson(Likelihood):
         return means
 
     def hessian(self, means: Array, T: Array) -> Array:
-        # A mean this far above its count comes from a step that will be cut short. The cap keeps the sums in range.
+        # Only a step that will be cut short takes a mean so far above its count. The cap keeps sums in range.
         return np.minimum(means, (T + 1) / RAREST)[:, :, None]
 
     def constant_scores(self, means: Array) -> Array:

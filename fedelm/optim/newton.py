@@ -1,4 +1,4 @@
-"""Proximal Newton for a likelihood loss: expand it at Z, solve that by the rounds of squared loss, and repeat.
+"""Proximal Newton for a likelihood: expand it at Z, solve that by the rounds of squared loss, and repeat.
 
 The certificate takes the dual point Y = -C (the loss's gradient at Z), so that D = H'Y is the summed descent.
 Weights that no penalty touches need their rows of D to vanish. So Y is moved along the loss's curvature W, as
@@ -129,7 +129,7 @@ class Newton:
     def _step(
         self, C: float, penalty: Penalty, inner: SolverOptions, share: float, enough: float
     ) -> tuple[float, int]:
-        """Solve the expansion and search along the way there. Returns the objective's fall, and the rounds."""
+        """Solve the expansion and search along the way there. Returns the objective's fall and the rounds."""
         old = self._point
         if self._rounds:
             self._rounds.rescale(max(float(old.sums.sizes[0]), EXACT) / self._mass)
@@ -172,7 +172,7 @@ class Newton:
             shift = np.linalg.lstsq(W[0], D[0, 0], rcond=DAMPING)[0]
             shift = shift.clip(-0.5, 0.5)
             D = D - (W @ shift)[:, None]
-            # A class without rows has its intercept at minus infinity, and gains no more there than is left here.
+            # A class without rows has its intercept at minus infinity, and gains at most what is left here.
             left = float(np.abs(D[0]).sum())
             if left > NEGLIGIBLE * sums.sizes[0]:
                 return np.inf

@@ -29,7 +29,7 @@ class Penalty:
 
     def ridges(self, rows: int) -> Array:
         """lambda2 for each row."""
-        return self.lambda2 * (np.arange(rows) >= self.free)
+        return np.where(np.arange(rows) >= self.free, self.lambda2, 0.0)
 
     def prox(self, V: Array, rho: float) -> Array:
         """argmin over Z of g(Z) + (rho / 2) ||Z - V||^2."""

@@ -88,7 +88,7 @@ class Step:
     alpha: float
     robust: bool
     descent: Array | None = None
-    """In a first round, the total that `Start` gave. The site then sets U_j to cancel its own difference from it."""
+    """In a first round, the total that `Start` gave. The site sets U_j to cancel its difference from it."""
 
     @property
     def in_range(self) -> bool:
@@ -137,7 +137,7 @@ class Linearised:
 
 @dataclass(frozen=True)
 class Linearise:
-    """The site passes over its rows, and takes its loss's quadratic expansion at Z for the rounds that follow."""
+    """The site passes over its rows for its loss's quadratic expansion at Z, which the next rounds solve."""
 
     Z: Array
     origin: Array | None

@@ -21,8 +21,8 @@ MARGIN, LARGEST_MARGIN = 0.4, 75.0
 """The shape misses directions that real rows have, such as those of heavy tails. So P gets a further ridge:
 this share of the shape's typical curvature, but at most this multiple of the penalty's."""
 TRUSTED_WEIGHT, TRUSTED_RIDGE = 0.9, 3.0
-"""A grown layer's shape is close to the truth, and needs no margin. Its ridge stays near lambda2, which is all
-the curvature that a neuron has along its own weight once it survives."""
+"""A grown layer's shape is close to the truth, and needs no margin. Its ridge stays near lambda2, which is
+all the curvature that a neuron has along its own weight once it survives."""
 THRESHOLD = 0.3
 """A robust loss's threshold C / sigma starts at this share of a typical target."""
 BALANCE = np.array([0.6, 1.4])

@@ -145,4 +145,4 @@ class RobustTerm:
 
 def capped_loss(E: Array, r: int) -> Array:
     """Validation rows hold outliers too, so each row's loss is capped."""
-    return np.minimum(mixed_norm.row_norms(E[:, None], r)[:, 0, 0], OUTLIER_CAP * E.shape[1] ** (1 / r))
+    return mixed_norm.row_norms(E[:, None], r)[:, 0, 0].clip(max=OUTLIER_CAP * E.shape[1] ** (1 / r))

@@ -68,14 +68,15 @@ def _tuned_lightgbm(X: pd.DataFrame, y: pd.Series, binary: bool) -> Any:
             "subsample": 0.8,
             "subsample_freq": 1,
         }
-        (losses, _) = lightgbm.cv(
+        scores: Any = lightgbm.cv(
             options | {"objective": "binary" if binary else "regression", "verbose": -1, "n_jobs": 1},
             lightgbm.Dataset(X, y),
             num_boost_round=1500,
             nfold=3,
             stratified=binary,
             callbacks=[lightgbm.early_stopping(30, verbose=False)],
-        ).values()
+        )
+        losses, _ = scores.values()
         tried.append((min(losses), options | {"n_estimators": len(losses)}))
     return _lightgbm(X, y, binary, **min(tried, key=lambda each: each[0])[1])
 

@@ -27,8 +27,8 @@ DRIFTING = 0.05
 """At an optimum a further Newton step moves no score. Under separation it moves some by about 1, for ever."""
 INTERCEPT = "(intercept)"
 NO_EFFECT = (
-    "The model is no better than a constant: chance alone could give all its coefficients (Wald test, p > 0.05). "
-    "Check --target, or add rows or columns."
+    "The model is no better than a constant: chance alone could give all its coefficients "
+    "(Wald test, p > 0.05). Check --target, or add rows or columns."
 )
 
 
@@ -55,7 +55,8 @@ def without_aliases(run: Run) -> tuple[Run, tuple[str, ...]]:
         )
     warning = (
         f"Some columns are collinear, so each of these was left out: {'; '.join(groups[:LISTED])}"
-        f"{'; and more' * (len(groups) > LISTED)}. The others' coefficients include their effects. Choose which to keep with --ignore."
+        f"{'; and more' * (len(groups) > LISTED)}. The others' coefficients include their effects. "
+        "Choose which to keep with --ignore."
     )
     return replace(run, aliased=tuple(aliased)), (warning,) * bool(aliased)
 
@@ -82,58 +83,50 @@ def inference(
         if drifting[1:].any() and not solution.converged:
             covariance, warnings = None, (_separation(encoding, inputs[drifting[1:]]),)
     terms, M = _terms(encoding, inputs)
-    critical = float(scipy.special.stdtrit(freedom, 0.975)) if freedom >= 1 else None
     coefficients = []
-    for place, (output, contrast) in enumerate(zip(outputs, contrasts, strict=True)):
-        estimates = M @ Z @ contrast
-        estimates[0] += encoding.target_centres[place]
-        own = None if covariance is None else covariance(contrast)
-        errors = (
-            [None] * len(M)
-            if own is None or not critical
-            else np.sqrt(np.maximum(np.sum(M @ own * M, axis=1), 0)).tolist()
-        )
-        for term, estimate, se in zip(terms, estimates.tolist(), errors, strict=True):
-            low, high = (
-                (None, None)
-                if se is None or not critical
-                else (estimate - critical * se, estimate + critical * se)
-            )
-            coefficients.append(
-                replace(
-                    term,
-                    output=output if schema.outputs > 1 else None,
-                    estimate=estimate,
-                    se=se,
-                    low=low,
-                    high=high,
-                )
-            )
-        if own is not None and len(contrasts) == 1 and len(Z) > 1:
-            b = Z[1:] @ contrast
-            if (
-                critical
-                and own[1:, 1:].any()
-                and scipy.special.chdtrc(len(b), b @ np.linalg.lstsq(own[1:, 1:], b)[0]) > 0.05
-            ):
+    for output, contrast, centre in zip(outputs, contrasts, encoding.target_centres, strict=False):
+        b = Z @ contrast
+        estimates = M @ b + np.eye(len(M))[0] * centre
+        found = [
+            replace(term, output=output if schema.outputs > 1 else None, estimate=estimate)
+            for term, estimate in zip(terms, estimates.tolist(), strict=True)
+        ]
+        if covariance and freedom >= 1:
+            own = covariance(contrast)
+            found = _with_intervals(found, np.sum(M @ own * M, axis=1), freedom)
+            if len(contrasts) == 1 and _could_be_chance(b[1:], own[1:, 1:]):
                 warnings += (NO_EFFECT,)
+        coefficients += found
     return tuple(coefficients), warnings
+
+
+def _with_intervals(terms: list[Coefficient], variances: Array, freedom: float) -> list[Coefficient]:
+    critical = float(scipy.special.stdtrit(freedom, 0.975))
+    return [
+        replace(term, se=se, low=term.estimate - critical * se, high=term.estimate + critical * se)
+        for term, se in zip(terms, np.sqrt(np.maximum(variances, 0)).tolist(), strict=True)
+    ]
+
+
+def _could_be_chance(b: Array, covariance: Array) -> bool:
+    """Wald's test that all of b is zero."""
+    if not covariance.any():
+        return False
+    return bool(scipy.special.chdtrc(len(b), b @ np.linalg.lstsq(covariance, b)[0]) > 0.05)
 
 
 def _covariance(
     plan: "Plan", problem: Problem, Z: Array
 ) -> tuple[Callable[[Array], Array] | None, float, Mask]:
-    """The covariance of any mix of Z's columns, its degrees of freedom, and the neurons whose weights still drift."""
+    """The covariance of any mix of Z's columns, its degrees of freedom, and the neurons that still drift."""
     L, m = Z.shape
     if not isinstance(problem.solver, Newton):
         assert problem.products is not None
         product, freedom = problem.products[0], plan.run.statistics.rows.training - L
         errors = np.vstack([-Z, np.eye(m)])
-        scatter, inverse = (
-            errors.T @ product @ errors / max(freedom, 1),
-            np.linalg.pinv(product[:L, :L], hermitian=True),
-        )
-        return lambda mix: max(mix @ scatter @ mix, 0.0) * inverse, freedom, np.zeros(L, bool)
+        scatter = errors.T @ product @ errors / max(freedom, 1)
+        inverse = np.linalg.pinv(product[:L, :L], hermitian=True)
+        return lambda mix: np.asarray(max(mix @ scatter @ mix, 0.0) * inverse), freedom, np.zeros(L, bool)
     expansion = problem.solver.expansion.problems[0]
     assert isinstance(expansion.gram, BlockGram)
     blocks = expansion.gram.blocks
@@ -175,8 +168,9 @@ def _terms(encoding: Encoding, inputs: Indices) -> tuple[list[Coefficient], Arra
 
 def _separation(encoding: Encoding, inputs: Indices) -> str:
     return (
-        f"There is separation: {_named(encoding, inputs)} can predict some rows perfectly, so the coefficients have no "
-        "finite estimate and no intervals. Leave such a column out with --ignore, or add a penalty with --lambda2 1."
+        f"There is separation: {_named(encoding, inputs)} can predict some rows perfectly, so the "
+        "coefficients have no finite estimate and no intervals. Leave such a column out with --ignore, "
+        "or add a penalty with --lambda2 1."
     )
 
 

@@ -64,7 +64,7 @@ def copula_rows(statistics: PooledStatistics, covariance: Array | None, count: i
         root = axes @ root  # The symmetric root does not depend on the signs of the axes.
         normal = normal @ (root / np.linalg.norm(root, axis=0))
     shares = scipy.special.ndtr(normal).clip(1e-12, 1 - 1e-12)
-    X = np.empty_like(shares, order="F")
+    X: Array = np.empty_like(shares, order="F")
     levels: dict[int, list[int]] = {}
     for place, item in enumerate(inputs):
         if item.role == "number":

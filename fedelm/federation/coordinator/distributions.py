@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedelm.arrays import Array, ratio
+from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.encoding import Input
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.limits import MAX_EDGES
@@ -23,6 +23,7 @@ KNOTS = 32
 """A column has at most this many steps."""
 QUANTILES = (np.arange(128) + 0.5) / 128
 PASSES = 5
+"""The most exchanges that the histograms take. Each splits the bins that still hold too much."""
 WIDEST = 25
 """No input spans more spreads than this, though nearly all its rows may share one value."""
 TAIL_ROWS, TAILS = 5, (0.002, 0.1)
@@ -31,6 +32,7 @@ FIRST_EDGES = np.array([float(f"{digit}e{power}") for power in range(-2, 5) for 
 DECADES = np.array(
     [float(f"1e{power}") for power in (-30, -20, -12, -9, -6, -4, -3, 5, 6, 7, 9, 12, 20, 30, 40)]
 )
+"""The first pass knows nothing of a column, so its edges span every unit that a table may use."""
 MANY_CASES = 200
 """Above this, the hashes' estimate of the distinct rows is poor, and the rows themselves are counted."""
 
@@ -67,12 +69,12 @@ class _Histogram:
         return (self.below - self.at)[1:] - self.below[:-1]
 
     def finer(self, tail: float, count: int) -> Array:
-        """Up to `count` round numbers that split the bins which hold too much. The tails need smaller bins."""
+        """Up to `count` round numbers that split the bins which hold too much. Tails need smaller bins."""
         to_end = np.minimum(self.below[1:], 1 - self.below[:-1])
         heavy = np.flatnonzero(self.between > np.maximum(np.minimum(to_end, 1 / KNOTS) / 2, tail) + 1e-9)
         shares = self.between[heavy] / self.between[heavy].sum()
         parts = [
-            _round_numbers(*self.edges[at : at + 2], int(3 + share * (count - 3 * len(heavy))))
+            _round_numbers(self.edges[at], self.edges[at + 1], int(3 + share * (count - 3 * len(heavy))))
             for at, share in zip(heavy, shares.round(9), strict=True)
         ]
         return np.concatenate([np.empty(0), *parts])[:count]
@@ -80,13 +82,17 @@ class _Histogram:
     def knots(self, levels: Array, *, evenly: bool = False) -> Array:
         """The edges at these shares. If `evenly`, a value that fills many rows counts as one step's worth."""
         below = self.below - evenly * np.cumsum(np.maximum(self.at - 1 / KNOTS, 0))
-        return self.edges[np.searchsorted(below / below[-1], levels - 1e-9).clip(max=len(below) - 1)]
+        places: Indices = np.searchsorted(below / below[-1], levels - 1e-9)
+        return self.edges[places.clip(max=len(below) - 1)]
 
 
 def measure(
     federation: Federation, schema: Schema, inputs: dict[int, Input], present: Array, rows: int
 ) -> tuple[dict[int, Input], Distributions]:
-    """The inputs worth keeping, centred on their medians, and their distributions. Keys index all possible inputs."""
+    """The inputs worth keeping, centred on their medians, and their distributions.
+
+    The keys of `inputs`, and the places in `present`, count all the inputs that the schema could give.
+    """
     histograms, first, cases = _histograms(federation, schema, present[: 2 * len(schema.numbers) : 2], rows)
     tail = _tail(cases)
     kept: dict[int, Input] = {}
@@ -109,13 +115,13 @@ def measure(
             if not common and rows > FEWEST_ROWS / TAILS[1] ** 2 / 2:
                 continue  # In a small table the dense neurons may still use it.
             knots = ends = np.array([0.0, 1.0]) - item.centre
-            values = (item.mean > 1 - QUANTILES) - item.centre
+            values = np.where(item.mean > 1 - QUANTILES, 1.0, 0.0) - item.centre
         place, kept[index] = len(kept), item
         quantiles.append(values)
         warp.append(
             _warp(values, knots, ends)
             if item.role == "number"
-            else np.column_stack([np.linspace(*ends, KNOTS // 2 + 3)] * 2)
+            else np.column_stack([np.linspace(ends[0], ends[1], KNOTS // 2 + 3)] * 2)
         )
         if common:
             steps += [(place, start, end) for start, end in pairwise(knots)]
@@ -153,8 +159,8 @@ def _tail(cases: float) -> float:
 def _round_numbers(low: float, high: float, most: int) -> Array:
     """At most so many, strictly between two others."""
     if low * high > 0 and not 0.09 < low / high < 11:
-        powers = np.log10(np.abs([low, high])).round()
-        return np.sign(low) * np.array([float(f"1e{power:.0f}") for power in np.linspace(*powers, most)])
+        powers = np.linspace(round(math.log10(abs(low))), round(math.log10(abs(high))), most)
+        return np.copysign([float(f"1e{power:.0f}") for power in powers], low)
     power = math.floor(math.log10((high - low) / max(most, 2)))
     digit = next(digit for digit in (1, 2, 5, 10) if digit * 10.0**power * (most + 1) >= high - low)
     steps = range(math.floor(low / (digit * 10.0**power)) + 1, math.ceil(high / (digit * 10.0**power)))
@@ -163,9 +169,8 @@ def _round_numbers(low: float, high: float, most: int) -> Array:
 
 def _knots(histogram: _Histogram, tail: float) -> Array:
     top = histogram.knots(np.array([1 - tail]))[0]
-    bottom = histogram.edges[
-        max(np.searchsorted(histogram.below - histogram.at, tail + 1e-9, "right") - 1, 0)
-    ]
+    within_tail = int(np.searchsorted(histogram.below - histogram.at, tail + 1e-9, "right"))
+    bottom = histogram.edges[max(within_tail - 1, 0)]
     count = int(np.clip(1 / (2 * tail), 2, KNOTS))
     inner = histogram.knots(np.arange(1, count) / count, evenly=True)
     return np.unique(np.clip([bottom, *inner, top], min(bottom, top), top))

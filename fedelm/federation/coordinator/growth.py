@@ -30,24 +30,34 @@ from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds
 
 SMALL_ROWS = 4000
-"""Up to here a fifth of the rows is a noisy judge, so a layer drawn without the targets gets its own stage."""
+"""Up to here a fifth of the rows is a noisy judge, so a layer drawn blindly gets a stage of its own."""
 DRAWN = 400
+"""The most neurons that this stage draws."""
 FEWEST_CASES = 400
 """With fewer, no neuron is chosen by the targets."""
 STAGES, PATIENCE = 6, 2
+"""The most stages that choose neurons, and how many in a row may fail to help."""
 LARGEST_LAYER = 700
+"""A pass over the rows costs the square of this. Beyond it, the weakest neurons make room for new ones."""
 ROWS_PER_NEW_NEURON, NEW_NEURONS = 40, (24, 160)
+"""A stage admits one rule for so many rows, within these limits, and a third as many dense neurons."""
 STAGE_ROUNDS = 12
+"""A stage is only scored and grown from, so it needs no certificate."""
 C_STEP = 3.5
 WORTH = 0.005
 """A step in C, or a stage, must lower the score by this share to be followed by another."""
-FIRST_RIDGE, LOGIT_CURVATURE = 30.0, 0.15
+FIRST_RIDGE = 30.0
+"""The first stage with rules holds each weight back as this many rows would."""
+LOGIT_CURVATURE = 0.15
+"""A typical p (1 - p), which puts a ridge under the logistic loss on the scale of one under squared loss."""
 READABLE = 64
 """Under a `max_neurons` up to this, the layer has rules alone."""
 SURE = 1.0
 """A richer layer must beat a simpler one by this many standard errors."""
 COMPACT, COMPACT_SHARE = 440, 0.01
+"""A larger layer is cut to this size, if that raises the score by no more than this share."""
 PRUNING_FACTORS, PRUNING_SHARE = (3.0, 9.0), 0.003
+"""The factors by which C rises while lambda1 takes over, as long as the score rises by under this share."""
 
 
 class Growth:
@@ -58,13 +68,8 @@ class Growth:
         self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
         self._dense = (options.max_neurons or np.inf) > READABLE
         self._links = len(run.statistics.distributions.links)
-        self._curvature = (
-            LOGIT_CURVATURE
-            if run.loss.link == "logit"
-            else float(np.mean(run.statistics.target_means))
-            if run.loss.link == "log"
-            else 1.0
-        )
+        typical = {"logit": LOGIT_CURVATURE, "log": float(np.mean(run.statistics.target_means))}
+        self._curvature = typical.get(run.loss.link, 1.0)
         self._problem: Problem | None = None
 
     def finish(self) -> tuple[Fitted, float]:
@@ -111,9 +116,7 @@ class Growth:
         latest, best = self._extended(grown.latest, number, random), grown.best or grown.latest
         gain = best.candidate.score - latest.candidate.score
         helped = gain > WORTH * self._unit(best.candidate)
-        if (
-            run.statistics.rows.training <= SMALL_ROWS and grown.baseline
-        ):  # Here a small gain may well be chance.
+        if run.statistics.rows.training <= SMALL_ROWS and grown.baseline:  # A small gain may be chance.
             helped &= self._beats(latest.candidate, grown.baseline)
         idle = 0 if helped else grown.idle + 1
         return replace(grown, number=number, latest=latest, best=latest if gain > 0 else best, idle=idle)
@@ -162,7 +165,7 @@ class Growth:
         return self._tuned(problem, C, steps[number]) if number in steps else self._fitted(problem, C)
 
     def _pruned(self, best: Fitted) -> Fitted:
-        """Cut the layer to `max_neurons`, or else let the shrinkage take as much as leaves the score level."""
+        """Cut the layer to `max_neurons`, or else let the shrinkage take all that leaves the score level."""
         run, options, C = self._run, self._run.options, best.candidate.C
         folds = Folds.CROSS if best.Z.shape[1] > 1 else Folds.SPLIT
         while options.max_neurons and best.layer.neurons > options.max_neurons:

@@ -40,7 +40,7 @@ NO_BETTER = (
     "check --target, or add rows or columns."
 )
 LEAST_GAIN = 2.0
-"""A model must gain this much on a constant one, in log likelihood over the validation rows, to count as better."""
+"""To count as better than a constant, a model must gain this much log likelihood on validation rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +126,8 @@ def _open(
         schema = agree_on_schema(federation, told, classes, observer)
     require(
         schema.task in tasks,
-        f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: change --loss or --task.",
+        f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: "
+        "change --loss or --task.",
     )
     options = _chosen(asked, schema, federation, observer)
     sums = federation.total(SumColumns(schema, options.holdout))

@@ -27,12 +27,15 @@ DENSE_SCALES = 0.5, 6.0
 FOCUS = 0.7
 """Dense neurons lean towards the directions that the layer already uses, by this power of their weight."""
 WHITENED = 0.7
-"""The share of them that sees the inputs decorrelated, and so can find a difference of two similar columns."""
+"""The share of them that sees the inputs decorrelated, and so can find the gap between similar columns."""
 INHERITED, MUTATION = 0.3, 0.4
 """The share that vary one of the layer's own, and by how much."""
 LEAST_COVER = 2 * FEWEST_ROWS
-"""A rule's outputs must add up to this. Its edges are soft, so the margin keeps whole rows above the limit."""
-MOST_STEPS, ROOT_SPLITS = 400, 16
+"""A rule's outputs must add up to this. Its edges are soft, and the margin keeps it above the limit."""
+MOST_STEPS = 400
+"""A stage tries each parent with this many steps at most. A site's work grows with their product."""
+ROOT_SPLITS = 16
+"""A stage takes up to this many single steps of one column. Any other parent splits on it once."""
 
 
 def plain_layer(run: Run) -> HiddenLayer:
@@ -78,20 +81,7 @@ def admitted(
     assert layer.rules is not None
     strengths = _strengths(run, layer, Z)
     parents = _parents(run, layer.rules, strengths[len(layer.biases) :], count // 2, random)
-    ramps = _distributions(run).steps
-    if (
-        len(columns := np.unique(ramps[:, 0])) > MOST_STEPS // 2
-    ):  # Each stage looks at some of a wide table's inputs.
-        rates = (
-            run.guess.rows(run.statistics, run.options.seed, 0)[:, columns.astype(np.intp)].var(axis=0) + 1e-9
-        )
-        ramps = ramps[
-            np.isin(
-                ramps[:, 0],
-                columns[np.argsort(random.exponential(size=len(rates)) / rates)[: MOST_STEPS // 2]],
-            )
-        ]
-    steps = Rules.of_ramps(np.vstack([[NO_INPUT, 0, 1], _thinned(ramps, MOST_STEPS)]))
+    steps = Rules.of_ramps(np.vstack([[NO_INPUT, 0, 1], _steps_to_try(run, random)]))
     neurons = _dense(run, layer, *_directions(run, layer, strengths, 8 * dense, random), random)
     pulls = run.federation.total(TryNeurons(Z, parents, steps, neurons))
 
@@ -105,7 +95,7 @@ def admitted(
 
 
 def strongest(run: Run, layer: HiddenLayer, Z: Array, count: int) -> tuple[HiddenLayer, Array]:
-    """The neurons that move the outputs most, with their weights. The intercept takes over the others' means."""
+    """The neurons that move the outputs most, with their weights. The intercept takes the others' means."""
     if layer.neurons <= count:
         return layer, Z
     kept = _ranks(-_strengths(run, layer, Z)) < count
@@ -149,28 +139,36 @@ def _spans(run: Run, ramps: Array) -> Mask:
     return np.array([tuple(ramp) in links for ramp in ramps.tolist()], bool)
 
 
+def _steps_to_try(run: Run, random: np.random.Generator) -> Array:
+    """Of a wide table, each stage looks at some inputs, and oftener at those that vary more."""
+    ramps, most = _distributions(run).steps, MOST_STEPS // 2
+    inputs = np.unique(ramps[:, 0]).astype(np.intp)
+    if len(inputs) > most:
+        rates = run.guess.rows(run.statistics, run.options.seed, 0)[:, inputs].var(axis=0) + 1e-9
+        chosen = inputs[np.argsort(random.exponential(size=len(rates)) / rates)[:most]]
+        ramps = ramps[np.isin(ramps[:, 0], chosen)]
+    return _thinned(ramps, MOST_STEPS)
+
+
 def _thinned(ramps: Array, most: int) -> Array:
     """At most so many, by joining neighbouring steps of a column into wider ones."""
     while len(ramps) > most:
         order = np.arange(len(ramps)) - np.searchsorted(ramps[:, 0], ramps[:, 0])
         firsts = np.flatnonzero(order % 2 == 0)
         if len(firsts) == len(ramps):
-            return ramps[np.linspace(0, len(ramps) - 1, most).astype(int)]
+            return np.asarray(ramps[np.linspace(0, len(ramps) - 1, most).astype(int)])
         ramps = np.column_stack([ramps[firsts, :2], ramps[np.append(firsts[1:], len(ramps)) - 1, 2]])
     return ramps
 
 
 def _parents(run: Run, rules: Rules, strengths: Array, count: int, random: np.random.Generator) -> Rules:
-    """No condition at all; strong rules; those with their last condition reversed; and some with one fewer."""
-    wide = _spans(run, rules.conditions[:, 0]) & (
-        rules.conditions[:, 0, 2] - rules.conditions[:, 0, 1] > 1 + 1e-9
-    )
-    many = (
-        np.bincount(_distributions(run).steps[:, 0].astype(np.intp), minlength=len(_distributions(run).warp))
-        > 1
-    )
-    wide &= many[rules.conditions[:, 0, 0].astype(np.intp)]
-    strengths = strengths * ~wide * random.exponential(size=len(rules)) ** 0.5
+    """No condition; strong rules; those with their last condition reversed; and some with one fewer."""
+    distributions, firsts = _distributions(run), rules.conditions[:, 0]
+    steps = np.bincount(distributions.steps[:, 0].astype(np.intp), minlength=len(distributions.warp))
+    # A whole numeric column is no condition that a row meets or fails, so it is never split.
+    whole = _spans(run, firsts) & (firsts[:, 2] - firsts[:, 1] > 1 + 1e-9)
+    whole &= steps[firsts[:, 0].astype(np.intp)] > 1
+    strengths = strengths * ~whole * random.exponential(size=len(rules)) ** 0.5
     strong = rules[np.argsort(-strengths, kind="stable")[: min(np.count_nonzero(strengths), count)]]
     each, last = np.arange(len(strong)), strong.depths - 1
     reversed_, shorter = strong.conditions.copy(), strong.conditions.copy()
@@ -198,7 +196,8 @@ def _best_splits(
     gains = np.where(np.minimum(inside[:, :, 0], outside[:, :, 0]) >= LEAST_COVER, gains, 0)
     uses: Counter[tuple[int, float]] = Counter()
     seen = {frozenset(map(tuple, rule)) for rule in known.conditions.tolist()}
-    conditions, covers = [], []
+    conditions: list[Array] = []
+    covers: list[float] = []
     for parent, step in zip(
         *np.unravel_index(np.argsort(-gains, axis=None, kind="stable"), gains.shape), strict=True
     ):
@@ -256,11 +255,11 @@ def _power(matrix: Array, floor: float, power: float) -> Array:
 def _dense(
     run: Run, layer: HiddenLayer, weights: Array, rates: Array, random: np.random.Generator
 ) -> HiddenLayer:
-    """Neurons in these directions. Every other one is drawn anew on a few inputs, which are picked at these rates."""
+    """Neurons in these directions. Every other one is drawn anew on a few inputs, picked at these rates."""
     few, X = weights[:, 1::2], _warped_rows(run, layer)
     arrivals = _ranks(random.exponential(size=few.shape) / rates[:, None])
     few[:] = random.standard_normal(few.shape) * (arrivals < random.integers(2, 5, few.shape[1]))
-    scales = run.options.scale or np.exp(random.uniform(*np.log(DENSE_SCALES), weights.shape[1]))
+    scales = run.options.scale or np.exp(random.uniform(*np.log(DENSE_SCALES), size=weights.shape[1]))
     weights = scales * _standard(weights, X)
     biases = scales * random.standard_normal(weights.shape[1]) - X.mean(axis=0) @ weights
     return replace(layer, weights=weights, biases=biases, rules=None)

@@ -197,7 +197,7 @@ class _Path:
 
 
 def unit_of(score: float, constant: float) -> float:
-    """What shares of a score are taken of. For a rare outcome, 2% of the whole is more than all the signal."""
+    """What shares of a score are taken of. For a rare outcome, 2% of the whole exceeds all the signal."""
     return min(score, abs(constant - score))
 
 

@@ -346,7 +346,7 @@ class Prepared:
     mass: Array
     """Their weight."""
     moments: Array
-    """With `reveal="moments"`, the triangle of X'X for the encoded inputs X, as the dense neurons see them."""
+    """With `reveal="moments"`, the triangle of X'X for the inputs X that the dense neurons see."""
     grams: Array
     """With `reveal="inputs"` or `"gram"`, the triangle of [1 H T]'[1 H T] for each part in use."""
     neurons: Array
@@ -776,7 +776,7 @@ class Anchored:
 )
 @dataclass(frozen=True)
 class Anchor:
-    """The site stores a likelihood's expansion at the update's optimum, to stand for its new rows from now on."""
+    """The site stores a likelihood's expansion at the update's optimum, to stand for its new rows."""
 
     Z: Array
 

@@ -12,7 +12,7 @@ from fedelm.tables.options import Disclosure
 
 FORMAT_VERSION = 2
 _GRANTED_SINCE = {"allow_growth": 2, "allow_intervals": 2}
-"""A file of an earlier version does not grant these unless it says so: an upgrade never widens what a site sends."""
+"""A file of an earlier version grants these only by name: an upgrade never widens what a site sends."""
 
 _GRANTS = {
     "allow_gram": ("keeps its Gram matrix at home", "Use --curvature moments"),

@@ -134,7 +134,7 @@ def _covariance(
     moves = np.ptp(step, axis=1) if problem.solver.coupled else np.abs(step).max(axis=1)
     drifting = moves > max(DRIFTING, 0.2 * moves[1:].max(initial=0))
     if not problem.solver.coupled:
-        return lambda mix: np.linalg.inv(blocks[np.abs(mix).argmax()]), np.inf, drifting
+        return lambda mix: np.asarray(np.linalg.inv(blocks[np.abs(mix).argmax()]), float), np.inf, drifting
     if len(blocks) > 1:
         return None, np.inf, drifting
     # With the first class held at zero, the others' weights are their contrasts with it.

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices, ratio
+from fedelm.arrays import Array, ratio
 from fedelm.features.encoding import Input
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.limits import MAX_EDGES
@@ -82,8 +82,7 @@ class _Histogram:
     def knots(self, levels: Array, *, evenly: bool = False) -> Array:
         """The edges at these shares. If `evenly`, a value that fills many rows counts as one step's worth."""
         below = self.below - evenly * np.cumsum(np.maximum(self.at - 1 / KNOTS, 0))
-        places: Indices = np.searchsorted(below / below[-1], levels - 1e-9)
-        return self.edges[places.clip(max=len(below) - 1)]
+        return self.edges.take(np.searchsorted(below / below[-1], levels - 1e-9), mode="clip")
 
 
 def measure(

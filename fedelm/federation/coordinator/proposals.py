@@ -259,7 +259,8 @@ def _dense(
     few, X = weights[:, 1::2], _warped_rows(run, layer)
     arrivals = _ranks(random.exponential(size=few.shape) / rates[:, None])
     few[:] = random.standard_normal(few.shape) * (arrivals < random.integers(2, 5, few.shape[1]))
-    scales = run.options.scale or np.exp(random.uniform(*np.log(DENSE_SCALES), size=weights.shape[1]))
+    low, high = np.log(DENSE_SCALES)
+    scales = run.options.scale or np.exp(random.uniform(low, high, weights.shape[1]))
     weights = scales * _standard(weights, X)
     biases = scales * random.standard_normal(weights.shape[1]) - X.mean(axis=0) @ weights
     return replace(layer, weights=weights, biases=biases, rules=None)

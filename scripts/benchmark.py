@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import federated, peers, privacy, scale
+from benchmarks import federated, peers, privacy, risks, scale
 
 MEASURES = {
     "ridge": peers.ridge,
@@ -23,6 +23,9 @@ MEASURES = {
     "rounds": federated.rounds,
     "tuning": federated.tuning,
     "outliers": federated.outliers,
+    "rare": risks.rare_outcomes,
+    "seeds": risks.seeds,
+    "wild": risks.wild_cell,
 }
 
 

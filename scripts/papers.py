@@ -24,7 +24,7 @@ PARTS: dict[str, tuple[Callable[[Data, Journal, Path], Iterator[str]], list[Work
         [defaults.classification, defaults.classification_peers, thesis.chapter_4],
     ),
     "regression": (defaults_report.regression, [defaults.regression, defaults.regression_peers]),
-    "sorted": (defaults_report.sorted_sites, [defaults.classification, thesis.chapter_4]),
+    "sorted": (defaults_report.sorted_sites, [defaults.sorted_sites, thesis.chapter_4]),
     "hospitals": (defaults_report.hospitals, [defaults.hospitals]),
     "chapter4": (thesis_report.chapter_4, [thesis.chapter_4]),
     "chapter5": (thesis_report.chapter_5, [thesis.chapter_5]),
@@ -40,6 +40,7 @@ def jobs(data: Data, parts: list[str], repetitions: int) -> Iterator[Job]:
     grids: dict[Work, Record] = {
         defaults.classification: {"dataset": classes},
         defaults.classification_peers: {"dataset": classes},
+        defaults.sorted_sites: {"dataset": classes},
         defaults.regression: {"dataset": numbers, "outliers": defaults.OUTLIERS},
         defaults.regression_peers: {"dataset": numbers, "outliers": defaults.OUTLIERS},
         defaults.hospitals: {},

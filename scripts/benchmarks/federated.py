@@ -12,7 +12,7 @@ import fedelm_sites
 from benchmarks.common import FIXED, contaminated, dealt, timed, training_rows
 from fedelm import Model
 
-HOSPITALS = {"target": "num", "positive": [1, 2, 3, 4]}
+HOSPITALS: dict[str, Any] = {"target": "num", "positive": [1, 2, 3, 4]}
 POLLUTANTS = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]
 SORTED_BY_CLASS = (("satimage", 4, 1.0), ("usps", 10, 1.0), ("mushroom", 4, 500.0), ("magic", 16, 50.0))
 OUTLIER_SHARE = 0.2

@@ -22,10 +22,14 @@ SORTED_SITES = 4
 
 
 def classification(data: Data, dataset: str, seed: int) -> Iterator[Record]:
-    """The tuned model, and the same setting trained again on sites that are sorted by class."""
-    split = data.split(dataset, seed)
     # Calibration never changes which class wins.
-    tuned = pooled(ELMClassifier(seed=seed, calibrate=False), split)
+    yield {"method": "fedelm"} | pooled(ELMClassifier(seed=seed, calibrate=False), data.split(dataset, seed))
+
+
+def sorted_sites(data: Data, dataset: str, seed: int) -> Iterator[Record]:
+    """The thesis's layer and loss, tuned on the pooled rows, and that setting on sites sorted by class."""
+    split = data.split(dataset, seed)
+    tuned = pooled(ELMClassifier(loss="squared", seed=seed, calibrate=False), split)
     yield {"method": "fedelm"} | tuned
     setting = {name: tuned[name] for name in ("scale", "C", "lambda1")}
     yield {"method": "fedelm, sorted"} | across_sites(

@@ -15,7 +15,7 @@ from experiments.sets import Data
 def classification(data: Data, journal: Journal, figures: Path) -> Iterator[str]:
     records = journal.records(defaults.classification, defaults.classification_peers)
     yield repetitions(records)
-    accuracy = by_set(records, "test_accuracy").drop(columns="fedelm, sorted")
+    accuracy = by_set(records, "test_accuracy")
     more = {
         "GR-ELM, these splits": by_set(journal.records(thesis.chapter_4), "test_accuracy")["GR-ELM"],
         "GR-ELM, published": published_by_set(data.published, "test_accuracy")["GR-ELM"],
@@ -38,7 +38,7 @@ def regression(data: Data, journal: Journal, figures: Path) -> Iterator[str]:
 
 
 def sorted_sites(data: Data, journal: Journal, figures: Path) -> Iterator[str]:
-    records = journal.records(defaults.classification, thesis.chapter_4)
+    records = journal.records(defaults.sorted_sites, thesis.chapter_4)
     yield repetitions(records)
     accuracy = by_set(records, "test_accuracy").dropna()
     lost = pd.DataFrame(

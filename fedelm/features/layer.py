@@ -78,7 +78,9 @@ class HiddenLayer:
     def keeping(self, neurons: Mask) -> "HiddenLayer":
         dense, rules = np.split(neurons, [len(self.biases)])
         kept = self.rules[rules] if self.rules else self.rules
-        return replace(self, weights=self.weights[:, dense], biases=self.biases[dense], rules=kept)
+        # Laid out as a loaded layer is, so that both give the same products, bit for bit.
+        weights = np.ascontiguousarray(self.weights[:, dense])
+        return replace(self, weights=weights, biases=self.biases[dense], rules=kept)
 
     def warped(self, X: Array) -> Array:
         """What the dense neurons see."""

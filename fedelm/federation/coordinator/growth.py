@@ -14,7 +14,7 @@ from fedelm.events import Observer, Tried
 from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
 from fedelm.federation.coordinator.problems import Problem, Run
-from fedelm.federation.coordinator.proposals import admitted, condensed, drawn, joined, plain_layer, strongest
+from fedelm.federation.coordinator.proposals import admitted, boosted, condensed, drawn, joined, plain_layer, strongest
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.coordinator.tuning import (
     C_STEPS,
@@ -33,6 +33,10 @@ SMALL_ROWS = 4000
 """Up to here a fifth of the rows is a noisy judge, so a layer drawn blindly gets a stage of its own."""
 DRAWN = 400
 """The most neurons that this stage draws."""
+OVER_DRAWN = 1.7
+"""Columns and steps get this much more gain there, so that they, and not the draw, explain what they can."""
+BY_DEGREES = 0.2, 1.6
+"""The drawn neurons count for nothing at the first lead, in standard errors, and in full at the second."""
 FEWEST_CASES = 400
 """With fewer, no neuron is chosen by the targets."""
 STAGES, PATIENCE = 6, 2
@@ -96,10 +100,7 @@ class Growth:
                 or grown.simple.layer.neurons >= self._cap
             ):
                 return replace(grown, number=number)
-            richer = self._drawn(grown.simple, random)
-            return Grown(
-                number, richer if self._beats(richer.candidate, grown.simple.candidate) else grown.simple
-            )
+            return Grown(number, self._drawn(grown.simple, random))
         if (
             self._cases < FEWEST_CASES
             or number > 1 + STAGES
@@ -148,7 +149,15 @@ class Growth:
         steps = room // 3 if self._dense else room
         more = drawn(self._run, simple.layer, room - steps, steps, self._factors, random)
         layer, Z = joined(simple.layer, simple.Z, more)
-        return self._tuned(self._holding(layer, folds_for(self._run), Z), simple.candidate.C)
+        folds = folds_for(self._run)
+        layer, Z = boosted(layer, Z, slice(None), OVER_DRAWN)
+        richer = self._tuned(self._holding(layer, folds, Z), simple.candidate.C / OVER_DRAWN**2)
+        # The new neurons come in by degrees, as the evidence grows, so that no near tie decides the model.
+        share = round(float(np.interp(self._lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2)
+        if share in (0, 1):
+            return richer if share else simple
+        layer, Z = boosted(richer.layer, richer.Z, slice(simple.layer.neurons), share**-0.5)
+        return self._fitted(self._holding(layer, folds, Z), share * richer.candidate.C)
 
     def _extended(self, latest: Fitted, number: int, random: np.random.Generator) -> Fitted:
         run, C = self._run, latest.candidate.C
@@ -205,9 +214,9 @@ class Growth:
             tried[min(C, most)] = fitted = tried.get(min(C, most)) or self._fitted(problem, min(C, most))
             return fitted.candidate
 
-        return tried[
-            walk(at, start, step, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C
-        ]
+        best = tried[walk(at, start, step, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C]
+        C = _lowest([each.candidate for each in tried.values()], best.candidate)
+        return replace(best, candidate=replace(best.candidate, C=C))
 
     def _fitted(self, problem: Problem, C: float, lambda1: float = 0.0) -> Fitted:
         Z = problem.estimate(C, lambda1, STAGE_ROUNDS)
@@ -224,8 +233,12 @@ class Growth:
         return self._problem
 
     def _beats(self, richer: Candidate, simpler: Candidate) -> bool:
-        margin = max(SURE * standard_error(richer, simpler), WORTH_A_STEP * self._unit(simpler))
-        return richer.score < simpler.score - margin
+        return self._lead(richer, simpler) > SURE
+
+    def _lead(self, richer: Candidate, simpler: Candidate) -> float:
+        """In standard errors."""
+        error = max(standard_error(richer, simpler), WORTH_A_STEP * self._unit(simpler))
+        return (simpler.score - richer.score) / (error or 1.0)
 
     def _unit(self, candidate: Candidate) -> float:
         return unit_of(candidate.score, self._checkpoint.progress.constant or np.inf)
@@ -233,3 +246,14 @@ class Growth:
     def _ridge(self, C: float) -> float:
         """lambda2 / C for each unit of the rows' curvature."""
         return self._run.options.lambda2 / C / self._run.statistics.mass / self._curvature
+
+
+def _lowest(walked: list[Candidate], best: Candidate) -> float:
+    """The C at the bottom of a parabola through the best and its neighbours, so that no near tie decides it."""
+    near = sorted(walked, key=lambda each: abs(np.log(each.C / best.C)))[:3]
+    logs = np.log([each.C / best.C for each in near])
+    if len(near) < 3 or not logs.min() < 0 < logs.max():
+        return best.C
+    bend, slope, _ = np.polyfit(logs, [each.score for each in near], 2)
+    bottom = np.clip(-slope / (2 * bend), logs.min() / 2, logs.max() / 2) if bend > 0 else 0.0
+    return float(f"{best.C * np.exp(bottom):.2g}")

@@ -22,8 +22,8 @@ COLUMN_GAIN, LEVEL_GAIN, RULE_GAIN = 1.5, 1.0, 0.5
 """Beside a dense neuron's gain of 1. The plainer a neuron, the less the ridge holds it back."""
 RARITY = 0.35
 """A rule's gain also grows as its variance falls, by this power."""
-DENSE_SCALES = 0.5, 6.0
-"""The standard deviation of a dense neuron's input lies between these."""
+DRAWN_SCALES, CHOSEN_SCALES = (0.7, 2.0), (0.5, 6.0)
+"""The standard deviation of a dense neuron's input lies between these. Only the rows can place a sharp one."""
 FOCUS = 0.7
 """Dense neurons lean towards the directions that the layer already uses, by this power of their weight."""
 WHITENED = 0.7
@@ -61,14 +61,29 @@ def joined(layer: HiddenLayer, Z: Array, more: HiddenLayer) -> tuple[HiddenLayer
     )
 
 
+def boosted(layer: HiddenLayer, Z: Array, rules: slice, factor: float) -> tuple[HiddenLayer, Array]:
+    """The layer with a higher gain for some rules, and weights that leave its outputs as they were."""
+    assert layer.rules is not None
+    gains, Z = layer.rules.gains.copy(), Z.copy()
+    gains[rules] *= factor
+    Z[1 + len(layer.biases) :][rules] /= factor
+    return replace(layer, rules=replace(layer.rules, gains=gains)), Z
+
+
 def drawn(
     run: Run, layer: HiddenLayer, dense: int, steps: int, factors: Array, random: np.random.Generator
 ) -> HiddenLayer:
-    """Neurons that know nothing of the residuals. `factors` say how much each input matters."""
+    """Neurons that know nothing of the residuals. `factors` say how much each input matters.
+
+    They are smooth, and come in orthogonal sets, so that the model depends little on the draw.
+    """
     ramps = _distributions(run).steps
     ramps = _thinned(ramps[~_spans(run, ramps)], steps)
-    weights = factors[:, None] * random.standard_normal((len(factors), dense))
-    return replace(_dense(run, layer, weights, factors**2, random), rules=Rules.of_ramps(ramps, RULE_GAIN))
+    width = min(len(factors), dense)
+    sets = np.linalg.qr(random.standard_normal((dense // max(width, 1) + 1, len(factors), width))).Q
+    weights = factors[:, None] * np.hstack(list(sets))[:, :dense] * random.choice([-1, 1], dense)
+    rules = Rules.of_ramps(ramps, RULE_GAIN)
+    return replace(_dense(run, layer, weights, DRAWN_SCALES, random), rules=rules)
 
 
 def admitted(
@@ -82,7 +97,8 @@ def admitted(
     strengths = _strengths(run, layer, Z)
     parents = _parents(run, layer.rules, strengths[len(layer.biases) :], count // 2, random)
     steps = Rules.of_ramps(np.vstack([[NO_INPUT, 0, 1], _steps_to_try(run, random)]))
-    neurons = _dense(run, layer, *_directions(run, layer, strengths, 8 * dense, random), random)
+    weights = _half_sparse(*_directions(run, layer, strengths, 8 * dense, random), random)
+    neurons = _dense(run, layer, weights, CHOSEN_SCALES, random)
     pulls = run.federation.total(TryNeurons(Z, parents, steps, neurons))
 
     rows, curvature, *residual = pulls.splits[0, 0]
@@ -252,14 +268,19 @@ def _power(matrix: Array, floor: float, power: float) -> Array:
     return np.asarray(axes * (np.maximum(values, 0) + floor) ** power @ axes.T)
 
 
-def _dense(
-    run: Run, layer: HiddenLayer, weights: Array, rates: Array, random: np.random.Generator
-) -> HiddenLayer:
-    """Neurons in these directions. Every other one is drawn anew on a few inputs, picked at these rates."""
-    few, X = weights[:, 1::2], _warped_rows(run, layer)
+def _half_sparse(weights: Array, rates: Array, random: np.random.Generator) -> Array:
+    """Every other neuron is drawn anew on two to four inputs, which are picked at these rates."""
+    few = weights[:, 1::2]
     arrivals = _ranks(random.exponential(size=few.shape) / rates[:, None])
     few[:] = random.standard_normal(few.shape) * (arrivals < random.integers(2, 5, few.shape[1]))
-    low, high = np.log(DENSE_SCALES)
+    return weights
+
+
+def _dense(
+    run: Run, layer: HiddenLayer, weights: Array, limits: tuple[float, float], random: np.random.Generator
+) -> HiddenLayer:
+    """Neurons in these directions, with scales between these limits."""
+    X, (low, high) = _warped_rows(run, layer), np.log(limits)
     scales = run.options.scale or np.exp(random.uniform(low, high, weights.shape[1]))
     weights = scales * _standard(weights, X)
     biases = scales * random.standard_normal(weights.shape[1]) - X.mean(axis=0) @ weights

@@ -81,6 +81,10 @@ class TrainingOptions:
     curvature: Curvature = "moments"
     holdout: float = 0.0
     """The share of rows that the sites keep back to score the model."""
+    holdout_after: str | None = None
+    """`COLUMN=VALUE`. The later rows are kept back, and the latest of the others validate the tuning."""
+    where: tuple[str, ...] = ()
+    """Conditions such as `age>=50`, all of which a row must meet."""
     calibrate: bool = True
     """Fit class probabilities, or prediction intervals, on out-of-fold scores."""
     recipe: Recipe = "standard"
@@ -102,6 +106,7 @@ class TrainingOptions:
         require(self.class_weight in (None, "balanced"), "--class-weight must be balanced, or left out.")
         require(1 <= self.neurons <= MAX_NEURONS, f"--neurons must lie between 1 and {MAX_NEURONS:,}.")
         require(0 <= self.holdout < 1, "--holdout is a share of the rows: at least 0 and below 1, like 0.2.")
+        require(not (self.holdout and self.holdout_after), "Give --holdout or --holdout-after, and not both.")
         require(self.seed >= 0, "--seed must not be negative.")
         require(
             self.lambda1 != 0 or self.lambda2 != 0 or self.curvature == "gram" or self.layer == "linear",

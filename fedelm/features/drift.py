@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from fedelm.arrays import Array
+from fedelm.features.blanks import Blanks
 from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs
 from fedelm.tables.names import listing
 from fedelm.tables.schema import MISSING, Rows, Schema
@@ -47,7 +48,8 @@ def ranges_of(encoding: Encoding) -> Array:
             )
         else:
             usual = known and (key not in others or known.mean > SHARE / 2)
-            deviations[place] = bool(usual) or (item.of_numbers, item.column) not in used
+            unflagged = item.role.endswith("missing") and not schema.options.missing_flags
+            deviations[place] = bool(usual) or unflagged or (item.of_numbers, item.column) not in used
     deviations[len(inputs) :] = np.inf
     return ranges(schema, means, deviations)
 
@@ -92,9 +94,11 @@ class Unfamiliar:
         low, high = self._bounds[:, : 2 * len(self._schema.numbers) : 2]
         reach = (WILD - 1) * (high - low) / 2
         self._far, self._wild = (low - reach, high + reach), np.zeros(len(low), dtype=bool)
+        self._blanks = Blanks(encoding)
 
     def add(self, rows: Rows) -> None:
         self._rows += len(rows)
+        self._blanks.add(rows)
         self._counts += outside(rows, self._schema, self._bounds)
         self._wild |= ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).any(axis=0)
 
@@ -118,4 +122,4 @@ class Unfamiliar:
                 f"A few values of {listing(names)} lie far outside those of training, so the predictions for "
                 "their rows may be poor. Empty a code for a missing cell with --recode 'COL:VALUE='."
             )
-        return texts
+        return texts + self._blanks.warnings()

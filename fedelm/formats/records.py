@@ -23,6 +23,8 @@ OPTIONS = Record(
     "holdout calibrate recipe precision seed",
     solver=Record("tol max_rounds stop absolute_tol rho alpha acceleration"),
     layer=Since(2, "random"),
+    holdout_after=Since(2, None),
+    where=Since(2, ()),
     exposure=Since(2, None),
 )
 FOLLOWING = Record("every forget window")
@@ -30,7 +32,7 @@ COUNTS = Record("training holdout skipped")
 CANDIDATE = Record("scale C lambda1 neurons score scores")
 SUMMARY = Record(
     "site_names scale C lambda1 objective gap converged primal_residual dual_residual gaps rounds holdout "
-    "masked bytes_by_request seconds warnings revealed coefficients",
+    "masked bytes_by_request seconds warnings revealed coefficients date exclusions findings",
     True,
     options=OPTIONS,
     rows=COUNTS,

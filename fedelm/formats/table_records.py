@@ -9,7 +9,9 @@ _DICTIONARY = Record(
     ),
 )
 COLUMNS = Record(
-    "target task ignore categorical missing positive weight group", dictionary=Since(2, None, _DICTIONARY)
+    "target task ignore categorical missing positive weight group",
+    dictionary=Since(2, None, _DICTIONARY),
+    missing_flags=Since(2, True),
 )
 SCHEMA = Record(
     "task targets classes",

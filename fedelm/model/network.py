@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from fedelm.features.screening import screened
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.records import MODEL
 from fedelm.keywords import from_keywords
+from fedelm.model.reasons import reasons_for
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
 from fedelm.optim.losses import LARGEST_SCORE, Link
@@ -55,7 +57,7 @@ class Model:
     tilt: tuple[float, ...] | None = None
     """Added to the scores, so that class weights move the decision. The probabilities leave it out."""
     errors: tuple[tuple[float, ...], ...] | None = None
-    """For each target, the quantiles of its errors over `error_scale` at `ERROR_LEVELS`, on rows not trained on."""
+    """For each target, the quantiles of its errors over `error_scale` at `ERROR_LEVELS`, on unseen rows."""
 
     def __post_init__(self) -> None:
         outputs = self.schema.outputs
@@ -82,6 +84,11 @@ class Model:
         return self.layer.neurons
 
     @property
+    def ranks_by_probability(self) -> bool:
+        """For the AUC of one class among several. A classical ELM ranks rows by that class's output."""
+        return bool(self.sharpness) and (self.link, self.summary.options.layer) != ("identity", "random")
+
+    @property
     def classes(self) -> Labels:
         """The classes in the order of the probabilities: integers if all labels are, and otherwise text."""
         labels = np.array(self.schema.classes, dtype=object)
@@ -101,6 +108,13 @@ class Model:
         """The low and the high ends, each shaped as `predict` gives."""
         low, high = self.interval(self.decision_function(table, **options), interval)
         return (low[:, 0], high[:, 0]) if len(self.schema.targets) == 1 else (low, high)
+
+    def predict_reasons(self, table: object, reasons: int = 3, **options: Any) -> tuple[Labels, Array]:
+        """The columns that moved each row most, and how far: rows x reasons, or rows x targets x reasons."""
+        batches = screened(open_source(table, from_keywords(FileOptions, options)), self.encoding)
+        found = [reasons_for(self, rows, reasons) for rows in chain([Rows.joined(self.schema)], batches)]
+        names, shifts = map(np.concatenate, zip(*found, strict=True))
+        return (names[:, 0], shifts[:, 0]) if len(self.schema.targets) == 1 else (names, shifts)
 
     def decision_function(self, table: object, **options: Any) -> Array:
         """The network's outputs, rows x outputs, on the scale of the encoded targets."""
@@ -144,7 +158,7 @@ class Model:
     def log_odds(self, scores: Array) -> Array:
         require(self.schema.task != "regression", "A regression model has no class probabilities.")
         require(self.sharpness, "This model has no probabilities: train it again with calibration on.")
-        return (scores - np.array(self.tilt or 0)) * np.array(self.sharpness)
+        return np.asarray((scores - np.array(self.tilt or 0)) * np.array(self.sharpness))
 
     def interval(self, scores: Array, level: float) -> tuple[Array, Array]:
         """The ends of the range that holds this share of the true values, rows x targets."""

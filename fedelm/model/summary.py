@@ -1,8 +1,12 @@
 """The record of a training run that a model carries, and the scores of a model on some rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.options import StreamOptions, TrainingOptions
+
+INTERVAL = 0.9
+"""The prediction interval whose coverage is scored."""
 
 
 @dataclass(frozen=True)
@@ -10,7 +14,7 @@ class RowCounts:
     training: int
     holdout: int
     skipped: int
-    """Rows that lack a target, or have a class that no site named."""
+    """Rows that lack a target, have a class that no site named, or have a weight of 0."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,39 +33,103 @@ class Candidate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TargetMetrics:
-    """The scores of one regression target, or of one label among several."""
+class Scores:
+    """Those that do not apply, or are undefined on these rows, are None."""
 
-    name: str
-    rmse: float | None = None
-    r2: float | None = None
-    rrmse: float | None = None
     accuracy: float | None = None
     balanced_accuracy: float | None = None
     auc: float | None = None
+    auc_low: float | None = None
+    auc_high: float | None = None
+    """DeLong's 95% interval. That of a mean over classes or labels errs on the wide side."""
+    brier: float | None = None
+    calibration_slope: float | None = None
+    calibration_intercept: float | None = None
+    """From logistic regressions of the outcome on the log odds. The intercept's has its slope fixed at 1."""
+    threshold: float | None = None
+    """The probability from which a row counts as positive."""
+    sensitivity: float | None = None
+    specificity: float | None = None
+    ppv: float | None = None
+    npv: float | None = None
+    net_benefit: float | None = None
+    """True positives per row, less the false ones weighted by the threshold's odds."""
+    rmse: float | None = None
+    r2: float | None = None
+    bias: float | None = None
+    """The mean prediction less the mean true value."""
+    interval_coverage: float | None = None
+    """The share of true values that lie within their 90% prediction interval."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Metrics:
-    """Scores over rows. Those that do not apply, or are undefined on these rows, are None."""
+class TargetMetrics(Scores):
+    """The scores of one regression target, one label among several, or one class against the rest."""
+
+    name: str
+    rrmse: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Curves:
+    """Those of one class, label or target."""
+
+    name: str
+    prevalence: float | None = None
+    roc: tuple[tuple[float, float], ...] = ()
+    """1 - specificity, and sensitivity."""
+    calibration: tuple[tuple[float, float, int], ...] = ()
+    """The mean prediction, the mean outcome and the rows, in groups of about equal size."""
+    decision: tuple[tuple[float, float], ...] = ()
+    """A threshold, and the net benefit there."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metrics(Scores):
+    """Scores over rows."""
 
     rows: int
     skipped_rows: int
-    accuracy: float | None = None
-    balanced_accuracy: float | None = None
-    auc: float | None = None
     log_loss: float | None = None
     classes: tuple[str, ...] | None = None
     confusion: tuple[tuple[int, ...], ...] | None = None
     """Counts by true class (rows) and predicted class (columns)."""
     unknown_class_rows: int | None = None
     """Rows of a class that the model does not know. They count as wrong."""
-    rmse: float | None = None
-    r2: float | None = None
     arrmse: float | None = None
     deviance: float | None = None
     """For counts, the mean Poisson deviance."""
     by_target: tuple[TargetMetrics, ...] | None = None
+    by_class: tuple[TargetMetrics, ...] | None = None
+    """With more than two classes."""
+    curves: tuple[Curves, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What a report holds beyond the training itself. It stays with the coordinator: no site is sent it."""
+
+    cohort: Cohort | None = None
+    explanation: Explanation | None = None
+    site_validation: dict[str, Metrics] | None = None
+    """Each site's scores under a model that was trained without it."""
+    linear_site_validation: dict[str, Metrics] | None = None
+    linear_holdout: Metrics | None = None
+    """The scores of an ordinary regression on the same rows, for comparison."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Metrics):
+    """The scores of a finished model, and whose rows they cover."""
+
+    site_names: tuple[str, ...] = field(compare=False)
+    by_site: dict[str, Metrics] | None = None
+    exclusions: tuple[Exclusion, ...] = ()
+    findings: Findings = Findings()
+    masked: bool = field(default=False, compare=False)
+    bytes_by_request: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    revealed: tuple[str, ...] = ()
+    """These three say what left the sites, as those of a `Summary` do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +189,14 @@ class Summary:
     warnings: tuple[str, ...] = ()
     update: Update | None = None
     coefficients: tuple[Coefficient, ...] | None = None
+    date: str | None = None
+    """The day of the training, in UTC."""
+    exclusions: tuple[Exclusion, ...] = ()
+    findings: Findings = Findings()
+
+    @property
+    def site_validation(self) -> dict[str, Metrics] | None:
+        return self.findings.site_validation
 
     @property
     def bytes_per_site(self) -> int:

@@ -52,6 +52,8 @@ class ColumnOptions:
     group: tuple[str, ...] = ()
     """The columns whose values place a row in the holdout or a fold. By default, all features."""
     dictionary: Dictionary | None = None
+    missing_flags: bool = True
+    """Whether a column with gaps gets an input that marks them, beside the value that fills them."""
 
     def field(self, column: str) -> Field:
         """All that the dictionary and `missing` say about a column."""

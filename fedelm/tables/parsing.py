@@ -49,13 +49,18 @@ def parse_batches(
     *,
     targets: Targets = "required",
     on_rows: Callable[[int], None] | None = None,
+    revise: Callable[[Chunk, Rows], Rows] | None = None,
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
-    """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once."""
+    """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once.
+
+    `revise` may change the rows by cells that the schema does not hold.
+    """
     parser = _Parser(source, schema, labelled=targets == "required")
 
     def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
         for chunk in source.chunks(on_rows):
-            yield chunk.batch, parser.rows(chunk)
+            rows = parser.rows(chunk)
+            yield chunk.batch, revise(chunk, rows) if revise else rows
         parser.finish()
 
     return batches()

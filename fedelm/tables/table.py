@@ -1,10 +1,12 @@
 """One file or frame as its reader presents it, and a batch of its rows that knows where it came from."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 
+from fedelm.arrays import Indices, Mask
 from fedelm.errors import InputError
 from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation
@@ -56,6 +58,8 @@ class Table:
     dialect: Dialect | None = None
     preamble: Preamble = Preamble()
     account: Account = field(default_factory=Account)
+    sieve: "Callable[[Chunk], Chunk] | None" = None
+    """Leaves out some rows of each chunk. The account, and the order of day and month, come from all."""
 
     def error(self, problem: str, detail: str = "") -> InputError:
         error = InputError(f"{self.name}, {problem}", detail)
@@ -63,6 +67,11 @@ class Table:
         return error
 
     def chunks(self) -> Iterator["Chunk"]:
+        if self.sieve:
+            yield from (
+                left for left in map(self.sieve, replace(self, sieve=None).chunks()) if len(left.batch)
+            )
+            return
         start = 0
         try:
             for batch in filter(len, self.read()):
@@ -80,11 +89,23 @@ class Chunk:
     table: Table
     start: int
     """The index in the table of the batch's first row."""
+    places: Indices | None = None
+    """If some of that batch's rows have been left out, where each of the others stood in it."""
+
+    def keeping(self, kept: Mask) -> "Chunk":
+        places = np.flatnonzero(kept)
+        return Chunk(
+            self.batch.take(places),
+            self.table,
+            self.start,
+            places if self.places is None else self.places[places],
+        )
 
     def fault(self, row: int, column: str, problem: str, hint: str = "") -> "Fault":
         # A copy, because a slice would keep the whole batch alive.
         cell = pa.concat_arrays([self.batch.column(column).slice(row, 1)])
-        return Fault(self.table, self.start + row, column, problem, cell, hint)
+        place = row if self.places is None else int(self.places[row])
+        return Fault(self.table, self.start + place, column, problem, cell, hint)
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def _covariance(
         return None, np.inf, drifting
     # With the first class held at zero, the others' weights are their contrasts with it.
     joint = np.linalg.inv(blocks[0, L:, L:]).reshape(m - 1, L, m - 1, L)
-    return lambda mix: joint[mix.argmax() - 1, :, mix.argmax() - 1], np.inf, drifting
+    return lambda mix: np.asarray(joint[mix.argmax() - 1, :, mix.argmax() - 1], float), np.inf, drifting
 
 
 def _terms(encoding: Encoding, inputs: Indices) -> tuple[list[Coefficient], Array]:

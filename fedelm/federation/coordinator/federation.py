@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from copy import copy
 from typing import Protocol, TypeVar
 
 from fedelm.errors import ProtocolError, require
@@ -18,6 +19,7 @@ from fedelm.federation.protocol.messages import (
     Request,
     Share,
 )
+from fedelm.federation.protocol.study import Alone, Part, Without
 from fedelm.optim.rounds import S, SumRequest
 from fedelm.options import MAX_SITES
 
@@ -42,21 +44,47 @@ class Federation:
     """The coordinator's view of the sites. `begin` opens an epoch; the counts run on across epochs."""
 
     def __init__(self, engine: Engine, *, masked: bool = True) -> None:
-        self._engine = engine
-        self.sites = tuple(engine.sites)
+        self._engine, self._masking = engine, masked
+        self.sites = self.everyone = tuple(engine.sites)
         require(1 <= len(self.sites) <= MAX_SITES, f"A run takes between 1 and {MAX_SITES} sites.")
-        self.masked = masked and len(self.sites) > 1
-        self.exchanges = 0
         self.bytes_received: Counter[str] = Counter()
         self.revealed: set[str] = set()
+        self._asked: Counter[str] = Counter()
         self._refusals: dict[str, str] = {}
+        self._part: type[Part] | None = None
+
+    @property
+    def masked(self) -> bool:
+        return self._masking and len(self.sites) > 1
+
+    @property
+    def exchanges(self) -> int:
+        return self._asked.total()
+
+    @property
+    def traffic(self) -> tuple[tuple[str, int], ...]:
+        """The bytes that one site has sent on average, by the request that it answered."""
+        return tuple((name, size // len(self.everyone)) for name, size in self.bytes_received.items())
+
+    def alone(self, site: str) -> "Federation":
+        """The view of one site. Like `without`, it shares these counts and needs its own `begin`."""
+        return self._among(Alone, (site,))
+
+    def without(self, site: str) -> "Federation":
+        return self._among(Without, tuple(name for name in self.sites if name != site))
+
+    def _among(self, part: type[Part], sites: tuple[str, ...]) -> "Federation":
+        view = copy(self)
+        view.sites, view._part = sites, None if sites == self.everyone else part
+        return view
 
     def begin(self) -> None:
         """Have every site drop its state and make new keys."""
         greetings = self.ask(Hello(PROTOCOL), Greeting)
         self._refusals = {rule: site for site, greeting in greetings.items() for rule in greeting.refuses}
-        keys = tuple(greeting.public_key for greeting in greetings.values())
-        self.ask(Peers(self.sites, keys if self.masked else ()), Done)
+        keys = tuple(greeting.public_key for greeting in greetings.values() if self.masked)
+        resting = tuple(site for site in self.everyone if site not in greetings)
+        self.ask(self._part(self.sites, keys, resting) if self._part else Peers(self.sites, keys), Done)
 
     def refusal(self, kind: type) -> str | None:
         """If a site has said that it will refuse this kind of request, which site and by which rule."""
@@ -78,9 +106,12 @@ class Federation:
     def ask(self, request: Request, expected: type[R]) -> dict[str, R]:
         """Each site's own reply, by name."""
         replies = self._engine.exchange(wire.encode(request))
-        self.exchanges += 1
+        self._asked[wire.name_of(request)] += 1
         self.bytes_received[wire.name_of(request)] += sum(map(len, replies))
-        return {site: _opened(site, data, expected) for site, data in zip(self.sites, replies, strict=True)}
+        by_site = dict(zip(self.everyone, replies, strict=True))
+        for site in sorted(by_site.keys() - set(self.sites)):
+            _opened(site, by_site[site], object)
+        return {site: _opened(site, by_site[site], expected) for site in self.sites}
 
 
 def _opened(site: str, data: bytes, expected: type[R]) -> R:

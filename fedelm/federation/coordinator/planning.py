@@ -22,6 +22,7 @@ from fedelm.federation.coordinator.tuning import tune, untuned
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
 from fedelm.federation.protocol.digests import labels_of, statistics_of
 from fedelm.federation.protocol.messages import CountErrors, SumColumns, TryNeurons
+from fedelm.model.findings import Exclusion
 from fedelm.model.network import PLAIN_SHARPNESS
 from fedelm.model.summary import Candidate, Update
 from fedelm.optim.folds import Folds
@@ -61,6 +62,7 @@ class Plan:
     """Whether the errors are still to be counted, on the model's own rows."""
     warnings: tuple[str, ...] = ()
     update: Update | None = None
+    exclusions: tuple[Exclusion, ...] = ()
 
 
 def plan_for(

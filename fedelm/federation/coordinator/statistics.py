@@ -96,8 +96,14 @@ def pool(
 ) -> PooledStatistics:
     """If `weighing`, class weights weigh the rows."""
     rows, mass = RowCounts(*map(int, sums.rows)), float(sums.present[-1])
+    require(
+        rows.training or not schema.options.weight,
+        "Every training row has a weight of zero: check the weights.",
+    )
+    require(
+        rows.training or options.holdout, "No row is left to train on: check --where and --holdout-after."
+    )
     require(rows.training, "The holdout took every row: lower --holdout, or --group by something finer.")
-    require(mass > 0, "Every training row has a weight of zero: check the weights.")
     means = ratio(sums.totals, sums.present)
     squares = federation.total(SumDeviations(means, sums.magnitudes)).squares
     deviations = np.sqrt(ratio(squares, sums.present))
@@ -114,6 +120,7 @@ def pool(
         )
         for index, item in enumerate(possible_inputs(schema))
         if deviations[index] and not (item.of_numbers and item.column == exposure)
+        if schema.options.missing_flags or not item.role.endswith("missing")
     }
     distributions = None
     if options.layer == "grown":

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedelm.errors import ProtocolError
+from fedelm.errors import ProtocolError, require
 from fedelm.events import Notice, Observer, Stage, ignore
 from fedelm.features.drift import drifted, ranges
 from fedelm.features.encoding import Encoding
@@ -55,6 +55,11 @@ class Stream:
         publish: Callable[[Model], None] | None = None,
         classes: tuple[str, ...] = (),
     ) -> None:
+        asked = checkpoint.progress.options
+        require(
+            not (asked.where or asked.holdout_after),
+            "A stream takes no --where or --holdout-after: leave it out.",
+        )
         checkpoint.match_sites(tuple(engine.sites))
         self._engine, self._checkpoint, self._masked = engine, checkpoint, masked
         self._observer, self._publish, self._classes = observer, publish, classes

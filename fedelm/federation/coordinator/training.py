@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.planning import Plan, plan_for
 from fedelm.federation.coordinator.problems import Problem
+from fedelm.federation.coordinator.study.doubts import doubts
+from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
 from fedelm.federation.coordinator.validation import folds_for
 from fedelm.federation.protocol.messages import Anchor, Deliver, Done
@@ -44,15 +47,21 @@ def fit(
     observer: Observer = ignore,
     checkpoint: Checkpoint | None = None,
     schema: Schema | None = None,
+    deliver: bool = True,
 ) -> Model:
     """Train in a new epoch. After a `SiteLostError`, call it again with the same checkpoint to go on.
 
     Given a schema, the sites do not agree on one, and so hold back the same rows as in the run that made it.
+    Unless it is to `deliver`, the sites are not left with the model.
     """
     checkpoint = checkpoint or Checkpoint(columns, options)
     checkpoint.match_sites(federation.sites)
-    federation.begin()
-    return train(federation, checkpoint, observer, schema=schema)[0]
+    exclusions = Scope(columns, options.where, options.holdout_after).begin(federation, observer)
+
+    def revise(plan: Plan) -> Plan:
+        return replace(plan, exclusions=exclusions, warnings=(*doubts(plan.run), *plan.warnings))
+
+    return train(federation, checkpoint, observer, schema=schema, revise=revise, deliver=deliver)[0]
 
 
 def train(
@@ -64,6 +73,7 @@ def train(
     classes: tuple[str, ...] = (),
     plan: Plan | None = None,
     revise: Callable[[Plan], Plan] = lambda plan: plan,
+    deliver: bool = True,
 ) -> tuple[Model, Plan]:
     """The one training path: plan, solve, deliver. `classes` are added to those that the sites name.
 
@@ -74,7 +84,8 @@ def train(
         plan = revise(plan)
         observer(Stage(f"Update {plan.update.number}" if plan.update and plan.update.number else "Training"))
         model, plan = _solve(plan, checkpoint, observer)
-    return _deliver(federation, model, checkpoint.began, observer), plan
+    model = _finished(federation, model, checkpoint.began, observer)
+    return _deliver(federation, model, observer) if deliver else model, plan
 
 
 def evaluate(federation: Federation, model: Model) -> Metrics:
@@ -114,23 +125,27 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
     return model.tilted(weights) if weights else model, replace(plan, Z=solution.weights)
 
 
-def _deliver(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
-    """Score the holdout, complete the summary, and end the epoch by handing the model to the sites."""
+def _finished(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
+    """Score the holdout, and complete the summary."""
     summary, holdout = model.summary, None
     if summary.rows.holdout:
         observer(Stage("Scoring the holdout"))
-        holdout = scored(federation, model, summary.options.holdout)
+        holdout = scored(federation, model, summary.options.holdout, appraised=not summary.update)
     summary = replace(
         summary,
         holdout=holdout,
         rounds=federation.exchanges + 1,
-        bytes_by_request=tuple(
-            (name, size // len(federation.sites)) for name, size in federation.bytes_received.items()
-        ),
+        bytes_by_request=federation.traffic,
         revealed=tuple(sorted(federation.revealed)),
         seconds=time.monotonic() - began,
+        date=datetime.now(UTC).date().isoformat(),
     )
-    model = replace(model, summary=summary)
+    return replace(model, summary=summary)
+
+
+def _deliver(federation: Federation, model: Model, observer: Observer) -> Model:
+    """End the epoch by handing the model to the sites."""
+    summary = model.summary
     try:
         federation.ask(Deliver(model), Done)
     except SiteLostError as loss:
@@ -170,6 +185,7 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
             candidates=plan.candidates,
             masked=run.federation.masked,
             update=plan.update,
+            exclusions=plan.exclusions,
         ),
     )
 

@@ -87,8 +87,9 @@ class Validation:
 
 
 def folds_for(run: Run) -> Folds:
+    """Rows in time order are split once, since no fold may train on rows after those that judge it."""
     large = run.statistics.rows.training >= LARGE_ROWS and not run.statistics.encoding.schema.options.group
-    return Folds.SPLIT if large else Folds.CROSS
+    return Folds.SPLIT if large or run.options.holdout_after else Folds.CROSS
 
 
 def check_cases(run: Run, problem: Problem) -> None:
@@ -96,7 +97,6 @@ def check_cases(run: Run, problem: Problem) -> None:
     mass, expected = problem.mass, problem.mass.sum() * problem.folds.shares
     copies = np.sum(ratio((mass - expected) ** 2, expected)) / (len(problem.folds.parts) - 1)
     repetitive = copies > MANY_COPIES and mass.sum() / copies < FEW_CASES
-    if np.count_nonzero(mass[:SLICES]) < 2 or (
-        repetitive and not run.statistics.encoding.schema.options.group
-    ):
+    clustered = run.statistics.encoding.schema.options.group or run.options.holdout_after
+    if np.count_nonzero(mass[:SLICES]) < 2 or (repetitive and not clustered):
         raise TooFewCasesError

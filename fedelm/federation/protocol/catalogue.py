@@ -1,4 +1,4 @@
-"""How a request is declared. `messages` holds the declarations, and what is not declared there is refused.
+"""How a request is declared. `messages` and `study` hold the declarations, and any other request is refused.
 
 The wire, a site's guard, its audit log, the report and the threat model all read from a declaration.
 """
@@ -23,6 +23,8 @@ class Use:
     neurons: int = 0
     within: tuple[Any, ...] = ()
     """The requests that it carries, each of which must be admitted too."""
+    columns: tuple[str, ...] = ()
+    """Those that it reads beside the schema's."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The catalogue: everything that can cross the wire.
+"""The catalogue: with `study`, everything that can cross the wire.
 
 The coordinator sends each request to all sites. A site answers most with sums: arrays added up over its
 rows, whose shapes the request alone decides. They leave as a `Share`, and the coordinator uses only their
@@ -632,6 +632,8 @@ class Score:
     """Score the rows that this share holds back, or all rows."""
     edges: Array | None = None
     """Outputs x edges between the bins, where `SCORE_EDGES` are too coarse."""
+    by_probability: bool = False
+    """Among several classes, bin the log probabilities, even if the model ranks its rows by their scores."""
 
     def check(self) -> None:
         check_network(self.model.encoding, self.model.layer)

@@ -1,4 +1,4 @@
-"""Messages as bytes. Decoding builds only what `messages` declares, and checks each type, field and limit."""
+"""Messages as bytes. Decoding builds only what the catalogue holds, and checks each type, field and limit."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
@@ -10,6 +10,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError
 from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import study  # noqa: F401  (It adds to the catalogue.)
 from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declaration_of, with_those_within
 from fedelm.federation.protocol.exact import NARROW, WIDE, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound

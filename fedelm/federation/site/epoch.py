@@ -18,9 +18,10 @@ from fedelm.optim.expansion import Term
 from fedelm.optim.local_update import LocalUpdate
 from fedelm.tables.inference.survey import Survey
 from fedelm.tables.options import ColumnOptions
-from fedelm.tables.parsing import parse
+from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, Schema, in_blocks, usable
+from fedelm.tables.table import Chunk
 
 T = TypeVar("T")
 
@@ -44,6 +45,10 @@ class Epoch:
     """In a stream, it answers `Prepare` in place of the rows."""
     unfamiliar: Unfamiliar | None = None
     """Watches the rows while a finished model is scored on them."""
+    divide: Callable[[Chunk, Rows], Rows] | None = None
+    """Places the rows in the holdout and the folds by their times, where their hashes otherwise would."""
+    kept: tuple[object, Spool] | None = None
+    """The rows last scored or tabulated, with what chose them."""
     _spool: tuple[object, Spool] | None = None
 
     @property
@@ -65,7 +70,8 @@ class Epoch:
         return self._spool[1].blocks()
 
     def rows(self, schema: Schema) -> Iterator[Rows]:
-        return self.counted(rows for batch in parse(self.source(), schema) for rows in in_blocks(batch))
+        batches = parse_batches(self.source(), schema, revise=self.divide)
+        return self.counted(rows for _, batch in batches for rows in in_blocks(batch))
 
     def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         self.on_rows(count := 0)

@@ -22,6 +22,7 @@ from fedelm.federation.protocol.messages import (
     Reply,
     Request,
 )
+from fedelm.federation.protocol.study import Part
 from fedelm.federation.site.site import Site
 
 log = logging.getLogger("fedelm.site")
@@ -63,7 +64,7 @@ class Responder:
         self._site = site
         self._gate = gate or Gate()
         self._masks: Masks | None = None
-        self._met = False
+        self._met = self._resting = False
         self._turn = threading.Lock()
 
     @property
@@ -96,8 +97,14 @@ class Responder:
             raise SiteLostError("It has restarted, and no longer holds this run's state.")
         if isinstance(request, Peers) == self._met:
             raise ProtocolError("The peers are announced once, straight after the greeting.")
+        if self._resting:
+            if isinstance(request, Deliver):
+                raise ProtocolError("A site that sits an epoch out takes no model from it.")
+            return Done()
         self._gate.admit(request)
         match request:
+            case Part(resting=resting) if self.name in resting:
+                self._met = self._resting = True
             case Peers(names, keys):
                 if self.name not in names:
                     raise ProtocolError("The list of peers lacks this site.")
@@ -127,7 +134,7 @@ class Responder:
             )
         self._gate.admit(hello)
         self._site.forget()
-        self._masks, self._met = Masks(), False
+        self._masks, self._met, self._resting = Masks(), False, False
         return Greeting(self.name, PROTOCOL, self._masks.public_key, self._gate.refuses)
 
     def _end_epoch(self) -> None:

@@ -18,6 +18,7 @@ from fedelm.federation.protocol.messages import (
 )
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.row_pass import NEGATIVE_COUNT, row_weights
+from fedelm.federation.site.spool import Spool
 from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import times
@@ -27,8 +28,7 @@ from fedelm.tables.schema import Rows, Schema, labelled, usable
 
 def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
     model, schema, sums = request.model, request.model.schema, request.blank()
-    for block in blocks:
-        chosen = block if request.holdout is None else block[block.draw < request.holdout]
+    for chosen in blocks:
         rows, complete = chosen[usable(chosen, schema)], labelled(chosen).sum()
         sums.rows[:] += complete, len(chosen) - complete, complete - len(rows)
         scores, T = model.scores(rows), model.encoding.targets(rows)
@@ -42,7 +42,9 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
         np.add.at(sums.confusion, (np.arange(truth.shape[1]), truth, choices(scores, schema)), 1)
         if model.sharpness:
             sums.log_loss[:] += _surprise(model.log_odds(scores), truth, schema).sum()
-            if schema.outputs > len(schema.targets):  # A class is ranked by its probability.
+            if schema.outputs > len(schema.targets) and (
+                model.ranks_by_probability or request.by_probability
+            ):
                 scores = log_probabilities(model.log_odds(scores), schema)[:, 0]
         edges = [SCORE_EDGES] * schema.outputs if request.edges is None else request.edges
         for histogram, own, score, target in zip(sums.histograms, edges, scores.T, T.T, strict=True):
@@ -99,4 +101,12 @@ def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
 
 @handle.register
 def _score(request: m.Score, epoch: Epoch) -> m.ScoreSums:
-    return score_sums(request, epoch.rows(request.model.schema))
+    return score_sums(request, kept_rows(epoch, request.model.schema, request.holdout))
+
+
+def kept_rows(epoch: Epoch, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
+    """Those that the share holds back, or all. Scores and tables take several passes, and one parsing."""
+    if epoch.kept is None or epoch.kept[0] != (schema, holdout):
+        blocks = (block if holdout is None else block[block.draw < holdout] for block in epoch.rows(schema))
+        epoch.kept = (schema, holdout), Spool(schema, blocks)
+    return epoch.kept[1].blocks()

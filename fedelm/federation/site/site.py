@@ -7,7 +7,7 @@ from typing import Any
 from fedelm.errors import InputError
 from fedelm.features.drift import Unfamiliar
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.site import growth, rounds, scoring, statistics  # noqa: F401  (They hold the handlers.)
+from fedelm.federation.site import growth, rounds, scoring, statistics, study  # noqa: F401  (The handlers.)
 from fedelm.federation.site.epoch import Epoch, handle
 from fedelm.federation.site.row_pass import Resources
 from fedelm.optim.rounds import SumRequest
@@ -53,7 +53,7 @@ class Site:
         if self.epoch.described is None or self.epoch.described[0] != options:
             self.epoch.described = (
                 options,
-                survey(self.source, options, self._disclosure, on_rows=self._count),
+                survey(self.epoch.source(), options, self._disclosure, on_rows=self._count),
             )
         found = self.epoch.described[1]
         description = found.describe(columns.task)

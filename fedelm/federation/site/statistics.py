@@ -28,16 +28,18 @@ def _warn(epoch: Epoch, texts: Iterator[str]) -> None:
 def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
     check(0 <= request.holdout < 1)
     statistics, counts, with_weight = ColumnStatistics(request.schema), np.zeros(3), np.zeros(2)
-    checksum = 0
+    checksum, weightless = 0, False
     for rows in epoch.rows(request.schema):
         sound, held = usable(rows, request.schema), rows.draw < request.holdout
+        weightless |= not rows.weights[sound].all()
+        sound &= held | (rows.weights > 0)
         counts += np.sum(sound & ~held), np.sum(sound & held), np.sum(~sound)
         with_weight += np.bincount(held[sound & (rows.weights > 0)], minlength=2)
         with np.errstate(over="ignore", invalid="ignore"):
             statistics.add(rows[sound & ~held])
         checksum += hashing.checksum(rows.draw, rows.targets)
     require(
-        counts[:2].any(),
+        counts[:2].any() or weightless or epoch.divide or epoch.source().tables[0].sieve,
         f"No row of {epoch.source().name} has a usable value for {', '.join(request.schema.targets)}: "
         "fill in the target, or train without this site.",
     )
@@ -64,7 +66,8 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
 def _sum_deviations(request: m.SumDeviations, epoch: Epoch) -> m.Deviations:
     statistics = after(epoch.summed)[1]
     check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
-    _warn(epoch, statistics.out_of_scale(request.magnitudes))
+    if statistics.present[-1]:
+        _warn(epoch, statistics.out_of_scale(request.magnitudes))
     return m.Deviations(statistics.squares_about(request.means))
 
 

@@ -158,7 +158,7 @@ def _check_names(columns: dict[str, Views], options: ColumnOptions) -> None:
 def _targets(
     columns: dict[str, Views], descriptions: Mapping[str, Description], options: ColumnOptions
 ) -> list[Views]:
-    require(options.target, "There is no target. Name the column to predict with --target.")
+    require(options.target or options.task, "There is no target. Name the column to predict with --target.")
     keys = [canonical(name) for name in options.target]
     others = [canonical(name) for name in (*options.ignore, options.weight) if name is not None]
     for name, key in zip(options.target, keys, strict=True):

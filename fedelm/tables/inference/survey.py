@@ -174,7 +174,10 @@ def survey(
                     f"{source.name}, column {tally.name!r}: a category may have {MAX_LEVELS:,} levels of "
                     f"{MAX_LEVEL_LENGTH:,} characters, and this one has more. Leave it out with --ignore."
                 )
-    require(rows, f"{source.name} has no rows of data. Export it again, or leave this site out.")
+    require(
+        rows or source.tables[0].sieve,
+        f"{source.name} has no rows of data. Export it again, or leave this site out.",
+    )
     if not preview:
         breaches.check()
     problems += breaches.listed()

@@ -180,7 +180,7 @@ class Addition:
         rows = in_classes(own, tuple(self._labels), self._old.schema)
         sound, held = usable(rows, self._old.schema), rows.draw < self._old.holdout
         training = sound & ~held & (rows.weights > 0)
-        self._review.counts[:] += np.sum(sound & ~held), np.sum(sound & held), np.sum(~sound)
+        self._review.counts[:] += np.sum(training), np.sum(sound & held), np.sum(~(training | sound & held))
         self._held.add(own[sound & held])
         self._unnamed.add(own[labelled(rows) & ~sound])
         if self._robust:

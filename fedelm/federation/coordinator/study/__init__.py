@@ -1,0 +1,1 @@
+"""What a study asks beside training: the cohort, honest scores, and what drives a model."""

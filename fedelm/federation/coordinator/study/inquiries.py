@@ -1,0 +1,168 @@
+"""What can be asked without training: describe the rows, score a model on them, or explain it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
+
+from fedelm.errors import InputError, PolicyError, require
+from fedelm.events import Notice, Observer, Stage, ignore
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.metrics import NothingToScoreError, scored
+from fedelm.federation.coordinator.statistics import agree_on_schema
+from fedelm.federation.coordinator.study.cohort import cohort
+from fedelm.federation.coordinator.study.explanation import explanation
+from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.protocol.study import Alone, Appraise, Explain, Tabulate
+from fedelm.model.findings import Cohort, Explanation
+from fedelm.model.network import Model
+from fedelm.model.summary import Evaluation, Findings, Metrics
+from fedelm.tables.schema import Schema
+from fedelm.threads import single_threaded_blas
+
+T = TypeVar("T")
+
+MOST_SITES = 24
+"""A table with a column for each of more sites is not for reading, and each takes its own exchanges."""
+MOST_COLUMNS = 200
+"""A report on more leaves the cohort and the explanation to their own commands, which take a while."""
+
+
+def describe(federation: Federation, scope: Scope, observer: Observer = ignore) -> Cohort:
+    columns = scope.columns
+    observer(Stage("Reading rows"))
+    scope.begin(federation, observer)
+    granted(federation, Tabulate, "`fedelm describe`")
+    if not columns.target:
+        require(not (columns.positive or columns.task), "--positive and --task need a --target: name it.")
+        columns = replace(columns, task="regression")  # The one task that asks nothing of its targets.
+    schema = agree_on_schema(federation, columns, observer=observer)
+    for column in schema.left_out:
+        observer(Notice(f"Left out {column.name}: {column.reason}"))
+    return _cohort(federation, schema, scope, observer)
+
+
+def evaluate(
+    federation: Federation,
+    model: Model,
+    scope: Scope,
+    *,
+    threshold: float | None = None,
+    by_site: bool = False,
+    findings: bool = False,
+    observer: Observer = ignore,
+) -> Evaluation:
+    """Score a model on all the rows that meet the conditions."""
+    model = _for_sites(model, scope, observer)
+    exclusions, sites = scope.begin(federation, observer), None
+    if threshold is not None:
+        granted(federation, Appraise, "--threshold")
+    if by_site and len(federation.sites) > 1:
+        granted(federation, Alone, "--by-site")
+    if threshold is None and (refusal := federation.refusal(Appraise)):
+        observer(Notice(f"{refusal}, so there are no figures on calibration or bias."))
+    metrics = scored(federation, model, None, threshold)
+    if by_site:
+        each = {site: at_site(federation, site, model, scope, threshold) for site in federation.sites}
+        sites = {site: own for site, own in each.items() if own}
+        for site in sorted(each.keys() - sites.keys()):
+            observer(Notice(f"Site {site} has no row to score.", warning=True))
+    found = described(federation, model, scope, observer) if findings else Findings()
+    return Evaluation(
+        **vars(metrics),
+        site_names=federation.sites,
+        by_site=sites,
+        exclusions=exclusions,
+        findings=found,
+        masked=federation.masked,
+        bytes_by_request=federation.traffic,
+        revealed=tuple(sorted(federation.revealed)),
+    )
+
+
+def explain(federation: Federation, model: Model, scope: Scope, observer: Observer = ignore) -> Explanation:
+    scope.begin(federation, observer)
+    for kind in Tabulate, Explain:
+        granted(federation, kind, "`fedelm explain`")
+    return _explanation(federation, _for_sites(model, scope, observer), scope, observer)
+
+
+def described(federation: Federation, model: Model, scope: Scope, observer: Observer) -> Findings:
+    """The cohort and the explanation for a report, each if the sites allow it."""
+    if len(model.schema.features) > MOST_COLUMNS:
+        text = f"With over {MOST_COLUMNS} columns, the report leaves out the cohort and the explanation"
+        observer(Notice(f"{text}: `fedelm describe` and `fedelm explain` give them."))
+        return Findings()
+    scope, unseen = replace(scope, after=None), federation.refusal(Tabulate)
+    return Findings(
+        cohort=optional(
+            "cohort", lambda: _cohort(federation, model.schema, scope, observer), observer, unseen
+        ),
+        explanation=optional(
+            "explanation",
+            lambda: _explanation(federation, model, scope, observer),
+            observer,
+            unseen or federation.refusal(Explain),
+        ),
+    )
+
+
+def at_site(
+    federation: Federation, site: str, model: Model, scope: Scope, threshold: float | None = None
+) -> Metrics | None:
+    """The scores on one site's rows or, if a time divides them, on its later ones."""
+    with suppress(NothingToScoreError):
+        return scored(scope.opened(federation.alone(site)), model, 0.0 if scope.after else None, threshold)
+    return None
+
+
+def optional(part: str, work: Callable[[], T], observer: Observer, refusal: str | None = None) -> T | None:
+    try:
+        if not refusal:
+            return work()
+        observer(Notice(f"{refusal}, so there is no {part}.", warning=True))
+    except InputError as error:
+        observer(Notice(f"There is no {part}. {error.message}", warning=True))
+    return None
+
+
+def granted(federation: Federation, kind: type, option: str) -> None:
+    if refusal := federation.refusal(kind):
+        raise PolicyError(f"{refusal}, and {option} needs it. Ask the site to set it in its policy file.")
+
+
+def _for_sites(model: Model, scope: Scope, observer: Observer) -> Model:
+    """Without its findings, which hold other sites' own figures."""
+    if not scope.where and (steps := model.summary.exclusions):
+        chosen = " and ".join(f"`{step.condition}`" for step in steps)
+        observer(
+            Notice(
+                f"The model was trained where {chosen}. All rows count here, unless --where is given.",
+                warning=True,
+            )
+        )
+    return replace(model, summary=replace(model.summary, findings=Findings()))
+
+
+def _cohort(federation: Federation, schema: Schema, scope: Scope, observer: Observer) -> Cohort:
+    observer(Stage("Describing the cohort"))
+    exclusions = scope.begin(federation)
+    if len(federation.sites) > 1:
+        many = f"There are over {MOST_SITES} sites" if len(federation.sites) > MOST_SITES else None
+        if refusal := many or federation.refusal(Alone):
+            observer(Notice(f"{refusal}, so there is no table by site."))
+        else:
+            with_sites = optional(
+                "table by site", lambda: cohort(federation, schema, exclusions, scope), observer
+            )
+            if with_sites:
+                return with_sites
+            scope.opened(federation)
+    return cohort(federation, schema, exclusions)
+
+
+def _explanation(federation: Federation, model: Model, scope: Scope, observer: Observer) -> Explanation:
+    observer(Stage("Explaining the model"))
+    exclusions = scope.begin(federation)
+    with single_threaded_blas():
+        return replace(explanation(federation, model), exclusions=exclusions)

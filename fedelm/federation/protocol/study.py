@@ -1,0 +1,392 @@
+"""The catalogue, continued: what a study asks beside training. `messages` explains the form.
+
+Shapes: m outputs; G groups of rows, which are all of them and then any classes; N columns of numbers.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedelm.arrays import Array, zeros
+from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
+from fedelm.federation.protocol.limits import (
+    LARGE,
+    MAX_CODES,
+    MAX_EDGES,
+    MEDIUM,
+    at_most,
+    check_network,
+    check_options,
+    check_schema,
+    check_texts,
+    sound,
+)
+from fedelm.federation.protocol.messages import MAX_SCORE_EDGES, Done, Peers, Score, Share
+from fedelm.model.network import Model
+from fedelm.optim.folds import SLICES
+from fedelm.options import MAX_SITES
+from fedelm.tables.conditions import Condition
+from fedelm.tables.names import free_name
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Schema
+
+MAX_CONDITIONS = 100
+MAX_SETTINGS = 2**20
+MOST_IDENTIFIERS = 16
+CHECKED_LABELS = 32
+FEWEST = 5
+"""A smaller count is not shown."""
+CODES = (0, 1, 2)
+"""A number that takes just two of these values is tabulated as a category."""
+
+
+# Some of the sites
+
+
+@dataclass(frozen=True)
+class Part(Peers):
+    """In place of `Peers`. The resting sites answer each request of the epoch with `Done`, and no more."""
+
+    resting: tuple[str, ...]
+
+    def check(self) -> None:
+        super().check()
+        check_texts(self.resting, MAX_SITES, "sites")
+        sound(len({*self.names, *self.resting}) == len(self.names) + len(self.resting))
+
+
+@declare(
+    reply=Done,
+    reveals="The scores and tables that follow are one site's own, unmasked.",
+    rule="allow_by_site",
+    limits=lambda request: request.check(),
+    uses=names_no_column,
+    max_bytes=MEDIUM,
+)
+@dataclass(frozen=True)
+class Alone(Part):
+    """Every site must grant it, since the others' figures would give the last one's by subtraction."""
+
+    def check(self) -> None:
+        super().check()
+        sound(len(self.names) == 1)
+
+
+@declare(
+    reply=Done,
+    reveals="The totals that follow lack one site, so their difference from the full ones is its own.",
+    rule="allow_leave_out",
+    limits=lambda request: request.check(),
+    uses=names_no_column,
+    max_bytes=MEDIUM,
+)
+@dataclass(frozen=True)
+class Without(Part):
+    pass
+
+
+# Some of the rows
+
+
+def _check_conditions(columns: ColumnOptions, conditions: tuple[Condition, ...]) -> None:
+    check_options(columns)
+    check_texts([condition.column for condition in conditions], MAX_CONDITIONS, "conditions")
+    for condition in conditions:
+        check_texts(condition.values, MAX_CODES, "values in a condition")
+        sound(len(condition.values) == 1 or not condition.orders)
+
+
+@dataclass(frozen=True)
+class Chosen:
+    rows: Array
+    """Those that each condition excludes in its turn, and then those that are left."""
+    known: Array
+    """For each of the request's `labels`, 1 if the site has at least `FEWEST` rows with it."""
+
+
+@declare(
+    reply=Share,
+    reveals="The number of rows that each condition excludes, and of sites with 5 rows of each label that it "
+    "lists. The totals that follow cover only the other rows.",
+    rule="allow_where",
+    limits=lambda request: _check_conditions(request.columns, request.conditions),
+    uses=lambda request: Use(columns=tuple(condition.column for condition in request.conditions)),
+    max_bytes=MEDIUM,
+)
+@dataclass(frozen=True)
+class ChooseRows:
+    """For the rest of the epoch, the site has only the rows that meet all the conditions."""
+
+    columns: ColumnOptions
+    conditions: tuple[Condition, ...]
+
+    @property
+    def labels(self) -> list[Condition]:
+        """One condition for each of the first labels whose misspelling would pass unnoticed."""
+        lists = (each for each in self.conditions if each.operator == "!=" or len(each.values) > 1)
+        return [Condition(each.column, "=", (value,)) for each in lists for value in each.values][
+            :CHECKED_LABELS
+        ]
+
+    def blank(self) -> Chosen:
+        return Chosen(*zeros(len(self.conditions) + 1, len(self.labels)))
+
+
+@dataclass(frozen=True)
+class Divided:
+    rows: Array
+    """Those up to the time, after it, and without one."""
+    recent: Array
+    """Of the first kind, those that lie at most each span before it."""
+
+
+@declare(
+    reply=Share,
+    reveals="The number of rows before and after a time, and a histogram of the earlier rows' times.",
+    rule="allow_time_split",
+    limits=lambda request: request.check(),
+    uses=lambda request: Use(columns=(request.later.column,)),
+    max_bytes=MEDIUM,
+)
+@dataclass(frozen=True)
+class SplitByTime:
+    """For the rest of the epoch, the later rows are the holdout, and the latest of the others validate."""
+
+    columns: ColumnOptions
+    later: Condition
+    spans: Array
+    """Rising lengths of time. The first `periods` of them end the periods of the validation rows."""
+    periods: int = 0
+
+    def blank(self) -> Divided:
+        return Divided(*zeros(3, len(self.spans)))
+
+    def check(self) -> None:
+        _check_conditions(self.columns, (self.later,))
+        sound(self.later.operator == ">", self.spans.ndim == 1)
+        sound(0 <= self.periods <= min(SLICES, len(self.spans)), bool(np.all(np.diff(self.spans) >= 0)))
+        at_most(len(self.spans), MAX_EDGES, "edges in a histogram")
+
+
+# The cohort
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    rows: Array
+    """Those in each group, and then those skipped."""
+    filled: Array
+    """G x N x (any value, and then each of `CODES`): counts of cells."""
+    levels: Array
+    """G x the categories' levels, each category's followed by any other value and by none: counts."""
+    moments: Array
+    """G x N x 2: the sums of the distances from the centres, and of their squares."""
+    below: Array
+    """The counts of the values that are at most each edge."""
+
+
+@declare(
+    reply=Share,
+    reveals="The counts of rows, filled cells and levels, overall and in each class.",
+    rule="allow_describe",
+    limits=lambda request: request.check(),
+    uses=lambda request: Use(request.schema),
+    extras={
+        "moments": Extra("Each column's mean and variance, overall and in each class.", "allow_describe"),
+        "below": Extra("Histograms of each column around its quantiles, likewise.", "allow_describe"),
+    },
+    narrow=("filled", "levels", "below"),
+)
+@dataclass(frozen=True)
+class Tabulate:
+    """The schema may lack a target. Targets that are not classes count among the N columns, and come last."""
+
+    schema: Schema
+    by_class: bool
+    centres: Array | None = None
+    """G x N x (centre, whether the moments are wanted). Those of a few cells would show the cells."""
+    edges: Array | None = None
+    """G x N x edges."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        schema = self.schema
+        numbers = len(schema.numbers) + (0 if schema.classes else len(schema.targets))
+        return 1 + self.by_class * len(schema.classes), numbers
+
+    def blank(self) -> Tabulated:
+        groups, levels = self.shape[0], sum(len(feature.levels) + 2 for feature in self.schema.categories)
+        asked = (0 if part is None else part.shape for part in (self.centres, self.edges))
+        return Tabulated(*zeros(groups + 1, (*self.shape, 1 + len(CODES)), (groups, levels), *asked))
+
+    def check(self) -> None:
+        schema = self.schema
+        spare = free_name("target", [feature.name for feature in schema.features])
+        check_schema(replace(schema, targets=schema.targets or (spare,)))
+        sound(self.centres is None or self.centres.shape == (*self.shape, 2))
+        if self.edges is not None:
+            sound(self.edges.shape[:-1] == self.shape)
+            at_most(self.edges.shape[2], 2 * MAX_EDGES, "edges in a histogram")
+
+
+@dataclass(frozen=True)
+class Unevenness:
+    squares: Array
+    """The site's weight times the squared distance of each missing share from the pooled one."""
+
+
+@declare(
+    reply=Share,
+    reveals="How far the share of each column's missing cells varies between the sites.",
+    rule="allow_describe",
+    limits=lambda request: sound(request.means.ndim == 1),
+    uses=names_no_column,
+    narrow=("squares",),
+    max_bytes=LARGE,
+)
+@dataclass(frozen=True)
+class CompareGaps:
+    means: Array
+    """Those of all possible inputs. Only the ones that flag a missing cell are compared."""
+
+    def blank(self) -> Unevenness:
+        return Unevenness(np.zeros_like(self.means))
+
+
+@dataclass(frozen=True)
+class Repeats:
+    counts: Array
+    """Columns x (filled cells, distinct values). Among very many values, a sample of them is counted."""
+
+
+@declare(
+    reply=Share,
+    reveals="For each described column that looks like an identifier, even one that is left out, the counts "
+    "of its filled cells and distinct values.",
+    rule="allow_describe",
+    limits=lambda request: check_texts(request.names, MOST_IDENTIFIERS, "identifiers"),
+    uses=names_no_column,
+    narrow=("counts",),
+    max_bytes=MEDIUM,
+)
+@dataclass(frozen=True)
+class CountRepeats:
+    names: tuple[str, ...]
+    """A column that the site has not described in this epoch is not read, and counts nothing."""
+
+    def blank(self) -> Repeats:
+        return Repeats(np.zeros((len(self.names), 2)))
+
+
+# A finished model
+
+
+@dataclass(frozen=True)
+class Appraisal:
+    rows: Array
+    totals: Array
+    """m x 3: the sums of the errors and of their squares, and the rows that their intervals cover."""
+    reached: Array
+    """m x (negative, positive) x cuts: the rows whose prediction is at least each cut."""
+    groups: Array
+    """m x 3 x groups: their rows, and the sums of their predictions and of their outcomes."""
+    fits: Array
+    """m x lines x 5: the log likelihood's gradient in a line's intercept and slope, and its curvature."""
+
+
+@declare(
+    reply=Share,
+    reveals="The total error, the rows on each side of some thresholds, and the totals of predictions and "
+    "outcomes in up to ten groups by prediction.",
+    rule="allow_calibration",
+    limits=lambda request: request.check(),
+    uses=lambda request: Use(request.model.schema, request.model.neurons_kept),
+    extras={"fits": Extra("The gradient and curvature of a calibration line.", "allow_calibration")},
+    narrow=("reached",),
+)
+@dataclass(frozen=True)
+class Appraise:
+    """On the rows that `Score` takes. A prediction is a probability, or a value in the target's units."""
+
+    model: Model
+    holdout: float | None
+    cuts: Array
+    edges: Array
+    """Both are m x any number. The edges lie between the groups."""
+    lines: Array
+    """m x lines x (intercept, slope), on the log odds."""
+
+    def blank(self) -> Appraisal:
+        m, groups = len(self.cuts), self.edges.shape[1] + 1
+        return Appraisal(
+            *zeros(1, (m, 3), (m, 2, self.cuts.shape[1]), (m, 3, groups), (m, self.lines.shape[1], 5))
+        )
+
+    def check(self) -> None:
+        check_network(self.model.encoding, self.model.layer)
+        outputs = self.model.schema.outputs
+        sound(self.cuts.shape[:-1] == self.edges.shape[:-1] == (outputs,))
+        sound(self.lines.shape[::2] == (outputs, 2) and self.lines.shape[1] <= 2, self.edges.shape[1] < 10)
+        sound(bool(self.model.sharpness) or (self.model.schema.task == "regression" and not self.lines.size))
+        at_most(self.cuts.shape[1], MAX_SCORE_EDGES, "edges in a histogram")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Values to give every row, in columns of `Rows.numbers` or of `Rows.levels`. None is a gap."""
+
+    of_numbers: bool
+    columns: tuple[int, ...]
+    values: tuple[float | None, ...]
+
+    def fits(self, schema: Schema) -> bool:
+        width = len(schema.number_features if self.of_numbers else schema.categories)
+        known = all(self.of_numbers if value is None else math.isfinite(value) for value in self.values)
+        placed = all(0 <= column < width for column in self.columns)
+        return known and placed and len(self.columns) == len(self.values)
+
+
+@dataclass(frozen=True)
+class Explained:
+    rows: Array
+    """All of them, and those in the sample."""
+    shifts: Array
+    """For each feature, the sum over the sample of how far it moves a row's scores."""
+    predictions: Array
+    """Settings x m: the sums of the sample's predictions."""
+
+
+@declare(
+    reply=Share,
+    reveals="The mean prediction when a column is set to each of some values, and how far each column moves "
+    "a row's score on average.",
+    rule="allow_explain",
+    limits=lambda request: request.check(),
+    uses=lambda request: Use(without_targets(request.model.schema), request.model.neurons_kept),
+)
+@dataclass(frozen=True)
+class Explain:
+    model: Model
+    settings: tuple[Setting, ...]
+    share: float
+    """That of the rows in the sample, which their hashes choose."""
+
+    def blank(self) -> Explained:
+        schema = self.model.schema
+        return Explained(*zeros(2, len(schema.features), (len(self.settings), schema.outputs)))
+
+    def check(self) -> None:
+        check_network(self.model.encoding, self.model.layer)
+        at_most(len(self.settings), MAX_SETTINGS, "values to try")
+        sound(0 < self.share <= 1, all(setting.fits(self.model.schema) for setting in self.settings))
+
+
+ASKED_ALONE = (ChooseRows, SplitByTime, Tabulate, Score, Appraise)
+"""All that `Alone` opens the way to."""
+
+
+def without_targets(schema: Schema) -> Schema:
+    """The schema for rows that need no target, weight or group."""
+    options = replace(schema.options, target=(), positive=(), weight=None, group=())
+    return Schema(options=options, task="regression", targets=(), features=schema.features)

@@ -1,0 +1,95 @@
+"""A site's sums for judging a finished model's calibration, and for explaining it."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit
+
+from fedelm.arrays import Array
+from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting, without_targets
+from fedelm.federation.site.epoch import Epoch, handle
+from fedelm.federation.site.scoring import kept_rows
+from fedelm.model.network import Model
+from fedelm.model.odds import against_the_rest
+from fedelm.model.reasons import shifts
+from fedelm.model.summary import INTERVAL
+from fedelm.tables.schema import Rows, usable
+from fedelm.threads import in_order
+
+
+@handle.register
+def _appraise(request: Appraise, epoch: Epoch) -> Appraisal:
+    return appraisal(request, kept_rows(epoch, request.model.schema, request.holdout))
+
+
+def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
+    model, sums = request.model, request.blank()
+    for block in blocks:
+        rows = block[usable(block, model.schema)]
+        scores = model.scores(rows)
+        predicted = _predictions(model, scores)
+        if model.schema.task == "regression":
+            observed, positive = rows.targets, np.zeros(predicted.shape, bool)
+        else:
+            positive = model.encoding.targets(rows) > 0
+            observed = positive.astype(float)
+        sums.rows[0] += len(rows)
+        sums.totals[:, :2] += np.sum([predicted - observed, (predicted - observed) ** 2], axis=1).T
+        if model.errors:
+            low, high = model.interval(scores, INTERVAL)
+            sums.totals[:, 2] += np.sum((low <= observed) & (observed <= high), axis=0)
+        for output, own in enumerate(predicted.T):
+            for side, counts in enumerate(sums.reached[output]):
+                values = np.sort(own[positive[:, output] == side])
+                counts += len(values) - np.searchsorted(values, request.cuts[output])
+            groups = np.searchsorted(request.edges[output], own, "right")
+            for totals, weights in zip(sums.groups[output], (None, own, observed[:, output]), strict=True):
+                totals += np.bincount(groups, weights, len(totals))
+        if request.lines.size:
+            sums.fits[:] += _fits(request.lines, against_the_rest(model, scores), positive)
+    return sums
+
+
+def _fits(lines: Array, log_odds: Array, outcomes: Array) -> Array:
+    z = log_odds[:, :, None]
+    fitted = expit(lines[:, :, 0] + lines[:, :, 1] * z)
+    error, weight = outcomes[:, :, None] - fitted, fitted * (1 - fitted)
+    return np.asarray(np.stack([error, error * z, weight, weight * z, weight * z**2], axis=3).sum(axis=0))
+
+
+def _predictions(model: Model, scores: Array) -> Array:
+    """Rows x outputs: values in the targets' units, or probabilities, or else the bare scores."""
+    if model.schema.task == "regression":
+        return model.decide(scores)
+    return model.probabilities(scores)[:, -model.schema.outputs :] if model.sharpness else scores
+
+
+@handle.register
+def _explain(request: Explain, epoch: Epoch) -> Explained:
+    model, sums = request.model, request.blank()
+    schema, sample = without_targets(model.schema), []
+    for block in kept_rows(epoch, schema):
+        sample.append(block[block.draw < request.share])
+        sums.rows[:] += len(block), len(sample[-1])
+        if sum(map(len, sample)) >= len(block):  # A call for each setting is too dear for a few rows.
+            _add(sums, request, Rows.joined(schema, sample), epoch.resources.threads)
+            sample = []
+    _add(sums, request, Rows.joined(schema, sample), epoch.resources.threads)
+    return sums
+
+
+def _add(sums: Explained, request: Explain, rows: Rows, threads: int) -> None:
+    def total(setting: Setting) -> Array:
+        kind = "numbers" if setting.of_numbers else "levels"
+        values = getattr(rows, kind).copy(order="F")
+        values[:, setting.columns] = np.array(setting.values, dtype=float)
+        changed = replace(rows, **{kind: values})
+        return np.asarray(_predictions(request.model, request.model.scores(changed)).sum(axis=0))
+
+    if not len(rows):
+        return
+    for index, shift in shifts(request.model, rows):
+        sums.shifts[index] += np.abs(shift).mean(axis=1).sum()
+    for totals, more in zip(sums.predictions, in_order(total, request.settings, threads), strict=True):
+        totals += more

@@ -6,17 +6,19 @@ from fedelm.lazy import on_first_use
 
 if TYPE_CHECKING:
     from fedelm_sites.coordinating.following import follow
-    from fedelm_sites.coordinating.runs import evaluate, train
+    from fedelm_sites.coordinating.runs import describe, evaluate, explain, train
     from fedelm_sites.engines.flight.enrolment import Authority
     from fedelm_sites.hosting.serving import serve
 else:
     __getattr__ = on_first_use(
         __name__,
         Authority="engines.flight.enrolment",
+        describe="coordinating.runs",
         evaluate="coordinating.runs",
+        explain="coordinating.runs",
         follow="coordinating.following",
         serve="hosting.serving",
         train="coordinating.runs",
     )
 
-__all__ = ["Authority", "evaluate", "follow", "serve", "train"]
+__all__ = ["Authority", "describe", "evaluate", "explain", "follow", "serve", "train"]

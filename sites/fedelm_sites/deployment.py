@@ -23,6 +23,8 @@ class Deployment:
     """The coordinator's HOST:PORT. Without it, the sites are local files."""
     sites: int | None = None
     """How many remote sites to wait for."""
+    site: tuple[str, ...] = ()
+    """The names of the only sites that are to take part."""
     wait: float = 300.0
     """Seconds to wait for a lost site."""
     masking: bool = True
@@ -51,6 +53,11 @@ class Deployment:
         check_choice("--engine", self.engine, EngineName)
         require(
             self.sites is None or 1 <= self.sites <= MAX_SITES, f"--sites must lie between 1 and {MAX_SITES}."
+        )
+        require(len(set(self.site)) == len(self.site), "--site names a site twice: name it once.")
+        require(
+            not self.site or self.sites in (None, len(self.site)),
+            "--sites differs from the number of names in --site: leave it out.",
         )
         require(self.wait >= 0, "--wait is a number of seconds, zero or more.")
         require(self.cache_mb >= 0, "--cache-mb must not be negative.")

@@ -1,21 +1,31 @@
-"""Training and scoring across sites, on any engine."""
+"""Describing, training, scoring and explaining across sites, on any engine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fedelm.errors import InputError, require
 from fedelm.events import Observer
 from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.metrics import check_threshold
+from fedelm.federation.coordinator.study import inquiries
+from fedelm.federation.coordinator.study.review import Review, check_leaving_out
+from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.site.row_pass import Resources
+from fedelm.keywords import from_keywords
+from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model, load
-from fedelm.model.summary import Metrics
+from fedelm.model.summary import Evaluation
 from fedelm.optim.backend import Backend
-from fedelm.tables.options import FileOptions
+from fedelm.options import TrainingOptions
+from fedelm.tables.dictionary import read_dictionary
+from fedelm.tables.names import listing
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.coordinating.rejoining import Rejoining
@@ -25,6 +35,11 @@ from fedelm_sites.hosting.site_log import warn, with_detail
 from fedelm_sites.overwriting import check_model_path
 from fedelm_sites.settings import Settings, files_and_deployment, training_settings
 
+T = TypeVar("T")
+Where = str | Sequence[str] | None
+
+_ASK_AGAIN = "Bring it back and try again, or do without it."
+
 
 def train(
     data: Data | Frame = (),
@@ -32,6 +47,8 @@ def train(
     target: str | Sequence[str],
     out: Location | None = None,
     resume: bool = False,
+    leave_site_out: bool = False,
+    findings: bool = False,
     observer: Observer | None = None,
     **options: Any,
 ) -> Model:
@@ -44,6 +61,9 @@ def train(
     `FileOptions`, `TrainingOptions`, `SolverOptions` and `Deployment`. Given `out`, the model is saved there,
     and a run that fails leaves a checkpoint beside it for `resume`. The observer hears `fedelm.events`;
     without one, warnings are issued as `FitWarning`.
+
+    `leave_site_out` fills `summary.site_validation`. `findings` gathers what `--report` does into
+    `summary.findings`: the cohort, the explanation, and the scores of an ordinary regression.
     """
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
@@ -52,30 +72,92 @@ def train(
     if len(paths) < len(sites):
         options["engine"] = options.get("engine") or "inline"
     settings = training_settings({"target": target, **options})
+    Scope(settings.columns, settings.training.where, settings.training.holdout_after)  # It checks their form.
     checkpoint = _checkpoint(settings, paths, destination, resume)
     with connected(sites, settings.files, settings.deployment, observer) as connection:
-        model = _fit(connection, settings, checkpoint, observer, keep=resume)
+        federation = Federation(connection, masked=settings.deployment.masking)
+        rejoining = Rejoining(connection, settings.deployment, observer)
+        if leave_site_out:
+            rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
+        model = _fit(federation, rejoining, settings, checkpoint, keep=resume)
+        if leave_site_out or findings:
+            checkpoint.save(now=True)
+            review = Review(federation, model, settings.training, observer, leave_site_out, findings)
+            model = rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
         if destination:
             model.save(destination)
         checkpoint.remove()
     return model
 
 
+def describe(
+    data: Data | Frame = (), *, where: Where = None, observer: Observer | None = None, **options: Any
+) -> Cohort:
+    """The table of a cohort, as `fedelm describe` gives it. A `target` of classes divides it by outcome."""
+    named = {field.name: options.pop(field.name, None) for field in fields(ColumnOptions)}
+    sites, dictionary = _Sites(data, observer or warn, options), named.pop("dictionary")
+    columns = from_keywords(
+        ColumnOptions, named | {"target": () if named["target"] is None else named["target"]}
+    )
+    columns = replace(columns, dictionary=None if dictionary is None else read_dictionary(dictionary))
+    return sites.ask(inquiries.describe, _scope(columns, where))
+
+
 def evaluate(
-    model: Model | Location, data: Data | Frame = (), *, observer: Observer | None = None, **options: Any
-) -> Metrics:
-    """Score a model on all the rows of files and frames or, with `address` and `sites`, remote sites."""
-    observer = observer or warn
-    engines.divert_site_ranks(options.get("engine"))
-    engine = options.get("engine") or ("ray" if options.get("address") else "inline")
-    files, deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
+    model: Model | Location,
+    data: Data | Frame = (),
+    *,
+    where: Where = None,
+    threshold: float | None = None,
+    by_site: bool = False,
+    findings: bool = False,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a model on the rows of files and frames or, with `address` and `sites`, remote sites.
+
+    `findings` also gathers these rows' cohort and the model's explanation on them, as `--report` does.
+    """
+    sites = _Sites(data, observer or warn, options)
     model = model if isinstance(model, Model) else load(model)
-    with connected(sites_of(data), files, deployment, observer) as connection:
-        federation = Federation(connection, masked=deployment.masking)
-        return Rejoining(connection, deployment, observer).persist(
-            lambda: training.evaluate(federation, model),
-            "Bring it back and evaluate again, or evaluate without it.",
-        )
+    check_threshold(model, threshold)
+    scores = partial(inquiries.evaluate, threshold=threshold, by_site=by_site, findings=findings)
+    return sites.ask(scores, model, _scope(model.schema.options, where))
+
+
+def explain(
+    model: Model | Location,
+    data: Data | Frame = (),
+    *,
+    where: Where = None,
+    observer: Observer | None = None,
+    **options: Any,
+) -> Explanation:
+    """Each column's importance and effect on these rows, which need no target."""
+    sites = _Sites(data, observer or warn, options)
+    model = model if isinstance(model, Model) else load(model)
+    return sites.ask(inquiries.explain, model, _scope(model.schema.options, where))
+
+
+def _scope(columns: ColumnOptions, where: Where) -> Scope:
+    return Scope(columns, from_keywords(TrainingOptions, {"where": where}).where)
+
+
+class _Sites:
+    """Those of a call that trains nothing. Local ones stay in this process, unless an engine is named."""
+
+    def __init__(self, data: Data | Frame, observer: Observer, options: dict[str, Any]) -> None:
+        engines.divert_site_ranks(options.get("engine"))
+        engine = options.get("engine") or ("ray" if options.get("address") else "inline")
+        self._files, self._deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
+        self._data, self._observer = data, observer
+
+    def ask(self, inquiry: Callable[..., T], *arguments: object) -> T:
+        with connected(sites_of(self._data), self._files, self._deployment, self._observer) as connection:
+            federation = Federation(connection, masked=self._deployment.masking)
+            return Rejoining(connection, self._deployment, self._observer).persist(
+                lambda: inquiry(federation, *arguments, observer=self._observer), _ASK_AGAIN
+            )
 
 
 def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume: bool) -> Checkpoint:
@@ -95,12 +177,27 @@ def connected(
     observer: Observer,
     state: Path | None = None,
 ) -> Iterator[engines.Connection]:
+    if deployment.address and deployment.site:
+        deployment = replace(deployment, sites=len(deployment.site))
     _check_sites(paths, files, deployment)
     engine = engines.named(deployment.engine)
     configs = local_sites([deployment.node_data] if deployment.node_data else paths, files, deployment)
     configs = [replace(config, state=state) for config in configs]
+    if deployment.site and paths and deployment.engine != "mpi":
+        _check_named(deployment, [config.name for config in configs])
+        configs = [config for config in configs if config.name in deployment.site]
     with with_detail(observer) as sorted_out, engine.connect(configs, deployment, sorted_out) as connection:
+        _check_named(deployment, connection.sites)
+        require(
+            len(deployment.site) in (0, len(connection.sites)),
+            "Every rank of an MPI job takes part: start it with only the sites that --site names.",
+        )
         yield connection
+
+
+def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
+    for name in deployment.site:
+        require(name in sites, f"--site names {name!r}, and the sites are {listing(sites)}: check the name.")
 
 
 def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Deployment) -> None:
@@ -130,13 +227,19 @@ def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Depl
         Backend(deployment.device)
 
 
+def _stopped(checkpoint: Checkpoint) -> str:
+    again = "repeat the command with --resume" if checkpoint.path else "train again"
+    return (
+        f"The run has stopped. Bring the site back and {again}; "
+        "or start a new run without that site, with one file fewer or a lower --sites."
+    )
+
+
 def _fit(
-    connection: engines.Connection, settings: Settings, checkpoint: Checkpoint, observer: Observer, keep: bool
+    federation: Federation, rejoining: Rejoining, settings: Settings, checkpoint: Checkpoint, keep: bool
 ) -> Model:
     """Train to the end, through any loss of a site that comes back."""
-    federation = Federation(connection, masked=settings.deployment.masking)
-    progress = checkpoint.progress
-    again = "repeat the command with --resume" if checkpoint.path else "train again"
+    progress, observer = checkpoint.progress, rejoining.observer
 
     def save() -> object:
         nonlocal keep
@@ -145,12 +248,11 @@ def _fit(
         return len(progress.candidates), progress.Z is None or progress.Z.tobytes()
 
     try:
-        return Rejoining(connection, settings.deployment, observer).persist(
+        return rejoining.persist(
             lambda: training.fit(
                 federation, settings.columns, settings.training, observer=observer, checkpoint=checkpoint
             ),
-            f"The run has stopped. Bring the site back and {again}; "
-            "or start a new run without that site, with one file fewer or a lower --sites.",
+            _stopped(checkpoint),
             on_loss=save,
         )
     except InputError:

@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fedelm.errors import PolicyError
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol.catalogue import declaration_of, with_those_within
+from fedelm.federation.protocol import study
+from fedelm.federation.protocol.catalogue import Use, declaration_of, with_those_within
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.site import Site
 from fedelm.tables.description import Description
 from fedelm.tables.names import canonical
 from fedelm.tables.schema import Schema
 from fedelm_sites.hosting.policy import Policy, refusal
+
+_SIDES = "before and after the time of --holdout-after", "Choose another time"
 
 
 @dataclass
@@ -21,6 +25,9 @@ class _Epoch:
     """The request under which the site was found to have enough usable rows."""
     updating: bool = False
     """Whether the epoch continues a stream, whose first training checked the site's rows."""
+    alone: bool = False
+    timed: bool = False
+    """Whether a time, which the coordinator chose, divides the rows."""
 
 
 class Guard(Gate):
@@ -38,9 +45,10 @@ class Guard(Gate):
             entry = declaration_of(each)
             for rule in (entry.rule, *(extra.rule for extra in entry.extras_of(each).values())):
                 self._policy.check_grant(rule)
-            if schema := (use := entry.uses(each)).schema:
-                self._admit_columns(schema)
+            self._admit_columns(use := entry.uses(each))
             self._admit_neurons(use.neurons)
+        if self._epoch.alone and not isinstance(request, (m.Hello, *study.ASKED_ALONE)):
+            raise PolicyError("The site's rule `allow_by_site` covers scores and tables, and no training.")
         match request:
             case m.Hello():
                 self._epoch = _Epoch()
@@ -67,24 +75,41 @@ class Guard(Gate):
                 # A row of weight zero adds nothing to the training sums, and so hides no other row.
                 check_rows(self._site.epoch.rows_with_weight.sum(), self._policy)
                 self._check_parts([self._site.epoch.rows_with_weight[0], *rows[:2]])
+                self._check_cut(rows[:2] if self._epoch.timed else (), *_SIDES)
                 self._epoch.counted = counted
             case _, m.Prepared(rows):
                 self._check_parts(rows)
             case m.Score(model, holdout), m.ScoreSums(rows):
-                scored = rows[0] - rows[2]
-                if holdout is not None and self._epoch.counted == m.SumColumns(model.schema, holdout):
-                    self._check_parts([scored])
-                else:
-                    check_rows(scored, self._policy)
+                self._check_scored(model.schema, holdout, rows[0] - rows[2])
+            case study.Appraise(model, holdout), study.Appraisal(rows):
+                self._check_scored(model.schema, holdout, rows[0])
+            case _, study.Chosen(rows):
+                self._check_cut([rows[-1] or 1, *rows], "that --where keeps or excludes", "Change --where")
+            case _, study.Divided(rows):
+                self._epoch.timed = True
+                self._check_cut(rows[:2], *_SIDES)
+            case _, study.Tabulated(rows):
+                check_rows(rows[0], self._policy)
+            case _, study.Explained(rows):
+                check_rows(rows[0], self._policy)
+                self._check_parts(rows[1:])
+
+    def _check_scored(self, schema: Schema, holdout: float | None, rows: float) -> None:
+        if holdout is not None and self._epoch.counted == m.SumColumns(schema, holdout):
+            self._check_parts([rows])
+        else:
+            check_rows(rows, self._policy)
 
     def _admit_peers(self, peers: m.Peers) -> None:
         policy, sites = self._policy, len(peers.names)
         self._epoch.masked = len(peers.keys) > 1
+        if isinstance(peers, study.Alone):
+            self._epoch.alone, sites = True, sites + len(peers.resting)
         if sites < policy.min_sites:
             reason = f"asks for {policy.min_sites} sites in a run, and this one has {sites}"
             also = " and require_masking = false" if sites == 1 and policy.require_masking else ""
             raise refusal("min_sites", reason, f"Add sites, or set min_sites = {sites}{also}")
-        if policy.require_masking and not self._epoch.masked:
+        if policy.require_masking and not (self._epoch.masked or self._epoch.alone):
             remedy = "Leave out --no-masking" if sites > 1 else "Add a site, as masks need two"
             reason = "refuses a run whose sums are not masked"
             raise refusal("require_masking", reason, f"{remedy}, or set it to false")
@@ -98,12 +123,14 @@ class Guard(Gate):
             reason = f"asks for a window of {policy.min_rows:,} rows"
             raise refusal("min_rows", reason, "Raise --window, or lower the rule")
 
-    def _admit_columns(self, schema: Schema) -> None:
+    def _admit_columns(self, use: Use) -> None:
         if self._policy.columns is None:
             return
-        allowed, options = set(map(canonical, self._policy.columns)), schema.options
-        features = (feature.name for feature in schema.features)
-        for name in (*schema.targets, *features, *options.group, options.weight):
+        allowed, names = set(map(canonical, self._policy.columns)), list[str | None](use.columns)
+        if schema := use.schema:
+            features = (feature.name for feature in schema.features)
+            names += (*schema.targets, *features, *schema.options.group, schema.options.weight)
+        for name in names:
             if name is not None and canonical(name) not in allowed:
                 raise refusal("columns", f"does not allow {name!r}", "Do without that column, or add it")
 
@@ -117,6 +144,13 @@ class Guard(Gate):
         if not self._epoch.masked and any(0 < count < least for count in counts):
             reason = f"asks for {least:,} rows in each fold and holdout of a run that is not masked"
             raise refusal("min_rows", reason, "Train with masking, change --holdout, or lower the rule")
+
+    def _check_cut(self, counts: Iterable[float], part: str, remedy: str) -> None:
+        """Masks do not help here: the other sites may have no row in a part that the coordinator chose."""
+        least = self._policy.min_rows
+        if any(0 < count < least for count in counts):
+            reason = f"asks for {least:,} rows in each part {part}"
+            raise refusal("min_rows", reason, f"{remedy}, leave this site out, or lower the rule")
 
 
 def check_rows(rows: float, policy: Policy) -> None:

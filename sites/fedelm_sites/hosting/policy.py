@@ -11,7 +11,13 @@ from fedelm.tables.names import suggest
 from fedelm.tables.options import Disclosure
 
 FORMAT_VERSION = 2
-_GRANTED_SINCE = {"allow_growth": 2, "allow_intervals": 2}
+_GRANTED_SINCE = {
+    "allow_growth": 2,
+    "allow_intervals": 2,
+    "allow_calibration": 2,
+    "allow_describe": 2,
+    "allow_explain": 2,
+}
 """A file of an earlier version grants these only by name: an upgrade never widens what a site sends."""
 
 _GRANTS = {
@@ -19,6 +25,13 @@ _GRANTS = {
     "allow_relevance": ("sums nothing by class but the weights", "Use --no-relevance"),
     "allow_growth": ("sums nothing for growing a layer", "Use --layer random"),
     "allow_intervals": ("sends no histogram of errors", "Use --no-calibrate"),
+    "allow_calibration": ("sums nothing by threshold or by prediction", "Leave out --threshold"),
+    "allow_describe": ("sums nothing for describing its columns", "Leave this site out"),
+    "allow_explain": ("sums nothing for explaining a model", "Leave this site out"),
+    "allow_where": ("lets no condition choose among its rows", "Leave out --where"),
+    "allow_time_split": ("lets no time divide its rows", "Use --holdout in place of --holdout-after"),
+    "allow_by_site": ("shows no figures of one site alone", "Leave out --by-site and --leave-site-out"),
+    "allow_leave_out": ("joins no training that leaves a site out", "Leave out --leave-site-out"),
 }
 """For each rule that grants a request: what the site does without it, and how a run can do so too."""
 
@@ -40,6 +53,17 @@ class Policy:
     """Histograms of the columns, and sums within candidate rules, for a grown layer."""
     allow_intervals: bool = True
     """A histogram of the errors, for prediction intervals."""
+    allow_calibration: bool = True
+    """Sums for the Brier score, the calibration, the decision curve, and a regression's bias and coverage."""
+    allow_describe: bool = True
+    """Counts, means and quartiles of the columns, overall and by class."""
+    allow_explain: bool = True
+    """Sums of predictions with a column changed, for its importance and effect."""
+    allow_where: bool = False
+    allow_time_split: bool = False
+    allow_by_site: bool = False
+    allow_leave_out: bool = False
+    """Each of these four can expose a part of the rows, or one site's own figures, whatever the masks."""
     require_masking: bool = True
     min_sites: int = 2
     """Sites in the run, this one included."""

@@ -38,7 +38,9 @@ def connect(configs: Sequence[SiteConfig], deployment: Deployment, observer: Obs
         f"--sites is {places}, and {deployment.authority} holds {enrolled} with a current certificate: "
         "run `fedelm enrol NAME` for the others, or lower --sites.",
     )
-    roster = Roster(places, observer)
+    for name in deployment.site:
+        require(name in authority.sites, f"--site names {name!r}, which is not enrolled: check the name.")
+    roster = Roster(places, observer, deployment.site)
     server, complete = _listen(address, CallHandler(authority, roster, observer)), False
     try:
         observer(Stage(f"Waiting for {places} site{'s' * (places > 1)}"))

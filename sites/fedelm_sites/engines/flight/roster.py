@@ -43,8 +43,9 @@ class Seat:
 class Roster:
     """The engine's `Connection`. Its first methods are the run's, and the rest answer the sites' calls."""
 
-    def __init__(self, places: int, observer: Observer) -> None:
+    def __init__(self, places: int, observer: Observer, wanted: tuple[str, ...] = ()) -> None:
         self.sites: list[str] = []
+        self._wanted = wanted
         self._places, self._reporter = places, Reporter(observer)
         self._seats: dict[str, Seat] = {}
         self._ticket = Ticket(secrets.token_bytes(calls.TOKEN_BYTES), 0)
@@ -136,7 +137,8 @@ class Roster:
                 if time.monotonic() - arrived > GRACE_SECONDS:
                     return calls.Nothing(seated=False)
                 self._posted.wait(PULSE_SECONDS)
-            if self._end or (not holder and len(self._seats) == self._places):
+            unwanted = self._wanted and name not in self._wanted
+            if self._end or unwanted or (not holder and len(self._seats) == self._places):
                 self._posted.wait_for(lambda: self._end, POLL_SECONDS)
                 return calls.Nothing(seated=False)
             self._seats[name] = seat

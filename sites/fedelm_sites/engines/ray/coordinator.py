@@ -46,9 +46,9 @@ def connect(
     role: orders.Role
     if deployment.address:
         node, secrets = _on_cluster(deployment, observer)
-        role = orders.AwaitSites(deployment.sites or 0)
+        role = orders.AwaitSites(deployment.sites or 0, deployment.site)
         if deployment.node_data:
-            role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(configs[0]))
+            role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(configs[0]), deployment.site)
         observer(Stage("Waiting for the sites"))
     else:
         node, secrets = orders.Node(workers=len(configs)), credentials.throwaway()

@@ -99,12 +99,16 @@ def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer)
         labelled = len(directory.labelled_names())
         count = count or labelled
         require(count, f"No node is a site: start each with `ray start --labels={SITE_LABEL}=NAME`.")
-        require(labelled <= count, f"{labelled} nodes are labelled as sites: give --sites {labelled}.")
+        require(
+            role.names or labelled <= count,
+            f"{labelled} nodes are labelled as sites: give --sites {labelled}.",
+        )
         directory.watch(partial(directory.labelled_sites, role), roster, placed=True)
     else:
         directory.watch(directory.served_sites, roster, placed=False)
 
     def enough(present: dict[str, Member]) -> Sequence[Member]:
+        present = {name: member for name, member in present.items() if name in (role.names or present)}
         reporter.present(present.keys(), count)
         if len(present) < count:
             return []

@@ -40,6 +40,8 @@ class Embed:
 @dataclass(frozen=True)
 class AwaitSites:
     count: int
+    names: tuple[str, ...] = ()
+    """If there are any, the only sites that are taken."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class PlaceOnNodes:
     count: int | None
     config: bytes
     """For every node. In its path, `{site}` stands for the node's label."""
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

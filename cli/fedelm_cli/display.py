@@ -7,16 +7,18 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from fedelm.model.findings import Explanation
 from fedelm.model.network import Model
-from fedelm.model.summary import Metrics
-from fedelm_cli import listings, terms
+from fedelm.model.summary import Evaluation, Metrics
+from fedelm_cli import findings, listings, terms
 from fedelm_cli.listings import Listing
 from fedelm_cli.pipes import results
 from fedelm_cli.records import as_json
-from fedelm_cli.text import printable, printable_lines
+from fedelm_cli.text import printable, printable_lines, some
 
 WIDEST_MATRIX = 12
 """With more classes than this, a confusion matrix does not fit a terminal, and recalls take its place."""
+MOST_EFFECTS = 20
 UNWRAPPED = 10_000
 """The width given to a file or a pipe."""
 
@@ -36,16 +38,50 @@ def show_json(record: dict[str, Any]) -> None:
 
 
 def summary_of(model: Model) -> list[Listing]:
-    holdout = model.summary.holdout
+    summary, found = model.summary, model.summary.findings
+    rows_are = "later row" if summary.options.holdout_after else "held-out row"
+    unseen = "Scores of each site, by a model that never saw it"
     return [
         listings.overview(model),
+        *findings.exclusions(summary.exclusions),
         *terms.coefficients(model),
-        *(scores_of(holdout, "held-out row") if holdout else []),
+        *(scores_of(summary.holdout, rows_are, found.linear_holdout) if summary.holdout else []),
+        *(
+            [findings.by_site(unseen, sites, found.linear_site_validation)]
+            if (sites := found.site_validation)
+            else []
+        ),
     ]
 
 
-def scores_of(metrics: Metrics, rows_are: str = "row") -> list[Listing]:
-    return listings.scores(metrics, rows_are, WIDEST_MATRIX)
+def evaluation_of(evaluation: Evaluation) -> list[Listing | str]:
+    sites = evaluation.by_site
+    return [
+        *findings.exclusions(evaluation.exclusions),
+        *scores_of(evaluation),
+        *(
+            findings.evaluated_by_site(sites)
+            if sites
+            else [f"These are the rows of {some(evaluation.site_names)}."]
+        ),
+    ]
+
+
+def explanation_of(explanation: Explanation) -> list[Listing | str]:
+    effects = explanation.effects
+    outputs = ["Probability of " * (explanation.unit == "log odds") + name for name in explanation.outputs]
+    shown = effects[:MOST_EFFECTS] if len(outputs) <= WIDEST_MATRIX else ()
+    return [
+        *findings.exclusions(explanation.exclusions),
+        findings.importance(explanation),
+        *(findings.effect_table(effect, outputs) for effect in shown),
+        "An effect is the mean prediction if every row had that value, with its other columns unchanged."
+        + f" --json gives all {len(effects):,} effects." * (len(shown) < len(effects)),
+    ]
+
+
+def scores_of(metrics: Metrics, rows_are: str = "row", linear: Metrics | None = None) -> list[Listing]:
+    return listings.scores(metrics, rows_are, WIDEST_MATRIX, linear)
 
 
 def _rendered(part: Listing | str, console: Console) -> str:

@@ -1,12 +1,23 @@
 """A model and its scores as tables of plain text, which the terminal and the report both lay out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
 from fedelm.model.network import Model
-from fedelm.model.summary import Metrics, Update
+from fedelm.model.summary import INTERVAL, Metrics, Scores, TargetMetrics, Update
 from fedelm.tables.schema import Feature, Schema
-from fedelm_cli.text import counted, figure, percent, size, some, task_of
+from fedelm_cli.text import counted, decimals, figure, percent, size, some, task_of
+
+INDENT = "  "
+"""Begins the name of a row that belongs to the one above."""
+_RATES = {
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +33,7 @@ class Listing:
 
 
 def overview(model: Model) -> Listing:
-    summary, options, rows = model.summary, model.summary.options, model.summary.rows
+    summary, options = model.summary, model.summary.options
     settings = {
         "scale": summary.scale,
         "C": summary.C,
@@ -34,14 +45,13 @@ def overview(model: Model) -> Listing:
         for name, value in settings.items()
         if name != "scale" or options.layer == "random"
     ]
-    counts = {"for training": rows.training, "held out": rows.holdout, "skipped": rows.skipped}
     norm = ",".join(map(str, options.norm))
     return Listing(
         "Model",
         [
             ("Task", task_of(model.schema)),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
-            ("Rows", ", ".join(f"{count:,} {use}" for use, count in counts.items() if count)),
+            ("Rows", rows_of(model)),
             ("Neurons", _neurons(model)),
             ("Problem", f"{options.loss} loss, norm {norm}, {', '.join(shown)}"),
             ("Objective", f"{summary.objective:.8g}"),
@@ -51,6 +61,17 @@ def overview(model: Model) -> Listing:
             *_stream(summary.update),
         ],
     )
+
+
+def rows_of(model: Model) -> str:
+    rows, excluded = model.summary.rows, sum(step.rows or 0 for step in model.summary.exclusions)
+    counts = {
+        "for training": rows.training,
+        "held out": rows.holdout,
+        "skipped": rows.skipped,
+        "excluded": excluded,
+    }
+    return ", ".join(f"{count:,} {use}" for use, count in counts.items() if count)
 
 
 def _neurons(model: Model) -> str:
@@ -84,29 +105,57 @@ def sent_by(model: Model) -> str:
     )
 
 
-def scores(metrics: Metrics, rows_are: str, widest_matrix: int) -> list[Listing]:
+def scores(
+    metrics: Metrics, rows_are: str, widest_matrix: int, linear: Metrics | None = None
+) -> list[Listing]:
     """The overall scores, and then those by class or by target. `rows_are` is a noun, such as "row"."""
-    overall = [
+    own, others = _overall(metrics), [_overall(linear)] if linear else []
+    rows = [(name, text, *(other.get(name, "") for other in others)) for name, text in own.items()]
+    header = ("", "This model", "Ordinary regression") if linear else ()
+    listings = [Listing(f"Scores on {counted(metrics.rows, rows_are)}", rows, header, numeric=True)]
+    if metrics.classes and metrics.confusion:
+        by_class = _confusion if len(metrics.classes) <= widest_matrix else _recalls
+        listings.append(by_class(metrics.classes, metrics.confusion))
+    if metrics.by_target and len(metrics.by_target) > 1:
+        listings.append(_by_output(metrics.by_target, "Label" if metrics.rmse is None else "Target"))
+    if metrics.by_class and len(metrics.by_class) <= widest_matrix:
+        listings.append(_by_output(metrics.by_class, "Class"))
+    return listings
+
+
+def _overall(metrics: Metrics) -> dict[str, str]:
+    interval = f"{decimals(metrics.auc_low)} to {decimals(metrics.auc_high)}"
+    overall: list[tuple[str, Any, Callable[[Any], str]]] = [
         ("Accuracy", metrics.accuracy, percent),
         ("Balanced accuracy", metrics.balanced_accuracy, percent),
         ("AUC", metrics.auc, figure),
+        (f"{INDENT}95% interval", metrics.auc_low, lambda _: interval),
         ("Log loss", metrics.log_loss, figure),
+        ("Brier score", metrics.brier, figure),
+        ("Calibration slope (1 is ideal)", metrics.calibration_slope, decimals),
+        ("Calibration intercept (0 is ideal)", metrics.calibration_intercept, decimals),
+        ("Threshold", metrics.threshold, figure),
+        *(
+            (INDENT * bool(metrics.threshold) + label, getattr(metrics, name), percent)
+            for name, label in _RATES.items()
+        ),
+        (f"{INDENT}Net benefit", metrics.net_benefit, figure),
         # A mean of errors in several targets' units says little.
         ("RMSE", metrics.rmse if len(metrics.by_target or ()) == 1 else None, figure),
         ("R2", metrics.r2, figure),
         ("Poisson deviance", metrics.deviance, figure),
         ("aRRMSE", metrics.arrmse, figure),
+        ("Bias (predicted less true)", metrics.bias, figure),
+        (f"Coverage of the {INTERVAL:.0%} interval", metrics.interval_coverage, percent),
         ("Rows skipped for a missing target", metrics.skipped_rows or None, figure),
         ("Rows of an unknown class, counted wrong", metrics.unknown_class_rows or None, figure),
     ]
-    rows: list[tuple[str, ...]] = [(name, show(value)) for name, value, show in overall if value is not None]
-    listings = [Listing(f"Scores on {counted(metrics.rows, rows_are)}", rows, numeric=True)]
-    if metrics.classes and metrics.confusion:
-        by_class = _confusion if len(metrics.classes) <= widest_matrix else _recalls
-        listings.append(by_class(metrics.classes, metrics.confusion))
-    if metrics.by_target and len(metrics.by_target) > 1:
-        listings.append(_by_target(metrics))
-    return listings
+    return {name: show(value) for name, value, show in overall if value is not None}
+
+
+def auc_of(scores: Scores) -> str:
+    interval = f" ({decimals(scores.auc_low)} to {decimals(scores.auc_high)})"
+    return decimals(scores.auc) + interval * (scores.auc_low is not None)
 
 
 def _confusion(classes: tuple[str, ...], counts: tuple[tuple[int, ...], ...]) -> Listing:
@@ -127,14 +176,27 @@ def _recalls(classes: tuple[str, ...], counts: tuple[tuple[int, ...], ...]) -> L
     return Listing("By class", rows, ("Class", "Rows", "Recall"), numeric=True)
 
 
-def _by_target(metrics: Metrics) -> Listing:
-    targets = metrics.by_target or ()
-    rows: list[tuple[str, ...]]
-    if metrics.rmse is None:
-        rows = [(t.name, percent(t.accuracy), percent(t.balanced_accuracy), figure(t.auc)) for t in targets]
-        return Listing("By label", rows, ("Label", "Accuracy", "Balanced accuracy", "AUC"), numeric=True)
-    rows = [(t.name, figure(t.rmse), figure(t.r2), figure(t.rrmse)) for t in targets]
-    return Listing("Errors by target", rows, ("Target", "RMSE", "R2", "Relative RMSE"), numeric=True)
+def _by_output(outputs: tuple[TargetMetrics, ...], noun: str) -> Listing:
+    columns: dict[str, Callable[[TargetMetrics], str]] = {
+        "RMSE": lambda own: figure(own.rmse),
+        "R2": lambda own: figure(own.r2),
+        "Relative RMSE": lambda own: figure(own.rrmse),
+        "Bias": lambda own: figure(own.bias),
+        "Coverage": lambda own: percent(own.interval_coverage),
+        "Accuracy": lambda own: percent(own.accuracy if noun == "Label" else None),
+        "Balanced accuracy": lambda own: percent(own.balanced_accuracy if noun == "Label" else None),
+        "AUC (95% interval)": auc_of,
+        "Sensitivity": lambda own: percent(own.sensitivity),
+        "Specificity": lambda own: percent(own.specificity),
+        "Cal. slope": lambda own: decimals(own.calibration_slope),
+        "Cal. intercept": lambda own: decimals(own.calibration_intercept),
+    }
+    cells = {
+        name: texts for name, show in columns.items() if set(texts := list(map(show, outputs))) != {"n/a"}
+    }
+    rows = list(zip((own.name for own in outputs), *cells.values(), strict=True))
+    title = {"Target": "Errors by target", "Label": "By label", "Class": "Each class against the rest"}[noun]
+    return Listing(title, rows, (noun, *cells), numeric=True)
 
 
 def columns(model: Model) -> Listing:
@@ -182,12 +244,8 @@ def _treatment(feature: Feature, inputs: list[Input], centre: str) -> list[str]:
         note = (
             f"{centre} {figure(values[0].mean)}, spread {figure(values[0].spread)}" if values else "one value"
         )
-    return [
-        note,
-        f"{percent(gaps[0])} missing, filled with the {centre if values and values[0].of_numbers else 'mean'} and flagged"
-        if gaps
-        else "",
-    ]
+    filler = centre if values and values[0].of_numbers else "mean"
+    return [note, f"{percent(gaps[0])} missing, filled with the {filler} and flagged" if gaps else ""]
 
 
 def _codes(column: str, schema: Schema) -> str:

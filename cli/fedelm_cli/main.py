@@ -11,18 +11,31 @@ from typing import Annotated
 import typer
 
 from fedelm.errors import FedelmError, InputError
-from fedelm_cli.commands import coordinate, demo, enrol, evaluate, export, inspect, predict, serve_site
+from fedelm_cli.commands import (
+    coordinate,
+    demo,
+    describe,
+    enrol,
+    evaluate,
+    explain,
+    export,
+    inspect,
+    predict,
+    serve_site,
+)
 from fedelm_cli.flags import SectionedCommand
 from fedelm_cli.flags.deployment import left_to_rank_zero
 from fedelm_cli.text import printable_lines
 
 COMMANDS = (
     demo.demo,
+    describe.describe,
     coordinate.coordinate,
     serve_site.serve_site,
     enrol.enrol,
     predict.predict,
     evaluate.evaluate,
+    explain.explain,
     inspect.inspect,
     export.export,
 )

@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead
 from fedelm.features.drift import Unfamiliar
 from fedelm.model.network import Model
+from fedelm.model.reasons import reasons_for
 from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
@@ -37,9 +37,10 @@ def predictions(
     proba: bool,
     residuals: bool,
     interval: float | None,
+    reasons: int | None,
     observer: Observer,
 ) -> Predictions:
-    """The kept columns, one column per target, and then any intervals, probabilities and residuals."""
+    """The kept columns, one per target, and then any intervals, probabilities, residuals and reasons."""
     schema = model.schema
     labels = schema.classes or schema.targets
     names = list(schema.targets)
@@ -53,9 +54,15 @@ def predictions(
             require(find_column(target, source.columns), lacking)
         outputs = labels if schema.outputs == len(labels) else schema.targets
         names += [*(f"residual_{output}" for output in outputs), "outlier_score"]
+    if reasons is not None:
+        owners = [f"{target}_" for target in schema.targets] if len(schema.targets) > 1 else [""]
+        ranks = range(1, min(reasons, len(schema.features)) + 1)
+        names += [
+            f"{owner}reason_{rank}{end}" for owner in owners for rank in ranks for end in ("", "_shift")
+        ]
 
-    def computed(scores: Array, errors: tuple[Array, Array] | None) -> list[pa.Array]:
-        decided = model.decide(scores)
+    def computed(rows: Rows) -> list[pa.Array]:
+        decided = model.decide(scores := model.scores(rows))
         columns = [pa.array(column, pa.string() if decided.dtype == object else None) for column in decided.T]
         if interval is not None:
             columns += (
@@ -65,13 +72,19 @@ def predictions(
             )
         if proba:
             columns += map(pa.array, model.probabilities(scores).T)
-        if errors:
-            columns += (pa.array(column, from_pandas=True) for column in np.column_stack(errors).T)
+        if residuals:
+            errors = np.column_stack(model.residuals(rows))
+            columns += (pa.array(column, from_pandas=True) for column in errors.T)
+        if reasons is not None:
+            causes, shifts = (
+                np.concatenate(part.transpose(1, 2, 0)) for part in reasons_for(model, rows, reasons)
+            )
+            for cause, shift in zip(causes, shifts, strict=True):
+                columns += pa.array(cause, pa.string()), pa.array(shift, from_pandas=True)
         return columns
 
     # Trying no rows gives the types, and refuses what the model cannot do before anything is written.
-    nothing = np.empty((0, schema.outputs))
-    types = [column.type for column in computed(nothing, (nothing, np.empty(0)) if residuals else None)]
+    types = [column.type for column in computed(Rows.joined(schema))]
     kept = _kept_fields(source, keep)
     # A kept column gives way to a computed one of the same name, as the true target does.
     fields = [field.with_name(free_name(field.name, names, "_input")) for field in kept]
@@ -89,7 +102,7 @@ def predictions(
     def predicted(batch: tuple[pa.RecordBatch, Rows]) -> tuple[pa.RecordBatch, Rows]:
         raw, rows = batch
         columns = [raw.column(field.name).cast(field.type) for field in kept]
-        columns += computed(model.scores(rows), model.residuals(rows) if residuals else None)
+        columns += computed(rows)
         return pa.record_batch(columns, schema=output), rows
 
     def batches() -> Iterator[pa.RecordBatch]:

@@ -1,21 +1,24 @@
 """What `--json` prints. The keys are a public interface."""
 
 import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import msgspec
 
+from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.network import Model
 from fedelm.model.reading import rules_in_words
-from fedelm.model.summary import Metrics
+from fedelm.model.summary import Evaluation, Metrics
 
-_REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance"}
+_REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance", "bias", "interval_coverage"}
 _ANY_TASK = {"rows", "skipped_rows", "name", "by_target"}
 
 
 def model_record(model: Model) -> dict[str, Any]:
     summary, options, schema = model.summary, model.summary.options, model.schema
-    update = summary.update
+    update, found = summary.update, summary.findings
     return {
         "task": schema.task,
         "targets": schema.targets,
@@ -25,6 +28,8 @@ def model_record(model: Model) -> dict[str, Any]:
         "rows": summary.rows.training,
         "holdout_rows": summary.rows.holdout,
         "skipped_rows": summary.rows.skipped,
+        **_excluded(summary.exclusions),
+        "date": summary.date,
         "rounds": summary.rounds,
         "final_rounds": len(summary.gaps),
         "objective": summary.objective,
@@ -53,6 +58,10 @@ def model_record(model: Model) -> dict[str, Any]:
         "bytes_per_site": summary.bytes_per_site,
         "seconds": summary.seconds,
         "holdout": summary.holdout and metrics_record(summary.holdout, model),
+        "holdout_after": options.holdout_after,
+        "site_validation": _by_site(found.site_validation, model),
+        "linear_site_validation": _by_site(found.linear_site_validation, model),
+        "linear_holdout": found.linear_holdout and metrics_record(found.linear_holdout, model),
         "update": update and update.number,
         "previous_on_new_rows": metrics_record(update.previous, model)
         if update and update.previous
@@ -74,9 +83,33 @@ def metrics_record(metrics: Metrics, model: Model) -> dict[str, Any]:
     def applying(scores: dict[str, Any]) -> dict[str, Any]:
         return {key: scores[key] for key in scores if key in _ANY_TASK or (key in _REGRESSION) == regression}
 
-    record = applying(msgspec.to_builtins(metrics))
-    record["by_target"] = [applying(target) for target in record["by_target"] or ()]
+    scores = {field.name: getattr(metrics, field.name) for field in fields(Metrics) if field.name != "curves"}
+    record = applying(msgspec.to_builtins(scores))
+    for key in record.keys() & {"by_target", "by_class"}:
+        record[key] = [applying(output) for output in record[key] or ()]
     return record
+
+
+def evaluation_record(evaluation: Evaluation, model: Model) -> dict[str, Any]:
+    return metrics_record(evaluation, model) | {
+        "site_names": evaluation.site_names,
+        **_excluded(evaluation.exclusions),
+        "by_site": _by_site(evaluation.by_site, model),
+        "curves": evaluation.curves,
+    }
+
+
+def finding_record(finding: Cohort | Explanation) -> dict[str, Any]:
+    return vars(finding) | _excluded(finding.exclusions)
+
+
+def _by_site(sites: Mapping[str, Metrics] | None, model: Model) -> dict[str, Any] | None:
+    return None if sites is None else {site: metrics_record(own, model) for site, own in sites.items()}
+
+
+def _excluded(steps: Sequence[Exclusion]) -> dict[str, Any]:
+    counts = [step.rows for step in steps]
+    return {"excluded_rows": None if None in counts else sum(filter(None, counts)), "exclusions": steps}
 
 
 def as_json(record: dict[str, Any]) -> str:

@@ -68,7 +68,9 @@ class Terminal:
             names = [column.name for column in schema.left_out if column.reason == reason]
             self._say(printable(f"Left out {some(names)}: {reason}"))
         if rows.skipped:
-            self._say(f"Skipped {counted(rows.skipped, 'row')} with no target, or a class that no site names")
+            self._say(
+                f"Skipped {counted(rows.skipped, 'row')} with no target, no weight, or an unnamed class"
+            )
 
     def _show(self, detail: str) -> None:
         self._progress.update(self._task, detail=detail)

@@ -42,6 +42,11 @@ def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
+def decimals(value: float | None) -> str:
+    """For a score that is compared with others of its kind."""
+    return "n/a" if value is None else f"{value:.3f}"
+
+
 def figure(value: float | None) -> str:
     """Four significant digits, or all the whole ones if there are more."""
     if value is None:

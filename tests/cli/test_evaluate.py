@@ -16,6 +16,27 @@ def test_classification_over_several_files(fedelm, classifier, sites):
     assert ["1", *map(str, record["confusion"][1])] in shown
 
 
+def test_sites_are_named_and_picked_by_name(fedelm, classifier, sites):
+    both = fedelm("evaluate", "model.parquet", *sites, "--by-site", "--json").json
+    one = fedelm("evaluate", "model.parquet", *sites, "--site", "b", "--json").json
+    assert (both["site_names"], one["site_names"]) == (["a", "b"], ["b"])
+    assert both["by_site"]["b"].items() <= one.items()
+    assert "rows of a, b." in fedelm("evaluate", "model.parquet", *sites).out
+    assert fedelm("evaluate", "model.parquet", *sites, "--site", "c").refused("'c'", "'a', 'b'")
+    assert fedelm("evaluate", "model.parquet", *sites, "--threshold", 0.3).refused("two classes")
+
+
+def test_describe_and_explain_print_what_their_json_holds(fedelm, classifier):
+    asked = "describe", "new.csv", "--where", "x0>0"
+    record, shown = fedelm(*asked, "--json").json, fedelm(*asked).out
+    assert record["excluded_rows"] + record["groups"][0]["rows"] == 50
+    assert ["Rows", str(record["groups"][0]["rows"])] in [line.split() for line in shown.splitlines()]
+    asked = "explain", "model.parquet", "new.csv"
+    record, shown = fedelm(*asked, "--json").json, fedelm(*asked).out
+    assert record["importance"].keys() == {"x0", "x1", "x2", "x3"}
+    assert f"{record['importance']['x2']:.4g}" in shown and "Effect of x2" in shown
+
+
 def test_regression(fedelm, regressor):
     record = fedelm("evaluate", "model.parquet", "new.csv", "--json").json
     truth = np.column_stack(curves(50, seed=1).select(["y", "z"]).columns)

@@ -27,17 +27,25 @@ def files(folder, write):
     random = np.random.default_rng(0)
     for name in "cleveland", "hungarian", "switzerland", "va":
         columns = {column: random.integers(5, size=60) for column in HOSPITAL_HEADER.split(",")}
-        write(f"{name}.csv", pa.table(columns | {"num": columns["cp"]}))
+        write(f"{name}.csv", pa.table(columns | {"num": columns["cp"] * random.integers(2, size=60)}))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_the_commands_run(page, fedelm):
+@pytest.mark.parametrize(
+    ("page", "small"),
+    [("README.md", "--neurons=20"), ("docs/tutorial.md", "--layer=linear --C=0.1 --tol=0.1 --no-masking")],
+)
+def test_the_commands_run(page, small, fedelm):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    assert len(lines) >= 3
+    assert 3 <= len(lines) <= 5
     for program, command, *arguments in map(shlex.split, lines):
-        quick = ["--engine", "inline", "--neurons", "20"] if command == "coordinate" else []
+        quick = ["--engine", "inline", *small.split()] if command == "coordinate" else []
         result = fedelm(command, *arguments, *quick)
         assert (program, result.status) == ("fedelm", 0), result.err
+    if "tutorial" in page:
+        report = Path("heart.html").read_text()
+        assert all(
+            part in report for part in ("By site", "At sites that it never saw", "ROC curve", "Importance")
+        )
 
 
 def test_the_python_example_runs():

@@ -141,3 +141,11 @@ def test_refusals_write_nothing(predict, regressor, write, line, cause):
     write("unlabelled.csv", curves(5).drop_columns("z"))
     write("narrow.csv", curves(5).drop_columns("x1"))
     assert predict(*line.split()).refused(cause)
+
+
+def test_reasons_for_each_target(fedelm, regressor):
+    got = fedelm("predict", "model.parquet", "new.csv", "--reasons", 2).columns
+    names, shifts = regressor.predict_reasons("new.csv", 2)
+    assert got["z_reason_2"] == names[:, 1, 1].tolist()
+    assert list(map(float, got["y_reason_1_shift"])) == pytest.approx(shifts[:, 0, 0])
+    assert fedelm("predict", "model.parquet", "new.csv", "--reasons", 0).refused("at least 1")

@@ -16,6 +16,8 @@ from fedelm_cli.report.charts import Axis
 from fedelm_cli.report.traffic import traffic
 from federations import blobs, curves, dealt, train
 
+SECTIONS = ["What was predicted", "The cohort", "How well it does", "What drives it", "What left the sites"]
+
 
 class Page(HTMLParser):
     def __init__(self, path):
@@ -45,13 +47,26 @@ def test_a_classifier(coordinate, sites):
     assert page.has_row("x3", "left out")
     assert all(request in page.texts for request, _ in summary.bytes_by_request)
     heights = [float(dot["cy"]) for dot in page.all("circle")]
-    assert len(heights) == len(summary.gaps)
-    assert (
-        heights[0]
-        < float(next(line for line in page.all("line") if line["class"] == "goal")["y1"])
-        <= heights[-1]
-    )
+    goal = page.elements[page.elements.index(("g", {"class": "goal"})) + 1][1]["points"]
+    assert heights[-len(summary.gaps)] < float(goal.split()[0].split(",")[1]) <= heights[-1]
+    assert page.texts.count("Ordinary regression") == 1
+    in_order = [*SECTIONS[:3], "Importance", SECTIONS[4], "Gap by round"]
+    assert [text for text in page.texts if text in in_order] == in_order
     assert not any({"src", "href"} & set(attributes) for _, attributes in page.elements)
+
+
+def test_an_evaluation_by_site(fedelm, write):
+    train([blobs(classes=2)], layer="linear").save("model.parquet")
+    files = [write(f"{name}.csv", blobs(80, 2, seed)) for seed, name in enumerate("ab", 1)]
+    options = ["--by-site", "--threshold", 0.25, "--where", "x0>-9", "--report", "report.html", "--json"]
+    record, page = fedelm("evaluate", "model.parquet", *files, *options).json, Page("report.html")
+    own = record["by_site"]["b"]
+    assert [text for text in page.texts if text in SECTIONS] == SECTIONS
+    assert {"ROC curve", "Calibration", "Decision curve", "AUC by site"} <= set(page.texts)
+    assert page.has_row("b", "80", f"{own['auc']:.3f} ({own['auc_low']:.3f} to {own['auc_high']:.3f})")
+    assert page.has_row("b", f"{own['sensitivity']:.1%}", f"{own['specificity']:.1%}")
+    assert page.has_row("x0 > -9", "0") and page.has_row("Rows", "80", "80")
+    assert fedelm("evaluate", "model.parquet", *files, "--report", "a.csv").refused("would be lost")
 
 
 def test_a_regressor_through_inspect(coordinate, fedelm, write):
@@ -83,7 +98,8 @@ def test_names_stay_text(coordinate, write):
     )
     page = Page("report.html")
     assert not any(map(page.all, ["script", "img", "b", "i"]))
-    assert all(page.has_row(name, "number") and page.texts.count(name) == 3 for name in names)
+    assert all(page.has_row(name, "number") and f"{name}, mean (SD)" in page.texts for name in names)
+    assert all(f"</title><b> = {name}" in page.texts for name in names)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +113,7 @@ def test_names_stay_text(coordinate, write):
 )
 def test_it_says_what_left_and_nothing_else(sites, options, revealed):
     model = train(dealt(blobs(60), sites), neurons=10, tol=0.1, calibrate=False, **options)
-    (text,) = (row[2] for row in traffic(model.summary).rows if row[0] == "Prepare")
+    (text,) = (row[2] for row in traffic("", model.summary).rows if row[0] == "Prepare")
     assert {name for name, extra in CATALOGUE[Prepare].extras.items() if extra.reveals in text} == revealed
 
 

@@ -7,7 +7,7 @@ from typer import Option
 
 from fedelm.errors import require
 from fedelm_cli.flags import taking
-from fedelm_cli.flags.columns import COLUMNS
+from fedelm_cli.flags.columns import COLUMNS, GAPS, WHERE
 from fedelm_cli.flags.common import AsJson, ReportPath, SitePaths
 from fedelm_cli.flags.config import apply_config
 from fedelm_cli.flags.deployment import COORDINATOR
@@ -27,7 +27,7 @@ ConfigPath = Annotated[
 ]
 
 
-@taking(COLUMNS, MODEL, RUN, FOLLOWING, COORDINATOR, FILES)
+@taking(COLUMNS, GAPS, WHERE, MODEL, RUN, FOLLOWING, COORDINATOR, FILES)
 def coordinate(
     data: SitePaths = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")] = Path("model.parquet"),
@@ -54,13 +54,23 @@ def coordinate(
     stream = {flag.name: options.pop(flag.name) for flag in FOLLOWING.flags if flag.name in options}
     for name in stream:
         require(following, f"--{name} is for a stream: add --follow, or leave it out.")
+    leaving = options.pop("leave_site_out", False)
+    require(not (following and leaving), "--leave-site-out is for one training: leave out --follow.")
     check_outputs([out, report], [*data, config, *options.values()])
     with watching() as terminal:
         if following:
             models = follow(data, out=out, resume=resume, observer=terminal, **stream, **options)
             show_updates(models, terminal, out, report, json)
             return
-        model = train(data, out=out, resume=resume, observer=terminal, **options)
+        model = train(
+            data,
+            out=out,
+            resume=resume,
+            leave_site_out=leaving,
+            findings=bool(report),
+            observer=terminal,
+            **options,
+        )
     if report:
         write_report(model, report)
     if json:

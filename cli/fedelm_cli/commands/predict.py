@@ -30,6 +30,9 @@ def predict(
     residuals: Annotated[
         bool, Option("--residuals", help="Add each row's errors and outlier score. DATA needs the targets.")
     ] = False,
+    reasons: Annotated[
+        int | None, Option(metavar="K", help="Add the K columns that moved each row's prediction most.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Predict every row of a table, in order."""
@@ -54,6 +57,7 @@ def predict(
             proba=proba,
             residuals=residuals,
             interval=interval,
+            reasons=reasons,
             observer=terminal,
         )
         if out:

@@ -12,11 +12,11 @@ def split_at_commas(values: list[str]) -> tuple[str, ...]:
     return tuple(item.strip() for row in csv.reader(values, skipinitialspace=True) for item in row)
 
 
+_TITLE = "What the columns mean"
+
 COLUMNS = Group(
-    "What the columns mean",
-    Flag(
-        "target", list[str], "The column to predict. Required; repeat it for several.", "COL", convert=tuple
-    ),
+    _TITLE,
+    Flag("target", list[str], "The column to predict. Repeat it for several.", "COL", convert=tuple),
     Flag("task", Task, "By default it is inferred from the target, and printed."),
     Flag("ignore", list[str], "Leave this column out. Repeatable.", "COL", convert=tuple),
     Flag("categorical", list[str], "Read this column as labels. Repeatable.", "COL", convert=tuple),
@@ -43,4 +43,26 @@ COLUMNS = Group(
         convert=split_at_commas,
     ),
     Flag("dictionary", Path, "A Frictionless Table Schema in JSON, which every site must meet.", "FILE"),
+)
+
+GAPS = Group(
+    _TITLE,
+    Flag(
+        "missing_flags",
+        bool,
+        "Let the model see which cells were missing, beside the values that fill them.",
+        default="on",
+        spelling="--missing-flags/--no-missing-flags",
+    ),
+)
+
+WHERE = Group(
+    "The cohort",
+    Flag(
+        "where",
+        list[str],
+        "Take only the rows that meet this, like 'age>=50' or 'ward=east,west'. Repeatable.",
+        "CONDITION",
+        convert=tuple,
+    ),
 )

@@ -26,6 +26,7 @@ COORDINATOR = Group(
     _ENGINE,
     _ADDRESS,
     Flag("sites", int, "How many remote sites to wait for.", "N"),
+    Flag("site", list[str], "Take only the sites so named. Repeatable.", "NAME", convert=tuple),
     Flag("wait", float, "How long to wait for a lost site.", "SECONDS", default=f"{Deployment.wait:g}"),
     Flag("masking", bool, "Mask replies, so that only their total shows.", spelling="--masking/--no-masking"),
     *_HARDWARE,
@@ -33,7 +34,7 @@ COORDINATOR = Group(
     Flag("node_data", Path, "Ray: make each labelled node a site that reads this path there.", "PATH"),
     Flag("authority", Path, "Flight: the folder of certificates.", "FOLDER", default=Deployment.authority),
 )
-"""For `coordinate` and `evaluate`."""
+"""For the commands that ask the sites."""
 
 SITE = Group(
     _TITLE,

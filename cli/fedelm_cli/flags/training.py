@@ -81,6 +81,13 @@ RUN = Group(
     "The run",
     Flag("holdout", float, "The share of rows that sites keep back for scoring, like 0.2.", "SHARE"),
     Flag(
+        "holdout_after",
+        str,
+        "Keep back the rows later than this, like date=2024-06-30, and tune in time order.",
+        "COL=VALUE",
+    ),
+    Flag("leave_site_out", bool, "Also score each site by a model that was trained without it."),
+    Flag(
         "curvature",
         Curvature,
         "What the sites pool to save rounds: nothing more, the inputs' covariance, or the Gram matrix.",

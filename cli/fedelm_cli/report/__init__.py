@@ -1,4 +1,4 @@
-"""The HTML report: one page that needs no script and no network, made from the model alone."""
+"""The HTML report: one page that needs no script and no network."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -7,15 +7,18 @@ import jinja2
 
 from fedelm.formats.storage import replacing
 from fedelm.model.network import Model
-from fedelm_cli import listings, terms
-from fedelm_cli.report.charts import gap_chart, tuning_chart
+from fedelm.model.summary import Evaluation
+from fedelm_cli import findings, listings, terms
+from fedelm_cli.report import drivers
+from fedelm_cli.report.optimiser import gap_chart, tuning_chart
+from fedelm_cli.report.performance import parts
+from fedelm_cli.report.question import question
 from fedelm_cli.report.traffic import traffic
 from fedelm_cli.text import printable, some
 
-WIDEST_MATRIX = 40
 
-
-def write_report(model: Model, path: Path) -> None:
+def write_report(model: Model, path: Path, evaluation: Evaluation | None = None) -> None:
+    """With an evaluation, the cohort and the explanation are those of its rows."""
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -24,16 +27,28 @@ def write_report(model: Model, path: Path) -> None:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     summary = model.summary
+    found = evaluation.findings if evaluation else summary.findings
+    cohort, explanation = found.cohort, found.explanation
+    excluded = findings.exclusions((evaluation or summary).exclusions)
     page = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8")).render(
         targets=some(model.schema.targets),
         summary=summary,
-        overview=listings.overview(model),
-        scores=listings.scores(summary.holdout, "held-out row", WIDEST_MATRIX) if summary.holdout else [],
+        indent=listings.INDENT,
+        question=question(model, evaluation),
+        cohort=findings.cohort_tables(cohort) if cohort else excluded,
+        cohort_notes=findings.cohort_notes(cohort) if cohort else None,
+        parts=parts(model, evaluation),
+        importance=explanation and drivers.importance(explanation),
+        effects=drivers.effects(model, explanation) if explanation else [],
         terms=[*terms.coefficients(model), *terms.rules(model)],
-        gaps=gap_chart(model),
-        tuning=tuning_chart(model),
+        traffic=[
+            traffic("In training", summary),
+            *([traffic("In this evaluation", evaluation)] if evaluation else []),
+        ],
+        masked=summary.masked and (not evaluation or evaluation.masked),
         columns=listings.columns(model),
-        traffic=traffic(summary),
+        overview=listings.overview(model),
+        optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)])),
     )
     with replacing(path) as draft:
         draft.write_text(page, "utf-8")

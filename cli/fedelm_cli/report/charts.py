@@ -1,15 +1,13 @@
-"""The report's charts, as positions from 0 to 1 that the page draws in SVG."""
+"""What the report draws, in the values' own units. The page turns these into SVG."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-from fedelm.model.network import Model
+from dataclasses import dataclass, field
 
 TICKS = 5
 """About how many steps an axis shows."""
-SMALLEST_GAP = 1e-16
-"""Where a gap of zero is drawn, on the logarithmic axis."""
+COLOURS = 12
+"""With more lines than this, all are grey and none is named."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +20,10 @@ class Axis:
 
     @classmethod
     def over(
-        cls, title: str, values: Sequence[float], *, whole: bool = False, label: str = "{:,g}"
+        cls, title: str, values: Sequence[float], *, whole: bool = False, label: str = "{:.10g}"
     ) -> "Axis":
         """An axis that covers the values in steps of 1, 2 or 5 times a power of ten."""
-        rough = (max(values) - min(values) or abs(values[0]) or 1) / TICKS
+        rough = max(max(values) - min(values) or abs(values[0]) or 1, abs(values[0]) * 1e-8) / TICKS
         unit = 10.0 ** math.floor(math.log10(rough))
         step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough), whole)
         first = math.floor(min(values) / step)
@@ -35,54 +33,69 @@ class Axis:
     def place(self, value: float) -> float:
         return (value - self.low) / (self.high - self.low)
 
+    @property
+    def widest(self) -> int:
+        """The characters in the longest label."""
+        return max(len(label) for _, label in self.ticks)
+
 
 @dataclass(frozen=True)
 class Point:
     x: float
     y: float
-    label: str
+    label: str = ""
+    """A point that has one is drawn as a dot."""
     chosen: bool = False
 
 
 @dataclass(frozen=True)
+class Line:
+    points: list[Point]
+    style: str = "c0"
+    """A class of the page's: `c0` to `c11`, `grey`, `guide` or `goal`."""
+    name: str = ""
+    joined: bool = True
+
+
+@dataclass(frozen=True)
 class Chart:
+    title: str
     x: Axis
     y: Axis
-    points: list[Point]
-    joined: bool = False
-    goal: float | None = None
-    """The height of a dashed line."""
+    lines: list[Line]
+    note: str = ""
 
 
-def gap_chart(model: Model) -> Chart | None:
-    points = [
-        Point(number, math.log10(max(gap, SMALLEST_GAP)), f"round {number}: gap {gap:.1e}")
-        for number, gap in enumerate(model.summary.gaps, 1)
-        if math.isfinite(gap)
+@dataclass(frozen=True)
+class Mark:
+    value: float
+    style: str = "c0"
+    low: float | None = None
+    high: float | None = None
+    """With `low`, the ends of a whisker, or of a bar if the style has `bar`."""
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Named rows along one axis. The names stay outside the SVG, so that they can wrap."""
+
+    title: str
+    axis: Axis
+    rows: list[tuple[str, list[Mark], str]]
+    """A name, its marks, and its figure."""
+    note: str = ""
+    legend: list[Line] = field(default_factory=list)
+
+
+def coloured(named: dict[str, list[Point]]) -> list[Line]:
+    if len(named) > COLOURS:
+        return [Line(points, "grey") for points in named.values()]
+    return [
+        Line(points, f"c{at}", name * (len(named) > 1)) for at, (name, points) in enumerate(named.items())
     ]
-    if len(points) < 2:
-        return None
-    goal = math.log10(model.summary.options.solver.tol)
-    rounds = Axis.over("Round", [0, points[-1].x], whole=True)
-    gaps = Axis.over("Relative gap", [goal, *(point.y for point in points)], whole=True, label="1e{:g}")
-    return Chart(rounds, gaps, points, joined=True, goal=goal)
 
 
-def tuning_chart(model: Model) -> Chart | None:
-    summary = model.summary
-    points = [
-        Point(
-            tried.neurons,
-            tried.score,
-            f"scale {tried.scale:.3g}, C {tried.C:.3g}, lambda1 {tried.lambda1:.3g}: "
-            f"loss {tried.score:.4g} with {tried.neurons:.0f} neurons",
-            chosen=(tried.scale, tried.C, tried.lambda1) == (summary.scale, summary.C, summary.lambda1),
-        )
-        for tried in summary.candidates
-        if math.isfinite(tried.score)
-    ]
-    if len(points) < 2:
-        return None
-    neurons = Axis.over("Neurons kept", [0, *(point.x for point in points)], whole=True)
-    losses = Axis.over("Validation loss", [point.y for point in points])
-    return Chart(neurons, losses, sorted(points, key=lambda point: point.chosen))
+def straight(
+    start: tuple[float, float], end: tuple[float, float], style: str = "guide", name: str = ""
+) -> Line:
+    return Line([Point(*start), Point(*end)], style, name)

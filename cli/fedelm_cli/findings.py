@@ -1,0 +1,173 @@
+"""A cohort, the scores by site and an explanation, as tables of plain text."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+
+from fedelm.model.findings import Cohort, ColumnSummary, Effect, Exclusion, Explanation, Group
+from fedelm.model.summary import Metrics
+from fedelm_cli.listings import INDENT, Listing, auc_of
+from fedelm_cli.text import counted, decimals, figure, percent, some
+
+HIDDEN = "*"
+HIDING = f"{HIDDEN} Hidden: a count from 1 to 4, a figure of so few rows, or one that would give those away."
+_PARTS = {"season": "month"}
+_NAMES = {
+    "season": "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec",
+    "weekday": "Mon Tue Wed Thu Fri Sat Sun",
+}
+
+Sites = Mapping[str, Metrics]
+
+
+def exclusions(steps: Sequence[Exclusion]) -> list[Listing]:
+    rows: list[tuple[str, ...]] = [(step.condition, _count(step.rows)) for step in steps]
+    return [Listing("Conditions, in turn", rows, ("Rows had to meet", "Excluded"), numeric=True)] * bool(rows)
+
+
+def cohort_tables(cohort: Cohort) -> list[Listing]:
+    whole, outcomes, sites = ([g for g in cohort.groups if g.by == by] for by in ("all", "outcome", "site"))
+    names = [f"{cohort.targets[0]} = {group.name}" for group in outcomes]
+    title = f"The cohort at {some(cohort.site_names)}"
+    tables = [_table(title, [*whole, *outcomes], ["All", *names])]
+    if sites:
+        tables.append(_table("By site", sites, [group.name for group in sites], whole[0]))
+    return [*exclusions(cohort.exclusions), *tables]
+
+
+def cohort_notes(cohort: Cohort) -> list[str]:
+    skipped = "A few rows" if cohort.skipped_rows is None else counted(cohort.skipped_rows, "row")
+    hidden = any(HIDDEN in row[1:] for table in cohort_tables(cohort) for row in table.rows)
+    return [
+        *[HIDING] * hidden,
+        *[f"{skipped} had no target or a weight of 0, and stayed out."] * (cohort.skipped_rows != 0),
+    ]
+
+
+def _table(title: str, groups: list[Group], names: list[str], whole: Group | None = None) -> Listing:
+    rows = [("Rows", *(_count(group.rows) for group in groups))]
+    own = [{column.name: column for column in group.columns} for group in groups]
+    for column in (whole or groups[0]).columns:
+        cells = [(group, columns.get(column.name)) for group, columns in zip(groups, own, strict=True)]
+        for label, show in _lines(column):
+            rows.append((label, *(show(cell, group.rows) if cell else "" for group, cell in cells)))
+    return Listing(title, rows, ("", *names), numeric=True)
+
+
+def _lines(column: ColumnSummary) -> list[tuple[str, Callable[[ColumnSummary, int | None], str]]]:
+    spread = (column.quartiles and column.quartiles[-1] - column.quartiles[0]) or column.sd
+
+    def number(value: float) -> str:
+        """To the third digit of the column's spread, in every group."""
+        return f"{round(value, 2 - math.floor(math.log10(spread))) + 0.0 if spread else value:.12g}"
+
+    def level(name: str) -> Callable[[ColumnSummary, int | None], str]:
+        return lambda cell, rows: _count((cell.levels or {})[name], rows)
+
+    def mean(cell: ColumnSummary, rows: int | None) -> str:
+        return _lacking(cell, rows) if cell.mean is None else f"{number(cell.mean)} ({number(cell.sd or 0)})"
+
+    def quartiles(cell: ColumnSummary, rows: int | None) -> str:
+        if not cell.quartiles:
+            return _lacking(cell, rows)
+        low, median, high = map(number, cell.quartiles)
+        return f"{median} ({low} to {high})"
+
+    lines: list[tuple[str, Callable[[ColumnSummary, int | None], str]]] = [(column.name, lambda *_: "")]
+    if column.levels is not None:
+        lines += [(INDENT + name, level(name)) for name in column.levels]
+    elif column.mean is not None:
+        lines = [(f"{column.name}, mean (SD)", mean), (f"{INDENT}median (quartiles)", quartiles)]
+    if column.missing != 0 or len(lines) == 1:
+        lines.append((f"{INDENT}missing", lambda cell, rows: _count(cell.missing, rows)))
+    return lines
+
+
+def _lacking(cell: ColumnSummary, rows: int | None) -> str:
+    return "n/a" if rows is not None and cell.missing == rows else HIDDEN
+
+
+def _count(count: int | None, rows: int | None = None) -> str:
+    return HIDDEN if count is None else f"{count:,} ({count / rows:.1%})" if rows and count else f"{count:,}"
+
+
+def headline(metrics: Metrics) -> tuple[str, float | None]:
+    """The one score by which models and sites are compared."""
+    return ("AUC", metrics.auc) if metrics.rmse is None else ("R2", metrics.r2)
+
+
+def mean_of(sites: Sites, score: Callable[[Metrics], float | None]) -> float | None:
+    values = [value for metrics in sites.values() if (value := score(metrics)) is not None]
+    return fmean(values) if values else None
+
+
+def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
+    first = next(iter(sites.values()))
+    alone = len(first.by_target or ()) <= 1
+    scores = [
+        ("AUC (95% interval)", "auc", decimals),
+        ("Accuracy", "accuracy", percent),
+        ("Brier", "brier", decimals),
+        ("Cal. slope", "calibration_slope", "{:.2f}".format),
+        ("Cal. intercept", "calibration_intercept", "{:+.2f}".format),
+        ("R2", "r2", decimals),
+        *[("RMSE", "rmse", figure)] * alone,
+        ("Bias", "bias", figure),
+        ("Coverage", "interval_coverage", percent),
+    ]
+    columns: dict[str, list[str]] = {"Rows": [*(f"{metrics.rows:,}" for metrics in sites.values()), ""]}
+    for label, name, show in scores:
+        values = [getattr(metrics, name) for metrics in sites.values()]
+        if known := [value for value in values if value is not None]:
+            cells = ("n/a" if value is None else show(value) for value in values)
+            columns[label] = [*(map(auc_of, sites.values()) if name == "auc" else cells), show(fmean(known))]
+    if linear:
+        values = [headline(linear[site])[1] if site in linear else None for site in sites]
+        mean = mean_of(linear, lambda metrics: headline(metrics)[1])
+        columns[f"Linear {headline(first)[0]}"] = list(map(decimals, [*values, mean]))
+    rows = list(zip([*sites, "Mean of the sites"], *columns.values(), strict=True))
+    return Listing(title, rows, ("Site", *columns), numeric=True)
+
+
+def evaluated_by_site(sites: Sites) -> list[Listing]:
+    """The scores, and then those that depend on the threshold, if one serves."""
+    tables = [by_site("By site", sites)]
+    if (threshold := next(iter(sites.values())).threshold) is not None:
+        rows = [
+            (
+                site,
+                *map(percent, (own.sensitivity, own.specificity, own.ppv, own.npv)),
+                decimals(own.net_benefit),
+            )
+            for site, own in sites.items()
+        ]
+        header = ("Site", "Sensitivity", "Specificity", "PPV", "NPV", "Net benefit")
+        tables.append(Listing(f"By site, at a threshold of {figure(threshold)}", rows, header, numeric=True))
+    return tables
+
+
+def importance(explanation: Explanation) -> Listing:
+    return Listing(
+        f"Importance, on {counted(explanation.rows, 'row')} of {some(explanation.site_names)}",
+        [(name, figure(size)) for name, size in explanation.importance.items()],
+        ("Column", f"Mean shift, in {explanation.unit}"),
+        numeric=True,
+    )
+
+
+def name_of(effect: Effect) -> str:
+    return f"{effect.column} ({_PARTS.get(effect.part, effect.part)})" if effect.part else effect.column
+
+
+def settings_of(effect: Effect) -> list[str]:
+    """A name for each of its predictions."""
+    names = _NAMES.get(effect.part or "", "").split()
+    return names or [*(f"{value:.10g}" for value in effect.values), *effect.levels]
+
+
+def effect_table(effect: Effect, outputs: Sequence[str]) -> Listing:
+    rows = [
+        (name, *map(figure, means))
+        for name, means in zip(settings_of(effect), effect.predictions, strict=True)
+    ]
+    return Listing(f"Effect of {name_of(effect)}", rows, ("Set to", *outputs), numeric=True)

@@ -1,0 +1,58 @@
+"""What was predicted, for whom and when."""
+
+from datetime import UTC, datetime
+
+from fedelm.model.network import Model
+from fedelm.model.summary import Evaluation
+from fedelm_cli.listings import Listing, rows_of
+from fedelm_cli.text import counted, some
+
+_LAYERS = {
+    "linear": "An ordinary regression",
+    "grown": "A network of rules and neurons, grown to fit the rows",
+    "random": "A network of random neurons",
+}
+
+
+def question(model: Model, evaluation: Evaluation | None) -> Listing:
+    summary, schema, options = model.summary, model.schema, model.summary.options
+    chosen = " and ".join(step.condition for step in summary.exclusions)
+    rows: list[tuple[str, ...]] = [
+        ("Outcome", _outcome(model)),
+        (
+            "From",
+            f"{counted(len(schema.features), 'column')}: {some([item.name for item in schema.features])}",
+        ),
+        ("For whom", f"All rows of {some(summary.site_names)}" + f" with {chosen}" * bool(chosen)),
+        ("Rows", rows_of(model)),
+        ("When", _when(model)),
+        ("Model", f"{_LAYERS[options.layer]}, under {options.loss} loss"),
+    ]
+    if evaluation:
+        chosen = " and ".join(step.condition for step in evaluation.exclusions)
+        whose = f"{counted(evaluation.rows, 'row')} of {some(evaluation.site_names)}"
+        whose += f", with {chosen}" * bool(chosen)
+        rows.append(("Evaluated", f"On {datetime.now(UTC):%Y-%m-%d}, on {whose}"))
+    return Listing("What was predicted", rows)
+
+
+def _outcome(model: Model) -> str:
+    schema, targets = model.schema, some(model.schema.targets)
+    if schema.task == "regression":
+        return f"The {'count' if model.link == 'log' else 'value'} of {targets}"
+    if schema.options.positive:
+        return f"Whether {targets} is {' or '.join(schema.options.positive)} (class 1), or not (class 0)"
+    if schema.task == "multilabel":
+        return f"Whether each of {targets} is 1"
+    if len(schema.classes) == 2:
+        return f"Whether {targets} is {schema.classes[1]} (the positive class) or {schema.classes[0]}"
+    return f"The label of {targets}, one of {len(schema.classes):,}: {some(schema.classes)}"
+
+
+def _when(model: Model) -> str:
+    summary = model.summary
+    text = f"Trained on {summary.date}" if summary.date else "The model does not record its date"
+    if cut := summary.options.holdout_after:
+        column, _, value = cut.rpartition("=")
+        text += f", on rows whose {column.strip()} is up to {value.strip()}; the later ones were held out"
+    return text

@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import federated, peers, privacy, risks, scale
+from benchmarks import federated, hospitals, peers, privacy, risks, scale
 
 MEASURES = {
     "ridge": peers.ridge,
@@ -26,6 +26,8 @@ MEASURES = {
     "rare": risks.rare_outcomes,
     "seeds": risks.seeds,
     "wild": risks.wild_cell,
+    "unseen": hospitals.unseen,
+    "flamby": hospitals.flamby,
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from fedelm import load
 from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm_cli.flags.columns import COLUMNS
+from fedelm_cli.flags.columns import COLUMNS, GAPS
 from fedelm_cli.flags.files import FILES
 from federations import blobs, curves, dealt, train
 
@@ -70,9 +70,11 @@ def test_max_neurons(fedelm, sites):
     assert 1 <= fedelm("coordinate", *sites, "--curvature", "gram", *flags.split()).json["neurons_kept"] <= 4
 
 
-@pytest.mark.parametrize(("group", "options"), [(FILES, FileOptions), (COLUMNS, ColumnOptions)])
-def test_every_option_of_a_table_has_a_flag(group, options):
-    assert {flag.name for flag in group.flags} == {field.name for field in fields(options)}
+@pytest.mark.parametrize(("groups", "options"), [([FILES], FileOptions), ([COLUMNS, GAPS], ColumnOptions)])
+def test_every_option_of_a_table_has_a_flag(groups, options):
+    assert {flag.name for group in groups for flag in group.flags} == {
+        field.name for field in fields(options)
+    }
 
 
 def test_file_flags_serve_training_and_prediction(coordinate, fedelm):

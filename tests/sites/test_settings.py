@@ -59,7 +59,7 @@ def test_each_end_refuses_the_others_options():
         fedelm_sites.train("a.csv", target="y", once=True)
     with pytest.raises(InputError, match="enrolment is the site's option"):
         fedelm_sites.evaluate("model.parquet", "a.csv", enrolment="a.enrolment")
-    with pytest.raises(InputError, match="'masking' is the coordinator's option"):
+    with pytest.raises(InputError, match="masking is the coordinator's option"):
         fedelm_sites.serve("a.csv", masking=False)
 
 

@@ -23,7 +23,7 @@ COLUMN_GAIN, LEVEL_GAIN, RULE_GAIN = 1.5, 1.0, 0.5
 RARITY = 0.35
 """A rule's gain also grows as its variance falls, by this power."""
 DRAWN_SCALES, CHOSEN_SCALES = (0.7, 2.0), (0.5, 6.0)
-"""The standard deviation of a dense neuron's input lies between these. Only the rows can place a sharp one."""
+"""The standard deviation of a dense neuron's input lies between these. Only rows can place a sharp one."""
 FOCUS = 0.7
 """Dense neurons lean towards the directions that the layer already uses, by this power of their weight."""
 WHITENED = 0.7

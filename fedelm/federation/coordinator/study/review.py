@@ -43,6 +43,7 @@ class Review:
     findings: bool
     scores: dict[tuple[str, bool], Metrics | str] = field(default_factory=dict)
     """By the site left out and whether the model is the linear one. A text says why there are none."""
+    unfinished: bool = False
     began: float = field(default_factory=time.monotonic)
 
     def finish(self) -> Model:
@@ -59,6 +60,11 @@ class Review:
             compared = {site: compared[site] for site in own} if compared.keys() >= own.keys() else {}
             found = replace(found, site_validation=own, linear_site_validation=compared or None)
         failures = [text for (_, linear), text in self.scores.items() if isinstance(text, str) and not linear]
+        if self.unfinished and model.summary.converged:
+            failures.append(
+                "A model that was trained only to be scored stopped short of its tolerance, so the scores at "
+                "unseen sites or those of the ordinary regression may be off."
+            )
         for text in failures:
             self.observer(Notice(text, warning=True))
         summary = replace(
@@ -105,7 +111,9 @@ class Review:
             if isinstance(event, Tried | Round):
                 self.observer(event)
 
-        return fit(federation, self._columns, options, observer=progress, deliver=False)
+        model = fit(federation, self._columns, options, observer=progress, deliver=False)
+        self.unfinished |= not model.summary.converged
+        return model
 
     def _linear(self) -> TrainingOptions | None:
         """The options of an ordinary regression on the same rows, if there is one to compare with."""

@@ -1,13 +1,16 @@
 """A cohort, the scores by site and an explanation, as tables of plain text."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
+
+import numpy as np
 
 from fedelm.model.findings import Cohort, ColumnSummary, Effect, Exclusion, Explanation, Group
 from fedelm.model.summary import Metrics
+from fedelm.tables.cells.times import YEAR
 from fedelm_cli.listings import INDENT, Listing, auc_of
-from fedelm_cli.text import counted, decimals, figure, percent, some
+from fedelm_cli.text import counted, decimals, figure, percent, places_for, some, to_places
 
 HIDDEN = "*"
 HIDING = f"{HIDDEN} Hidden: a count from 1 to 4, a figure of so few rows, or one that would give those away."
@@ -27,11 +30,10 @@ def exclusions(steps: Sequence[Exclusion]) -> list[Listing]:
 
 def cohort_tables(cohort: Cohort) -> list[Listing]:
     whole, outcomes, sites = ([g for g in cohort.groups if g.by == by] for by in ("all", "outcome", "site"))
-    names = [f"{cohort.targets[0]} = {group.name}" for group in outcomes]
-    title = f"The cohort at {some(cohort.site_names)}"
-    tables = [_table(title, [*whole, *outcomes], ["All", *names])]
-    if sites:
-        tables.append(_table("By site", sites, [group.name for group in sites], whole[0]))
+    outcomes = [replace(group, name=f"{cohort.targets[0]} = {group.name}") for group in outcomes]
+    tables = [_table(f"The cohort at {some(cohort.site_names)}", [*whole, *(outcomes or sites)], whole[0])]
+    if outcomes and sites:
+        tables.append(_table("By site", sites, whole[0]))
     return [*exclusions(cohort.exclusions), *tables]
 
 
@@ -44,41 +46,49 @@ def cohort_notes(cohort: Cohort) -> list[str]:
     ]
 
 
-def _table(title: str, groups: list[Group], names: list[str], whole: Group | None = None) -> Listing:
+def _table(title: str, groups: list[Group], whole: Group) -> Listing:
     rows = [("Rows", *(_count(group.rows) for group in groups))]
     own = [{column.name: column for column in group.columns} for group in groups]
-    for column in (whole or groups[0]).columns:
+    for column in whole.columns:
         cells = [(group, columns.get(column.name)) for group, columns in zip(groups, own, strict=True)]
         for label, show in _lines(column):
             rows.append((label, *(show(cell, group.rows) if cell else "" for group, cell in cells)))
-    return Listing(title, rows, ("", *names), numeric=True)
+    return Listing(title, rows, ("", *(group.name for group in groups)), numeric=True)
 
 
 def _lines(column: ColumnSummary) -> list[tuple[str, Callable[[ColumnSummary, int | None], str]]]:
-    spread = (column.quartiles and column.quartiles[-1] - column.quartiles[0]) or column.sd
+    """Every group's figures end at the third digit of the whole column's spread."""
+    spread = (column.quartiles[-1] - column.quartiles[0] if column.quartiles else 0) or column.sd or 0
+    places = places_for(spread or column.mean or 0)
 
-    def number(value: float) -> str:
-        """To the third digit of the column's spread, in every group."""
-        return f"{round(value, 2 - math.floor(math.log10(spread))) + 0.0 if spread else value:.12g}"
+    def value(number: float) -> str:
+        if column.dated:
+            moment = np.datetime64(round((number - 1970) * YEAR), "s")
+            return str(np.datetime_as_string(moment, "D" if spread < 1 else "M"))
+        return f"{round(number, places) + 0.0:,.12g}"
 
     def level(name: str) -> Callable[[ColumnSummary, int | None], str]:
         return lambda cell, rows: _count((cell.levels or {})[name], rows)
 
     def mean(cell: ColumnSummary, rows: int | None) -> str:
-        return _lacking(cell, rows) if cell.mean is None else f"{number(cell.mean)} ({number(cell.sd or 0)})"
+        if cell.mean is None:
+            return _lacking(cell, rows)
+        return f"{to_places(cell.mean, places)} ({to_places(cell.sd or 0, places)})"
 
     def quartiles(cell: ColumnSummary, rows: int | None) -> str:
         if not cell.quartiles:
             return _lacking(cell, rows)
-        low, median, high = map(number, cell.quartiles)
+        low, median, high = map(value, cell.quartiles)
         return f"{median} ({low} to {high})"
 
     lines: list[tuple[str, Callable[[ColumnSummary, int | None], str]]] = [(column.name, lambda *_: "")]
     if column.levels is not None:
         lines += [(INDENT + name, level(name)) for name in column.levels]
+    elif column.dated and column.mean is not None:
+        lines = [(f"{column.name}, median (quartiles)", quartiles)]
     elif column.mean is not None:
         lines = [(f"{column.name}, mean (SD)", mean), (f"{INDENT}median (quartiles)", quartiles)]
-    if column.missing != 0 or len(lines) == 1:
+    if column.missing != 0 or (column.levels is None and column.mean is None):
         lines.append((f"{INDENT}missing", lambda cell, rows: _count(cell.missing, rows)))
     return lines
 
@@ -104,6 +114,7 @@ def mean_of(sites: Sites, score: Callable[[Metrics], float | None]) -> float | N
 def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
     first = next(iter(sites.values()))
     alone = len(first.by_target or ()) <= 1
+    unknown = any(metrics.unknown_class_rows for metrics in sites.values())
     scores = [
         ("AUC (95% interval)", "auc", decimals),
         ("Accuracy", "accuracy", percent),
@@ -114,6 +125,7 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
         *[("RMSE", "rmse", figure)] * alone,
         ("Bias", "bias", figure),
         ("Coverage", "interval_coverage", percent),
+        *[("Of an unknown class", "unknown_class_rows", figure)] * unknown,
     ]
     columns: dict[str, list[str]] = {"Rows": [*(f"{metrics.rows:,}" for metrics in sites.values()), ""]}
     for label, name, show in scores:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
+from fedelm.federation.protocol.study import Alone
 from fedelm.model.network import Model
-from fedelm.model.summary import INTERVAL, Metrics, Scores, TargetMetrics, Update
+from fedelm.model.summary import INTERVAL, Evaluation, Metrics, Scores, Summary, TargetMetrics, Update
 from fedelm.tables.schema import Feature, Schema
 from fedelm_cli.text import counted, decimals, figure, percent, size, some, task_of
 
@@ -100,9 +101,13 @@ def gap_of(model: Model) -> str:
 
 
 def sent_by(model: Model) -> str:
-    return (
-        f"{size(model.summary.bytes_per_site)} per site, {'masked' if model.summary.masked else 'not masked'}"
-    )
+    summary = model.summary
+    masked = "masked" + " except for the figures by site" * shows_sites(summary)
+    return f"{size(summary.bytes_per_site)} per site, {masked if summary.masked else 'not masked'}"
+
+
+def shows_sites(run: Summary | Evaluation) -> bool:
+    return Alone.__name__ in dict(run.bytes_by_request)
 
 
 def scores(

@@ -1,5 +1,6 @@
 """Wording and numbers, as the terminal and the report both show them."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -27,9 +28,9 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def some(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
-    return ", ".join(names[:LISTED]) + rest
+def some(names: Sequence[str], most: int = LISTED) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 def task_of(schema: "Schema") -> str:
@@ -52,6 +53,15 @@ def figure(value: float | None) -> str:
     if value is None:
         return "n/a"
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def places_for(scale: float) -> int:
+    """The decimals that show three digits of a scale. Figures that share them line up."""
+    return 2 - math.floor(math.log10(abs(scale))) if scale else 0
+
+
+def to_places(value: float, places: int) -> str:
+    return f"{round(value, places) + 0.0:,.{max(places, 0)}f}"
 
 
 def size(count: float) -> str:

@@ -24,6 +24,8 @@ class ColumnSummary:
     sd: float | None = None
     quartiles: tuple[float, ...] | None = None
     """Rounded to about a hundredth of the distance between the outer two."""
+    dated: bool = False
+    """Whether the figures are those of dates, in years: 2024.5 is the middle of 2024."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,13 +40,15 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         parts=parts(model, evaluation),
         importance=explanation and drivers.importance(explanation),
         effects=drivers.effects(model, explanation) if explanation else [],
-        terms=[*terms.coefficients(model), *terms.rules(model)],
+        coefficients=terms.coefficients(model),
         traffic=[
             traffic("In training", summary),
             *([traffic("In this evaluation", evaluation)] if evaluation else []),
         ],
         masked=summary.masked and (not evaluation or evaluation.masked),
+        by_site=any(map(listings.shows_sites, [summary, evaluation or summary])),
         columns=listings.columns(model),
+        rules=terms.rules(model),
         overview=listings.overview(model),
         optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)])),
     )

@@ -4,14 +4,17 @@ from fedelm.model.findings import Effect, Explanation
 from fedelm.model.network import Model
 from fedelm_cli.findings import name_of, settings_of
 from fedelm_cli.report.charts import COLOURS, Axis, Chart, Line, Mark, Point, Strip, coloured, straight
-from fedelm_cli.text import counted, figure
+from fedelm_cli.text import counted, figure, places_for, to_places
 
 MOST_BARS, MOST_EFFECTS = 20, 9
 
 
 def importance(explanation: Explanation) -> Strip:
     sizes = list(explanation.importance.items())
-    rows = [(name, [Mark(size, "c0 bar", 0, size)], f"{size:.3g}") for name, size in sizes[:MOST_BARS]]
+    places = places_for(sizes[0][1])
+    rows = [
+        (name, [Mark(size, "c0 bar", 0, size)], to_places(size, places)) for name, size in sizes[:MOST_BARS]
+    ]
     note = (
         "How far a row's score moves, on average, when the column is given a typical value, "
         f"in {explanation.unit}. From {counted(explanation.rows, 'row')}."
@@ -27,12 +30,14 @@ def effects(model: Model, explanation: Explanation) -> list[Chart | Strip]:
         outputs, title = outputs[:1], f"Mean predicted {outputs[0]}"
     else:
         title = "Mean probability" if model.sharpness else "Mean score"
+        title += f" of {outputs[0]}" * (len(outputs) == 1)
     if not shown or len(outputs) > COLOURS:
         return []
     axis = Axis.over(
         title, [x for effect in shown for means in effect.predictions for x in means[: len(outputs)]]
     )
-    return [(_curve if len(effect.values) > 2 else _dots)(effect, outputs, axis) for effect in shown]
+    curves = [_curve(effect, outputs, axis) for effect in shown if len(effect.values) > 2]
+    return [*curves, *(_dots(effect, outputs, axis) for effect in shown if len(effect.values) <= 2)]
 
 
 def _curve(effect: Effect, outputs: tuple[str, ...], axis: Axis) -> Chart:
@@ -57,8 +62,9 @@ def _curve(effect: Effect, outputs: tuple[str, ...], axis: Axis) -> Chart:
 
 def _dots(effect: Effect, outputs: tuple[str, ...], axis: Axis) -> Strip:
     names, alone = settings_of(effect), len(outputs) == 1
+    places = places_for(axis.high - axis.low)
     rows = [
-        (name, [Mark(means[at], f"c{at}") for at in range(len(outputs))], f"{means[0]:.3g}" * alone)
+        (name, [Mark(means[at], f"c{at}") for at in range(len(outputs))], to_places(means[0], places) * alone)
         for name, means in zip(names, effect.predictions, strict=True)
     ]
     legend = [Line([], f"c{at}", output) for at, output in enumerate(outputs) if not alone]

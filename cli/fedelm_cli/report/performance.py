@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 
+from fedelm.federation.coordinator.study.appraisal import MOST_CURVES
 from fedelm.model.network import Model
 from fedelm.model.summary import Curves, Evaluation, Metrics
 from fedelm_cli import findings, listings
@@ -68,17 +69,10 @@ def _pooled(title: str, opening: str, note: str, metrics: Metrics, linear: Metri
     overall, *details = listings.scores(metrics, "row", WIDEST_MATRIX, linear)
     if metrics.rmse is None and len(metrics.curves) > 1:
         lines = {curves.name: curves for curves in metrics.curves}
-        drawn = [_roc(lines), _calibration(lines), _decision(lines)]
-        return Part(
-            title,
-            verdict,
-            f"{note} Each curve sets one class against the rest.",
-            [overall],
-            None,
-            list(filter(None, drawn)),
-            details,
-        )
-    charts = _by_output({"": metrics}, {"": linear} if linear else {})
+        charts = list(filter(None, [_roc(lines), _calibration(lines), _decision(lines)]))
+        note += " Each curve sets one class against the rest, and the AUC is their mean."
+    else:
+        charts = _by_output({"": metrics}, {"": linear} if linear else {})
     return Part(title, verdict, note, [overall], None, charts, details)
 
 
@@ -98,6 +92,11 @@ def _unseen(model: Model, sites: Sites, linear: Sites) -> Part:
         f"Each site's {rows} were scored by a model that was encoded, tuned and trained on the other sites "
         "alone. The final model, which learned from them all, should do about as well at a similar site."
     )
+    if (outputs := model.schema.outputs) > 1:
+        each = "class" if model.schema.task == "classification" else "target"
+        note += f" The {name} is the mean of each {each}'s own."
+        if MOST_OUTPUTS < outputs <= MOST_CURVES:
+            note += f" Curves are drawn for the first {MOST_OUTPUTS}."
     table = findings.by_site("Scores of each site, left out in turn", sites, linear)
     return Part(
         "At sites that it never saw",

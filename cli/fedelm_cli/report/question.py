@@ -7,6 +7,7 @@ from fedelm.model.summary import Evaluation
 from fedelm_cli.listings import Listing, rows_of
 from fedelm_cli.text import counted, some
 
+MOST_NAMES = 60
 _LAYERS = {
     "linear": "An ordinary regression",
     "grown": "A network of rules and neurons, grown to fit the rows",
@@ -16,13 +17,11 @@ _LAYERS = {
 
 def question(model: Model, evaluation: Evaluation | None) -> Listing:
     summary, schema, options = model.summary, model.schema, model.summary.options
+    names = [feature.name for feature in schema.features]
     chosen = " and ".join(step.condition for step in summary.exclusions)
     rows: list[tuple[str, ...]] = [
         ("Outcome", _outcome(model)),
-        (
-            "From",
-            f"{counted(len(schema.features), 'column')}: {some([item.name for item in schema.features])}",
-        ),
+        ("From", f"{counted(len(names), 'column')}: {some(names, MOST_NAMES)}"),
         ("For whom", f"All rows of {some(summary.site_names)}" + f" with {chosen}" * bool(chosen)),
         ("Rows", rows_of(model)),
         ("When", _when(model)),
@@ -41,7 +40,9 @@ def _outcome(model: Model) -> str:
     if schema.task == "regression":
         return f"The {'count' if model.link == 'log' else 'value'} of {targets}"
     if schema.options.positive:
-        return f"Whether {targets} is {' or '.join(schema.options.positive)} (class 1), or not (class 0)"
+        *others, last = schema.options.positive
+        labels = f"{', '.join(others)} or {last}" if others else last
+        return f"Whether {targets} is {labels} (class 1), or not (class 0)"
     if schema.task == "multilabel":
         return f"Whether each of {targets} is 1"
     if len(schema.classes) == 2:

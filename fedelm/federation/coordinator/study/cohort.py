@@ -32,6 +32,7 @@ class _Counted:
     levels: tuple[str, ...] | None = None
     number: int | None = None
     """For a column that has a mean, its place among those of `Tabulate`."""
+    dated: bool = False
 
 
 def cohort(
@@ -136,10 +137,8 @@ def _counted(schema: Schema, sums: Tabulated, own: list[Tabulated], shown: int) 
             start = end
         else:
             dated = "year" in feature.parts
-            name = f"{feature.name} (year)" if dated else feature.name
-            yield number(
-                name, place + (feature.parts.index("year") if dated else 0), dated or not feature.parts
-            )
+            at = place + (feature.parts.index("year") if dated else 0)
+            yield replace(number(feature.name, at, dated or not feature.parts), dated=dated)
             place += len(feature.parts) or 1
 
 
@@ -162,6 +161,7 @@ def _summary(column: _Counted, group: int, hidden: Mask, figures: Array) -> Colu
         missing=missing,
         missing_share=None if missing is None or not cells.any() else missing / int(cells.sum()),
         levels=None if column.levels is None else dict(zip(column.levels, counts, strict=True)),
+        dated=column.dated,
     )
     if column.number is None or np.isnan((own := figures[column.number])[0]):
         return summary

@@ -17,6 +17,7 @@ import pyarrow.csv
 import pytest
 
 import fedelm_sites
+from fedelm.events import ignore
 from federations import blobs, dealt
 
 FEDELM = str(Path(sys.executable).with_name("fedelm"))
@@ -45,7 +46,9 @@ def write_sites(folder, names):
 @cache
 def undisturbed(*paths):
     """The model of `SOUND`, trained in this process."""
-    return fedelm_sites.train(paths, engine="inline", ignore="note", calibrate=False, **OPTIONS)
+    return fedelm_sites.train(
+        paths, engine="inline", ignore="note", calibrate=False, observer=ignore, **OPTIONS
+    )
 
 
 def until(condition, explain=lambda: ""):

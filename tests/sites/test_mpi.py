@@ -24,7 +24,8 @@ def test_each_rank_can_run_its_own_serve_site(bench):
 def test_a_served_site_shows_the_detail_and_the_coordinator_does_not(bench):
     run = served(bench, FLAGS, *([file] for file in bench.files))
     assert "note" in run.error(2)
-    assert [line.split(":")[0] for line in run.err.splitlines() if SECRET in line] == ["Warning"]
+    # The site warns as it checks its data, and again when the run reaches the cell.
+    assert [line.split(":")[0] for line in run.err.splitlines() if SECRET in line] == ["Warning"] * 2
 
 
 def test_only_a_files_own_rank_opens_it_and_no_rank_imports_ray(bench):
@@ -86,3 +87,24 @@ def test_the_ranks_follow_the_files_that_they_are_given(bench):
     append(files[1], blobs(20, seed=2))
     run.prints('"update": 1')
     assert len(list((bench.folder / "model.parquet.sites").glob("*/stream.state"))) == 2
+
+
+def test_replies_of_any_length_arrive_whole_and_under_their_senders_rank(bench):
+    script = (
+        "import random\n"
+        "from fedelm_sites.engines.mpi import job\n"
+        "for size in 0, 1, job.PART_BYTES - 1, job.PART_BYTES, 2 * job.PART_BYTES + 1:\n"
+        "    replies = {rank: random.Random(rank).randbytes(size) for rank in (1, 2)}\n"
+        "    if job.WORLD.rank:\n"
+        "        job.send(replies[job.WORLD.rank], int)\n"
+        "    else:\n"
+        "        print(dict(job.receive(int, int) for _ in replies) == replies)\n"
+        "    job.wait(job.WORLD.Ibarrier(), int)"
+    )
+    run = bench.start(MPIRUN, "-n", 3, sys.executable, "-c", script)
+    assert (run.status, run.out.split()) == (0, ["True"] * 5), run.err
+
+
+def test_mpich_under_open_mpis_launcher_is_explained(bench):
+    run = bench.fedelm("coordinate", "--engine=mpi", *bench.files, *SOUND, OMPI_COMM_WORLD_SIZE=3)
+    assert "MPI4PY_LIBMPI=libmpi.so.40" in run.error(2)

@@ -24,26 +24,27 @@ class MpiConnection:
         self._rows_read = [0] * len(sites)
 
     def exchange(self, request: bytes) -> list[bytes]:
-        return self.order(job.Order.ASK, request)
+        return [reply for _, reply in sorted(self.order(job.Order.ASK, request))]
 
     def rejoin(self, seconds: float) -> bool:
         """A job cannot take in a new process."""
         return False
 
-    def order(self, order: job.Order, data: bytes) -> list[bytes]:
+    def order(self, order: job.Order, data: bytes) -> Iterator[tuple[int, bytes]]:
+        """Each site's index and reply, as it arrives."""
         job.lead().abort_status = 1
         try:
             job.broadcast(order, data, self._listen)
-            parts = job.gather(b"", self._listen)[1:]
+            for _ in self.sites:
+                rank, message = job.receive(self._listen, lambda rank: self._silences[rank - 1].end())
+                answer = msgspec.msgpack.decode(message, type=job.Answer)
+                for event in (*(Notice(text, True) for text in answer.warnings), *answer.logged):
+                    self._observer(event)
+                yield rank - 1, answer.reply
         except KeyboardInterrupt:
             job.lead().abort_status = 128 + signal.SIGINT
             raise
         job.lead().abort_status = 0
-        answers = [msgspec.msgpack.decode(part, type=job.Answer) for part in parts]
-        for answer in answers:
-            for event in (*(Notice(text, True) for text in answer.warnings), *answer.logged):
-                self._observer(event)
-        return [answer.reply for answer in answers]
 
     def _listen(self) -> None:
         for rank, rows in job.pulses().items():
@@ -69,7 +70,7 @@ def connect(
     for name in names:
         require(names.count(name) == 1, f"Two sites are called {name}: give each serve-site its own --name.")
     connection = MpiConnection(names, observer)
-    connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings, enc_hook=os.fsencode))
+    list(connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings, enc_hook=os.fsencode)))
     yield connection
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ WORLD = MPI.COMM_WORLD
 SHORTEST_SLEEP, LONGEST_SLEEP = 50e-6, 5e-3
 SLEEP_SHARE = 0.05
 """An open-ended wait sleeps for this share of its length so far, so that it ends only that much late."""
+PART_BYTES = 2**20
 
 Meanwhile = Callable[[], object]
 
@@ -27,6 +28,11 @@ class Order(IntEnum):
     OPEN = 0
     ASK = 1
     STOP = 2
+
+
+class Tag(IntEnum):
+    PULSE = 0
+    PART = 1
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,9 @@ class Lead:
     @cached_property
     def introductions(self) -> list[Introduction]:
         self.abort_status = 1
-        parts = gather(b"", pulses)[1:]
+        parts = dict(receive(pulses, lambda _: None) for _ in range(1, WORLD.size))
         self.abort_status = 0
-        return [msgspec.msgpack.decode(part, type=Introduction) for part in parts]
+        return [msgspec.msgpack.decode(parts[rank], type=Introduction) for rank in sorted(parts)]
 
     def _stop(self) -> None:
         if self.abort_status:
@@ -80,8 +86,12 @@ class Lead:
 
 
 def wait(request: MPI.Request, meanwhile: Meanwhile, longest: float = LONGEST_SLEEP) -> None:
+    until(request.Test, meanwhile, longest)
+
+
+def until(done: Callable[[], bool], meanwhile: Meanwhile, longest: float = LONGEST_SLEEP) -> None:
     began = time.monotonic()
-    while not request.Test():
+    while not done():
         meanwhile()
         time.sleep(min(max(SHORTEST_SLEEP, SLEEP_SHARE * (time.monotonic() - began)), longest))
 
@@ -96,21 +106,34 @@ def broadcast(order: Order, data: bytes, meanwhile: Meanwhile) -> tuple[Order, b
     return Order(header[0]), bytes(buffer)
 
 
-def gather(data: bytes, meanwhile: Meanwhile) -> list[memoryview]:
-    """Every rank's data, on rank 0."""
-    size, sizes = np.array([len(data)], np.int64), np.zeros(WORLD.size, np.int64)
-    wait(WORLD.Iallgather(size, sizes), meanwhile)
-    buffer = memoryview(bytearray(0 if WORLD.rank else int(sizes.sum())))
-    into = None if WORLD.rank else [buffer, sizes.tolist(), MPI.BYTE]
-    wait(WORLD.Igatherv([data, MPI.BYTE], into), meanwhile, SHORTEST_SLEEP)
-    return [buffer[end - length : end] for length, end in zip(sizes, sizes.cumsum(), strict=True)]
+def send(data: bytes, meanwhile: Meanwhile) -> None:
+    """To rank 0, in parts of which only the last is short.
+
+    A gather would have rank 0 hold every reply at once, and Open MPI limits its whole to 2 GiB.
+    """
+    view = memoryview(data)
+    for start in range(0, len(data) + 1, PART_BYTES):
+        wait(WORLD.Isend([view[start : start + PART_BYTES], MPI.BYTE], 0, Tag.PART), meanwhile)
+
+
+def receive(meanwhile: Meanwhile, heard: Callable[[int], object]) -> tuple[int, bytearray]:
+    """The first rank to `send`, and its data. Its pulses queue behind its parts, so each part is `heard`."""
+    rank, data, status = MPI.ANY_SOURCE, bytearray(), MPI.Status()
+    while True:
+        until(partial(WORLD.Iprobe, rank, Tag.PART, status), meanwhile)
+        rank, part = status.source, bytearray(status.count)
+        wait(WORLD.Irecv([part, MPI.BYTE], rank, Tag.PART), meanwhile, SHORTEST_SLEEP)
+        heard(rank)
+        data += part
+        if len(part) < PART_BYTES:
+            return rank, data
 
 
 def pulses() -> dict[int, int]:
     """The rows read by each rank that has sent a pulse since the last call."""
     heard, status, rows = {}, MPI.Status(), np.zeros(1, np.int64)
-    while WORLD.Iprobe(status=status):
-        WORLD.Recv(rows, status.source)
+    while WORLD.Iprobe(tag=Tag.PULSE, status=status):
+        WORLD.Recv(rows, status.source, Tag.PULSE)
         heard[status.source] = int(rows[0])
     return heard
 

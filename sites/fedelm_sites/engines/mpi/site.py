@@ -90,7 +90,7 @@ class _Rank:
         _Rank.joined = True
         name = self._served.name if self._served else None
         try:
-            job.gather(
+            job.send(
                 msgspec.msgpack.encode(job.Introduction(MPI.Get_processor_name(), name, failure)), self._beat
             )
             self._follow_orders()
@@ -113,7 +113,7 @@ class _Rank:
                 kept, self._kept = self._kept, []
                 warnings = [event.text for event in kept if not isinstance(event, Logged)]
                 logged = [event for event in kept if isinstance(event, Logged)]
-                job.gather(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
+                job.send(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
 
     def _open(self, data: bytes) -> bytes:
         openings = msgspec.msgpack.decode(
@@ -135,7 +135,7 @@ class _Rank:
         """A pulse waits for the last one to be taken, so that they cannot pile up."""
         if time.monotonic() - self._pulsed >= PULSE_SECONDS and self._pulse.Test():
             rows = np.array([self._host.rows_read if self._host else 0], np.int64)
-            self._pulse, self._pulsed = job.WORLD.Issend(rows, 0), time.monotonic()
+            self._pulse, self._pulsed = job.WORLD.Issend(rows, 0, job.Tag.PULSE), time.monotonic()
 
 
 def _abort() -> None:

@@ -64,7 +64,8 @@ def test_a_part_may_come_twice_but_not_out_of_turn():
     for wrong in (parts[1], Part(TICKET, len(message), 0, b""), Part.of(Ticket(bytes(16), 2), message, 0)):
         with pytest.raises(ValueError, match="does not continue"):
             assembly.add(wrong)
-    for index in (0, 0, 1, 0, 2, 2):
+    parts += [Part.of(TICKET, message, offset, calls.LEAST_PART_BYTES) for offset in (0, PART_BYTES - 9)]
+    for index in (3, 0, 0, 3, 4, 1, 0, 2, 2):
         assembly.add(parts[index])
     assert assembly.whole and assembly.data == message
 

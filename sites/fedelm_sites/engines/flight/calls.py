@@ -1,9 +1,9 @@
 """The calls that a site makes, and the coordinator's answers.
 
-A site asks for work with one Flight action after another, which is also its heartbeat. A held stream would
-serve as well until a link is cut: then its reader blocks for ever, whereas every call has a deadline.
-Messages of the protocol travel in parts, so that a call is short even on a slow link, and memory is taken
-only for bytes that have arrived.
+A site asks for work with one Flight action after another. A held stream would serve as well until a link is
+cut: then its reader blocks for ever, whereas every call has a deadline. Messages of the protocol travel in
+parts of a size that the site chooses, so that a call is short even on a slow link, and memory is taken only
+for bytes that have arrived.
 """
 
 from typing import Annotated, Literal
@@ -13,16 +13,18 @@ from msgspec import Meta
 
 from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
 
-ACTION = "fedelm/1"
+ACTION = "fedelm/2"
 """The version is that of these calls; the greeting checks the protocol's."""
 POLL_SECONDS = 1.0
 """How long the coordinator holds a call while it has nothing to ask."""
-PART_BYTES = 2**19
+LEAST_PART_BYTES, FIRST_PART_BYTES, PART_BYTES = 2**12, 2**15, 2**19
 MAX_CALL_BYTES = PART_BYTES + 2**10
 TOKEN_BYTES = 16
 
 Token = Annotated[bytes, Meta(min_length=TOKEN_BYTES, max_length=TOKEN_BYTES)]
 Size = Annotated[int, Meta(ge=0, le=MAX_MESSAGE_BYTES)]
+Room = Annotated[int, Meta(ge=LEAST_PART_BYTES, le=PART_BYTES)]
+"""The most that a part may hold."""
 Reason = Literal["unknown", "expired", "duplicate", "version", "malformed"]
 
 
@@ -44,8 +46,8 @@ class Part(Frame, frozen=True):
     data: Annotated[bytes, Meta(max_length=PART_BYTES)]
 
     @classmethod
-    def of(cls, ticket: Ticket, message: bytes, offset: int) -> "Part":
-        return cls(ticket, len(message), offset, message[offset : offset + PART_BYTES])
+    def of(cls, ticket: Ticket, message: bytes, offset: int, room: int = PART_BYTES) -> "Part":
+        return cls(ticket, len(message), offset, message[offset : offset + room])
 
 
 class Poll(Frame, frozen=True):
@@ -53,17 +55,26 @@ class Poll(Frame, frozen=True):
 
     taken: Ticket | None
     rows_read: Annotated[int, Meta(ge=0)]
+    room: Room = PART_BYTES
 
 
 class Fetch(Frame, frozen=True):
     ticket: Ticket
     offset: Size
+    room: Room = PART_BYTES
+
+
+class Pulse(Frame, frozen=True):
+    """A sign of life. It has a connection of its own, so that it never queues behind a part."""
+
+
+Body = Poll | Fetch | Part | Pulse
 
 
 class Call(Frame, frozen=True):
     process: Token
     """Tells a restarted site, or a second one with the same certificate, from the first."""
-    body: Poll | Fetch | Part
+    body: Body
 
 
 class Nothing(Frame, frozen=True):
@@ -98,9 +109,9 @@ class Assembly:
         return len(self.data) == self._size
 
     def add(self, part: Part) -> None:
-        """A part may come twice, since a call whose answer was lost is made again."""
-        fitting = len(part.data) == min(PART_BYTES, part.size - part.offset) and part.offset <= len(self.data)
+        """A part may come again, and in another size, since a call whose answer was lost is repeated."""
+        left = part.size - part.offset
+        fitting = min(LEAST_PART_BYTES, left) <= len(part.data) <= left and part.offset <= len(self.data)
         if not fitting or (part.ticket, part.size) != (self.ticket, self._size):
             raise ValueError("a part does not continue its message")
-        if part.offset == len(self.data):
-            self.data += part.data
+        self.data += part.data[len(self.data) - part.offset :]

@@ -1,6 +1,7 @@
 """A site's connection to the coordinator, and what its failures mean."""
 
 import secrets
+import time
 
 import pyarrow as pa
 from pyarrow import flight
@@ -10,6 +11,7 @@ from fedelm.formats.codec import UNDECODABLE
 from fedelm_sites.engines import SILENCE_SECONDS
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.enrolment import COORDINATOR_NAME, Credentials, pem
+from fedelm_sites.engines.flight.pace import Pace
 
 GARBLED = "sent a malformed or oversized answer"
 
@@ -39,9 +41,17 @@ class Link:
         self.address, self._credentials = address, credentials
         self._process = secrets.token_bytes(calls.TOKEN_BYTES)
         self._client: flight.FlightClient | None = None
+        self.up, self.down = Pace(), Pace()
 
-    def call(self, body: calls.Poll | calls.Fetch | calls.Part) -> calls.Part | calls.Nothing | calls.End:
+    def twin(self) -> "Link":
+        """Another connection of the same process."""
+        twin = Link(self.address, self._credentials)
+        twin._process = self._process
+        return twin
+
+    def call(self, body: calls.Body) -> calls.Part | calls.Nothing | calls.End:
         """Raises `InputError` for a refusal, which trying again would not change."""
+        began = time.monotonic()
         data = self.send(calls.ACTION, calls.encode(calls.Call(self._process, body)))
         try:
             answer: calls.Answer = calls.decode_answer(data)
@@ -51,6 +61,9 @@ class Link:
             raise InputError(
                 f"The coordinator refused site {self._credentials.name}: {_REFUSALS[answer.reason]}."
             )
+        for pace, part in (self.up, body), (self.down, answer):
+            if isinstance(part, calls.Part):
+                pace.carried(len(part.data), time.monotonic() - began)
         return answer
 
     def send(self, action: str, data: bytes) -> bytes:
@@ -62,6 +75,10 @@ class Link:
         except (pa.ArrowException, OSError) as error:
             # Over a cut link the connection looks sound for minutes, so the next call makes a new one.
             self._client = None
+            if isinstance(error, flight.FlightTimedOutError):
+                self.up.timed_out()
+                self.down.timed_out()
+                raise LinkError("cannot be reached, or the link is very slow") from None
             raise self._explained(str(error)) from None
         if answer is None or surplus is not None:
             raise LinkError(GARBLED)

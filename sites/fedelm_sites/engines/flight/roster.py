@@ -25,6 +25,7 @@ class Seat:
     silence: Silence = field(default_factory=Silence)
     heard: int = 0
     """How many calls it has made."""
+    pulses: int = 0
     hung_up: bool = False
     told_end: bool = False
     rows_read: int = 0
@@ -51,9 +52,10 @@ class Roster:
         self._ticket = Ticket(secrets.token_bytes(calls.TOKEN_BYTES), 0)
         self._request: bytes | None = None
         self._end: calls.End | None = None
-        # Two conditions, so that one site's reply does not wake every other site's call.
+        # Several conditions, so that one site's reply does not wake every other site's calls.
         self._lock = threading.Lock()
         self._posted, self._heard = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._ended = threading.Condition(self._lock)
 
     def fill(self) -> None:
         """Wait for the sites. From then on, the places belong to their names."""
@@ -86,6 +88,7 @@ class Roster:
         with self._lock:
             self._end = calls.End(complete)
             self._posted.notify_all()
+            self._ended.notify_all()
         self._wait(lambda seat: seat.told_end or seat.lost, SILENCE_SECONDS if complete else POLL_SECONDS)
 
     def _config(self, request: bytes | None) -> None:
@@ -145,17 +148,17 @@ class Roster:
             self._heard.notify()
             return calls.Nothing(seated=True)
 
-    def answer(
-        self, seat: Seat, body: calls.Poll | calls.Fetch | Part, hung_up: Callable[[], bool]
-    ) -> Answer:
+    def answer(self, seat: Seat, body: calls.Body, hung_up: Callable[[], bool]) -> Answer:
         with self._lock:
             seat.silence.end()
             seat.heard, seat.hung_up = seat.heard + 1, False
             if isinstance(body, calls.Poll):
-                return self._poll(seat, body, hung_up)
+                return self._poll(seat, body)
+            if isinstance(body, calls.Pulse):
+                return self._pulse(seat, hung_up)
             if self._request is not None and body.ticket == self._ticket:
                 if isinstance(body, calls.Fetch):
-                    return Part.of(self._ticket, self._request, body.offset)
+                    return Part.of(self._ticket, self._request, body.offset, body.room)
                 seat.reply = seat.reply or Assembly(body)
                 seat.reply.add(body)
                 if self._all_answered():
@@ -168,17 +171,23 @@ class Roster:
             seat.garbled = self._request is not None and not seat.answered
             self._heard.notify()
 
-    def _poll(self, seat: Seat, poll: calls.Poll, hung_up: Callable[[], bool]) -> Answer:
-        seat.rows_read, latest = poll.rows_read, seat.heard
+    def _pulse(self, seat: Seat, hung_up: Callable[[], bool]) -> Answer:
+        """It is held, so that a dead site is missed at once. A live one may hang up on any other call."""
+        seat.pulses = latest = seat.pulses + 1
+        self._ended.wait_for(lambda: self._end, POLL_SECONDS)
+        seat.hung_up = seat.pulses == latest and hung_up()
+        return self._end or calls.Nothing(seated=True)
+
+    def _poll(self, seat: Seat, poll: calls.Poll) -> Answer:
+        seat.rows_read = poll.rows_read
 
         def due() -> bytes | None:
             return self._request if poll.taken != self._ticket else None
 
         self._posted.wait_for(lambda: self._end or due() is not None, POLL_SECONDS)
-        seat.hung_up = seat.heard == latest and hung_up()
         if self._end:
             seat.told_end = True
             self._heard.notify()
             return self._end
         request = due()
-        return calls.Nothing(seated=True) if request is None else Part.of(self._ticket, request, 0)
+        return calls.Nothing(seated=True) if request is None else Part.of(self._ticket, request, 0, poll.room)

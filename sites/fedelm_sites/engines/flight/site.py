@@ -1,7 +1,8 @@
-"""The site's end. One thread keeps calling the coordinator, while another answers its requests."""
+"""The site's end. One thread asks the coordinator for requests, one answers them, and one sends the pulse."""
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from fedelm.errors import InputError
@@ -14,6 +15,8 @@ from fedelm_sites.engines.flight.enrolment import Credentials
 from fedelm_sites.engines.flight.link import GARBLED, Link, LinkError
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.hosting.config import SiteConfig
+
+_SEATED = calls.Nothing(seated=True)
 
 
 def serve(config: SiteConfig, deployment: Deployment, observer: Observer) -> None:
@@ -36,8 +39,9 @@ class Caller:
         self._taken: Ticket | None = None
         self._waiting: Assembly | None = None
         """The newest request, until work on it starts. The coordinator has given up any earlier one."""
+        self._arriving: Assembly | None = None
         self._changed = threading.Condition()
-        self._over = threading.Event()
+        self._seated, self._over = threading.Event(), threading.Event()
         self._error: BaseException | None = None
         self._said = ""
 
@@ -45,7 +49,7 @@ class Caller:
         """The calling thread only waits, because a call into gRPC would not heed Ctrl-C."""
         threads = [
             threading.Thread(target=self._guarded, args=(loop,), daemon=True)
-            for loop in (self._keep_calling, self._keep_answering)
+            for loop in (self._keep_calling, self._keep_answering, self._keep_pulsing)
         ]
         try:
             for thread in threads:
@@ -75,7 +79,9 @@ class Caller:
     def _keep_calling(self) -> None:
         while not self._over.is_set():
             try:
-                answer = self._link.call(calls.Poll(self._taken, self._host.rows_read))
+                answer = self._link.call(calls.Poll(self._taken, self._host.rows_read, self._link.down.size))
+                if isinstance(answer, Part) or answer == _SEATED:
+                    self._seated.set()
                 if isinstance(answer, Part):
                     self._take(answer)
                     continue
@@ -83,7 +89,7 @@ class Caller:
                 self._say(f"The coordinator at {self._link.address} {error}. This site keeps trying.")
                 self._over.wait(PULSE_SECONDS)
                 continue
-            if isinstance(answer, calls.Nothing) and answer.seated:
+            if answer == _SEATED:
                 self._say(f"Joined the coordinator at {self._link.address}.")
                 continue
             if isinstance(answer, calls.Nothing):
@@ -95,19 +101,32 @@ class Caller:
                     return
             self._over.wait(PULSE_SECONDS)
 
+    def _keep_pulsing(self) -> None:
+        link = self._link.twin()
+        while not self._over.is_set():
+            if self._seated.wait(PULSE_SECONDS):
+                with suppress(LinkError):
+                    if link.call(calls.Pulse()) == _SEATED:
+                        continue
+                self._seated.clear()
+
     def _take(self, part: Part) -> None:
-        request = Assembly(part)
+        """What arrived before a failed call is kept, or a long request might never be whole."""
+        if not self._arriving or self._arriving.ticket != part.ticket:
+            self._arriving = Assembly(part)
+        request = self._arriving
         while not self._over.is_set():
             try:
                 request.add(part)
             except ValueError:
+                self._arriving = None
                 raise LinkError(GARBLED) from None
             if request.whole:
                 with self._changed:
-                    self._taken, self._waiting = request.ticket, request
+                    self._taken, self._waiting, self._arriving = request.ticket, request, None
                     self._changed.notify()
                 return
-            answer = self._link.call(calls.Fetch(request.ticket, len(request.data)))
+            answer = self._link.call(calls.Fetch(request.ticket, len(request.data), self._link.down.size))
             if not isinstance(answer, Part):
                 return
             part = answer
@@ -129,8 +148,8 @@ class Caller:
         offset = 0
         while offset < len(reply) and self._taken == ticket and not self._over.is_set():
             try:
-                self._link.call(Part.of(ticket, reply, offset))
-                offset += calls.PART_BYTES
+                self._link.call(part := Part.of(ticket, reply, offset, self._link.up.size))
+                offset += len(part.data)
             except LinkError:
                 self._over.wait(PULSE_SECONDS)
 

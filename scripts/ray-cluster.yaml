@@ -1,5 +1,5 @@
 # A Ray cluster on hosts of your own, for `ray up scripts/ray-cluster.yaml`. See docs/deployment.md.
-# Edit the addresses and the user. Every host needs ssh, rsync, and fedelm installed in ~/fedelm-venv.
+# Edit the addresses, the user and the key. Every host needs sshd, rsync, and fedelm in ~/fedelm-venv.
 cluster_name: fedelm
 
 provider:
@@ -9,6 +9,12 @@ provider:
 
 auth:
   ssh_user: fedelm
+  # Ray copies this key to the head, which starts the workers with it. Make one for this cluster alone.
+  ssh_private_key: ~/.ssh/fedelm
+
+# This keeps `ray up` from copying your own ~/.ray/auth_token to every host.
+# The nodes still demand a token, the one below, whatever this says.
+auth_mode: disabled
 
 # Make the token first: mkdir -p ~/.fedelm && (umask 077; openssl rand -hex 32 > ~/.fedelm/token)
 file_mounts:
@@ -16,23 +22,20 @@ file_mounts:
 
 setup_commands:
   - chmod 600 ~/.fedelm/token
-  # The workers' output stays on their hosts, and no usage statistics are sent.
-  - >-
-    printf '%s\n' '. ~/fedelm-venv/bin/activate'
-    'export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=~/.fedelm/token'
-    'export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled'
-    > ~/.fedelm/ray.env
-  # Ray's own commands, such as `ray down`, look for `ray` in the login shell.
-  - grep -qF .fedelm/ray.env ~/.bashrc || echo '. ~/.fedelm/ray.env' >> ~/.bashrc
 
-# Ray's default start commands begin with `ray stop`, which would end every Ray process on the host.
+# `ray down` looks for `ray` in the head's shell.
+head_setup_commands:
+  - grep -qF fedelm-venv/bin ~/.bashrc || echo 'PATH=$PATH:~/fedelm-venv/bin' >> ~/.bashrc
+
+# fedelm's launcher takes the place of Ray's. It contacts no outside host, and replaces only its own node.
+# Both commands also take --ports and --tls.
 head_start_ray_commands:
   - >-
-    . ~/.fedelm/ray.env && ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
-    --num-gpus=0 --resources='{"TPU": 0}' --include-dashboard=false --include-log-monitor=false
+    ~/fedelm-venv/bin/python -m fedelm_sites.engines.ray start
+    --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
 
 # Each worker is a site, named after its host.
 worker_start_ray_commands:
   - >-
-    . ~/.fedelm/ray.env && ray start --address=$RAY_HEAD_IP:6379 --labels="fedelm/site=$(hostname -s)"
-    --num-gpus=0 --resources='{"TPU": 0}' --include-log-monitor=false
+    ~/fedelm-venv/bin/python -m fedelm_sites.engines.ray start
+    --address=$RAY_HEAD_IP:6379 --name=$(hostname -s)

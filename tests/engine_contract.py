@@ -124,9 +124,9 @@ class AcrossHosts(OnBench):
     def hosts(cls, bench):
         with Network([file.parent for file in bench.files]) as network:
             remote = cls.remote(bench, f"{network.COORDINATOR}:6400", network)
-            network.admit_only(network.coordinator, ["6400", *remote.coordinator_ports])
+            network.coordinator.admit_only(["6400", *remote.coordinator_ports])
             for host in network.sites.values():
-                network.admit_only(host, remote.site_ports)
+                host.admit_only(remote.site_ports)
             yield remote
 
     @pytest.fixture

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from commands import SOUND
-from namespaces import Host, require_namespaces
+from launches.hosts import Host
+from namespaces import require_namespaces
 
 NOTEBOOK = """
 import os, signal, sys

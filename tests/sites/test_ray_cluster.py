@@ -9,7 +9,7 @@ import pytest
 
 from certificates import tls_folder
 from commands import FEDELM, SECRET, SOUND, free_port
-from fedelm_sites.engines.ray.orders import SITE_LABEL
+from fedelm_sites.engines.ray.__main__ import command_line
 from ray_clusters import StandingCluster
 
 
@@ -92,18 +92,24 @@ def test_a_terminated_site_leaves_and_a_coordinator_stops_when_the_head_does(ben
     assert "Ray" in run.error(1)
 
 
-def test_the_cluster_file_follows_rays_schema(bench):
+def test_the_cluster_file_follows_rays_schema_and_starts_fedelms_launcher(bench):
+    """`scripts/launch.py` runs it for real."""
     check = (
-        "import shlex, sys, yaml\n"
-        "from ray.scripts.scripts import start\n"
+        "import json, sys, yaml\n"
         "from ray.autoscaler._private.util import prepare_config, validate_config\n"
         "config = prepare_config(yaml.safe_load(open(sys.argv[1])))\n"
         "validate_config(config)\n"
-        "assert config['max_workers'] == len(config['provider']['worker_ips'])\n"
-        "for command in config['head_start_ray_commands'] + config['worker_start_ray_commands']:\n"
-        "    start.make_context('start', shlex.split(command.split('ray start')[1]))\n"
-        "print(*config['head_start_ray_commands'], *config['worker_start_ray_commands'], file=sys.stderr)"
+        "print(json.dumps(config))"
     )
-    run = bench.start(sys.executable, "-c", check, Path(__file__).parents[2] / "scripts" / "ray-cluster.yaml")
-    assert run.status == 0, run.err
-    assert f"{SITE_LABEL}=" in run.err and "ray stop" not in run.err
+    file = Path(__file__).parents[2] / "scripts" / "ray-cluster.yaml"
+    config = bench.start(sys.executable, "-c", check, file).json
+    assert config["max_workers"] == len(config["provider"]["worker_ips"])
+    assert config["auth"]["ssh_private_key"] and config["auth_mode"] == "disabled"
+
+    def arguments(kind):
+        (command,) = config[f"{kind}_start_ray_commands"]
+        words = command.replace("$(hostname -s)", "north").partition(" -m fedelm_sites.engines.ray ")[2]
+        return command_line().parse_args(shlex.split(words))
+
+    assert arguments("head").autoscaling_config
+    assert (arguments("worker").name, arguments("worker").address) == ("north", "$RAY_HEAD_IP:6379")

@@ -17,7 +17,6 @@ from fedelm_sites.engines.ray.actor import spawn
 from fedelm_sites.engines.ray.orders import SITE_LABEL, PlaceOnNodes
 from fedelm_sites.engines.ray.roster import Member, Roster
 
-HEAD_TRIES = 2
 CLAIM_SECONDS = 20.0
 """A head takes about 15 s to notice that an earlier coordinator's host has died."""
 
@@ -52,8 +51,7 @@ def watch(offers: Callable[[], Offers], roster: Roster, *, placed: bool) -> None
     """On threads, since a call to the head may block."""
 
     def mind_head() -> None:
-        while any(node.is_member() for _ in range(HEAD_TRIES)):
-            time.sleep(PULSE_SECONDS)
+        node.outlast_membership()
         roster.head_lost = True
 
     def scan() -> None:

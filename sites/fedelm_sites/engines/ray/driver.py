@@ -17,7 +17,16 @@ from fedelm.events import Notice, Observer
 from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.ray import directory, node
 from fedelm_sites.engines.ray.actor import aside, spawn
-from fedelm_sites.engines.ray.orders import SITE_LABEL, AwaitSites, Embed, Finish, PlaceOnNodes, Rejoin, Serve
+from fedelm_sites.engines.ray.orders import (
+    SITE_LABEL,
+    AwaitSites,
+    Embed,
+    Finish,
+    PlaceOnNodes,
+    Rejoin,
+    Serve,
+    Stand,
+)
 from fedelm_sites.engines.ray.roster import Member, Roster
 from fedelm_sites.engines.reporter import Reporter
 
@@ -31,6 +40,10 @@ def main(channel: "Connection[Any, Any]") -> None:
         role = channel.recv()
         if isinstance(role, Serve):
             _serve(role, channel)
+        elif isinstance(role, Stand):
+            channel.send(None)
+            node.outlast_membership()
+            channel.send(None)
         else:
             _coordinate(role, channel)
     except FedelmError as error:

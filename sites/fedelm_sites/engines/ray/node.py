@@ -5,6 +5,7 @@ file, alone in fedelm, uses Ray's private start-up classes, and Ray's minor vers
 """
 
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from ray._private import parameter, services, worker
 from ray.exceptions import AuthenticationError
 
 from fedelm.errors import InputError
-from fedelm_sites.engines import SILENCE_SECONDS
+from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.ray.orders import Node
 
 NAMESPACE = "fedelm"
+HEAD_TRIES = 2
 OBJECT_STORE_BYTES = 100 * 2**20
 _SERVICES = (
     "node_manager_port",
@@ -48,7 +50,8 @@ def start(node: Node) -> None:
         temp_dir=str(Path.home()),
         include_dashboard=False,
         include_log_monitor=False,
-        no_monitor=True,
+        no_monitor=not node.autoscaling_config,
+        autoscaling_config=node.autoscaling_config,
         **options,
     )
     try:
@@ -68,6 +71,11 @@ def start(node: Node) -> None:
     worker._global_node = running
     worker.connect(running, running.session_name, mode=worker.SCRIPT_MODE, namespace=NAMESPACE)
     worker.global_worker.set_load_code_from_local(False)
+
+
+def outlast_membership() -> None:
+    while any(is_member() for _ in range(HEAD_TRIES)):
+        time.sleep(PULSE_SECONDS)
 
 
 def is_member() -> bool:

@@ -5,6 +5,7 @@ and may send events before that.
 """
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fedelm.events import Event
 
@@ -27,6 +28,8 @@ class Node:
     workers: int = 0
     """How many worker processes to start ahead."""
     labels: dict[str, str] = field(default_factory=dict)
+    autoscaling_config: Path | None = None
+    """For the head of `ray up`, which starts the other nodes from it."""
 
 
 # The roles. Posts travel pickled, so that only the actor imports what reads tables.
@@ -58,7 +61,12 @@ class Serve:
     config: bytes
 
 
-Role = Embed | AwaitSites | PlaceOnNodes | Serve
+@dataclass(frozen=True)
+class Stand:
+    """Be a node of a lasting cluster. The driver answers once it is, and again when it no longer is."""
+
+
+Role = Embed | AwaitSites | PlaceOnNodes | Serve | Stand
 
 
 # A coordinator's later orders. A request for the sites is plain bytes.

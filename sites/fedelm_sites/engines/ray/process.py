@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
@@ -80,14 +80,19 @@ class Driver:
 
 
 @contextmanager
-def started(node: Node, credentials: Mapping[str, str]) -> Iterator[Driver]:
-    """Every process and file of the node goes when the block ends, or when this process dies."""
+def started(node: Node, credentials: Mapping[str, str], shown: Iterable[Path] = ()) -> Iterator[Driver]:
+    """Every process and file of the node goes when the block ends, or when this process dies.
+
+    The node has a home of its own, with a link to each path that is `shown`.
+    """
     short = len(tempfile.gettempdir()) <= MAX_TEMP_PATH
     with ExitStack() as stack:
         folder = tempfile.TemporaryDirectory(prefix="fedelm-", dir=None if short else "/tmp")
         home = Path(stack.enter_context(folder))
         # With this file in its HOME, Ray does not ask the clouds' metadata addresses where it runs.
         (home / "ray_bootstrap_config.yaml").write_text("{}")
+        for path in shown:
+            (home / path.name).symlink_to(path)
         events = stack.enter_context(socket.socket(socket.AF_UNIX))
         events.bind(str(home / EVENTS_SOCKET))
         events.listen()
@@ -117,4 +122,6 @@ def _environment(home: Path) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     # The new HOME and working directory would hide packages that the caller can import.
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return inherited | _SETTINGS | {"HOME": str(home), "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+    # A head that found an earlier one's notes in RAY_TMPDIR would take that one's workers for its own.
+    own = {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
+    return inherited | _SETTINGS | own

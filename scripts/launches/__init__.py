@@ -1,0 +1,1 @@
+"""Launches across hosts that are made of namespaces."""

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import settings as budget
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, maximum_flow
 
 from fedelm.errors import InputError, ProtocolError, RunError, SiteLostError
 from fedelm.federation.coordinator.federation import Federation
@@ -13,7 +15,7 @@ from fedelm.federation.coordinator.statistics import agree_on_schema
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
-from fedelm.federation.protocol.masking import Masks
+from fedelm.federation.protocol.masking import NEIGHBOURS, Masks, neighbours
 from federations import blobs, curves, dealt, engine_of, settings, table_of
 from garbling import Tap
 
@@ -148,6 +150,48 @@ def test_a_masked_total_is_that_of_python_integers(values):
         sum(round(value * 2.0**256) for value in column) / 2**256 for column in zip(*values, strict=True)
     ]
     np.testing.assert_allclose(wire.total(request, shares).squares, exact, rtol=1e-15)
+
+
+def graph_of(keys):
+    return np.array(
+        [np.isin(range(len(keys)), [keys.index(k) for k in neighbours(key, keys)]) for key in keys]
+    )
+
+
+@pytest.mark.parametrize("sites", [2, 17, 33, 34, 90])
+def test_each_site_has_all_others_or_32_as_neighbours_however_the_keys_are_listed(sites):
+    random = np.random.default_rng(sites)
+    keys = [random.bytes(32) for _ in range(sites)]
+    graph = graph_of(keys)
+    assert (graph == graph.T).all() and not graph.diagonal().any()
+    assert set(graph.sum(axis=0)) == {min(sites - 1, 32)}
+    assert (graph_of(keys[::-1])[::-1, ::-1] == graph).all()
+
+
+def test_no_31_sites_can_cut_the_others_apart_and_a_sites_32_neighbours_can():
+    random = np.random.default_rng(0)
+    graph = graph_of([random.bytes(32) for _ in range(70)])
+    # Menger: the fewest sites that part two others is the most flow between them, at one unit for each site.
+    n, split = len(graph), np.zeros((140, 140), np.int32)
+    split[:n, n:], split[n:, :n] = np.eye(n), graph
+    flows = [maximum_flow(csr_array(split), n + a, b).flow_value for a, b in np.argwhere(np.triu(~graph, 1))]
+    assert min(flows) == NEIGHBOURS == 32
+    assert connected_components(graph[np.ix_(~graph[0], ~graph[0])])[0] == 2
+
+
+def test_one_new_key_draws_the_whole_ring_anew():
+    random = np.random.default_rng(0)
+    keys = [random.bytes(32) for _ in range(500)]
+    assert len(neighbours(keys[0], keys) & neighbours(keys[0], [*keys[:-1], bytes(32)])) < 12
+
+
+def test_sparse_masks_hide_each_reply_and_cancel_only_in_the_whole():
+    masks, request = met(50), m.SumDeviations(np.zeros(200), np.zeros((2, 200)))
+    shares = [wire.share(request, m.Deviations(np.full(200, -k / 4)), mask) for k, mask in enumerate(masks)]
+    assert uniformity(shares[0].fields["squares"]) > CHANCE
+    assert (wire.total(request, shares).squares == -sum(range(50)) / 4).all()
+    with pytest.raises(ProtocolError, match="do not add up"):
+        wire.total(request, shares[1:])
 
 
 def test_tiny_and_huge_columns_keep_their_precision():

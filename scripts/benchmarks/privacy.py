@@ -58,11 +58,11 @@ class TimedEngine(InlineEngine):
         super().__init__([Host(SiteConfig(name=path.stem, data=path), ignore) for path in paths])
         self.seconds: list[float] = []
 
-    def exchange(self, request: bytes) -> list[bytes]:
+    def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
         began = time.process_time()
         replies = [responder.respond(request) for responder in self.responders]
         self.seconds.append(time.process_time() - began)
-        return replies
+        return enumerate(replies)
 
 
 def masking(data: Path, scratch: Path) -> Iterator[str]:

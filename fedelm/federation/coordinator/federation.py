@@ -1,11 +1,11 @@
 """The one primitive: broadcast a request, and get back the sum of the sites' replies."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Protocol, TypeVar
 
-from fedelm.errors import ProtocolError, require
+from fedelm.errors import FedelmError, ProtocolError, require
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE, declaration_of
 from fedelm.federation.protocol.messages import (
@@ -27,7 +27,11 @@ R = TypeVar("R")
 
 
 class Engine(Protocol):
-    """Carries bytes to a fixed set of sites and back. It holds no mathematics."""
+    """Carries bytes to a fixed set of sites and back. It holds no mathematics.
+
+    One that gets the replies one by one also offers `arrivals(request)`, which yields each with its site's
+    place in `sites`, in any order. They are then added as they come, and never all held.
+    """
 
     @property
     def sites(self) -> Sequence[str]:
@@ -96,22 +100,46 @@ class Federation:
         )
 
     def total(self, request: SumRequest[S]) -> S:
-        shares, sizes, entry = self.ask(request, Share), wire.sizes(request), declaration_of(request)
-        for site, share in shares.items():
-            if {name: len(data) for name, data in share.fields.items()} != sizes:
+        running, entry = wire.RunningTotal(request), declaration_of(request)
+
+        def add(site: str, share: Share) -> None:
+            if not running.fits(share):
                 raise ProtocolError(f"Site {site} sent a reply of the wrong shape: check its fedelm version.")
+            running.add(share)
+
+        self._gather(request, Share, add)
         self.revealed |= {f"{entry.name}.{name}" for name in entry.extras_of(request)}
-        return wire.total(request, list(shares.values()))
+        return running.sums()
 
     def ask(self, request: Request, expected: type[R]) -> dict[str, R]:
         """Each site's own reply, by name."""
-        replies = self._engine.exchange(wire.encode(request))
-        self._asked[wire.name_of(request)] += 1
-        self.bytes_received[wire.name_of(request)] += sum(map(len, replies))
-        by_site = dict(zip(self.everyone, replies, strict=True))
-        for site in sorted(by_site.keys() - set(self.sites)):
-            _opened(site, by_site[site], object)
-        return {site: _opened(site, by_site[site], expected) for site in self.sites}
+        replies: dict[str, R] = {}
+        self._gather(request, expected, replies.__setitem__)
+        return {site: replies[site] for site in self.sites}
+
+    def _gather(self, request: Request, expected: type[R], take: Callable[[str, R], None]) -> None:
+        """Hand over each reply as it arrives. Every site is heard before a fault is raised."""
+        name, data, taking = wire.name_of(request), wire.encode(request), set(self.sites)
+        arrivals = getattr(self._engine, "arrivals", None)
+        faults: dict[tuple[bool, int], FedelmError] = {}
+        unheard, received = set(range(len(self.everyone))), 0
+        for place, reply in arrivals(data) if arrivals else enumerate(self._engine.exchange(data)):
+            unheard.remove(place)
+            site, received = self.everyone[place], received + len(reply)
+            try:
+                if site in taking:
+                    take(site, _opened(site, reply, expected))
+                else:
+                    _opened(site, reply, object)
+            except FedelmError as fault:
+                # The same one is raised in any order of arrival: a resting site's, and then the first's.
+                faults[site in taking, place] = fault.with_traceback(None)
+        self._asked[name] += 1
+        self.bytes_received[name] += received
+        if faults:
+            raise faults[min(faults)]
+        if unheard:
+            raise ProtocolError(f"The engine brought no reply from site {self.everyone[min(unheard)]}.")
 
 
 def _opened(site: str, data: bytes, expected: type[R]) -> R:

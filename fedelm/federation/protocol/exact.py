@@ -5,6 +5,7 @@ Addition wraps around, which is what lets a uniform mask hide a reply and then c
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,11 +41,12 @@ class FixedPoint:
         return digits
 
     def decode(self, digits: Digits) -> Array:
-        digits = _carried(digits)
+        digits = self.carried(digits)
         sign = 1 - 2 * (digits[-1] >> (_BITS - 1))
         size = np.zeros(digits.shape[1])
-        for place, digit in enumerate(_carried(digits * sign)):
-            size += digit * 2.0 ** (place * _BITS - self.fraction_bits)
+        units = 2.0 ** (_BITS * np.arange(self.digits) - self.fraction_bits)
+        for part in self.carried(digits * sign) * units[:, None]:
+            size += part
         signed: Array = size * sign
         return signed
 
@@ -52,23 +54,25 @@ class FixedPoint:
         """The bytes that this many numbers take."""
         return count * self.digits * _BITS // 8
 
-    def pack(self, digits: Digits) -> bytes:
-        return _carried(digits).astype("<u4").tobytes()
+    @staticmethod
+    def carried(digits: Digits) -> Digits:
+        """The same numbers with every digit in [0, 2^32)."""
+        digits = digits.astype(np.int64)
+        for lower, higher in pairwise(digits):
+            higher += lower >> _BITS
+        digits &= 2**_BITS - 1
+        return digits
 
-    def unpack(self, data: bytes) -> Digits:
-        return np.frombuffer(data, dtype="<u4").reshape(self.digits, -1).astype(np.int64)
+    @staticmethod
+    def pack(carried: Digits) -> bytes:
+        return carried.astype("<u4").tobytes()
+
+    def unpack(self, data: bytes) -> np.ndarray[Any, np.dtype[np.uint32]]:
+        """A view of the bytes. Add it to `Digits`, which have room for the carries."""
+        return np.frombuffer(data, dtype="<u4").reshape(self.digits, -1)
 
 
 NARROW = FixedPoint(digits=4, fraction_bits=72)
 """For large arrays on the standardised scale: steps of 2e-22, up to 1.8e13."""
 WIDE = FixedPoint(digits=16, fraction_bits=256)
 """For raw column statistics and single numbers: steps of 9e-78, up to 2.8e73."""
-
-
-def _carried(digits: Digits) -> Digits:
-    """The same number with every digit in [0, 2^32)."""
-    digits = digits.copy()
-    for place in range(len(digits) - 1):
-        digits[place + 1] += digits[place] >> _BITS
-    digits &= 2**_BITS - 1
-    return digits

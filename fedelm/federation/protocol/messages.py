@@ -518,7 +518,7 @@ declare(
     ),
     uses=names_no_column,
     extras=_CURVATURES,
-    narrow=("grams", "neurons"),
+    narrow=("descent", "neurons", "by_intercept", "grams"),
 )(Linearise)
 
 

@@ -1,18 +1,19 @@
 """Messages as bytes. Decoding builds only what the catalogue holds, and checks each type, field and limit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.errors import ProtocolError
+from fedelm.errors import ProtocolError, RunError
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import study  # noqa: F401  (It adds to the catalogue.)
 from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declaration_of, with_those_within
-from fedelm.federation.protocol.exact import NARROW, WIDE, FixedPoint
+from fedelm.federation.protocol.exact import NARROW, WIDE, Digits, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound
 from fedelm.federation.protocol.masking import Masks
 from fedelm.formats.codec import UNDECODABLE, seal, unpack_array, unseal
@@ -80,37 +81,87 @@ def _check_fields(tree: Any, value: Any) -> None:
 
 
 def share(request: SumRequest[T], sums: T, masks: Masks) -> m.Share:
-    parts = [
-        (name, form, form.encode(values, f"{type(sums).__name__}.{name}"))
-        for name, values, form in _fields(request, sums)
-    ]
-    # One stream for each peer covers the whole reply: starting a stream costs more than a small field does.
-    whole = np.concatenate([digits.ravel() for *_, digits in parts])
+    # Each step costs more to start than a small field does, so the fields of one form are encoded together,
+    # and one stream for each peer covers the whole reply.
+    groups = _by_form(request, sums)
+    whole = np.concatenate([_digits(form, group, sums).ravel() for form, group in groups.items()])
     masks.add_to(whole)
-    packed, start = {}, 0
-    for name, form, digits in parts:
-        packed[name] = form.pack(whole[start : start + digits.size].reshape(digits.shape))
-        start += digits.size
-    return m.Share(packed)
+    packed, start = dict[str, bytes](), 0
+    for form, group in groups.items():
+        size = form.digits * sum(values.size for values in group.values())
+        digits = form.carried(whole[start : start + size].reshape(form.digits, -1))
+        packed |= {name: form.pack(digits[:, place]) for name, place in _places(group).items()}
+        start += size
+    return m.Share({name: packed[name] for name in vars(sums)})
 
 
 def sizes(request: SumRequest[Any]) -> dict[str, int]:
     """The bytes that each field takes in a `Share`."""
-    return {name: form.size(values.size) for name, values, form in _fields(request, request.blank())}
+    groups = _by_form(request, request.blank()).items()
+    return {name: form.size(values.size) for form, group in groups for name, values in group.items()}
 
 
-def total(request: SumRequest[T], shares: Sequence[m.Share]) -> T:
-    blank, totals = request.blank(), {}
-    for name, values, form in _fields(request, blank):
-        digits = form.unpack(shares[0].fields[name])
-        for other in shares[1:]:
-            digits += form.unpack(other.fields[name])
-        totals[name] = form.decode(digits).reshape(values.shape)
-        if np.any(np.abs(totals[name]) > len(shares) * form.limit):
-            raise ProtocolError("The sites' replies do not add up to a possible total: restart the sites.")
-    return type(blank)(**totals)
+class RunningTotal(Generic[T]):
+    """The total of the shares so far. It takes the same memory for any number of sites."""
+
+    def __init__(self, request: SumRequest[T]) -> None:
+        self._blank, self._shares = request.blank(), 0
+        self._groups = _by_form(request, self._blank)
+        self._digits: dict[FixedPoint, Digits] = {}
+        self._fields: dict[str, tuple[FixedPoint, Digits]] = {}
+        self._sizes: dict[str, int] = {}
+        for form, group in self._groups.items():
+            count = sum(values.size for values in group.values())
+            digits = self._digits[form] = np.zeros((form.digits, count), np.int64)
+            self._fields |= {name: (form, digits[:, place]) for name, place in _places(group).items()}
+            self._sizes |= {name: form.size(values.size) for name, values in group.items()}
+
+    def fits(self, share: m.Share) -> bool:
+        return {name: len(data) for name, data in share.fields.items()} == self._sizes
+
+    def add(self, share: m.Share) -> None:
+        self._shares += 1
+        for name, (form, digits) in self._fields.items():
+            if digits.size:
+                digits += form.unpack(share.fields[name])
+
+    def sums(self) -> T:
+        totals = {}
+        for form, group in self._groups.items():
+            numbers = form.decode(self._digits[form])
+            if np.abs(numbers).max(initial=0) > self._shares * form.limit:
+                raise ProtocolError(
+                    "The sites' replies do not add up to a possible total: restart the sites."
+                )
+            for name, place in _places(group).items():
+                totals[name] = numbers[place].reshape(group[name].shape).copy()
+        return type(self._blank)(**totals)
 
 
-def _fields(request: object, sums: Any) -> Iterator[tuple[str, Array, FixedPoint]]:
-    narrow = declaration_of(request).narrow
-    return ((name, values, NARROW if name in narrow else WIDE) for name, values in vars(sums).items())
+def total(request: SumRequest[T], shares: Iterable[m.Share]) -> T:
+    running = RunningTotal(request)
+    for each in shares:
+        running.add(each)
+    return running.sums()
+
+
+def _by_form(request: object, sums: Any) -> dict[FixedPoint, dict[str, Array]]:
+    narrow, groups = declaration_of(request).narrow, dict[FixedPoint, dict[str, Array]]()
+    for name, values in vars(sums).items():
+        groups.setdefault(NARROW if name in narrow else WIDE, {})[name] = values
+    return groups
+
+
+def _places(group: dict[str, Array]) -> dict[str, slice]:
+    """Where each field lies, when they are laid end to end."""
+    ends = accumulate(values.size for values in group.values())
+    return {name: slice(end - group[name].size, end) for name, end in zip(group, ends, strict=True)}
+
+
+def _digits(form: FixedPoint, group: dict[str, Array], sums: object) -> Digits:
+    try:
+        return form.encode(np.concatenate([values.ravel() for values in group.values()]), "a reply")
+    except RunError:
+        for name, values in group.items():
+            form.encode(values, f"{type(sums).__name__}.{name}")  # The same error, with its field's name.
+        raise

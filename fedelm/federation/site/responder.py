@@ -3,6 +3,7 @@
 import logging
 import threading
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, cast
 
 from fedelm.errors import FedelmError, ProtocolError, SiteLostError
@@ -27,6 +28,9 @@ from fedelm.federation.site.site import Site
 
 log = logging.getLogger("fedelm.site")
 log.addHandler(logging.NullHandler())
+
+_decoded = lru_cache(maxsize=1)(wire.decode)
+"""The sites of one process get the same bytes, and share the message, which nobody changes."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ class Responder:
         request = None
         with self._turn:
             try:
-                message = wire.decode(data)
+                message = _decoded(bytes(data))
                 if type(message) not in CATALOGUE:
                     raise ProtocolError("A site takes only requests.")
                 request = message

@@ -11,7 +11,8 @@ from fedelm.options import MAX_SITES
 
 
 def total(form, values):
-    return form.decode(sum(form.unpack(form.pack(form.encode(np.array([v]), "x"))) for v in values))[0]
+    sent = [form.pack(form.carried(form.encode(np.array([value]), "x"))) for value in values]
+    return form.decode(np.sum([form.unpack(data) for data in sent], axis=0, dtype=np.int64))[0]
 
 
 def sized(least, most):

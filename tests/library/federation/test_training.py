@@ -257,14 +257,14 @@ def test_a_checkpoint_refuses_changed_labels(change):
 
 def test_a_site_lost_in_delivery_costs_no_model(monkeypatch):
     engine, tables = engine_of(dealt(blobs(), 2)), dealt(blobs(), 2)
-    exchange = engine.exchange
+    arrivals = engine.arrivals
 
     def losing(request):
         if isinstance(wire.decode(request), m.Deliver):
             raise SiteLostError("Site s1 is gone.")
-        return exchange(request)
+        return arrivals(request)
 
-    monkeypatch.setattr(engine, "exchange", losing)
+    monkeypatch.setattr(engine, "arrivals", losing)
     model = fit(Federation(engine), *settings())
     np.testing.assert_array_equal(model.weights, train(tables).weights)
     assert "Site s1 is gone. The model was finished" in model.summary.warnings[-1]

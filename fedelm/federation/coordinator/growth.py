@@ -14,7 +14,15 @@ from fedelm.events import Observer, Tried
 from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
 from fedelm.federation.coordinator.problems import Problem, Run
-from fedelm.federation.coordinator.proposals import admitted, boosted, condensed, drawn, joined, plain_layer, strongest
+from fedelm.federation.coordinator.proposals import (
+    admitted,
+    boosted,
+    condensed,
+    drawn,
+    joined,
+    plain_layer,
+    strongest,
+)
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.coordinator.tuning import (
     C_STEPS,
@@ -71,6 +79,7 @@ class Growth:
         self._cases, options = run.statistics.distributions.cases, run.options
         self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
         self._dense = (options.max_neurons or np.inf) > READABLE
+        self._small = run.statistics.rows.training <= SMALL_ROWS
         self._links = len(run.statistics.distributions.links)
         typical = {"logit": LOGIT_CURVATURE, "log": float(np.mean(run.statistics.target_means))}
         self._curvature = typical.get(run.loss.link, 1.0)
@@ -94,10 +103,8 @@ class Growth:
         run, number = self._run, grown.number + 1
         random = np.random.default_rng([run.options.seed, 2, number])
         if number == 1:
-            if (
-                run.statistics.rows.training > SMALL_ROWS
-                or not len(grown.simple.layer.weights)
-                or grown.simple.layer.neurons >= self._cap
+            if not (
+                self._small and len(grown.simple.layer.weights) and grown.simple.layer.neurons < self._cap
             ):
                 return replace(grown, number=number)
             return Grown(number, self._drawn(grown.simple, random))
@@ -117,9 +124,10 @@ class Growth:
         latest, best = self._extended(grown.latest, number, random), grown.best or grown.latest
         gain = best.candidate.score - latest.candidate.score
         helped = gain > WORTH * self._unit(best.candidate)
-        if run.statistics.rows.training <= SMALL_ROWS and grown.baseline:  # A small gain may be chance.
-            helped &= self._beats(latest.candidate, grown.baseline)
         idle = 0 if helped else grown.idle + 1
+        if self._small and grown.baseline and not self._beats(latest.candidate, grown.baseline):
+            # A small gain may be chance, and a loss shows that choosing neurons fits the noise.
+            idle = grown.idle + 1 if latest.candidate.score < grown.baseline.score else PATIENCE
         return replace(grown, number=number, latest=latest, best=latest if gain > 0 else best, idle=idle)
 
     def _plain(self) -> Fitted:
@@ -171,6 +179,8 @@ class Growth:
         problem = self._holding(layer, Folds.SPLIT, Z)
         # Each stage fits its rows' noise a little, so later ones want a stronger ridge.
         steps = {2: C_STEP, 4: 1 / C_STEP}
+        if self._small and latest.layer.neurons > self._links:
+            del steps[2]  # Every row has judged C on the drawn neurons already.
         return self._tuned(problem, C, steps[number]) if number in steps else self._fitted(problem, C)
 
     def _pruned(self, best: Fitted) -> Fitted:
@@ -214,7 +224,9 @@ class Growth:
             tried[min(C, most)] = fitted = tried.get(min(C, most)) or self._fitted(problem, min(C, most))
             return fitted.candidate
 
-        best = tried[walk(at, start, step, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C]
+        best = tried[
+            walk(at, start, step, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C
+        ]
         C = _lowest([each.candidate for each in tried.values()], best.candidate)
         return replace(best, candidate=replace(best.candidate, C=C))
 
@@ -249,7 +261,7 @@ class Growth:
 
 
 def _lowest(walked: list[Candidate], best: Candidate) -> float:
-    """The C at the bottom of a parabola through the best and its neighbours, so that no near tie decides it."""
+    """The C at the bottom of a parabola through the best and its neighbours, so no near tie decides it."""
     near = sorted(walked, key=lambda each: abs(np.log(each.C / best.C)))[:3]
     logs = np.log([each.C / best.C for each in near])
     if len(near) < 3 or not logs.min() < 0 < logs.max():

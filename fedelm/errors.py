@@ -46,6 +46,10 @@ class PolicyError(InputError):
     """A site's own rules forbid the request."""
 
 
+class StorageError(InputError):
+    """A file cannot be written, as on a full disk. A stream waits for that to pass."""
+
+
 class RunError(FedelmError):
     """A run failed on sound input. The commands exit with status 1."""
 

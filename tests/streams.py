@@ -1,5 +1,7 @@
 """Sites whose files grow, followed in the test's own process, and the pooled optimum to hold them to."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -14,14 +16,23 @@ from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.host import Host
-from federations import settings
+from federations import settings, table_of
 from garbling import Tap
 from hosted import Heard
 
 AS_THEY_ARE = {"recipe": "thesis", "calibrate": False}
 """With these the encoding and the layer do not depend on the rows, so a batch run solves the same problem."""
+LINEAR = {"layer": "linear", "C": 1.0}
+"""An update then takes a few exchanges."""
+GRANTED = "version = 2\nallow_site_changes = true"
 NO_CUES = {"PYTHONPATH": ""}
 """The environment for a `Workbench` command whose sites are not to be sabotaged."""
+
+
+def line(rows, seed=0, level=3):
+    """A target that is a line in two inputs, with an error of 0.3."""
+    X = np.random.default_rng(seed).normal(size=(rows, 3))
+    return table_of(X[:, :2], y=level + X @ [1, -0.5, 0.3])
 
 
 def append(path, table):
@@ -37,7 +48,7 @@ class Followed:
         self.folder, self.heard, self.at_sites = folder, Heard(), Heard()
         self._following = StreamOptions(every=every, forget=forget, window=window)
         self._settings = settings(**{"neurons": 20, "tol": 1e-6, "calibrate": False} | options)
-        self.configs = []
+        self.configs, self._seated = [], None
         for j, table in enumerate(tables):
             (folder / f"s{j}").mkdir()
             served = {}
@@ -55,8 +66,18 @@ class Followed:
         """Lose all that is in memory, at the coordinator and at every site."""
         path = self.folder / "model.stream"
         self.checkpoint = Checkpoint(*self._settings, path, resume=path.exists(), following=self._following)
-        self.tap = Tap(InlineEngine([Host(config, self.at_sites) for config in self.configs]))
-        self.stream = Stream(self.tap, self.checkpoint, observer=self.heard)
+        configs = [self.configs[site] for site in self._seated] if self._seated else self.configs
+        self.tap = Tap(InlineEngine([Host(config, self.at_sites) for config in configs]))
+        self.stream = Stream(self.tap, self.checkpoint, observer=self.heard, changing=bool(self._seated))
+
+    def seat(self, *sites):
+        """Restart with only these sites, as under --min-sites."""
+        self._seated = sites
+        self.restart()
+
+    def waiting_for(self, rows):
+        self.checkpoint.progress.following = replace(self._following, every=rows)
+        return Stream(self.tap, self.checkpoint)
 
     def file(self, site, name="rows.csv"):
         return self.folder / f"s{site}" / name

@@ -1,6 +1,6 @@
 """A stream of tables in memory, at one site in this process."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.stream.following import FollowingSite
 from fedelm.federation.site.stream.state import StreamState
+from fedelm.federation.site.stream.waiting import Waiting
 from fedelm.formats.records import CHECKPOINT, STREAM_STATE
 from fedelm.model.network import Model
 from fedelm.moved import pickled_record
@@ -19,19 +20,23 @@ from fedelm.tables.readers.sources import Source
 
 
 class OneTable:
-    """The `Intake` of a site that gets one table, as its first rows or as its new ones."""
+    """The `Intake` of a site that gets one table, as its first or its new rows. A bad one is an error."""
+
+    set_aside, stalled = 0, False
 
     def __init__(self, source: Source, state: StreamState | None) -> None:
         self._source, self.state = source, state
 
-    def snapshot(self, least_rows: int) -> Source:
-        return self._source
+    def snapshot(self, least_rows: int, without: Collection[str] = ()) -> Source | None:
+        return None if without else self._source
 
-    def open(self, state: StreamState, snapshot: Source) -> None:
+    def open(self, state: StreamState) -> None:
         self.state = state
 
-    def look(self, take: Callable[[Source], int]) -> None:
-        take(self._source)
+    join = open
+
+    def look(self, waiting: Waiting) -> None:
+        waiting.add(self._source)
 
     def keep(self, state: StreamState, *, all_taken: bool) -> None:
         self.state = state
@@ -63,6 +68,6 @@ class LocalStream:
         checkpoint = Checkpoint(self.progress.columns, self.progress.options)
         checkpoint.progress = replace(self.progress)
         intake = OneTable(source, self.state)
-        engine = InlineEngine([Responder("local", FollowingSite(intake, resources=resources, notify=warn))])
-        Stream(engine, checkpoint, classes=classes).update()
+        site = FollowingSite(intake, watchful=False, resources=resources, notify=warn)
+        Stream(InlineEngine([Responder("local", site)]), checkpoint, classes=classes, watchful=False).update()
         return LocalStream(checkpoint.progress, intake.state)

@@ -32,7 +32,7 @@ COUNTS = Record("training holdout skipped")
 CANDIDATE = Record("scale C lambda1 neurons score scores")
 SUMMARY = Record(
     "site_names scale C lambda1 objective gap converged primal_residual dual_residual gaps rounds holdout "
-    "masked bytes_by_request seconds warnings revealed coefficients date exclusions findings",
+    "masked bytes_by_request seconds warnings revealed coefficients date exclusions findings history",
     True,
     options=OPTIONS,
     rows=COUNTS,
@@ -74,8 +74,11 @@ CHECKPOINT = Format(
             statistics=_STATISTICS,
             layer=LAYER,
             model=MODEL.record,
+            held=Since(2, None, Record("reason rows losses", model=MODEL.record)),
         ),
         labels=Since(2, b""),
+        granting=Since(2, ()),
+        changed=Since(2, ()),
         constant=Since(2, None),
         errors=Since(2, None),
         growth=Since(
@@ -103,11 +106,13 @@ STREAM_STATE = Format(
         held=ROWS,
         unnamed=ROWS,
         review=Record("rows errors confusion histograms log_loss counts outside"),
+        fences=Since(2, None, Record("extent counts exposure ages prints", doubted=ROWS)),
+        witnesses=Since(2, None, Record("", earlier=ROWS, fresh=ROWS)),
     ),
     latest=2,
 )
 SITE_STATE = Format(
-    Record("state=holdings", state=STREAM_STATE.record, marks=ByName(MARK)),
+    Record("state=holdings", state=STREAM_STATE.record, marks=ByName(MARK), set_aside=Since(2, 0)),
     latest=2,
     earliest=2,
     migrate=_repacked,

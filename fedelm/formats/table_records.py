@@ -21,4 +21,10 @@ SCHEMA = Record(
     left_out=Record("name reason"),
 )
 ROWS = Record("numbers levels targets weights draw")
-MARK = Record("size digest rows lines", dialect=Record("separator columns decimal"))
+MARK = Record(
+    "size digest rows lines",
+    dialect=Record("separator columns decimal"),
+    trail=Since(2, None, Record("rows first last landmarks broken")),
+    shared=Since(2, False),
+    torn=Since(2, 0),
+)

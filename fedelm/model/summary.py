@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from fedelm.model.findings import Cohort, Exclusion, Explanation
+from fedelm.model.history import Entry
 from fedelm.options import StreamOptions, TrainingOptions
 
 INTERVAL = 0.9
@@ -104,6 +105,13 @@ class Metrics(Scores):
     """With more than two classes."""
     curves: tuple[Curves, ...] = ()
 
+    @property
+    def followed(self) -> float | None:
+        """The one score by which a stream is followed: accuracy, RMSE or, for several targets, aRRMSE."""
+        if self.rmse is None:
+            return self.accuracy
+        return self.arrmse if len(self.by_target or ()) > 1 else self.rmse
+
 
 @dataclass(frozen=True, kw_only=True)
 class Findings:
@@ -188,6 +196,8 @@ class Summary:
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
     update: Update | None = None
+    history: tuple[Entry, ...] = ()
+    """A stream's latest updates, this one last."""
     coefficients: tuple[Coefficient, ...] | None = None
     date: str | None = None
     """The day of the training, in UTC."""

@@ -10,6 +10,7 @@ import msgspec
 from fedelm.arrays import Array
 from fedelm.errors import InputError, flag, require
 from fedelm.features.layer import HiddenLayer
+from fedelm.federation.coordinator.judging import Held
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.formats.record import NewerError
 from fedelm.formats.records import CHECKPOINT
@@ -24,7 +25,7 @@ SAVE_EVERY_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class StreamRecord:
-    """Where a stream stands, as of its last published model."""
+    """Where a stream stands, as of its last update."""
 
     id: bytes
     number: int
@@ -34,6 +35,12 @@ class StreamRecord:
     Z: Array
     """With the layer, over all the neurons, so that a pruned one can come back."""
     model: Model
+    held: Held | None = None
+
+    @property
+    def latest(self) -> Model:
+        """The model of `Z`, published or not."""
+        return self.held.model if self.held else self.model
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,10 @@ class Progress:
     following: StreamOptions | None = None
     stream: StreamRecord | None = None
     sites: tuple[str, ...] = ()
+    granting: tuple[str, ...] = ()
+    """Of those, the ones that let the others go on without them."""
+    changed: tuple[str, ...] = ()
+    """The sites that have left or joined since the last model."""
     data: bytes = b""
     """A digest of the pooled statistics, which changes if any site's rows do."""
     labels: bytes = b""
@@ -104,9 +115,10 @@ class Checkpoint:
     def match_sites(self, sites: tuple[str, ...]) -> None:
         """A request must never be summed over two sets of sites: the difference would expose one."""
         earlier, now = self.progress.sites, tuple(sorted(sites))
+        others = "let sites leave and join with --min-sites K, " * bool(self.progress.following)
         require(
             earlier in ((), now),
-            f"The run began with {', '.join(earlier)}: bring those sites, or {self._anew}.",
+            f"The run began with {', '.join(earlier)}: bring those sites, {others}or {self._anew}.",
         )
         self.progress.sites = now
 

@@ -55,6 +55,7 @@ class Federation:
         self.revealed: set[str] = set()
         self._asked: Counter[str] = Counter()
         self._refusals: dict[str, str] = {}
+        self._greetings: dict[str, Greeting] = {}
         self._part: type[Part] | None = None
 
     @property
@@ -84,7 +85,7 @@ class Federation:
 
     def begin(self) -> None:
         """Have every site drop its state and make new keys."""
-        greetings = self.ask(Hello(PROTOCOL), Greeting)
+        greetings = self._greetings = self.ask(Hello(PROTOCOL), Greeting)
         self._refusals = {rule: site for site, greeting in greetings.items() for rule in greeting.refuses}
         keys = tuple(greeting.public_key for greeting in greetings.values() if self.masked)
         resting = tuple(site for site in self.everyone if site not in greetings)
@@ -98,6 +99,11 @@ class Federation:
             if rule in self._refusals
             else None
         )
+
+    def granting(self, kind: type) -> tuple[str, ...]:
+        """The sites that have said that they admit this kind of request."""
+        rule = CATALOGUE[kind].rule
+        return tuple(sorted(site for site, said in self._greetings.items() if rule not in said.refuses))
 
     def total(self, request: SumRequest[S]) -> S:
         running, entry = wire.RunningTotal(request), declaration_of(request)

@@ -74,16 +74,19 @@ def train(
     plan: Plan | None = None,
     revise: Callable[[Plan], Plan] = lambda plan: plan,
     deliver: bool = True,
+    choose: Callable[[Model], Model] | None = None,
 ) -> tuple[Model, Plan]:
     """The one training path: plan, solve, deliver. `classes` are added to those that the sites name.
 
-    A stream has its sites add rows in `revise`, and brings the `plan` of its last update.
+    A stream has its sites add rows in `revise`, and brings the `plan` of its last update. It may `choose`
+    another model to deliver than the new one.
     """
     with single_threaded_blas():
         plan = plan or plan_for(federation, checkpoint, observer, schema, classes)
         plan = revise(plan)
         observer(Stage(f"Update {plan.update.number}" if plan.update and plan.update.number else "Training"))
         model, plan = _solve(plan, checkpoint, observer)
+        model = choose(model) if choose else model
     model = _finished(federation, model, checkpoint.began, observer)
     return _deliver(federation, model, observer) if deliver else model, plan
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fedelm.arrays import Array, zeros
-from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError
+from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError, StorageError
 from fedelm.features.encoding import Encoding, possible_inputs
 from fedelm.features.layer import HiddenLayer
 from fedelm.features.rules import Rules
@@ -93,7 +93,7 @@ class Done:
 class Fault:
     """Why a site gave no answer. The message may name a file, line and column, but no cell's value."""
 
-    kind: Literal["input", "policy", "protocol", "restarted", "run"]
+    kind: Literal["input", "policy", "storage", "protocol", "restarted", "run"]
     message: str
 
 
@@ -101,6 +101,7 @@ Reply = Greeting | Description | Share | Done | Fault
 
 FAULTS = {
     "policy": PolicyError,
+    "storage": StorageError,
     "input": InputError,
     "protocol": ProtocolError,
     "restarted": SiteLostError,
@@ -683,6 +684,8 @@ class Backlog:
     """1 if the site has already added this update's rows, before a kill or a loss."""
     quorums: Array
     """1 in place k - 1, if the site's rules ask for k ready sites."""
+    troubles: Array
+    """The bad rows of the stream so far, and 1 if some file's rows cannot be taken."""
 
 
 @declare(
@@ -692,6 +695,12 @@ class Backlog:
     rule="min_rows",
     limits=lambda request: request.check(),
     uses=names_no_column,
+    extras={
+        "troubles": Extra(
+            "How many rows are set aside, and how many sites have a file that they cannot take.",
+            "allow_monitoring",
+        )
+    },
     max_bytes=SMALL,
 )
 @dataclass(frozen=True)
@@ -702,9 +711,10 @@ class Poll:
     number: int
     sites: int
     every: int
+    monitored: bool = False
 
     def blank(self) -> Backlog:
-        return Backlog(*zeros(1, 1, 1, self.sites))
+        return Backlog(*zeros(1, 1, 1, self.sites, 2 * self.monitored))
 
     def check(self) -> None:
         sound(

@@ -11,7 +11,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError, RunError
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol import study  # noqa: F401  (It adds to the catalogue.)
+from fedelm.federation.protocol import streaming, study  # noqa: F401  (They add to the catalogue.)
 from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declaration_of, with_those_within
 from fedelm.federation.protocol.exact import NARROW, WIDE, Digits, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound

@@ -34,10 +34,6 @@ def format_of(path: PurePath) -> str | None:
     return FORMATS.get(suffix_of(path))
 
 
-def is_plain_text(path: Path) -> bool:
-    return not is_gzipped(path) and format_of(path) in (None, "delimited text", "ARFF", "LIBSVM")
-
-
 def is_aside(name: str) -> bool:
     """Whether a file or folder is hidden, a lock or a read-me."""
     return name.lower().startswith((".", "_", "~$", "readme"))

@@ -1,54 +1,54 @@
 """A file or folder that grows: what is new in it since the last look, in whole lines and whole files."""
 
-import hashlib
-import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
-from fedelm.errors import InputError
-from fedelm.tables.limits import MAX_LINE_BYTES
+from fedelm.errors import InputError, require
+from fedelm.tables.account import counted
+from fedelm.tables.names import listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.delimited import read_delimited
-from fedelm.tables.readers.formats import is_plain_text
-from fedelm.tables.readers.grid import without_first
-from fedelm.tables.readers.sources import listed, named_files, open_file, unread_files
-from fedelm.tables.readers.text import is_utf8
-from fedelm.tables.table import Dialect, Preamble, Table
+from fedelm.tables.readers.lots import FileReader, Lot, Reading
+from fedelm.tables.readers.marks import Mark, Marks
+from fedelm.tables.readers.rotation import Followed, followed_files
+from fedelm.tables.readers.trails import RUN
 
-SAMPLE_BYTES = 4096
-"""What has been read of a file is recognised by this many bytes from each of its ends."""
 PATIENCE_SECONDS = 2.0
 """A file's trouble is reported once it has lasted this long. Until then the file may be half written."""
+RETRY_SECONDS = 30.0
+"""A file that seems damaged is tried again this often, since a failing disk looks the same to a reader."""
+SLOW_SECONDS, REST = 5.0, 10
+"""After a failure that took this long, a file rests for so many times as long."""
+KEPT_FILES, KEPT_BYTES = 32, 2**20
+"""So many small lots stay in memory, since opening a reader costs more than their rows."""
 
 Stamp = tuple[int, int]
-Take = Callable[[Table], int]
-"""Reads all of a table and returns its number of rows. If it raises `InputError`, it has taken none."""
-
-
-@dataclass(frozen=True)
-class Mark:
-    """How far one file has been read."""
-
-    size: int = 0
-    digest: bytes = b""
-    rows: int = 0
-    lines: int = 0
-    dialect: Dialect | None = None
-    """With one, reading goes on at byte `size`. Other files are read from the top, less `rows` rows."""
+Take = Callable[[Lot], None]
+"""If it raises `InputError` or `OSError`, it has taken no row."""
 
 
 @dataclass(frozen=True)
 class _Trouble:
     text: str
-    stamp: Stamp | None
+    stamp: Stamp | None = None
     """For a file that cannot be read in part, so that its trouble counts as new while it grows."""
-    since: float = field(compare=False)
+    stalls: bool = True
+    """Whether whole rows are kept waiting."""
+    since: float = field(default_factory=time.monotonic, compare=False)
+
+
+@dataclass(frozen=True)
+class _Visit:
+    stamp: Stamp
+    not_before: float = 0.0
+    again: float = float("inf")
+    """When the file is read again although it has not changed."""
+
+    def is_due(self, stamp: Stamp, now: float) -> bool:
+        return now >= (self.again if stamp == self.stamp else self.not_before)
 
 
 class GrowingFiles:
@@ -62,94 +62,125 @@ class GrowingFiles:
         notify: Callable[[str], None],
         marks: Mapping[str, Mark] | None = None,
     ) -> None:
-        self.marks = dict(marks or {})
         self._path, self._options, self._scratch, self._notify = path, options, scratch, notify
-        self._seen: dict[str, Stamp] = {}
+        self._marks = Marks(marks or {})
+        self._dialect = next((mark.dialect for mark in reversed(self.marks.values()) if mark.dialect), None)
+        self.present: Collection[str] = ()
+        self._visits: dict[str, _Visit] = {}
         self._troubles: dict[str, _Trouble] = {}
         self._reported: set[str] = set()
 
+    @property
+    def marks(self) -> dict[str, Mark]:
+        return self._marks.by_name
+
+    @property
+    def stalled(self) -> bool:
+        """Whether some file's rows cannot be taken."""
+        return any(trouble.stalls for trouble in self._lasting())
+
     def rewind(self) -> None:
         """Have the next look read everything again."""
-        self.marks, self._seen = {}, {}
+        self._marks, self._visits = Marks({}), {}
 
-    def look(self, take: Take) -> None:
+    def look(self, take: Take, without: Collection[str] = ()) -> None:
         """Hand over what is new in each file that has changed."""
         shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir()
-        files = named_files(self._path)
-        changed = {
-            name: stamp for name, path in files.items() if (stamp := _stamp(path)) != self._seen.get(name)
+        files, unread = followed_files(self._path, self._moved())
+        stamps = {file.name: stamp for file in files if (stamp := _stamp(file.path))}
+        self.present, now = stamps.keys(), time.monotonic()
+        for name in self._visits.keys() - self.present:
+            del self._visits[name]
+            self._note(name, None)
+        due = {
+            name
+            for name in stamps
+            if name not in self._visits or self._visits[name].is_due(stamps[name], now)
         }
-        self._follow_renames(files, [name for name, stamp in changed.items() if stamp])
-        for number, (name, stamp) in enumerate(changed.items()):
-            if stamp:
-                path = files[name]
-                trouble = self._try(name, path, self._scratch / f"{number}{path.suffix}", take)
-                self._seen[name] = stamp
-                self._note(name, trouble, None if is_plain_text(path) else stamp)
-        for name in self._seen.keys() - files.keys():
-            del self._seen[name]
-            self._troubles.pop(name, None)
-        lasting = [
-            item for item in self._troubles.values() if time.monotonic() - item.since >= PATIENCE_SECONDS
-        ]
-        self._report([*unread_files(self._path, listed(self._path)), *(trouble.text for trouble in lasting)])
+        changed = [file for file in files if file.name in due and file.name not in without]
+        self._marks.follow_renames(changed, self.present)
+        first = self._dialect is None
+        for number, file in enumerate(changed):
+            self._visit(file, stamps[file.name], number, take)
+        if first and self._dialect:  # A file that lacks a header can now be read.
+            for number, file in enumerate(changed):
+                if file.name not in self.marks:
+                    self._visit(file, stamps[file.name], number, take)
+        self._report([*unread, *(trouble.text for trouble in self._lasting())])
 
-    def _follow_renames(self, files: dict[str, Path], changed: list[str]) -> None:
-        """A mark moves with its content, so that a renamed or rotated file is not counted again."""
-        strangers = [name for name in changed if not _begins_with(files[name], self.marks.get(name))]
-        if not strangers:
-            return
-        loose = {name: mark for name, mark in self.marks.items() if name in strangers or name not in files}
-        moved = {}
-        for name in strangers:
-            if former := next((old for old, mark in loose.items() if _begins_with(files[name], mark)), None):
-                del loose[former]
-                moved[name] = self.marks.pop(former)
-        self.marks |= moved
+    def _moved(self) -> Callable[[Followed], bool]:
+        """Recognises where a single followed file has gone, whose writer may not yet have let go of it."""
+        marks, own = self._marks, self._path.name
+        left = own in self.marks and not marks.holds(Followed(self._path, own), own)
+        return lambda file: marks.holds(file, file.name) or (left and marks.holds(file, own))
 
-    def _try(self, name: str, path: Path, copy: Path, take: Take) -> str | None:
-        """Take what is new, and say what is amiss."""
-        later = "The file is set aside until it changes."
+    def _visit(self, file: Followed, stamp: Stamp, number: int, take: Take) -> None:
+        began, trouble, pause = time.monotonic(), None, float("inf")
         try:
-            return self._advance(name, path, copy, take)
+            if self._advance(file, number, take):
+                trouble = _Trouble(f"The last line of {file.name} waits for its line end.", stalls=False)
         except InputError as error:
-            return f"{error.message} {later} {error.detail}".strip()
+            text = f"{error.message} No new row of this file is taken until that is mended. {error.detail}"
+            growing = file.is_text and not file.packing
+            trouble, pause = _Trouble(text.strip(), None if growing else stamp), RETRY_SECONDS
         except OSError as error:
-            return f"{name} cannot be read or copied: {error.strerror}. {later}"
+            text = f"{file.name} cannot be read or copied ({error.strerror or error}). The site keeps trying."
+            trouble, pause = _Trouble(text), 0
+        took = time.monotonic() - began
+        rested = began + REST * took * (took > SLOW_SECONDS and pause < float("inf"))
+        self._visits[file.name] = _Visit(stamp, rested, max(rested, began + pause))
+        self._note(file.name, trouble)
 
-    def _advance(self, name: str, path: Path, copy: Path, take: Take) -> str | None:
-        mark, text = self.marks.get(name, Mark()), is_plain_text(path)
-        if mark.size and not _begins_with(path, mark):
-            raise InputError(
-                f"{name} has changed in rows that are already counted. Restore them, save new rows under a "
-                "new name, or have the coordinator start over with --refit."
+    def _advance(self, file: Followed, number: int, take: Take) -> bool:
+        """Take what is new, and say whether a line is unfinished."""
+        self._scratch.mkdir(exist_ok=True)
+        copy, room = self._scratch / str(number), KEPT_BYTES * (number < KEPT_FILES)
+        reader = FileReader(file, self.marks.get(file.name, Mark()), self._options, copy, self._dialect, room)
+        if reading := reader.read(lambda: self._marks.trails(but=file.name)):
+            require(
+                not reading.overlap.lost,
+                f"{file.name} holds rows that are already counted, and then others than followed them. "
+                "Restore it, save its new rows in a file of their own, or have the coordinator use --refit.",
             )
-        with path.open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            end = _end_of_lines(file, size, self._options.encoding) if text else size
-            if end > mark.size:
-                digest = _digest(file, end)
-                lines = _copy(file, mark.size if mark.dialect else 0, end, copy) if text else 0
-                table = self._open(copy if text else path, name, mark)
-                # Until a row stands below it, a line may be a title and not the header.
-                if rows := mark.rows + take(table):
-                    dialect = table.dialect if text and _narrow(self._options.encoding) else None
-                    self.marks[name] = Mark(end, digest, rows, mark.lines + lines if dialect else 0, dialect)
-                self._report(table.account.doubts.values())
-        return f"The last line of {name} waits for its line end." if end < size else None
+            take(reading.lot)
+            self._report([*reading.lot.table.account.doubts.values(), *self._remarks(file, reading)])
+            # A few rows may open two files by chance. If others follow them, they count after all.
+            if file.name in self.marks or not (reading.overlap.behind and reading.mark.rows < RUN):
+                self._marks.enter(file.name, reading.mark, reading.overlap, self.present)
+            self._dialect = reading.mark.dialect or self._dialect
+        if mark := self.marks.get(file.name):
+            self.marks[file.name] = replace(mark, torn=reader.unended)
+        return reader.unended > 0
 
-    def _open(self, path: Path, name: str, mark: Mark) -> Table:
-        if mark.dialect:
-            reader = partial(read_delimited, dialect=mark.dialect, lines_before=mark.lines)
-            return open_file(path, name, self._options, reader)
-        return _without_first(mark.rows, open_file(path, name, self._options))
+    def _remarks(self, file: Followed, reading: Reading) -> Iterator[str]:
+        """Wherever content alone could mislead, say what was decided."""
+        name, found, known = file.name, reading.overlap, int(reading.overlap.known.sum())
+        if name in self.marks:
+            return
+        if reading.headless and not known:
+            yield f"{name} has no header, so it is read with the columns of the file before it."
+        if found.inexact:
+            yield (
+                f"{name} has changed in rows that are already counted. They stay as they were counted, and "
+                f"reading goes on after its row {found.known.nonzero()[0][-1] + 1:,}."
+            )
+        elif twins := [other for other in found.related if other in self.present]:
+            yield f"{name} repeats {counted(known, 'row')} of {listing(twins)}, which count once."
+        elif 0 < known < RUN and file.original.as_posix() == name:
+            yield f"{name} repeats {counted(known, 'row')} of a file that is gone, which count once."
+        elif not found.related and self._marks.displaced(name):
+            yield f"{name} holds other rows than it did, as after a rotation. All of them count as new."
 
-    def _note(self, name: str, text: str | None, stamp: Stamp | None) -> None:
-        if text is None:
-            self._troubles.pop(name, None)
-        elif self._troubles.get(name) != (trouble := _Trouble(text, stamp, time.monotonic())):
-            self._troubles[name] = trouble
+    def _note(self, name: str, trouble: _Trouble | None) -> None:
+        if (former := self._troubles.get(name)) == trouble:
+            return
+        if former and former.stalls and not (trouble and trouble.stalls):
+            self._reported.discard(former.text)
+        self._troubles.pop(name, None)
+        self._troubles |= {name: trouble} if trouble else {}
+
+    def _lasting(self) -> list[_Trouble]:
+        return [item for item in self._troubles.values() if time.monotonic() - item.since >= PATIENCE_SECONDS]
 
     def _report(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -164,55 +195,3 @@ def _stamp(path: Path) -> Stamp | None:
         status = path.stat()
         return (status.st_size, status.st_ctime_ns) if path.is_file() else None
     return None
-
-
-def _digest(file: BinaryIO, size: int) -> bytes:
-    sample, digest = min(size, SAMPLE_BYTES), hashlib.sha256()
-    for start in (0, size - sample):
-        file.seek(start)
-        digest.update(file.read(sample))
-    return digest.digest()
-
-
-def _begins_with(path: Path, mark: Mark | None) -> bool:
-    with suppress(OSError), path.open("rb") as file:
-        return mark is not None and _digest(file, mark.size) == mark.digest
-    return False
-
-
-def _narrow(encoding: str) -> bool:
-    """Whether a line end is one byte, after which text can be decoded anew."""
-    return is_utf8(encoding) or "\n".encode(encoding) == b"\n"
-
-
-def _end_of_lines(file: BinaryIO, size: int, encoding: str) -> int:
-    """Where the last whole line ends. UTF-16 cannot be cut at any byte, so all of it counts or none."""
-    start = file.seek(max(size - MAX_LINE_BYTES - 1, 0))
-    tail = file.read(size - start)
-    if not _narrow(encoding):
-        return size if size % 2 == 0 and tail.rstrip(b"\0").endswith((b"\n", b"\r")) else 0
-    last = max(tail.rfind(b"\n"), tail.rfind(b"\r"))
-    # A line that is already over the limit goes to the reader, which says so.
-    return size if last < 0 < start else start + last + 1
-
-
-def _copy(file: BinaryIO, start: int, end: int, copy: Path) -> int:
-    """Copy a range of bytes, and count its lines."""
-    file.seek(start)
-    feeds = returns = 0
-    with copy.open("wb") as written:
-        while data := file.read(min(end - file.tell(), 2**20)):
-            written.write(data)
-            feeds, returns = feeds + data.count(b"\n"), returns + data.count(b"\r")
-    return feeds or returns
-
-
-def _without_first(rows: int, table: Table) -> Table:
-    if not rows:
-        return table
-    return replace(
-        table,
-        read=lambda: without_first(rows, table.read()),
-        locate=lambda row: table.locate(rows + row),
-        preamble=Preamble(),
-    )

@@ -148,11 +148,6 @@ def _name_in(path: Path, file: Path) -> str:
     return Path(name_of(path), file.relative_to(path)).as_posix()
 
 
-def named_files(path: Path) -> dict[str, Path]:
-    """A file, or the tables of a folder, by the names that messages give them."""
-    return {_name_in(path, file): file for file in listed(path).tables}
-
-
 def unread_files(path: Path, found: Contents) -> tuple[str, ...]:
     return tuple(
         f"Did not read {listing([_name_in(path, file) for file in files])}: {reason}."

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from fedelm.errors import InputError
+from fedelm.errors import StorageError
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Exchange, Gate
@@ -67,7 +67,7 @@ class AuditLog(Gate):
                 torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
                 file.write(b"\n" * torn + line)
         except OSError as error:
-            raise InputError(
+            raise StorageError(
                 f"The audit log cannot be written ({error.strerror}), so nothing leaves: check --audit.",
                 detail=f"The log is {self._path}.",
             ) from None

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -37,7 +38,10 @@ class Delivery(Gate):
             case m.AddRows():
                 self._trained = m.SumColumns(request.prepare.encoding.schema, request.holdout)
             case m.Deliver(model):
-                if self._trained != m.SumColumns(model.schema, model.summary.options.holdout):
+                schema = model.schema
+                if self._trained and model.summary.update:  # The last good model may lack a late class.
+                    schema = replace(schema, classes=self._trained.schema.classes)
+                if self._trained != m.SumColumns(schema, model.summary.options.holdout):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
 
     def record(self, exchange: Exchange) -> None:

@@ -70,6 +70,7 @@ def _site(config: SiteConfig, policy: Policy | None, notify: Callable[[str], Non
         return Site(source, disclosure=disclosure, resources=config.resources, notify=notify)
     return FollowingSite(
         FileIntake(config.data, config.files, folder_of(config.state, config.name), notify),
+        name=config.name,
         quorum=Quorum(policy.min_sites, policy.min_rows) if policy else None,
         disclosure=disclosure,
         resources=config.resources,

@@ -1,34 +1,38 @@
 """A following site's files, and the one file in which it stores what it has made of them."""
 
-import shutil
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from fedelm.errors import InputError
+from fedelm.errors import InputError, StorageError
+from fedelm.federation.site.stream.sorting import Verdict
 from fedelm.federation.site.stream.state import StreamState
+from fedelm.federation.site.stream.waiting import Waiting
 from fedelm.formats.record import NewerError
 from fedelm.formats.records import SITE_STATE
 from fedelm.formats.storage import replacing
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.growing import GrowingFiles, Mark
-from fedelm.tables.readers.sources import Source, joined, name_of, named_files
+from fedelm.tables.readers.growing import GrowingFiles
+from fedelm.tables.readers.lots import Lot
+from fedelm.tables.readers.marks import Mark
+from fedelm.tables.readers.sources import Source, joined, name_of
 from fedelm.tables.table import Table
+from fedelm_sites.hosting.set_aside import SetAside
 
 STATE_FILE = "stream.state"
-
-_FIXED_COLUMNS = "To read the columns another way, as with --missing or --ignore, start over with --refit."
+SET_ASIDE_FILE = "set-aside.jsonl"
 
 
 @dataclass(frozen=True)
 class _Stored:
-    """The two are written at once, which is why a kill counts no row twice and loses none."""
+    """These are written at once, which is why a kill counts no row twice and loses none."""
 
     state: StreamState
     marks: dict[str, Mark]
+    set_aside: int = 0
 
 
 def folder_of(state: Path, site: str) -> Path:
@@ -44,56 +48,74 @@ def folder_of(state: Path, site: str) -> Path:
 class FileIntake:
     def __init__(self, data: Path, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
         self._data, self._files, self._folder, self._notify = data, files, folder, notify
-        for draft in folder.glob(f".{STATE_FILE}.*.tmp"):
+        for draft in folder.glob(".*.tmp"):
             draft.unlink()
         self._stored = self._load()
-        self._following = self._growing(self._stored.marks if self._stored else {})
-        self._surveying = self._growing({})
+        self._follow(self._stored)
+        self._surveying = self._growing(self._following.marks)
+        self._list = SetAside(folder / SET_ASIDE_FILE, notify)
+        self._left_out: dict[str, int] = {}
+        """The bad rows in each file of the last snapshot."""
         self._absent = False
 
     @property
     def state(self) -> StreamState | None:
         return self._stored.state if self._stored else None
 
-    def snapshot(self, least_rows: int) -> Source | None:
-        tables: list[tuple[Table, int]] = []
+    @property
+    def stalled(self) -> bool:
+        return self._following.stalled
 
-        def take(table: Table) -> int:
-            tables.append((table, sum(map(len, table.read()))))
-            return tables[-1][1]
+    def snapshot(self, least_rows: int, without: Collection[str] = ()) -> Source | None:
+        lots: list[Lot] = []
+
+        def take(lot: Lot) -> None:
+            kept = self._list.without_listed(lot)
+            self._left_out[lot.table.name] = (
+                self._list.settle(lot, Verdict()) + len(lot.prints) - len(kept.prints)
+            )
+            lots.append(kept)
 
         self._mind_absence()
         self._surveying.rewind()
-        self._surveying.look(take)
+        self._left_out = {}
+        self._surveying.look(take, without)
         # A file with other columns than most have is left to the first update, which takes or reports it.
-        usual = Counter(_columns(table) for table, rows in tables if rows).most_common(1)
-        tables = [(table, rows) for table, rows in tables if rows and _columns(table) == usual[0][0]]
-        if sum(rows for _, rows in tables) < least_rows:
+        usual = Counter(_columns(lot.table) for lot in lots if len(lot.prints)).most_common(1)
+        if odd := [lot.table.name for lot in lots if len(lot.prints) and _columns(lot.table) != usual[0][0]]:
+            return self.snapshot(least_rows, {*without, *odd})
+        if sum(len(lot.prints) for lot in lots) < least_rows:
             return None
-        if left := sorted(named_files(self._data).keys() - {table.name for table, _ in tables}):
+        if left := sorted(set(self._surveying.present) - self._left_out.keys()):
             causes = "empty, unfinished, unreadable, or with other columns than most files"
             self._notify(f"This run begins without {listing(left)}: {causes}.")
-        return joined(name_of(self._data), [table for table, _ in tables])
+        return joined(name_of(self._data), [lot.table for lot in lots if len(lot.prints)])
 
-    def open(self, state: StreamState, snapshot: Source) -> None:
-        marks = {table.name: self._surveying.marks[table.name] for table in snapshot.tables}
-        self._save(_Stored(state, marks))
-        self._following = self._growing(marks)
+    def open(self, state: StreamState) -> None:
+        self._follow(self._save(_Stored(state, dict(self._surveying.marks), sum(self._left_out.values()))))
 
-    def look(self, take: Callable[[Source], int]) -> None:
-        def take_table(table: Table) -> int:
-            try:
-                return take(joined(table.name, [table]))
-            except InputError as error:
-                raise InputError(f"{error.message} {_FIXED_COLUMNS}", error.detail) from None
+    def join(self, state: StreamState) -> None:
+        self._stored = _Stored(state, {})
+        self._follow(self._stored)
 
-        shutil.rmtree(self._folder / "copies", ignore_errors=True)
+    def look(self, waiting: Waiting) -> None:
+        def take(lot: Lot) -> None:
+            def settle(verdict: Verdict) -> None:
+                self.set_aside += self._list.settle(lot, verdict)
+
+            waiting.sort(joined(lot.table.name, [lot.table]), lot.prints, settle)
+
         self._mind_absence()
-        self._following.look(take_table)
+        self._following.look(take)
 
     def keep(self, state: StreamState, *, all_taken: bool) -> None:
         assert self._stored
-        self._save(_Stored(state, dict(self._following.marks) if all_taken else self._stored.marks))
+        taken = _Stored(state, dict(self._following.marks), self.set_aside)
+        self._save(taken if all_taken else replace(self._stored, state=state))
+
+    def _follow(self, stored: _Stored | None) -> None:
+        self._following = self._growing(stored.marks if stored else {})
+        self.set_aside = stored.set_aside if stored else 0
 
     def _mind_absence(self) -> None:
         known, self._absent = self._absent, not self._data.exists()
@@ -103,16 +125,17 @@ class FileIntake:
     def _growing(self, marks: dict[str, Mark]) -> GrowingFiles:
         return GrowingFiles(self._data, self._files, self._folder / "copies", self._notify, marks)
 
-    def _save(self, stored: _Stored) -> None:
+    def _save(self, stored: _Stored) -> _Stored:
         try:
             with replacing(self._folder / STATE_FILE) as draft:
                 draft.write_bytes(SITE_STATE.dumps(stored))
         except InputError as error:
             # The message travels, and must hold no path.
-            raise InputError(
+            raise StorageError(
                 "Its state cannot be written: check --state, and the disk.", error.message
             ) from None
         self._stored = stored
+        return stored
 
     def _load(self) -> _Stored | None:
         path = self._folder / STATE_FILE

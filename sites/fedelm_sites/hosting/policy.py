@@ -17,6 +17,7 @@ _GRANTED_SINCE = {
     "allow_calibration": 2,
     "allow_describe": 2,
     "allow_explain": 2,
+    "allow_monitoring": 2,
 }
 """A file of an earlier version grants these only by name: an upgrade never widens what a site sends."""
 
@@ -28,10 +29,12 @@ _GRANTS = {
     "allow_calibration": ("sums nothing by threshold or by prediction", "Leave out --threshold"),
     "allow_describe": ("sums nothing for describing its columns", "Leave this site out"),
     "allow_explain": ("sums nothing for explaining a model", "Leave this site out"),
+    "allow_monitoring": ("sums nothing for checking a stream's updates", "Leave this site out"),
     "allow_where": ("lets no condition choose among its rows", "Leave out --where"),
     "allow_time_split": ("lets no time divide its rows", "Use --holdout in place of --holdout-after"),
     "allow_by_site": ("shows no figures of one site alone", "Leave out --by-site and --leave-site-out"),
     "allow_leave_out": ("joins no training that leaves a site out", "Leave out --leave-site-out"),
+    "allow_site_changes": ("keeps a run to the sites that it began with", "Bring the same sites"),
 }
 """For each rule that grants a request: what the site does without it, and how a run can do so too."""
 
@@ -59,11 +62,14 @@ class Policy:
     """Counts, means and quartiles of the columns, overall and by class."""
     allow_explain: bool = True
     """Sums of predictions with a column changed, for its importance and effect."""
+    allow_monitoring: bool = True
+    """In a stream, two models' errors on a sample of the rows, and the count of bad rows."""
     allow_where: bool = False
     allow_time_split: bool = False
     allow_by_site: bool = False
     allow_leave_out: bool = False
-    """Each of these four can expose a part of the rows, or one site's own figures, whatever the masks."""
+    allow_site_changes: bool = False
+    """Each of these five can expose a part of the rows, or one site's own figures, whatever the masks."""
     require_masking: bool = True
     min_sites: int = 2
     """Sites in the run, this one included."""

@@ -1,49 +1,59 @@
+import bz2
 import gzip
+import lzma
 import random
+import resource
+from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers import growing
+from fedelm.tables.readers import growing, lots, marks
 from fedelm.tables.readers.growing import GrowingFiles
 from fedelm.tables.readers.sources import joined
+from fedelm.tables.readers.trails import LANDMARKS, Trail
 
 
 class Reader:
-    """Takes the numbers of column `a`."""
+    """Takes the numbers of column `a`, from a folder or from one file in it."""
 
-    def __init__(self, folder, **options):
+    def __init__(self, folder, single="", **options):
         self.data, self.said, self._options = folder / "data", [], FileOptions(**options)
         self.data.mkdir()
-        self._files = None
+        self.files, self._followed, self.broken = None, self.data / single, []
         self.restart()
 
-    def restart(self):
-        marks = self._files and self._files.marks
-        self._files = GrowingFiles(
-            self.data, self._options, self.data.with_name("copies"), self.said.append, marks
-        )
+    def restart(self, marks=None):
+        marks = marks or (self.files and self.files.marks)
+        scratch = self.data.with_name("copies")
+        self.files = GrowingFiles(self._followed, self._options, scratch, self.said.append, marks)
 
-    def write(self, name, data, mode="ab"):
+    def put(self, name, data, mode="ab"):
         with (self.data / name).open(mode) as file:
             file.write(data.encode() if isinstance(data, str) else data)
+
+    def write(self, *arguments):
+        self.put(*arguments)
         return self.look()
+
+    def move(self, old, new, pack=lambda data: data):
+        self.put(new, pack((self.data / old).read_bytes()), "wb")
+        (self.data / old).unlink()
 
     def look(self):
         taken = []
 
-        def take(table):
-            values = [
-                x for chunk in joined(table.name, [table]).chunks() for x in Cells(chunk, "a").numbers()
-            ]
-            taken.extend(values)
-            return len(values)
+        def take(lot):
+            chunks = joined(lot.table.name, [lot.table]).chunks()
+            taken.extend([x for chunk in chunks for x in Cells(chunk, "a").numbers()])
+            self.broken += [(line.line, line.text) for line in lot.broken]
 
-        self._files.look(take)
+        self.files.look(take)
         return taken
 
 
@@ -59,6 +69,10 @@ def impatient(monkeypatch):
 
 def lines(numbers, form="{},x\n"):
     return "".join(map(form.format, numbers))
+
+
+def table(numbers):
+    return "a,b\n" + lines(numbers)
 
 
 @pytest.mark.parametrize(
@@ -115,32 +129,191 @@ def test_a_half_written_file_waits_without_a_word(reader, name, monkeypatch):
     assert not reader.said
 
 
-def test_a_bad_file_is_reported_once_left_alone_and_tried_again_when_mended(reader, impatient):
-    good = "a,b\n" + lines(range(3))
+def test_a_file_that_is_refused_is_reported_once_left_alone_and_tried_again_when_mended(reader, impatient):
+    good = table(range(3))
     reader.write("t.csv", good)
     assert reader.write("t.csv", "3,x\noops,x\n") == []
-    assert reader.write("u.csv", "a,b\n9,x\n") == [9]
+    assert reader.write("u.csv", table([9])) == [9]
     assert reader.write("t.csv", "5,x\n") == []
     (report,) = reader.said
-    assert "data/t.csv, line 6, column 'a'" in report and "'oops'" in report and "set aside" in report
+    assert "data/t.csv, line 6, column 'a'" in report and "'oops'" in report and reader.files.stalled
     assert (reader.data / "t.csv").read_text() == good + "3,x\noops,x\n5,x\n"
     assert reader.write("t.csv", good + "3,x\n4,x\n5,x\n", "wb") == [3, 4, 5]
+    assert not reader.files.stalled
 
 
-def test_a_file_whose_counted_rows_changed_is_set_aside(reader, impatient):
-    reader.write("t.csv", "a,b\n1,x\n2,x\n")
-    assert reader.write("t.csv", "a,b\n10,x\n2,x\n3,x\n", "wb") == []
-    assert "already counted" in reader.said[0]
+def test_a_file_that_met_a_full_disk_is_tried_again_unchanged(reader, impatient):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    reader.put("t.csv", table(range(5)))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4, limits[1]))
+    try:
+        taken = reader.look()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not taken and "keeps trying" in reader.said[0]
+    assert reader.look() == list(range(5))
 
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_renamed_and_rotated_files_are_not_counted_again(reader, restart):
     reader.write("log.csv", "a,b\n1,x\n")
-    (reader.data / "log.csv").rename(reader.data / "old.csv")
+    reader.move("log.csv", "old.csv")
     assert reader.write("log.csv", "a,b\n2,x\n") == [2]
-    (reader.data / "old.csv").rename(reader.data / "older.csv")
-    (reader.data / "log.csv").rename(reader.data / "old.csv")
+    reader.move("old.csv", "older.csv")
+    reader.move("log.csv", "old.csv")
     if restart:
         reader.restart()
     assert reader.write("old.csv", "3,x\n") == [3]
     assert reader.write("log.csv", "a,b\n4,x\n") == [4]
+    reader.move("older.csv", "older.csv.gz", gzip.compress)
+    assert reader.look() == [] and not reader.said and len(reader.files.marks) == 3
+
+
+@pytest.mark.parametrize(
+    ("single", "name", "pack"),
+    [
+        ("", "t.csv.1", bytes),
+        ("", "t.csv-20240131.xz", lzma.compress),
+        ("t.csv", "t.csv.2024-01-31_12.bz2", bz2.compress),
+        ("t.csv", "t.csv.1.zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+        ("t.csv", "monday.csv", bytes),
+    ],
+)
+def test_rows_written_just_before_a_rotation_are_found(tmp_path, single, name, pack):
+    reader = Reader(tmp_path, single)
+    if single:
+        reader.put("t-2.csv", table([99]))
+    assert reader.write("t.csv", table(range(3))) == [0, 1, 2]
+    reader.put("t.csv", "3,x\n")
+    reader.move("t.csv", name, pack)
+    assert reader.write("t.csv", table([4])) == [3, 4] and not reader.said
+
+
+def test_a_file_emptied_under_its_writer_needs_no_header_and_may_begin_with_a_hole(reader):
+    reader.write("t.csv", table(range(3)))
+    reader.move("t.csv", "t.csv.1")
+    assert reader.write("t.csv", "\0" * 99 + lines([3, 4])) == [3, 4] and "no header" in reader.said[0]
+    reader.move("t.csv", "t.csv.2.gz", gzip.compress)
+    assert reader.look() == [] and not reader.broken
+
+
+def test_a_copy_counts_once_whether_it_is_behind_or_ahead(reader):
+    reader.write("t.csv", table(range(100)))
+    assert reader.write("behind.csv", table(range(70))) == []
+    assert reader.write("ahead.csv", table(range(120))) == list(range(100, 120))
+    assert reader.write("t.csv", lines(range(100, 125))) == list(range(120, 125))
+    assert reader.write("behind.csv", lines(range(70, 126))) == [125]
+    assert "behind.csv repeats 70 rows of 'data/t.csv'" in reader.said[0]
+
+
+def test_rows_are_known_in_another_format_in_a_join_and_in_a_moving_window(reader):
+    reader.write("1.csv", table(range(40)))
+    reader.write("2.csv", table(range(40, 80)))
+    pq.write_table(pa.table({"a": np.arange(45.0) + 40, "b": ["x"] * 45}), reader.data / "2.parquet")
+    assert reader.look() == list(range(80, 85))
+    assert reader.write("all.csv", table([-1, *range(85)])) == [-1]
+    assert reader.write("last.csv", table(range(60, 90))) == list(range(85, 90))
+    assert reader.write("last.csv", table(range(70, 100)), "wb") == list(range(90, 100))
+
+
+@pytest.mark.parametrize("edited", [0, 30, 57])
+def test_an_edit_of_counted_rows_counts_none_again(reader, edited):
+    reader.write("t.csv", table(range(60)))
+    assert reader.write("t.csv", table(n for n in range(63) if n != edited), "wb") == [60, 61, 62]
+    assert (edited == 57) == any("has changed" in text for text in reader.said)
+
+
+def test_a_file_that_parts_from_counted_rows_is_refused(reader, impatient):
+    reader.write("t.csv", table(range(100)))
+    assert reader.write("u.csv", table([*range(40), *range(200, 300)])) == []
+    assert "already counted" in reader.said[0]
+
+
+def test_other_rows_under_an_old_name_count_and_are_remarked_on(reader):
+    reader.write("t.csv", table([1, 2]))
+    assert reader.write("t.csv", table([7, 2]), "wb") == [7, 2] and "other rows" in reader.said[0]
+
+
+def test_rows_that_repeat_by_chance_all_count(reader):
+    chance = np.random.default_rng(0)
+    days = [[0, *chance.choice(3, 200, p=[0.9, 0.05, 0.05]).tolist()] for _ in range(6)]
+    days = [[*chance.permutation(3).tolist() * 2, day, *rows] for day, rows in enumerate(days)]
+    assert [reader.write(f"{day}.csv", table(rows)) for day, rows in enumerate(days)] == days
+
+
+def test_a_first_row_that_another_file_shares_counts_once_others_follow_it(reader):
+    reader.write("1.csv", table([1, 2, 3]))
+    assert reader.write("2.csv", table([1])) == []
+    assert reader.write("2.csv", lines([5])) == [1, 5]
+
+
+def test_a_file_without_a_header_is_read_although_it_comes_first(reader):
+    reader.put("b.csv", table([1, 2]))
+    assert sorted(reader.write("a.csv", lines([3, 4]))) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.1.gz"])
+def test_a_rotation_while_a_file_is_read_loses_no_row(reader, monkeypatch, name):
+    pack = gzip.compress if name.endswith("z") else bytes
+    trails = marks.Marks.trails if name.endswith("z") else lots.overlap
+
+    def rotating(*arguments, **keywords):
+        monkeypatch.undo()
+        reader.put(f"old-{name}", (reader.data / name).read_bytes())
+        if name.endswith("z"):
+            (reader.data / name).unlink()
+        reader.put(name, pack(table(range(50, 90)).encode()), "wb")
+        return trails(*arguments, **keywords)
+
+    reader.put(name, pack(table(range(10, 30)).encode()))
+    monkeypatch.setattr(*((marks.Marks, "trails") if name.endswith("z") else (lots, "overlap")), rotating)
+    assert sorted(reader.look() + reader.look()) == [*range(10, 30), *range(50, 90)]
+
+
+def test_a_trail_has_one_size_and_does_not_depend_on_how_its_rows_arrived():
+    chance = np.random.default_rng(0)
+    prints = chance.integers(2**63, size=20_000).astype(np.uint64)
+    trail = Trail()
+    for piece in np.split(prints, np.sort(np.geomspace(1, len(prints), 60).astype(int))):
+        trail = trail.extended(piece, 0)
+        assert trail == Trail().extended(prints[: trail.rows], 0) and len(trail.landmarks) <= 8 * LANDMARKS
+
+
+def test_only_so_many_files_that_are_gone_are_remembered(reader, monkeypatch):
+    monkeypatch.setattr(marks, "REMEMBERED", 2)
+    assert [reader.write("t.csv", table([n]), "wb") for n in range(5)] == [[n] for n in range(5)]
+    assert len(reader.files.marks) == 3 and reader.write("back.csv", table([3])) == []
+
+
+@pytest.mark.parametrize("then", ["t.csv", "t.csv.1.gz"])
+def test_a_mark_of_format_1_still_knows_its_rows(reader, then):
+    reader.write("t.csv", table(range(3)))
+    reader.restart({name: replace(mark, trail=None) for name, mark in reader.files.marks.items()})
+    reader.put("t.csv", "3,x\n")
+    if then != "t.csv":
+        reader.move("t.csv", then, gzip.compress)
+    assert reader.look() == [3] and reader.write("copy.csv", table(range(4))) == []
+
+
+@pytest.mark.parametrize("bad", [b"7", b"7,x,y", b'7,"x', b"7,\xff", b"\0\0,x"])
+@pytest.mark.parametrize("first", [False, True])
+def test_a_broken_line_costs_that_line_and_is_reported_once(reader, bad, first):
+    reader.put("t.csv", table([0]))
+    taken = [] if first else reader.look()
+    assert taken + reader.write("t.csv", bad + b'\n1,x\na,b\n2,"y,\nz"\n') == [0, 1, 2]
+    reader.move("t.csv", "t.csv.gz", gzip.compress)
+    assert reader.look() == [] and [line for line, _ in reader.broken] == [3]
+
+
+def test_the_row_that_a_restarted_writer_joins_to_a_torn_one_is_cut_loose(reader):
+    reader.write("t.csv", table(range(20)) + "20,")
+    reader.restart()
+    assert reader.write("t.csv", lines(range(21, 50))) == list(range(21, 50))
+    assert reader.broken == [(22, "20,")]
+    reader.put("t.csv", "50,")
+    reader.move("t.csv", "t.csv.gz", gzip.compress)
+    assert reader.look() == [] and len(reader.broken) == 1
+
+
+def test_a_compressed_file_that_is_new_needs_no_last_line_end(reader):
+    assert reader.write("t.csv.gz", gzip.compress(b"a,b\n1,x\n2,x")) == [1, 2]

@@ -1,7 +1,7 @@
 """The site's half of a stream."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -11,8 +11,9 @@ from fedelm.arrays import Array, Mask
 from fedelm.errors import InputError, require
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol.classes import can_gain_classes, places
+from fedelm.federation.protocol.classes import can_gain_classes, in_classes, places
 from fedelm.federation.protocol.digests import terms_of
+from fedelm.federation.protocol.streaming import Compare, Regroup
 from fedelm.federation.protocol.wire import encode
 from fedelm.federation.site.epoch import after, check
 from fedelm.federation.site.row_pass import Resources
@@ -29,7 +30,7 @@ from fedelm.tables.description import Column, Description
 from fedelm.tables.options import ColumnOptions, Disclosure
 from fedelm.tables.parsing import parse_with_labels
 from fedelm.tables.readers.sources import Source
-from fedelm.tables.schema import UNKNOWN_CLASS
+from fedelm.tables.schema import UNKNOWN_CLASS, Schema, in_blocks
 from fedelm.threads import single_threaded_blas
 
 
@@ -39,14 +40,25 @@ class Intake(Protocol):
     @property
     def state(self) -> StreamState | None: ...
 
-    def snapshot(self, least_rows: int) -> Source | None:
-        """All the rows that there are, if they are enough, in a source that stays as it is."""
+    @property
+    def set_aside(self) -> int:
+        """The bad rows of the stream so far."""
 
-    def open(self, state: StreamState, snapshot: Source) -> None:
-        """Replace any earlier stream by one that covers the tables of this snapshot."""
+    @property
+    def stalled(self) -> bool:
+        """Whether some file's rows cannot be taken."""
 
-    def look(self, take: Callable[[Source], int]) -> None:
-        """Hand over the rows that came since the last look. `take` counts them or raises `InputError`."""
+    def snapshot(self, least_rows: int, without: Collection[str] = ()) -> Source | None:
+        """The rows of all files but those, if they are enough, in a source that stays as it is."""
+
+    def open(self, state: StreamState) -> None:
+        """Replace any earlier stream by one that covers the last snapshot."""
+
+    def join(self, state: StreamState) -> None:
+        """Turn to a stream that covers no row yet. Any earlier one stays stored until `keep`."""
+
+    def look(self, waiting: Waiting) -> None:
+        """Add the rows that came since the last look."""
 
     def keep(self, state: StreamState, *, all_taken: bool) -> None:
         """Store a state that covers all that was handed over, or else only what the last one did."""
@@ -63,21 +75,31 @@ class Quorum:
 @dataclass
 class _Update:
     snapshot: Source | None = None
+    faulty: set[str] = field(default_factory=set)
+    """The files that it does without."""
+    regroup: Regroup | None = None
     polled: m.Poll | None = None
     offered: int = 0
     """The new rows that the site adds, as of that poll."""
+    adds: bool = False
+    """Whether the update is still open to the site's rows."""
     added: StreamState | None = None
     term: LikelihoodTerm | None = None
     """For a likelihood loss, over the rows that this epoch added."""
 
 
 class FollowingSite(Site):
-    """A site whose data grows. An ordinary run sees a snapshot of it."""
+    """A site whose data grows. An ordinary run sees a snapshot of it.
+
+    A `watchful` one keeps what it takes to notice wild values, and a model that is worse than the last.
+    """
 
     def __init__(
         self,
         intake: Intake,
         *,
+        name: str = "",
+        watchful: bool = True,
         quorum: Quorum | None = None,
         disclosure: Disclosure | None = None,
         resources: Resources | None = None,
@@ -85,6 +107,7 @@ class FollowingSite(Site):
     ) -> None:
         super().__init__(self._snapshot, disclosure=disclosure, resources=resources, notify=notify)
         self._intake, self._quorum = intake, quorum or Quorum()
+        self._name, self._watchful = name, watchful
         self._waiting: Waiting | None = None
 
     def forget(self) -> None:
@@ -116,10 +139,17 @@ class FollowingSite(Site):
                     self._now.added = replace(after(self._now.added), product=anchored(term, request.Z))
                     self._intake.keep(self._now.added, all_taken=False)
                 return m.Anchored(np.ones(1))
+            if isinstance(request, Regroup):
+                check(self._now.polled is None)
+                self._now.regroup = request
+            if isinstance(request, Compare):
+                state = after(self._now.added)
+                check(all(_precedes(model.schema, state.schema) for model in request.models))
+                return after(state.witnesses).compare(request, state.labels)
             if isinstance(request, m.Score) and self._now.added:
-                state = self._now.added
-                check((request.model.schema, request.holdout) == (state.schema, state.holdout))
-                return score_sums(request, state.blocks(state.held))
+                state, schema = self._now.added, request.model.schema
+                check(_precedes(schema, state.schema) and request.holdout == state.holdout)
+                return score_sums(request, in_blocks(in_classes(state.held, state.labels, schema)))
             return super().sums(request)
 
     @property
@@ -134,14 +164,15 @@ class FollowingSite(Site):
         return self._now.snapshot
 
     def _do_without_the_cause(self, error: InputError) -> None:
-        """If the fault lies in one file, set it aside. The first update looks at that file again."""
-        source = self.source
-        rest = [table for table in source.tables if table.name != error.table]
-        if len(rest) in (0, len(source.tables)):
+        """If the fault lies in one file, go on without it. The first update takes its sound rows."""
+        now, names = self._now, [table.name for table in self.source.tables]
+        if error.table not in names:
             raise error
-        self._now.snapshot = replace(source, tables=tuple(rest))
-        if self._notify:
-            self._notify(f"{error.message} The file is set aside. {error.detail}".strip())
+        now.faulty.add(error.table)
+        now.snapshot = self._intake.snapshot(1, now.faulty)
+        if now.snapshot is None:
+            raise error
+        self._warn(f"{error.message} The file waits for the first update. {error.detail}".strip())
 
     def _look(self, request: m.Poll) -> m.Backlog:
         now, backlog = self._now, request.blank()
@@ -153,20 +184,34 @@ class FollowingSite(Site):
             state = self._state_for(request)
             self._waiting = self._waiting or Waiting(state)
             backlog.begun[0] = begun = state.number == request.number
-            if not begun:
-                self._intake.look(self._waiting.add)
-            now.offered = state.offered if begun else self._offer()
+            # If the sites that were ready have left, others must make up for them.
+            now.adds = not begun or bool(now.regroup and not state.offered)
+            if now.adds:
+                self._intake.look(self._waiting)
+            now.offered = self._offer() if now.adds else state.offered
+            require(
+                now.offered or state.number >= 0,
+                "It has too few rows that this stream can use: see the site's own log.",
+            )
             backlog.rows[0] = min(now.offered, request.every)
+            if request.monitored:
+                backlog.troubles[:] = self._intake.set_aside, self._intake.stalled
         now.polled = request
         backlog.ready[0], backlog.quorums[self._quorum.sites - 1] = now.offered > 0, 1
         return backlog
 
     def _state_for(self, request: m.Poll) -> StreamState:
         state, remedy = self._intake.state, "restore its --state folder, or start over with --refit"
+        regroup = self._now.regroup
+        opening = regroup.opening if regroup and self._name in regroup.changed else None
         if state is None or state.stream != request.stream:
-            raise InputError(f"It holds no state of this stream: {remedy}.")
+            if opening is None:
+                raise InputError(f"It holds no state of this stream: {remedy}.")
+            check(opening.stream == request.stream and _fits(opening))
+            state, self._waiting = self._equipped(StreamState.empty(opening), opening), None
+            self._intake.join(state)
         require(
-            request.number - state.number in (0, 1),
+            0 <= request.number - state.number <= (request.number + 1 if opening else 1),
             f"It is at update {state.number}, and the coordinator at {request.number - 1}: {remedy}.",
         )
         return state
@@ -190,11 +235,10 @@ class FollowingSite(Site):
         return int(training + held) if min(training, held or training) >= self._quorum.rows else 0
 
     def _add_rows(self, request: m.AddRows) -> m.Added:
-        now, setup, schema = self._now, request.prepare, request.prepare.encoding.schema
+        now, setup = self._now, request.prepare
         polled = after(now.polled)
         check((polled.stream, polled.number) == (request.stream, request.number) and now.added is None)
-        check(setup.folds is Folds.NONE and (request.previous is not None) == self._updating)
-        check(request.ranges.shape == (2, len(possible_inputs(schema)) + len(schema.targets)))
+        check(_fits(request) and (request.previous is not None) == self._updating)
         self.epoch.prepared = self.epoch.started = None
         check_memory(setup.layer.neurons, SOLVER_MATRICES, "It")
         state, moments = self._update(request) if self._updating else self._open(request)
@@ -204,11 +248,11 @@ class FollowingSite(Site):
     def _open(self, request: m.AddRows) -> tuple[StreamState, Array]:
         schema, labels = request.prepare.encoding.schema, list[str]()
         check(after(self.epoch.summed)[0] == m.SumColumns(schema, request.holdout))
-        addition = Addition(StreamState.empty(request), request, labels)
+        addition = Addition(self._equipped(StreamState.empty(request), request), request, labels)
         state, moments = addition.add(
             self.epoch.counted(parse_with_labels(self.source, schema, labels)), self._resources
         )
-        self._intake.open(state, self.source)
+        self._intake.open(state)
         self._now.term = addition.term
         self._waiting = None
         return state, moments
@@ -217,11 +261,12 @@ class FollowingSite(Site):
         old, waiting, offered = after(self._intake.state), after(self._waiting), self._now.offered
         schema, previous = request.prepare.encoding.schema, after(request.previous).schema
         check(terms_of(request) == old.terms and request.prepare.reveal != "moments")
-        check(replace(previous, classes=schema.classes) == schema)
+        check(_precedes(previous, schema))
         kept = places(old.schema.classes, schema.classes)
         check(UNKNOWN_CLASS not in kept and (can_gain_classes(schema) or schema == old.schema))
-        state = old.widened(schema, LOSSES[request.prepare.loss])
-        if old.number < request.number:
+        state = self._equipped(old.widened(schema, LOSSES[request.prepare.loss]), request)
+        if self._now.adds:
+            state = replace(state, fences=waiting.fences) if offered and waiting.fences else state
             addition = Addition(state, request, list(waiting.labels if offered else old.labels))
             state, _ = addition.add(
                 self.epoch.counted(waiting.blocks()) if offered else None, self._resources
@@ -232,7 +277,21 @@ class FollowingSite(Site):
                 self._waiting = None
         return state, np.zeros(0)
 
+    def _equipped(self, state: StreamState, request: m.AddRows) -> StreamState:
+        return state.watchful(request.prepare) if self._watchful else state
+
     def _stored_term(self, setup: m.Prepare, moments: Array, request: m.Prepare) -> tuple[Term, m.Prepared]:
         check(encode(request) == encode(setup))
         term, sums = after(self._now.added).term(request, self._resources)
         return self._now.term or term, replace(sums, moments=moments) if moments.size else sums
+
+
+def _fits(request: m.AddRows) -> bool:
+    schema = request.prepare.encoding.schema
+    columns = len(possible_inputs(schema)) + len(schema.targets)
+    return request.prepare.folds is Folds.NONE and request.ranges.shape == (2, columns)
+
+
+def _precedes(earlier: Schema, schema: Schema) -> bool:
+    """Whether the two differ at most by their classes."""
+    return replace(earlier, classes=schema.classes) == schema

@@ -16,6 +16,8 @@ from fedelm.federation.site.epoch import after, check
 from fedelm.federation.site.row_pass import Resources, loss_of, prepare, sum_blocks
 from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.spool import Spool
+from fedelm.federation.site.stream.fences import Fences
+from fedelm.federation.site.stream.witnesses import Sample, Witnesses
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.optim.losses import LOSSES, Likelihood, Loss
@@ -54,6 +56,9 @@ class StreamState:
     offered: int = 0
     review: m.Added
     """With `offered`, what the site answered in the last update, should that be repeated."""
+    fences: Fences | None = None
+    witnesses: Witnesses | None = None
+    """An estimator has neither, and a state of format 1 gains both at its next update."""
 
     @classmethod
     def empty(cls, request: m.AddRows) -> "StreamState":
@@ -76,6 +81,14 @@ class StreamState:
             held=none,
             unnamed=none,
             review=request.blank(),
+        )
+
+    def watchful(self, setup: m.Prepare) -> "StreamState":
+        none = Rows.joined(self.schema)
+        return replace(
+            self,
+            fences=self.fences or Fences.first(self.schema, self.ranges, setup),
+            witnesses=self.witnesses or Witnesses(none, none),
         )
 
     def widened(self, schema: Schema, loss: Loss) -> "StreamState":
@@ -124,7 +137,11 @@ class Addition:
         self._review = request.blank()
         self._review.counts[:] = old.counts
         self._recent, self._held, self._unnamed = (_Window(old.schema, request.window) for _ in range(3))
-        self._recent.add(replace(old.recent, weights=request.forget * old.recent.weights))
+        # A site that was away ages its rows by the updates that it missed.
+        self._steps = request.number - old.number
+        self._decay = request.forget**self._steps
+        self._recent.add(replace(old.recent, weights=self._decay * old.recent.weights))
+        self._sample, self._fences = Sample(old.schema), old.fences
         self._held.add(old.held)
         self.term: LikelihoodTerm | None = None
         """For a likelihood loss, the new rows beside the expansion of the earlier ones."""
@@ -134,11 +151,11 @@ class Addition:
         """The new state, and the new rows' moments if the request asks for them. None adds no row."""
         old, request, setup = self._old, self._request, self._request.prepare
         training = iter(()) if blocks is None else self._training(blocks)
-        product, moments = request.forget * old.product, np.zeros(0)
+        product, moments = self._decay * old.product, np.zeros(0)
         if isinstance(loss_of(setup), Likelihood):
             term, sums = prepare(setup, Spool(old.schema, training).blocks, old.holdout, resources, 0)
             assert isinstance(term, LikelihoodTerm)
-            self.term, moments = replace(term, earlier=request.forget * old.expansions), sums.moments
+            self.term, moments = replace(term, earlier=self._decay * old.expansions), sums.moments
             product = anchored(self.term, after(request.Z))
         elif not self._robust:
             quiet = replace(
@@ -151,7 +168,9 @@ class Addition:
 
         recent, sizes = self._recent.rows(), old.sizes
         if self._robust and request.forget < 1:
-            sizes = (*sizes, self._added)[-1 - int(math.log(FORGOTTEN, request.forget)) :]
+            lots = 1 + int(math.log(FORGOTTEN, request.forget))
+            *earlier, latest = (*sizes, *[0] * min(self._steps, lots))
+            sizes = (*earlier, latest + self._added)[-lots:]
             recent = recent[max(len(recent) - sum(sizes), 0) :]
         trained, held, skipped = map(int, self._review.counts)
         new = replace(
@@ -165,6 +184,8 @@ class Addition:
             held=self._held.rows(),
             unnamed=old.unnamed if blocks is None else self._unnamed.rows(),
             review=self._review,
+            fences=self._fences,
+            witnesses=old.witnesses and self._sample.after(old.witnesses),
         )
         return new, moments
 
@@ -173,6 +194,8 @@ class Addition:
         yield from self._sorted_out(self._old.unnamed)
         for own in blocks:
             self._assess(own)
+            self._sample.add(own)
+            self._fences = self._fences and self._fences.around(own)
             yield from self._sorted_out(own)
 
     def _sorted_out(self, own: Rows) -> Iterator[Rows]:

@@ -1,0 +1,244 @@
+"""One look at one file: the rows that its mark and the other files' trails do not know."""
+
+import errno
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from fedelm.arrays import Mask
+from fedelm.errors import InputError, require
+from fedelm.tables.hashing import Tokens
+from fedelm.tables.limits import MAX_LINE_BYTES
+from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.delimited import read_delimited
+from fedelm.tables.readers.edits import for_file
+from fedelm.tables.readers.header import HEAD
+from fedelm.tables.readers.marks import Mark, begins_with, digest_of
+from fedelm.tables.readers.rotation import DAMAGED, UNPACKERS, Followed
+from fedelm.tables.readers.sifting import Broken, Sifted, copy_head, lacks_header, sift
+from fedelm.tables.readers.sources import open_file
+from fedelm.tables.readers.text import is_utf8
+from fedelm.tables.readers.trails import Overlap, Trail, overlap, prints_of
+from fedelm.tables.table import Dialect, Preamble, Table
+
+_CHANGED = errno.EAGAIN, "it changed while it was read"
+
+
+@dataclass(frozen=True)
+class Lot:
+    """A file's new rows, with the print of each, and its new lines that are no rows."""
+
+    table: Table
+    prints: Tokens
+    broken: list[Broken]
+
+    def keeping(self, kept: Mask) -> "Lot":
+        if kept.all():
+            return self
+        table = self.table
+
+        def read() -> Iterator[pa.RecordBatch]:
+            start = 0
+            for batch in table.read():
+                part = kept[start : (start := start + len(batch))]
+                require(len(part) == len(batch), f"{table.name} changed while it was read.")
+                yield batch.filter(part)
+
+        def locate(row: int) -> str:
+            return table.locate(int(np.flatnonzero(kept)[row]))
+
+        return Lot(
+            replace(table, read=read, locate=locate, preamble=Preamble()), self.prints[kept], self.broken
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    lot: Lot
+    mark: Mark
+    """The file's, once the lot is taken."""
+    overlap: Overlap
+    headless: bool
+
+
+class FileReader:
+    """Text is read from a private copy, which stays as it is.
+
+    `usual` is the dialect of the last file. Rows that fit in `room` bytes are read only once.
+    """
+
+    def __init__(
+        self, file: Followed, mark: Mark, options: FileOptions, copy: Path, usual: Dialect | None, room: int
+    ) -> None:
+        self._file, self._mark, self._usual = file, mark, mark.dialect or usual
+        self._options = for_file(options, f"{file.path.absolute().parent.name}/{file.original.as_posix()}")
+        self._copy = copy.with_suffix(file.original.suffix)
+        self._room = room
+        self._plain = file.is_text and not file.packing
+        self._resumes = bool(
+            self._plain and mark.dialect and mark.trail and not mark.shared and _narrow(options.encoding)
+        )
+        self.unended = 0
+        """After `read`, the bytes at the file's end that are not yet a row."""
+
+    def read(self, others: Callable[[], dict[str, Trail]]) -> Reading | None:
+        """None if the file has no further line, or no row at all."""
+        mark, encoding = self._mark, self._options.encoding
+        with self._file.path.open("rb", buffering=0) as file:
+            if not begins_with(file, mark):
+                raise OSError(*_CHANGED)
+            size = file.seek(0, os.SEEK_END)
+            end = _end_of_lines(file, size, encoding) if self._plain else size
+            self.unended = size - end
+            if not end or (end <= mark.size and mark.trail):
+                return None
+            trails, seen = others(), digest_of(file, end)
+            lines = _copy(file, mark.size * self._resumes, end, self._copy) if self._plain else 0
+            if self._file.packing:
+                reading, unfinished = self._unpacked(trails), b""
+            else:
+                reading, unfinished = self._judged(self._copy if self._plain else self._file.path, trails)
+            digest = digest_of(file, end - len(unfinished))
+            if not self._is_unchanged(file, end, seen):
+                raise OSError(*_CHANGED)
+        # Until a row stands below it, a line may be a title and not the header.
+        if not reading.mark.rows:
+            return None
+        end, self.unended = end - len(unfinished), self.unended + len(unfinished)
+        lines += mark.lines * self._resumes - _line_count(unfinished)
+        return replace(reading, mark=replace(reading.mark, size=end, digest=digest, lines=lines))
+
+    def _is_unchanged(self, file: BinaryIO, end: int, seen: bytes) -> bool:
+        """A rotation in mid-read would give one file's rows the mark of another's bytes."""
+        if self._plain:
+            same = _end_of_lines(file, end, self._options.encoding) == end
+        else:
+            same = os.path.samestat(os.fstat(file.fileno()), self._file.path.stat())
+        return same and begins_with(file, self._mark) and digest_of(file, end) == seen
+
+    def _unpacked(self, trails: dict[str, Trail]) -> Reading:
+        """A last line without its end is a row, unless the text has been followed before: then it is torn."""
+
+        def unpack() -> None:
+            try:
+                with (
+                    UNPACKERS[str(self._file.packing)](self._file.path) as file,
+                    self._copy.open("wb") as copy,
+                ):
+                    shutil.copyfileobj(file, copy)
+            except (zlib.error, *DAMAGED) as error:
+                raise InputError(f"{self._file.name} is half written or damaged.", str(error)) from None
+
+        unpack()
+        with self._copy.open("r+b") as copy:
+            size = copy.seek(0, os.SEEK_END)
+            end = _end_of_lines(copy, size, self._options.encoding) if self._file.is_text else size
+            copy.truncate(end)
+        if end < size:
+            with suppress(InputError):
+                if (reading := self._judged(self._copy, trails)[0]).overlap.known.any():
+                    self.unended = size - end
+                    return reading
+            unpack()
+        return self._judged(self._copy, trails)[0]
+
+    def _judged(self, path: Path, trails: dict[str, Trail]) -> tuple[Reading, bytes]:
+        mark, options, usual = self._mark, self._options, self._usual
+        delimited = self._file.is_text and options.header and usual and not self._resumes
+        headless = bool(delimited and usual and lacks_header(path, options, usual))
+        lot, sifted = self._sifted(path, usual if self._resumes or headless else None)
+        # A mended row is in no other copy of the file, and so has no place in its trail.
+        prints, own = lot.prints[sifted.mended :], mark.trail or Trail()
+        found = overlap(prints, trails, appended=self._resumes)
+        if not self._resumes:
+            found.known[: mark.rows] = True
+        earlier = [own, *(trails[name] for name in found.related)]
+        lot = replace(
+            lot, broken=lot.broken[0 if self._resumes else max(trail.broken for trail in earlier) :]
+        )
+        trail = (own if self._resumes else Trail()).extended(prints, len(sifted.broken))
+        if lot.broken and not trail.rows:
+            raise InputError(f"{self._file.name}, line {lot.broken[0].line}: {lot.broken[0].problem}")
+        reading = Reading(
+            lot.keeping(np.append(np.ones(int(sifted.mended), dtype=bool), ~found.known)),
+            Mark(rows=trail.rows, dialect=lot.table.dialect, trail=trail),
+            found,
+            headless,
+        )
+        return reading, sifted.unfinished.encode(options.encoding, "surrogateescape")
+
+    def _sifted(self, path: Path, dialect: Dialect | None) -> tuple[Lot, Sifted]:
+        """Given a dialect, the text holds rows alone. Most text is sound, and is read as it is."""
+        before = None if dialect is None else self._mark.lines * self._resumes
+        try:
+            return self._whole(path, dialect), Sifted()
+        except InputError:
+            layout = dialect or (self._dialect_of(path) if self._file.is_text else None)
+            if layout is None:
+                raise
+        with path.open("rb") as copy:
+            torn = copy.read(self._mark.torn * self._resumes)
+        sifted = sift(path, self._file.name, self._options, layout, before, torn)
+        return replace(self._whole(path, dialect), broken=sifted.broken), sifted
+
+    def _dialect_of(self, path: Path) -> Dialect | None:
+        """From the longest head that has no broken line."""
+        for lines in (HEAD, 16, 4, 2, 1):
+            with suppress(InputError, UnicodeError):
+                return open_file(
+                    copy_head(path, self._options, lines), self._file.name, self._options
+                ).dialect
+        return None
+
+    def _whole(self, path: Path, dialect: Dialect | None) -> Lot:
+        reader = partial(read_delimited, dialect=dialect, lines_before=self._mark.lines * self._resumes)
+        table = open_file(path, self._file.name, self._options, reader if dialect else None)
+        prints, first = [np.empty(0, np.uint64)], list[pa.RecordBatch]()
+        for chunk in table.chunks():
+            prints.append(prints_of(chunk.batch))
+            first = first or [chunk.batch]
+        if len(prints) <= 2 and sum(batch.nbytes for batch in first) <= self._room:
+            table = replace(table, read=lambda: iter(first))
+        return Lot(table, np.concatenate(prints), [])
+
+
+def _narrow(encoding: str) -> bool:
+    """Whether a line end is one byte, after which text can be decoded anew."""
+    return is_utf8(encoding) or "\n".encode(encoding) == b"\n"
+
+
+def _end_of_lines(file: BinaryIO, size: int, encoding: str) -> int:
+    """Where the last whole line ends. UTF-16 cannot be cut at any byte, so all of it counts or none."""
+    start = file.seek(max(size - MAX_LINE_BYTES - 1, 0))
+    tail = file.read(size - start)
+    if not _narrow(encoding):
+        return size if size % 2 == 0 and tail.rstrip(b"\0").endswith((b"\n", b"\r")) else 0
+    last = max(tail.rfind(b"\n"), tail.rfind(b"\r"))
+    # A line that is already over the limit goes to the reader, which says so.
+    return size if last < 0 < start else start + last + 1
+
+
+def _copy(file: BinaryIO, start: int, end: int, copy: Path) -> int:
+    """Copy a range of bytes, and count its lines."""
+    file.seek(start)
+    lines = 0
+    with copy.open("wb") as written:
+        while data := file.read(min(end - file.tell(), 2**20)):
+            written.write(data)
+            lines += _line_count(data)
+    if file.tell() < end:
+        raise OSError(*_CHANGED)
+    return lines
+
+
+def _line_count(data: bytes) -> int:
+    return data.count(b"\n") or data.count(b"\r")

@@ -1,0 +1,99 @@
+"""How far each file has been read. A mark belongs to the content, and moves with it from name to name."""
+
+import hashlib
+import zlib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import BinaryIO
+
+from fedelm.tables.readers.rotation import DAMAGED, UNPACKERS, Followed
+from fedelm.tables.readers.trails import Overlap, Trail
+from fedelm.tables.table import Dialect
+
+SAMPLE_BYTES = 4096
+"""What has been read of a file is recognised by this many bytes from each of its ends."""
+REMEMBERED = 1000
+"""The marks of so many files that are gone are kept, in case their rows come back."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    size: int = 0
+    digest: bytes = b""
+    rows: int = 0
+    lines: int = 0
+    dialect: Dialect | None = None
+    trail: Trail | None = None
+    """A mark of format 1 has none, until its file is next read."""
+    shared: bool = False
+    """Whether another file holds the same rows, and may be ahead with them."""
+    torn: int = 0
+    """The bytes that were last seen after `size`, without a line end."""
+
+
+class Marks:
+    def __init__(self, by_name: Mapping[str, Mark]) -> None:
+        self.by_name = dict(by_name)
+        """Oldest first. A mark whose name has passed to other rows stands under NAME/DIGEST."""
+
+    def holds(self, file: Followed, name: str) -> bool:
+        """Whether the file begins with what has been read under that name."""
+        if (mark := self.by_name.get(name)) and (mark.size or name == file.name) and file.path.is_file():
+            with suppress(OSError), file.path.open("rb") as opened:
+                return begins_with(opened, mark)
+        return False
+
+    def follow_renames(self, changed: list[Followed], present: Collection[str]) -> None:
+        """Afterwards each of these files begins with its mark, or has none."""
+        strangers = [file for file in changed if not self.holds(file, file.name)]
+        for file in strangers:
+            if mark := self.by_name.pop(file.name, None):
+                self.by_name[f"{file.name}/{mark.digest.hex()[:16]}"] = mark
+        for file in strangers:
+            loose = [name for name in reversed(self.by_name) if name not in present]
+            if former := next((name for name in loose if self.holds(file, name)), None):
+                self.by_name[file.name] = self.by_name.pop(former)
+            elif former := next((name for name in loose if _packed(file, self.by_name[name])), None):
+                self.by_name[file.name] = Mark(rows=self.by_name.pop(former).rows)
+
+    def displaced(self, name: str) -> bool:
+        """Whether other rows stood under this name, and have not been seen since."""
+        return any(key.rpartition("/")[0] == name for key in self.by_name)
+
+    def trails(self, but: str) -> dict[str, Trail]:
+        return {name: mark.trail for name, mark in self.by_name.items() if mark.trail and name != but}
+
+    def enter(self, name: str, mark: Mark, found: Overlap, present: Collection[str]) -> None:
+        """Of files with the same rows, only the one that is furthest may go on from its last byte."""
+        marks, new = self.by_name, name not in self.by_name
+        for other in found.related:
+            if other in found.continued and other not in present:
+                del marks[other]
+            elif not found.behind:
+                marks[other] = replace(marks[other], shared=True)
+        marks.pop(name, None)
+        marks[name] = replace(mark, shared=found.behind)
+        # One at a time, so that a folder which is away for a while is not forgotten.
+        if new and len(gone := [key for key in marks if key not in present]) > REMEMBERED:
+            del marks[gone[0]]
+
+
+def digest_of(file: BinaryIO, size: int) -> bytes:
+    sample, digest = min(size, SAMPLE_BYTES), hashlib.sha256()
+    for start in (0, size - sample):
+        file.seek(start)
+        digest.update(file.read(sample))
+    return digest.digest()
+
+
+def begins_with(file: BinaryIO, mark: Mark) -> bool:
+    return not mark.size or digest_of(file, mark.size) == mark.digest
+
+
+def _packed(file: Followed, mark: Mark) -> bool:
+    """A mark without a trail knows its compressed file only by the bytes within."""
+    if file.packing and not mark.trail:
+        with suppress(OSError, zlib.error, *DAMAGED), UNPACKERS[file.packing](file.path) as opened:
+            return begins_with(opened, mark)
+    return False

@@ -25,6 +25,8 @@ class Deployment:
     """How many remote sites to wait for."""
     site: tuple[str, ...] = ()
     """The names of the only sites that are to take part."""
+    min_sites: int | None = None
+    """After `wait`, go on with the sites that are there, if so many. A stream also takes newcomers."""
     wait: float = 300.0
     """Seconds to wait for a lost site."""
     masking: bool = True
@@ -58,6 +60,10 @@ class Deployment:
         require(
             not self.site or self.sites in (None, len(self.site)),
             "--sites differs from the number of names in --site: leave it out.",
+        )
+        require(
+            self.min_sites is None or 1 <= self.min_sites <= (self.sites or len(self.site) or MAX_SITES),
+            "--min-sites must be at least 1, and at most --sites.",
         )
         require(self.wait >= 0, "--wait is a number of seconds, zero or more.")
         require(self.cache_mb >= 0, "--cache-mb must not be negative.")

@@ -15,7 +15,7 @@ from fedelm_sites.deployment import Deployment
 End = Literal["coordinator", "site"]
 
 _ONLY_FOR: dict[End, tuple[str, ...]] = {
-    "coordinator": ("sites", "site", "wait", "masking", "node_data", "authority"),
+    "coordinator": ("sites", "site", "min_sites", "wait", "masking", "node_data", "authority"),
     "site": ("once", "enrolment"),
 }
 

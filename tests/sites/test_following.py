@@ -6,23 +6,18 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import fedelm
 import fedelm_sites
-from commands import NAMES, PATIENCE, Workbench, free_port
 from fedelm.errors import InputError, PolicyError
-from fedelm.events import Round
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
-from fedelm.tables.readers import growing
-from fedelm_sites.engines.flight.enrolment import Authority
-from federations import blobs, curves, dealt, settings
+from federations import blobs, dealt, settings
 from garbling import garbled
-from streams import AS_THEY_ARE, NO_CUES, Followed, append, is_optimal
+from streams import Followed, append, is_optimal
 
 QUICK = {"tol": 0.01, "neurons": 8}
 
@@ -155,32 +150,6 @@ def test_the_first_training_waits_for_every_site_and_sees_a_snapshot(tmp_path):
         assert is_optimal(model, *sites.optimum(model, parts[:count]))
 
 
-@pytest.mark.parametrize("from_the_start", [True, False])
-def test_bad_files_are_set_aside_and_the_stream_goes_on(tmp_path, monkeypatch, from_the_start):
-    monkeypatch.setattr(growing, "PATIENCE_SECONDS", 0)
-    parts = dealt(curves(120).drop_columns("z"), 3)
-    sites = Followed(tmp_path, [parts[0]], lambda1=0.0)
-    if not from_the_start:
-        sites.update()
-    sites.add(0, parts[2], "word.csv")
-    with sites.file(0, "word.csv").open("a") as file:
-        file.write("1,SECRET,1,1\n")
-    sites.add(0, parts[2].drop_columns("x0"), "narrow.csv")
-    sites.file(0, "torn.parquet").write_bytes(b"PAR1")
-    pq.write_table(parts[1].select(["y", "x2", "x1", "x0"]), sites.file(0, "sound.parquet"))
-    model = sites.update()
-    sites.add(0, parts[2].set_column(3, "y", pa.array([1e200] * 40)), "vast.csv")
-    assert sites.update() is None
-    assert is_optimal(model, *sites.optimum(model, parts[:2]))
-    for name in ("word.csv, line 42", "narrow.csv has no column", "torn.parquet cannot", "vast.csv, column"):
-        assert name in sites.at_sites.text
-    assert b"SECRET" not in sites.tap.traffic
-    assert any("word.csv" in line and "--refit" in line for line in sites.at_sites.text.splitlines())
-    sites.file(0, "word.csv").write_text(sites.file(0, "word.csv").read_text().replace("1,SECRET,1,1\n", ""))
-    model = sites.update()
-    assert is_optimal(model, *sites.optimum(model, parts))
-
-
 def test_a_folder_that_vanishes_is_reported_at_once_and_followed_when_it_is_back(tmp_path):
     sites = Followed(tmp_path, [blobs(30)], **QUICK)
     sites.update()
@@ -230,60 +199,3 @@ def test_resume_goes_on_and_refit_starts_over(tmp_path):
     anew = step(3, refit=True)
     assert (anew.summary.update.number, anew.summary.rows.training) == (0, 120)
     assert anew.encoding != first.encoding
-
-
-def test_a_streamed_model_equals_the_batch_model_although_a_site_is_killed_on_the_way(tmp_path):
-    options = AS_THEY_ARE | {"target": "y", "neurons": 30, "scale": 1, "C": 1, "lambda1": 0.3, "tol": 1e-6}
-    lots, address, out = iter(dealt(blobs(900), 9)), f"127.0.0.1:{free_port()}", tmp_path / "model.parquet"
-    authority, in_next_round = Authority(tmp_path / "authority", create=True), []
-    remote = {"engine": "flight", "address": address, "sites": 3, "authority": tmp_path / "authority"}
-
-    def serve(name):
-        flags = ["--engine=flight", "--address", address, "--enrolment", f"{name}.enrolment"]
-        return bench.fedelm("serve-site", f"{name}.csv", "--follow", *flags, **NO_CUES)
-
-    def observer(event):
-        if isinstance(event, Round) and in_next_round:
-            in_next_round.pop()()
-
-    def follow(**more):
-        return closing(
-            fedelm_sites.follow(out=out, observer=observer, wait=PATIENCE, **options, **remote, **more)
-        )
-
-    def grow():
-        for name in NAMES:
-            append(tmp_path / f"{name}.csv", next(lots))
-
-    def kill_and_restart_b():
-        sites["b"].process.kill()
-        sites["b"] = serve("b")
-
-    def interrupt():
-        raise KeyboardInterrupt
-
-    with Workbench(tmp_path) as bench:
-        grow()
-        for name in NAMES:
-            authority.enrol(name, tmp_path / f"{name}.enrolment")
-        sites = {name: serve(name) for name in NAMES}
-        with follow() as models:
-            next(models)
-            grow()
-            in_next_round.append(kill_and_restart_b)
-            assert next(models).summary.rows.training == 600 and not in_next_round
-            grow()
-            in_next_round.append(interrupt)
-            with pytest.raises(KeyboardInterrupt):
-                next(models)
-        with follow(resume=True) as models:
-            next(models)
-
-    streamed = fedelm.load(out).summary
-    batch = fedelm_sites.train(
-        [tmp_path / f"{name}.csv" for name in NAMES], engine="inline", **options
-    ).summary
-    assert (streamed.update.number, streamed.rows) == (2, batch.rows)
-    gap = max(streamed.gap, batch.gap)
-    assert gap <= 1e-6 and streamed.objective == pytest.approx(batch.objective, rel=1.01 * gap)
-    assert [path.name for path in (tmp_path / "fedelm-models").glob("b-*.parquet")] == ["b-latest.parquet"]

@@ -27,6 +27,7 @@ COORDINATOR = Group(
     _ADDRESS,
     Flag("sites", int, "How many remote sites to wait for.", "N"),
     Flag("site", list[str], "Take only the sites so named. Repeatable.", "NAME", convert=tuple),
+    Flag("min_sites", int, "After --wait, go on with the sites that are there, if they are so many.", "K"),
     Flag("wait", float, "How long to wait for a lost site.", "SECONDS", default=f"{Deployment.wait:g}"),
     Flag("masking", bool, "Mask replies, so that only their total shows.", spelling="--masking/--no-masking"),
     *_HARDWARE,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedelm.errors import require
+from fedelm.errors import InputError, StorageError, require
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.stream import Stream
@@ -14,6 +14,7 @@ from fedelm.keywords import from_keywords
 from fedelm.model.network import Model
 from fedelm.options import StreamOptions
 from fedelm_sites import engines
+from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.coordinating.runs import connected
 from fedelm_sites.deployment import Location
@@ -23,6 +24,7 @@ from fedelm_sites.overwriting import check_apart, check_model_path
 from fedelm_sites.settings import training_settings
 
 POLL_SECONDS = 1.0
+RETRY_SECONDS = 2.0
 
 
 def follow(
@@ -44,7 +46,8 @@ def follow(
         for model in follow(["north/", "south.csv"], target="y", out="model.parquet", every=1000):
             print(model.summary.update)
 
-    Each step waits for enough new rows, and saves its model to `out`. Closing the generator ends the run.
+    Each step waits for enough new rows, and saves its model to `out`. If the update is held back, that is the
+    last good one: see `model.summary.history[-1]`. Closing the generator ends the run.
     `resume` goes on from the file `OUT.stream`, and `refit` starts over on all rows. Local sites store their
     statistics in the folder `state`, by default `OUT.sites`. See `train` and `StreamOptions` for the rest.
     """
@@ -70,25 +73,49 @@ def follow(
         observer(Notice(f"There is no stream in {path} yet, so one begins."))
         resume = False
     checkpoint = Checkpoint(settings.columns, settings.training, path, resume=resume, following=following)
+    began = time.monotonic()
     with connected(paths, settings.files, deployment, observer, folder) as connection:
+        rejoining = Rejoining(connection, deployment, observer)
+        membership = Membership(rejoining)
+        membership.gather(checkpoint.progress.sites, began)
         stream = Stream(
             connection,
             checkpoint,
             masked=deployment.masking,
             observer=observer,
             publish=lambda model: model.save(destination),
+            changing=deployment.min_sites is not None,
+            own=bool(paths) and deployment.engine != "mpi",
         )
         with suppress(GeneratorExit):
-            yield from _updates(stream, Rejoining(connection, deployment, observer))
+            yield from _updates(stream, rejoining, membership)
 
 
-def _updates(stream: Stream, rejoining: Rejoining) -> Iterator[Model]:
-    remedy = (
-        "The stream has stopped. Bring the site back and repeat the command with --resume; "
-        "or start over without that site, with --refit."
-    )
+def _updates(stream: Stream, rejoining: Rejoining, membership: Membership) -> Iterator[Model]:
+    remedy = "The stream has stopped. Bring the site back and repeat the command with --resume"
+    remedy += "." if rejoining.deployment.min_sites else "; add --min-sites K to go on without it."
+    trouble = ""
     while True:
-        if model := rejoining.persist(stream.update, remedy):
+        model = None
+        try:
+            if stream.begun:
+                membership.admit()
+            model = membership.persist(
+                lambda: rejoining.persist(stream.update, remedy), remedy, stream.convene
+            )
+            trouble = ""
+        except InputError as error:
+            if membership.turn_away(error):
+                continue
+            if not (isinstance(error, StorageError) and stream.begun):
+                raise
+            if trouble != (trouble := error.message):
+                rejoining.observer(
+                    Notice(f"{trouble} The update is tried again until it can be.", warning=True)
+                )
+            time.sleep(RETRY_SECONDS)
+        if model:
+            membership.settle()
             yield model
         else:
             time.sleep(POLL_SECONDS)

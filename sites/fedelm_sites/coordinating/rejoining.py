@@ -15,6 +15,14 @@ MAX_FRUITLESS_LOSSES = 3
 T = TypeVar("T")
 
 
+class GoneError(RunError):
+    """A lost site has stayed away, or is `hopeless`: it comes back only to be lost again."""
+
+    def __init__(self, loss: str, remedy: str = "", hopeless: bool = False) -> None:
+        super().__init__(f"{loss} {remedy}".strip())
+        self.loss, self.hopeless = loss, hopeless
+
+
 @dataclass(frozen=True)
 class Rejoining:
     connection: Connection
@@ -32,8 +40,8 @@ class Rejoining:
             except SiteLostError as loss:
                 earlier, reached = reached, on_loss()
                 fruitless = fruitless + 1 if reached == earlier else 1
-                if fruitless >= MAX_FRUITLESS_LOSSES or not self._is_back(loss):
-                    raise RunError(f"{loss.message} {remedy}") from None
+                if (hopeless := fruitless >= MAX_FRUITLESS_LOSSES) or not self._is_back(loss):
+                    raise GoneError(loss.message, remedy, hopeless) from None
 
     def _is_back(self, loss: SiteLostError) -> bool:
         if self.deployment.engine == "mpi":

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedelm.errors import InputError, require
-from fedelm.events import Observer
+from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
@@ -28,6 +28,7 @@ from fedelm.tables.names import listing
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
+from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.config import Data, Frame, local_sites, paths_among, resources_of, sites_of
@@ -75,15 +76,19 @@ def train(
     Scope(settings.columns, settings.training.where, settings.training.holdout_after)  # It checks their form.
     checkpoint = _checkpoint(settings, paths, destination, resume)
     with connected(sites, settings.files, settings.deployment, observer) as connection:
-        federation = Federation(connection, masked=settings.deployment.masking)
         rejoining = Rejoining(connection, settings.deployment, observer)
-        if leave_site_out:
-            rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
-        model = _fit(federation, rejoining, settings, checkpoint, keep=resume)
-        if leave_site_out or findings:
+
+        def run(federation: Federation) -> Model:
+            if leave_site_out:
+                rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
+            model = _fit(federation, rejoining, settings, checkpoint, keep=resume)
+            if not (leave_site_out or findings):
+                return model
             checkpoint.save(now=True)
             review = Review(federation, model, settings.training, observer, leave_site_out, findings)
-            model = rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
+            return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
+
+        model = Membership(rejoining).train(run, checkpoint)
         if destination:
             model.save(destination)
         checkpoint.remove()
@@ -187,11 +192,15 @@ def connected(
         _check_named(deployment, [config.name for config in configs])
         configs = [config for config in configs if config.name in deployment.site]
     with with_detail(observer) as sorted_out, engine.connect(configs, deployment, sorted_out) as connection:
-        _check_named(deployment, connection.sites)
-        require(
-            len(deployment.site) in (0, len(connection.sites)),
-            "Every rank of an MPI job takes part: start it with only the sites that --site names.",
-        )
+        if not deployment.address:
+            _check_named(deployment, connection.sites)
+            require(
+                len(deployment.site) in (0, len(connection.sites)),
+                "Every rank of an MPI job takes part: start it with only the sites that --site names.",
+            )
+        elif (here := len(connection.sites)) < (deployment.sites or 0):
+            text = f"Only {here} of {deployment.sites} sites have come, and the run begins with those."
+            observer(Notice(text, warning=True))
         yield connection
 
 

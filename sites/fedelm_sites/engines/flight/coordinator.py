@@ -46,7 +46,7 @@ def connect(configs: Sequence[SiteConfig], deployment: Deployment, observer: Obs
         observer(Stage(f"Waiting for {places} site{'s' * (places > 1)}"))
         command = f"fedelm serve-site DATA --engine flight --address {shlex.quote(_public(address))}"
         observer(Notice(f"At each site, run: {command} --enrolment FILE"))
-        roster.fill()
+        roster.fill(deployment.min_sites, deployment.wait)
         yield roster
         complete = True
     finally:

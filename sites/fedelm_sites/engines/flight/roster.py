@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from fedelm.errors import ProtocolError, SiteLostError
@@ -49,6 +49,8 @@ class Roster:
         self._wanted = wanted
         self._places, self._reporter = places, Reporter(observer)
         self._seats: dict[str, Seat] = {}
+        self._lobby: dict[str, Seat] | None = None
+        """Under `--min-sites`, the sites that are there and take no part."""
         self._ticket = Ticket(secrets.token_bytes(calls.TOKEN_BYTES), 0)
         self._request: bytes | None = None
         self._end: calls.End | None = None
@@ -57,16 +59,31 @@ class Roster:
         self._posted, self._heard = threading.Condition(self._lock), threading.Condition(self._lock)
         self._ended = threading.Condition(self._lock)
 
-    def fill(self) -> None:
-        """Wait for the sites. From then on, the places belong to their names."""
+    def fill(self, least: int | None = None, wait: float = 0) -> None:
+        """Wait for all the sites or, after `wait`, the `least`. From then on, the places are their names'."""
+        deadline, places = time.monotonic() + wait, self._places
         while not self.sites:
             with self._lock:
                 self._heard.wait(PULSE_SECONDS)
                 self._seats = {name: seat for name, seat in self._seats.items() if not seat.lost}
                 now = set(self._seats)
-                if len(now) == self._places:
-                    self.sites = sorted(now)
-            self._reporter.present(now, self._places)
+                if len(now) >= (least if least and time.monotonic() >= deadline else self._places):
+                    self.sites, self._places, self._lobby = sorted(now), len(now), {} if least else None
+            self._reporter.present(now, places)
+
+    def present(self) -> list[str]:
+        with self._lock:
+            return [name for name, seat in self._everyone().items() if not seat.lost]
+
+    def seat(self, names: Sequence[str]) -> None:
+        self._config(None)
+        with self._lock:
+            self._lobby = self._everyone()
+            self._seats = {name: self._lobby.pop(name) for name in names}
+            self.sites, self._places = list(names), len(names)
+
+    def _everyone(self) -> dict[str, Seat]:
+        return (self._lobby or {}) | self._seats
 
     def exchange(self, request: bytes) -> list[bytes]:
         self._config(request)
@@ -125,7 +142,7 @@ class Roster:
 
     def seat_of(self, identity: bytes, process: bytes | None = None) -> Seat | None:
         with self._lock:
-            seats = (seat for seat in self._seats.values() if seat.identity == identity)
+            seats = (seat for seat in self._everyone().values() if seat.identity == identity)
             return next((seat for seat in seats if process in (None, seat.process)), None)
 
     def admit(self, name: str, seat: Seat) -> Answer:
@@ -141,6 +158,9 @@ class Roster:
                     return calls.Nothing(seated=False)
                 self._posted.wait(PULSE_SECONDS)
             unwanted = self._wanted and name not in self._wanted
+            if self._lobby is not None and not (holder or unwanted or self._end):
+                self._lobby[name] = seat
+                return calls.Nothing(seated=True)
             if self._end or unwanted or (not holder and len(self._seats) == self._places):
                 self._posted.wait_for(lambda: self._end, POLL_SECONDS)
                 return calls.Nothing(seated=False)
@@ -182,7 +202,8 @@ class Roster:
         seat.rows_read = poll.rows_read
 
         def due() -> bytes | None:
-            return self._request if poll.taken != self._ticket else None
+            asked = any(seat is other for other in self._seats.values())
+            return self._request if asked and poll.taken != self._ticket else None
 
         self._posted.wait_for(lambda: self._end or due() is not None, POLL_SECONDS)
         if self._end:

@@ -32,6 +32,12 @@ class RayConnection:
     def rejoin(self, seconds: float) -> bool:
         return bool(self._driver.ask(orders.Rejoin(seconds), self._observer))
 
+    def present(self) -> list[str]:
+        return list(self._driver.ask(orders.Present(), self._observer))
+
+    def seat(self, names: Sequence[str]) -> None:
+        self.sites = self._driver.ask(orders.Seat(list(names)), self._observer)
+
     def finish(self, *, complete: bool) -> None:
         """The run's outcome stands, even if the sites cannot be told of it."""
         if self._served:
@@ -49,6 +55,7 @@ def connect(
         role = orders.AwaitSites(deployment.sites or 0, deployment.site)
         if deployment.node_data:
             role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(configs[0]), deployment.site)
+        role = replace(role, least=deployment.min_sites, wait=deployment.wait)
         observer(Stage("Waiting for the sites"))
     else:
         node, secrets = orders.Node(workers=len(configs)), credentials.throwaway()

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,7 +24,9 @@ from fedelm_sites.engines.ray.orders import (
     Embed,
     Finish,
     PlaceOnNodes,
+    Present,
     Rejoin,
+    Seat,
     Serve,
     Stand,
 )
@@ -84,6 +87,15 @@ def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[An
             case Rejoin(seconds):
                 roster.restart_silent()
                 channel.send(roster.wait_for(partial(_all_of, names), max(seconds, 4 * PULSE_SECONDS)))
+            case Present():
+                roster.listen()
+                wanted = () if isinstance(role, Embed) else role.names
+                channel.send([name for name in roster.present(0) if not wanted or name in wanted])
+            case Seat(chosen):
+                known = {member.name: member for member in roster.seated} | roster.present(0)
+                names = [name for name in chosen if name in known]
+                roster.seated = [known[name] for name in names]
+                channel.send(names)
             case Finish(complete):
                 calls = [member.actor.finish.remote(complete) for member in roster.seated]
                 ray.wait(calls, num_returns=len(calls), timeout=SILENCE_SECONDS)
@@ -120,13 +132,15 @@ def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer)
     else:
         directory.watch(directory.served_sites, roster, placed=False)
 
+    deadline = time.monotonic() + role.wait
+
     def enough(present: dict[str, Member]) -> Sequence[Member]:
         present = {name: member for name, member in present.items() if name in (role.names or present)}
         reporter.present(present.keys(), count)
-        if len(present) < count:
+        if len(present) < (role.least if role.least and time.monotonic() >= deadline else count):
             return []
         names = sorted(sorted(present, key=lambda name: present[name].arrived)[:count])
-        for name in sorted(present.keys() - names):
+        for name in () if role.least else sorted(present.keys() - names):
             observer(Notice(f"Site {name} takes no part: raise --sites to include it.", warning=True))
         return _all_of(names, present)
 

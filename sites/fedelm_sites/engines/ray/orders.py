@@ -40,15 +40,22 @@ class Embed:
     configs: dict[str, bytes]
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Gathering:
+    least: int | None = None
+    wait: float = 0
+    """After this many seconds, `least` sites are enough."""
+
+
 @dataclass(frozen=True)
-class AwaitSites:
+class AwaitSites(_Gathering):
     count: int
     names: tuple[str, ...] = ()
     """If there are any, the only sites that are taken."""
 
 
 @dataclass(frozen=True)
-class PlaceOnNodes:
+class PlaceOnNodes(_Gathering):
     count: int | None
     config: bytes
     """For every node. In its path, `{site}` stands for the node's label."""
@@ -75,6 +82,16 @@ Role = Embed | AwaitSites | PlaceOnNodes | Serve | Stand
 @dataclass(frozen=True)
 class Rejoin:
     seconds: float
+
+
+@dataclass(frozen=True)
+class Present:
+    pass
+
+
+@dataclass(frozen=True)
+class Seat:
+    names: list[str]
 
 
 @dataclass(frozen=True)

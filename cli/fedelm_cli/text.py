@@ -70,3 +70,15 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} GB"
+
+
+def score_name(schema: "Schema") -> str:
+    """Of `Metrics.followed`."""
+    if schema.task != "regression":
+        return "accuracy"
+    return "aRRMSE" if len(schema.targets) > 1 else "RMSE"
+
+
+def worded(schema: "Schema", score: float | None) -> str:
+    name = score_name(schema)
+    return f"{name} {percent(score) if name == 'accuracy' else figure(score)}"

@@ -3,14 +3,17 @@
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
+from fedelm.errors import StorageError
+from fedelm.events import Notice
+from fedelm.model.history import Entry
 from fedelm.model.network import Model
-from fedelm.model.summary import Metrics
 from fedelm_cli.display import show, show_json, summary_of
 from fedelm_cli.records import model_record
 from fedelm_cli.report import write_report
 from fedelm_cli.terminal import Terminal
-from fedelm_cli.text import counted, figure, percent
+from fedelm_cli.text import counted, worded
 
 
 def show_updates(
@@ -18,35 +21,52 @@ def show_updates(
 ) -> None:
     with closing(models):
         for model in models:
-            if report:
-                write_report(model, report)
-            update = model.summary.update
+            try:
+                if report:
+                    write_report(model, report)
+            except StorageError as error:
+                terminal(Notice(f"{error.message} The next update writes it again.", warning=True))
+            entry = model.summary.history[-1]
             with terminal.paused():
                 if json:
-                    show_json(model_record(model))
-                elif update and update.previous:
-                    show(_line(model, update.number, update.previous))
+                    show_json(model_record(model) | _for_a_monitor(entry))
+                elif entry.number:
+                    show(_line(model, entry))
                 else:
                     show(*summary_of(model), f"Wrote {out}, which each update will replace")
 
 
-def _line(model: Model, number: int, previous: Metrics) -> str:
+def _for_a_monitor(entry: Entry) -> dict[str, Any]:
+    return {
+        "time": entry.time,
+        "published_update": entry.published,
+        "held_back": entry.held_back,
+        "stream_rows": entry.rows,
+        "drifted": entry.drifted,
+        "set_aside_rows": entry.set_aside,
+        "stalled_sites": entry.stalled,
+        "sites_left": entry.left,
+        "sites_joined": entry.joined,
+    }
+
+
+def _line(model: Model, entry: Entry) -> str:
     summary = model.summary
     parts = [
         counted(summary.rows.training, "training row"),
         counted(model.neurons_kept, "neuron"),
         "" if summary.gap is None else f"gap {summary.gap:.1e}",
-        f"holdout {_score(summary.holdout)}" if summary.holdout else "",
+        f"holdout {worded(model.schema, summary.holdout.followed)}" if summary.holdout else "",
         f"{summary.seconds:.1f} s",
     ]
-    return (
-        f"Update {number}: the previous model had {_score(previous)} on {counted(previous.rows, 'new row')}. "
-        f"Now {', '.join(filter(None, parts))}"
-    )
-
-
-def _score(metrics: Metrics) -> str:
-    if metrics.rmse is None:
-        return f"accuracy {percent(metrics.accuracy)}"
-    several = len(metrics.by_target or ()) > 1
-    return f"aRRMSE {figure(metrics.arrmse)}" if several else f"RMSE {figure(metrics.rmse)}"
+    sentences = [
+        f"Update {entry.number}: the previous model had {worded(model.schema, entry.score)} "
+        f"on {counted(entry.new_rows, 'new row')}",
+        f"Held back: the model of update {entry.published} stays"
+        if entry.held_back
+        else f"Now {', '.join(filter(None, parts))}",
+        f"{counted(entry.set_aside, 'row')} set aside so far" if entry.set_aside else "",
+        f"Left: {', '.join(entry.left)}" if entry.left else "",
+        f"Joined: {', '.join(entry.joined)}" if entry.joined else "",
+    ]
+    return ". ".join(filter(None, sentences))

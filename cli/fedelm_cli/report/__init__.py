@@ -14,6 +14,7 @@ from fedelm_cli.report.optimiser import gap_chart, tuning_chart
 from fedelm_cli.report.performance import parts
 from fedelm_cli.report.question import question
 from fedelm_cli.report.traffic import traffic
+from fedelm_cli.report.updates import live_record
 from fedelm_cli.text import printable, some
 
 
@@ -37,7 +38,7 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         question=question(model, evaluation),
         cohort=findings.cohort_tables(cohort) if cohort else excluded,
         cohort_notes=findings.cohort_notes(cohort) if cohort else None,
-        parts=parts(model, evaluation),
+        parts=[*parts(model, evaluation), *live_record(model)],
         importance=explanation and drivers.importance(explanation),
         effects=drivers.effects(model, explanation) if explanation else [],
         coefficients=terms.coefficients(model),

@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import federated, hospitals, peers, privacy, risks, scale
+from benchmarks import federated, hospitals, local_ray, peers, privacy, risks, scale
 
 MEASURES = {
     "ridge": peers.ridge,
@@ -17,6 +17,7 @@ MEASURES = {
     "single": peers.single_precision_error,
     "rows": scale.many_rows,
     "ray": scale.ray_round,
+    "files": local_ray.many_files,
     "stream": scale.streaming_update,
     "masking": privacy.masking,
     "flight": privacy.flight,

@@ -4,6 +4,6 @@ from commands import Workbench
 
 
 @pytest.fixture
-def bench(tmp_path):
-    with Workbench(tmp_path) as bench:
+def bench(tmp_path, request):
+    with Workbench(tmp_path, getattr(request, "param", 2)) as bench:
         yield bench

@@ -12,6 +12,8 @@ class TestInline(Contract):
 
 
 class TestEmbeddedRay(Contract):
+    sites = 3
+
     @pytest.fixture
     def launch(self, bench):
         return lambda *arguments: bench.fedelm(*arguments, *bench.files, "--engine", "ray")

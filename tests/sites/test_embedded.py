@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import SOUND
+from commands import FEDELM, SOUND
 from launches.hosts import Host
 from namespaces import require_namespaces
 
@@ -60,13 +60,16 @@ def test_a_signal_leaves_only_the_checkpoint(bench, number):
     assert [path.name for path in bench.folder.glob("*model*")] == ["model.parquet.checkpoint"]
 
 
-def test_an_actor_that_dies_or_hangs_is_started_again(bench):
+@pytest.mark.parametrize("bench", [3], indirect=True)
+def test_sites_share_an_actor_which_is_started_again_when_it_dies_or_hangs(bench):
     bench.cues.give("b", "hold")
-    run = bench.fedelm("coordinate", *bench.files, *SOUND)
+    two_cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    run = bench.start("taskset", "-c", two_cores, FEDELM, "coordinate", *bench.files, *SOUND)
     os.kill(bench.cues.holding("b", run), signal.SIGKILL)
     bench.cues.give("b", "hold")
     os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
     bench.cues.withdraw("b")
     assert bench.reached_the_optimum(run)
-    assert "Site b has stopped" in run.err and "Site b has been silent" in run.err
+    assert run.json["site_names"] == ["a", "b", "c"]
+    assert re.findall(r"Sites a, b(?:, c)? have (stopped|been silent)", run.err) == ["stopped", "been silent"]
     assert not run.processes()

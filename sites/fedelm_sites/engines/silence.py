@@ -24,5 +24,10 @@ class Silence:
 
 
 def gone_silent(names: Sequence[str]) -> SiteLostError:
-    subject = f"Site {names[0]} has" if len(names) == 1 else f"Sites {', '.join(names)} have"
-    return SiteLostError(f"{subject} been silent for {SILENCE_SECONDS:g} s: a crash, a hang or a cut link.")
+    return SiteLostError(
+        f"{have(names)} been silent for {SILENCE_SECONDS:g} s: a crash, a hang or a cut link."
+    )
+
+
+def have(names: Sequence[str]) -> str:
+    return f"Site {names[0]} has" if len(names) == 1 else f"Sites {', '.join(names)} have"

@@ -1,9 +1,10 @@
-"""The actor that holds one site. Only it opens the site's data."""
+"""The actor that holds one site, or several local ones. Only it opens their data."""
 
 import pickle
 import socket
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,45 +13,48 @@ from typing import Any
 import ray
 
 from fedelm.events import Event, Notice
+from fedelm.threads import cores, in_order
 from fedelm_sites.engines import sharing_host
 from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Closed, Closing, NameTaken, PlaceOnNodes
 from fedelm_sites.hosting.site_log import logging_to
 
 _ASIDE = "aside"
 
+Configs = Mapping[str, bytes | PlaceOnNodes]
+
 
 class SiteActor:
-    def __init__(self, name: str, config: bytes | PlaceOnNodes, events: Path | None) -> None:
+    def __init__(self, configs: Configs, events: Path | None) -> None:
         from fedelm_sites.engines.lazy_host import LazyHost
 
         self._events, self._logging = events, ExitStack()
         self._logging.enter_context(logging_to(self._report))
-        if isinstance(config, PlaceOnNodes):
-            shared = sharing_host(pickle.loads(config.config), 1)
-            data = Path(str(shared.data).replace("{site}", name))
-            self._host = LazyHost(replace(shared, name=name, data=data), self._report)
-        else:
-            self._host = LazyHost(pickle.loads(config), self._report)
+        self._hosts = [LazyHost(_opened(*entry), self._report) for entry in configs.items()]
 
-    def respond(self, request: bytes) -> bytes:
-        return self._host.respond(request)
+    def respond(self, request: bytes) -> list[bytes]:
+        threads = min(cores(), len(self._hosts))
+        return list(in_order(lambda host: host.respond(request), self._hosts, threads))
 
     def finish(self, complete: bool) -> None:
         if complete:
             self._report(Closing())
             threading.Thread(target=self._close).start()
         else:
-            self._host.close()
+            self._close_hosts()
 
     def pulse(self) -> int:
-        return self._host.rows_read
+        return sum(host.rows_read for host in self._hosts)
 
     def dismiss(self) -> None:
         self._report(NameTaken())
 
     def _close(self) -> None:
-        self._host.close()
+        self._close_hosts()
         self._report(Closed())
+
+    def _close_hosts(self) -> None:
+        for host in self._hosts:
+            host.close()
 
     def _report(self, event: Event) -> None:
         """To the caller on this host or, on a labelled node, to a file there."""
@@ -60,6 +64,13 @@ class SiteActor:
                 caller.sendall(pickle.dumps(event))
         elif isinstance(event, Notice):
             _keep_on_node(event.text)
+
+
+def _opened(name: str, config: bytes | PlaceOnNodes) -> Any:
+    if isinstance(config, bytes):
+        return pickle.loads(config)
+    shared = sharing_host(pickle.loads(config.config), 1)
+    return replace(shared, name=name, data=Path(str(shared.data).replace("{site}", name)))
 
 
 def _keep_on_node(text: str) -> None:
@@ -75,8 +86,9 @@ def aside(method: Any) -> Any:
     return method.options(concurrency_group=_ASIDE).remote()
 
 
-def spawn(site: str, config: bytes | PlaceOnNodes, **placement: Any) -> Any:
+def spawn(configs: Configs, **placement: Any) -> Any:
     """Ray starts the actor again if its process dies, and the next request then finds it restarted."""
-    events = None if isinstance(config, PlaceOnNodes) else Path.home() / EVENTS_SOCKET
+    elsewhere = any(isinstance(config, PlaceOnNodes) for config in configs.values())
+    events = None if elsewhere else Path.home() / EVENTS_SOCKET
     kind = ray.remote(num_cpus=0, max_restarts=-1, concurrency_groups={_ASIDE: 1})(SiteActor)
-    return kind.options(**placement).remote(site, config, events)
+    return kind.options(**placement).remote(configs, events)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fedelm.errors import InputError, RunError, require
 from fedelm.events import Notice, Observer, Stage
+from fedelm.threads import cores
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import sharing_host
 from fedelm_sites.engines.ray import credentials, network, orders
@@ -18,6 +19,9 @@ from fedelm_sites.engines.ray.process import Driver, started
 
 if TYPE_CHECKING:
     from fedelm_sites.hosting.config import SiteConfig
+
+MAX_LOCAL_ACTORS = 4
+"""Each is a process of some 120 MB. Its sites work on threads, so a few actors still fill every core."""
 
 
 class RayConnection:
@@ -58,11 +62,8 @@ def connect(
         role = replace(role, least=deployment.min_sites, wait=deployment.wait)
         observer(Stage("Waiting for the sites"))
     else:
-        node, secrets = orders.Node(workers=len(configs)), credentials.throwaway()
-        placed = (
-            replace(sharing_host(config, len(configs)), data=config.data.absolute()) for config in configs
-        )
-        role = orders.Embed({config.name: pickle.dumps(config) for config in placed})
+        role = _embedded(configs)
+        node, secrets = orders.Node(workers=len(role.actors)), credentials.throwaway()
         observer(Stage("Starting the sites"))
     with started(node, secrets) as driver:
         connection = RayConnection(driver, role, observer)
@@ -73,6 +74,15 @@ def connect(
             connection.finish(complete=False)
             raise
         connection.finish(complete=True)
+
+
+def _embedded(configs: Sequence[SiteConfig]) -> orders.Embed:
+    count = min(len(configs), cores(), MAX_LOCAL_ACTORS)
+    actors: list[dict[str, bytes]] = [{} for _ in range(count)]
+    for index, config in enumerate(configs):
+        placed = replace(sharing_host(config, len(configs)), data=config.data.absolute())
+        actors[index * count // len(configs)][config.name] = pickle.dumps(placed)
+    return orders.Embed(actors)
 
 
 def _on_cluster(deployment: Deployment, observer: Observer) -> tuple[orders.Node, dict[str, str]]:

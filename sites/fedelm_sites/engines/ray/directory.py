@@ -44,7 +44,7 @@ def labelled_names() -> list[str]:
 
 def labelled_sites(role: PlaceOnNodes) -> Offers:
     for name in labelled_names():
-        yield name, name, partial(spawn, name, role, label_selector={SITE_LABEL: name})
+        yield name, name, partial(spawn, {name: role}, label_selector={SITE_LABEL: name})
 
 
 def watch(offers: Callable[[], Offers], roster: Roster, *, placed: bool) -> None:

@@ -33,8 +33,7 @@ from fedelm_sites.engines.ray.orders import (
 from fedelm_sites.engines.ray.roster import Member, Roster
 from fedelm_sites.engines.reporter import Reporter
 
-START_SECONDS = 60.0
-START_SECONDS_PER_SITE = 10.0
+START_SECONDS = 100.0
 
 
 def main(channel: "Connection[Any, Any]") -> None:
@@ -57,7 +56,7 @@ def main(channel: "Connection[Any, Any]") -> None:
 def _serve(role: Serve, channel: "Connection[Any, Any]") -> None:
     """Say True once the actor is up, and False once the node has dropped out of the cluster."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor = spawn(role.name, role.config, name=directory.listing(role.name), scheduling_strategy=here)
+    actor = spawn({role.name: role.config}, name=directory.listing(role.name), scheduling_strategy=here)
     first, up = aside(actor.pulse), False
     while node.is_member() and not channel.poll(PULSE_SECONDS):
         if not up and ray.wait([first], timeout=0)[0]:
@@ -79,7 +78,7 @@ def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[An
         claim = directory.claim_cluster()
         _gather(role, roster, channel.send)
     names = [member.name for member in roster.seated]
-    channel.send(names)
+    channel.send([site for member in roster.seated for site in member.sites])
     while True:
         while not channel.poll(PULSE_SECONDS / 2):
             roster.listen()
@@ -109,13 +108,13 @@ def _coordinate(role: Embed | AwaitSites | PlaceOnNodes, channel: "Connection[An
 
 
 def _embed(role: Embed, roster: Roster) -> None:
-    for name, config in role.configs.items():
-        roster.newcomers.put(Member(name, spawn(name, config), placed=True))
-    seconds = START_SECONDS + START_SECONDS_PER_SITE * len(role.configs)
-    if not roster.wait_for(partial(_all_of, list(role.configs)), seconds):
-        raise RunError(
-            "Ray could not start a process for every site: free some memory, or use --engine inline."
-        )
+    names = []
+    for configs in role.actors:
+        name, *others = configs
+        roster.newcomers.put(Member(name, spawn(configs), placed=True, others=others))
+        names.append(name)
+    if not roster.wait_for(partial(_all_of, names), START_SECONDS):
+        raise RunError("Ray could not start the sites' processes: free some memory, or use --engine inline.")
 
 
 def _gather(role: AwaitSites | PlaceOnNodes, roster: Roster, observer: Observer) -> None:

@@ -37,7 +37,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Embed:
-    configs: dict[str, bytes]
+    actors: list[dict[str, bytes]]
+    """The configs of each actor's sites, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from fedelm.events import Notice, Observer
 from fedelm_sites.engines import PULSE_SECONDS
 from fedelm_sites.engines.ray.actor import aside
 from fedelm_sites.engines.reporter import Reporter
-from fedelm_sites.engines.silence import Silence, gone_silent
+from fedelm_sites.engines.silence import Silence, gone_silent, have
 
 POLL_SECONDS = 0.05
 
@@ -27,6 +27,8 @@ class Member:
     actor: Any
     placed: bool
     """Whether the coordinator made the actor, and so has to look after it."""
+    others: Sequence[str] = ()
+    """More local sites in the same actor. They come and go with the first."""
     silence: Silence = field(default_factory=Silence)
     rows_read: int = 0
     pulse: Any = None
@@ -36,6 +38,10 @@ class Member:
     """A time at which the actor was certainly alive."""
     arrived: float = 0.0
     """When it first answered."""
+
+    @property
+    def sites(self) -> list[str]:
+        return [self.name, *self.others]
 
 
 class Roster:
@@ -64,18 +70,18 @@ class Roster:
 
     def exchange(self, request: bytes) -> list[bytes]:
         calls = {member.actor.respond.remote(request): member for member in self.seated}
-        replies: dict[Any, bytes] = {}
+        replies: dict[Any, list[bytes]] = {}
         while pending := [call for call in calls if call not in replies]:
             for call in ray.wait(pending, num_returns=len(pending), timeout=PULSE_SECONDS / 2)[0]:
                 try:
                     replies[call] = ray.get(call)
                 except RayError:
-                    raise SiteLostError(f"Site {calls[call].name} has stopped, or lost its link.") from None
+                    raise SiteLostError(f"{have(calls[call].sites)} stopped, or lost the link.") from None
             self.listen()
             waiting = [calls[call] for call in pending if call not in replies]
-            if silent := [member.name for member in waiting if member.silence.too_long()]:
+            if silent := [site for member in waiting if member.silence.too_long() for site in member.sites]:
                 raise gone_silent(silent)
-        return [replies[call] for call in calls]
+        return [reply for call in calls for reply in replies[call]]
 
     def listen(self) -> None:
         """Take in newcomers and pulses. It never blocks."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
-from fedelm.federation.protocol.study import Alone
 from fedelm.model.network import Model
 from fedelm.model.summary import INTERVAL, Evaluation, Metrics, Scores, Summary, TargetMetrics, Update
 from fedelm.tables.schema import Feature, Schema
@@ -107,7 +106,7 @@ def sent_by(model: Model) -> str:
 
 
 def shows_sites(run: Summary | Evaluation) -> bool:
-    return Alone.__name__ in dict(run.bytes_by_request)
+    return "Alone" in dict(run.bytes_by_request)
 
 
 def scores(

@@ -49,8 +49,18 @@ class _Terminated(KeyboardInterrupt):
     """SIGTERM. It unwinds as Ctrl-C does, so that the same clean-up runs."""
 
 
+class _WithoutPandas:
+    """An import hook. No command uses pandas, but Arrow and DuckDB load it if they can, which is slow."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("No module named 'pandas'", name=name)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if arguments is None:  # The process is the command's own.
+        sys.meta_path.insert(0, _WithoutPandas())
     previous = signal.signal(signal.SIGTERM, _terminate)
     # A site's log may quote its cells. It shows only where `fedelm_sites` hands it to the observer.
     site_log = logging.getLogger("fedelm.site")

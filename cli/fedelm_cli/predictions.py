@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead
@@ -16,7 +17,7 @@ from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows
-from fedelm.threads import cores, in_order, single_threaded_blas
+from fedelm.threads import cores, in_order
 from fedelm_cli.flags.columns import split_at_commas
 
 MAX_THREADS = 4
@@ -107,7 +108,7 @@ def predictions(
 
     def batches() -> Iterator[pa.RecordBatch]:
         unfamiliar = Unfamiliar(model.encoding)
-        with single_threaded_blas():
+        with threadpool_limits(1, "blas"):
             for batch, rows in in_order(predicted, parsed, min(cores(), MAX_THREADS)):
                 unfamiliar.add(rows)
                 yield batch

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
@@ -218,5 +217,8 @@ def log_probabilities(log_odds: Array, schema: Schema) -> Array:
     """Rows x targets x classes. A label among several has the classes 0 and 1."""
     several = schema.outputs > len(schema.targets)
     logits = log_odds[:, None, :] if several else np.stack([np.zeros_like(log_odds), log_odds], axis=2)
-    logs: Array = scipy.special.log_softmax(logits, axis=2)
+    # SciPy's `log_softmax` would take longer to import than most files take to predict.
+    top = logits.max(axis=2, keepdims=True)
+    below = logits - np.where(np.isfinite(top), top, 0)
+    logs: Array = below - np.log(np.exp(below).sum(axis=2, keepdims=True))
     return logs

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
-import scipy.linalg
+import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array
 from fedelm.optim.certificate import relative_gap

@@ -6,7 +6,7 @@ from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING
 
 import numpy as np
-import scipy.linalg
+import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array, Indices
 from fedelm.optim.folds import PARTS, SLICES, Folds

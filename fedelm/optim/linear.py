@@ -6,7 +6,7 @@ from functools import cache
 from typing import Protocol
 
 import numpy as np
-import scipy.linalg
+import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array
 from fedelm.errors import RunError

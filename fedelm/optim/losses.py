@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import numpy as np
-import scipy.special
+import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError, require

@@ -22,7 +22,9 @@ def imported_by(*arguments):
         text=True,
         check=True,
     )
-    return {line.rpartition("|")[2].strip().split(".")[0] for line in run.stderr.splitlines()}
+    names = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    # A refused import is listed too, so a package counts only once a part of it has loaded.
+    return {".".join(name.split(".")[:depth]) for name in names if "." in name for depth in (1, 2)}
 
 
 def test_help_imports_nothing_slow():
@@ -31,10 +33,19 @@ def test_help_imports_nothing_slow():
     assert not imported & {"ray", "numpy", "pyarrow", "scipy", "sklearn", "duckdb", "rich"}
 
 
-def test_predict_does_not_import_ray(classifier):
-    imported = imported_by("predict", "model.parquet", "new.csv")
-    assert "numpy" in imported
-    assert not imported & {"ray", "mpi4py", "sklearn"}
+@pytest.mark.parametrize(
+    ("command", "needed", "unused"),
+    [
+        ("predict model.parquet new.csv --proba", "duckdb", {"cryptography"}),
+        ("inspect model.parquet", "pyarrow", {"cryptography", "duckdb"}),
+        ("enrol north", "cryptography", {"numpy", "pyarrow", "duckdb"}),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(classifier, command, needed, unused):
+    imported = imported_by(*command.split())
+    assert needed in imported
+    slow = {"ray", "mpi4py", "sklearn", "pandas", "scipy.linalg", "scipy.special", "jinja2"}
+    assert not imported & {*slow, *unused, "fedelm.federation"}
 
 
 @pytest.mark.parametrize("command", [command.__name__.replace("_", "-") for command in COMMANDS])

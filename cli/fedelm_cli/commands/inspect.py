@@ -10,12 +10,13 @@ def inspect(model_path: ModelPath, json: AsJson = False, report: ReportPath = No
     from fedelm_cli.listings import columns
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.records import model_record
-    from fedelm_cli.report import write_report
     from fedelm_cli.terms import rules
 
     model = load(model_path)
     check_outputs([report], [model_path])
     if report:
+        from fedelm_cli.report import write_report
+
         write_report(model, report)
     if json:
         show_json(model_record(model))

@@ -3,8 +3,6 @@
 from importlib.resources import files
 from pathlib import Path
 
-import jinja2
-
 from fedelm.formats.storage import replacing
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation
@@ -20,6 +18,8 @@ from fedelm_cli.text import printable, some
 
 def write_report(model: Model, path: Path, evaluation: Evaluation | None = None) -> None:
     """With an evaluation, the cohort and the explanation are those of its rows."""
+    import jinja2
+
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,

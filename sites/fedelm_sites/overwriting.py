@@ -15,6 +15,23 @@ def holds(data: Path, path: Path) -> bool:
     return same or path.resolve().is_relative_to(data.resolve())
 
 
+def overlapping(paths: Iterable[Path]) -> tuple[Path, Path] | None:
+    """The first two of which one `holds` the other. The time is linear in their number."""
+    owners: dict[object, Path] = {}
+    within: dict[Path, Path] = {}
+    for path in paths:
+        place = path.resolve()
+        names: list[object] = [place]
+        if path.exists():
+            names.append((path.stat().st_dev, path.stat().st_ino))
+        earlier = (*map(owners.get, (*names, *place.parents)), within.get(place))
+        if other := next(filter(None, earlier), None):
+            return other, path
+        owners |= dict.fromkeys(names, path)
+        within |= dict.fromkeys(place.parents, path)
+    return None
+
+
 def check_apart(written: Path, inputs: Iterable[Path], remedy: str = "write elsewhere") -> None:
     """Refuse a path that is an input under any name, or that lies in an input folder."""
     for path in inputs:

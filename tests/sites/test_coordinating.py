@@ -56,9 +56,11 @@ def test_sites_get_distinct_names(bench, train):
 
 def test_no_row_counts_twice(bench, train):
     (link := bench.folder / "link.csv").symlink_to(bench.files[0])
-    for again in bench.files[0], link, bench.files[0].parent:
-        with pytest.raises(InputError, match="same rows twice"):
-            train([*bench.files, again])
+    (twin := bench.folder / "twin.csv").hardlink_to(bench.files[0])
+    for again in bench.files[0], link, twin, bench.files[0].parent:
+        for sites in [*bench.files, again], [again, *bench.files]:
+            with pytest.raises(InputError, match="same rows twice"):
+                train(sites)
 
 
 def test_the_model_never_replaces_data(bench, train):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
+from functools import cache
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
@@ -67,17 +68,24 @@ def _finite_array(kind: type, packed: Any) -> Array:
 
 def _check_fields(tree: Any, value: Any) -> None:
     """msgspec skips a field that a dataclass lacks, and the sender would count on its effect."""
-    if is_dataclass(value):
-        if unknown := tree.keys() - {field.name for field in fields(value)}:
+    kind: type = type(value)
+    if (known := _field_names(kind)) is not None:
+        if unknown := tree.keys() - known:
             raise ProtocolError(
                 f"A message has the field {str(unknown.pop())[:40]!r}, which this end does not know: "
                 "upgrade fedelm, so that all ends run the same."
             )
         for name, item in tree.items():
-            _check_fields(item, getattr(value, name))
+            if isinstance(item, dict | list):
+                _check_fields(item, getattr(value, name))
     elif isinstance(value, tuple) and value and is_dataclass(value[0]):
         for item, part in zip(tree, value, strict=True):
             _check_fields(item, part)
+
+
+@cache
+def _field_names(kind: type) -> set[str] | None:
+    return {field.name for field in fields(kind)} if is_dataclass(kind) else None
 
 
 def share(request: SumRequest[T], sums: T, masks: Masks) -> m.Share:

@@ -4,7 +4,7 @@ import csv
 import glob
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 from itertools import groupby, islice
 from pathlib import Path
@@ -40,6 +40,7 @@ _READ = f"""FROM read_csv($path, compression = $compression, delim = $separator,
     max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
 _SPARE = 2
 """Columns read beyond the table's, to catch a row that is too long."""
+_SMALL_BYTES = 2**17
 _SEPARATORS = "\t;|,"
 """In order of preference: a comma that fits as well as another mark is a decimal comma."""
 _DECIMAL_MARKS: dict[Notation, DecimalMark] = {Notation.POINT: ".", Notation.COMMA: ","}
@@ -66,11 +67,13 @@ def read_delimited(
     def direct() -> bool:
         return is_utf8(options.encoding) and separator != " " and not skipped and is_regular(path, separator)
 
+    remembered = _Remembered()
+
     def grid() -> Generator[pa.RecordBatch, None, None]:
         with _readable(path if direct() else lines()) as file:
             done = 0
             try:
-                for batch in _read(file, separator, width):
+                for batch in remembered.batches(file, separator, width):
                     done += len(batch)
                     yield batch
             except (duckdb.Error, OSError) as error:
@@ -162,6 +165,25 @@ def _readable(text: Path | Iterator[str]) -> Iterator[Path]:
         with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8", newline="") as file:
             file.writelines(text)
         yield copy
+
+
+class _Remembered:
+    """A small file's cells, for as long as its bytes stay the same. Starting DuckDB is most of reading it."""
+
+    def __init__(self) -> None:
+        self._last: tuple[bytes, list[pa.RecordBatch]] | None = None
+
+    def batches(self, file: Path, separator: str, width: int) -> Iterable[pa.RecordBatch]:
+        if file.stat().st_size <= _SMALL_BYTES and not is_gzipped(file):
+            content = file.read_bytes()
+            if self._last and self._last[0] == content:
+                return self._last[1]
+            # A fault is left to the reading below, which meets it only after the rows before it.
+            with suppress(duckdb.Error, OSError):
+                batches = list(_read(file, separator, width))
+                self._last = (content, batches) if file.read_bytes() == content else None
+                return batches
+        return _read(file, separator, width)
 
 
 def _read(file: Path, separator: str, width: int) -> Iterator[pa.RecordBatch]:

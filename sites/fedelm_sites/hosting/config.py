@@ -15,7 +15,7 @@ from fedelm.tables.readers.sources import name_of
 from fedelm.tables.readers.typed import arrow_table
 from fedelm_sites.deployment import Deployment, EngineName, Location
 from fedelm_sites.hosting.policy import Policy, read_policy
-from fedelm_sites.overwriting import holds
+from fedelm_sites.overwriting import overlapping
 
 Data = Location | Iterable[Location]
 Frame = Any
@@ -89,11 +89,8 @@ def paths_of(data: Data) -> list[Path]:
 def local_sites(
     sites: Sequence[Path | Frame], files: FileOptions, deployment: Deployment
 ) -> list[SiteConfig]:
-    paths = paths_among(sites)
-    for index, path in enumerate(paths):
-        for other in paths[:index]:
-            if holds(other, path) or holds(path, other):
-                raise InputError(f"{other} and {path} would count the same rows twice: leave one out.")
+    if pair := overlapping(paths_among(sites)):
+        raise InputError(f"{pair[0]} and {pair[1]} would count the same rows twice: leave one out.")
     labels = [site if isinstance(site, Path) else Path(f"table{n}") for n, site in enumerate(sites, 1)]
     return [
         SiteConfig(

@@ -1,5 +1,7 @@
 import gzip
+import os
 
+import duckdb
 import numpy as np
 import pytest
 
@@ -172,3 +174,18 @@ def test_every_pass_gives_the_same_bounded_batches(write, small_batches):
     assert first == second
     assert max(map(len, first)) <= 256
     assert [cell for batch in first for cell in batch["x"].to_pylist()] == [str(n) for n in range(5000)]
+
+
+def test_a_small_file_is_parsed_again_only_when_its_bytes_change(tmp_path, monkeypatch):
+    (path := tmp_path / "t.csv").write_text(CLEAN)
+    source, connections, connect = open_source(path), [], duckdb.connect
+    monkeypatch.setattr(duckdb, "connect", lambda **options: connections.append(1) or connect(**options))
+
+    def ages():
+        return [age for batch in source.batches() for age in batch["age"].to_pylist()]
+
+    before, stamps = ages(), path.stat()
+    assert ages() == before and not connections
+    path.write_text(CLEAN.replace("61", "16"))
+    os.utime(path, ns=(stamps.st_atime_ns, stamps.st_mtime_ns))
+    assert ages() == ["16", *before[1:]] != before

@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import federated, hospitals, local_ray, peers, privacy, risks, scale
+from benchmarks import crowds, distance, federated, hospitals, local_ray, peers, privacy, risks, scale
 
 MEASURES = {
     "ridge": peers.ridge,
@@ -16,11 +16,14 @@ MEASURES = {
     "grid": peers.thesis_grid,
     "single": peers.single_precision_error,
     "rows": scale.many_rows,
+    "sites": crowds.many_sites,
     "ray": scale.ray_round,
     "files": local_ray.many_files,
     "stream": scale.streaming_update,
     "masking": privacy.masking,
     "flight": privacy.flight,
+    "latency": distance.latency,
+    "bytes": distance.traffic,
     "rounds": federated.rounds,
     "tuning": federated.tuning,
     "outliers": federated.outliers,

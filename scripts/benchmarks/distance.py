@@ -83,7 +83,8 @@ def delay(door: socket.socket, port: int, seconds: float) -> None:
         try:
             far_source, far_sink = await asyncio.open_connection("127.0.0.1", port)
         except ConnectionError:
-            return sink.close()
+            sink.close()
+            return
         await asyncio.gather(carry(source, far_sink), carry(far_source, sink))
 
     async def serve() -> None:

@@ -1,4 +1,6 @@
+import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -211,3 +213,25 @@ def test_overflow_is_an_error():
         tapped(dealt(table_of(X * [1, 1e60], y=X[:, 0]), 2))
     with pytest.raises(RunError, match="too large to sum exactly"):
         wire.share(m.SumDeviations(np.zeros(1), np.zeros((2, 1))), m.Deviations(np.array([1e80])), Masks())
+
+
+def test_the_coordinators_memory_does_not_grow_with_the_replies():
+    request = m.SumDeviations(np.zeros(4000), np.zeros((2, 4000)))
+    reply = wire.encode(wire.share(request, m.Deviations(np.arange(4000.0)), Masks()))
+    engine = SimpleNamespace(
+        sites=list(map(str, range(200))),
+        arrivals=lambda _: ((place, bytes(bytearray(reply))) for place in reversed(range(200))),
+    )
+    tracemalloc.start()
+    try:
+        total = Federation(engine).total(request)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (total.squares == 200 * np.arange(4000)).all() and peak < 20 * len(reply)
+
+
+def test_the_first_sites_fault_is_raised_whichever_arrives_first():
+    faults = [(place, wire.encode(m.Fault("run", f"fault {place}"))) for place in (2, 0, 1)]
+    with pytest.raises(RunError, match="Site a: fault 0"):
+        Federation(SimpleNamespace(sites="abc", arrivals=lambda _: iter(faults))).begin()

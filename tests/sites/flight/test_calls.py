@@ -11,9 +11,10 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
-from fedelm_sites.engines.flight import calls, coordinator
+from fedelm_sites.engines.flight import calls, coordinator, roster
 from fedelm_sites.engines.flight.calls import PART_BYTES, Part, Ticket
 from fedelm_sites.engines.flight.link import LinkError
+from fedelm_sites.engines.lazy_host import LazyHost
 from federations import blobs, dealt, engine_of, settings
 from garbling import Tap, garbled
 from hosted import Heard
@@ -40,7 +41,7 @@ def test_fifty_sites_reach_the_model_that_they_reach_in_one_process(loop):
 
 
 def test_large_requests_and_replies_travel_in_parts(loop):
-    tables, options = dealt(blobs(90), 3), settings(neurons=400, calibrate=False, curvature="gram", tol=0.1)
+    tables, options = dealt(blobs(90), 3), settings(neurons=520, calibrate=False, curvature="gram", tol=0.1)
     serve_all(loop, tables, "allow_gram = true")
     with loop.coordinator(3) as connection:
         model = fit(Federation(tap := Tap(connection)), *options)
@@ -48,6 +49,24 @@ def test_large_requests_and_replies_travel_in_parts(loop):
     assert wire.decode(fault).kind == "restarted"
     assert max(len(replies[0]) for _, replies in tap.exchanges) > 2 * PART_BYTES
     np.testing.assert_array_equal(model.weights, fit(Federation(engine_of(tables)), *options).weights)
+
+
+def test_large_replies_wait_their_turn_and_are_dropped_once_taken(loop, monkeypatch):
+    size, turn = 10 * calls.FIRST_PART_BYTES, iter(range(6))
+    monkeypatch.setattr(LazyHost, "respond", lambda host, request: random.Random(next(turn)).randbytes(size))
+    monkeypatch.setattr(roster, "HELD_BYTES", 2 * size)
+    monkeypatch.setattr(roster, "POLL_SECONDS", 0.02)
+    answers, take = [], roster.Roster._take
+    monkeypatch.setattr(roster.Roster, "_take", lambda *given: answers.append(a := take(*given)) or a)
+    serve_all(loop, dealt(blobs(), 6))
+    replies, held = {}, []
+    with loop.coordinator(6) as connection:
+        for place, reply in connection.arrivals(b"request"):
+            until(lambda: calls.Later() in answers)
+            replies[place] = reply
+            held.append(sum(seat.reply is not None for seat in connection._seats.values()))
+    assert max(held) == 2 and sorted(replies) == list(range(6))
+    assert set(replies.values()) == {random.Random(seed).randbytes(size) for seed in range(6)}
 
 
 def test_two_sites_are_too_few_by_default(loop):

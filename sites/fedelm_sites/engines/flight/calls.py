@@ -17,7 +17,7 @@ ACTION = "fedelm/2"
 """The version is that of these calls; the greeting checks the protocol's."""
 POLL_SECONDS = 1.0
 """How long the coordinator holds a call while it has nothing to ask."""
-LEAST_PART_BYTES, FIRST_PART_BYTES, PART_BYTES = 2**12, 2**15, 2**19
+LEAST_PART_BYTES, FIRST_PART_BYTES, PART_BYTES = 2**12, 2**15, 2**20
 MAX_CALL_BYTES = PART_BYTES + 2**10
 TOKEN_BYTES = 16
 
@@ -82,6 +82,10 @@ class Nothing(Frame, frozen=True):
     """Whether the site is one of this run's."""
 
 
+class Later(Frame, frozen=True):
+    """The coordinator has no room for this reply yet, and has not kept the part."""
+
+
 class End(Frame, frozen=True):
     complete: bool
 
@@ -90,7 +94,7 @@ class Refusal(Frame, frozen=True):
     reason: Reason
 
 
-Answer = Part | Nothing | End | Refusal
+Answer = Part | Nothing | Later | End | Refusal
 
 encode = msgspec.msgpack.encode
 decode_call = msgspec.msgpack.Decoder(Call).decode
@@ -101,17 +105,17 @@ class Assembly:
     """A message that is arriving in parts."""
 
     def __init__(self, first: Part) -> None:
-        self.ticket, self._size = first.ticket, first.size
+        self.ticket, self.size = first.ticket, first.size
         self.data = bytearray()
 
     @property
     def whole(self) -> bool:
-        return len(self.data) == self._size
+        return len(self.data) == self.size
 
     def add(self, part: Part) -> None:
         """A part may come again, and in another size, since a call whose answer was lost is repeated."""
         left = part.size - part.offset
         fitting = min(LEAST_PART_BYTES, left) <= len(part.data) <= left and part.offset <= len(self.data)
-        if not fitting or (part.ticket, part.size) != (self.ticket, self._size):
+        if not fitting or (part.ticket, part.size) != (self.ticket, self.size):
             raise ValueError("a part does not continue its message")
         self.data += part.data[len(self.data) - part.offset :]

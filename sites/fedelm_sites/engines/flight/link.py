@@ -49,7 +49,7 @@ class Link:
         twin._process = self._process
         return twin
 
-    def call(self, body: calls.Body) -> calls.Part | calls.Nothing | calls.End:
+    def call(self, body: calls.Body) -> calls.Part | calls.Nothing | calls.Later | calls.End:
         """Raises `InputError` for a refusal, which trying again would not change."""
         began = time.monotonic()
         data = self.send(calls.ACTION, calls.encode(calls.Call(self._process, body)))

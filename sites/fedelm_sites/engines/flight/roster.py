@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fedelm.errors import ProtocolError, SiteLostError
@@ -16,6 +16,8 @@ from fedelm_sites.engines.silence import Silence, gone_silent
 
 GRACE_SECONDS = 3 * POLL_SECONDS
 """Long enough for any site that is alive to call again."""
+HELD_BYTES = 2**27
+"""Large replies are let in while those not yet added take under this much, and always one at least."""
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Seat:
     told_end: bool = False
     rows_read: int = 0
     reply: Assembly | None = None
+    passed_on: bool = False
+    """Whether the run has taken the reply, which is then dropped."""
     garbled: bool = False
 
     @property
@@ -38,7 +42,12 @@ class Seat:
 
     @property
     def answered(self) -> bool:
-        return self.reply is not None and self.reply.whole
+        return self.passed_on or (self.reply is not None and self.reply.whole)
+
+    @property
+    def held(self) -> int:
+        """The bytes of a large reply that has been let in."""
+        return self.reply.size if self.reply and self.reply.size > calls.FIRST_PART_BYTES else 0
 
 
 class Roster:
@@ -57,7 +66,7 @@ class Roster:
         # Several conditions, so that one site's reply does not wake every other site's calls.
         self._lock = threading.Lock()
         self._posted, self._heard = threading.Condition(self._lock), threading.Condition(self._lock)
-        self._ended = threading.Condition(self._lock)
+        self._ended, self._freed = threading.Condition(self._lock), threading.Condition(self._lock)
 
     def fill(self, least: int | None = None, wait: float = 0) -> None:
         """Wait for all the sites or, after `wait`, the `least`. From then on, the places are their names'."""
@@ -86,15 +95,29 @@ class Roster:
         return (self._lobby or {}) | self._seats
 
     def exchange(self, request: bytes) -> list[bytes]:
+        return [reply for _, reply in sorted(self.arrivals(request))]
+
+    def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
         self._config(request)
-        while True:
+        awaited = dict(enumerate(self.sites))
+        while awaited:
             with self._lock:
-                if self._heard.wait_for(self._settled, PULSE_SECONDS) and self._all_answered():
-                    self._request = None
-                    return [bytes(reply.data) for name in self.sites if (reply := self._seats[name].reply)]
-                self._check_seats()
+                self._heard.wait_for(self._settled, PULSE_SECONDS)
+                if not self._all_answered():
+                    self._check_seats()
+                ready = [(at, seat) for at, name in awaited.items() if (seat := self._seats[name]).answered]
                 rows = sum(seat.rows_read for seat in self._seats.values())
-            self._reporter.rows_read(rows)
+            for place, seat in ready:
+                assert seat.reply
+                yield place, bytes(seat.reply.data)
+                del awaited[place]
+                with self._lock:
+                    seat.reply, seat.passed_on = None, True
+                    self._freed.notify()
+            if not ready:
+                self._reporter.rows_read(rows)
+        with self._lock:
+            self._request = None
 
     def rejoin(self, seconds: float) -> bool:
         self._config(None)
@@ -112,14 +135,16 @@ class Roster:
         with self._lock:
             self._ticket, self._request = Ticket(self._ticket.coordinator, self._ticket.number + 1), request
             for seat in self._seats.values():
-                seat.reply, seat.garbled = None, False
+                seat.reply, seat.passed_on, seat.garbled = None, False, False
             self._posted.notify_all()
 
     def _all_answered(self) -> bool:
         return all(seat.answered for seat in self._seats.values())
 
     def _settled(self) -> bool:
-        return self._all_answered() or any(seat.hung_up or seat.garbled for seat in self._seats.values())
+        return self._all_answered() or any(
+            seat.hung_up or seat.garbled or (seat.held and seat.answered) for seat in self._seats.values()
+        )
 
     def _check_seats(self) -> None:
         for name, seat in self._seats.items():
@@ -179,11 +204,24 @@ class Roster:
             if self._request is not None and body.ticket == self._ticket:
                 if isinstance(body, calls.Fetch):
                     return Part.of(self._ticket, self._request, body.offset, body.room)
-                seat.reply = seat.reply or Assembly(body)
-                seat.reply.add(body)
-                if self._all_answered():
-                    self._heard.notify()
+                return self._take(seat, body)
             return calls.Nothing(seated=True)
+
+    def _take(self, seat: Seat, part: Part) -> Answer:
+        def fits() -> bool:
+            if seat.reply or seat.passed_on or part.size <= calls.FIRST_PART_BYTES:
+                return True
+            held = sum(other.held for other in self._seats.values())
+            return not held or held + part.size <= HELD_BYTES
+
+        if not self._freed.wait_for(fits, POLL_SECONDS):
+            return calls.Later()
+        if part.ticket == self._ticket and not seat.passed_on:
+            seat.reply = seat.reply or Assembly(part)
+            seat.reply.add(part)
+            if seat.answered and (seat.held or self._all_answered()):
+                self._heard.notify()
+        return calls.Nothing(seated=True)
 
     def garble(self, seat: Seat) -> None:
         """A reply that was refused will never be whole, and the run must not wait for it."""

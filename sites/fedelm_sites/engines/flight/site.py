@@ -94,7 +94,7 @@ class Caller:
                 continue
             if isinstance(answer, calls.Nothing):
                 self._say("The coordinator has no place for this site yet. This site keeps trying.")
-            elif self._taken:
+            elif isinstance(answer, calls.End) and self._taken:
                 self._taken = None
                 self._say("The run is complete." if answer.complete else "The run has stopped unfinished.")
                 if answer.complete and self._once:
@@ -145,11 +145,14 @@ class Caller:
             self._reply(request.ticket, self._host.respond(bytes(request.data)))
 
     def _reply(self, ticket: Ticket, reply: bytes) -> None:
-        offset = 0
+        offset, put_off = 0, False
         while offset < len(reply) and self._taken == ticket and not self._over.is_set():
             try:
-                self._link.call(part := Part.of(ticket, reply, offset, self._link.up.size))
-                offset += len(part.data)
+                part = Part.of(
+                    ticket, reply, offset, calls.LEAST_PART_BYTES if put_off else self._link.up.size
+                )
+                put_off = isinstance(self._link.call(part), calls.Later)
+                offset += 0 if put_off else len(part.data)
             except LinkError:
                 self._over.wait(PULSE_SECONDS)
 

@@ -3,6 +3,7 @@
 Each possible input and each target has a range. A column has drifted if too many rows lie outside one.
 """
 
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -85,13 +86,19 @@ def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
     return list(compress((*schema.numbers, *schema.targets), np.ravel(np.hstack(over).any(axis=0))))
 
 
+def _with_codes_inside(numbers: Array, low: Array, high: Array) -> Array:
+    """A rare 1 among 0s is many deviations out. But no whole number is far from the one beside it."""
+    beside = (numbers == np.floor(numbers)) & (np.floor(low) <= numbers) & (numbers <= np.ceil(high))
+    return np.where(beside & (np.ceil(low) <= high), numbers.clip(low, high), numbers)
+
+
 class Unfamiliar:
     """Watches the rows that a model is asked to predict."""
 
     def __init__(self, encoding: Encoding) -> None:
         self._schema, self._bounds = encoding.schema, ranges_of(encoding)
         self._rows, self._counts = 0, np.zeros(self._bounds.shape[1])
-        low, high = self._bounds[:, : 2 * len(self._schema.numbers) : 2]
+        low, high = self._usual = self._bounds[:, : 2 * len(self._schema.numbers) : 2]
         reach = (WILD - 1) * (high - low) / 2
         self._far, self._wild = (low - reach, high + reach), np.zeros(len(low), dtype=bool)
         self._blanks = Blanks(encoding)
@@ -99,6 +106,7 @@ class Unfamiliar:
     def add(self, rows: Rows) -> None:
         self._rows += len(rows)
         self._blanks.add(rows)
+        rows = replace(rows, numbers=_with_codes_inside(rows.numbers, *self._usual))
         self._counts += outside(rows, self._schema, self._bounds)
         self._wild |= ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).any(axis=0)
 

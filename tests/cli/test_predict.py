@@ -43,6 +43,16 @@ def test_columns_that_are_coded_differently_get_a_warning(predict, write):
     assert len(result.columns["y"]) == 300
 
 
+@pytest.mark.parametrize("options", [{}, {"layer": "grown", "neurons": 8}])
+def test_a_rare_code_that_is_common_elsewhere_gets_no_warning(predict, write, options):
+    def coded(values):
+        return curves(100).drop_columns("z").append_column("diabetes", pa.array(values))
+
+    train([coded([1] * 8 + [0] * 92)], calibrate=False, **options).save("model.parquet")
+    assert predict(write("common.csv", coded([1, 0] * 50))).err == ""
+    assert "'diabetes' lie far outside" in predict(write("recoded.csv", coded([2, 1] * 50))).err
+
+
 def test_probabilities(predict, classifier):
     columns = predict("new.csv", "--proba").columns
     assert list(columns) == ["y", "probability_0", "probability_1", "probability_2"]

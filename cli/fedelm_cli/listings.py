@@ -63,13 +63,13 @@ def overview(model: Model) -> Listing:
     )
 
 
-def rows_of(model: Model) -> str:
+def rows_of(model: Model, unused: bool = True) -> str:
     rows, excluded = model.summary.rows, sum(step.rows or 0 for step in model.summary.exclusions)
     counts = {
         "for training": rows.training,
         "held out": rows.holdout,
-        "skipped": rows.skipped,
-        "excluded": excluded,
+        "skipped": rows.skipped * unused,
+        "excluded": excluded * unused,
     }
     return ", ".join(f"{count:,} {use}" for use, count in counts.items() if count)
 
@@ -203,7 +203,7 @@ def _by_output(outputs: tuple[TargetMetrics, ...], noun: str) -> Listing:
     return Listing(title, rows, (noun, *cells), numeric=True)
 
 
-def columns(model: Model) -> Listing:
+def columns(model: Model, figures: bool = True) -> Listing:
     schema, options = model.schema, model.schema.options
     positive = f"1 for {some(options.positive)}, otherwise 0" if options.positive else some(schema.classes)
     treated = [(name, "target", [positive]) for name in schema.targets]
@@ -215,7 +215,7 @@ def columns(model: Model) -> Listing:
     treated += [
         (item.name, "exposure", ["multiplies the predicted count"])
         if item.name == exposure
-        else (item.name, item.kind, _treatment(item, inputs[item.name], centre))
+        else (item.name, item.kind, _treatment(item, inputs[item.name], centre, figures))
         for item in schema.features
     ]
     rows: list[tuple[str, ...]] = [
@@ -235,7 +235,7 @@ def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:
     return inputs
 
 
-def _treatment(feature: Feature, inputs: list[Input], centre: str) -> list[str]:
+def _treatment(feature: Feature, inputs: list[Input], centre: str, figures: bool) -> list[str]:
     if not inputs:
         return ["constant in training, or all but so, and without effect"]
     values = [item for item in inputs if not item.role.endswith("missing")]
@@ -244,12 +244,15 @@ def _treatment(feature: Feature, inputs: list[Input], centre: str) -> list[str]:
         note = f"{counted(len(feature.levels), 'level')}: {some(feature.levels)}"
     elif feature.parts:
         note = f"calendar features: {', '.join(dict.fromkeys(part.split()[0] for part in feature.parts))}"
+    elif not values:
+        note = "one value"
+    elif figures:
+        note = f"{centre} {figure(values[0].mean)}, spread {figure(values[0].spread)}"
     else:
-        note = (
-            f"{centre} {figure(values[0].mean)}, spread {figure(values[0].spread)}" if values else "one value"
-        )
+        note = "as it is" if (values[0].centre, values[0].spread) == (0, 1) else "centred and scaled"
     filler = centre if values and values[0].of_numbers else "mean"
-    return [note, f"{percent(gaps[0])} missing, filled with the {filler} and flagged" if gaps else ""]
+    share = f"{percent(gaps[0])} missing," if gaps and figures else "gaps"
+    return [note, f"{share} filled with the {filler} and flagged" if gaps else ""]
 
 
 def _codes(column: str, schema: Schema) -> str:

@@ -69,6 +69,16 @@ def test_an_evaluation_by_site(fedelm, write):
     assert fedelm("evaluate", "model.parquet", *files, "--report", "a.csv").refused("would be lost")
 
 
+def test_no_other_table_gives_away_what_the_cohort_hides(coordinate, write):
+    table = blobs(103, 2).append_column("ward", pa.array(["x"] * 3 + ["a", "b"] * 50))
+    table = table.append_column("rare", pa.array([1] * 7 + [0] * 94 + [None] * 2))
+    coordinate(write("a.csv", table), "--target=y", "--where=ward!=x", "--report=report.html")
+    page = Page("report.html")
+    assert page.has_row("ward != x", "*") and page.has_row("rare", "0", "*")
+    assert page.has_row("Rows", "100 for training") and not any("3 excluded" in text for text in page.texts)
+    assert page.has_row("rare", "number", "centred and scaled; gaps filled with the mean and flagged")
+
+
 def test_a_regressor_through_inspect(coordinate, fedelm, write):
     coordinate(write("a.csv", curves()), "--target", "y", "--target", "z", "--holdout", 0.3)
     fedelm("inspect", "model.parquet", "--report", "report.html")

@@ -1,5 +1,6 @@
 """The HTML report: one page that needs no script and no network."""
 
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -31,11 +32,13 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
     found = evaluation.findings if evaluation else summary.findings
     cohort, explanation = found.cohort, found.explanation
     excluded = findings.exclusions((evaluation or summary).exclusions)
+    # Beside a cohort, other counts of rows and means of columns would give away what it hides.
+    counts, overview = cohort is None, listings.overview(model)
     page = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8")).render(
         targets=some(model.schema.targets),
         summary=summary,
         indent=listings.INDENT,
-        question=question(model, evaluation),
+        question=question(model, evaluation, unused=counts),
         cohort=findings.cohort_tables(cohort) if cohort else excluded,
         cohort_notes=findings.cohort_notes(cohort) if cohort else None,
         parts=[*parts(model, evaluation), *live_record(model)],
@@ -48,9 +51,9 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         ],
         masked=summary.masked and (not evaluation or evaluation.masked),
         by_site=any(map(listings.shows_sites, [summary, evaluation or summary])),
-        columns=listings.columns(model),
+        columns=listings.columns(model, figures=counts),
         rules=terms.rules(model),
-        overview=listings.overview(model),
+        overview=replace(overview, rows=[row for row in overview.rows if row[0] != "Rows"]),
         optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)])),
     )
     with replacing(path) as draft:

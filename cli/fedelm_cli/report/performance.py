@@ -140,11 +140,12 @@ def _by_output(sites: Sites, linear: Sites) -> list[Chart]:
     """One line for each site. Their net benefits are pooled, since a decision rule would serve them all."""
     outputs = list(dict.fromkeys(curves.name for metrics in sites.values() for curves in metrics.curves))
     charts: list[Chart] = []
+    classes = any(metrics.by_class for metrics in sites.values())
     for output in outputs[:MOST_OUTPUTS] if len(sites) > 1 else outputs:
         lines = {site: curves for site, _, curves in _of(sites, output)}
         pooled = {"This model": _joined(sites, output), "Ordinary regression": _joined(linear, output)}
         drawn = _roc(lines), _calibration(lines), _decision(pooled, alone=True)
-        suffix = f": {output}" * (len(outputs) > 1)
+        suffix = f": {'class ' * classes}{output}" * (len(outputs) > 1)
         charts += [replace(chart, title=chart.title + suffix) for chart in drawn if chart]
     return charts
 

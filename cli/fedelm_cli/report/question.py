@@ -15,7 +15,7 @@ _LAYERS = {
 }
 
 
-def question(model: Model, evaluation: Evaluation | None) -> Listing:
+def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listing:
     summary, schema, options = model.summary, model.schema, model.summary.options
     names = [feature.name for feature in schema.features]
     chosen = " and ".join(step.condition for step in summary.exclusions)
@@ -23,7 +23,7 @@ def question(model: Model, evaluation: Evaluation | None) -> Listing:
         ("Outcome", _outcome(model)),
         ("From", f"{counted(len(names), 'column')}: {some(names, MOST_NAMES)}"),
         ("For whom", f"All rows of {some(summary.site_names)}" + f" with {chosen}" * bool(chosen)),
-        ("Rows", rows_of(model)),
+        ("Rows", rows_of(model, unused)),
         ("When", _when(model)),
         ("Model", f"{_LAYERS[options.layer]}, under {options.loss} loss"),
     ]

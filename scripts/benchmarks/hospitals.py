@@ -18,6 +18,11 @@ import fedelm_sites
 
 CODES = ["cp", "restecg", "slope", "thal"]
 SEEDS = range(5)
+VARIANTS: dict[str, dict[str, Any]] = {
+    "by default": {},
+    "without flags": {"missing_flags": False},
+    "without ca": {"ignore": ["ca"]},
+}
 
 
 def unseen(data: Path, scratch: Path) -> Iterator[str]:
@@ -28,16 +33,16 @@ def unseen(data: Path, scratch: Path) -> Iterator[str]:
         regression = _pooled(pd.concat(frames[:at] + frames[at + 1 :]))
         pooled.append(roc_auc_score(frame["num"], regression.decision_function(frame)))
     yield f"pooled logistic regression: {_listed(pooled)}"
-    for flags in True, False:
+    for variant, given in VARIANTS.items():
         for seed in SEEDS:
-            options: dict[str, Any] = {"categorical": CODES, "missing_flags": flags, "seed": seed}
+            options: dict[str, Any] = {"categorical": CODES, "seed": seed, **given}
             found = fedelm_sites.train(frames, target="num", leave_site_out=True, **options).summary.findings
             scores = {f"seed {seed}": found.site_validation}
             if seed == SEEDS[-1]:
                 scores["its ordinary regression"] = found.linear_site_validation
             for name, sites in scores.items():
                 aucs = [own.auc or 0 for own in (sites or {}).values()]
-                yield f"fedelm {'with' if flags else 'without'} flags, {name}: {_listed(aucs)}"
+                yield f"fedelm {variant}, {name}: {_listed(aucs)}"
 
 
 def flamby(data: Path, scratch: Path) -> Iterator[str]:

@@ -10,7 +10,7 @@ from rich.text import Text
 from fedelm.model.findings import Explanation
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation, Metrics
-from fedelm_cli import findings, listings, terms
+from fedelm_cli import findings, guarantees, listings, terms
 from fedelm_cli.listings import Listing
 from fedelm_cli.pipes import results
 from fedelm_cli.records import as_json
@@ -64,6 +64,7 @@ def evaluation_of(evaluation: Evaluation) -> list[Listing | str]:
             if sites
             else [f"These are the rows of {some(evaluation.site_names)}."]
         ),
+        *guarantees.notes(evaluation.privacy),
     ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from fedelm.model.findings import Cohort, ColumnSummary, Effect, Exclusion, Explanation, Group
 from fedelm.model.summary import Metrics
 from fedelm.tables.cells.times import YEAR
+from fedelm_cli import guarantees
 from fedelm_cli.listings import INDENT, Listing, auc_of
 from fedelm_cli.text import counted, decimals, figure, percent, places_for, some, to_places
 
@@ -38,6 +39,11 @@ def cohort_tables(cohort: Cohort) -> list[Listing]:
 
 
 def cohort_notes(cohort: Cohort) -> list[str]:
+    if cohort.privacy:
+        return [
+            *guarantees.notes(cohort.privacy),
+            "A count of missing cells that is within the noise is not shown.",
+        ]
     skipped = "A few rows" if cohort.skipped_rows is None else counted(cohort.skipped_rows, "row")
     hidden = any(HIDDEN in row[1:] for table in cohort_tables(cohort) for row in table.rows)
     return [
@@ -48,15 +54,19 @@ def cohort_notes(cohort: Cohort) -> list[str]:
 
 def _table(title: str, groups: list[Group], whole: Group) -> Listing:
     rows = [("Rows", *(_count(group.rows) for group in groups))]
+    if whole.margin:
+        rows.append((f"{INDENT}noise in each count, 95%", *(f"+/- {g.margin:,.0f}" for g in groups)))
     own = [{column.name: column for column in group.columns} for group in groups]
     for column in whole.columns:
         cells = [(group, columns.get(column.name)) for group, columns in zip(groups, own, strict=True)]
-        for label, show in _lines(column):
+        for label, show in _lines(column, whole.margin or 0):
             rows.append((label, *(show(cell, group.rows) if cell else "" for group, cell in cells)))
     return Listing(title, rows, ("", *(group.name for group in groups)), numeric=True)
 
 
-def _lines(column: ColumnSummary) -> list[tuple[str, Callable[[ColumnSummary, int | None], str]]]:
+def _lines(
+    column: ColumnSummary, margin: float
+) -> list[tuple[str, Callable[[ColumnSummary, int | None], str]]]:
     """Every group's figures end at the third digit of the whole column's spread."""
     spread = (column.quartiles[-1] - column.quartiles[0] if column.quartiles else 0) or column.sd or 0
     places = places_for(spread or column.mean or 0)
@@ -81,6 +91,12 @@ def _lines(column: ColumnSummary) -> list[tuple[str, Callable[[ColumnSummary, in
         low, median, high = map(value, cell.quartiles)
         return f"{median} ({low} to {high})"
 
+    def noise(
+        name: str, show: Callable[[float], str]
+    ) -> tuple[str, Callable[[ColumnSummary, int | None], str]]:
+        label = f"{INDENT}{guarantees.NOISE}: {'SD' if name == 'sd' else name}"
+        return label, lambda cell, _: " to ".join(map(show, (cell.intervals or {}).get(name, ())))
+
     lines: list[tuple[str, Callable[[ColumnSummary, int | None], str]]] = [(column.name, lambda *_: "")]
     if column.levels is not None:
         lines += [(INDENT + name, level(name)) for name in column.levels]
@@ -88,13 +104,19 @@ def _lines(column: ColumnSummary) -> list[tuple[str, Callable[[ColumnSummary, in
         lines = [(f"{column.name}, median (quartiles)", quartiles)]
     elif column.mean is not None:
         lines = [(f"{column.name}, mean (SD)", mean), (f"{INDENT}median (quartiles)", quartiles)]
-    if column.missing != 0 or (column.levels is None and column.mean is None):
+    if column.intervals:
+        moments = () if column.dated else ("mean", "sd")
+        lines += [
+            *(noise(name, lambda end: to_places(end, places)) for name in moments),
+            noise("median", value),
+        ]
+    if column.missing is None or column.missing > margin or (column.levels is None and column.mean is None):
         lines.append((f"{INDENT}missing", lambda cell, rows: _count(cell.missing, rows)))
     return lines
 
 
 def _lacking(cell: ColumnSummary, rows: int | None) -> str:
-    return "n/a" if rows is not None and cell.missing == rows else HIDDEN
+    return "n/a" if cell.intervals is not None or (rows is not None and cell.missing == rows) else HIDDEN
 
 
 def _count(count: int | None, rows: int | None = None) -> str:

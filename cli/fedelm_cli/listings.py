@@ -1,13 +1,15 @@
 """A model and its scores as tables of plain text, which the terminal and the report both lay out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
 from fedelm.model.network import Model
+from fedelm.model.private import Interval
 from fedelm.model.summary import INTERVAL, Evaluation, Metrics, Scores, Summary, TargetMetrics, Update
 from fedelm.tables.schema import Feature, Schema
+from fedelm_cli.guarantees import NOISE, guarantee_of
 from fedelm_cli.text import counted, decimals, figure, percent, size, some, task_of
 
 INDENT = "  "
@@ -46,6 +48,15 @@ def overview(model: Model) -> Listing:
         if name != "scale" or options.layer == "random"
     ]
     norm = ",".join(map(str, options.norm))
+    exchanges = counted(summary.rounds, "exchange")
+    solved = [
+        ("Problem", f"{options.loss} loss, norm {norm}, {', '.join(shown)}"),
+        ("Objective", f"{summary.objective:.8g}"),
+        ("Gap", gap_of(model)),
+        ("Run", f"{exchanges} in {summary.seconds:.1f} s"),
+    ]
+    if summary.privacy:
+        solved = [("Privacy", guarantee_of(summary.privacy)), ("Run", exchanges)]
     return Listing(
         "Model",
         [
@@ -53,10 +64,7 @@ def overview(model: Model) -> Listing:
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", rows_of(model)),
             ("Neurons", _neurons(model)),
-            ("Problem", f"{options.loss} loss, norm {norm}, {', '.join(shown)}"),
-            ("Objective", f"{summary.objective:.8g}"),
-            ("Gap", gap_of(model)),
-            ("Run", f"{counted(summary.rounds, 'exchange')} in {summary.seconds:.1f} s"),
+            *solved,
             ("Sent", sent_by(model)),
             *_stream(summary.update),
         ],
@@ -65,6 +73,8 @@ def overview(model: Model) -> Listing:
 
 def rows_of(model: Model, unused: bool = True) -> str:
     rows, excluded = model.summary.rows, sum(step.rows or 0 for step in model.summary.exclusions)
+    if privacy := model.summary.privacy:
+        return f"about {rows.training:,}{' groups' * bool(privacy.unit)}, counted with noise"
     counts = {
         "for training": rows.training,
         "held out": rows.holdout,
@@ -77,6 +87,8 @@ def rows_of(model: Model, unused: bool = True) -> str:
 def _neurons(model: Model) -> str:
     options, dense = model.summary.options, len(model.layer.biases)
     kinds = f"{counted(model.neurons_kept - dense, 'rule')} and {dense:,} dense ({options.activation})"
+    if model.summary.privacy:
+        return f"{model.neurons_kept:,}, each a ramp or a level of one column"
     return {
         "random": f"{model.neurons_kept:,} kept of {options.neurons:,} ({options.activation})",
         "linear": f"{model.neurons_kept:,}, each one input of a linear model",
@@ -115,8 +127,17 @@ def scores(
     """The overall scores, and then those by class or by target. `rows_are` is a noun, such as "row"."""
     own, others = _overall(metrics), [_overall(linear)] if linear else []
     rows = [(name, text, *(other.get(name, "") for other in others)) for name, text in own.items()]
-    header = ("", "This model", "Ordinary regression") if linear else ()
-    listings = [Listing(f"Scores on {counted(metrics.rows, rows_are)}", rows, header, numeric=True)]
+    header: tuple[str, ...] = ("", "This model", "Ordinary regression") if linear else ()
+    about, ends = "about " * (metrics.intervals is not None), metrics.intervals
+    if ends:
+        low, high = (_overall(replace(metrics, **_end(ends, side))) for side in (0, 1))
+        rows = [
+            (name, text, f"{low[name]} to {high[name]}" * (low[name] != high[name]))
+            for name, text in own.items()
+        ]
+        header = ("", "Score", NOISE)
+    title = f"Scores on {about}{counted(metrics.rows, rows_are)}"
+    listings = [Listing(title, rows or [("None", "")], header, numeric=True)]
     if metrics.classes and metrics.confusion:
         by_class = _confusion if len(metrics.classes) <= widest_matrix else _recalls
         listings.append(by_class(metrics.classes, metrics.confusion))
@@ -125,6 +146,10 @@ def scores(
     if metrics.by_class and len(metrics.by_class) <= widest_matrix:
         listings.append(_by_output(metrics.by_class, "Class"))
     return listings
+
+
+def _end(intervals: dict[str, Interval], side: int) -> dict[str, Any]:
+    return {name: ends[side] for name, ends in intervals.items()}
 
 
 def _overall(metrics: Metrics) -> dict[str, str]:
@@ -195,9 +220,15 @@ def _by_output(outputs: tuple[TargetMetrics, ...], noun: str) -> Listing:
         "Cal. slope": lambda own: decimals(own.calibration_slope),
         "Cal. intercept": lambda own: decimals(own.calibration_intercept),
     }
-    cells = {
-        name: texts for name, show in columns.items() if set(texts := list(map(show, outputs))) != {"n/a"}
-    }
+
+    def with_noise(show: Callable[[TargetMetrics], str], own: TargetMetrics) -> str:
+        if not own.intervals or show is auc_of:
+            return show(own)
+        low, high = (show(replace(own, **_end(own.intervals, side))) for side in (0, 1))
+        return show(own) + f" ({low} to {high})" * (low != high)
+
+    texts = {name: [with_noise(show, own) for own in outputs] for name, show in columns.items()}
+    cells = {name: own for name, own in texts.items() if set(own) != {"n/a"}}
     rows = list(zip((own.name for own in outputs), *cells.values(), strict=True))
     title = {"Target": "Errors by target", "Label": "By label", "Class": "Each class against the rest"}[noun]
     return Listing(title, rows, (noun, *cells), numeric=True)
@@ -209,7 +240,7 @@ def columns(model: Model, figures: bool = True) -> Listing:
     treated = [(name, "target", [positive]) for name in schema.targets]
     inputs, centre = (
         _inputs_by_feature(model.encoding),
-        "median" if model.summary.options.layer == "grown" else "mean",
+        "median" if model.summary.options.layer == "grown" and not model.summary.privacy else "mean",
     )
     exposure = None if model.encoding.exposure is None else schema.numbers[model.encoding.exposure]
     treated += [
@@ -252,7 +283,7 @@ def _treatment(feature: Feature, inputs: list[Input], centre: str, figures: bool
         note = "as it is" if (values[0].centre, values[0].spread) == (0, 1) else "centred and scaled"
     filler = centre if values and values[0].of_numbers else "mean"
     share = f"{percent(gaps[0])} missing," if gaps and figures else "gaps"
-    return [note, f"{share} filled with the {filler} and flagged" if gaps else ""]
+    return [note, f"{share} filled with the {filler} and flagged" if any(gaps) else ""]
 
 
 def _codes(column: str, schema: Schema) -> str:

@@ -11,9 +11,15 @@ from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.network import Model
 from fedelm.model.reading import rules_in_words
 from fedelm.model.summary import Evaluation, Metrics
+from fedelm_cli import guarantees
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance", "bias", "interval_coverage"}
-_ANY_TASK = {"rows", "skipped_rows", "name", "by_target"}
+_ANY_TASK = {"rows", "skipped_rows", "name", "by_target", "intervals"}
+_NOT_PRIVATE = (
+    *("skipped_rows", "objective", "converged", "primal_residual", "dual_residual", "seconds"),
+    *("scale", "C", "lambda1", "lambda2", "norm", "curvature"),
+)
+"""A private run measures none of the first, and has none of the others."""
 
 
 def model_record(model: Model) -> dict[str, Any]:
@@ -73,6 +79,8 @@ def model_record(model: Model) -> dict[str, Any]:
         "missing": schema.options.missing,
         "positive": schema.options.positive,
         "warnings": summary.warnings,
+        **guarantees.record(summary.privacy),
+        **dict.fromkeys(_NOT_PRIVATE if summary.privacy else ()),
     }
 
 
@@ -96,11 +104,14 @@ def evaluation_record(evaluation: Evaluation, model: Model) -> dict[str, Any]:
         **_excluded(evaluation.exclusions),
         "by_site": _by_site(evaluation.by_site, model),
         "curves": evaluation.curves,
+        **guarantees.record(evaluation.privacy),
+        **dict.fromkeys(["skipped_rows"] if evaluation.privacy else ()),
     }
 
 
 def finding_record(finding: Cohort | Explanation) -> dict[str, Any]:
-    return vars(finding) | _excluded(finding.exclusions)
+    privacy = guarantees.record(finding.privacy) if isinstance(finding, Cohort) else {}
+    return vars(finding) | _excluded(finding.exclusions) | privacy
 
 
 def _by_site(sites: Mapping[str, Metrics] | None, model: Model) -> dict[str, Any] | None:

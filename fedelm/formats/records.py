@@ -38,6 +38,7 @@ SUMMARY = Record(
     rows=COUNTS,
     candidates=CANDIDATE,
     update=Record("number previous", options=FOLLOWING),
+    privacy=Since(2, None, Record("epsilon delta rho unit honest_sites sites")),
 )
 
 MODEL = Format(

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fedelm.model.private import Guarantee, Interval
+
 
 @dataclass(frozen=True)
 class Exclusion:
@@ -24,6 +26,8 @@ class ColumnSummary:
     sd: float | None = None
     quartiles: tuple[float, ...] | None = None
     """Rounded to about a hundredth of the distance between the outer two."""
+    intervals: dict[str, Interval] | None = None
+    """With noise, those of `mean`, `sd`, `q1`, `median` and `q3`."""
     dated: bool = False
     """Whether the figures are those of dates, in years: 2024.5 is the middle of 2024."""
 
@@ -34,6 +38,8 @@ class Group:
     name: str
     rows: int | None
     columns: tuple[ColumnSummary, ...]
+    margin: float | None = None
+    """With noise, how far each count may be from the true one, 19 times in 20."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +52,7 @@ class Cohort:
     skipped_rows: int | None
     """Those without a target, or of weight 0."""
     exclusions: tuple[Exclusion, ...] = ()
+    privacy: Guarantee | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.history import Entry
+from fedelm.model.private import Guarantee, Interval
 from fedelm.options import StreamOptions, TrainingOptions
 
 INTERVAL = 0.9
@@ -61,6 +62,8 @@ class Scores:
     """The mean prediction less the mean true value."""
     interval_coverage: float | None = None
     """The share of true values that lie within their 90% prediction interval."""
+    intervals: dict[str, Interval] | None = None
+    """With noise, those of the scores, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,6 +141,7 @@ class Evaluation(Metrics):
     bytes_by_request: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     revealed: tuple[str, ...] = ()
     """These three say what left the sites, as those of a `Summary` do."""
+    privacy: Guarantee | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -203,6 +207,8 @@ class Summary:
     """The day of the training, in UTC."""
     exclusions: tuple[Exclusion, ...] = ()
     findings: Findings = Findings()
+    privacy: Guarantee | None = None
+    """With one, the count of rows is noisy, and the figures of the solver and the duration mean nothing."""
 
     @property
     def site_validation(self) -> dict[str, Metrics] | None:

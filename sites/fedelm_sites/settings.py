@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 from fedelm.errors import flag, require
 from fedelm.keywords import filled, given
+from fedelm.model.private import PrivacyOptions
 from fedelm.optim.losses import check_loss
 from fedelm.options import SolverOptions, TrainingOptions, with_defaults
 from fedelm.tables.dictionary import read_dictionary
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import Deployment
+from fedelm_sites.privacy import check_private, take_privacy
 
 End = Literal["coordinator", "site"]
 
@@ -26,11 +28,16 @@ class Settings:
     training: TrainingOptions
     files: FileOptions
     deployment: Deployment
+    privacy: PrivacyOptions | None = None
 
 
 def training_settings(options: Mapping[str, object]) -> Settings:
     """From keywords or a TOML file's keys. An option that is None keeps its default."""
-    values = given(options, ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment)
+    values = given(
+        options, ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment, PrivacyOptions
+    )
+    if privacy := take_privacy(values):
+        check_private(values)
     require(values.get("target"), "Name the column to predict, with --target.")
     if "dictionary" in values:
         values["dictionary"] = read_dictionary(values["dictionary"])
@@ -42,6 +49,7 @@ def training_settings(options: Mapping[str, object]) -> Settings:
         training,
         filled(FileOptions, values),
         _deployment(values, "coordinator"),
+        privacy,
     )
 
 

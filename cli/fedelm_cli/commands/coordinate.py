@@ -12,6 +12,7 @@ from fedelm_cli.flags.common import AsJson, ReportPath, SitePaths
 from fedelm_cli.flags.config import apply_config
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
+from fedelm_cli.flags.privacy import PRIVACY
 from fedelm_cli.flags.streaming import FOLLOWING
 from fedelm_cli.flags.training import MODEL, RUN
 from fedelm_sites.engines import divert_site_ranks
@@ -27,7 +28,7 @@ ConfigPath = Annotated[
 ]
 
 
-@taking(COLUMNS, GAPS, WHERE, MODEL, RUN, FOLLOWING, COORDINATOR, FILES)
+@taking(COLUMNS, GAPS, WHERE, MODEL, RUN, PRIVACY, FOLLOWING, COORDINATOR, FILES)
 def coordinate(
     data: SitePaths = None,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")] = Path("model.parquet"),

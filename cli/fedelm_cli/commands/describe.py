@@ -7,10 +7,11 @@ from fedelm_cli.flags.columns import COLUMNS, WHERE
 from fedelm_cli.flags.common import AsJson, SitePaths
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
+from fedelm_cli.flags.privacy import PRIVACY
 from fedelm_sites.engines import divert_site_ranks
 
 
-@taking(COLUMNS, WHERE, COORDINATOR, FILES)
+@taking(COLUMNS, WHERE, PRIVACY, COORDINATOR, FILES)
 def describe(data: SitePaths = None, json: AsJson = False, **options: Any) -> None:
     """Tabulate a cohort: overall, by outcome and by site.
 

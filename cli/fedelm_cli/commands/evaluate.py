@@ -9,10 +9,11 @@ from fedelm_cli.flags.columns import WHERE
 from fedelm_cli.flags.common import AsJson, ModelPath, ReportPath, SitePaths
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
+from fedelm_cli.flags.privacy import PRIVACY, UNIT
 from fedelm_sites.engines import divert_site_ranks
 
 
-@taking(WHERE, COORDINATOR, FILES)
+@taking(WHERE, PRIVACY, UNIT, COORDINATOR, FILES)
 def evaluate(
     model_path: ModelPath,
     data: SitePaths = None,

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation
+from fedelm_cli.guarantees import guarantee_of
 from fedelm_cli.listings import Listing, rows_of
 from fedelm_cli.text import counted, some
 
@@ -27,11 +28,19 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
         ("When", _when(model)),
         ("Model", f"{_LAYERS[options.layer]}, under {options.loss} loss"),
     ]
+    if summary.privacy:
+        rows.append(("Privacy of the training", guarantee_of(summary.privacy)))
     if evaluation:
         chosen = " and ".join(step.condition for step in evaluation.exclusions)
         whose = f"{counted(evaluation.rows, 'row')} of {some(evaluation.site_names)}"
         whose += f", with {chosen}" * bool(chosen)
         rows.append(("Evaluated", f"On {datetime.now(UTC):%Y-%m-%d}, on {whose}"))
+        if evaluation.privacy:
+            rows.append(("Privacy of the scores", guarantee_of(evaluation.privacy)))
+        elif summary.privacy:
+            rows.append(
+                ("Privacy of the scores", "None: they are exact, as are the cohort and the explanation")
+            )
     return Listing("What was predicted", rows)
 
 

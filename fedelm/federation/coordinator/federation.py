@@ -57,6 +57,8 @@ class Federation:
         self._refusals: dict[str, str] = {}
         self._greetings: dict[str, Greeting] = {}
         self._part: type[Part] | None = None
+        self.reliance: dict[str, int] = {}
+        """The sites that are under a privacy budget, each with the honest sites that it will count on."""
 
     @property
     def masked(self) -> bool:
@@ -87,6 +89,7 @@ class Federation:
         """Have every site drop its state and make new keys."""
         greetings = self._greetings = self.ask(Hello(PROTOCOL), Greeting)
         self._refusals = {rule: site for site, greeting in greetings.items() for rule in greeting.refuses}
+        self.reliance = {site: hello.relies_on for site, hello in greetings.items() if hello.relies_on}
         keys = tuple(greeting.public_key for greeting in greetings.values() if self.masked)
         resting = tuple(site for site in self.everyone if site not in greetings)
         self.ask(self._part(self.sites, keys, resting) if self._part else Peers(self.sites, keys), Done)

@@ -129,7 +129,7 @@ def metrics(
     result = replace(
         result,
         # The error of a mean is at most the mean of the errors.
-        **_interval(result.auc, _mean(map(_auc_error, sums.histograms))),
+        **_interval(result.auc, _mean(map(auc_error, sums.histograms))),
         log_loss=float(sums.log_loss[0] / scored) if model.sharpness and scored else None,
         curves=tuple(map(_curves, outputs, sums.histograms)) if len(outputs) <= MOST_CURVES else (),
     )
@@ -170,7 +170,7 @@ def _classification(sums: ScoreSums, model: Model, threshold: float | None) -> l
                 accuracy=_share(tn + tp, fn + fp),
                 balanced_accuracy=_recall(table),
                 auc=auc,
-                **_interval(auc, _auc_error(histogram)),
+                **_interval(auc, auc_error(histogram)),
                 threshold=cut,
                 sensitivity=_share(tp, fn),
                 specificity=_share(tn, fp),
@@ -206,7 +206,7 @@ def _auc(histogram: Array) -> float | None:
     return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else None
 
 
-def _auc_error(histogram: Array) -> float | None:
+def auc_error(histogram: Array) -> float | None:
     """DeLong's standard error, from each row's share of the other class that lies below it."""
     if (counts := histogram.sum(axis=1)).min() < 2:
         return None

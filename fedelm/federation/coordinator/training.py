@@ -88,7 +88,7 @@ def train(
         model, plan = _solve(plan, checkpoint, observer)
         model = choose(model) if choose else model
     model = _finished(federation, model, checkpoint.began, observer)
-    return _deliver(federation, model, observer) if deliver else model, plan
+    return delivered(federation, model, observer) if deliver else model, plan
 
 
 def evaluate(federation: Federation, model: Model) -> Metrics:
@@ -146,7 +146,7 @@ def _finished(federation: Federation, model: Model, began: float, observer: Obse
     return replace(model, summary=summary)
 
 
-def _deliver(federation: Federation, model: Model, observer: Observer) -> Model:
+def delivered(federation: Federation, model: Model, observer: Observer) -> Model:
     """End the epoch by handing the model to the sites."""
     summary = model.summary
     try:

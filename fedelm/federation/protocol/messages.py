@@ -1,4 +1,4 @@
-"""The catalogue: with `study`, everything that can cross the wire.
+"""The catalogue: with `study` and `private`, everything that can cross the wire.
 
 The coordinator sends each request to all sites. A site answers most with sums: arrays added up over its
 rows, whose shapes the request alone decides. They leave as a `Share`, and the coordinator uses only their
@@ -75,6 +75,8 @@ class Greeting:
     public_key: bytes
     refuses: tuple[str, ...] = ()
     """The rules of its policy that are false, so that a run can do without what they cover."""
+    relies_on: int | None = None
+    """Under a privacy budget, the most sites whose noise it will count on, its own included."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ FAULTS = {
 def check_reply(reply: Reply) -> None:
     match reply:
         case Greeting():
-            sound(len(reply.public_key) == KEY_BYTES)
+            sound(len(reply.public_key) == KEY_BYTES, reply.relies_on is None or reply.relies_on >= 1)
             check_texts(reply.refuses, MAX_EDGES, "rules")
         case Fault(_, text):
             sound(len(text) <= MAX_TEXT, text.isprintable())

@@ -17,6 +17,7 @@ from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declaratio
 from fedelm.federation.protocol.exact import NARROW, WIDE, Digits, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound
 from fedelm.federation.protocol.masking import Masks
+from fedelm.federation.protocol.private import requests  # noqa: F401
 from fedelm.formats.codec import UNDECODABLE, seal, unpack_array, unseal
 from fedelm.optim.rounds import SumRequest
 from fedelm.tables.description import Description

@@ -12,6 +12,7 @@ from fedelm.errors import ProtocolError
 from fedelm.features.drift import Unfamiliar
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.spool import Spool
 from fedelm.optim.expansion import Term
@@ -39,6 +40,8 @@ class Epoch:
     prepared: tuple[m.Prepare, Term, float] | None = None
     started: LocalUpdate | None = None
     """Each of these four is set by the request that it is named after."""
+    proposed: tuple[Propose, Spool] | None = None
+    """The terms of a private run, and its rows."""
     rows_with_weight: Array = field(default_factory=lambda: np.zeros(2))
     """Of the training and the held-out rows last summed, those whose weight is above zero."""
     stored_term: Callable[[m.Prepare], tuple[Term, m.Prepared]] | None = None

@@ -49,6 +49,8 @@ class Gate:
 
     refuses: tuple[str, ...] = ()
     """The rules that are false here, which the site announces."""
+    relies_on: int | None = None
+    """Under a privacy budget, the most sites whose noise it will count on. It announces this too."""
 
     def admit(self, request: Request) -> None:
         """Raise `PolicyError` to refuse a request before any work is done."""
@@ -139,7 +141,7 @@ class Responder:
         self._gate.admit(hello)
         self._site.forget()
         self._masks, self._met, self._resting = Masks(), False, False
-        return Greeting(self.name, PROTOCOL, self._masks.public_key, self._gate.refuses)
+        return Greeting(self.name, PROTOCOL, self._masks.public_key, self._gate.refuses, self._gate.relies_on)
 
     def _end_epoch(self) -> None:
         self._masks = None

@@ -9,6 +9,7 @@ from fedelm.features.drift import Unfamiliar
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.site import growth, rounds, scoring, statistics, study  # noqa: F401  (The handlers.)
 from fedelm.federation.site.epoch import Epoch, handle
+from fedelm.federation.site.private import mechanism  # noqa: F401
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.stream import regrouping  # noqa: F401  (Its handler.)
 from fedelm.optim.rounds import SumRequest

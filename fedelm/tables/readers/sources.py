@@ -127,8 +127,8 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     require(
         found.tables, f"The folder {name} holds no table. Its files need suffixes such as .csv or .parquet."
     )
-    source = joined(name, [open_file(file, _name_in(path, file), options) for file in found.tables])
-    aside = tuple(_name_in(path, file) for file in found.aside)
+    source = joined(name, [open_file(file, name_in(path, file), options) for file in found.tables])
+    aside = tuple(name_in(path, file) for file in found.aside)
     return replace(source, aside=aside, unread=unread_files(path, found))
 
 
@@ -144,13 +144,13 @@ def listed(path: Path) -> Contents:
     return contents(path) if path.is_dir() else Contents([path])
 
 
-def _name_in(path: Path, file: Path) -> str:
+def name_in(path: Path, file: Path) -> str:
     return Path(name_of(path), file.relative_to(path)).as_posix()
 
 
 def unread_files(path: Path, found: Contents) -> tuple[str, ...]:
     return tuple(
-        f"Did not read {listing([_name_in(path, file) for file in files])}: {reason}."
+        f"Did not read {listing([name_in(path, file) for file in files])}: {reason}."
         for reason, files in found.unread.items()
     )
 

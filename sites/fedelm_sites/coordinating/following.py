@@ -21,6 +21,7 @@ from fedelm_sites.deployment import Location
 from fedelm_sites.hosting.config import Data, paths_of
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.overwriting import check_apart, check_model_path
+from fedelm_sites.privacy import check_private
 from fedelm_sites.settings import training_settings
 
 POLL_SECONDS = 1.0
@@ -54,6 +55,8 @@ def follow(
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
     settings = training_settings({"target": target, **options})
+    if settings.privacy:
+        check_private({"follow": True})
     following = from_keywords(StreamOptions, {"every": every, "forget": forget, "window": window})
     paths, destination, deployment = paths_of(data), Path(out).expanduser(), settings.deployment
     path = Path(f"{destination}.stream")

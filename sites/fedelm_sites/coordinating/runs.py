@@ -13,6 +13,10 @@ from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import check_threshold
+from fedelm.federation.coordinator.private import cohort as private_cohort
+from fedelm.federation.coordinator.private import scores as private_scores
+from fedelm.federation.coordinator.private import training as private_training
+from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
@@ -20,13 +24,16 @@ from fedelm.federation.site.row_pass import Resources
 from fedelm.keywords import from_keywords
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model, load
+from fedelm.model.private import PrivacyOptions
 from fedelm.model.summary import Evaluation
 from fedelm.optim.backend import Backend
 from fedelm.options import TrainingOptions
 from fedelm.tables.dictionary import read_dictionary
 from fedelm.tables.names import listing
 from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.private.declared import declared_schema
 from fedelm.tables.readers.sources import check_exists
+from fedelm.tables.schema import Schema
 from fedelm_sites import engines
 from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
@@ -34,12 +41,14 @@ from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.config import Data, Frame, local_sites, paths_among, resources_of, sites_of
 from fedelm_sites.hosting.site_log import warn, with_detail
 from fedelm_sites.overwriting import check_model_path
+from fedelm_sites.privacy import check_private, take_privacy
 from fedelm_sites.settings import Settings, files_and_deployment, training_settings
 
 T = TypeVar("T")
 Where = str | Sequence[str] | None
 
 _ASK_AGAIN = "Bring it back and try again, or do without it."
+_PAID = "What the sites have answered stays spent. Bring it back and start again, or do without it."
 
 
 def train(
@@ -65,6 +74,9 @@ def train(
 
     `leave_site_out` fills `summary.site_validation`. `findings` gathers what `--report` does into
     `summary.findings`: the cohort, the explanation, and the scores of an ordinary regression.
+
+    With `epsilon` and a `dictionary`, the run is differentially private (see `PrivacyOptions`), and has no
+    findings.
     """
     observer = observer or warn
     engines.divert_site_ranks(options.get("engine"))
@@ -73,6 +85,9 @@ def train(
     if len(paths) < len(sites):
         options["engine"] = options.get("engine") or "inline"
     settings = training_settings({"target": target, **options})
+    if settings.privacy:
+        check_private({"resume": resume, "leave_site_out": leave_site_out})
+        return _train_privately(sites, settings, settings.privacy, destination, observer)
     Scope(settings.columns, settings.training.where, settings.training.holdout_after)  # It checks their form.
     checkpoint = _checkpoint(settings, paths, destination, resume)
     with connected(sites, settings.files, settings.deployment, observer) as connection:
@@ -95,6 +110,37 @@ def train(
     return model
 
 
+def _train_privately(
+    sites: list[Path | Frame],
+    settings: Settings,
+    privacy: PrivacyOptions,
+    out: Path | None,
+    observer: Observer,
+) -> Model:
+    schema = declared_schema(settings.columns)
+    if out:
+        check_model_path(out, paths_among(sites))
+    with connected(sites, settings.files, settings.deployment, observer) as connection:
+        spender = _spender(connection, settings.deployment, observer, schema, schema.options.group, privacy)
+        model = private_training.fit(spender, observer, balanced=bool(settings.training.class_weight))
+        if out:
+            model.save(out)
+    return model
+
+
+def _spender(
+    connection: engines.Connection,
+    deployment: Deployment,
+    observer: Observer,
+    schema: Schema,
+    unit: tuple[str, ...],
+    privacy: PrivacyOptions,
+) -> Spender:
+    """It repeats only the request that a lost site missed: starting over would spend the budget twice."""
+    persist = partial(Rejoining(connection, deployment, observer).persist, remedy=_PAID)
+    return Spender(Federation(connection, masked=deployment.masking), schema, unit, privacy, persist)
+
+
 def describe(
     data: Data | Frame = (), *, where: Where = None, observer: Observer | None = None, **options: Any
 ) -> Cohort:
@@ -105,6 +151,9 @@ def describe(
         ColumnOptions, named | {"target": () if named["target"] is None else named["target"]}
     )
     columns = replace(columns, dictionary=None if dictionary is None else read_dictionary(dictionary))
+    if sites.privacy:
+        check_private(named | {"where": where})
+        return sites.spend(private_cohort.describe, declared_schema(columns), columns.group)
     return sites.ask(inquiries.describe, _scope(columns, where))
 
 
@@ -115,6 +164,7 @@ def evaluate(
     where: Where = None,
     threshold: float | None = None,
     by_site: bool = False,
+    group: str | Sequence[str] | None = None,
     findings: bool = False,
     observer: Observer | None = None,
     **options: Any,
@@ -122,10 +172,19 @@ def evaluate(
     """Score a model on the rows of files and frames or, with `address` and `sites`, remote sites.
 
     `findings` also gathers these rows' cohort and the model's explanation on them, as `--report` does.
+    With `epsilon` the scores are private, and there are no findings. They protect each `group`, by default
+    that of the model's training.
     """
     sites = _Sites(data, observer or warn, options)
     model = model if isinstance(model, Model) else load(model)
     check_threshold(model, threshold)
+    if sites.privacy:
+        check_private({"where": where, "by_site": by_site})
+        private_scores.check_model(model)
+        named = from_keywords(ColumnOptions, {"target": (), "group": group}).group
+        unit = model.schema.options.group if group is None else named
+        return sites.spend(private_scores.evaluate, model.schema, unit, model, threshold)
+    require(group is None, "Here --group says whom --epsilon protects: add that, or leave it out.")
     scores = partial(inquiries.evaluate, threshold=threshold, by_site=by_site, findings=findings)
     return sites.ask(scores, model, _scope(model.schema.options, where))
 
@@ -140,6 +199,7 @@ def explain(
 ) -> Explanation:
     """Each column's importance and effect on these rows, which need no target."""
     sites = _Sites(data, observer or warn, options)
+    require(not sites.privacy, "An explanation cannot be private: leave out --epsilon, and give public rows.")
     model = model if isinstance(model, Model) else load(model)
     return sites.ask(inquiries.explain, model, _scope(model.schema.options, where))
 
@@ -154,6 +214,7 @@ class _Sites:
     def __init__(self, data: Data | Frame, observer: Observer, options: dict[str, Any]) -> None:
         engines.divert_site_ranks(options.get("engine"))
         engine = options.get("engine") or ("ray" if options.get("address") else "inline")
+        self.privacy = take_privacy(options)
         self._files, self._deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
         self._data, self._observer = data, observer
 
@@ -163,6 +224,14 @@ class _Sites:
             return Rejoining(connection, self._deployment, self._observer).persist(
                 lambda: inquiry(federation, *arguments, observer=self._observer), _ASK_AGAIN
             )
+
+    def spend(
+        self, inquiry: Callable[..., T], schema: Schema, unit: tuple[str, ...], *arguments: object
+    ) -> T:
+        assert self.privacy
+        with connected(sites_of(self._data), self._files, self._deployment, self._observer) as connection:
+            spender = _spender(connection, self._deployment, self._observer, schema, unit, self.privacy)
+            return inquiry(spender, *arguments, observer=self._observer)
 
 
 def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume: bool) -> Checkpoint:

@@ -10,6 +10,7 @@ from pathlib import Path
 from fedelm.errors import FedelmError, ProtocolError
 from fedelm.events import Notice, Observer
 from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.federation.site.site import Site
 from fedelm.model.network import Model
@@ -35,6 +36,8 @@ class Delivery(Gate):
                 self._trained = None
             case m.SumColumns():
                 self._trained = request
+            case Propose(schema):
+                self._trained = m.SumColumns(schema, 0.0)
             case m.AddRows():
                 self._trained = m.SumColumns(request.prepare.encoding.schema, request.holdout)
             case m.Deliver(model):
@@ -49,7 +52,7 @@ class Delivery(Gate):
             model = exchange.request.model
             if self._folder:
                 self._keep(model, self._folder)
-            if self._reopen:
+            if self._reopen and not model.summary.privacy:
                 arguments = model, self._reopen, self._scoring
                 self._scoring = threading.Thread(target=self._score, args=arguments, daemon=True)
                 self._scoring.start()

@@ -7,6 +7,7 @@ from fedelm.errors import PolicyError
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import study
 from fedelm.federation.protocol.catalogue import Use, declaration_of, with_those_within
+from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.site import Site
 from fedelm.tables.description import Description
@@ -67,6 +68,9 @@ class Guard(Gate):
         match request, answer:
             case _, Description() if not self._epoch.updating:
                 check_rows(self._site.rows_read, self._policy)
+            case Propose(), _ if self._policy.total_epsilon is None:
+                # Only a budget keeps a run's noise from being too slight to hide a few rows.
+                check_rows(self._site.epoch.rows_with_weight.sum(), self._policy)
             case m.Poll() as poll, _:
                 self._epoch.updating = poll.number > 0
             case m.AddRows() as update, _:

@@ -1,14 +1,17 @@
 """Opening a site, in whichever process an engine places it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from fedelm.events import Notice, Observer
 from fedelm.federation.protocol.messages import Request
 from fedelm.federation.site.responder import Exchange, Gate, Responder
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.stream.following import FollowingSite, Quorum
+from fedelm.tables.private.lines import open_by_lines
 from fedelm.tables.readers.sources import open_source
 from fedelm_sites.hosting.audit import AuditLog
+from fedelm_sites.hosting.budget import Budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.delivery import Delivery
 from fedelm_sites.hosting.guard import Guard
@@ -20,6 +23,7 @@ class _Gates(Gate):
     def __init__(self, gates: Sequence[Gate]) -> None:
         self._gates = gates
         self.refuses = tuple(rule for gate in gates for rule in gate.refuses)
+        self.relies_on = next((gate.relies_on for gate in gates if gate.relies_on), None)
 
     def admit(self, request: Request) -> None:
         for gate in self._gates:
@@ -52,6 +56,8 @@ class Host(Responder):
 
         self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
         gates: list[Gate] = [Guard(policy, site)] if policy else []
+        if policy and (ledger := ledger_of(config, policy)):
+            gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer))
         if config.audit:
             gates.append(AuditLog(config.audit, config.name))
         if config.served:
@@ -65,6 +71,8 @@ class Host(Responder):
 
 def _site(config: SiteConfig, policy: Policy | None, notify: Callable[[str], None]) -> Site:
     disclosure = policy.disclosure if policy else None
+    if ledger_of(config, policy):
+        return Site(partial(open_by_lines, config.data, config.files), notify=notify)
     if config.state is None:
         source = open_source(config.table, config.files)
         return Site(source, disclosure=disclosure, resources=config.resources, notify=notify)

@@ -1,12 +1,13 @@
 """A site's own rules, and the TOML file that sets them."""
 
 import tomllib
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 import msgspec
 
 from fedelm.errors import InputError, PolicyError, require
+from fedelm.model.private import DELTA, check_guarantee
 from fedelm.tables.names import suggest
 from fedelm.tables.options import Disclosure
 
@@ -18,6 +19,7 @@ _GRANTED_SINCE = {
     "allow_describe": 2,
     "allow_explain": 2,
     "allow_monitoring": 2,
+    "allow_private": 2,
 }
 """A file of an earlier version grants these only by name: an upgrade never widens what a site sends."""
 
@@ -30,6 +32,7 @@ _GRANTS = {
     "allow_describe": ("sums nothing for describing its columns", "Leave this site out"),
     "allow_explain": ("sums nothing for explaining a model", "Leave this site out"),
     "allow_monitoring": ("sums nothing for checking a stream's updates", "Leave this site out"),
+    "allow_private": ("sums nothing with noise", "Leave out --epsilon"),
     "allow_where": ("lets no condition choose among its rows", "Leave out --where"),
     "allow_time_split": ("lets no time divide its rows", "Use --holdout in place of --holdout-after"),
     "allow_by_site": ("shows no figures of one site alone", "Leave out --by-site and --leave-site-out"),
@@ -37,6 +40,7 @@ _GRANTS = {
     "allow_site_changes": ("keeps a run to the sites that it began with", "Bring the same sites"),
 }
 """For each rule that grants a request: what the site does without it, and how a run can do so too."""
+_OF_BUDGET = ("total_delta", "honest_sites", "unit", "ledger")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +68,8 @@ class Policy:
     """Sums of predictions with a column changed, for its importance and effect."""
     allow_monitoring: bool = True
     """In a stream, two models' errors on a sample of the rows, and the count of bad rows."""
+    allow_private: bool = True
+    """Noisy sums, for a run under differential privacy."""
     allow_where: bool = False
     allow_time_split: bool = False
     allow_by_site: bool = False
@@ -79,6 +85,15 @@ class Policy:
     """Neurons drawn, before any is pruned."""
     max_exchanges: int = 20_000
     """Requests for sums in one run: enough for tuning and then the slowest solve."""
+    total_epsilon: float | None = None
+    """A privacy budget for all runs together. With one, the site sends nothing but noisy sums."""
+    total_delta: float = DELTA
+    honest_sites: int = 1
+    """The sites whose noise together the budget counts on. With 1 it trusts no one else."""
+    unit: tuple[str, ...] = ()
+    """The columns that name whom the budget protects. Without any, it protects each row."""
+    ledger: str | None = None
+    """The file that keeps the budget's account. By default DATA.ledger, beside the data."""
 
     @property
     def disclosure(self) -> Disclosure:
@@ -95,7 +110,7 @@ class Policy:
             raise refusal(rule, reason, f"{otherwise}, or set it to true")
 
     def as_toml(self) -> list[str]:
-        rules = asdict(self).items()
+        rules = [item for item in asdict(self).items() if self.total_epsilon or item[0] not in _OF_BUDGET]
         return [
             f"{rule} = {msgspec.json.encode(value).decode()}" for rule, value in rules if value is not None
         ]
@@ -113,7 +128,7 @@ def read_policy(path: Path, defaults: Policy) -> Policy:
         raise InputError(f"Cannot read the policy {path}: {error.strerror}. Check --policy.") from None
     except ValueError as error:
         raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
-    version = written.pop("version", 1)
+    version = written.pop("version", 2 if "total_epsilon" in written else 1)
     require(
         version in range(1, FORMAT_VERSION + 1),
         f"The policy {path} has a version that this fedelm does not know: correct it, or upgrade fedelm.",
@@ -128,8 +143,13 @@ def read_policy(path: Path, defaults: Policy) -> Policy:
     except msgspec.ValidationError as error:
         raise InputError(f"The policy {path}: {str(error).replace('$.', '')}. Correct it.") from None
     for name, value in written.items():
+        counts = type(getattr(policy, name)) is int
+        require(not counts or value >= 1, f"The policy {path}: {name} must be at least 1.")
         require(
-            isinstance(value, bool | list) or value >= 1, f"The policy {path}: {name} must be at least 1."
+            name not in _OF_BUDGET or "total_epsilon" in written,
+            f"The policy {path}: {name} is part of a budget. Add total_epsilon, or remove it.",
         )
     require(policy.columns != (), f"The policy {path} lists no columns: name some, or remove the rule.")
-    return policy
+    if policy.total_epsilon is not None:
+        check_guarantee(policy.total_epsilon, policy.total_delta, f"The policy {path}: total_")
+    return replace(policy, ledger=policy.ledger and str(path.parent / Path(policy.ledger).expanduser()))

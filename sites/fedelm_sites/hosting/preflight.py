@@ -17,6 +17,7 @@ from fedelm.tables.options import ColumnOptions, Disclosure
 from fedelm.tables.readers.sources import check_exists, open_source
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.audit import AuditLog
+from fedelm_sites.hosting.budget import check_budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.guard import check_rows
 from fedelm_sites.hosting.intake import folder_of
@@ -30,6 +31,7 @@ def check_config(config: SiteConfig) -> Policy | None:
     """Check all but the rows: a site that follows its data may have none yet, and sets bad files aside."""
     policy = config.rules()
     check_exists(config.data)
+    ledger_of(config, policy)
     for written in filter(None, (config.audit, config.models, config.state)):
         check_apart(written, [config.data], "give another --audit, --models or --state")
     if config.audit:
@@ -62,7 +64,7 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
         not ((columns.dictionary or columns.target) and found.problems),
         f"A run would stop at {source.name}: see the {counted(len(found.problems), 'warning')} above.",
     )
-    if found.problems:
+    if found.problems and not ledger_of(config, policy):
         observer(Notice("A run stops there unless its options, or this site's, settle it.", warning=True))
     return found
 
@@ -85,11 +87,18 @@ def preview(
         with replacing(draft) as file:
             file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")
         observer(Notice(f"Wrote {draft}. It names every level, however rare: read it before you share it."))
-    lines = [
-        *found.outcomes(),
+    check_budget(config, found.source, observer, opening=False)
+    announced = [
         f"This site would announce its name, its count of {found.rows:,} rows, and these columns:",
         *(f"  {_announced(column)}" for column in description.columns),
         "A run's --target or --categorical can have it name other columns' values, under the same rules.",
+    ]
+    noisy = [
+        "Under its budget, this site would send its name and noisy sums, and no count, level or exact sum."
+    ]
+    lines = [
+        *found.outcomes(),
+        *(noisy if ledger_of(config, policy) else announced),
         "Its rules:" if policy else "It has no rules.",
         *(f"  {rule}" for rule in (policy.as_toml() if policy else ())),
         "Nothing was sent.",

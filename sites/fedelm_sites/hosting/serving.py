@@ -14,6 +14,7 @@ from fedelm.tables.options import ColumnOptions
 from fedelm_sites import engines
 from fedelm_sites.deployment import Location
 from fedelm_sites.hosting import preflight
+from fedelm_sites.hosting.budget import check_budget
 from fedelm_sites.hosting.config import SiteConfig, check_name, paths_of, resources_of, stem
 from fedelm_sites.hosting.site_log import logging_to, warn
 from fedelm_sites.settings import files_and_deployment
@@ -84,7 +85,9 @@ def serve(
         if follow:
             preflight.check_config(config)
         else:
-            preflight.check_site(config, observer, columns)
+            check_budget(
+                config, preflight.check_site(config, observer, columns).source, observer, opening=True
+            )
         with logging_to(observer):
             engines.named(deployment.engine).serve(config, deployment, observer)
 

@@ -1,0 +1,1 @@
+"""The requests that are answered with noise, and what they cost."""

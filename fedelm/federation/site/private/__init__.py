@@ -1,0 +1,1 @@
+"""A site under differential privacy. `mechanism` bounds each row and adds the noise, whatever is asked."""

@@ -1,0 +1,116 @@
+"""A site under a privacy budget: it answers only with noise, and pays for each reply before that leaves."""
+
+from pathlib import Path
+
+from fedelm.errors import PolicyError, require
+from fedelm.events import Notice, Observer
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.private.accounting import can_share, epsilon_of
+from fedelm.federation.protocol.private.requests import Noisy, Propose
+from fedelm.federation.protocol.wire import name_of
+from fedelm.federation.site.responder import Gate
+from fedelm.tables.names import canonical, listing, require_column
+from fedelm.tables.private.lines import open_by_lines
+from fedelm.tables.readers.sources import Source
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.ledger import Ledger
+from fedelm_sites.hosting.policy import Policy, refusal
+from fedelm_sites.overwriting import check_apart
+
+_ROUNDING = 1 + 1e-7
+"""Two machines may convert one epsilon a little differently. This lets a run begin, and pays for nothing."""
+
+
+class Budget(Gate):
+    """No decision here depends on a row."""
+
+    def __init__(self, ledger: Ledger, honest_sites: int, site: str, observer: Observer) -> None:
+        self.relies_on: int = honest_sites
+        self._ledger, self._site, self._observer = ledger, site, observer
+        self._masking = 1
+        """The sites whose replies can be read only as a total."""
+
+    def admit(self, request: m.Request) -> None:
+        if type(request) is m.Peers:
+            self._masking = max(len(request.keys), 1)
+        elif isinstance(request, Propose):
+            self._admit_terms(request)
+        elif not isinstance(request, m.Hello | Noisy | m.Deliver):
+            raise PolicyError(
+                "The site's rule `total_epsilon` sets a privacy budget, so it answers only with noise, and "
+                "only to coordinate, describe and evaluate. Add --epsilon, or leave this site out."
+            )
+
+    def release(self, request: m.Request, answer: object) -> None:
+        if isinstance(request, Noisy) and not self._ledger.charge(request.rho, self._site, name_of(request)):
+            raise self._spent()
+
+    def _admit_terms(self, terms: Propose) -> None:
+        if terms.honest > self.relies_on or not can_share(terms.honest, self._masking):
+            reason = f"does not count on the noise of {terms.honest} sites in this run"
+            raise refusal("honest_sites", reason, "Leave out --honest-sites, or raise the rule")
+        if _unit(terms.unit) != (unit := self._ledger.unit):
+            reason = f"protects each {f'group of rows that agree in {listing(unit)}' if unit else 'row'}"
+            remedy = "Name just those columns with --group" if unit else "Leave out --group"
+            raise refusal("unit", reason, f"{remedy}, or set the rule")
+        balance = self._ledger.balance()
+        if terms.planned > balance.left * _ROUNDING:
+            raise self._spent()
+        cost = epsilon_of(terms.planned, balance.delta)
+        self._observer(
+            Notice(f"A private run begins, at a cost of epsilon {cost:.3g}. Until now, {balance}.")
+        )
+
+    def _spent(self) -> PolicyError:
+        balance = self._ledger.balance()
+        remedy = "Lower --epsilon, or leave" if balance.epsilon_left else "Leave"
+        return PolicyError(f"The site's rule `total_epsilon` refuses: {balance}. {remedy} this site out.")
+
+
+def ledger_of(config: SiteConfig, policy: Policy | None) -> Ledger | None:
+    if policy is None or policy.total_epsilon is None:
+        return None
+    require(config.state is None, "A site under a budget cannot follow its data: leave out --follow.")
+    path = Path(policy.ledger) if policy.ledger else _beside(config.data)
+    return Ledger(path, policy.total_epsilon, policy.total_delta, _unit(policy.unit))
+
+
+def check_budget(config: SiteConfig, source: Source, observer: Observer, *, opening: bool) -> None:
+    """Before a site connects, and after a pass over its `source`. Only `opening` writes anything."""
+    if not (ledger := ledger_of(config, config.rules())):
+        if _beside(config.data).exists():
+            text = (
+                f"{_beside(config.data)} shows that this data was under a privacy budget, and now it has none"
+            )
+            observer(Notice(f"{text}: the site will send exact sums. Check --policy.", warning=True))
+        return
+    by_lines = open_by_lines(config.data, config.files)
+    rows = sum(map(len, by_lines.batches()))
+    require(
+        (by_lines.columns, rows) == (source.columns, sum(table.account.rows for table in source.tables)),
+        f"Under a budget, the first line of a text file is its header and each other line is one row, and "
+        f"{source.name} is not laid out so. Pass --skip-rows for any titles, or save it as Parquet.",
+    )
+    for name in ledger.unit:
+        require_column(name, source.columns, source.name, "the rule `unit`")
+    check_apart(ledger.path, [config.data], "set the rule `ledger` to another path")
+    if ledger.path.exists():
+        observer(Notice(f"By the ledger {ledger.path}, {ledger.balance()}."))
+        return
+    if opening:
+        ledger.create()
+    observer(
+        Notice(
+            f"{ledger.path} {'is' if opening else 'would be'} a new ledger, with nothing spent. If these "
+            "people's rows were under a budget before, stop, and name that ledger in the rule `ledger`."
+        )
+    )
+
+
+def _beside(data: Path) -> Path:
+    """The account belongs to the data, whatever the site's name, working folder or coordinator."""
+    return Path(f"{data.resolve()}.ledger")
+
+
+def _unit(columns: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(canonical, columns))))

@@ -1,0 +1,107 @@
+"""The account of a privacy budget: one line for each noisy reply, in an SQLite file.
+
+SQLite locks the file and syncs it, so a charge survives a crash, and no two processes spend the same part.
+"""
+
+import json
+import math
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fedelm.errors import InputError, require
+from fedelm.federation.protocol.private.accounting import epsilon_of, rho_of
+from fedelm.model.private import LEAST_EPSILON
+
+FORMAT_VERSION = 1
+_TABLE = "charges (time TEXT, site TEXT, request TEXT, rho REAL NOT NULL CHECK (rho > 0), unit TEXT)"
+
+
+@dataclass(frozen=True)
+class Balance:
+    epsilon: float
+    delta: float
+    spent: float
+    """In zCDP, in which costs add up. Epsilons add up to more than is really spent."""
+
+    @property
+    def total(self) -> float:
+        return rho_of(self.epsilon, self.delta)
+
+    @property
+    def left(self) -> float:
+        return max(self.total - self.spent, 0.0)
+
+    @property
+    def epsilon_left(self) -> float:
+        """That of the dearest run that the rest pays for, rounded down."""
+        return math.floor(epsilon_of(self.left, self.delta) / LEAST_EPSILON + 1e-4) * LEAST_EPSILON
+
+    def __str__(self) -> str:
+        rest = f"the rest pays for one run at epsilon {self.epsilon_left:g}"
+        return (
+            f"{min(self.spent / self.total, 1):.0%} of the budget (epsilon {self.epsilon:g}, delta "
+            f"{self.delta:g}) is spent, and {rest if self.epsilon_left else 'the rest pays for no run'}"
+        )
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """An account that is missing or damaged is never taken for an empty one."""
+
+    path: Path
+    epsilon: float
+    delta: float
+    unit: tuple[str, ...] = ()
+
+    def create(self) -> None:
+        require(
+            os.access(self.path.parent, os.W_OK),
+            f"The ledger {self.path} cannot be created: set the rule `ledger` to a path that can be written.",
+        )
+        with self._transaction(new=True) as database:
+            database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def balance(self) -> Balance:
+        with self._transaction() as database:
+            return self._balance(database)
+
+    def charge(self, rho: float, site: str, request: str) -> bool:
+        """Whether the budget could pay. If so, the charge is on the disk."""
+        with self._transaction() as database:
+            if paid := rho <= self._balance(database).left:
+                line = datetime.now(UTC).isoformat(), site, request, rho, json.dumps(self.unit)
+                database.execute("INSERT INTO charges VALUES (?, ?, ?, ?, ?)", line)
+        return paid
+
+    def _balance(self, database: sqlite3.Connection) -> Balance:
+        require(
+            database.execute("PRAGMA user_version").fetchone()[0] <= FORMAT_VERSION,
+            "The budget's ledger was written by a newer fedelm: upgrade fedelm at the site.",
+        )
+        lines = database.execute("SELECT rho, unit FROM charges").fetchall()
+        require(
+            all(unit == json.dumps(self.unit) for _, unit in lines),
+            "The budget's ledger holds the costs for another `unit`, and not this one: restore that rule.",
+        )
+        return Balance(self.epsilon, self.delta, math.fsum(rho for rho, _ in lines))
+
+    @contextmanager
+    def _transaction(self, new: bool = False) -> Iterator[sqlite3.Connection]:
+        address = f"{self.path.absolute().as_uri()}?mode={'rwc' if new else 'rw'}"
+        try:
+            with closing(sqlite3.connect(address, timeout=30, uri=True, isolation_level=None)) as database:
+                database.execute("PRAGMA synchronous = EXTRA")
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+                database.execute("COMMIT")
+        except sqlite3.Error as error:
+            raise InputError(
+                "The budget's ledger cannot be read or written, so nothing leaves: restore it at the site.",
+                detail=f"The ledger is {self.path}: {error}.",
+            ) from None

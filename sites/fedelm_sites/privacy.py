@@ -1,0 +1,53 @@
+"""The options of differential privacy, and those that cannot go with them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from fedelm.errors import flag, require
+from fedelm.federation.protocol.private.accounting import rho_of
+from fedelm.keywords import from_keywords
+from fedelm.model.private import PrivacyOptions
+from fedelm.options import SolverOptions, TrainingOptions
+
+_FIXED = "a private run has one fixed plan and model, which nothing tunes"
+_REASONS = {
+    **{field.name: _FIXED for kind in (TrainingOptions, SolverOptions) for field in fields(kind)},
+    "missing_flags": _FIXED,
+    "holdout": "score the model on other rows, with `fedelm evaluate --epsilon`",
+    "holdout_after": "score the model on later rows, with `fedelm evaluate --epsilon`",
+    "where": "it counts rows exactly, so each site must choose them in its own file",
+    "weight": "every row must count alike",
+    "by_site": "it shows each site's own sums",
+    "leave_site_out": "it shows each site's own sums",
+    "resume": "a private run keeps no checkpoint",
+    "follow": "each update would spend the budget again",
+}
+_HARMLESS = ("class_weight", "seed")
+"""The first only moves the decision. A private model draws no neuron, and its noise has no seed."""
+_SWITCHED_ON = ("calibrate", "missing_flags", "relevance")
+_AS_IF_LEFT_OUT: dict[str, object] = {"layer": "auto", "loss": "auto", "holdout": 0, "where": ()}
+
+
+def take_privacy(options: dict[str, Any]) -> PrivacyOptions | None:
+    """Remove the options of privacy from a call's keywords."""
+    taken = {field.name: options.pop(field.name, None) for field in fields(PrivacyOptions)}
+    if taken["epsilon"] is None:
+        for name, value in taken.items():
+            require(value is None, f"{flag(name)} needs --epsilon: add it, or leave both out.")
+        return None
+    privacy = from_keywords(PrivacyOptions, taken)
+    rho_of(privacy.epsilon, privacy.delta)  # Without OpenDP, it fails before anything connects.
+    return privacy
+
+
+def check_private(options: Mapping[str, Any]) -> None:
+    """Refuse, by name, each option that cannot be private."""
+    for name, value in options.items():
+        if value is None or name not in _REASONS or name in _HARMLESS:
+            continue
+        if name in _SWITCHED_ON:
+            left_out, spelling = bool(value), flag(f"no_{name}")
+        else:
+            left_out, spelling = value is False or value in ([], _AS_IF_LEFT_OUT.get(name)), flag(name)
+        require(left_out, f"{spelling} cannot go with --epsilon: {_REASONS[name]}. Leave it out.")

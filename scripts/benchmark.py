@@ -8,7 +8,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import crowds, distance, federated, hospitals, local_ray, peers, privacy, risks, scale
+from benchmarks import (
+    crowds,
+    distance,
+    federated,
+    hospitals,
+    local_ray,
+    peers,
+    privacy,
+    private,
+    risks,
+    scale,
+)
 
 MEASURES = {
     "ridge": peers.ridge,
@@ -32,6 +43,9 @@ MEASURES = {
     "wild": risks.wild_cell,
     "unseen": hospitals.unseen,
     "flamby": hospitals.flamby,
+    "private": private.all_tables,
+    "epsilons": private.epsilons,
+    "diffprivlib": private.pooled_peer,
 }
 
 

@@ -25,7 +25,6 @@ PARTS: dict[str, tuple[Callable[[Data, Journal, Path], Iterator[str]], list[Work
     ),
     "regression": (defaults_report.regression, [defaults.regression, defaults.regression_peers]),
     "sorted": (defaults_report.sorted_sites, [defaults.sorted_sites, thesis.chapter_4]),
-    "hospitals": (defaults_report.hospitals, [defaults.hospitals]),
     "chapter4": (thesis_report.chapter_4, [thesis.chapter_4]),
     "chapter5": (thesis_report.chapter_5, [thesis.chapter_5]),
     "sinc": (sinc.report, []),
@@ -43,7 +42,6 @@ def jobs(data: Data, parts: list[str], repetitions: int) -> Iterator[Job]:
         defaults.sorted_sites: {"dataset": classes},
         defaults.regression: {"dataset": numbers, "outliers": defaults.OUTLIERS},
         defaults.regression_peers: {"dataset": numbers, "outliers": defaults.OUTLIERS},
-        defaults.hospitals: {},
         thesis.chapter_4: {"dataset": classes},
         thesis.chapter_5: {"dataset": numbers, "outliers": thesis.OUTLIERS},
     }

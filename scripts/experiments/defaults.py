@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -42,22 +41,10 @@ def regression(data: Data, dataset: str, outliers: float, seed: int) -> Iterator
     yield {"method": "fedelm"} | pooled(ELMRegressor(loss="l21", seed=seed), split)
 
 
-def hospitals(data: Data, seed: int) -> Iterator[Record]:
-    """The split is fixed, so the seed draws only the hidden layer."""
-    splits = data.hospitals()
-    whole = Split(
-        pd.concat(split.X for split in splits),
-        np.concatenate([split.y for split in splits]),
-        pd.concat(split.X_test for split in splits),
-        np.concatenate([split.y_test for split in splits]),
-    )
-    sizes = [len(split.y) for split in splits]
-    yield {"method": "fedelm"} | across_sites(whole, sizes, by_class=False, seed=seed)
-    yield from _classifiers(whole, seed)
-
-
 def classification_peers(data: Data, dataset: str, seed: int) -> Iterator[Record]:
-    return _classifiers(data.split(dataset, seed), seed)
+    split = data.split(dataset, seed)
+    yield {"method": "logistic"} | pooled(_standardising(LogisticRegression(max_iter=1000)), split)
+    yield {"method": "boosting"} | pooled(HistGradientBoostingClassifier(**_boosting(split, seed)), split)
 
 
 def regression_peers(data: Data, dataset: str, outliers: float, seed: int) -> Iterator[Record]:
@@ -66,11 +53,6 @@ def regression_peers(data: Data, dataset: str, outliers: float, seed: int) -> It
     yield {"method": "ridge"} | pooled(_standardising(ridge), split)
     boosting = HistGradientBoostingRegressor(loss="absolute_error", **_boosting(split, seed))
     yield {"method": "boosting"} | pooled(MultiOutputRegressor(boosting), split)
-
-
-def _classifiers(split: Split, seed: int) -> Iterator[Record]:
-    yield {"method": "logistic"} | pooled(_standardising(LogisticRegression(max_iter=1000)), split)
-    yield {"method": "boosting"} | pooled(HistGradientBoostingClassifier(**_boosting(split, seed)), split)
 
 
 def _boosting(split: Split, seed: int) -> dict[str, int]:

@@ -59,13 +59,3 @@ def sorted_sites(data: Data, journal: Journal, figures: Path) -> Iterator[str]:
     axes.set_xticks(lost.index, lost.index, rotation=40, ha="right")
     axes.legend()
     save(figure, figures / "sorted.png")
-
-
-def hospitals(data: Data, journal: Journal, figures: Path) -> Iterator[str]:
-    records, splits = journal.records(defaults.hospitals), data.hospitals()
-    yield repetitions(records)
-    yield (
-        f"Accuracy in percent on {sum(len(split.y_test) for split in splits)} test rows, "
-        f"after training on {', '.join(str(len(split.y)) for split in splits)}:"
-    )
-    yield markdown(records.groupby("method")["test_accuracy"].agg(["mean", "min", "max"]), "{:.1f}")

@@ -12,9 +12,6 @@ from sklearn.preprocessing import MinMaxScaler
 from benchmarks.common import contaminated
 from fedelm.model.network import Labels
 
-HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
-FLAMBY_SHARE, FLAMBY_SEED = 0.66, 43
-
 
 @dataclass(frozen=True)
 class Split:
@@ -84,18 +81,6 @@ class Data:
             train = np.random.default_rng(seed).permutation(np.flatnonzero(~test))
             return Split(X.iloc[train], y[train], X[test], y[test])
         return _drawn(X, y, train_size=int(entry["thesis_train_rows"]), random_state=seed, stratify=classes)
-
-    def hospitals(self) -> list[Split]:
-        """FLamby's split of each hospital."""
-        splits = []
-        for name in HOSPITALS:
-            rows = pd.read_csv(self.folder / "heart-disease" / f"{name}.csv", na_values="?")
-            X = rows.drop(columns=["slope", "ca", "thal"]).dropna()
-            y = (X.pop("num") > 0).to_numpy(int)
-            stratify = y if np.bincount(y, minlength=2).min() > 2 else None
-            sizes = {"train_size": FLAMBY_SHARE, "test_size": 1 - FLAMBY_SHARE}
-            splits.append(_drawn(X, y, **sizes, random_state=FLAMBY_SEED, stratify=stratify))
-        return splits
 
 
 def _drawn(X: pd.DataFrame, y: Labels, **options: Any) -> Split:

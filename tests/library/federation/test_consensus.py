@@ -39,12 +39,19 @@ def true_objective(model, table):
     return oracle.objective(B, np.zeros((len(T), len(B))), T - fitted, **problem | {"intercept": True})
 
 
-# Without a ridge the rounds are many. The pooled solver's tests cover that for every norm.
+# Under a robust loss, or with no ridge, the rounds are many. The pooled solver's tests cover every pairing.
 @pytest.mark.parametrize(
-    ("norm", "lambda2"),
-    [*((norm, 0.1) for norm in itertools.product((1, 2, 3), repeat=2)), ((2, 1), 0.0), ((1, 2), 0.0)],
+    ("loss", "norm", "lambda2"),
+    [
+        *(("squared", norm, 0.1) for norm in itertools.product((1, 2, 3), repeat=2)),
+        *((loss, (2, 1), 0.1) for loss in ("l21", "l1")),
+        ("l21", (1, 3), 0.1),
+        ("l1", (3, 2), 0.1),
+        ("squared", (1, 2), 0.0),
+        ("squared", (2, 1), 0.0),
+        ("l21", (2, 1), 0.0),
+    ],
 )
-@pytest.mark.parametrize("loss", ["squared", "l21", "l1"])
 def test_every_loss_and_penalty_matches_cvxpy_over_four_skewed_sites(loss, norm, lambda2):
     table = curves(48)
     model = train(

@@ -92,14 +92,15 @@ def measure(
 
     The keys of `inputs`, and the places in `present`, count all the inputs that the schema could give.
     """
-    histograms, first, cases = _histograms(federation, schema, present[: 2 * len(schema.numbers) : 2], rows)
-    tail = _tail(cases)
+    filled = present[: 2 * len(schema.numbers) : 2]
+    histograms, first, cases = _histograms(federation, schema, filled, present[-1], rows)
     kept: dict[int, Input] = {}
     quantiles, warp, steps, links = [], [], [], []
     for index, item in inputs.items():
         if item.role == "number":
-            histogram = histograms[item.column]
-            knots, values = _knots(histogram, tail), histogram.knots(QUANTILES.clip(tail, 1 - tail))
+            histogram, known = histograms[item.column], cases * filled[item.column] / present[-1]
+            tail = _tail(known)
+            knots, values = _knots(histogram, known), histogram.knots(QUANTILES.clip(tail, 1 - tail))
             if len(knots) < 2:
                 continue
             median = float(histogram.knots(np.array([0.5]))[0])
@@ -107,10 +108,12 @@ def measure(
             spread = float(f"{max(values.clip(*ends).std(), (ends[1] - ends[0]) / WIDEST):.2g}")
             item = replace(item, mean=median, centre=median, spread=spread)
             knots, values, ends = ((x - median) / spread for x in (knots, values.clip(*ends), ends))
-            common = True
+            stepped = known > 2 * FEWEST_ROWS - 0.5
+            common = stepped or known > cases / 2
         else:
             count = first.indicators[index]
-            common = min(count, round(present[index] / present[-1] * rows) - count) >= FEWEST_ROWS
+            others = round(present[index] / present[-1] * rows) - count
+            stepped = common = min(count, others) >= FEWEST_ROWS
             if not common and rows > FEWEST_ROWS / TAILS[1] ** 2 / 2:
                 continue  # In a small table the dense neurons may still use it.
             knots = ends = np.array([0.0, 1.0]) - item.centre
@@ -122,15 +125,16 @@ def measure(
             if item.role == "number"
             else np.column_stack([np.linspace(ends[0], ends[1], KNOTS // 2 + 3)] * 2)
         )
-        if common:
+        if stepped:
             steps += [(place, start, end) for start, end in pairwise(knots)]
+        if common:
             links.append((place, *ends))
     tables = np.reshape(quantiles, (-1, len(QUANTILES))), np.reshape(warp, (-1, KNOTS // 2 + 3, 2))
     return kept, Distributions(*tables, np.reshape(steps, (-1, 3)), np.reshape(links, (-1, 3)), cases)
 
 
 def _histograms(
-    federation: Federation, schema: Schema, filled: Array, rows: int
+    federation: Federation, schema: Schema, filled: Array, mass: float, rows: int
 ) -> tuple[list[_Histogram], ValueCounts, float]:
     def counted(edges: Array, first: bool = False) -> tuple[list[_Histogram], ValueCounts]:
         sums = federation.total(CountValues(schema, edges, first))
@@ -142,7 +146,10 @@ def _histograms(
     distinct = float(round(first.cases.sum() ** 2 / np.sum(first.cases**2), 6))
     cases = rows if distinct > MANY_CASES else distinct
     for _ in range(PASSES - 1):
-        wanted = [each.finer(_tail(cases), int(np.clip(cases, KNOTS, MAX_EDGES))) for each in histograms]
+        wanted = [
+            histogram.finer(_tail(known), int(np.clip(known, KNOTS, MAX_EDGES)))
+            for histogram, known in zip(histograms, cases * filled / mass, strict=True)
+        ]
         if not (count := max(map(len, wanted), default=0)):
             break
         more, _ = counted(np.array([np.pad(edges, (0, count - len(edges))) for edges in wanted]))
@@ -152,7 +159,7 @@ def _histograms(
 
 
 def _tail(cases: float) -> float:
-    return float(np.clip(TAIL_ROWS / cases, *TAILS))
+    return float(np.clip(TAIL_ROWS / max(cases, 1), *TAILS))
 
 
 def _round_numbers(low: float, high: float, most: int) -> Array:
@@ -166,11 +173,13 @@ def _round_numbers(low: float, high: float, most: int) -> Array:
     return np.array([float(f"{step * digit}e{power}") for step in steps])
 
 
-def _knots(histogram: _Histogram, tail: float) -> Array:
+def _knots(histogram: _Histogram, known: float) -> Array:
+    """`known` counts the cases that fill the column."""
+    tail = _tail(known)
     top = histogram.knots(np.array([1 - tail]))[0]
     within_tail = int(np.searchsorted(histogram.below - histogram.at, tail + 1e-9, "right"))
     bottom = histogram.edges[max(within_tail - 1, 0)]
-    count = int(np.clip(1 / (2 * tail), 2, KNOTS))
+    count = int(np.clip(known / FEWEST_ROWS + 1e-6, 2, KNOTS))
     inner = histogram.knots(np.arange(1, count) / count, evenly=True)
     return np.unique(np.clip([bottom, *inner, top], min(bottom, top), top))
 

@@ -84,6 +84,17 @@ def test_no_knot_is_a_cell_and_no_rule_is_rare(tap):
     assert np.nanmin(np.abs(rows.numbers.ravel()[:, None] - np.concatenate(knots))) > 1e-9
 
 
+@pytest.mark.parametrize("filled", [12, 40])
+def test_a_sparse_column_has_no_rule_for_a_handful_of_its_cells(filled):
+    table, random = wards(380), np.random.default_rng(1)
+    lab = pa.array(random.normal(size=380), mask=np.arange(380) >= filled)
+    model = train([table.append_column("lab", lab)], layer="grown", neurons=400, C=1.0, lambda1=0.0)
+    (rows,) = parse(open_source(table.append_column("lab", lab)), model.schema)
+    outputs = model.layer(model.encoding.features(rows))[:, len(model.layer.biases) :]
+    assert min((outputs > 0).sum(axis=0).min(), (outputs < outputs.max(axis=0)).sum(axis=0).min()) >= 9
+    assert any("lab >" in str(rule) for rule in rules_in_words(model)) == (filled >= 20)
+
+
 def test_the_file_and_onnx_hold_the_same_model(tap, tmp_path):
     tap.model.save(tmp_path / "model.parquet")
     export_onnx(fedelm.load(tmp_path / "model.parquet"), tmp_path / "model.onnx")

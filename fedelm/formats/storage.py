@@ -23,7 +23,7 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield draft
-        with draft.open("rb") as written:
+        with draft.open("r+b") as written:  # Windows syncs only a handle that can write.
             os.fsync(written.fileno())
         draft.replace(path)
     except OSError as error:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -15,10 +16,13 @@ Location = str | os.PathLike[str]
 LEAST_PORTS = 10
 """A Ray node takes six ports for its services, and one for its driver and each actor."""
 
+HAS_RAY = find_spec("ray") is not None
+NO_RAY = "Ray is not installed here (fedelm goes without it on Python 3.15, Intel macOS and Windows)"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Deployment:
-    engine: EngineName = "ray"
+    engine: EngineName = "ray" if HAS_RAY else "inline"
     address: str | None = None
     """The coordinator's HOST:PORT. Without it, the sites are local files."""
     sites: int | None = None
@@ -53,6 +57,10 @@ class Deployment:
 
     def __post_init__(self) -> None:
         check_choice("--engine", self.engine, EngineName)
+        require(
+            HAS_RAY or not (self.engine == "ray" or (self.engine == "inline" and self.address)),
+            f"{NO_RAY}. Use --engine flight across hosts, or --engine inline for local files.",
+        )
         require(
             self.sites is None or 1 <= self.sites <= MAX_SITES, f"--sites must lie between 1 and {MAX_SITES}."
         )

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from fedelm.events import Observer
+from fedelm.events import Notice, Observer
 from fedelm.federation.inline import InlineEngine
-from fedelm_sites.deployment import Deployment
+from fedelm_sites.deployment import HAS_RAY, NO_RAY, Deployment
 from fedelm_sites.engines import PULSE_SECONDS, sharing_host
 from fedelm_sites.engines.reporter import Reporter
 from fedelm_sites.hosting.config import SiteConfig
@@ -23,6 +23,8 @@ class InlineConnection(InlineEngine):
 def connect(
     configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
 ) -> Iterator[InlineConnection]:
+    if not HAS_RAY and len(configs) > 1:
+        observer(Notice(f"{NO_RAY}, so the sites take turns in this process. The model is the same."))
     responders = [Host(sharing_host(config, len(configs)), observer) for config in configs]
     over, reporter = threading.Event(), Reporter(observer)
 

@@ -12,6 +12,7 @@ import typer
 
 from fedelm.errors import FedelmError, InputError
 from fedelm_cli.commands import (
+    audit,
     coordinate,
     demo,
     describe,
@@ -33,6 +34,7 @@ COMMANDS = (
     coordinate.coordinate,
     serve_site.serve_site,
     enrol.enrol,
+    audit.audit,
     predict.predict,
     evaluate.evaluate,
     explain.explain,

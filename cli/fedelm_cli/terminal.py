@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -23,8 +24,8 @@ class _Commentary(Console):
 class Terminal:
     """An observer. Where standard error is not a terminal, each stage gets one plain line."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
+    def __init__(self, progress: Progress, timed: bool = False) -> None:
+        self._progress, self._timed = progress, timed
         self._task = progress.add_task("Starting", detail="")
         self._tried = 0
 
@@ -76,12 +77,17 @@ class Terminal:
         self._progress.update(self._task, detail=detail)
 
     def _say(self, text: str, style: str = "") -> None:
+        if self._timed:
+            text = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}"
         self._progress.console.print(Text(printable_lines(text), style), soft_wrap=True)
 
 
 @contextmanager
-def watching(*, progress: bool = True) -> Iterator[Terminal]:
-    """Show a run's events while the block lasts. A line of `progress` would garble results that stream."""
+def watching(*, progress: bool = True, timed: bool = False) -> Iterator[Terminal]:
+    """Show a run's events while the block lasts. A line of `progress` would garble results that stream.
+
+    If `timed`, each message begins with the time, in UTC as the audit log has it.
+    """
     console = _Commentary(stderr=True)
     line = Progress(
         SpinnerColumn(),
@@ -94,4 +100,4 @@ def watching(*, progress: bool = True) -> Iterator[Terminal]:
         disable=not (progress and console.is_interactive),
     )
     with line:
-        yield Terminal(line)
+        yield Terminal(line, timed)

@@ -1,11 +1,15 @@
 import hashlib
 import json
+import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
+import fedelm_sites
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation.protocol import wire
+from fedelm_cli.main import main
 from fedelm_sites.hosting.preflight import check_site
 from federations import blobs, dealt
 from hosted import Heard, Hosted, config_of
@@ -26,7 +30,7 @@ def test_the_log_matches_what_crossed_the_wire(tmp_path):
     sites = Hosted(tmp_path, TABLES, audit=log)
     sites.train(holdout=0.2)
     for entry, (request, (reply, _)) in zip(entries(log), sites.tap.exchanges, strict=True):
-        assert (entry["version"], entry["site"]) == (1, "s0")
+        assert (entry["version"], entry["site"]) == (2, "s0")
         for logged, data in ((entry["request"], request), (entry["reply"], reply)):
             assert logged.items() >= (digest(data) | {"kind": type(wire.decode(data)).__name__}).items()
         if entry["reply"]["kind"] == "Share":
@@ -76,3 +80,59 @@ def test_nothing_leaves_once_the_log_cannot_be_written(tmp_path):
 def test_a_bad_place_for_the_log_is_refused_at_the_start(tmp_path, log, cause):
     with pytest.raises(InputError, match=cause):
         check_site(config_of(tmp_path, "a", blobs(), audit=tmp_path / log), Heard())
+
+
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("audit")
+    sites = Hosted(folder, TABLES, audit=folder / "audit.jsonl")
+    sites.train(layer="linear", ignore=("x3",))
+    with pytest.raises(PolicyError):
+        Hosted(folder, TABLES, audit=folder / "audit.jsonl").train(curvature="gram")
+    return folder, sites.tap
+
+
+def test_each_run_is_told_with_what_left_and_what_was_refused(two_runs):
+    folder, tap = two_runs
+    book = fedelm_sites.audit(folder / "audit.jsonl")
+    trained, refused = book.runs
+    assert (book.problems, book.notes) == ((), ())
+    assert trained.bytes.total() == sum(len(reply) for _, (reply, _) in tap.exchanges)
+    assert (trained.partners, trained.columns, trained.refused) == (["s1"], ["y", "x0", "x1", "x2"], [])
+    assert "Linearise.inputs" in trained.extras and not trained.unmasked
+    assert "`allow_gram`" in refused.refused[0] and "Prepare" not in refused.replies
+
+
+def test_any_line_that_is_removed_changed_or_moved_shows(two_runs, tmp_path, capsys):
+    log = shutil.copytree(two_runs[0], tmp_path / "copy") / "audit.jsonl"
+    lines = log.read_bytes().splitlines(keepends=True)
+    for at, line in enumerate(lines):
+        changed = line.replace(b'"s0"', b'"s9"', 1)
+        body = changed[: changed.rindex(b',"sha256"')]
+        resealed = body + b',"sha256":"%b"}\n' % hashlib.sha256(body + b"}").hexdigest().encode()
+        for instead in b"", changed, resealed, line + line, b"spoilt\n":
+            log.write_bytes(b"".join([*lines[:at], instead, *lines[at + 1 :]]))
+            assert fedelm_sites.audit(log).problems, (at, instead)
+    assert main(["audit", str(log)]) == 1 and "not as the site wrote it" in capsys.readouterr().err
+
+
+def test_a_rotated_log_goes_on_from_the_last_hash(two_runs, tmp_path):
+    log = shutil.copytree(two_runs[0], tmp_path / "copy") / "audit.jsonl"
+    last = fedelm_sites.audit(log).last_sha256
+    log.unlink()
+    Hosted(tmp_path, TABLES, audit=log).federation()
+    book = fedelm_sites.audit(log)
+    assert not book.problems and last in book.notes[0]
+
+
+def test_stored_logs_of_both_versions_read_and_go_on(tmp_path, capsys):
+    stored = Path(__file__).with_name("stored")
+    log = Path(shutil.copy(stored / "format-1" / "audit.jsonl", tmp_path))
+    Hosted(tmp_path, TABLES, audit=log).federation()
+    old, new = (book := fedelm_sites.audit(log)).runs
+    assert (old.run, old.partners, old.replies["Poll"], old.bytes["Step"]) == (None, ["s1"], 3, 4253)
+    assert new.run and not book.problems and "7 lines cannot be checked" in book.notes[0]
+    assert main(["audit", str(stored / "audit-2" / "audit.jsonl")]) == 0
+    told = " ".join(capsys.readouterr().out.split())
+    assert all(part in told for part in ("to train, with s1, s2", "study.toml", "REFUSED", "is whole"))
+    assert main(["audit", str(stored / "format-1" / "north.csv")]) == 2

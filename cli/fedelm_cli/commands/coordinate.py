@@ -9,23 +9,13 @@ from fedelm.errors import require
 from fedelm_cli.flags import taking
 from fedelm_cli.flags.columns import COLUMNS, GAPS, WHERE
 from fedelm_cli.flags.common import AsJson, ReportPath, SitePaths
-from fedelm_cli.flags.config import apply_config
+from fedelm_cli.flags.config import ConfigPath
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
 from fedelm_cli.flags.privacy import PRIVACY
 from fedelm_cli.flags.streaming import FOLLOWING
 from fedelm_cli.flags.training import MODEL, RUN
 from fedelm_sites.engines import divert_site_ranks
-
-ConfigPath = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        help="Read these same options from a TOML file. Flags override it.",
-        callback=apply_config,
-        is_eager=True,
-    ),
-]
 
 
 @taking(COLUMNS, GAPS, WHERE, MODEL, RUN, PRIVACY, FOLLOWING, COORDINATOR, FILES)

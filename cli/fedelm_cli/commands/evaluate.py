@@ -7,6 +7,7 @@ from typer import Option
 from fedelm_cli.flags import taking
 from fedelm_cli.flags.columns import WHERE
 from fedelm_cli.flags.common import AsJson, ModelPath, ReportPath, SitePaths
+from fedelm_cli.flags.config import ConfigPath
 from fedelm_cli.flags.deployment import COORDINATOR
 from fedelm_cli.flags.files import FILES
 from fedelm_cli.flags.privacy import PRIVACY, UNIT
@@ -23,6 +24,7 @@ def evaluate(
     ] = None,
     report: ReportPath = None,
     json: AsJson = False,
+    config: ConfigPath = None,
     **options: Any,
 ) -> None:
     """Score a model on labelled rows, here or at remote sites.
@@ -40,7 +42,7 @@ def evaluate(
     from fedelm_cli.terminal import watching
 
     model, data = load(model_path), data or []
-    check_outputs([report], [model_path, *data, *options.values()])
+    check_outputs([report], [model_path, config, *data, *options.values()])
     with watching() as terminal:
         evaluation = fedelm_sites.evaluate(
             model,

@@ -17,6 +17,9 @@ def serve_site(
     data: Annotated[Path, Argument(metavar="DATA", help="This site's file, or folder of files.")],
     name: Annotated[str | None, Option("--name", metavar="NAME", help="What to call this site.")] = None,
     policy: Annotated[Path | None, Option(metavar="FILE", help="This site's rules, in TOML.")] = None,
+    study: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve only this study: the coordinator's --config file.")
+    ] = None,
     audit: Annotated[Path | None, Option(metavar="FILE", help="Log what leaves, as JSON Lines.")] = None,
     models: Annotated[Path, Option(metavar="FOLDER", help="Where to keep finished models.")] = Path(
         "fedelm-models"
@@ -44,11 +47,12 @@ def serve_site(
     from fedelm_cli.terminal import watching
     from fedelm_sites import serve
 
-    with watching() as terminal:
+    with watching(timed=not dry_run) as terminal:
         serve(
             data,
             name=name,
             policy=policy,
+            study=study,
             audit=audit,
             models=models,
             dry_run=dry_run,

@@ -27,6 +27,6 @@ FOLLOWING = Group(
 FOLLOWING_SITE = Group(
     _TITLE,
     Flag("follow", bool, "Take in new files, and rows appended to a file."),
-    Flag("state", Path, "Where to store a stream's statistics.", "FOLDER", default="fedelm-state"),
+    Flag("state", Path, "Where to remember earlier runs, and a stream.", "FOLDER", default="fedelm-state"),
 )
 """For `serve-site`."""

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 from fedelm.errors import FedelmError, ProtocolError, require
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE, declaration_of
+from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.messages import (
     FAULTS,
     PROTOCOL,
@@ -47,8 +48,8 @@ class Engine(Protocol):
 class Federation:
     """The coordinator's view of the sites. `begin` opens an epoch; the counts run on across epochs."""
 
-    def __init__(self, engine: Engine, *, masked: bool = True) -> None:
-        self._engine, self._masking = engine, masked
+    def __init__(self, engine: Engine, *, masked: bool = True, intent: Intent | None = None) -> None:
+        self._engine, self._masking, self._intent = engine, masked, intent
         self.sites = self.everyone = tuple(engine.sites)
         require(1 <= len(self.sites) <= MAX_SITES, f"A run takes between 1 and {MAX_SITES} sites.")
         self.bytes_received: Counter[str] = Counter()
@@ -87,7 +88,7 @@ class Federation:
 
     def begin(self) -> None:
         """Have every site drop its state and make new keys."""
-        greetings = self._greetings = self.ask(Hello(PROTOCOL), Greeting)
+        greetings = self._greetings = self.ask(Hello(PROTOCOL, self._intent), Greeting)
         self._refusals = {rule: site for site, greeting in greetings.items() for rule in greeting.refuses}
         self.reliance = {site: hello.relies_on for site, hello in greetings.items() if hello.relies_on}
         keys = tuple(greeting.public_key for greeting in greetings.values() if self.masked)

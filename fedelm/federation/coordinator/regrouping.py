@@ -22,7 +22,7 @@ def regroup(
     for site in () if own else sorted(before - now - set(progress.granting)):
         raise PolicyError(
             f"Site {site} has not granted that the others go on without it, which would show its own "
-            f"figures: that takes `{RULE} = true` in its --policy file."
+            f"figures: that takes `{RULE} = true` in its --policy file or its study."
         )
     federation.begin()
     if changed := tuple(sorted(before ^ now | set(progress.changed))):

@@ -31,6 +31,7 @@ from fedelm.federation.coordinator.regrouping import regroup
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.coordinator.training import train
 from fedelm.federation.protocol.classes import can_gain_classes, places, widened_weights
+from fedelm.federation.protocol.intent import Intent, settings_of
 from fedelm.federation.protocol.messages import STREAM_BYTES, Added, AddRows, Backlog, Describe, Poll
 from fedelm.federation.protocol.streaming import Compare
 from fedelm.model.network import Model
@@ -79,6 +80,7 @@ class Stream:
         self._engine, self._checkpoint, self._masked = engine, checkpoint, masked
         self._observer, self._publish, self._classes = observer, publish, classes
         self._options = checkpoint.progress.following or StreamOptions()
+        self._intent = Intent("follow", settings_of(checkpoint.progress.columns, asked, self._options))
         self._idle: Federation | None = None
         """The epoch in which the last poll found too little. Each update has an epoch of its own."""
         self._guess: GramGuess | None = None
@@ -90,7 +92,8 @@ class Stream:
 
     def convene(self) -> Federation:
         """Open an epoch with the engine's sites as they are now."""
-        federation, progress = Federation(self._engine, masked=self._masked), self._checkpoint.progress
+        federation = Federation(self._engine, masked=self._masked, intent=self._intent)
+        progress = self._checkpoint.progress
         record, before, opening = progress.stream, replace(progress), None
         if record and (progress.changed or set(progress.sites) != set(federation.sites)):
             opening = self._addition(self._plan_after(record, federation), record.id, record.number + 1, 0)

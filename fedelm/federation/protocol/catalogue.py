@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from fedelm.errors import ProtocolError
+from fedelm.federation.protocol.intent import TRAINING, Analysis
 from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
 from fedelm.tables.schema import Schema
 
@@ -25,6 +26,14 @@ class Use:
     """The requests that it carries, each of which must be admitted too."""
     columns: tuple[str, ...] = ()
     """Those that it reads beside the schema's."""
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that it names."""
+        if not (schema := self.schema):
+            return [*self.columns]
+        features, options = (feature.name for feature in schema.features), schema.options
+        return [*self.columns, *schema.targets, *features, *options.group, *filter(None, [options.weight])]
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,16 @@ class Declaration:
     """Refuses a request that is too large or does not hold together, before any work."""
     uses: Callable[[Any], Use]
     extras: Mapping[str, Extra] = field(default_factory=dict)
+    serves: tuple[Analysis, ...] = TRAINING
+    """The analyses that ask for it. Under a study, no other may."""
     narrow: tuple[str, ...] = ()
     """The fields of the reply that travel in the narrow fixed-point form."""
     max_bytes: int = MAX_MESSAGE_BYTES
+
+    @property
+    def parts(self) -> "list[Declaration | Extra]":
+        """Each has a rule, and says what it reveals."""
+        return [self, *self.extras.values()]
 
     def extras_of(self, request: Any) -> dict[str, Extra]:
         """Those that this request asks for."""

@@ -19,6 +19,7 @@ from fedelm.features.encoding import Encoding, possible_inputs
 from fedelm.features.layer import HiddenLayer
 from fedelm.features.rules import Rules
 from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
+from fedelm.federation.protocol.intent import ANY, SCORING, TRAINING, Intent
 from fedelm.federation.protocol.limits import (
     LARGE,
     MAX_COVARIANCE_INPUTS,
@@ -132,15 +133,22 @@ def check_reply(reply: Reply) -> None:
     reply=Greeting,
     reveals="The site's name, its version of the protocol, a new public key, and which rules it has off.",
     rule="min_sites",
-    limits=lambda request: sound(request.protocol > 0),
+    limits=lambda request: request.check(),
     uses=names_no_column,
-    max_bytes=SMALL,
+    max_bytes=MEDIUM,
+    serves=ANY,
 )
 @dataclass(frozen=True)
 class Hello:
     """Begins an epoch: the site forgets all state and makes a new key."""
 
     protocol: int
+    intent: Intent | None = None
+
+    def check(self) -> None:
+        sound(self.protocol > 0)
+        if self.intent:
+            self.intent.check()
 
 
 @declare(
@@ -150,6 +158,7 @@ class Hello:
     limits=lambda request: request.check(),
     uses=names_no_column,
     max_bytes=MEDIUM,
+    serves=ANY,
 )
 @dataclass(frozen=True)
 class Peers:
@@ -170,6 +179,7 @@ class Peers:
     limits=lambda request: check_options(request.columns),
     uses=names_no_column,
     max_bytes=MEDIUM,
+    serves=(*TRAINING, "describe"),
 )
 @dataclass(frozen=True)
 class Describe:
@@ -627,6 +637,7 @@ class ScoreSums:
     uses=lambda request: Use(request.model.schema, request.model.neurons_kept),
     extras=_SCORES,
     narrow=("confusion", "histograms"),
+    serves=SCORING,
 )
 @dataclass(frozen=True)
 class Score:
@@ -704,6 +715,7 @@ class Backlog:
         )
     },
     max_bytes=SMALL,
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class Poll:
@@ -745,6 +757,7 @@ class Added(ScoreSums):
     name="Fold",
     extras=_SCORES,
     narrow=("confusion", "histograms"),
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class AddRows:
@@ -787,6 +800,7 @@ class Anchored:
     rule="max_exchanges",
     limits=lambda request: sound(request.Z.ndim == 3),
     uses=names_no_column,
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class Anchor:

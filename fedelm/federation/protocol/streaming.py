@@ -29,6 +29,7 @@ class Comparison:
     rule="allow_monitoring",
     limits=lambda request: request.check(),
     uses=lambda request: Use(request.models[0].schema, max(model.neurons_kept for model in request.models)),
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class Compare:

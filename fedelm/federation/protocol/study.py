@@ -39,6 +39,7 @@ FEWEST = 5
 """A smaller count is not shown."""
 CODES = (0, 1, 2)
 """A number that takes just two of these values is tabulated as a category."""
+_BATCH = ("train", "evaluate", "describe", "explain")
 
 
 # Some of the sites
@@ -63,6 +64,7 @@ class Part(Peers):
     limits=lambda request: request.check(),
     uses=names_no_column,
     max_bytes=MEDIUM,
+    serves=("train", "evaluate", "describe"),
 )
 @dataclass(frozen=True)
 class Alone(Part):
@@ -80,6 +82,7 @@ class Alone(Part):
     limits=lambda request: request.check(),
     uses=names_no_column,
     max_bytes=MEDIUM,
+    serves=("train",),
 )
 @dataclass(frozen=True)
 class Without(Part):
@@ -113,6 +116,7 @@ class Chosen:
     limits=lambda request: _check_conditions(request.columns, request.conditions),
     uses=lambda request: Use(columns=tuple(condition.column for condition in request.conditions)),
     max_bytes=MEDIUM,
+    serves=_BATCH,
 )
 @dataclass(frozen=True)
 class ChooseRows:
@@ -148,6 +152,7 @@ class Divided:
     limits=lambda request: request.check(),
     uses=lambda request: Use(columns=(request.later.column,)),
     max_bytes=MEDIUM,
+    serves=("train",),
 )
 @dataclass(frozen=True)
 class SplitByTime:
@@ -197,6 +202,7 @@ class Tabulated:
         "below": Extra("Histograms of each column around its quantiles, likewise.", "allow_describe"),
     },
     narrow=("filled", "levels", "below"),
+    serves=_BATCH,
 )
 @dataclass(frozen=True)
 class Tabulate:
@@ -244,6 +250,7 @@ class Unevenness:
     uses=names_no_column,
     narrow=("squares",),
     max_bytes=LARGE,
+    serves=("train",),
 )
 @dataclass(frozen=True)
 class CompareGaps:
@@ -269,6 +276,7 @@ class Repeats:
     uses=names_no_column,
     narrow=("counts",),
     max_bytes=MEDIUM,
+    serves=("train",),
 )
 @dataclass(frozen=True)
 class CountRepeats:
@@ -304,6 +312,7 @@ class Appraisal:
     uses=lambda request: Use(request.model.schema, request.model.neurons_kept),
     extras={"fits": Extra("The gradient and curvature of a calibration line.", "allow_calibration")},
     narrow=("reached",),
+    serves=("train", "evaluate"),
 )
 @dataclass(frozen=True)
 class Appraise:
@@ -364,6 +373,7 @@ class Explained:
     rule="allow_explain",
     limits=lambda request: request.check(),
     uses=lambda request: Use(without_targets(request.model.schema), request.model.neurons_kept),
+    serves=("train", "evaluate", "explain"),
 )
 @dataclass(frozen=True)
 class Explain:

@@ -52,6 +52,8 @@ class Epoch:
     """Places the rows in the holdout and the folds by their times, where their hashes otherwise would."""
     kept: tuple[object, Spool] | None = None
     """The rows last scored or tabulated, with what chose them."""
+    watch: Callable[[Schema, Iterable[Rows]], Iterator[Rows]] | None = None
+    """The site's host sees the rows of a pass through this."""
     _spool: tuple[object, Spool] | None = None
 
     @property
@@ -74,7 +76,8 @@ class Epoch:
 
     def rows(self, schema: Schema) -> Iterator[Rows]:
         batches = parse_batches(self.source(), schema, revise=self.divide)
-        return self.counted(rows for _, batch in batches for rows in in_blocks(batch))
+        blocks = (rows for _, batch in batches for rows in in_blocks(batch))
+        return self.counted(self.watch(schema, blocks) if self.watch else blocks)
 
     def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         self.on_rows(count := 0)

@@ -9,6 +9,7 @@ from fedelm.events import Notice, Stage
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.regrouping import regroup
+from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.streaming import Regroup
 from fedelm_sites.coordinating.rejoining import GoneError, Rejoining
 from fedelm_sites.engines import PULSE_SECONDS
@@ -81,11 +82,11 @@ class Membership:
                 names = ", ".join(sorted(seated - rest))
                 self._observer(Notice(f"The run goes on without {names}.", warning=True))
 
-    def train(self, run: Callable[[Federation], T], checkpoint: Checkpoint) -> T:
+    def train(self, run: Callable[[Federation], T], checkpoint: Checkpoint, intent: Intent) -> T:
         """A batch run starts over without a site, because all that it has learnt came from that site too."""
 
         def connect() -> Federation:
-            return Federation(self._connection, masked=self._deployment.masking)
+            return Federation(self._connection, masked=self._deployment.masking, intent=intent)
 
         federation, progress = connect(), checkpoint.progress
 

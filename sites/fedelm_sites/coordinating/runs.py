@@ -20,6 +20,7 @@ from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.protocol.intent import Analysis, Intent, settings_of
 from fedelm.federation.site.row_pass import Resources
 from fedelm.keywords import from_keywords
 from fedelm.model.findings import Cohort, Explanation
@@ -90,6 +91,7 @@ def train(
         return _train_privately(sites, settings, settings.privacy, destination, observer)
     Scope(settings.columns, settings.training.where, settings.training.holdout_after)  # It checks their form.
     checkpoint = _checkpoint(settings, paths, destination, resume)
+    intent = Intent("train", settings_of(settings.columns, settings.training, leave_site_out=leave_site_out))
     with connected(sites, settings.files, settings.deployment, observer) as connection:
         rejoining = Rejoining(connection, settings.deployment, observer)
 
@@ -103,7 +105,7 @@ def train(
             review = Review(federation, model, settings.training, observer, leave_site_out, findings)
             return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
 
-        model = Membership(rejoining).train(run, checkpoint)
+        model = Membership(rejoining).train(run, checkpoint, intent)
         if destination:
             model.save(destination)
         checkpoint.remove()
@@ -121,7 +123,9 @@ def _train_privately(
     if out:
         check_model_path(out, paths_among(sites))
     with connected(sites, settings.files, settings.deployment, observer) as connection:
-        spender = _spender(connection, settings.deployment, observer, schema, schema.options.group, privacy)
+        intent = Intent("train", settings_of(settings.columns, settings.training, privacy))
+        unit = schema.options.group
+        spender = _spender(connection, settings.deployment, observer, intent, schema, unit, privacy)
         model = private_training.fit(spender, observer, balanced=bool(settings.training.class_weight))
         if out:
             model.save(out)
@@ -132,13 +136,15 @@ def _spender(
     connection: engines.Connection,
     deployment: Deployment,
     observer: Observer,
+    intent: Intent,
     schema: Schema,
     unit: tuple[str, ...],
     privacy: PrivacyOptions,
 ) -> Spender:
     """It repeats only the request that a lost site missed: starting over would spend the budget twice."""
     persist = partial(Rejoining(connection, deployment, observer).persist, remedy=_PAID)
-    return Spender(Federation(connection, masked=deployment.masking), schema, unit, privacy, persist)
+    federation = Federation(connection, masked=deployment.masking, intent=intent)
+    return Spender(federation, schema, unit, privacy, persist)
 
 
 def describe(
@@ -153,8 +159,10 @@ def describe(
     columns = replace(columns, dictionary=None if dictionary is None else read_dictionary(dictionary))
     if sites.privacy:
         check_private(named | {"where": where})
-        return sites.spend(private_cohort.describe, declared_schema(columns), columns.group)
-    return sites.ask(inquiries.describe, _scope(columns, where))
+        intent = Intent("describe", settings_of(columns, sites.privacy))
+        return sites.spend(intent, private_cohort.describe, declared_schema(columns), columns.group)
+    scope = _scope(columns, where)
+    return sites.ask(_intent("describe", scope), inquiries.describe, scope)
 
 
 def evaluate(
@@ -183,10 +191,12 @@ def evaluate(
         private_scores.check_model(model)
         named = from_keywords(ColumnOptions, {"target": (), "group": group}).group
         unit = model.schema.options.group if group is None else named
-        return sites.spend(private_scores.evaluate, model.schema, unit, model, threshold)
+        intent = _intent("evaluate", Scope(model.schema.options), model, sites.privacy)
+        return sites.spend(intent, private_scores.evaluate, model.schema, unit, model, threshold)
     require(group is None, "Here --group says whom --epsilon protects: add that, or leave it out.")
     scores = partial(inquiries.evaluate, threshold=threshold, by_site=by_site, findings=findings)
-    return sites.ask(scores, model, _scope(model.schema.options, where))
+    scope = _scope(model.schema.options, where)
+    return sites.ask(_intent("evaluate", scope, model, by_site=by_site), scores, model, scope)
 
 
 def explain(
@@ -201,7 +211,15 @@ def explain(
     sites = _Sites(data, observer or warn, options)
     require(not sites.privacy, "An explanation cannot be private: leave out --epsilon, and give public rows.")
     model = model if isinstance(model, Model) else load(model)
-    return sites.ask(inquiries.explain, model, _scope(model.schema.options, where))
+    scope = _scope(model.schema.options, where)
+    return sites.ask(_intent("explain", scope, model), inquiries.explain, model, scope)
+
+
+def _intent(
+    analysis: Analysis, scope: Scope, model: Model | None = None, *options: object, **switches: bool
+) -> Intent:
+    features = tuple(feature.name for feature in model.schema.features) if model else ()
+    return Intent(analysis, settings_of(scope.columns, *options, where=scope.where, **switches), features)
 
 
 def _scope(columns: ColumnOptions, where: Where) -> Scope:
@@ -218,19 +236,26 @@ class _Sites:
         self._files, self._deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
         self._data, self._observer = data, observer
 
-    def ask(self, inquiry: Callable[..., T], *arguments: object) -> T:
+    def ask(self, intent: Intent, inquiry: Callable[..., T], *arguments: object) -> T:
         with connected(sites_of(self._data), self._files, self._deployment, self._observer) as connection:
-            federation = Federation(connection, masked=self._deployment.masking)
+            federation = Federation(connection, masked=self._deployment.masking, intent=intent)
             return Rejoining(connection, self._deployment, self._observer).persist(
                 lambda: inquiry(federation, *arguments, observer=self._observer), _ASK_AGAIN
             )
 
     def spend(
-        self, inquiry: Callable[..., T], schema: Schema, unit: tuple[str, ...], *arguments: object
+        self,
+        intent: Intent,
+        inquiry: Callable[..., T],
+        schema: Schema,
+        unit: tuple[str, ...],
+        *arguments: object,
     ) -> T:
         assert self.privacy
         with connected(sites_of(self._data), self._files, self._deployment, self._observer) as connection:
-            spender = _spender(connection, self._deployment, self._observer, schema, unit, self.privacy)
+            spender = _spender(
+                connection, self._deployment, self._observer, intent, schema, unit, self.privacy
+            )
             return inquiry(spender, *arguments, observer=self._observer)
 
 

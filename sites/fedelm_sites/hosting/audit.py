@@ -1,35 +1,51 @@
 """The audit log: one line of JSON for each request and its reply, written before the reply leaves.
 
 A stream's poll that repeats the line before it, with the same answer, is only counted, in the next line.
+`chain` links the lines, and `logbook` reads them back.
 """
 
 import hashlib
-import os
+import sqlite3
+from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from fedelm.errors import StorageError
 from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import study
+from fedelm.federation.protocol.catalogue import declaration_of, with_those_within
+from fedelm.federation.protocol.intent import new_run
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.formats.storage import check_writable
+from fedelm_sites.hosting import chain
+from fedelm_sites.hosting.ledger import Statement
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class AuditLog(Gate):
-    def __init__(self, path: Path, site: str) -> None:
-        self._path, self._site, self._masked = path, site, False
+    """`heading` goes into the first line of each epoch."""
+
+    def __init__(self, path: Path, site: str, heading: Mapping[str, object] | None = None) -> None:
+        self._path, self._site, self._heading, self._masked = path, site, dict(heading or {}), False
         if not path.exists():
             check_writable(path)
-        self._append(b"")
+        self._append(None)
+        self.budget: Statement | None = None
+        """For the next line."""
+        self._run = new_run()
+        self._columns: list[str] = []
+        self._notes: list[str] = []
         self._backlog: list[list[float]] = []
         self._last_poll: tuple[m.Poll, list[list[float]]] | None = None
         self._repeats = 0
+
+    def note(self, text: str) -> None:
+        """For the next line, and so for its run's paragraph in `fedelm audit`."""
+        self._notes.append(text)
 
     def release(self, request: m.Request, answer: object) -> None:
         if isinstance(answer, m.Backlog):
@@ -44,37 +60,49 @@ class AuditLog(Gate):
             self._repeats += 1
             return
         asked, answered = _message(request, exchange.received), _message(reply, exchange.sent)
-        if isinstance(request, m.Hello | m.Peers | m.Describe | m.Poll):
+        if isinstance(request, m.Hello | m.Peers | m.Describe | m.Poll | study.ChooseRows):
             asked["content"] = request
         if isinstance(request, m.Peers) and isinstance(reply, m.Done):
             self._masked = len(request.keys) > 1
         if request and isinstance(reply, m.Share):
             answered |= {"masked": self._masked, "fields": _fields(reply, request.blank())}
+            if extras := _extras(request):
+                answered["extras"] = extras
+            if (columns := _columns(request)) and columns != self._columns:
+                asked["columns"] = self._columns = columns
         else:
             answered["content"] = reply
-        entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site}
-        if self._repeats:
-            entry["repeated_polls"] = self._repeats
-        line = msgspec.json.encode(entry | {"request": asked, "reply": answered})
-        self._append(line + b"\n")
-        self._last_poll, self._repeats = poll, 0
+        if isinstance(request, m.Hello):
+            self._run, self._columns = request.intent.run if request.intent else self._run, []
+        entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site, "run": self._run}
+        besides = self._heading if isinstance(request, m.Hello) else {}
+        besides = besides | {"repeated_polls": self._repeats, "notes": self._notes, "budget": self.budget}
+        entry |= {key: value for key, value in besides.items() if value}
+        self._append(entry | {"request": asked, "reply": answered})
+        self._last_poll, self._repeats, self._notes, self.budget = poll, 0, [], None
 
-    def _append(self, line: bytes) -> None:
-        """Opened anew each time, so that the file can be rotated."""
+    def _append(self, entry: chain.Entry | None) -> None:
         try:
-            with open(self._path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                # A full disk can leave half a line, which must not spoil the next one.
-                torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-                file.write(b"\n" * torn + line)
-        except OSError as error:
+            chain.append(self._path, entry)
+        except (OSError, sqlite3.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else f"its .head file: {error}"
             raise StorageError(
-                f"The audit log cannot be written ({error.strerror}), so nothing leaves: check --audit.",
+                f"The audit log cannot be written ({cause}), so nothing leaves: check --audit.",
                 detail=f"The log is {self._path}.",
             ) from None
 
 
 def _message(message: m.Request | m.Reply | None, data: bytes) -> dict[str, object]:
     return {"kind": None if message is None else name_of(message), **_measured(data)}
+
+
+def _columns(request: m.Request) -> list[str]:
+    uses = (declaration_of(each).uses(each) for each in with_those_within(request))
+    return list(dict.fromkeys(name for use in uses for name in use.names))
+
+
+def _extras(request: m.Request) -> list[str]:
+    return list(declaration_of(request).extras_of(request))
 
 
 def _fields(share: m.Share, blank: Any) -> list[dict[str, object]]:

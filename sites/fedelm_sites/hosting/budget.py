@@ -5,28 +5,28 @@ from pathlib import Path
 from fedelm.errors import PolicyError, require
 from fedelm.events import Notice, Observer
 from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol.private.accounting import can_share, epsilon_of
+from fedelm.federation.protocol.private.accounting import ROUNDING, can_share, epsilon_of
 from fedelm.federation.protocol.private.requests import Noisy, Propose
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Gate
 from fedelm.tables.names import canonical, listing, require_column
 from fedelm.tables.private.lines import open_by_lines
 from fedelm.tables.readers.sources import Source
+from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.config import SiteConfig
-from fedelm_sites.hosting.ledger import Ledger
+from fedelm_sites.hosting.ledger import Balance, Ledger
 from fedelm_sites.hosting.policy import Policy, refusal
 from fedelm_sites.overwriting import check_apart
-
-_ROUNDING = 1 + 1e-7
-"""Two machines may convert one epsilon a little differently. This lets a run begin, and pays for nothing."""
 
 
 class Budget(Gate):
     """No decision here depends on a row."""
 
-    def __init__(self, ledger: Ledger, honest_sites: int, site: str, observer: Observer) -> None:
+    def __init__(
+        self, ledger: Ledger, honest_sites: int, site: str, observer: Observer, log: AuditLog | None = None
+    ) -> None:
         self.relies_on: int = honest_sites
-        self._ledger, self._site, self._observer = ledger, site, observer
+        self._ledger, self._site, self._observer, self._log = ledger, site, observer, log
         self._masking = 1
         """The sites whose replies can be read only as a total."""
 
@@ -42,8 +42,18 @@ class Budget(Gate):
             )
 
     def release(self, request: m.Request, answer: object) -> None:
-        if isinstance(request, Noisy) and not self._ledger.charge(request.rho, self._site, name_of(request)):
-            raise self._spent()
+        if isinstance(request, Noisy):
+            if not self._ledger.charge(request.rho, self._site, name_of(request)):
+                raise self._spent()
+            if self._log:
+                self._balance()
+
+    def _balance(self) -> Balance:
+        """Each reading also goes into the audit log's next line."""
+        balance = self._ledger.balance()
+        if self._log:
+            self._log.budget = balance.statement
+        return balance
 
     def _admit_terms(self, terms: Propose) -> None:
         if terms.honest > self.relies_on or not can_share(terms.honest, self._masking):
@@ -53,8 +63,8 @@ class Budget(Gate):
             reason = f"protects each {f'group of rows that agree in {listing(unit)}' if unit else 'row'}"
             remedy = "Name just those columns with --group" if unit else "Leave out --group"
             raise refusal("unit", reason, f"{remedy}, or set the rule")
-        balance = self._ledger.balance()
-        if terms.planned > balance.left * _ROUNDING:
+        balance = self._balance()
+        if terms.planned > balance.left * ROUNDING:
             raise self._spent()
         cost = epsilon_of(terms.planned, balance.delta)
         self._observer(
@@ -62,7 +72,7 @@ class Budget(Gate):
         )
 
     def _spent(self) -> PolicyError:
-        balance = self._ledger.balance()
+        balance = self._balance()
         remedy = "Lower --epsilon, or leave" if balance.epsilon_left else "Leave"
         return PolicyError(f"The site's rule `total_epsilon` refuses: {balance}. {remedy} this site out.")
 

@@ -15,6 +15,7 @@ from fedelm.tables.readers.sources import name_of
 from fedelm.tables.readers.typed import arrow_table
 from fedelm_sites.deployment import Deployment, EngineName, Location
 from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.hosting.study import Study
 from fedelm_sites.overwriting import overlapping
 
 Data = Location | Iterable[Location]
@@ -39,7 +40,13 @@ class SiteConfig:
     served: bool = False
     """Whether `serve-site` hosts it. Files handed to `coordinate` are the user's own, and have no rules."""
     policy: Path | None = None
+    study: Study | None = None
+    """The only one that the site serves."""
     audit: Path | None = None
+    coordinator: str | None = None
+    """Its address, for the audit log."""
+    memory: Path | None = None
+    """The folder in which a served site remembers its earlier runs."""
     models: Path | None = None
     """The folder in which the site keeps each model that it receives."""
     state: Path | None = None
@@ -58,6 +65,8 @@ class SiteConfig:
         return replace(self, defaults=replace(self.defaults, min_sites=MIN_FOREIGN_SITES))
 
     def rules(self) -> Policy | None:
+        if self.study:
+            return self.study.policy(self.policy, self.defaults)
         if self.policy:
             return read_policy(self.policy, self.defaults)
         return self.defaults if self.served else None

@@ -26,6 +26,7 @@ class _Epoch:
     """The request under which the site was found to have enough usable rows."""
     updating: bool = False
     """Whether the epoch continues a stream, whose first training checked the site's rows."""
+    evaluating: bool = False
     alone: bool = False
     timed: bool = False
     """Whether a time, which the coordinator chose, divides the rows."""
@@ -51,8 +52,8 @@ class Guard(Gate):
         if self._epoch.alone and not isinstance(request, (m.Hello, *study.ASKED_ALONE)):
             raise PolicyError("The site's rule `allow_by_site` covers scores and tables, and no training.")
         match request:
-            case m.Hello():
-                self._epoch = _Epoch()
+            case m.Hello(intent=intent):
+                self._epoch = _Epoch(evaluating=intent is not None and intent.analysis == "evaluate")
             case m.Peers():
                 self._admit_peers(request)
             case m.AddRows():
@@ -109,6 +110,14 @@ class Guard(Gate):
         self._epoch.masked = len(peers.keys) > 1
         if isinstance(peers, study.Alone):
             self._epoch.alone, sites = True, sites + len(peers.resting)
+        elif (
+            sites == 1
+            and self._epoch.evaluating
+            and policy.allow_by_site
+            and (policy.min_sites > 1 or policy.require_masking)
+        ):
+            self._epoch.alone = True  # Validation at one site, which opens the way to no training.
+            return
         if sites < policy.min_sites:
             reason = f"asks for {policy.min_sites} sites in a run, and this one has {sites}"
             also = " and require_masking = false" if sites == 1 and policy.require_masking else ""
@@ -130,12 +139,9 @@ class Guard(Gate):
     def _admit_columns(self, use: Use) -> None:
         if self._policy.columns is None:
             return
-        allowed, names = set(map(canonical, self._policy.columns)), list[str | None](use.columns)
-        if schema := use.schema:
-            features = (feature.name for feature in schema.features)
-            names += (*schema.targets, *features, *schema.options.group, schema.options.weight)
-        for name in names:
-            if name is not None and canonical(name) not in allowed:
+        allowed = set(map(canonical, self._policy.columns))
+        for name in use.names:
+            if canonical(name) not in allowed:
                 raise refusal("columns", f"does not allow {name!r}", "Do without that column, or add it")
 
     def _admit_neurons(self, neurons: int) -> None:

@@ -10,12 +10,15 @@ from fedelm.federation.site.site import Site
 from fedelm.federation.site.stream.following import FollowingSite, Quorum
 from fedelm.tables.private.lines import open_by_lines
 from fedelm.tables.readers.sources import open_source
+from fedelm_sites.hosting.approval import Approval
 from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.budget import Budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.delivery import Delivery
+from fedelm_sites.hosting.differences import Differences
 from fedelm_sites.hosting.guard import Guard
 from fedelm_sites.hosting.intake import FileIntake, folder_of
+from fedelm_sites.hosting.memory import Memory
 from fedelm_sites.hosting.policy import Policy
 
 
@@ -55,11 +58,27 @@ class Host(Responder):
             return Site(open_source(config.table, config.files), resources=config.resources)
 
         self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
+        study = config.study
+        heading = {"coordinator": config.coordinator, "study": study and study.name}
+        log = AuditLog(config.audit, config.name, heading) if config.audit else None
+
+        def warn(text: str) -> None:
+            observer(Notice(f"Site {config.name}: {text}", warning=True))
+            if log:
+                log.note(f"Warning: {text}")
+
         gates: list[Gate] = [Guard(policy, site)] if policy else []
+        if policy and (study or config.memory):
+            memory = Memory(config.memory, config.name, None if study else warn)
+            if study:
+                gates.insert(0, Approval(study, policy, memory))
+            # Under a budget the noise hides any difference, and no refusal may depend on the rows.
+            if policy.total_epsilon is None:
+                gates.append(Differences(policy, site, memory, warn, strict=study is not None))
         if policy and (ledger := ledger_of(config, policy)):
-            gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer))
-        if config.audit:
-            gates.append(AuditLog(config.audit, config.name))
+            gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer, log))
+        if log:
+            gates.append(log)
         if config.served:
             gates.append(self._delivery)
         super().__init__(config.name, site, _Gates(gates))

@@ -22,6 +22,23 @@ _TABLE = "charges (time TEXT, site TEXT, request TEXT, rho REAL NOT NULL CHECK (
 
 
 @dataclass(frozen=True)
+class Statement:
+    """A balance as the audit log keeps it, which can be read without OpenDP."""
+
+    epsilon: float
+    delta: float
+    share_spent: float
+    epsilon_left: float
+
+    def __str__(self) -> str:
+        rest = f"one run at epsilon {self.epsilon_left:g}" if self.epsilon_left else "no run"
+        return (
+            f"{self.share_spent:.0%} of the budget (epsilon {self.epsilon:g}, delta {self.delta:g}) "
+            f"is spent, and the rest pays for {rest}"
+        )
+
+
+@dataclass(frozen=True)
 class Balance:
     epsilon: float
     delta: float
@@ -41,12 +58,12 @@ class Balance:
         """That of the dearest run that the rest pays for, rounded down."""
         return math.floor(epsilon_of(self.left, self.delta) / LEAST_EPSILON + 1e-4) * LEAST_EPSILON
 
+    @property
+    def statement(self) -> Statement:
+        return Statement(self.epsilon, self.delta, min(self.spent / self.total, 1), self.epsilon_left)
+
     def __str__(self) -> str:
-        rest = f"the rest pays for one run at epsilon {self.epsilon_left:g}"
-        return (
-            f"{min(self.spent / self.total, 1):.0%} of the budget (epsilon {self.epsilon:g}, delta "
-            f"{self.delta:g}) is spent, and {rest if self.epsilon_left else 'the rest pays for no run'}"
-        )
+        return str(self.statement)
 
 
 @dataclass(frozen=True)

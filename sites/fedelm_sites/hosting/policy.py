@@ -3,6 +3,7 @@
 import tomllib
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -40,7 +41,7 @@ _GRANTS = {
     "allow_site_changes": ("keeps a run to the sites that it began with", "Bring the same sites"),
 }
 """For each rule that grants a request: what the site does without it, and how a run can do so too."""
-_OF_BUDGET = ("total_delta", "honest_sites", "unit", "ledger")
+OF_BUDGET = ("total_delta", "honest_sites", "unit", "ledger")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,8 @@ class Policy:
     allow_leave_out: bool = False
     allow_site_changes: bool = False
     """Each of these five can expose a part of the rows, or one site's own figures, whatever the masks."""
+    allow_differences: bool = False
+    """Under a study, a run that differs from an earlier one by under `min_sites` sites or `min_rows` rows."""
     require_masking: bool = True
     min_sites: int = 2
     """Sites in the run, this one included."""
@@ -110,7 +113,7 @@ class Policy:
             raise refusal(rule, reason, f"{otherwise}, or set it to true")
 
     def as_toml(self) -> list[str]:
-        rules = [item for item in asdict(self).items() if self.total_epsilon or item[0] not in _OF_BUDGET]
+        rules = [item for item in asdict(self).items() if self.total_epsilon or item[0] not in OF_BUDGET]
         return [
             f"{rule} = {msgspec.json.encode(value).decode()}" for rule, value in rules if value is not None
         ]
@@ -120,36 +123,45 @@ def refusal(rule: str, reason: str, remedy: str) -> PolicyError:
     return PolicyError(f"The site's rule `{rule}` {reason}. {remedy} in the site's --policy file.")
 
 
-def read_policy(path: Path, defaults: Policy) -> Policy:
-    """A rule that the file leaves out keeps its default. A misspelt one is an error, never ignored."""
+def written_rules(path: Path) -> dict[str, Any]:
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the policy {path}: {error.strerror}. Check --policy.") from None
     except ValueError as error:
         raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
+
+
+def read_policy(path: Path, defaults: Policy) -> Policy:
+    """A rule that the file leaves out keeps its default. A misspelt one is an error, never ignored."""
+    written = written_rules(path)
     version = written.pop("version", 2 if "total_epsilon" in written else 1)
     require(
         version in range(1, FORMAT_VERSION + 1),
         f"The policy {path} has a version that this fedelm does not know: correct it, or upgrade fedelm.",
     )
+    withheld: dict[str, Any] = {rule: False for rule, since in _GRANTED_SINCE.items() if version < since}
+    policy = policy_from(written, replace(defaults, **withheld), f"The policy {path}")
+    return replace(policy, ledger=policy.ledger and str(path.parent / Path(policy.ledger).expanduser()))
+
+
+def policy_from(written: dict[str, Any], defaults: Policy, where: str) -> Policy:
     rules = [field.name for field in fields(Policy)]
     for name in written:
         hint = suggest(name, rules, noun="rules")
-        require(name in rules, f"The policy {path} has no rule {name!r}. {hint}")
-    withheld = {rule: False for rule, since in _GRANTED_SINCE.items() if version < since}
+        require(name in rules, f"{where} has no rule {name!r}. {hint}")
     try:
-        policy = msgspec.convert(asdict(defaults) | withheld | written, Policy)
+        policy = msgspec.convert(asdict(defaults) | written, Policy)
     except msgspec.ValidationError as error:
-        raise InputError(f"The policy {path}: {str(error).replace('$.', '')}. Correct it.") from None
+        raise InputError(f"{where}: {str(error).replace('$.', '')}. Correct it.") from None
     for name, value in written.items():
         counts = type(getattr(policy, name)) is int
-        require(not counts or value >= 1, f"The policy {path}: {name} must be at least 1.")
+        require(not counts or value >= 1, f"{where}: {name} must be at least 1.")
         require(
-            name not in _OF_BUDGET or "total_epsilon" in written,
-            f"The policy {path}: {name} is part of a budget. Add total_epsilon, or remove it.",
+            name not in OF_BUDGET or "total_epsilon" in written,
+            f"{where}: {name} is part of a budget. Add total_epsilon, or remove it.",
         )
-    require(policy.columns != (), f"The policy {path} lists no columns: name some, or remove the rule.")
+    require(policy.columns != (), f"{where} lists no columns: name some, or remove the rule.")
     if policy.total_epsilon is not None:
-        check_guarantee(policy.total_epsilon, policy.total_delta, f"The policy {path}: total_")
-    return replace(policy, ledger=policy.ledger and str(path.parent / Path(policy.ledger).expanduser()))
+        check_guarantee(policy.total_epsilon, policy.total_delta, f"{where}: total_")
+    return policy

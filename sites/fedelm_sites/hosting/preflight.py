@@ -8,20 +8,23 @@ from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead, Stage
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
-from fedelm.tables.description import Column
+from fedelm.tables.conditions import read_condition
 from fedelm.tables.inference.agreement import infer_task
 from fedelm.tables.inference.drafting import table_schema
 from fedelm.tables.inference.survey import Survey, survey
 from fedelm.tables.names import require_column
 from fedelm.tables.options import ColumnOptions, Disclosure
-from fedelm.tables.readers.sources import check_exists, open_source
+from fedelm.tables.readers.sources import Source, check_exists, open_source
+from fedelm.tables.sieve import Sieve
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.audit import AuditLog
+from fedelm_sites.hosting.briefing import announced, briefing, conflicts
 from fedelm_sites.hosting.budget import check_budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.guard import check_rows
 from fedelm_sites.hosting.intake import folder_of
 from fedelm_sites.hosting.policy import Policy
+from fedelm_sites.hosting.study import Study
 from fedelm_sites.overwriting import check_apart
 
 _NO_RUN = ColumnOptions(target=())
@@ -32,7 +35,7 @@ def check_config(config: SiteConfig) -> Policy | None:
     policy = config.rules()
     check_exists(config.data)
     ledger_of(config, policy)
-    for written in filter(None, (config.audit, config.models, config.state)):
+    for written in filter(None, (config.audit, config.models, config.state, config.memory)):
         check_apart(written, [config.data], "give another --audit, --models or --state")
     if config.audit:
         AuditLog(config.audit, config.name)
@@ -47,6 +50,8 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
     for name in (policy and policy.columns) or ():
         if not source.sparse:
             require_column(name, source.columns, source.name, "the rule `columns`")
+    if config.study:
+        source = _cohort(source, config.study)
     observer(Stage("Checking the data"))
     found = survey(
         source,
@@ -55,9 +60,15 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
         on_rows=lambda rows: observer(RowsRead(rows)),
         preview=True,
     )
-    if policy:
+    if policy and (found.rows or not source.tables[0].sieve):
         check_rows(found.rows, policy)
     observer(Notice(source.account()))
+    excluded = sum(table.account.rows for table in source.tables) - found.rows
+    if policy and config.study and 0 < excluded < policy.min_rows:
+        text = (
+            f"The study's `where` excludes only {counted(excluded, 'row')}, so `min_rows` would refuse a run"
+        )
+        observer(Notice(f"{text}. Export the data without them.", warning=True))
     for text in (*found.problems, *found.doubts(None)):
         observer(Notice(text, warning=True))
     require(
@@ -67,6 +78,24 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
     if found.problems and not ledger_of(config, policy):
         observer(Notice("A run stops there unless its options, or this site's, settle it.", warning=True))
     return found
+
+
+def _cohort(source: Source, study: Study) -> Source:
+    for name in study.named_columns:
+        require_column(name, source.columns, source.name, "the study")
+    conditions = [
+        replace(each, column=require_column(each.column, source.columns, source.name, "the study"))
+        for each in map(read_condition, study.training.where)
+    ]
+    sieve = Sieve(conditions, study.columns) if conditions else None
+    return replace(source, tables=tuple(replace(table, sieve=sieve) for table in source.tables))
+
+
+def announce_study(config: SiteConfig, observer: Observer) -> None:
+    if config.study and (policy := config.rules()):
+        observer(Notice(f"This site serves only the study {config.study.name}."))
+        for text in conflicts(config.study, policy):
+            observer(Notice(text, warning=True))
 
 
 def preview(
@@ -88,9 +117,16 @@ def preview(
             file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")
         observer(Notice(f"Wrote {draft}. It names every level, however rare: read it before you share it."))
     check_budget(config, found.source, observer, opening=False)
-    announced = [
+    if config.study and policy:
+        usual = replace(config, study=None).rules() or policy
+        lines = briefing(config.study, policy, usual, description, found.rows)
+        observer(Notice("\n".join([*found.outcomes(), *lines, "Nothing was sent."])))
+        for text in conflicts(config.study, policy):
+            observer(Notice(text, warning=True))
+        return
+    exact = [
         f"This site would announce its name, its count of {found.rows:,} rows, and these columns:",
-        *(f"  {_announced(column)}" for column in description.columns),
+        *(f"  {announced(column.name, column.kind, column.levels)}" for column in description.columns),
         "A run's --target or --categorical can have it name other columns' values, under the same rules.",
     ]
     noisy = [
@@ -98,15 +134,9 @@ def preview(
     ]
     lines = [
         *found.outcomes(),
-        *(noisy if ledger_of(config, policy) else announced),
+        *(noisy if ledger_of(config, policy) else exact),
         "Its rules:" if policy else "It has no rules.",
         *(f"  {rule}" for rule in (policy.as_toml() if policy else ())),
         "Nothing was sent.",
     ]
     observer(Notice("\n".join(lines)))
-
-
-def _announced(column: Column) -> str:
-    if column.kind != "category" and not column.levels:
-        return f"{column.name}: {column.kind}"
-    return f"{column.name}: {column.kind}; names {', '.join(map(repr, column.levels)) or 'no level'}"

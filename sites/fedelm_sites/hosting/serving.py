@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fedelm.errors import require
-from fedelm.events import Observer
+from fedelm.events import Notice, Observer
 from fedelm.keywords import from_keywords
 from fedelm.optim.backend import Backend
 from fedelm.tables.dictionary import read_dictionary
@@ -17,6 +17,8 @@ from fedelm_sites.hosting import preflight
 from fedelm_sites.hosting.budget import check_budget
 from fedelm_sites.hosting.config import SiteConfig, check_name, paths_of, resources_of, stem
 from fedelm_sites.hosting.site_log import logging_to, warn
+from fedelm_sites.hosting.study import read_study
+from fedelm_sites.overwriting import holds
 from fedelm_sites.settings import files_and_deployment
 
 
@@ -25,6 +27,7 @@ def serve(
     *,
     name: str | None = None,
     policy: Location | None = None,
+    study: Location | None = None,
     audit: Location | None = None,
     models: Location = "fedelm-models",
     follow: bool = False,
@@ -44,7 +47,8 @@ def serve(
     The options are named as the flags are: see `FileOptions` and `Deployment`. The site keeps each finished
     model in the folder `models`. With `dry_run`, the observer hears what the site would announce, with the
     classes of a `target` if one is given, and nothing is sent. With `follow`, the site takes in new files and
-    appended rows, and stores a stream's statistics in the folder `state`, by default `fedelm-state`.
+    appended rows. It keeps a stream's statistics, and its memory of earlier runs, in the folder `state`, by
+    default `fedelm-state`. Given the file of a `study`, it serves that study alone.
     A `dictionary` is checked before anything connects, and a dry run can `write_dictionary`.
     """
     observer = observer or warn
@@ -58,12 +62,24 @@ def serve(
             resources=resources_of(deployment),
             served=True,
             policy=None if policy is None else _absolute(policy),
+            study=None if study is None else read_study(_absolute(study)),
+            coordinator=deployment.address,
+            memory=_absolute(state or "fedelm-state"),
             audit=None if audit is None else _absolute(audit),
             models=_absolute(models),
             state=_absolute(state or "fedelm-state") if follow else None,
         )
         check_name(config.name)
-        require(follow or state is None, "--state is for a stream: add --follow, or leave it out.")
+        require(
+            not (study and (target or positive or dictionary)),
+            "The study gives the target, its labels and the dictionary: leave those options out.",
+        )
+        if not (study or state or follow) and holds(path, _absolute("fedelm-state")):
+            text = (
+                "fedelm-state would lie among the data, so earlier runs are not remembered: give a --state."
+            )
+            observer(Notice(text, warning=True))
+            config = replace(config, memory=None)
         require(dry_run or not target, "The coordinator chooses the target: here --target needs --dry-run.")
         require(target or not positive, "--positive names labels of the target: add --target.")
         Backend(deployment.device)
@@ -71,6 +87,7 @@ def serve(
         require(dry_run or not (follow and dictionary), "With --follow, the coordinator gives --dictionary.")
         columns = from_keywords(ColumnOptions, {"target": target, "positive": positive})
         columns = replace(columns, dictionary=read_dictionary(dictionary) if dictionary else None)
+        columns = config.study.columns if config.study else columns
         if dry_run:
             draft = Path(write_dictionary).expanduser() if write_dictionary else None
             preflight.preview(config, deployment, observer, columns, draft)
@@ -85,9 +102,9 @@ def serve(
         if follow:
             preflight.check_config(config)
         else:
-            check_budget(
-                config, preflight.check_site(config, observer, columns).source, observer, opening=True
-            )
+            source = preflight.check_site(config, observer, columns).source
+            check_budget(config, source, observer, opening=True)
+        preflight.announce_study(config.on(deployment.engine), observer)
         with logging_to(observer):
             engines.named(deployment.engine).serve(config, deployment, observer)
 

@@ -128,7 +128,7 @@ def optional(part: str, work: Callable[[], T], observer: Observer, refusal: str 
 
 def granted(federation: Federation, kind: type, option: str) -> None:
     if refusal := federation.refusal(kind):
-        raise PolicyError(f"{refusal}, and {option} needs it. Ask the site to set it in its policy file.")
+        raise PolicyError(f"{refusal}, and {option} needs it. Ask the site to set it in its policy or study.")
 
 
 def _for_sites(model: Model, scope: Scope, observer: Observer) -> Model:

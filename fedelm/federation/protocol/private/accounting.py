@@ -13,6 +13,8 @@ from fedelm.federation.protocol.masking import NEIGHBOURS
 
 LEAST_RHO, MOST_RHO = 1e-14, 1e3
 """Between these, noise neither overflows nor comes near the integers' own step."""
+ROUNDING = 1 + 1e-7
+"""Two machines may convert one epsilon a little differently. This lets a run begin, and pays for nothing."""
 _MARGIN = 1e-9
 """Far more than the rounding of any arithmetic on costs."""
 

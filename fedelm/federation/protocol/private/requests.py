@@ -13,6 +13,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.features.private import Basis
 from fedelm.federation.protocol.catalogue import T, Use, declare, names_no_column
+from fedelm.federation.protocol.intent import Analysis
 from fedelm.federation.protocol.limits import (
     LARGE,
     MAX_ALL_LEVELS,
@@ -56,6 +57,7 @@ class Accepted:
     limits=lambda request: request.check(),
     uses=lambda request: Use(replace(request.schema, options=request.options)),
     max_bytes=LARGE,
+    serves=("train", "describe", "evaluate"),
 )
 @dataclass(frozen=True)
 class Propose:
@@ -116,7 +118,7 @@ def _check_basis(basis: Basis) -> None:
     sound(all(0 <= count <= MAX_ALL_LEVELS for count in basis.levels))
 
 
-def _noisy(reveals: str, of_model: bool = False) -> Callable[[type[T]], type[T]]:
+def _noisy(reveals: str, *serves: Analysis, of_model: bool = False) -> Callable[[type[T]], type[T]]:
     return declare(
         reply=Share,
         reveals=f"With noise: {reveals}",
@@ -124,10 +126,11 @@ def _noisy(reveals: str, of_model: bool = False) -> Callable[[type[T]], type[T]]
         limits=lambda request: request.check(),
         uses=(lambda request: Use(neurons=request.model.neurons_kept)) if of_model else names_no_column,
         narrow=("sums",),
+        serves=serves,
     )
 
 
-@_noisy("a histogram of each column, overall or in each class.")
+@_noisy("a histogram of each column, overall or in each class.", "train", "describe")
 @dataclass(frozen=True)
 class NoisyCounts(Noisy):
     basis: Basis
@@ -150,7 +153,7 @@ class NoisyCounts(Noisy):
         super().check()
 
 
-@_noisy("the total of an additive model's residuals in each bin of each column.")
+@_noisy("the total of an additive model's residuals in each bin of each column.", "train")
 @dataclass(frozen=True)
 class NoisyGradient(Noisy):
     basis: Basis
@@ -203,7 +206,9 @@ class OfModel(Noisy):
 
 
 @_noisy(
-    "the rows and their outcomes in bins of the prediction, and a histogram of the errors.", of_model=True
+    "the rows and their outcomes in bins of the prediction, and a histogram of the errors.",
+    "train",
+    of_model=True,
 )
 @dataclass(frozen=True)
 class NoisyCalibration(OfModel):
@@ -220,7 +225,9 @@ class NoisyCalibration(OfModel):
 
 
 @_noisy(
-    "the totals behind a model's scores, and the rows of each class in bins of the prediction.", of_model=True
+    "the totals behind a model's scores, and the rows of each class in bins of the prediction.",
+    "evaluate",
+    of_model=True,
 )
 @dataclass(frozen=True)
 class NoisyScores(OfModel):

@@ -15,6 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedelm.errors import InputError, require
 from fedelm.formats.storage import check_writable, replacing
+from fedelm.tables.account import counted
 from fedelm_sites.deployment import Location
 
 FORMAT_VERSION = 1
@@ -23,6 +24,8 @@ COORDINATOR_NAME = "coordinator.fedelm.invalid"
 AUTHORITY_DAYS = 20 * 365
 MAX_DAYS = 10 * 365
 CLOCK_SKEW = timedelta(days=1)
+NOTICE = timedelta(days=30)
+"""How long before its end an enrolment is warned of."""
 
 _NAME = re.compile(r"\w([\w .-]*\w)?")
 _MAX_NAME_BYTES = 64
@@ -78,6 +81,17 @@ class Credentials:
             not expired(self.certificate),
             f"The certificate of site {self.name} expired on {self.certificate.not_valid_after_utc.date()}: "
             "ask the coordinator to enrol it again.",
+        )
+
+    def reminder(self, now: datetime) -> str | None:
+        """The text changes once a day, as the end draws near."""
+        end = self.certificate.not_valid_after_utc
+        if not timedelta(0) < end - now < NOTICE:
+            return None
+        left = counted((end - now).days + 1, "day")
+        return (
+            f"This site's enrolment expires on {end.date()}, within {left}. Ask the coordinator for "
+            f"`fedelm enrol {self.name} --replace`, and restart the site with the new file."
         )
 
 

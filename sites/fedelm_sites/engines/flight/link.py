@@ -40,6 +40,7 @@ class Link:
     def __init__(self, address: str, credentials: Credentials) -> None:
         self.address, self._credentials = address, credentials
         self._process = secrets.token_bytes(calls.TOKEN_BYTES)
+        self.reminder = credentials.reminder
         self._client: flight.FlightClient | None = None
         self.up, self.down = Pace(), Pace()
 

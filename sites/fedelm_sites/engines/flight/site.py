@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from fedelm.errors import InputError
 from fedelm.events import Notice, Observer, Stage
@@ -54,8 +55,12 @@ class Caller:
         try:
             for thread in threads:
                 thread.start()
-            while not self._over.wait(PULSE_SECONDS):
-                pass  # A signal that reached another thread is handled only when this one wakes.
+            reminded = None
+            # A signal that reached another thread is handled only when this one wakes.
+            while not self._over.is_set():
+                if reminded != (reminded := self._link.reminder(datetime.now(UTC))) and reminded:
+                    self._observer(Notice(reminded, warning=True))
+                self._over.wait(PULSE_SECONDS)
         finally:
             self.stop()
             for thread in threads:

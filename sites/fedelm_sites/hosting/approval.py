@@ -1,0 +1,250 @@
+"""Holding a run to the study that the site has approved.
+
+What the coordinator declares is checked first, since that names the line at fault before any work. Each
+request is then checked for what it really asks.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+
+from fedelm.errors import PolicyError
+from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol import study as s
+from fedelm.federation.protocol.catalogue import CATALOGUE, Declaration, declaration_of, with_those_within
+from fedelm.federation.protocol.intent import TRAINING, Analysis, Intent, settings_of
+from fedelm.federation.protocol.private.accounting import ROUNDING, epsilon_of, rho_of
+from fedelm.federation.protocol.private.requests import Propose
+from fedelm.federation.site.responder import Gate
+from fedelm.tables.conditions import read_condition, read_cut
+from fedelm.tables.names import canonical, listing
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Schema
+from fedelm_sites.hosting.memory import Memory
+from fedelm_sites.hosting.policy import Policy
+from fedelm_sites.hosting.study import Study
+
+_COLUMNS = frozenset(field.name for field in fields(ColumnOptions))
+_READING = frozenset({"missing", "dictionary"})
+_MEANING: dict[Analysis, frozenset[str]] = {
+    "train": _COLUMNS,
+    "follow": _COLUMNS,
+    "describe": _COLUMNS - {"missing_flags"},
+    "evaluate": _READING | {"target", "task", "positive", "weight"},
+    "explain": _READING,
+}
+"""The options of the columns that bear on each analysis. A finished model is judged by its own columns."""
+_OPTIONAL = ("leave_site_out", "by_site")
+"""A run may do without these."""
+_SHOWN = 3
+
+
+def permitted(study: Study, policy: Policy, analyses: Iterable[Analysis]) -> Iterator[Declaration]:
+    """The requests that a site answers under this study, each with only the extras that it answers."""
+    wanted = set(analyses)
+    for kind, entry in CATALOGUE.items():
+        if study.privacy and not (entry.rule == "allow_private" or kind in (m.Hello, m.Peers, m.Deliver)):
+            continue
+        if wanted & {*entry.serves} and getattr(policy, entry.rule, False) is not False:
+            extras = entry.extras.items()
+            yield replace(
+                entry, extras={k: v for k, v in extras if getattr(policy, v.rule, False) is not False}
+            )
+
+
+@dataclass
+class _Epoch:
+    intent: Intent | None = None
+    alone: bool = False
+    chosen: bool = False
+    timed: bool = False
+
+
+class Approval(Gate):
+    def __init__(self, study: Study, policy: Policy, memory: Memory) -> None:
+        self._study, self._policy, self._memory = study, policy, memory
+        self._settings, self._epoch = study.settings, _Epoch()
+        self._counted: str | None = None
+        self._delivered = False
+
+    def admit(self, request: m.Request) -> None:
+        if self._study.over:
+            raise self._refusal("until", "that day has passed")
+        if isinstance(request, m.Hello):
+            self._epoch = _Epoch()
+            self._admit_intent(request.intent)
+            self._epoch.intent = request.intent
+            return
+        assert self._epoch.intent
+        for each in with_those_within(request):
+            self._admit_kind(each, self._epoch.intent.analysis)
+            self._admit_content(each, self._epoch.intent.analysis)
+        if declaration_of(request).reply is m.Share:
+            self._count(request, self._epoch.intent.run)
+
+    def _admit_intent(self, intent: Intent | None) -> None:
+        if intent is None:
+            raise self._refusal(None, "this run does not say what it is for")
+        if intent.analysis not in (analyses := self._study.terms.analyses):
+            found = f"this run would {intent.analysis}"
+            if self._study.line("analyses"):
+                raise self._refusal("analyses", found)
+            raise self._refused(f"Its `analyses` are only {listing(analyses)}, and {found}.")
+        keys = {*self._settings, *intent.settings}
+        if intent.analysis not in TRAINING:
+            keys = {*_MEANING[intent.analysis], "where", "by_site", "epsilon", "delta", "honest_sites"}
+        if self._study.privacy and "epsilon" in intent.settings:
+            keys.discard("epsilon")  # A run may cost less. `Propose` shows what it costs.
+        if intent.analysis in ("evaluate", "explain") and not self._study.columns.task:
+            keys.discard("task")
+        if self._policy.allow_by_site:
+            keys.discard("by_site")
+        self._compare(intent.settings, keys - {key for key in _OPTIONAL if key not in intent.settings})
+        self._admit_features(intent.columns)
+        if not self._memory.has_room(self._study, intent.run):
+            raise self._refusal("runs", "they have all been used")
+
+    def _count(self, request: m.Request, run: str) -> None:
+        """A run counts from its first sum. So does another training under the name of a finished one."""
+        switches = self._study.switches
+        again = isinstance(request, m.SumColumns | Propose) and self._delivered
+        if again := again and not (switches.report or switches.leave_site_out):
+            self._delivered = False
+        if again or run != self._counted:
+            if not self._memory.count(self._study, run, again=again):
+                raise self._refusal("runs", "they have all been used")
+            self._counted = run
+
+    def _admit_kind(self, request: m.Request, analysis: Analysis) -> None:
+        entry = declaration_of(request)
+        if analysis not in entry.serves:
+            raise self._refusal("analyses", f"a run to {analysis} does not ask for {entry.name}")
+        for part in replace(entry, extras=entry.extras_of(request)).parts:
+            if getattr(self._policy, part.rule, False) is False and not self._wants(part.rule):
+                raise self._refusal(part.rule, f"this run asks for what that rule covers ({entry.name})")
+
+    def _wants(self, rule: str) -> bool:
+        """If so, it is the site's own policy that refuses, and the guard says that."""
+        return bool((self._study.needs | self._study.rules).get(rule))
+
+    def _admit_content(self, request: m.Request, analysis: Analysis) -> None:
+        study, epoch, training = self._study, self._epoch, self._study.training
+        use = declaration_of(request).uses(request)
+        if use.schema:
+            self._admit_schema(use.schema, analysis)
+        if isinstance(request, m.Describe | s.ChooseRows | s.SplitByTime):
+            self._admit_options(request.columns, _MEANING[analysis])
+        if training.where and not (epoch.chosen or isinstance(request, m.Peers | s.ChooseRows)):
+            raise self._refusal("where", "this run has not applied it")
+        match request:
+            case m.Peers():
+                self._admit_partners(request)
+            case s.ChooseRows(conditions=conditions):
+                if conditions != tuple(map(read_condition, training.where)):
+                    raise self._refusal("where", f"this run has {listing(list(map(str, conditions)))}")
+                epoch.chosen = True
+            case s.SplitByTime(later=later):
+                if not training.holdout_after or later != read_cut(training.holdout_after):
+                    raise self._refusal("holdout_after", f"this run has {str(later)!r}")
+                epoch.timed = True
+            case m.SumColumns(holdout=holdout):
+                self._admit_holdout(holdout)
+            case m.Score(holdout=holdout) | s.Appraise(holdout=holdout):
+                if analysis == "evaluate" and holdout is not None:
+                    raise self._refusal("analyses", "this run would score only some of the rows")
+                if analysis == "train" and not (epoch.alone and holdout is None):
+                    self._admit_holdout(holdout)
+            case m.AddRows():
+                self._admit_holdout(request.holdout)
+                for name in "forget", "window":
+                    if getattr(request, name) != getattr(study.following, name):
+                        raise self._refusal(name, f"this run has {getattr(request, name)}")
+            case m.Prepare():
+                self._admit_problem(request)
+            case Propose(planned=planned) if terms := study.privacy:
+                if planned > rho_of(terms.epsilon, terms.delta) * ROUNDING:
+                    raise self._refusal("epsilon", f"this run has {epsilon_of(planned, terms.delta):.3g}")
+            case m.Deliver():
+                self._delivered = True
+
+    def _admit_holdout(self, holdout: float | None) -> None:
+        training = self._study.training
+        if holdout != training.holdout:
+            raise self._refusal(
+                "holdout", f"this run has {'all rows scored' if holdout is None else holdout}"
+            )
+        if training.holdout_after and not self._epoch.timed:
+            raise self._refusal("holdout_after", "this run has not applied it")
+
+    def _admit_problem(self, request: m.Prepare) -> None:
+        training, switches, layer = self._study.training, self._study.switches, request.layer
+        kind = "grown" if layer.rules is not None else "linear" if layer.is_linear else "random"
+        if kind == "linear" and (switches.report or switches.leave_site_out):
+            return  # The ordinary regression that these compare with.
+        # A grown layer gives way to a random one where a site refuses growth.
+        if kind not in {"random": ["random"], "linear": ["linear"]}.get(training.layer, ["grown", "random"]):
+            raise self._refusal("layer", f"this run has a {kind} layer")
+        if training.loss not in ("auto", request.loss):
+            raise self._refusal("loss", f"this run has {request.loss}")
+        if kind == "random" and layer.neurons > training.neurons:
+            raise self._refusal("neurons", f"this run has {layer.neurons:,}")
+
+    def _admit_partners(self, peers: m.Peers) -> None:
+        switches = self._study.switches
+        here = {*peers.names, *(peers.resting if isinstance(peers, s.Part) else ())}
+        self._epoch.alone = isinstance(peers, s.Alone)
+        assert self._epoch.intent
+        lone = len(here) == 1 and self._policy.allow_by_site and self._epoch.intent.analysis == "evaluate"
+        most = len(switches.site) or switches.sites
+        least = 1 if lone else switches.min_sites or most or 1
+        if (switches.site and not here <= {*switches.site}) or not least <= len(here) <= (most or len(here)):
+            raise self._refusal("site" if switches.site else "sites", f"this run has {listing(sorted(here))}")
+
+    def _admit_schema(self, schema: Schema, analysis: Analysis) -> None:
+        """A schema names its targets beside its options, and the site reads by both."""
+        keys = _MEANING[analysis] if schema.targets else _READING
+        self._admit_options(schema.options, keys)
+        if schema.targets:
+            self._admit_options(replace(schema.options, target=schema.targets, task=schema.task), keys)
+        elif schema.options.weight and analysis != "describe":
+            self._admit_options(schema.options, {"weight"})
+        self._admit_features(feature.name for feature in schema.features)
+
+    def _admit_options(self, options: ColumnOptions, keys: Iterable[str]) -> None:
+        """Without a line for the task, a run infers it."""
+        self._compare(settings_of(options), {*keys} - (set() if self._study.columns.task else {"task"}))
+
+    def _admit_features(self, names: Iterable[str]) -> None:
+        study = self._study
+        ignored = set(map(canonical, study.columns.ignore))
+        listed = study.rules.get("columns") and {
+            *map(canonical, (*study.rules["columns"], *study.named_columns))
+        }
+        for name in names:
+            if canonical(name) in ignored:
+                raise self._refusal("ignore", f"this run uses {name!r}")
+            if listed and canonical(name) not in listed:
+                raise self._refusal("columns", f"this run uses {name!r}")
+
+    def _compare(self, settings: dict[str, str], keys: set[str]) -> None:
+        differing = [key for key in {**self._settings, **settings} if key in keys]
+        differing = [key for key in differing if settings.get(key) != self._settings.get(key)]
+        # A layer or a loss that nobody named follows from the other options, so those come first.
+        differing.sort(key=lambda key: key in ("layer", "loss"))
+        if differing:
+            found = {
+                key: f"this run has {settings.get(key, 'the default')[:300]}" for key in differing[:_SHOWN]
+            }
+            raise self._refused(" ".join(self._difference(key, text) for key, text in found.items()))
+
+    def _refusal(self, key: str | None, found: str) -> PolicyError:
+        return self._refused(self._difference(key, found) if key else f"But {found}.")
+
+    def _difference(self, key: str, found: str) -> str:
+        line = self._study.line(key)
+        return f"Its {line}, and {found}." if line else f"It has no line for `{key[:40]}`, and {found}."
+
+    def _refused(self, differences: str) -> PolicyError:
+        return PolicyError(
+            f"The site serves only the study {self._study.file}. {differences} "
+            "Keep to that file, or have the site approve a new one."
+        )

@@ -1,0 +1,281 @@
+"""A study: the file that the coordinator gives to `--config`, as a site reads it.
+
+Its options say what will be done, and so what it needs granted. A table `[study]` may add terms and rules.
+"""
+
+import csv
+import hashlib
+import re
+import tomllib
+from dataclasses import dataclass, fields, replace
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fedelm.errors import InputError, require
+from fedelm.federation.protocol.catalogue import CATALOGUE
+from fedelm.federation.protocol.intent import TRAINING, Analysis, settings_of
+from fedelm.federation.protocol.private.requests import Propose
+from fedelm.keywords import filled, given
+from fedelm.model.private import PrivacyOptions
+from fedelm.options import SolverOptions, StreamOptions, TrainingOptions, with_defaults
+from fedelm.tables.conditions import read_condition, read_cut
+from fedelm.tables.dictionary import read_dictionary
+from fedelm.tables.names import canonical, suggest
+from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.private.declared import declared_schema
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.hosting.policy import OF_BUDGET, Policy, policy_from, read_policy, written_rules
+from fedelm_sites.privacy import check_private, take_privacy
+
+FORMAT_VERSION = 1
+_OWN_AFFAIRS = ("data", "out", "json", "resume", "refit", "state", "threshold")
+"""With the options of files and engines, those of the coordinator that a site need not approve."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Switches:
+    follow: bool = False
+    leave_site_out: bool = False
+    by_site: bool = False
+    report: str | None = None
+    site: tuple[str, ...] = ()
+    sites: int | None = None
+    min_sites: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """The keys of `[study]` that are not rules of a policy."""
+
+    version: int = FORMAT_VERSION
+    title: str = ""
+    analyses: tuple[Analysis, ...] = ()
+    until: date | None = None
+    """Its last day, in UTC."""
+    runs: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    file: str
+    text: str
+    fingerprint: str
+    """Of its values and its dictionary, so that comments and line ends do not count."""
+    terms: Terms
+    columns: ColumnOptions
+    training: TrainingOptions
+    following: StreamOptions
+    privacy: PrivacyOptions | None
+    switches: _Switches
+    rules: dict[str, Any]
+    """Those that `[study]` sets by name."""
+
+    @property
+    def name(self) -> str:
+        title = f'"{self.terms.title}" in ' if self.terms.title else ""
+        return f"{title}{self.file}, fingerprint {self.fingerprint}"
+
+    @property
+    def trains(self) -> bool:
+        return bool({*TRAINING} & {*self.terms.analyses})
+
+    @property
+    def over(self) -> bool:
+        return self.terms.until is not None and datetime.now(UTC).date() > self.terms.until
+
+    @property
+    def settings(self) -> dict[str, str]:
+        switches = {"leave_site_out": self.switches.leave_site_out, "by_site": self.switches.by_site}
+        groups = self.columns, self.training, self.following, self.privacy
+        return settings_of(*filter(None, groups), **switches)
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        """Those to which its options give a part."""
+        columns, training = self.columns, self.training
+        conditions = [
+            *map(read_condition, training.where),
+            *map(read_cut, filter(None, [training.holdout_after])),
+        ]
+        others = filter(None, (columns.weight, training.exposure))
+        return (*columns.target, *columns.group, *others, *(each.column for each in conditions))
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        """The rules that its options cannot do without, where a site's defaults would refuse."""
+        training, switches = self.training, self.switches
+        sites = len(switches.site) or switches.sites
+        needed = {
+            "allow_gram": self.trains and training.curvature == "gram",
+            "allow_where": bool(training.where),
+            "allow_time_split": self.trains and bool(training.holdout_after),
+            "allow_leave_out": self.trains and switches.leave_site_out,
+            "allow_site_changes": self.trains and switches.min_sites is not None,
+            "allow_by_site": switches.by_site or switches.leave_site_out or (sites == 1 and not self.trains),
+        }
+        return {rule: True for rule, wanted in needed.items() if wanted}
+
+    def line(self, key: str) -> str | None:
+        """Where the file sets an option, as in "line 3 is `target = "y"`"."""
+        spelled = re.compile(rf"""\s*["']?(no[-_])?{key.replace("_", "[-_]")}["']?\s*=""")
+        for number, line in enumerate(self.text.splitlines(), 1):
+            if spelled.match(line):
+                return f"line {number} is `{line.strip()[:200]}`"
+        return None
+
+    def policy(self, path: Path | None, defaults: Policy) -> Policy:
+        """A site's rules while it serves this study. One that its own file names can only get stricter."""
+        own = read_policy(path, defaults) if path else defaults
+        rules = self._unneeded() | self.needs | self.rules
+        rules |= self._budget(own)
+        if "columns" in rules:
+            rules["columns"] = (*rules["columns"], *self.named_columns)
+        switches = self.switches
+        if sites := switches.min_sites or len(switches.site) or switches.sites:
+            # One site alone has no masks, and that takes a rule by name.
+            rules.setdefault("min_sites", min(own.min_sites, max(sites - switches.leave_site_out, 2)))
+        for rule in (rules.keys() - OF_BUDGET) & (written_rules(path) if path else {}).keys():
+            rules[rule] = _stricter(rule, getattr(own, rule), rules[rule])
+        if "columns" in rules:
+            rules["columns"] = tuple({canonical(name): name for name in rules["columns"]}.values())
+        return replace(own, **rules)
+
+    def _budget(self, own: Policy) -> dict[str, Any]:
+        """A private study is always under a budget: the site's, its own, or else that of one run."""
+        if own.total_epsilon is not None:
+            limits = {"total_epsilon", "total_delta", "honest_sites"} & self.rules.keys()
+            return {rule: min(getattr(own, rule), self.rules[rule]) for rule in limits} | {"unit": own.unit}
+        if not self.privacy:
+            return {}
+        implied = {
+            "total_epsilon": self.privacy.epsilon,
+            "total_delta": self.privacy.delta,
+            "honest_sites": self.privacy.honest_sites or 1,
+            "unit": self.columns.group,
+        }
+        return {rule: self.rules.get(rule, value) for rule, value in implied.items()}
+
+    def _unneeded(self) -> dict[str, Any]:
+        """What a policy may allow for other work is off, unless this study uses it."""
+        training, analyses, report = self.training, self.terms.analyses, bool(self.switches.report)
+        scored = training.holdout or training.holdout_after or self.switches.leave_site_out
+        used = {
+            "allow_growth": self.trains and training.layer in ("auto", "grown"),
+            "allow_relevance": self.trains and training.relevance and training.layer != "linear",
+            "allow_intervals": self.trains and training.calibrate,
+            "allow_calibration": scored or "evaluate" in analyses,
+            "allow_describe": report or "describe" in analyses or "explain" in analyses,
+            "allow_explain": report or "explain" in analyses,
+            "allow_private": self.privacy,
+        }
+        granted = [
+            each.name for each in fields(Policy) if each.name.startswith("allow_") and not each.default
+        ]
+        return dict.fromkeys(granted, False) | {rule: False for rule, wanted in used.items() if not wanted}
+
+
+def _stricter(rule: str, own: Any, asked: Any) -> Any:
+    if rule == "columns":
+        return [name for name in asked if canonical(name) in map(canonical, own)]
+    return (max if rule.startswith(("min_", "require_")) else min)(own, asked)
+
+
+def read_study(path: Path) -> Study:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        written = tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"Cannot read the study {path}: {error.strerror}. Check --study.") from None
+    except ValueError as error:
+        raise InputError(f"The study {path} is not TOML in UTF-8: {error}. Correct it.") from None
+    try:
+        return _study(path, text, written)
+    except InputError as error:
+        raise InputError(f"The study {path}: {error.message}") from None
+
+
+def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
+    options = _keywords({key: value for key, value in written.items() if key != "study"})
+    kinds = (ColumnOptions, TrainingOptions, SolverOptions, StreamOptions, _Switches, FileOptions, Deployment)
+    asked = dict(options)
+    if privacy := take_privacy(options):
+        check_private(asked)
+    values = given({key: value for key, value in options.items() if key not in _OWN_AFFAIRS}, *kinds)
+    if "dictionary" in values:
+        values["dictionary"] = read_dictionary(path.parent / Path(str(values["dictionary"])).expanduser())
+    values = {"target": [], "solver": filled(SolverOptions, values)} | values
+    columns, switches = filled(ColumnOptions, values), filled(_Switches, values)
+    terms, rules = _table(written.get("study", {}))
+    first: Analysis = "follow" if switches.follow else "train"
+    implied: tuple[Analysis, ...] = (first, "evaluate") if switches.by_site else (first,)
+    terms = replace(terms, analyses=terms.analyses or implied)
+    require(
+        columns.target or {*terms.analyses} <= {"describe", "explain"},
+        'It names no target. Add a line like target = "outcome".',
+    )
+    require(
+        privacy or "total_epsilon" not in rules,
+        "A budget lets only noisy sums leave, so the run needs a line like epsilon = 1, above [study].",
+    )
+    if privacy:
+        declared_schema(columns)
+        require(
+            {*terms.analyses} <= {*CATALOGUE[Propose].serves},
+            "Only train, describe and evaluate can be private. Correct `analyses`, or remove `epsilon`.",
+        )
+    content = msgspec.json.encode([written, columns.dictionary], order="sorted")
+    study = Study(
+        file=path.name,
+        text=text,
+        fingerprint=hashlib.sha256(content).hexdigest()[:16],
+        terms=terms,
+        columns=columns,
+        training=filled(TrainingOptions, with_defaults(values)),
+        following=filled(StreamOptions, values),
+        privacy=privacy,
+        switches=switches,
+        rules=rules,
+    )
+    require(all(study.named_columns), "A column's name is empty. Correct it.")  # It reads the conditions too.
+    return study
+
+
+def _keywords(written: dict[str, Any]) -> dict[str, Any]:
+    """A file may spell an option as its flag is spelled."""
+    options: dict[str, Any] = {}
+    for key, value in written.items():
+        name = key.replace("-", "_")
+        if name.startswith("no_") and isinstance(value, bool):
+            name, value = name.removeprefix("no_"), not value
+        if name in ("positive", "group", "norm"):
+            texts = map(str, value if isinstance(value, list) else [value])
+            value = [item.strip() for row in csv.reader(texts, skipinitialspace=True) for item in row]
+            value = [int(item) if name == "norm" and item.isdecimal() else item for item in value]
+        require(name not in options, f"It sets {key!r} twice, in two spellings. Remove one.")
+        options[name] = value
+    return options
+
+
+def _table(table: object) -> tuple[Terms, dict[str, Any]]:
+    if not isinstance(table, dict):
+        raise InputError("`study` is a table: put the line [study] above its terms, after all the options.")
+    own, rules = [each.name for each in fields(Terms)], [each.name for each in fields(Policy)]
+    require(
+        table.get("version", FORMAT_VERSION) == FORMAT_VERSION,
+        "It has a version that this fedelm does not know: correct it, or upgrade fedelm.",
+    )
+    for key in table:
+        hint = suggest(key, own + rules, "The run's options go above [study].", noun="keys")
+        require(key in own + rules, f"[study] has no key {key!r}. {hint}")
+    try:
+        terms = msgspec.convert({key: table[key] for key in own if key in table}, Terms)
+    except msgspec.ValidationError as error:
+        raise InputError(f"In [study]: {str(error).replace('$.', '')}. Correct it.") from None
+    require(terms.runs is None or terms.runs >= 1, "In [study], runs must be at least 1.")
+    require("ledger" not in table, "Only a site's own --policy can name its ledger. Remove `ledger`.")
+    named = {key: value for key, value in table.items() if key in rules}
+    policy = policy_from(named, Policy(), "The table [study]")
+    return terms, {rule: getattr(policy, rule) for rule in named}

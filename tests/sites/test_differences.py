@@ -1,0 +1,100 @@
+"""A site's memory of the partners and the rows that it has answered for."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import fedelm_sites
+from fedelm.errors import InputError, PolicyError
+from fedelm.federation.coordinator.study import inquiries
+from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.protocol import messages as m
+from fedelm.tables.schema import Rows
+from fedelm_sites.hosting.differences import Sketch, rows_apart
+from federations import blobs, dealt, train
+from studies import Approved
+
+TABLES, MORE = dealt(blobs(360, classes=2), 6), blobs(30, classes=2, seed=1)
+STUDY = 'target = "y"\nlayer = "linear"\n[study]\nanalyses = ["train", "evaluate"]\n'
+
+
+@pytest.fixture(scope="module")
+def model():
+    return train(TABLES, layer="linear")
+
+
+def evaluated(folder, model, tables, text=STUDY, bound=True):
+    sites = Approved(folder, text, tables, bound)
+    inquiries.evaluate(sites.federation("evaluate"), model, Scope(model.schema.options))
+    return sites
+
+
+def grown(rows):
+    return [pa.concat_tables([TABLES[0], MORE[:rows]]), *TABLES[1:3]]
+
+
+def test_four_sites_and_then_three_are_refused_until_a_study_grants_it(tmp_path, model):
+    evaluated(tmp_path, model, TABLES[:4])
+    for others in TABLES[:3], TABLES[:6]:
+        sites = Approved(tmp_path, STUDY, others)
+        with pytest.raises(PolicyError, match=r"only by 's[34]'.*`allow_differences = true`"):
+            sites.train()
+        assert m.SumColumns not in sites.answered
+    sites = evaluated(tmp_path, model, TABLES[:5], STUDY + "allow_differences = true")
+    assert "grants it" in sites.heard.text
+
+
+def test_as_many_new_sites_as_the_rule_asks_for_need_no_grant(tmp_path, model):
+    for tables in TABLES[:3], TABLES:
+        assert "differ" not in evaluated(tmp_path, model, tables).heard.text
+
+
+def test_without_a_study_it_warns_and_logs(tmp_path, model):
+    evaluated(tmp_path, model, TABLES[:4], bound=False)
+    assert "only by 's3'" in evaluated(tmp_path, model, TABLES[:3], bound=False).heard.text
+    assert "rows may differ" in evaluated(tmp_path, model, grown(1), bound=False).heard.text
+    first, second, third = fedelm_sites.audit(tmp_path / "s0.jsonl").runs
+    assert not first.notes and first.run in second.notes[0] and second.run in third.notes[-1]
+
+
+def test_a_few_rows_are_refused_and_a_month_of_them_is_not(tmp_path, model):
+    Approved(tmp_path, STUDY, TABLES[:3]).train()
+    relabelled = TABLES[0].set_column(4, "y", pa.array(TABLES[0]["y"].to_numpy() ^ (np.arange(60) == 7)))
+    for tables, text in [
+        (grown(1), STUDY),
+        (grown(9), STUDY),
+        ([TABLES[0][2:], *TABLES[1:3]], STUDY),
+        ([relabelled, *TABLES[1:3]], STUDY),
+        (grown(2), f'ignore = "x1"\n{STUDY}'),
+        (TABLES[:3], f"holdout = 0.05\n{STUDY}"),
+    ]:
+        sites = Approved(tmp_path, text, tables)
+        with pytest.raises(PolicyError, match=r"s0.*rows may differ.*wait until 10 more"):
+            sites.train()
+    with pytest.raises(PolicyError, match="rows may differ"):
+        evaluated(tmp_path, model, grown(1))
+    for tables in [TABLES[0][::-1], *TABLES[1:3]], grown(10), grown(30), grown(30):
+        Approved(tmp_path, STUDY, tables).train()
+
+
+def test_a_memory_that_fails_stops_a_study_and_no_other_run(tmp_path, model):
+    evaluated(tmp_path, model, TABLES[:3])
+    (tmp_path / "state" / "s0" / "memory.sqlite").write_bytes(b"spoilt" * 100)
+    with pytest.raises(InputError, match="cannot use its memory"):
+        evaluated(tmp_path, model, TABLES[:3])
+    assert "does not compare" in evaluated(tmp_path, model, TABLES[:3], bound=False).heard.text
+
+
+def test_a_sketch_never_overstates_a_difference_and_never_misses_one():
+    def sketch(draws):
+        rows = Rows(
+            numbers=draws, levels=draws, targets=0 * draws[:, None], weights=1 + 0 * draws, draw=draws
+        )
+        (made := Sketch()).add(rows)
+        return made.cells.tobytes()
+
+    random = np.random.default_rng(0)
+    for shared, removed, added in random.integers([0, 0, 1], [3000, 40, 40], (200, 3)):
+        both, old, new = (random.random(count) for count in (shared, removed, added))
+        found = rows_apart(sketch(np.append(both, old)), sketch(np.append(new, both)))
+        assert 0.7 * max(removed, added) <= found <= max(removed, added)

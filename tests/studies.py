@@ -1,0 +1,43 @@
+"""Flight's sites, with their memory, in the test's own process."""
+
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.inline import InlineEngine
+from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.intent import Intent
+from fedelm.federation.protocol.messages import Fault
+from fedelm_sites.hosting.host import Host
+from fedelm_sites.hosting.study import read_study
+from garbling import Tap
+from hosted import Heard, config_of
+
+
+class Approved:
+    """Sites s0, s1, ... and a coordinator who declares the study. Unless `bound`, the sites serve any."""
+
+    def __init__(self, folder, text, tables, bound=True):
+        self.path, self.heard = folder / "study.toml", Heard()
+        self.path.write_text(text)
+        self.study = read_study(self.path)
+        fields = {"study": self.study if bound else None, "memory": folder / "state"}
+        configs = [
+            config_of(folder, f"s{j}", table, audit=folder / f"s{j}.jsonl", **fields).on("flight")
+            for j, table in enumerate(tables)
+        ]
+        self.hosts = [Host(config, self.heard) for config in configs]
+        self.tap = Tap(InlineEngine(self.hosts))
+
+    def federation(self, analysis="train"):
+        return Federation(self.tap, intent=Intent(analysis, self.study.settings))
+
+    def train(self, federation=None, deliver=False):
+        return fit(federation or self.federation(), self.study.columns, self.study.training, deliver=deliver)
+
+    @property
+    def answered(self):
+        """The kinds of request to which some site gave more than a fault."""
+        return {
+            type(wire.decode(request))
+            for request, replies in self.tap.exchanges
+            if not all(isinstance(wire.decode(reply), Fault) for reply in replies)
+        }

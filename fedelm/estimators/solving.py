@@ -13,11 +13,12 @@ from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import OnRound, Solution
 from fedelm.optim.expansion import Batch, LikelihoodTerm
 from fedelm.optim.folds import SLICES, Folds
+from fedelm.optim.linear import gram_of
 from fedelm.optim.losses import LOSSES, Likelihood, loss_for
 from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import Total
-from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm, gram_of
+from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 from fedelm.options import LossName, SolverOptions, check_choice, check_problem
 from fedelm.threads import single_threaded_blas
 

@@ -145,6 +145,10 @@ class Consensus:
         self._Z = self._shrink(self._W)
         return self._Z, number
 
+    def resume(self, W: Array, setting: Setting) -> None:
+        """As `LocalUpdate.resume`."""
+        self._W, self._setting = W, setting
+
     def rescale(self, curvature: float) -> None:
         """Have P follow a loss whose curvature is now this multiple of the shape."""
         self._steering.curvature = curvature

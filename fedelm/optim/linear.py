@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import scipy  # It loads each of its parts on first use.
 
-from fedelm.arrays import Array
+from fedelm.arrays import Array, Indices
 from fedelm.errors import RunError
 
 Solver = Callable[[Array], Array]
@@ -121,6 +121,9 @@ class DenseGram:
             system += P.weight * P.shape
         return factor(system, P.ridge)
 
+    def among(self, neurons: Indices) -> Gram:
+        return DenseGram(self.G[np.ix_(neurons, neurons)])
+
 
 @dataclass(frozen=True)
 class BlockGram:
@@ -173,3 +176,10 @@ class ThinGram:
             return DenseGram(H.T @ H).solver(C, P)
         small = factor(self._kernel.copy(), P.ridge / C)
         return lambda X: (X - times(H.T, small(times(H, X)))) / P.ridge
+
+    def among(self, neurons: Indices) -> Gram:
+        return gram_of(self._H.take(neurons, axis=1))
+
+
+def gram_of(H: Array) -> Gram:
+    return ThinGram(H) if 2 * len(H) < H.shape[1] else DenseGram(H.T @ H)

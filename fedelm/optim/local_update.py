@@ -69,6 +69,14 @@ class LocalUpdate(ABC):
         self._B = Z + move
         return self._finish(request, sums, move, wPU + wP_move)
 
+    @property
+    def B(self) -> Array:
+        return self._B
+
+    def resume(self, V: Array, setting: Setting) -> None:
+        """Before the first round, take the V_j that other rounds left under this setting."""
+        self._V, self._setting = V, setting
+
     def _mix(self, mix: Array) -> None:
         self._V = self._history.mixed(mix).reshape(self._V.shape)
 

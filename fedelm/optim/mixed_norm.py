@@ -25,7 +25,11 @@ def mixed_norm(B: Array, r: float, p: float) -> Array:
 
 
 def dual_norm(B: Array, r: int, p: int) -> Array:
-    return mixed_norm(B, *(np.inf if power == 1 else power / (power - 1) for power in (r, p)))
+    return mixed_norm(B, conjugate_power(r), conjugate_power(p))
+
+
+def conjugate_power(power: int) -> float:
+    return np.inf if power == 1 else power / (power - 1)
 
 
 def prox(V: Array, t: float | Array, r: int, p: int) -> Array:

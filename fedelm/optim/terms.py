@@ -9,7 +9,7 @@ from fedelm.arrays import Array, Indices, Mask, zeros
 from fedelm.optim import mixed_norm
 from fedelm.optim.backend import Backend, Block
 from fedelm.optim.folds import PARTS, SLICES, Folds
-from fedelm.optim.linear import DenseGram, Gram, ThinGram
+from fedelm.optim.linear import DenseGram, Gram, ThinGram, gram_of
 from fedelm.optim.rounds import Marginals
 
 NEGLIGIBLE = 1e-10
@@ -49,14 +49,15 @@ class Moments:
     def of_rows(cls, H: Array, T: Array) -> "Moments":
         return cls(gram_of(H), H.T @ T, float(np.sum(T**2)), H.sum(axis=0), T.sum(axis=0))
 
+    def among(self, neurons: Indices) -> "Moments":
+        """Those of these columns of H."""
+        assert isinstance(self.gram, DenseGram | ThinGram)
+        return Moments(self.gram.among(neurons), self.HT[neurons], self.TT, self.Hc[neurons], self.Tc)
+
     def loss(self, Z: Array) -> tuple[float, Array]:
         """||H Z - T||^2 / 2, and its steepest descent H'(T - H Z)."""
         descent = self.HT - self.gram.times(Z)
         return (self.TT - float(np.vdot(Z, self.HT + descent))) / 2, descent
-
-
-def gram_of(H: Array) -> Gram:
-    return ThinGram(H) if 2 * len(H) < H.shape[1] else DenseGram(H.T @ H)
 
 
 @dataclass(frozen=True)

@@ -106,8 +106,9 @@ class HiddenLayer:
         H: Array = self.warped(X) @ (stretch * self.weights)
         H += stretch * self.biases
         self.activate(np, H)
-        H *= gain
-        H += offset
+        if (gain, offset) != (1, 0):
+            H *= gain
+            H += offset
         return H
 
     @property
@@ -127,7 +128,7 @@ class HiddenLayer:
         with np.errstate(over="ignore"):
             xp.exp(Z, out=Z)
         Z += 1
-        return xp.reciprocal(Z, out=Z)
+        return xp.divide(1, Z, out=Z)
 
 
 def with_intercept(H: Array, intercept: bool) -> Array:

@@ -17,6 +17,8 @@ from fedelm.options import MAX_SITES
 Digits: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 
 _BITS = 32
+_BLOCK = 2048
+"""Numbers are encoded so many at a time, which stay in the processor's cache."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,16 @@ class FixedPoint:
         return 2.0 ** (self.digits * _BITS - self.fraction_bits - 2) / MAX_SITES
 
     def encode(self, values: Array, name: str) -> Digits:
-        rest = np.abs(values).ravel()
-        if not np.all(rest < self.limit):
-            problem = "is too large to sum exactly" if np.isfinite(rest).all() else "is NaN or infinite"
+        values = np.ravel(values).astype(float, copy=False)
+        if not np.abs(values).max(initial=0) < self.limit:
+            problem = "is too large to sum exactly" if np.isfinite(values).all() else "is NaN or infinite"
             raise RunError(f"A number in {name} {problem}: look for extreme values or weights, or lower --C.")
-        rest = np.rint(np.ldexp(rest, self.fraction_bits))
-        places = np.floor(rest * 2.0 ** (-_BITS * np.arange(self.digits + 1))[:, None])
-        digits: Digits = (places[:-1] - places[1:] * 2.0**_BITS).astype(np.int64)
-        digits *= np.sign(values).astype(np.int64).ravel()
+        digits: Digits = np.empty((self.digits, values.size), np.int64)
+        shifts = 2.0 ** (-_BITS * np.arange(self.digits + 1))[:, None]
+        for start in range(0, values.size, _BLOCK):
+            part = slice(start, start + _BLOCK)
+            places = np.trunc(np.rint(values[part] * 2.0**self.fraction_bits) * shifts)
+            digits[:, part] = places[:-1] - places[1:] * 2.0**_BITS
         return digits
 
     def decode(self, digits: Digits) -> Array:

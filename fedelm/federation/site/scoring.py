@@ -6,7 +6,6 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
-from fedelm.features.layer import with_intercept
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol.messages import (
     SCORE_EDGES,
@@ -21,9 +20,9 @@ from fedelm.federation.site.row_pass import NEGATIVE_COUNT, row_weights
 from fedelm.federation.site.spool import Spool
 from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
 from fedelm.optim.folds import SLICES, Folds
-from fedelm.optim.linear import times
 from fedelm.optim.losses import LOSSES, Poisson
 from fedelm.tables.schema import Rows, Schema, labelled, usable
+from fedelm.threads import in_order
 
 
 def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
@@ -85,13 +84,15 @@ def _out_of_fold(
     encoding = prepared.encoding
     check((neurons, outputs) == (request.layer.neurons + prepared.intercept, encoding.schema.outputs))
     check(problems in (1, len(folds.trains)) and len(request.layer.weights) == len(encoding.inputs))
-    for block in epoch.training_rows():
+    intercept, weights = np.split(request.Z.reshape(neurons, problems * outputs), [int(prepared.intercept)])
+
+    def scored(block: Rows) -> tuple[Rows, Array]:
         rows = block[folds.part_of(block.draw, epoch.holdout) < SLICES]
-        H = with_intercept(request.layer(encoding.features(rows)), prepared.intercept)
-        yield (
-            rows,
-            times(H, request.Z)[np.arange(len(rows)), folds.part_of(rows.draw, epoch.holdout) % problems],
-        )
+        scores = request.layer.times(encoding.features(rows), weights) + intercept.sum(axis=0)
+        own = folds.part_of(rows.draw, epoch.holdout) % problems
+        return rows, scores.reshape(len(rows), problems, outputs)[np.arange(len(rows)), own]
+
+    return in_order(scored, epoch.training_rows(), epoch.resources.threads)
 
 
 def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.blanks import Blanks
-from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs
+from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs, whole_categories
 from fedelm.tables.names import listing
 from fedelm.tables.schema import MISSING, Rows, Schema
 
@@ -39,6 +39,7 @@ def ranges_of(encoding: Encoding) -> Array:
     kept = {(item.role, item.column, item.level): item for item in encoding.inputs}
     used = {(item.of_numbers, item.column) for item in encoding.inputs}
     others = {("level", column, len(feature.levels)) for column, feature in enumerate(schema.categories)}
+    whole = whole_categories(encoding)
     means, deviations = np.zeros((2, len(inputs) + len(schema.targets)))
     for place, item in enumerate(inputs):
         known = kept.get(key := (item.role, item.column, item.level))
@@ -49,6 +50,8 @@ def ranges_of(encoding: Encoding) -> Array:
             )
         else:
             usual = known and (key not in others or known.mean > SHARE / 2)
+            # A level that has no input of its own may still have been trained on, with the rare ones.
+            usual = usual or (item.role == "level" and key not in others and item.column not in whole)
             unflagged = item.role.endswith("missing") and not schema.options.missing_flags
             deviations[place] = bool(usual) or unflagged or (item.of_numbers, item.column) not in used
     deviations[len(inputs) :] = np.inf

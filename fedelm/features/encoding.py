@@ -151,9 +151,21 @@ class Encoding:
         return np.array([(item.mean, item.centre, item.spread) for item in self.inputs]).reshape(-1, 3).T
 
 
+def whole_categories(encoding: Encoding) -> set[int]:
+    """Those that have an input for the level of every training row."""
+    shares = np.zeros(len(encoding.schema.categories))
+    for item in encoding.inputs:
+        if item.role == "level":
+            shares[item.column] += item.mean
+    return set(np.flatnonzero(shares > 1 - 1e-9).tolist())
+
+
 def reference_levels(encoding: Encoding) -> Mask:
-    """The first level of each category, which a linear model leaves out and compares the others with."""
-    columns = [item.column if item.role == "level" else None for item in encoding.inputs]
+    """The first level of each whole category, with which a linear model compares the others."""
+    whole = whole_categories(encoding)
+    columns = [
+        item.column if item.role == "level" and item.column in whole else None for item in encoding.inputs
+    ]
     return np.array(
         [column is not None and column != before for before, column in pairwise([None, *columns])], bool
     )

@@ -26,12 +26,15 @@ SAMPLE_ROWS = 512
 class ColumnStatistics:
     """Blocks are merged by Chan's update, which keeps the variance of a column that lies far from zero."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, codes: tuple[int, ...] = ()) -> None:
         self._schema, self._inputs = schema, possible_inputs(schema)
         self._features = schema.number_features
         self._expand = Expansion(self._inputs)
         self.present, self.means, self._squares = np.zeros((3, len(self._inputs) + len(schema.targets)))
         self.classes = np.zeros(len(schema.classes))
+        self._codes, self.cells = codes, np.zeros((len(self.means), 1 + len(codes)))
+        self.class_rows = np.zeros(len(schema.classes))
+        """Rows, not weights: those of each class and, in `cells`, those with a value and with each code."""
         self._extremes = np.full((2, len(schema.numbers) + len(schema.targets)), np.nan)
         self._sample, self._stride = self._extremes[:0], 1
         """Evenly spaced rows of the numbers and the targets, and their spacing."""
@@ -39,6 +42,9 @@ class ColumnStatistics:
     def add(self, rows: Rows) -> None:
         values = np.hstack([self._expand(rows), rows.targets])
         absent = np.isnan(values)
+        if self._codes:
+            masks = ~absent, *(values == code for code in self._codes)
+            self.cells += np.transpose([np.count_nonzero(mask, axis=0) for mask in masks])
         present = rows.weights @ ~absent
         values[absent] = 0
         means = ratio(rows.weights @ values, present)
@@ -50,7 +56,9 @@ class ColumnStatistics:
         self.means += share * shift
         self.present += present
         if self._schema.task == "classification":
-            self.classes += np.bincount(rows.targets[:, 0].astype(np.intp), rows.weights, len(self.classes))
+            labels = rows.targets[:, 0].astype(np.intp)
+            self.classes += np.bincount(labels, rows.weights, len(self.classes))
+            self.class_rows += np.bincount(labels, minlength=len(self.classes))
         self._add_sample(np.hstack([rows.numbers, rows.targets]))
 
     def _add_sample(self, values: Array) -> None:
@@ -59,6 +67,9 @@ class ColumnStatistics:
         self._sample = np.vstack([self._sample, values[:: self._stride]])
         while len(self._sample) > SAMPLE_ROWS:
             self._sample, self._stride = self._sample[::2], 2 * self._stride
+
+    def empty(self, places: list[int]) -> None:
+        self.present[places] = self.means[places] = self._squares[places] = 0
 
     def squares_about(self, means: Array) -> Array:
         return self._squares + self.present * (self.means - means) ** 2

@@ -55,6 +55,22 @@ def test_the_python_example_runs():
     assert names["classifier"].score(names["X"], names["y"]) > 0.9
 
 
+def test_the_threat_models_preview_and_the_model_files_reading_run(fedelm):
+    (preview,), (reading,), names = (
+        blocks("docs/privacy.md", "sh"),
+        blocks("docs/model-file.md", "python")[:1],
+        {},
+    )
+    result = fedelm(*shlex.split(preview)[1:])
+    assert result.status == 0 and "Nothing was sent" in result.out + result.err
+    assert (
+        fedelm("coordinate", "north.csv", "--target=outcome", "--engine=inline", "--layer=linear").status == 0
+    )
+    exec(reading, names)
+    assert len(names["neurons"]) == names["model"].neurons_kept
+    assert names["about"]["encoding"]["schema"]["targets"] == ["outcome"]
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )

@@ -42,7 +42,7 @@ def test_a_classifier(coordinate, sites):
     coordinate(*sites, "--target", "y", "--holdout", 0.3, "--ignore", "x3", "--report", "report.html")
     page, summary = Page("report.html"), load("model.parquet").summary
     assert page.has_row("Accuracy", f"{summary.holdout.accuracy:.1%}")
-    assert page.has_row("2", *map(str, summary.holdout.confusion[2]))
+    assert page.has_row("2", *(str(5 * round(count / 5)) for count in summary.holdout.confusion[2]))
     assert page.has_row("x0", "number")
     assert page.has_row("x3", "left out")
     assert all(request in page.texts for request, _ in summary.bytes_by_request)

@@ -50,7 +50,7 @@ def test_the_marker_is_in_no_message(tmp_path, caplog):
 
 def test_without_rules_the_marker_would_travel(tmp_path):
     sites = Hosted(tmp_path, marked_tables(), served=False)
-    assert MARKER in sites.train(ignore=("dose",)).schema.classes
+    assert MARKER in sites.train(ignore=("dose",)).schema.categories[0].levels
     assert holds_marker(sites.tap.traffic)
 
 

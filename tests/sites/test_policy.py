@@ -129,8 +129,9 @@ def test_rare_levels_become_other_and_rare_classes_are_skipped(tmp_path):
     odd = {name: [0.0] * 5 for name in ("x0", "x1", "x2", "x3")}
     odd |= {"y": [0, 0, 0, 7, 7], "ward": ["east", "east", "east", "annex", "annex"]}
     tables[0] = pa.concat_tables([tables[0], pa.table(odd, schema=tables[0].schema)])
-    model = Hosted(tmp_path, tables).train()
-    assert model.schema.categories[0].levels == ("east", "north", "south")
+    model = (sites := Hosted(tmp_path, tables)).train()
+    assert b"east" in sites.tap.traffic and b"annex" not in sites.tap.traffic
+    assert model.schema.categories[0].levels == ("north", "south")
     assert model.schema.classes == ("0", "1", "2")
     assert (model.summary.rows.training, model.summary.rows.skipped) == (603, 2)
 

@@ -9,8 +9,9 @@ import numpy as np
 import scipy.special
 
 from fedelm.arrays import Array, Indices, Mask
-from fedelm.features.encoding import Encoding, label_of, reference_levels
+from fedelm.features.encoding import Encoding, label_of, possible_inputs, reference_levels
 from fedelm.federation.coordinator.problems import Problem, Run
+from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.model.summary import Coefficient
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
@@ -82,7 +83,7 @@ def inference(
         covariance, freedom, drifting = _covariance(plan, problem, Z)
         if drifting[1:].any() and not solution.converged:
             covariance, warnings = None, (_separation(encoding, inputs[drifting[1:]]),)
-    terms, M = _terms(encoding, inputs)
+    terms, M = _terms(run.statistics, inputs)
     coefficients = []
     for output, contrast, centre in zip(outputs, contrasts, encoding.target_centres, strict=False):
         b = Z @ contrast
@@ -142,10 +143,17 @@ def _covariance(
     return lambda mix: np.asarray(joint[mix.argmax() - 1, :, mix.argmax() - 1], float), np.inf, drifting
 
 
-def _terms(encoding: Encoding, inputs: Indices) -> tuple[list[Coefficient], Array]:
+def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coefficient], Array]:
     """The terms, and the matrix that takes weights on the encoded inputs to their coefficients."""
-    items = [encoding.inputs[place] for place in inputs]
-    references = {item.column: item for item in compress(encoding.inputs, reference_levels(encoding))}
+    encoding, shares = statistics.encoding, statistics.columns[0]
+    items, possible = [encoding.inputs[place] for place in inputs], possible_inputs(encoding.schema)
+    own = {
+        (item.role, item.column, item.level)
+        for item in compress(encoding.inputs, ~reference_levels(encoding))
+    }
+    # Rare levels have no coefficient either, so the reference is the commonest of those that have none.
+    levels = (possible[at] for at in np.argsort(shares[: len(possible)]) if possible[at].role == "level")
+    references = {item.column: item for item in levels if (item.role, item.column, item.level) not in own}
     terms, M = [Coefficient(name=INTERCEPT, estimate=0.0)], np.eye(1 + len(items))
     for place, item in enumerate(items, 1):
         M[0, place], M[place, place] = -item.centre / item.spread, 1 / item.spread

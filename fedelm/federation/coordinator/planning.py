@@ -17,6 +17,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth import Growth
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.proposals import plain_layer
+from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
@@ -72,7 +73,7 @@ def plan_for(
     schema: Schema | None,
     classes: tuple[str, ...],
 ) -> Plan:
-    run, progress = _open(federation, checkpoint, observer, schema, classes), checkpoint.progress
+    (run, omissions), progress = _open(federation, checkpoint, observer, schema, classes), checkpoint.progress
     options, schema = run.options, run.statistics.encoding.schema
     counting = options.calibrate and schema.task == "regression"
     if counting and (refusal := federation.refusal(CountErrors)):
@@ -103,6 +104,7 @@ def plan_for(
     plain = (PLAIN_SHARPNESS if sharpening else 1.0,) * len(schema.targets)
     return replace(
         plan,
+        warnings=omissions + plan.warnings,
         sharpness=progress.sharpness or (plain if sharpening or run.loss.link == "logit" else None),
         errors=progress.errors,
         own_errors=own_errors,
@@ -117,7 +119,8 @@ def _open(
     observer: Observer,
     schema: Schema | None,
     classes: tuple[str, ...],
-) -> Run:
+) -> tuple[Run, tuple[str, ...]]:
+    """With warnings about what too few rows have."""
     columns, asked = checkpoint.progress.columns, checkpoint.progress.options
     check_loss(asked)
     check_memory(asked.neurons, SOLVER_MATRICES, "The coordinator")
@@ -132,12 +135,14 @@ def _open(
         "change --loss or --task.",
     )
     options = _chosen(asked, schema, federation, observer)
-    sums = federation.total(SumColumns(schema, options.holdout))
-    statistics = pool(federation, schema, sums, options, weighing=weighs_rows(asked.loss))
+    found = usable(federation, schema, options, observer)
+    schema = found.schema
+    sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld)))
+    statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss))
     checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
     checkpoint.save(now=True)
     observer(Agreed(federation.sites, schema, statistics.rows))
-    return Run(federation, statistics, options)
+    return Run(federation, statistics, options), found.warnings
 
 
 def _chosen(

@@ -12,6 +12,7 @@ from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
 from fedelm.federation.coordinator.distributions import Distributions, measure
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.relevance import input_factors
+from fedelm.federation.coordinator.small_cells import Usable
 from fedelm.federation.protocol.messages import ColumnSums, CountTargets, Describe, SumDeviations
 from fedelm.model.summary import RowCounts
 from fedelm.optim.losses import LOSSES
@@ -74,7 +75,10 @@ def agree_on_schema(
     observer: Observer = ignore,
 ) -> Schema:
     """A numeric target's values are named only once it is known to hold classes."""
-    if inferred := columns.task is None:
+    inferred = columns.task is None
+    if inferred and columns.positive and columns.target:
+        columns = replace(columns, task="multilabel" if columns.target[1:] else "classification")
+    elif inferred:
         columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
     descriptions = federation.ask(Describe(columns), Description)
     schema = agree(descriptions, columns, declared)
@@ -92,10 +96,10 @@ def agree_on_schema(
 
 
 def pool(
-    federation: Federation, schema: Schema, sums: ColumnSums, options: TrainingOptions, *, weighing: bool
+    federation: Federation, usable: Usable, sums: ColumnSums, options: TrainingOptions, *, weighing: bool
 ) -> PooledStatistics:
     """If `weighing`, class weights weigh the rows."""
-    rows, mass = RowCounts(*map(int, sums.rows)), float(sums.present[-1])
+    schema, rows, mass = usable.schema, RowCounts(*map(int, sums.rows)), float(sums.present[-1])
     require(
         rows.training or not schema.options.weight,
         "Every training row has a weight of zero: check the weights.",
@@ -105,6 +109,7 @@ def pool(
     )
     require(rows.training, "The holdout took every row: lower --holdout, or --group by something finer.")
     means = ratio(sums.totals, sums.present)
+    means[list(usable.withheld)] = list(usable.withheld.values())
     squares = federation.total(SumDeviations(means, sums.magnitudes)).squares
     deviations = np.sqrt(ratio(squares, sums.present))
     deviations[deviations <= CONSTANT * np.abs(means)] = 0
@@ -119,7 +124,9 @@ def pool(
             spread=float(deviations[index]) if standard and item.role == "number" else 1.0,
         )
         for index, item in enumerate(possible_inputs(schema))
-        if deviations[index] and not (item.of_numbers and item.column == exposure)
+        if deviations[index]
+        and index not in usable.unused
+        and not (item.of_numbers and item.column == exposure)
         if schema.options.missing_flags or not item.role.endswith("missing")
     }
     distributions = None

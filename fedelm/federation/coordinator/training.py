@@ -17,10 +17,12 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.planning import Plan, plan_for
 from fedelm.federation.coordinator.problems import Problem
+from fedelm.federation.coordinator.small_cells import WHY
 from fedelm.federation.coordinator.study.doubts import doubts
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
 from fedelm.federation.coordinator.validation import folds_for
+from fedelm.federation.protocol.limits import FEWEST
 from fedelm.federation.protocol.messages import Anchor, Deliver, Done
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics, Summary
@@ -131,7 +133,10 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
 def _finished(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
     """Score the holdout, and complete the summary."""
     summary, holdout = model.summary, None
-    if summary.rows.holdout:
+    if 0 < summary.rows.holdout < FEWEST and len(federation.everyone) > 1:
+        text = f"{WHY}, and the holdout took fewer, so there are no scores: raise --holdout."
+        summary = replace(summary, warnings=(*summary.warnings, text))
+    elif summary.rows.holdout:
         observer(Stage("Scoring the holdout"))
         holdout = scored(federation, model, summary.options.holdout, appraised=not summary.update)
     summary = replace(

@@ -8,7 +8,7 @@ sign of life, which holds the number of rows read so far.
 Shapes: L neurons (the intercept first, if there is one), K problems solved together, m outputs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from fedelm.features.rules import Rules
 from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
 from fedelm.federation.protocol.intent import ANY, SCORING, TRAINING, Intent
 from fedelm.federation.protocol.limits import (
+    CODES,
     LARGE,
     MAX_COVARIANCE_INPUTS,
     MAX_EDGES,
@@ -195,6 +196,47 @@ class Describe:
 
 
 @dataclass(frozen=True)
+class ColumnPass:
+    """A request that fixes the epoch's columns and training rows."""
+
+    schema: Schema
+    holdout: float
+
+    @property
+    def columns(self) -> int:
+        return len(possible_inputs(self.schema)) + len(self.schema.targets)
+
+
+@dataclass(frozen=True)
+class CellCounts:
+    rows: Array
+    """Training, held-out and skipped rows."""
+    classes: Array
+    """The training rows of each class."""
+    cells: Array
+    """For each possible input and then each target: the training rows with a value, and with each code."""
+
+
+@declare(
+    reply=Share,
+    reveals="The counts of rows, classes, levels and filled cells, and of each number's 0s, 1s and 2s.",
+    rule="min_rows",
+    limits=lambda request: check_schema(request.schema),
+    uses=lambda request: Use(request.schema),
+    narrow=("cells",),
+    max_bytes=LARGE,
+)
+@dataclass(frozen=True)
+class CountCells(ColumnPass):
+    """Before any value is summed, to learn which sums would cover only a few rows."""
+
+    cells: bool = True
+
+    def blank(self) -> CellCounts:
+        return CellCounts(*zeros(3, len(self.schema.classes), (self.columns * self.cells, 1 + len(CODES))))
+
+
+@dataclass(frozen=True)
 class ColumnSums:
     rows: Array
     """Training, held-out and skipped rows."""
@@ -220,12 +262,12 @@ class ColumnSums:
     max_bytes=LARGE,
 )
 @dataclass(frozen=True)
-class SumColumns:
-    schema: Schema
-    holdout: float
+class SumColumns(ColumnPass):
+    withheld: tuple[int, ...] = field(default=(), compare=False)
+    """The possible inputs that count as empty, here and in the spreads and histograms that follow."""
 
     def blank(self) -> ColumnSums:
-        columns = len(possible_inputs(self.schema)) + len(self.schema.targets)
+        columns = self.columns
         return ColumnSums(*zeros(3, columns, columns, len(self.schema.classes), (2, columns), 1))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from fedelm.arrays import Array, zeros
 from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
 from fedelm.federation.protocol.limits import (
+    CODES,
     LARGE,
     MAX_CODES,
     MAX_EDGES,
@@ -35,10 +36,6 @@ MAX_CONDITIONS = 100
 MAX_SETTINGS = 2**20
 MOST_IDENTIFIERS = 16
 CHECKED_LABELS = 32
-FEWEST = 5
-"""A smaller count is not shown."""
-CODES = (0, 1, 2)
-"""A number that takes just two of these values is tabulated as a category."""
 _BATCH = ("train", "evaluate", "describe", "explain")
 
 

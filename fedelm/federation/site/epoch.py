@@ -36,10 +36,12 @@ class Epoch:
     on_rows: Callable[[int], None]
     """Hears how far the current pass is."""
     described: tuple[ColumnOptions, Survey] | None = None
+    passed: tuple[m.ColumnPass, ColumnStatistics, Array, float] | None = None
+    """What a `CountCells` found, with the counts of rows and their checksum, so that no pass is repeated."""
     summed: tuple[m.SumColumns, ColumnStatistics] | None = None
     prepared: tuple[m.Prepare, Term, float] | None = None
     started: LocalUpdate | None = None
-    """Each of these four is set by the request that it is named after."""
+    """Each of `described` and these three is set by the request that it is named after."""
     proposed: tuple[Propose, Spool] | None = None
     """The terms of a private run, and its rows."""
     rows_with_weight: Array = field(default_factory=lambda: np.zeros(2))

@@ -32,6 +32,8 @@ def _count_values(request: m.CountValues, epoch: Epoch) -> m.ValueCounts:
                 for column, feature in zip(rows.levels.T, schema.categories, strict=True)
             )
             sums.indicators[:] += np.concatenate([np.column_stack([0 * gaps, gaps]).ravel(), *levels])
+    withheld = [place // 2 for place in after(epoch.summed)[0].withheld]
+    sums.below[withheld] = sums.at[withheld] = 0
     return sums
 
 

@@ -5,11 +5,12 @@ from itertools import islice
 
 import numpy as np
 
-from fedelm.arrays import Indices
+from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol.exact import WIDE
+from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.tables import hashing
 from fedelm.tables.account import counted
@@ -24,10 +25,14 @@ def _warn(epoch: Epoch, texts: Iterator[str]) -> None:
         epoch.warn(f"The same goes for {counted(more, 'more column')}.")
 
 
-@handle.register
-def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
+def _pass(request: m.ColumnPass, epoch: Epoch) -> tuple[ColumnStatistics, Array, float]:
+    """With the counts of training, held-out and skipped rows, and their checksum."""
     check(0 <= request.holdout < 1)
-    statistics, counts, with_weight = ColumnStatistics(request.schema), np.zeros(3), np.zeros(2)
+    same = m.ColumnPass(request.schema, request.holdout)
+    if epoch.passed and epoch.passed[0] == same:
+        return epoch.passed[1:]
+    statistics = ColumnStatistics(request.schema, CODES if isinstance(request, m.CountCells) else ())
+    counts, with_weight = np.zeros(3), np.zeros(2)
     checksum, weightless = 0, False
     for rows in epoch.rows(request.schema):
         sound, held = usable(rows, request.schema), rows.draw < request.holdout
@@ -49,8 +54,24 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
             f"for a missing cell, pass --missing '{name}=VALUE'; otherwise give the column in a larger unit.",
             detail=f"The most extreme is {value!r}.",
         )
+    epoch.passed, epoch.rows_with_weight = (same, statistics, counts, float(checksum)), with_weight
+    return epoch.passed[1:]
+
+
+@handle.register
+def _count_cells(request: m.CountCells, epoch: Epoch) -> m.CellCounts:
+    statistics, counts, _ = _pass(request, epoch)
+    epoch.summed = None
+    return m.CellCounts(counts, statistics.class_rows, statistics.cells[: request.columns * request.cells])
+
+
+@handle.register
+def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
+    check(all(0 <= place < 2 * len(request.schema.numbers) for place in request.withheld))
+    statistics, counts, checksum = _pass(request, epoch)
+    statistics.empty(list(request.withheld))
     _warn(epoch, statistics.wild_values())
-    epoch.summed, epoch.rows_with_weight = (request, statistics), with_weight
+    epoch.passed, epoch.summed = None, (request, statistics)
     totals = statistics.present * statistics.means
     return m.ColumnSums(
         counts,
@@ -58,7 +79,7 @@ def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
         totals,
         statistics.classes,
         statistics.magnitudes,
-        np.array([float(checksum)]),
+        np.array([checksum]),
     )
 
 

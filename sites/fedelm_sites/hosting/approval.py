@@ -106,7 +106,7 @@ class Approval(Gate):
     def _count(self, request: m.Request, run: str) -> None:
         """A run counts from its first sum. So does another training under the name of a finished one."""
         switches = self._study.switches
-        again = isinstance(request, m.SumColumns | Propose) and self._delivered
+        again = isinstance(request, m.ColumnPass | Propose) and self._delivered
         if again := again and not (switches.report or switches.leave_site_out):
             self._delivered = False
         if again or run != self._counted:
@@ -146,7 +146,7 @@ class Approval(Gate):
                 if not training.holdout_after or later != read_cut(training.holdout_after):
                     raise self._refusal("holdout_after", f"this run has {str(later)!r}")
                 epoch.timed = True
-            case m.SumColumns(holdout=holdout):
+            case m.ColumnPass(holdout=holdout):
                 self._admit_holdout(holdout)
             case m.Score(holdout=holdout) | s.Appraise(holdout=holdout):
                 if analysis == "evaluate" and holdout is not None:

@@ -102,7 +102,7 @@ class Differences(Gate):
                 self._sites = tuple(sorted(names))
                 self._compare_sites()
             case _ if self._sites and (schema := declaration_of(request).uses(request).schema):
-                holdout = request.holdout if isinstance(request, m.SumColumns) else None
+                holdout = request.holdout if isinstance(request, m.ColumnPass) else None
                 if (schema, holdout) not in self._judged:
                     self._judged |= {(schema, holdout), (schema, None)}
                     self._pass = self._site.epoch.watch = _Pass(holdout)

@@ -76,12 +76,12 @@ class Guard(Gate):
                 self._epoch.updating = poll.number > 0
             case m.AddRows() as update, _:
                 self._epoch.counted = m.SumColumns(update.prepare.encoding.schema, update.holdout)
-            case m.SumColumns() as counted, m.ColumnSums(rows):
+            case m.ColumnPass(schema, holdout), m.CellCounts(rows) | m.ColumnSums(rows):
                 # A row of weight zero adds nothing to the training sums, and so hides no other row.
                 check_rows(self._site.epoch.rows_with_weight.sum(), self._policy)
                 self._check_parts([self._site.epoch.rows_with_weight[0], *rows[:2]])
                 self._check_cut(rows[:2] if self._epoch.timed else (), *_SIDES)
-                self._epoch.counted = counted
+                self._epoch.counted = m.SumColumns(schema, holdout)
             case _, m.Prepared(rows):
                 self._check_parts(rows)
             case m.Score(model, holdout), m.ScoreSums(rows):

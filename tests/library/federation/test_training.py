@@ -44,9 +44,9 @@ def test_the_encoding_is_that_of_the_pooled_rows():
         {"y": ["yes", None, "yes"], "same": [7, 7, 7], "kind": ["r", "p", None], "size": [8.0, 99.0, 4.0]}
     )
     c = pa.table({"y": ["yes"], "same": [7], "kind": ["p"], "size": pa.array([None], pa.float64())})
-    model = train([a, b, c])
+    model = train([pa.concat_tables([table] * 5) for table in (a, b, c)])  # So that no cell is small.
     assert model.schema.classes == ("no", "yes")
-    assert (model.summary.rows.training, model.summary.rows.skipped) == (6, 1)
+    assert (model.summary.rows.training, model.summary.rows.skipped) == (30, 5)
     deviation, shares = np.std([1, 3, 8, 4]), np.array([3, 1, 1]) / 5
     expected = [
         [(8 - 4) / deviation, -2 / 6, *([0, 0, 1] - shares), -1 / 6],

@@ -10,8 +10,15 @@ from fedelm.errors import require
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.columns import FINENESS, measured, rounded
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.coordinator.study.suppression import hidden_counts, small, with_partner
-from fedelm.federation.protocol.study import CODES, FEWEST, Tabulate, Tabulated
+from fedelm.federation.coordinator.study.suppression import (
+    few_values,
+    hidden_counts,
+    small,
+    uncoded,
+    with_partner,
+)
+from fedelm.federation.protocol.limits import CODES, FEWEST
+from fedelm.federation.protocol.study import Tabulate, Tabulated
 from fedelm.model.findings import Cohort, ColumnSummary, Exclusion, Group
 from fedelm.tables.names import free_name
 from fedelm.tables.schema import Schema
@@ -59,10 +66,12 @@ def cohort(
         return np.concatenate([rule(counts[part]) for part in parts])
 
     filled, wanted = np.zeros((len(sizes), request.shape[1])), np.zeros((len(sizes), request.shape[1]), bool)
-    for column in columns:
-        if column.number is not None:
-            filled[:, column.number] = counts = column.counts[0]
-            wanted[:, column.number] = (counts > 0) & ~by_part(with_partner, counts)
+    cells = np.concatenate([sums.filled[:shown], *(each.filled[:1] for each in own)])
+    few, varied = few_values(cells), uncoded(cells)
+    for at in (column.number for column in columns if column.number is not None):
+        filled[:, at] = cells[:, at, 0]
+        closed = np.concatenate([with_partner(varied[part, at], few[part, at]) for part in parts])
+        wanted[:, at] = (filled[:, at] > 0) & ~closed
     wanted &= ~by_part(with_partner, sizes)[:, None]
 
     def measure(among: Federation, groups: slice) -> Array:

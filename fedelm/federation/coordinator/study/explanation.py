@@ -11,15 +11,9 @@ from fedelm.features.encoding import feature_names
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.cohort import FEWEST_RANKED, MOST_LEVELS
 from fedelm.federation.coordinator.study.columns import measured
-from fedelm.federation.protocol.study import (
-    CODES,
-    FEWEST,
-    Explain,
-    Setting,
-    Tabulate,
-    Tabulated,
-    without_targets,
-)
+from fedelm.federation.coordinator.study.suppression import few_values
+from fedelm.federation.protocol.limits import CODES, FEWEST
+from fedelm.federation.protocol.study import Explain, Setting, Tabulate, Tabulated, without_targets
 from fedelm.model.findings import Effect, Explanation
 from fedelm.model.network import Model
 from fedelm.model.reasons import unit_of_shifts
@@ -48,7 +42,7 @@ def explanation(federation: Federation, model: Model) -> Explanation:
     counts = federation.total(request)
     require(counts.rows[0] >= FEWEST_RANKED, f"It takes {FEWEST_RANKED} rows to explain a model: give more.")
     filled = counts.filled[:, :, 0]
-    ample = filled >= FEWEST_RANKED
+    ample = (filled >= FEWEST_RANKED) & ~few_values(counts.filled)
     quantiles = measured(federation, request, filled, ample, ample, _shares(filled)).quantiles[0]
     used = set(feature_names(schema, model.encoding.inputs))
     trials = [*_of_numbers(schema, counts, quantiles), *_of_categories(schema, counts)]

@@ -9,8 +9,8 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.protocol.limits import MAX_EDGES
-from fedelm.federation.protocol.study import FEWEST, MAX_CONDITIONS, ChooseRows, SplitByTime
+from fedelm.federation.protocol.limits import FEWEST, MAX_EDGES
+from fedelm.federation.protocol.study import MAX_CONDITIONS, ChooseRows, SplitByTime
 from fedelm.model.findings import Exclusion
 from fedelm.optim.folds import SLICES
 from fedelm.tables.account import counted

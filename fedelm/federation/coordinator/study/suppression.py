@@ -9,11 +9,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedelm.arrays import Array, Mask
-from fedelm.federation.protocol.study import FEWEST
+from fedelm.federation.protocol.limits import FEWEST
 
 
 def small(counts: Array) -> Mask:
     return np.asarray((counts > 0) & (counts < FEWEST))
+
+
+def uncoded(counts: Array) -> Array:
+    """Given each column's rows with a value and with each of `CODES`: those without its commonest code."""
+    return np.asarray(counts[..., 0] - counts[..., 1:].max(axis=-1))
+
+
+def few_values(counts: Array) -> Mask:
+    """Whether a column's sums would be a few rows' own, as they also are when all the others hold 0."""
+    return np.asarray(small(counts[..., 0]) | small(uncoded(counts)))
 
 
 def with_partner(counts: Array, hidden: Mask | None = None) -> Mask:

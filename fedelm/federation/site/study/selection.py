@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from fedelm.errors import InputError
-from fedelm.federation.protocol.study import FEWEST, ChooseRows, Chosen, Divided, SplitByTime
+from fedelm.federation.protocol.limits import FEWEST
+from fedelm.federation.protocol.study import ChooseRows, Chosen, Divided, SplitByTime
 from fedelm.federation.site.epoch import Epoch, check, handle
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
@@ -53,7 +54,7 @@ def _split_by_time(request: SplitByTime, epoch: Epoch) -> Divided:
 
 def _untouched(epoch: Epoch) -> bool:
     """Sums over two sets of rows must not mix in one training."""
-    return not (epoch.described or epoch.summed or epoch.kept)
+    return not (epoch.described or epoch.passed or epoch.summed or epoch.kept)
 
 
 def _in_time_order(request: SplitByTime, chunk: Chunk, rows: Rows) -> Rows:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fedelm.features.encoding import possible_inputs
-from fedelm.federation.protocol.study import CODES, CompareGaps, Tabulate, Tabulated, Unevenness
+from fedelm.federation.protocol.limits import CODES
+from fedelm.federation.protocol.study import CompareGaps, Tabulate, Tabulated, Unevenness
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.scoring import kept_rows
 from fedelm.tables.schema import MISSING, usable

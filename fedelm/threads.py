@@ -4,7 +4,9 @@ BLAS runs on one thread, and parallel work goes to Python threads in an order th
 for the pass over the rows, and it makes results the same on any number of cores and on every engine.
 """
 
+import ctypes
 import os
+import platform
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+_M_ARENA_MAX = -8
+"""From glibc's malloc.h."""
 
 
 def cores() -> int:
@@ -39,6 +44,16 @@ def in_order(work: Callable[[A], B], items: Iterable[A], threads: int) -> Iterat
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def share_one_heap() -> None:
+    """For a process that runs for months.
+
+    glibc gives threads heaps of their own, and each heap stays as large as it has ever been. Matrices made on
+    one thread after another would so raise the process's size with each update, although none is kept.
+    """
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class _BlasLimit:

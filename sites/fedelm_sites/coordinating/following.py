@@ -13,6 +13,7 @@ from fedelm.federation.coordinator.stream import Stream
 from fedelm.keywords import from_keywords
 from fedelm.model.network import Model
 from fedelm.options import StreamOptions
+from fedelm.threads import share_one_heap
 from fedelm_sites import engines
 from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
@@ -77,6 +78,7 @@ def follow(
         resume = False
     checkpoint = Checkpoint(settings.columns, settings.training, path, resume=resume, following=following)
     began = time.monotonic()
+    share_one_heap()
     with connected(paths, settings.files, deployment, observer, folder) as connection:
         rejoining = Rejoining(connection, deployment, observer)
         membership = Membership(rejoining)

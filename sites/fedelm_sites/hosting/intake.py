@@ -20,6 +20,7 @@ from fedelm.tables.readers.lots import Lot
 from fedelm.tables.readers.marks import Mark
 from fedelm.tables.readers.sources import Source, joined, name_of
 from fedelm.tables.table import Table
+from fedelm.threads import share_one_heap
 from fedelm_sites.hosting.set_aside import SetAside
 
 STATE_FILE = "stream.state"
@@ -48,6 +49,7 @@ def folder_of(state: Path, site: str) -> Path:
 class FileIntake:
     def __init__(self, data: Path, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
         self._data, self._files, self._folder, self._notify = data, files, folder, notify
+        share_one_heap()
         for draft in folder.glob(".*.tmp"):
             draft.unlink()
         self._stored = self._load()

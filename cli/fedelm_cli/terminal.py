@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from rich.console import Console
@@ -79,7 +79,16 @@ class Terminal:
     def _say(self, text: str, style: str = "") -> None:
         if self._timed:
             text = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} {text}"
-        self._progress.console.print(Text(printable_lines(text), style), soft_wrap=True)
+        console = self._progress.console
+        if console.is_terminal:
+            console.print(Text(printable_lines(text), style), soft_wrap=True)
+            return
+        # A log on a full disk must not end the run.
+        with suppress(OSError):
+            try:
+                print(printable_lines(text), file=sys.stderr, flush=True)
+            except BrokenPipeError:
+                console.on_broken_pipe()
 
 
 @contextmanager

@@ -26,14 +26,21 @@ def show_updates(
                     write_report(model, report)
             except StorageError as error:
                 terminal(Notice(f"{error.message} The next update writes it again.", warning=True))
-            entry = model.summary.history[-1]
-            with terminal.paused():
-                if json:
-                    show_json(model_record(model) | _for_a_monitor(entry))
-                elif entry.number:
-                    show(_line(model, entry))
-                else:
-                    show(*summary_of(model), f"Wrote {out}, which each update will replace")
+            try:
+                with terminal.paused():
+                    _show(model, out, json)
+            except OSError as error:
+                terminal(Notice(f"An update's line cannot be printed ({error.strerror}).", warning=True))
+
+
+def _show(model: Model, out: Path, json: bool) -> None:
+    entry = model.summary.history[-1]
+    if json:
+        show_json(model_record(model) | _for_a_monitor(entry))
+    elif entry.number:
+        show(_line(model, entry))
+    else:
+        show(*summary_of(model), f"Wrote {out}, which each update will replace")
 
 
 def _for_a_monitor(entry: Entry) -> dict[str, Any]:

@@ -59,6 +59,7 @@ def _for_a_monitor(entry: Entry) -> dict[str, Any]:
 
 def _line(model: Model, entry: Entry) -> str:
     summary = model.summary
+    was_held = any(earlier.held_back for earlier in summary.history[-2:-1])
     parts = [
         counted(summary.rows.training, "training row"),
         counted(model.neurons_kept, "neuron"),
@@ -69,6 +70,7 @@ def _line(model: Model, entry: Entry) -> str:
     sentences = [
         f"Update {entry.number}: the previous model had {worded(model.schema, entry.score)} "
         f"on {counted(entry.new_rows, 'new row')}",
+        "The later rows bear the newer model out" * (was_held and not entry.held_back),
         f"Held back: the model of update {entry.published} stays"
         if entry.held_back
         else f"Now {', '.join(filter(None, parts))}",

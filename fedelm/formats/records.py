@@ -75,7 +75,7 @@ CHECKPOINT = Format(
             statistics=_STATISTICS,
             layer=LAYER,
             model=MODEL.record,
-            held=Since(2, None, Record("reason rows losses", model=MODEL.record)),
+            held=Since(2, None, Record("reason usual rows losses", model=MODEL.record)),
         ),
         labels=Since(2, b""),
         granting=Since(2, ()),

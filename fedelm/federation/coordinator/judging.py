@@ -20,6 +20,9 @@ TRIAL_ROWS = 30
 """The unseen rows on which a model that was held back is tried."""
 LEVEL = 1.05
 """It is as good as the published one if its error is within this factor."""
+NOISE = 2.0
+"""On rows where the published model errs so many times as much as a constant used to, all models are level.
+There it must be better by `LEVEL`."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Held:
 
     model: Model
     reason: str
+    usual: float
+    """A constant model's error on one of the rows before the trouble."""
     rows: float = 0
     losses: tuple[float, float] = (0, 0)
     """On those rows: the published model's, and that of the model which was held when they came."""
@@ -39,20 +44,28 @@ def judged(federation: Federation, published: Model, held: Held | None, candidat
     if held is None:
         if not _harmed(sums):
             return None
-        return Held(candidate, f"its error on the earlier rows is {_factor(*sums.losses[0])}")
+        reason = f"its error on the earlier rows is {_factor(*sums.losses[0])}"
+        return Held(candidate, reason, float(_constant(sums) / sums.rows[0]))
     rows, (old, new) = held.rows + sums.rows[1], np.add(held.losses, sums.losses[1]).tolist()
     if rows < TRIAL_ROWS:
         return replace(held, model=candidate, rows=float(rows), losses=(old, new))
-    if new <= LEVEL * old:
+    if new <= old * (1 / LEVEL if old > NOISE * held.usual * rows else LEVEL):
         return None
-    return Held(candidate, f"on rows that neither had seen, the newer model's error was {_factor(old, new)}")
+    verdict = f"the newer model's error was {_factor(old, new)}" if new > LEVEL * old else "both did badly"
+    return Held(candidate, f"on rows that neither had seen, {verdict}", held.usual)
+
+
+def _constant(sums: Comparison) -> float:
+    """The error on the earlier rows of their mean, or of the published model if that is more."""
+    totals, squares = sums.targets
+    return float(max(np.sum(squares - totals**2 / sums.rows[0]), sums.losses[0, 0]))
 
 
 def _harmed(sums: Comparison) -> bool:
-    rows, (old, new), (totals, squares) = sums.rows[0], sums.losses[0], sums.targets
+    rows, (old, new) = sums.rows[0], sums.losses[0]
     if not rows:
         return False
-    constant = max(np.sum(squares - totals**2 / rows), old)
+    constant = _constant(sums)
     least = constant * max(LEAST_HARM, FEW_ROWS / rows)
     return bool(new - old > max(min(old, MOST_HARM * constant), least) > 0)
 

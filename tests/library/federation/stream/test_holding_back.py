@@ -36,6 +36,16 @@ def test_a_change_that_later_rows_bear_out_is_published(tmp_path):
     assert models[-1].predict(line(200, 9)).mean() == pytest.approx(8, abs=0.3)
 
 
+def test_rows_that_no_model_fits_bear_nothing_out(tmp_path):
+    sites = Followed(tmp_path, [line(100)], **LINEAR)
+    good, scattered = sites.update(), pa.array(3.0 + np.resize([30, -30], 60))
+    sites.update(noisy(2))
+    kept = sites.update(line(60, 3).set_column(2, "y", scattered))
+    assert (
+        np.array_equal(kept.weights, good.weights) and "both did badly" in kept.summary.history[-1].held_back
+    )
+
+
 def test_the_last_good_classifier_is_kept_although_it_lacks_a_late_class(tmp_path):
     def relabelled(seed):
         table = blobs(200, 2, seed)

@@ -13,6 +13,7 @@ from fedelm.federation.site.stream.waiting import Waiting
 from fedelm.formats.record import NewerError
 from fedelm.formats.records import SITE_STATE
 from fedelm.formats.storage import replacing
+from fedelm.tables.account import counted
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.growing import GrowingFiles
@@ -91,6 +92,11 @@ class FileIntake:
         if left := sorted(set(self._surveying.present) - self._left_out.keys()):
             causes = "empty, unfinished, unreadable, or with other columns than most files"
             self._notify(f"This run begins without {listing(left)}: {causes}.")
+        if aside := sum(self._left_out.values()):
+            self._notify(
+                f"This run begins without {counted(aside, 'row')} listed in {self._folder / SET_ASIDE_FILE}. "
+                "To have a row judged anew, delete its line there."
+            )
         return joined(name_of(self._data), [lot.table for lot in lots if len(lot.prints)])
 
     def open(self, state: StreamState) -> None:

@@ -48,7 +48,7 @@ def test_each_kind_of_bad_row_costs_that_row_through_a_kill_and_a_refit(sites):
 
     (sites.folder / "model.stream").unlink()
     sites.restart()
-    assert sites.update().summary.rows.training == 140
+    assert sites.update().summary.rows.training == 140 and "begins without 5 rows" in sites.at_sites.text
     assert sites.update(line(5, seed=3)).summary.history[-1].set_aside == 5 == len(listed(sites))
     assert b"SECRET" not in sites.tap.traffic
 

@@ -64,6 +64,8 @@ class Chart:
     y: Axis
     lines: list[Line]
     note: str = ""
+    long: bool = False
+    """Whether it takes the page's whole width."""
 
 
 @dataclass(frozen=True)

@@ -47,12 +47,14 @@ def live_record(model: Model) -> list[Part]:
             updates,
             Axis.over(name, values if name == "accuracy" else [0, *values]),
             [Line(list(points.values())), *flagged],
+            long=True,
         ),
         Chart(
             "Training rows",
             updates,
             Axis.over("Rows", [0, *(point.y for point in rows)], whole=True, label="{:,.0f}"),
             [Line(rows)],
+            long=True,
         ),
     ]
     return [Part("On each update's new rows", verdict, note, [], None, charts, _events(history))]

@@ -280,9 +280,7 @@ def _wanting(poll: Poll, backlog: Backlog) -> str | None:
     if poll.number == 0:
         return None if ready == poll.sites else f"Waiting for rows: {ready} of {poll.sites} sites have enough"
     if 0 < ready < quorum:
-        return (
-            f"Waiting for new rows: the sites' rules ask for enough at {quorum} sites, and {ready} have them"
-        )
+        return f"Waiting for new rows: the sites' rules ask for enough at {quorum} sites, not just {ready}"
     if not ready or (backlog.rows[0] < poll.every and not backlog.begun[0]):
         return "Waiting for new rows" if poll.every == 1 else f"Waiting for {poll.every:,} new rows"
     return None

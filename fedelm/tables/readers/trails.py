@@ -19,7 +19,7 @@ from fedelm.tables.hashing import ABSENT, Tokens, mix, number_tokens, text_token
 RUN = 16
 """So many rows in the same order, half of them distinct, do not recur by chance even in a table of levels."""
 LANDMARKS = 16
-"""The most runs that a trail keeps. A piece of a file is sure to hold one if it has an eighth of the rows."""
+"""The most runs that a trail keeps. A piece with an eighth of the rows, and two runs more, holds one."""
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _EMPTY = pa.array(["", "NA", "NaN", "nan"])

@@ -88,7 +88,7 @@ class Remote(ExitStack):
     def serve(self, name, rules, follow=True):
         (policy := self.folder / f"{name}.toml").write_text(rules)
         own = {"enrolment": self.folder / f"{name}.enrolment", "models": self.folder / "models"}
-        own |= {"follow": True, "state": self.folder / "state"} if follow else {}
+        own |= {"follow": follow, "state": self.folder / "state", "audit": self.folder / f"{name}.jsonl"}
         self.sites[name] = self._start("serve", data=self.folder / name, policy=policy, **own)
 
     def coordinate(self, call="follow", **options):

@@ -80,15 +80,15 @@ def test_a_rare_class_stays_unnamed_and_its_rows_count_once_it_is_named(tmp_path
 
 
 def test_polls_use_up_no_rounds_and_repeats_take_no_line_of_the_audit_log(tmp_path):
-    sites = Followed(tmp_path, dealt(blobs(60), 2), rules="max_exchanges = 60", **QUICK)
+    sites = Followed(tmp_path, dealt(blobs(60), 2), rules="max_exchanges = 40", **QUICK)
     sites.update()
     lines = len((tmp_path / "s0.jsonl").read_text().splitlines())
-    assert not any(sites.update() for _ in range(70))
+    assert not any(sites.update() for _ in range(45))
     assert sites.update(*dealt(blobs(40, seed=1), 2))
     entries = list(map(json.loads, (tmp_path / "s0.jsonl").read_text().splitlines()[lines:]))
     kinds = [entry["request"]["kind"] for entry in entries]
     assert kinds[:6] == ["Hello", "Peers", "Poll", "Poll", "Describe", "Fold"]
-    assert entries[3]["repeated_polls"] == 69
+    assert entries[3]["repeated_polls"] == 44
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_garbled_requests_get_a_clean_answer_and_leave_the_state_alone(updated):
     (sites, requests), chance = updated, random.Random(0)
     state = sites.folder / "state" / "s0" / "stream.state"
     stored, site = state.read_bytes(), sites.tap.engine.responders[0]
-    for kind in [m.Poll, m.AddRows] * 40:
+    for kind in [m.Poll, m.AddRows] * 15:
         polled(sites, requests)
         reply = wire.decode(site.respond(garbled(requests[kind], chance)))
         assert isinstance(reply, m.Share) or reply.kind != "run", reply

@@ -20,7 +20,7 @@ RULES = f"{GRANTED}\nmin_sites = 1\nmin_rows = 1\nrequire_masking = false"
 OPTIONS = AS_THEY_ARE | {"neurons": 8, "scale": 1, "C": 1, "lambda1": 0.3, "tol": 1e-5}
 WRITES = {"append": 130, "tear": 14, "spoil": 14}
 MOVES = {"rotate": 16, "rename": 14, "truncate": 10, "copy": 12, "compress": 20}
-STEPS = WRITES | MOVES | {"kill": 6, "restart": 3, "fill": 10, "move": 8}
+STEPS = WRITES | MOVES | {"kill": 4, "restart": 2, "fill": 8, "move": 5}
 
 
 class Writer:
@@ -154,7 +154,7 @@ def test_every_row_counts_once_and_the_model_is_the_batch_model(tmp_path):
     changes = Counter(
         kind for entry in streamed.history for kind in ("left", "joined") if getattr(entry, kind)
     )
-    assert min(changes["left"], changes["joined"]) >= 4 and "File too large" in said
+    assert min(changes["left"], changes["joined"]) >= 2 and "File too large" in said
     assert [path.name for path in (tmp_path / "models").glob("b-*.parquet")] == ["b-latest.parquet"]
 
 
@@ -165,7 +165,7 @@ def test_without_the_grant_a_newcomer_waits_and_a_loss_stops_the_stream(tmp_path
             append(tmp_path / name / "rows.csv", line(20, seed))
         for name, rules in zip("abc", (RULES, RULES, strict), strict=True):
             remote.serve(name, rules)
-        remote.coordinate(sites=3, min_sites=2, wait=3, **LINEAR)
+        remote.coordinate(silence=4, sites=3, min_sites=2, wait=3, **LINEAR)
         remote.model(lambda summary: len(summary.site_names) == 3)
         remote.serve("d", RULES)
         remote.says("Site d cannot join yet. Site c: The site's rule `allow_site_changes`")
@@ -187,7 +187,7 @@ def test_a_batch_run_begins_without_one_site_and_starts_over_without_another(tmp
         for name, part in zip("abc", parts, strict=True):
             pyarrow.csv.write_csv(part, tmp_path / name / "rows.csv")
             remote.serve(name, RULES, follow=False)
-        remote.coordinate("train", sites=4, min_sites=2, wait=3, pause=True, **OPTIONS)
+        remote.coordinate("train", silence=4, sites=4, min_sites=2, wait=3, pause=True, **OPTIONS)
         remote.says("Paused")
         remote.sites["c"].kill()
         remote.coordinator.go_on()

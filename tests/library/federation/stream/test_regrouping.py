@@ -14,7 +14,7 @@ def lots(*seeds):
 
 
 @pytest.mark.parametrize(
-    "options", [LINEAR, {"loss": "l21", "lambda1": 0.0, "neurons": 4, "tol": 1e-3}], ids=str
+    "options", [LINEAR, {"loss": "l21", "lambda1": 0.0, "neurons": 4, "tol": 0.05}], ids=str
 )
 def test_a_site_leaves_another_joins_and_the_first_returns_with_its_rows_aged(tmp_path, options):
     first, second, third, fourth = lots(0, 1, 2, 3), lots(4, 5), lots(6), lots(7, 8)

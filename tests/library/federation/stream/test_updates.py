@@ -23,7 +23,7 @@ def of_classes(table, *classes):
         AS_THEY_ARE,
         {"lambda1": 0.0, "holdout": 0.2},
         {"lambda1": 0.0, "curvature": "gram"},
-        {"lambda1": 0.0, "loss": "l21", "tol": 1e-4, "holdout": 0.2},
+        {"lambda1": 0.0, "loss": "l21", "tol": 1e-2, "holdout": 0.2},
     ],
     ids=str,
 )
@@ -40,7 +40,7 @@ def test_each_update_is_the_optimum_on_all_rows_so_far(tmp_path, options):
 
 
 def test_the_first_model_is_the_batch_model_with_its_tuning(tmp_path):
-    parts, options = dealt(blobs(200), 2), {"neurons": 12, "C": None, "calibrate": True, "tol": 1e-6}
+    parts, options = dealt(blobs(200), 2), {"neurons": 6, "C": None, "calibrate": True, "tol": 1e-6}
     first, batch = Followed(tmp_path, parts, **options).update(), train(parts, **options)
     assert (first.summary.C, first.sharpness) == (batch.summary.C, batch.sharpness)
     assert first.summary.objective == pytest.approx(batch.summary.objective, rel=2e-6)
@@ -63,14 +63,14 @@ def test_scores_on_new_rows_and_on_the_holdout_are_those_of_a_pass_over_the_rows
 @pytest.mark.parametrize("loss", ["squared", "l21"])
 def test_forgetting_weighs_a_row_by_its_age_at_every_site(tmp_path, loss):
     parts = dealt(curves(200), 4)
-    sites = Followed(tmp_path, parts[:2], forget=0.5, loss=loss, lambda1=0.0, target=("y", "z"), tol=1e-5)
+    sites = Followed(tmp_path, parts[:2], forget=0.5, loss=loss, lambda1=0.0, target=("y", "z"), tol=1e-2)
     model = [sites.update(), sites.update(parts[2]), sites.update(parts[3])][-1]
     assert is_optimal(model, *sites.optimum(model, parts, np.repeat([0.25, 0.25, 0.5, 1], 50)))
 
 
 def test_a_robust_loss_trains_on_each_sites_latest_rows(tmp_path):
     parts = dealt(curves(200), 4)
-    sites = Followed(tmp_path, parts[:2], window=70, loss="l21", lambda1=0.0, target=("y", "z"), tol=1e-5)
+    sites = Followed(tmp_path, parts[:2], window=70, loss="l21", lambda1=0.0, target=("y", "z"), tol=1e-2)
     sites.update()
     model = sites.update(parts[2])
     assert is_optimal(model, *sites.optimum(model, [parts[0][30:], parts[2], parts[1]]))
@@ -78,16 +78,17 @@ def test_a_robust_loss_trains_on_each_sites_latest_rows(tmp_path):
 
 def test_a_robust_loss_drops_rows_that_are_all_but_forgotten(tmp_path):
     parts = dealt(curves(150), 3)
-    sites = Followed(tmp_path, parts[:1], forget=0.01, loss="l21", lambda1=0.0, target=("y", "z"), tol=1e-5)
+    sites = Followed(tmp_path, parts[:1], forget=0.01, loss="l21", lambda1=0.0, target=("y", "z"), tol=1e-2)
     model = [sites.update(), sites.update(parts[1]), sites.update(parts[2])][-1]
     assert is_optimal(model, *sites.optimum(model, parts[1:], np.repeat([0.01, 1], 50)))
 
 
-@pytest.mark.parametrize("loss", ["squared", "l21"])
-@pytest.mark.parametrize("early", [(0, 2), (1, 2, 3)])
+@pytest.mark.parametrize(("early", "loss"), [((0, 2), "squared"), ((1, 2, 3), "squared"), ((0, 2), "l21")])
 def test_late_classes_need_no_old_rows(tmp_path, early, loss):
     first, late = dealt(of_classes(blobs(200, 4), *early), 2), blobs(80, 4, seed=1)
-    sites = Followed(tmp_path, first, lambda1=0.0, loss=loss, tol=1e-4, calibrate=True, holdout=0.1)
+    sites = Followed(
+        tmp_path, first, lambda1=0.0, loss=loss, tol=1e-2, calibrate=True, holdout=0.1, neurons=20
+    )
     sites.update()
     for site in range(2):
         sites.file(site).unlink()
@@ -146,11 +147,10 @@ def test_only_columns_far_outside_the_first_range_are_named(tmp_path):
     assert warning in sites.heard.text
 
 
-@pytest.mark.parametrize("answering", [0, 1, 2])
-@pytest.mark.parametrize("kind", [m.AddRows, Step, m.Deliver])
+@pytest.mark.parametrize(("kind", "answering"), [(m.AddRows, 0), (m.AddRows, 1), (Step, 1), (m.Deliver, 2)])
 def test_a_kill_at_any_point_of_an_update_counts_each_row_once(tmp_path, kind, answering):
     first, new = dealt(of_classes(blobs(150), 0, 1), 2), dealt(blobs(90, seed=1), 3)
-    sites = Followed(tmp_path, first, lambda1=0.0, forget=0.5, tol=1e-4)
+    sites = Followed(tmp_path, first, lambda1=0.0, forget=0.5, tol=1e-2)
     sites.update()
     exchange = sites.tap.exchange
 

@@ -37,7 +37,8 @@ def append(path: Path, entry: Entry | None) -> None:
     """
     head = head_of(path)
     # An administrator may have made the file in a folder that the site cannot write to.
-    with closing(sqlite3.connect(head if os.access(path.parent, os.W_OK) else ":memory:", 60)) as database:
+    place = head if os.access(path.parent, os.W_OK) else ":memory:"
+    with closing(sqlite3.connect(place, timeout=60)) as database:
         database.executescript(
             "PRAGMA synchronous = OFF; BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS head (line, sha256)"
         )
@@ -136,7 +137,7 @@ class Reading:
 
     def _head(self) -> Tip | None:
         address = f"{head_of(self.path).absolute().as_uri()}?mode=ro"
-        with suppress(sqlite3.Error), closing(sqlite3.connect(address, 60, uri=True)) as database:
+        with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=60, uri=True)) as database:
             if found := database.execute("SELECT CAST(line AS INTEGER), sha256 FROM head").fetchone():
                 return found[0] or 0, found[1]
         return None

@@ -88,7 +88,7 @@ class Memory:
         """One transaction, which is on disk when the block ends."""
         path = self._state and folder_of(self._state, self._site) / FILE
         try:
-            with closing(sqlite3.connect(path or ":memory:", 60)) as stored:
+            with closing(sqlite3.connect(path or ":memory:", timeout=60)) as stored:
                 database = stored if path else self._passing
                 (version,) = database.execute("PRAGMA user_version").fetchone()
                 require(

@@ -1,7 +1,7 @@
 """The demonstration: four sites that each hold two or three of scikit-learn's handwritten digits."""
 
 import shlex
-from itertools import chain, count
+from itertools import chain, compress, count
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from fedelm.errors import require
-from fedelm.events import Notice, Stage
+from fedelm.events import Notice, Stage, ignore
+from fedelm.federation.protocol.limits import FEWEST
 from fedelm.model.network import Model
 from fedelm_cli.display import show
 from fedelm_cli.listings import Listing, gap_of, sent_by
@@ -29,7 +30,7 @@ def run_demo(folder: Path | None) -> None:
     sites, pooled, test = _deal(folder)
 
     def line(name: str, digits: str, model: Model) -> tuple[str, ...]:
-        accuracy = percent(evaluate(model, [test]).accuracy)
+        accuracy = percent(evaluate(model, [test], observer=ignore).accuracy)
         return name, digits, f"{model.summary.rows.training:,}", f"{model.neurons_kept:,}", accuracy
 
     def alone(file: Path) -> Model:
@@ -43,7 +44,7 @@ def run_demo(folder: Path | None) -> None:
             line(f"{file.stem} alone", " ".join(map(str, SITES[file.stem])), alone(file)) for file in sites
         ]
         lines += [line("Federation", "all", federated), line("Pooled rows", "all", alone(pooled))]
-        tested = evaluate(federated, [test]).rows
+        tested = evaluate(federated, [test], observer=ignore).rows
     write_report(federated, folder / "report.html")
 
     header = ("", "Digits", "Rows", "Neurons kept", "Accuracy")
@@ -81,11 +82,14 @@ def _unused(path: Path) -> bool:
 def _deal(folder: Path) -> tuple[list[Path], Path, Path]:
     """Write the sites' files, one with all their rows, and one with the test rows."""
     digits = load_digits()
-    rows = np.random.default_rng(0).permutation(np.column_stack([digits.data, digits.target]))
+    # Several sites would not use a pixel that hardly any image inks, and the pooled rows' model would.
+    inked = np.count_nonzero(digits.data, axis=0) >= 2 * FEWEST
+    names = [*compress(digits.feature_names, inked), "digit"]
+    rows = np.random.default_rng(0).permutation(np.column_stack([digits.data[:, inked], digits.target]))
     test, training = np.split(rows, [round(TEST_SHARE * len(rows))])
 
     def written(name: str, part: np.ndarray) -> Path:
-        path, header = folder / f"{name}.csv", ",".join([*digits.feature_names, "digit"])
+        path, header = folder / f"{name}.csv", ",".join(names)
         np.savetxt(path, part, fmt="%d", delimiter=",", header=header, comments="")
         return path
 

@@ -283,7 +283,7 @@ def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:
 
 def _treatment(feature: Feature, inputs: list[Input], centre: str, figures: bool) -> list[str]:
     if not inputs:
-        return ["constant in training, or all but so, and without effect"]
+        return ["without effect: it varies in too few training rows, or in none"]
     values = [item for item in inputs if not item.role.endswith("missing")]
     gaps = [item.mean for item in inputs if item.role.endswith("missing")]
     if feature.kind == "category":
@@ -291,7 +291,7 @@ def _treatment(feature: Feature, inputs: list[Input], centre: str, figures: bool
     elif feature.parts:
         note = f"calendar features: {', '.join(dict.fromkeys(part.split()[0] for part in feature.parts))}"
     elif not values:
-        note = "one value"
+        note = "values not used: too few of them vary"
     elif figures:
         note = f"{centre} {figure(values[0].mean)}, spread {figure(values[0].spread)}"
     else:

@@ -5,10 +5,11 @@ import random as chance
 from dataclasses import replace
 from functools import cache
 
-import dp_accounting
 import numpy as np
 import pyarrow as pa
 import pytest
+from prv_accountant import GaussianMechanism, PRVAccountant
+from prv_accountant.other_accountants import RDP
 from scipy.stats import beta
 
 from fedelm.errors import ProtocolError, SiteLostError
@@ -19,7 +20,7 @@ from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE
 from fedelm.federation.protocol.private import requests as p
-from fedelm.federation.protocol.private.accounting import can_share, epsilon_of, rho_of
+from fedelm.federation.protocol.private.accounting import can_share, deviation, epsilon_of, rho_of
 from fedelm.federation.site.private import mechanism
 from fedelm.federation.site.private.mechanism import SENSITIVITY, bounded_sums, weighted
 from fedelm.federation.site.site import Site
@@ -224,18 +225,18 @@ def test_sites_share_their_noise_only_while_the_masks_keep_the_honest_ones_toget
 
 
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 1e-9), (1, 1e-6), (8, 1e-5)])
-def test_the_accounting_agrees_with_googles(epsilon, delta):
+def test_the_accounting_agrees_with_microsofts(epsilon, delta):
     tap = Tap(engine_of([patients(20)]))
     train(tap, schema_of(features=("ward",)), epsilon=epsilon, delta=delta)
     costs = [request.rho for request in noisy_requests(tap)]
-    run = dp_accounting.ComposedDpEvent([dp_accounting.GaussianDpEvent((2 * rho) ** -0.5) for rho in costs])
-    theirs = (
-        dp_accounting.rdp.RdpAccountant(1 + np.geomspace(0.01, 1000, 1500)).compose(run).get_epsilon(delta)
-    )
-    assert theirs == pytest.approx(epsilon_of(sum(costs), delta), rel=1e-4)
-    assert 0.999 * epsilon < theirs <= epsilon
-    exact = dp_accounting.get_epsilon_gaussian((2 * sum(costs)) ** -0.5, delta)
-    assert 0.85 * epsilon < exact < epsilon
+    multipliers, counts = np.unique(np.round([deviation(rho) for rho in costs], 6), return_counts=True)
+    run, counts = list(map(GaussianMechanism, multipliers)), counts.tolist()
+    *_, renyi = RDP(run, list(1 + np.geomspace(0.01, 1000, 1500))).compute_epsilon(delta, counts)
+    assert renyi == pytest.approx(epsilon_of(sum(costs), delta), rel=1e-4)
+    assert 0.999 * epsilon < renyi <= epsilon
+    # Composing the privacy losses themselves shares no step with zCDP, and bounds the true epsilon.
+    low, _, high = PRVAccountant(run, epsilon / 50, delta / 100, counts).compute_epsilon(delta, counts)
+    assert 0.85 * epsilon < low < high < epsilon
 
 
 def test_a_request_that_a_lost_site_missed_counts_as_spent():
@@ -275,7 +276,7 @@ def audited_epsilon(monkeypatch, noise, trials=150):
     ]
     for site in sites:
         site.sums(p.Propose(schema, (), 1, 1))
-    deviation, ratios, signal = mechanism.deviation, np.zeros((2, trials)), 0
+    ratios, signal = np.zeros((2, trials)), 0
     monkeypatch.setattr(mechanism, "deviation", lambda *cost: noise * deviation(*cost))
     monkeypatch.setattr(mechanism, "gaussian", cache(mechanism.gaussian))
     for request in noisy_requests(tap):

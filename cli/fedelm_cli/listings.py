@@ -270,7 +270,8 @@ def columns(model: Model, figures: bool = True) -> Listing:
     rows += [(item.name, "left out", item.reason) for item in schema.left_out]
     if options.weight and options.weight not in (row[0] for row in rows):
         rows.append((options.weight, "weight", "multiplies the row's loss"))
-    return Listing("Columns", rows, ("Column", "Used as", "Treatment"))
+    title = "Columns, from noisy counts" if model.summary.privacy and figures else "Columns"
+    return Listing(title, rows, ("Column", "Used as", "Treatment"))
 
 
 def _inputs_by_feature(encoding: Encoding) -> dict[str, list[Input]]:

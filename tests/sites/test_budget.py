@@ -134,6 +134,17 @@ def test_a_site_decides_whose_noise_it_counts_on(tmp_path):
         unmasked.total(p.Propose(SCHEMA, (), 0.01, 2))
 
 
+def test_a_site_counts_on_no_noise_that_its_neighbours_in_the_ring_could_take_away(tmp_path):
+    (ledger := Ledger(tmp_path / "ledger", 1, 1e-6)).create()
+    budget, names = Budget(ledger, 9, "0", ignore), tuple(map(str, range(40)))
+    budget.admit(m.Peers(names, tuple(name.encode().ljust(32) for name in names)))
+    for honest in 1, 9:
+        budget.admit(p.Propose(SCHEMA, (), 0.01, honest))
+    for honest in 2, 8:
+        with pytest.raises(PolicyError, match="`honest_sites`"):
+            budget.admit(p.Propose(SCHEMA, (), 0.01, honest))
+
+
 def test_a_site_decides_whom_its_budget_protects(tmp_path):
     config = started(tmp_path, 'total_epsilon = 2\nunit = ["Patient"]\nledger = "kept.ledger"')
     with pytest.raises(PolicyError, match=r"`unit`.*'patient'"):

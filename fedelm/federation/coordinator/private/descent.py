@@ -26,10 +26,13 @@ STRIDE = 2.5
 """Over the number of columns. Columns that were all alike would diverge at 2 (1 + `MOMENTUM`)."""
 LONGEST_STEP = 0.4
 """That of the intercept, and of the columns if there are few."""
-CLIP = 0.5
-"""A typical row's residual is clipped at this probability, or at twice as many target spreads."""
-EFFECT = 3.0
-"""The prior's scale for all columns together, in log odds. In target spreads it is half."""
+CLIP_PROBABILITY, CLIP_SPREADS = 0.4, 1.0
+"""Where a typical row's residual is clipped, for classes and for numbers."""
+EFFECT_LOG_ODDS, EFFECT_SPREADS = 2.0, 1.5
+"""The prior's scale for all columns together."""
+FAVOUR, RAREST = 0.25, 0.02
+"""A cell's gain rises by this power as its share of the rows falls, down to this share. Noise harms a small
+cell most, and few rows are lengthened by its gain."""
 LEVEL, SLOPE, BEND = 0.6, 2.0, 16.0
 """In that scale: a level's effect, and the slope and the curvature of a line over all its knots."""
 WARM_UP = 6
@@ -42,6 +45,8 @@ class Design:
     rows: float
     counts: Array
     """The rows in each cell: above zero, and adding up to `rows` in each column."""
+    noise: float
+    """The standard deviation of each count's noise."""
     known: Mask
     """The cells whose counts stand out from the noise. Any other takes its column's mean effect."""
     scaling: Array
@@ -55,16 +60,16 @@ def descend(spender: Spender, design: Design, share: float) -> Array:
     basis, rates, outputs = design.basis, design.rates, design.scaling.shape[1]
     cells, columns, W = _Cells(design), len(basis.columns), np.zeros((basis.size, outputs))
     if rates is None:
-        clip, curvature, effect = 2 * CLIP * outputs**0.5, design.counts, EFFECT / 2
+        clip, curvature, effect = CLIP_SPREADS * outputs**0.5, design.counts, EFFECT_SPREADS
     else:
         several = len(spender.schema.classes) > 2
-        clip, effect = CLIP * (2 if several else outputs) ** 0.5, EFFECT
+        clip, effect = CLIP_PROBABILITY * (2 if several else outputs) ** 0.5, EFFECT_LOG_ODDS
         curvature = design.counts * np.max(rates * (1 - rates))
         W[0] = np.log(rates if several else rates / (1 - rates))
-    bound = clip * cells.typical_length
-    noise = bound * spender.noise(share * AVERAGED / STEPS)
+    gains = cells.gains / clip
+    noise = spender.noise(share * AVERAGED / STEPS) / gains
     D, owners = _contrasts(basis)
-    precisions = (1 + noise**2 * abs(D).sum(axis=1) / (abs(D) @ curvature)) * columns / effect**2
+    precisions = (1 + (abs(D) @ noise**2) / (abs(D) @ curvature)) * columns / effect**2
     strides = np.append(LONGEST_STEP, np.full(basis.size - 1, min(STRIDE / columns, LONGEST_STEP)))[:, None]
 
     velocity, recent, average = np.zeros((3, *W.shape))
@@ -72,9 +77,9 @@ def descend(spender: Spender, design: Design, share: float) -> Array:
         widths = cells.relative_effects(recent) if step >= WARM_UP else np.ones(columns)
         P = D.T @ sp.diags_array(precisions / widths[owners]) @ D
         request = partial(
-            NoisyGradient, basis=basis, weights=W, gains=cells.asked / bound, scaling=design.scaling
+            NoisyGradient, basis=basis, weights=W, gains=gains * cells.asked, scaling=design.scaling
         )
-        G = cells.gradient(bound * spender.total(share / STEPS, request).values)
+        G = cells.gradient(spender.total(share / STEPS, request).values / gains[cells.asked, None])
         move = splu(sp.csc_array(P + sp.diags_array(curvature))).solve(G - P @ W)
         velocity = MOMENTUM * velocity + strides * cells.centred(move)
         W = W + velocity
@@ -95,7 +100,10 @@ class _Cells:
         self.asked = design.known & ~self._common
         # A value between two knots has shares whose squares add up to less than 1.
         squares = np.append(1, np.where(owners < len(basis.knots), 0.8, 1))
-        self.typical_length = float(np.sqrt(np.sum(self._shares * self.asked * squares)))
+        usual = self._by_column(self._shares**2)[1:]
+        gains = np.append(1, (usual / np.maximum(self._shares[1:], RAREST)) ** FAVOUR)
+        self.gains = gains / np.sqrt(np.sum(self._shares * self.asked * squares * gains**2))
+        """With these, a typical row whose residual is 1 has a length of 1."""
 
     def gradient(self, sums: Array) -> Array:
         """In all cells, and with the intercept's part taken out of each column."""

@@ -14,6 +14,9 @@ from fedelm.model.network import Model
 from fedelm.model.summary import Summary
 from fedelm.tables.schema import Schema
 
+SURE = 3.5
+"""The model records a share of missing cells only if they are this many deviations of the noise."""
+
 
 def network(schema: Schema, design: Design, W: Array, summary: Summary) -> Model:
     inputs: list[Input] = []
@@ -24,6 +27,10 @@ def network(schema: Schema, design: Design, W: Array, summary: Summary) -> Model
         ramps.append((len(inputs), 0, 1))
         inputs.append(item)
         weights.append(weight)
+
+    def missing_share(cells: slice) -> float:
+        count = design.counts[cells][-1]
+        return float(count / design.rows) if count > SURE * design.noise else 0.0
 
     for column, (knots, cells) in enumerate(zip(basis.knots, basis.columns, strict=False)):
         (*heights, gap), counts = W[cells], design.counts[cells]
@@ -37,14 +44,12 @@ def network(schema: Schema, design: Design, W: Array, summary: Summary) -> Model
         weights += list(np.diff(heights, axis=0))
         intercept += heights[0]
         filled = np.array([np.interp(mean, knots, line) for line in np.transpose(heights)])
-        share = design.known[cells][-1] * counts[-1] / design.rows
-        flag(Input("number missing", column, mean=float(share)), gap - filled)
+        flag(Input("number missing", column, mean=missing_share(cells)), gap - filled)
     for column, cells in enumerate(basis.columns[len(basis.knots) :]):
         # A missing cell sets every level's input to its mean, here 0.
         for level, weight in enumerate(W[cells][:-1]):
             flag(Input("level", column, level), weight)
-        share = design.known[cells][-1] * design.counts[cells][-1] / design.rows
-        flag(Input("level missing", column, mean=float(share)), W[cells][-1])
+        flag(Input("level missing", column, mean=missing_share(cells)), W[cells][-1])
     unwarped = np.tile([[0.0, 0.0], [1.0, 1.0]], (len(inputs), 1, 1))
     layer = HiddenLayer(
         np.zeros((len(inputs), 0)), np.zeros(0), "sigmoid", Rules.of_ramps(np.array(ramps)), unwarped

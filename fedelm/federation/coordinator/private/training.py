@@ -83,6 +83,7 @@ def _design(schema: Schema, counted: Histograms) -> Design:
         basis=Basis(tuple(knots[:numbers]), basis.levels[:levels]),
         rows=rows,
         counts=np.concatenate([[rows], *(columns[at] * rows / columns[at].sum() for at in features)]),
+        noise=noise,
         known=np.concatenate([[True], *(known[at] for at in features)]),
         scaling=scaling,
         rates=rates,

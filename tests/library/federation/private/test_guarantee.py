@@ -36,48 +36,10 @@ from garbling import Tap
 from private_runs import TARGETS, dictionary, patients, schema_of, spender_of, train
 
 NASTY = [
-    *(
-        "",
-        "NA",
-        "0",
-        "-0",
-        "110",
-        "1e308",
-        "-1e308",
-        "1e999",
-        "inf",
-        "nan",
-        "5e-324",
-        "+7",
-        "9" * 400,
-        "0x1F",
-    ),
-    *(
-        "1,5",
-        "1,234",
-        "1.234,5",
-        "12%",
-        "$3",
-        "<0.5",
-        "east",
-        "EAST.",
-        "Total",
-        "true",
-        "a",
-        "c",
-        "1",
-        "\x00",
-    ),
-    *(
-        "2022-03-04",
-        "0001-01-01",
-        "9999-12-31T23:59:59+23:59",
-        "04/03/2022",
-        "25:61",
-        "٣",
-        "İ\u0301",
-        "\ufeff",
-    ),
+    *("", "NA", "0", "-0", "110", "1e308", "-1e308", "1e999", "inf", "nan", "5e-324", "+7", "9" * 400),
+    *("0x1F", "1,5", "1,234", "1.234,5", "12%", "$3", "<0.5", "east", "EAST.", "Total", "true", "a", "c"),
+    *("1", "\x00", "2022-03-04", "0001-01-01", "9999-12-31T23:59:59+23:59", "04/03/2022", "25:61"),
+    *("٣", "İ\u0301", "\ufeff"),
 ]
 
 
@@ -213,9 +175,8 @@ def test_the_noise_of_the_honest_sites_has_the_deviation_that_the_cost_buys(hone
     site.sums(p.Propose(schema, (), 1, honest))
     exact = bounded_sums(request, schema, site.epoch.proposed[1].blocks()) / SENSITIVITY
     noise = np.array([site.sums(request).sums.ravel() - exact for _ in range(25)])
-    assert noise.std() * honest**0.5 == pytest.approx(
-        1 / math.sqrt(2 * 0.02), rel=0.045
-    )  # Six standard errors.
+    # The tolerance is six standard errors.
+    assert noise.std() * honest**0.5 == pytest.approx(1 / math.sqrt(2 * 0.02), rel=0.045)
     assert len(np.unique(noise)) > 0.99 * noise.size
 
 

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.special import logit
 from sklearn.metrics import brier_score_loss, log_loss, r2_score, recall_score, roc_auc_score
@@ -65,6 +66,17 @@ def test_too_few_rows_and_a_wrong_dictionary_are_warned_of():
     other = ROWS.rename_columns({"ward": "age", "age": "ward"})
     unread, unlisted = train(engine_of([other[:2000]]), schema_of(), epsilon=3).summary.warnings
     assert "'age'" in unread and "cannot be read" in unread and "'ward'" in unlisted
+
+
+def test_noise_is_not_recorded_as_missing_cells():
+    names, random = [f"x{at}" for at in range(40)], np.random.default_rng(0)
+    table = {name: 1.0 * random.integers(2, size=2000) for name in ("y", *names)}
+    table["x0"][:1000] = np.nan
+    known = read_dictionary({"fields": [{"name": name, "type": "boolean"} for name in table]})
+    schema = declared_schema(ColumnOptions(target=("y",), dictionary=known))
+    inputs = train(engine_of([pa.table(table)]), schema).encoding.inputs
+    shares = [item.mean for item in inputs if item.role == "number missing"]
+    assert shares == [pytest.approx(0.5, abs=0.15)] + [0] * 39
 
 
 def test_a_tables_intervals_hold_the_true_figures_and_are_narrow():

@@ -1,4 +1,4 @@
-"""Accuracy under differential privacy, beside diffprivlib's regressions on the pooled rows."""
+"""Accuracy under differential privacy, beside diffprivlib's logistic regression on the pooled rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,36 +11,52 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score, roc_auc_score
 
 import fedelm_sites
-from fedelm.arrays import Array
+from fedelm.model.network import Model
 
 ROWS, SITES, RUNS = 10_000, 4, 5
-EPSILONS = (0.25, 0.5, 1, 2, 4)
+EPSILONS = (0.25, 0.5, 4)
 CURVES = ("adult", "credit", "rain", "california")
+UNSEEN = ("magic", "cod_rna", "svmguide1", "satimage", "space_ga")
+"""These tables had no part in choosing the method's constants."""
 
 
 def all_tables(data: Path, scratch: Path) -> Iterator[str]:
     for name in pd.read_csv(data / "tables" / "index.csv")["name"]:
-        yield f"{name}, epsilon 1: {_federated(data, name, epsilon=1)}"
+        yield f"{name}, epsilon 1: {_federated(_table(data, name), epsilon=1)}"
+
+
+def unseen_tables(data: Path, scratch: Path) -> Iterator[str]:
+    index = pd.read_csv(data / "benchmarks" / "index.csv", index_col="name")
+    for name in UNSEEN:
+        table = pd.read_parquet(data / "benchmarks" / f"{name}.parquet")
+        y, task = table.pop(index["targets"][name]), index["task"][name]
+        labels = {"binary": 1 * (y == y.max()), "multiclass": "class " + y.astype(str)}
+        table = table.drop(columns="split", errors="ignore").assign(y=labels.get(task, y))
+        yield f"{name}, epsilon 1: {_federated(table, epsilon=1)}"
 
 
 def epsilons(data: Path, scratch: Path) -> Iterator[str]:
     for name in CURVES:
         for epsilon in EPSILONS:
-            yield f"{name}, epsilon {epsilon:g}: {_federated(data, name, epsilon=epsilon)}"
-        yield f"{name}, epsilon 1, trusting no site: {_federated(data, name, epsilon=1, honest_sites=1)}"
+            yield f"{name}, epsilon {epsilon:g}: {_federated(_table(data, name), epsilon=epsilon)}"
+        alone = _federated(_table(data, name), epsilon=1, honest_sites=1)
+        yield f"{name}, epsilon 1, trusting no site: {alone}"
 
 
 def pooled_peer(data: Path, scratch: Path) -> Iterator[str]:
     """It has pure epsilon, one curator, and the best of three penalties as the test rows judge them."""
-    from diffprivlib.models import LogisticRegression as Private
+    try:
+        from diffprivlib.models import LogisticRegression as Private
+    except ImportError:
+        yield "not measured: it needs an environment with diffprivlib and scikit-learn==1.6.1"
+        return
 
     index = pd.read_csv(data / "tables" / "index.csv")
     for name in index["name"][index["task"] == "binary"]:
         table = _table(data, name)
         numbers = table.drop(columns="y").select_dtypes("number")
         scaled = (2 * (numbers - numbers.min()) / (numbers.max() - numbers.min()) - 1).fillna(0)
-        levels = table.drop(columns=["y", *numbers])
-        X = np.hstack([scaled, *([pd.get_dummies(levels)] if levels.shape[1] else [])], dtype=float)
+        X = pd.get_dummies(table.drop(columns="y").assign(**scaled)).to_numpy(float)
         y, scores = table["y"].to_numpy(), np.zeros((RUNS, 3))
         for run, (train, test) in enumerate(_splits(len(table))):
             for at, C in enumerate((0.001, 0.03, 1.0)):
@@ -77,25 +93,30 @@ def dictionary_of(table: pd.DataFrame) -> dict[str, Any]:
     return {"fields": fields}
 
 
-def _federated(data: Path, name: str, **options: Any) -> str:
-    table, figures, exchanges = _table(data, name), [], 0
-    dictionary = dictionary_of(table)
+def _federated(table: pd.DataFrame, **options: Any) -> str:
+    dictionary, runs, exchanges = dictionary_of(table), [], 0
     for train, test in _splits(len(table)):
-        rows, truth = table.iloc[train].sort_values("y"), table["y"].to_numpy()[test]
+        rows = table.iloc[train].sort_values("y")
         sites = [rows.iloc[part] for part in np.array_split(np.arange(len(rows)), SITES)]
         model = fedelm_sites.train(
             sites, target="y", dictionary=dictionary, observer=lambda _: None, **options
         )
-        exchanges, unseen = max(exchanges, model.summary.rounds), table.iloc[test]
-        if model.schema.task == "regression":
-            low, high = model.predict_interval(unseen)
-            figures.append(
-                [r2_score(truth, model.predict(unseen)), np.mean((low <= truth) & (truth <= high))]
-            )
-        else:
-            risks: Array = model.predict_proba(unseen)[:, 1]
-            line = LogisticRegression(C=np.inf).fit(logit(risks)[:, None], truth)
-            figures.append([roc_auc_score(truth, risks), line.coef_.item()])
-    (score, check), spread = np.mean(figures, axis=0), np.std(figures, axis=0, ddof=1)[0]
-    names = ("R2", "coverage of 90%") if model.schema.task == "regression" else ("AUC", "calibration slope")
-    return f"{names[0]} {score:.3f} (SD {spread:.3f}), {names[1]} {check:.2f}, {exchanges} exchanges"
+        exchanges = max(exchanges, model.summary.rounds)
+        runs.append(_scores(model, table.iloc[test]))
+    scores = pd.DataFrame(runs)
+    figures = (f"{name} {own.mean():.3f} (SD {own.std():.3f})" for name, own in scores.items())
+    return f"{', '.join(figures)}, {exchanges} exchanges"
+
+
+def _scores(model: Model, rows: pd.DataFrame) -> dict[str, float]:
+    """How well the model predicts, and whether it is as sure as it should be."""
+    truth = rows["y"].to_numpy()
+    if model.schema.task == "regression":
+        low, high = model.predict_interval(rows)
+        covered = (low <= truth) & (truth <= high)
+        return {"R2": r2_score(truth, model.predict(rows)), "coverage of 90%": covered.mean()}
+    P = model.predict_proba(rows)
+    if P.shape[1] > 2:
+        return {"accuracy": np.mean(model.predict(rows) == truth), "confidence": P.max(axis=1).mean()}
+    line = LogisticRegression(C=np.inf).fit(logit(P[:, 1:]), truth)
+    return {"AUC": roc_auc_score(truth, P[:, 1]), "calibration slope": line.coef_.item()}

@@ -46,7 +46,7 @@ MEASURES = {
     "unseen": hospitals.unseen,
     "flamby": hospitals.flamby,
     "private": private.all_tables,
-    "private-unseen": private.unseen_tables,
+    "private-papers": private.papers_tables,
     "epsilons": private.epsilons,
     "diffprivlib": private.pooled_peer,
 }

@@ -16,8 +16,7 @@ from fedelm.model.network import Model
 ROWS, SITES, RUNS = 10_000, 4, 5
 EPSILONS = (0.25, 0.5, 4)
 CURVES = ("adult", "credit", "rain", "california")
-UNSEEN = ("magic", "cod_rna", "svmguide1", "satimage", "space_ga")
-"""These tables had no part in choosing the method's constants."""
+OF_THE_PAPERS = ("magic", "cod_rna", "svmguide1", "satimage", "space_ga")
 
 
 def all_tables(data: Path, scratch: Path) -> Iterator[str]:
@@ -25,9 +24,9 @@ def all_tables(data: Path, scratch: Path) -> Iterator[str]:
         yield f"{name}, epsilon 1: {_federated(_table(data, name), epsilon=1)}"
 
 
-def unseen_tables(data: Path, scratch: Path) -> Iterator[str]:
+def papers_tables(data: Path, scratch: Path) -> Iterator[str]:
     index = pd.read_csv(data / "benchmarks" / "index.csv", index_col="name")
-    for name in UNSEEN:
+    for name in OF_THE_PAPERS:
         table = pd.read_parquet(data / "benchmarks" / f"{name}.parquet")
         y, task = table.pop(index["targets"][name]), index["task"][name]
         labels = {"binary": 1 * (y == y.max()), "multiclass": "class " + y.astype(str)}

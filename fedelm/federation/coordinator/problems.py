@@ -42,6 +42,8 @@ class Run:
     guess: GramGuess = field(default_factory=GramGuess)
     aliased: tuple[int, ...] = ()
     """The inputs that a linear model leaves out because the others imply them."""
+    updating: bool = False
+    """Whether it updates a stream. The earlier rows are then gone, so their moments cannot be summed."""
 
     @property
     def loss(self) -> Loss:
@@ -99,7 +101,8 @@ class Run:
         # Growth chooses neurons by the guess, so it wants the covariance even at a lone site.
         wanted = self.shaped or (options.layer == "grown" and options.curvature == "moments")
         few = 0 < inputs <= min(options.neurons, MAX_COVARIANCE_INPUTS)
-        return "moments" if wanted and few and self.guess.covariance is None else "nothing"
+        missing = self.guess.covariance is None and not self.updating
+        return "moments" if wanted and few and missing else "nothing"
 
     def constant(self, layer: HiddenLayer, folds: Folds) -> Array:
         """The weights of the best model that uses no neuron."""

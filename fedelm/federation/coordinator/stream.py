@@ -174,7 +174,7 @@ class Stream:
     def _plan_after(self, record: StreamRecord, federation: Federation) -> Plan:
         summary, guess = record.latest.summary, self._guess or GramGuess(record.covariance)
         return Plan(
-            run=Run(federation, record.statistics, summary.options, guess),
+            run=Run(federation, record.statistics, summary.options, guess, updating=True),
             layer=record.layer,
             scale=summary.scale,
             C=summary.C,

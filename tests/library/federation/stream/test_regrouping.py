@@ -48,6 +48,16 @@ def test_no_sum_is_taken_over_other_sites_unless_all_grant_it(tmp_path, strict, 
     assert sites.update().summary.rows.training == 100
 
 
+def test_a_stream_that_began_at_one_site_takes_a_second(tmp_path):
+    """A lone site needs no covariance of the inputs, and by then its first rows are gone."""
+    sites = Followed(tmp_path, lots(0, 1), lambda1=0.0)
+    sites.seat(0)
+    sites.update()
+    sites.seat(0, 1)
+    model = sites.update()
+    assert is_optimal(model, *sites.optimum(model, lots(0, 1)))
+
+
 def test_an_update_goes_on_when_one_of_the_sites_that_began_it_is_gone(tmp_path):
     first, new, late = lots(0, 1, 2), lots(3, 4), lots(5)
     sites = Followed(tmp_path, first, rules=GRANTED, forget=0.5, **LINEAR)

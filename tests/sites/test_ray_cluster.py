@@ -11,6 +11,7 @@ from certificates import tls_folder
 from commands import FEDELM, SECRET, SOUND, free_port
 from fedelm_sites.engines.ray.__main__ import command_line
 from ray_clusters import StandingCluster
+from streams import GRANTED, NO_CUES, append, line
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +33,12 @@ def test_the_printed_line_serves_a_site_and_a_namesake_is_turned_away(bench):
     run.says("Waiting for the sites")
     token = bench.folder / ".fedelm" / "token"
     assert token.stat().st_mode & 0o077 == 0 and token.read_text().strip() not in run.err
-    line = shlex.split(next(line for line in run.err.splitlines() if "fedelm serve-site" in line))
+    printed = shlex.split(next(text for text in run.err.splitlines() if "fedelm serve-site" in text))
 
     def serve(file, *more):
-        return bench.start(FEDELM, *(file if word == "DATA" else word for word in line[1:]), "--once", *more)
+        return bench.start(
+            FEDELM, *(file if word == "DATA" else word for word in printed[1:]), "--once", *more
+        )
 
     first = serve(bench.files[0])
     run.says("Site a has arrived (1 of 2)")
@@ -71,6 +74,22 @@ def test_another_protocol_is_named_and_ctrl_c_ends_a_site(bench, join):
     site = join("serve-site", bench.files[1], OTHER_PROTOCOL=1)
     assert "Site b: It speaks protocol" in join("coordinate", "--sites=1", *SOUND).error(1)
     assert stops(site, signal.SIGINT)
+
+
+def test_a_stream_takes_a_newcomer_and_goes_on_without_a_site_that_has_stopped(bench, join):
+    (bench.folder / "rules.toml").write_text(f"{GRANTED}\nmin_sites = 1\nrequire_masking = false")
+    for seed, name in enumerate("pq"):
+        append(bench.folder / f"{name}.csv", line(20, seed))
+    first = join("serve-site", "p.csv", "--follow", "--policy=rules.toml", **NO_CUES)
+    quick = ["--target=y", "--layer=linear", "--C=1", "--no-calibrate"]
+    run = join("coordinate", *quick, "--follow", "--sites=1", "--min-sites=1", "--wait=0")
+    run.prints("Wrote model.parquet")
+    second = join("serve-site", "q.csv", "--follow", "--policy=rules.toml", **NO_CUES)
+    assert "Now 40 training rows" in run.prints("Joined: q")
+    assert stops(first, signal.SIGTERM)
+    append(bench.folder / "q.csv", line(10, 2))
+    assert "Now 30 training rows" in run.prints("Left: p")
+    assert stops(run, signal.SIGTERM) and stops(second, signal.SIGTERM)
 
 
 def test_each_labelled_node_reads_its_own_path(bench, cluster, join):

@@ -1,4 +1,4 @@
-"""Measure fedelm's speed and size, beside its peers. docs/benchmarks.md explains each measure.
+"""Measure fedelm's speed and size, beside its peers. docs/speed.md explains those measures.
 
 pip install -e ".[bench]"
 python scripts/benchmark.py DATA [MEASURE ...]
@@ -28,6 +28,7 @@ MEASURES = {
     "grid": peers.thesis_grid,
     "single": peers.single_precision_error,
     "rows": scale.many_rows,
+    "predict": scale.prediction,
     "sites": crowds.many_sites,
     "ray": scale.ray_round,
     "files": local_ray.many_files,

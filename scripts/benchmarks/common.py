@@ -1,5 +1,6 @@
 """Timing, and the tables that the measures train on."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,19 +13,28 @@ import pyarrow.parquet as pq
 from scipy.special import expit
 
 from fedelm.arrays import Array
+from fedelm.threads import cores
 
 R = TypeVar("R")
 
 FIXED: dict[str, Any] = {"scale": 1.0, "C": 1.0, "lambda1": 0.3}
 
 
+def clock() -> float:
+    """Wall-clock seconds. On one core they are CPU seconds, which leave out the host's other work."""
+    if cores() > 1:
+        return time.perf_counter()
+    ended = os.times()
+    return time.process_time() + ended.children_user + ended.children_system
+
+
 def timed(work: Callable[[], R], repeats: int = 1) -> tuple[float, R]:
-    """The least wall-clock time, and the last result."""
+    """The least time, and the last result."""
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         result = work()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return min(seconds), result
 
 

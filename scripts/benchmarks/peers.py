@@ -1,7 +1,6 @@
 """Pooled training, beside hpelm, scikit-learn, skglm and the bare BLAS product."""
 
 import multiprocessing
-import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +14,7 @@ from sklearn.linear_model import MultiTaskElasticNet
 from sklearn.preprocessing import label_binarize, minmax_scale
 
 import fedelm
-from benchmarks.common import synthetic, thesis_features, timed, training_rows
+from benchmarks.common import clock, synthetic, thesis_features, timed, training_rows
 from fedelm.arrays import Array
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.losses import Squared
@@ -94,7 +93,8 @@ def thesis_grid(data: Path, scratch: Path) -> Iterator[str]:
     table = training_rows(data, "svmguide2")
     H, T = _thesis_problem(table.take(np.random.default_rng(0).permutation(len(table))[:197]))
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
-        seconds, paths = timed(lambda: list(pool.map(partial(_path, H, T), THESIS_C)))
+        each = pool.map if cores() > 1 else map
+        seconds, paths = timed(lambda: list(each(partial(_path, H, T), THESIS_C)))
     accuracies, certified, iterations = np.concatenate(paths).T
     yield (
         f"{seconds:.0f} s for {iterations.sum():,.0f} iterations; {certified.mean():.1%} certified; "
@@ -127,7 +127,7 @@ def _run_for(seconds: float, peer: Any, H: Array, T: Array) -> tuple[float, Arra
     peer.set_params(fit_intercept=False, warm_start=True)
     with warnings.catch_warnings(action="ignore"):
         peer.fit(H, T)
-        start = time.perf_counter()
-        while time.perf_counter() - start < seconds:
+        start = clock()
+        while clock() - start < seconds:
             peer.fit(H, T)
-    return time.perf_counter() - start, peer.coef_.T
+    return clock() - start, peer.coef_.T

@@ -1,4 +1,4 @@
-"""How time and memory grow with the rows, what Ray adds to a round, and what a streaming update costs."""
+"""How time and memory grow with the rows, and what a prediction, Ray and a stream's update cost."""
 
 import subprocess
 import sys
@@ -13,33 +13,49 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+import fedelm
 import fedelm_sites
 from benchmarks.common import FIXED, dealt, synthetic_table, timed
 from fedelm.events import Event, Round
 
 PIECE = 100_000
+ROWS = 30_000, 300_000
 
 # A child's ru_maxrss starts at its parent's size, so the child reports its own high-water mark (Linux).
-_TRAIN = f"""
-import re, sys, fedelm_sites
-fedelm_sites.train(sys.argv[1], target="y0", engine="inline", **{FIXED})
-print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+_COMMAND = """
+import atexit, re, sys, fedelm_cli.main
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
+sys.exit(fedelm_cli.main.main())
 """
 
 
 def many_rows(data: Path, scratch: Path) -> Iterator[str]:
-    """One process holds the site and the coordinator, so its memory bounds a site's."""
-    schema = synthetic_table(1, 10, 1, 0).schema
-    for suffix, writer in (("parquet", pq.ParquetWriter), ("csv", pyarrow.csv.CSVWriter)):
-        path, figures = scratch / f"rows.{suffix}", []
-        for rows in (500_000, 5_000_000):
-            with writer(str(path), schema) as file:
-                for piece in range(rows // PIECE):
-                    file.write_table(synthetic_table(PIECE, 10, 1, piece))
-            seconds, printed = timed(partial(subprocess.check_output, [sys.executable, "-c", _TRAIN, path]))
-            figures.append((seconds, int(printed) * 1024 / 1e6))
-            yield f"{suffix}, {rows:,} rows: {seconds:.1f} s, peak {figures[-1][1]:.0f} MB"
-        yield "{}: time {:.1f} times, memory {:.2f} times".format(suffix, *np.divide(figures[1], figures[0]))
+    """The commands with their defaults. One process holds the site and the coordinator."""
+    path, model = scratch / "rows.csv", scratch / "model.parquet"
+    for rows in ROWS:
+        pyarrow.csv.write_csv(synthetic_table(rows, 10, 1, 0), path)
+        cost = _cost("coordinate", path, "--target=y0", "--engine=inline", f"--out={model}")
+        trained = fedelm.load(model)
+        yield f"{rows:,} rows: {cost}, {trained.summary.rounds} exchanges, {trained.neurons_kept} neurons"
+
+
+def prediction(data: Path, scratch: Path) -> Iterator[str]:
+    table, path, saved = synthetic_table(10 * PIECE, 10, 1, 1), scratch / "new.csv", scratch / "model.parquet"
+    model = fedelm_sites.train(
+        dealt(synthetic_table(5000, 10, 1, 0), 1, scratch), target="y0", engine="inline"
+    )
+    model.save(saved)
+    many, one = (timed(partial(model.predict, table[:rows]), 5)[0] for rows in (PIECE, 1))
+    yield f"{model.neurons_kept} neurons: {PIECE / many:,.0f} rows a second; {1000 * one:.1f} ms for one row"
+    for rows in 1, PIECE, len(table):
+        pyarrow.csv.write_csv(table[:rows], path)
+        yield f"the command, {rows:,} rows: {_cost('predict', saved, path, f'--out={scratch}/{rows}.csv')}"
+
+
+def _cost(*arguments: object) -> str:
+    command = [sys.executable, "-c", _COMMAND, *map(str, arguments)]
+    seconds, printed = timed(partial(subprocess.check_output, command, stderr=subprocess.DEVNULL))
+    return f"{seconds:.1f} s, peak {int(printed.split()[-1]) * 1024 / 1e6:.0f} MB"
 
 
 def ray_round(data: Path, scratch: Path) -> Iterator[str]:

@@ -5,6 +5,7 @@ python scripts/benchmark.py DATA [MEASURE ...]
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -62,6 +63,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"there is no measure {', '.join(unknown)}")
+    sys.path.append(sys.path.pop(0))  # hpelm imports PyTables, which tables.py in this folder would hide.
     for name in arguments.measures or MEASURES:
         with tempfile.TemporaryDirectory() as scratch:
             for line in MEASURES[name](arguments.data, Path(scratch)):

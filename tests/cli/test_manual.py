@@ -55,6 +55,11 @@ def test_the_python_example_runs():
     assert names["classifier"].score(names["X"], names["y"]) > 0.9
 
 
+def test_the_speed_pages_example_prints_a_runs_cost(capsys):
+    exec(blocks("docs/speed.md", "python")[0], {})
+    assert re.fullmatch(r"[\d.]+ s, [1-9]\d* exchanges, [1-9][\d,]+ bytes .*\n", capsys.readouterr().out)
+
+
 def test_the_threat_models_preview_and_the_model_files_reading_run(fedelm):
     (preview,), (reading,), names = (
         blocks("docs/privacy.md", "sh"),

@@ -24,7 +24,10 @@ class MpiConnection:
         self._rows_read = [0] * len(sites)
 
     def exchange(self, request: bytes) -> list[bytes]:
-        return [reply for _, reply in sorted(self.order(job.Order.ASK, request))]
+        return [reply for _, reply in sorted(self.arrivals(request))]
+
+    def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
+        return self.order(job.Order.ASK, request)
 
     def rejoin(self, seconds: float) -> bool:
         """A job cannot take in a new process."""
@@ -33,17 +36,13 @@ class MpiConnection:
     def order(self, order: job.Order, data: bytes) -> Iterator[tuple[int, bytes]]:
         """Each site's index and reply, as it arrives."""
         job.lead().abort_status = 1
-        try:
-            job.broadcast(order, data, self._listen)
-            for _ in self.sites:
-                rank, message = job.receive(self._listen, lambda rank: self._silences[rank - 1].end())
-                answer = msgspec.msgpack.decode(message, type=job.Answer)
-                for event in (*(Notice(text, True) for text in answer.warnings), *answer.logged):
-                    self._observer(event)
-                yield rank - 1, answer.reply
-        except KeyboardInterrupt:
-            job.lead().abort_status = 128 + signal.SIGINT
-            raise
+        job.broadcast(order, data, self._listen)
+        for _ in self.sites:
+            rank, message = job.receive(self._listen, lambda rank: self._silences[rank - 1].end())
+            answer = msgspec.msgpack.decode(message, type=job.Answer)
+            for event in (*(Notice(text, True) for text in answer.warnings), *answer.logged):
+                self._observer(event)
+            yield rank - 1, answer.reply
         job.lead().abort_status = 0
 
     def _listen(self) -> None:
@@ -70,8 +69,13 @@ def connect(
     for name in names:
         require(names.count(name) == 1, f"Two sites are called {name}: give each serve-site its own --name.")
     connection = MpiConnection(names, observer)
-    list(connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings, enc_hook=os.fsencode)))
-    yield connection
+    try:
+        list(connection.order(job.Order.OPEN, msgspec.msgpack.encode(openings, enc_hook=os.fsencode)))
+        yield connection
+    except KeyboardInterrupt:
+        if job.lead().abort_status:
+            job.lead().abort_status = 128 + signal.SIGINT
+        raise
 
 
 def _check(ranks: list[job.Introduction], files: int, expected: int | None) -> None:

@@ -36,4 +36,5 @@ def ray_up(cluster: Cluster) -> Iterator[str]:
 def _running(cluster: Cluster, host: str) -> list[str]:
     """The names of the processes, but for those that the host began with."""
     names = cluster.network.hosts[host].run("ps -eo comm=").split()
-    return [name for name in names if name not in ("sh", "cat", "ps") and not name.startswith("sshd")]
+    names.remove("cat")
+    return [name for name in names if name not in ("sh", "ps") and not name.startswith("sshd")]

@@ -14,7 +14,7 @@ EngineName = Literal["ray", "mpi", "flight", "inline"]
 Location = str | os.PathLike[str]
 
 LEAST_PORTS = 10
-"""A Ray node takes six ports for its services, and one for its driver and each actor."""
+"""A Ray node takes two ports for its services, and one for its driver and each actor, restarts included."""
 
 HAS_RAY = find_spec("ray") is not None
 NO_RAY = "Ray is not installed here (fedelm goes without it on Python 3.15, Intel macOS and Windows)"

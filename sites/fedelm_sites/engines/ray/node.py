@@ -6,6 +6,8 @@ file, alone in fedelm, uses Ray's private start-up classes, and Ray's minor vers
 
 import re
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +21,22 @@ from fedelm.errors import InputError
 from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.ray.orders import Node
 
+_raylet: Any = ray._raylet  # Its stubs leave out what is used here.
+
 NAMESPACE = "fedelm"
 HEAD_TRIES = 2
 OBJECT_STORE_BYTES = 100 * 2**20
-_SERVICES = (
-    "node_manager_port",
-    "object_manager_port",
-    "runtime_env_agent_port",
-    "metrics_agent_port",
-    "metrics_export_port",
-    "dashboard_agent_listen_port",
+_SERVICES = ("node_manager_port", "object_manager_port")
+_AGENTS = ("--dashboard_agent_command", "--runtime_env_agent_command")
+_AGENT_PORTS = (
+    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    _raylet.METRICS_AGENT_PORT_NAME,
+    _raylet.METRICS_EXPORT_PORT_NAME,
+    _raylet.RUNTIME_ENV_AGENT_PORT_NAME,
 )
+_UNUSED_PORT = -1
+_IDLE = 'sh -c "exec cat"'
+"""It ignores further arguments, and ends when the node closes its input."""
 
 
 def start(node: Node) -> None:
@@ -37,6 +44,7 @@ def start(node: Node) -> None:
     vars(services)["get_node_ip_address"] = lambda address=None: node.ip
     # Without a dashboard, all that this server does is gather usage statistics.
     vars(services)["start_api_server"] = lambda *_, **__: ("", None)
+    vars(services)["start_ray_process"] = partial(_without_agents, services.start_ray_process)
     options: dict[str, Any] = dict.fromkeys(_SERVICES, 0) | dict(zip(_SERVICES, node.ports, strict=False))
     options |= {"gcs_server_port": node.head_port} if node.head else {"gcs_address": head}
     parameters = parameter.RayParams(
@@ -71,6 +79,20 @@ def start(node: Node) -> None:
     worker._global_node = running
     worker.connect(running, running.session_name, mode=worker.SCRIPT_MODE, namespace=NAMESPACE)
     worker.global_worker.set_load_code_from_local(False)
+
+
+def _without_agents(launch: Callable[..., object], command: list[str], *more: Any, **named: Any) -> object:
+    """A node insists on two agents, to feed a dashboard and to install packages, and waits for their ports.
+
+    Each would be a Python process that fedelm has no use for.
+    """
+    flags = dict(word.split("=", 1) for word in command if "=" in word)
+    if _AGENTS[0] in flags:
+        for name in _AGENT_PORTS:
+            _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, _UNUSED_PORT)
+        command = [word for word in command if not word.startswith(_AGENTS)]
+        command += [f"{flag}={_IDLE}" for flag in _AGENTS]
+    return launch(command, *more, **named)
 
 
 def outlast_membership() -> None:

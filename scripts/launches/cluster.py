@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ import numpy as np
 import pyarrow.csv
 
 import fedelm
-import fedelm_sites
 from benchmarks.common import FIXED, synthetic_table
+from fedelm.arrays import Array
 from launches.hosts import Network
 
 SITES = ("north", "south", "west")
@@ -116,10 +117,17 @@ class Cluster:
         """The command has to give the model that the three files give in one process, bit for bit."""
         record = json.loads(self.run(host, f"rm -f model.parquet; {command}"))
         check(record["site_names"] == list(SITES), f"The sites were {record['site_names']}.")
-        files = [self.file(name, f"{name}.csv") for name in SITES]
-        expected = fedelm_sites.train(files, engine="inline", **OPTIONS).weights
         weights = fedelm.load(self.file(host, "model.parquet")).weights
-        check(np.array_equal(weights, expected), "The model differs from that of one process.")
+        check(np.array_equal(weights, self._expected), "The model differs from that of one process.")
+
+    @cached_property
+    def _expected(self) -> Array:
+        """Trained on a host too, since this process's environment may choose other BLAS kernels."""
+        files = [f"{name}.csv" for name in SITES]
+        for name, file in zip(SITES, files, strict=True):
+            self.file("operator", file).write_bytes(self.file(name, file).read_bytes())
+        self.run("operator", f"fedelm coordinate --engine inline {' '.join(files)} {FLAGS}")
+        return fedelm.load(self.file("operator", "model.parquet")).weights
 
     def stayed_inside(self) -> None:
         for name, host in self.network.hosts.items():

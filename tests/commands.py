@@ -24,6 +24,8 @@ FEDELM = str(Path(sys.executable).with_name("fedelm"))
 MPIRUN = str(Path(sys.executable).with_name("mpirun"))
 PATIENCE = 180
 """Seconds before a wait counts as a hang. It is long because the machine may be busy."""
+SILENCE = 4
+"""Seconds after which a site is lost, for a test that waits for that. A command takes it as SILENCE=."""
 
 NAMES = ("a", "b", "c")
 SECRET = "SECRET"
@@ -31,6 +33,8 @@ SECRET = "SECRET"
 OPTIONS = {"target": "y", "neurons": 40, "scale": 1, "C": 1, "lambda1": 0.3, "holdout": 0.2}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()] + ["--no-calibrate", "--json"]
 SOUND = [*FLAGS, "--ignore=note"]
+QUICK = ["--layer=linear", "--C=1", "--no-calibrate", "--json"]
+"""For an example of the manual."""
 
 
 def write_sites(folder, names):
@@ -41,6 +45,10 @@ def write_sites(folder, names):
         path.parent.mkdir(exist_ok=True)
         pyarrow.csv.write_csv(table.append_column("note", pa.array(notes)), path)
     return paths
+
+
+def write_outcomes(path, seed):
+    pyarrow.csv.write_csv(blobs(100, seed=seed).rename_columns({"y": "outcome"}), path)
 
 
 @cache

@@ -12,8 +12,7 @@ import pytest
 
 import fedelm
 import fedelm_sites
-from commands import FEDELM, FLAGS, SECRET, SOUND, Workbench, free_port
-from fedelm_sites.engines import SILENCE_SECONDS
+from commands import FEDELM, FLAGS, SECRET, SILENCE, SOUND, Workbench, free_port
 from namespaces import Network
 
 
@@ -33,10 +32,10 @@ class Remote:
     def site_flags(self, name):
         raise NotImplementedError
 
-    def coordinator(self, command, *arguments):
+    def coordinator(self, command, *arguments, **environment):
         prefix = self.network.coordinator.prefix if self.network else []
         where = ["--address", self.address, "--sites", len(self.bench.names), *self.coordinator_flags()]
-        return self.bench.start(*prefix, FEDELM, command, *where, *arguments)
+        return self.bench.start(*prefix, FEDELM, command, *where, *arguments, **environment)
 
     def serve(self, name, *arguments):
         prefix = self.network.sites[name].prefix if self.network else []
@@ -135,7 +134,7 @@ class AcrossHosts(OnBench):
 
         def start(*arguments):
             bench.cues.give("b", "hold")
-            runs.append(hosts.coordinator("coordinate", *SOUND, *arguments))
+            runs.append(hosts.coordinator("coordinate", *SOUND, *arguments, SILENCE=SILENCE))
             hosts.serve_all()
             bench.cues.holding("b", runs[-1])
             return runs[-1]
@@ -182,7 +181,7 @@ class AcrossHosts(OnBench):
 
     def test_a_slow_site_is_kept_and_a_hung_one_stops_the_run(self, bench, hosts, in_mid_round):
         run = in_mid_round("--out", "hung.parquet", "--wait", 1)
-        time.sleep(SILENCE_SECONDS + 2)
+        time.sleep(SILENCE + 2)
         assert run.process.poll() is None and "Waiting up to" not in run.err
         hosts.sites["b"].signal_all(signal.SIGSTOP)
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import FEDELM, SOUND
+from commands import FEDELM, SILENCE, SOUND
 from launches.hosts import Host
 from namespaces import require_namespaces
 
@@ -64,7 +64,7 @@ def test_a_signal_leaves_only_the_checkpoint(bench, number):
 def test_sites_share_an_actor_which_is_started_again_when_it_dies_or_hangs(bench):
     bench.cues.give("b", "hold")
     two_cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-    run = bench.start("taskset", "-c", two_cores, FEDELM, "coordinate", *bench.files, *SOUND)
+    run = bench.start("taskset", "-c", two_cores, FEDELM, "coordinate", *bench.files, *SOUND, SILENCE=SILENCE)
     os.kill(bench.cues.holding("b", run), signal.SIGKILL)
     bench.cues.give("b", "hold")
     os.kill(bench.cues.holding("b", run), signal.SIGSTOP)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from commands import FEDELM, FLAGS, MPIRUN, SECRET, SOUND
+from commands import FEDELM, FLAGS, MPIRUN, SECRET, SILENCE, SOUND
 from federations import blobs
 from streams import NO_CUES, append
 
@@ -15,17 +15,11 @@ def served(bench, flags, *sites):
     return bench.start(MPIRUN, "-n", 1, FEDELM, "coordinate", "--engine=mpi", *flags, *ranks)
 
 
-def test_each_rank_can_run_its_own_serve_site(bench):
-    run = served(bench, SOUND, *([file] for file in bench.files))
-    assert run.json["objective"] == bench.undisturbed.summary.objective
-    assert list((bench.folder / "fedelm-models").iterdir())
-
-
 def test_a_served_site_shows_the_detail_and_the_coordinator_does_not(bench):
     run = served(bench, FLAGS, *([file] for file in bench.files))
     assert "note" in run.error(2)
-    # The site warns as it checks its data, and again when the run reaches the cell.
-    assert [line.split(":")[0] for line in run.err.splitlines() if SECRET in line] == ["Warning"] * 2
+    # A site's lines begin with the time. It warns as it checks its data, and when the run reaches the cell.
+    assert [line.split()[1] for line in run.err.splitlines() if SECRET in line] == ["Warning:"] * 2
 
 
 def test_only_a_files_own_rank_opens_it_and_no_rank_imports_ray(bench):
@@ -68,14 +62,15 @@ def test_two_sites_may_not_share_a_name(bench):
     assert "--name" in served(bench, SOUND, [bench.files[0]], [bench.files[1], "--name=a"]).error(2)
 
 
-def test_a_hung_rank_ends_the_job_and_the_run_resumes(bench):
+def test_a_hung_rank_ends_the_job_and_the_run_resumes_with_a_serve_site_on_each_rank(bench):
     bench.cues.give("b", "hold")
-    run = bench.mpi(3, "coordinate", *bench.files, *SOUND)
+    run = bench.mpi(3, "coordinate", *bench.files, *SOUND, SILENCE=SILENCE)
     os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
     assert run.error(1).startswith("Site b has been silent")
     run.leaves_nothing()
     bench.cues.withdraw("b")
-    assert bench.reached_the_optimum(bench.mpi(3, "coordinate", *bench.files, *SOUND, "--resume"))
+    assert bench.reached_the_optimum(served(bench, [*SOUND, "--resume"], *([file] for file in bench.files)))
+    assert list((bench.folder / "fedelm-models").iterdir())
 
 
 def test_the_ranks_follow_the_files_that_they_are_given(bench):

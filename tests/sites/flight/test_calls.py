@@ -28,12 +28,13 @@ def serve_all(loop, tables, rules=None):
     return [loop.site(loop.enrol(f"s{j:02}"), table, rules=rules) for j, table in enumerate(tables)]
 
 
-def test_fifty_sites_reach_the_model_that_they_reach_in_one_process(loop):
-    tables, options = dealt(blobs(1000), 50), settings(neurons=5, calibrate=False, tol=0.1)
+def test_a_dozen_sites_reach_the_model_that_they_reach_in_one_process(loop):
+    """Many more threads would starve one another of the interpreter. The benchmark runs 100 processes."""
+    tables, options = dealt(blobs(240), 12), settings(neurons=5, calibrate=False, tol=0.1)
     sites = serve_all(loop, tables)
-    with loop.coordinator(50) as connection:
+    with loop.coordinator(12) as connection:
         model = fit(Federation(connection), *options)
-    assert [site.result(PATIENCE) for site in sites] == [None] * 50
+    assert [site.result(PATIENCE) for site in sites] == [None] * 12
     assert model.summary.masked and model.summary.converged
     np.testing.assert_array_equal(
         model.weights, fit(Federation(engine_of(tables), masked=False), *options).weights

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from commands import PATIENCE
+from commands import PATIENCE, SILENCE
 from fedelm_sites.engines import SILENCE_SECONDS
 from fedelm_sites.engines.flight.calls import FIRST_PART_BYTES, PART_BYTES
 from fedelm_sites.engines.flight.link import Link
@@ -61,6 +61,8 @@ class Jam(ExitStack):
 def test_sites_whose_parts_are_held_up_keep_their_places_and_go_on_from_there(loop, monkeypatch):
     """One site's reply and another's request stand still for longer than a site may be silent."""
     monkeypatch.setattr(LazyHost, "respond", lambda host, request: request[::-1])
+    for module in "silence", "flight.link":
+        monkeypatch.setattr(f"fedelm_sites.engines.{module}.SILENCE_SECONDS", SILENCE)
     message, jams, sites = random.Random(0).randbytes(6 * PART_BYTES), [], []
     for name, upwards in ("up", True), ("down", False):
         jams.append(loop.enter_context(Jam(loop.address, 4 * PART_BYTES, upwards)))

@@ -3,6 +3,8 @@
 The cue for the site that reads NAME.csv is the file NAME.cue in the folder $CUES. See `commands.Cues`.
 """
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -10,6 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 ROUND = 6
+
+# These short processes would spend a quarter of their time looking for cycles among the imported modules.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 
 def sabotage_sites(cues):
@@ -46,6 +52,10 @@ def sabotage_sites(cues):
 command = " ".join(sys.orig_argv)
 if "CUES" in os.environ and ("default_worker.py" in sys.orig_argv[1] or "/fedelm " in command):
     sabotage_sites(Path(os.environ["CUES"]))
+if "SILENCE" in os.environ and (".ray.driver" in command or "/fedelm " in command):
+    from fedelm_sites.engines import silence
+
+    silence.SILENCE_SECONDS = float(os.environ["SILENCE"])
 if "OTHER_RAY" in os.environ and ".ray.driver" in command:
     import ray
 

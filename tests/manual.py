@@ -16,3 +16,10 @@ def commands(block):
     """The words of each command in a shell example."""
     lines = block.replace("\\\n", "").splitlines()
     return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def opening(page):
+    """The arguments of `fedelm` in a page's first two examples: the coordinator's, and the sites'."""
+    examples = list(map(commands, blocks(page, "sh")[:2]))
+    assert all(words[0] == "fedelm" for example in examples for words in example)
+    return [[words[1:] for words in example] for example in examples]

@@ -73,7 +73,7 @@ def masking(data: Path, scratch: Path) -> Iterator[str]:
 
 
 def flight(data: Path, scratch: Path) -> Iterator[str]:
-    for sites in 5, 10, 25, 50:
+    for sites in 5, 25, 100:
         yield _flight_round(sites, Path(tempfile.mkdtemp(dir=scratch)))
 
 
@@ -121,7 +121,7 @@ def _flight_round(sites: int, folder: Path) -> str:
     )
     for path in paths:
         authority.enrol(path.stem, enrolment := path.with_suffix(".enrolment"))
-        own = {"enrolment": enrolment, "models": folder / "models", "once": True}
+        own = {"enrolment": enrolment, "models": folder / "models", "state": folder / path.stem, "once": True}
         context.Process(target=fedelm_sites.serve, args=(path,), kwargs=where | own, daemon=True).start()
     laps = Laps()
     fedelm_sites.train(sites=sites, authority=folder / "authority", observer=laps, **where, **options)

@@ -1,14 +1,16 @@
 """Sites and coordinators that join a running Ray cluster, rightly and wrongly."""
 
 import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 
+import manual
 from certificates import tls_folder
-from commands import FEDELM, SECRET, SOUND, free_port
+from commands import QUICK, SECRET, SOUND, free_port, write_outcomes
 from fedelm_sites.engines.ray.__main__ import command_line
 from ray_clusters import StandingCluster
 from streams import GRANTED, NO_CUES, append, line
@@ -28,23 +30,24 @@ def join(bench, cluster):
     return command
 
 
-def test_the_printed_line_serves_a_site_and_a_namesake_is_turned_away(bench):
-    run = bench.fedelm("coordinate", "--address", f"localhost:{free_port()}", "--sites=2", *SOUND)
+def test_the_manuals_example_runs_and_a_namesake_by_the_printed_line_is_turned_away(bench):
+    (coordinate,), (north, south) = manual.opening("docs/deployment.md")
+    here = ["--address", f"localhost:{free_port()}"]
+    for seed, site in enumerate([north, south]):
+        write_outcomes(bench.folder / site[1], seed)
+    run = bench.fedelm(*coordinate, *here, *QUICK)
     run.says("Waiting for the sites")
     token = bench.folder / ".fedelm" / "token"
     assert token.stat().st_mode & 0o077 == 0 and token.read_text().strip() not in run.err
-    printed = shlex.split(next(text for text in run.err.splitlines() if "fedelm serve-site" in text))
+    shutil.copy(token, bench.folder)
+    first = bench.fedelm(*north, *here, "--once")
+    run.says("Site north has arrived (1 of 2)")
 
-    def serve(file, *more):
-        return bench.start(
-            FEDELM, *(file if word == "DATA" else word for word in printed[1:]), "--once", *more
-        )
-
-    first = serve(bench.files[0])
-    run.says("Site a has arrived (1 of 2)")
-    assert "already called a" in serve(bench.files[1], "--name=a").error(2)
-    second = serve(bench.files[1])
-    assert run.json["sites"] == 2 and "A second site called a" in run.err
+    line = shlex.split(next(line for line in run.err.splitlines() if "fedelm serve-site" in line))
+    namesake = bench.fedelm(*(north[1] if word == "DATA" else word for word in line[1:]))
+    assert "already called north" in namesake.error(2)
+    second = bench.fedelm(*south, *here, "--once")
+    assert run.json["site_names"] == ["north", "south"] and "A second site called north" in run.err
     assert (first.status, second.status) == (0, 0)
     assert not (run.processes() or first.processes() or second.processes())
     assert list((bench.folder / "fedelm-models").iterdir())

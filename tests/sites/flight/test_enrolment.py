@@ -87,7 +87,8 @@ def test_the_coordinator_does_not_wait_for_sites_that_cannot_come(loop):
         fedelm_sites.train(authority=loop.folder / "authority", **options)
 
 
-def test_a_sites_name_is_its_certificates(loop):
+def test_a_sites_name_is_its_certificates(loop, monkeypatch):
+    monkeypatch.chdir(loop.folder)
     loop.enrol("Lakeside")
     data = config_of(loop.folder, "export", blobs()).data
     where = {"engine": "flight", "address": loop.address, "enrolment": loop.folder / "Lakeside.enrolment"}

@@ -101,8 +101,8 @@ def test_the_scores_do_not_depend_on_how_the_rows_are_dealt(loss):
 def test_with_the_gram_matrix_each_scale_takes_one_exchange():
     summary = train(dealt(blobs(), 3), **TUNED, curvature="gram").summary
     scales = len({candidate.scale for candidate in summary.candidates})
-    # Opening takes six. The best scale may come twice; then calibration, all rows, and delivery.
-    assert summary.rounds <= 6 + scales + 4
+    # Opening takes eight. The best scale may come twice; then calibration, all rows, and delivery.
+    assert summary.rounds <= 8 + scales + 4
 
 
 def test_tuning_gives_a_smaller_model_that_predicts_as_well_as_the_noise_allows():

@@ -159,7 +159,10 @@ class Growth:
         layer, Z = joined(simple.layer, simple.Z, more)
         folds = folds_for(self._run)
         layer, Z = boosted(layer, Z, slice(None), OVER_DRAWN)
-        richer = self._tuned(self._holding(layer, folds, Z), simple.candidate.C / OVER_DRAWN**2)
+        # Any large C fits a few columns alike, so theirs may be far too large for the drawn neurons.
+        # The walk starts where the ridge holds a weight back as at least one row would.
+        C = min(simple.candidate.C, self._run.options.lambda2 / self._curvature)
+        richer = self._tuned(self._holding(layer, folds, Z), C / OVER_DRAWN**2)
         # The new neurons come in by degrees, as the evidence grows, so that no near tie decides the model.
         share = round(float(np.interp(self._lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2)
         if share in (0, 1):

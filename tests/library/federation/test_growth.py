@@ -95,6 +95,14 @@ def test_a_sparse_column_has_no_rule_for_a_handful_of_its_cells(filled):
     assert any("lab >" in str(rule) for rule in rules_in_words(model)) == (filled >= 20)
 
 
+def test_drawn_neurons_do_not_inherit_the_large_C_that_two_close_columns_need():
+    x, gap, noise = np.random.default_rng(0).normal(size=(3, 200))
+    table = table_of(np.column_stack([x, x + gap / 50]), y=gap + noise / 2)
+    tried = train([table], layer="grown", neurons=30).summary.candidates
+    assert max(each.C for each in tried if each.neurons == 2) > 1
+    assert next(each.C for each in tried if each.neurons > 2) < 0.1
+
+
 def test_the_file_and_onnx_hold_the_same_model(tap, tmp_path):
     tap.model.save(tmp_path / "model.parquet")
     export_onnx(fedelm.load(tmp_path / "model.parquet"), tmp_path / "model.onnx")

@@ -131,6 +131,21 @@ def test_a_stored_model_of_format_1_predicts_as_it_did():
     np.testing.assert_allclose(model.predict_proba(rows), probabilities, rtol=1e-9)
 
 
+@pytest.mark.parametrize("name", ["grown", "logistic", "poisson", "private"])
+def test_a_stored_model_of_format_2_predicts_as_it_did(name, tmp_path):
+    """Never write these files again. For a number, the expected values include its 90% interval."""
+    path, rows = STORED / "model-2" / f"{name}.parquet", STORED / "model-2" / "rows.csv"
+    assert pq.read_metadata(path).metadata[b"fedelm.format"] == b"2"
+    model, expected = fedelm.load(path), json.loads(path.with_name("expected.json").read_text())[name]
+    if model.schema.task == "regression":
+        found = np.column_stack([model.predict(rows), *model.predict_interval(rows, 0.9)])
+    else:
+        found = model.predict_proba(rows)
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+    model.save(tmp_path / "again.parquet")
+    assert fedelm.load(tmp_path / "again.parquet").summary == model.summary
+
+
 def test_a_model_takes_a_files_options_as_keywords(saved):
     model, table, path = fedelm.load(saved), blobs(20), saved.with_name("rows.csv")
     table.to_pandas().to_csv(path, sep=";", decimal=",", encoding="utf-16-le", index=False)

@@ -1,4 +1,4 @@
-"""Files of format 1, made from generated rows. Never write them again: users hold files like these."""
+"""Stored files, made from generated rows. Never write them again: users hold files like these."""
 
 import json
 import shutil
@@ -35,6 +35,15 @@ def test_a_checkpoint_resumes(stored):
     anew = fedelm_sites.train(FILES, **OPTIONS).summary
     assert resumed.converged and resumed.gaps != anew.gaps
     assert resumed.objective == pytest.approx(anew.objective, rel=2e-6)
+
+
+def test_a_checkpoint_of_version_2_resumes_in_mid_growth(stored):
+    shutil.copytree(Path(__file__).with_name("stored") / "checkpoint-2", stored, dirs_exist_ok=True)
+    options, tried = {"target": "y", "engine": "inline", "layer": "grown", "neurons": 12}, []
+    resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, observer=tried.append, **options)
+    sizes = {event.candidate.neurons for event in tried if isinstance(event, Tried)}
+    assert resumed.summary.candidates[0].neurons == 4 not in sizes
+    assert resumed.summary.converged
 
 
 def test_a_stream_and_its_sites_state_go_on(stored):

@@ -78,6 +78,7 @@ CHECKPOINT = Format(
             held=Since(2, None, Record("reason usual rows losses", model=MODEL.record)),
         ),
         labels=Since(2, b""),
+        counted=Since(2, False),
         granting=Since(2, ()),
         changed=Since(2, ()),
         constant=Since(2, None),

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import fedelm_sites
+from fedelm.errors import FitWarning
 from fedelm.events import Tried
 from fedelm_sites.engines.flight.enrolment import Credentials
 from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
@@ -31,18 +32,27 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_resumes(stored):
-    resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, **OPTIONS).summary
+    with pytest.warns(FitWarning, match="An earlier fedelm"):
+        resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, **OPTIONS).summary
     anew = fedelm_sites.train(FILES, **OPTIONS).summary
     assert resumed.converged and resumed.gaps != anew.gaps
     assert resumed.objective == pytest.approx(anew.objective, rel=2e-6)
+
+
+def test_a_checkpoint_that_summed_a_column_of_two_cells_resumes_and_says_so(stored):
+    shutil.copytree(Path(__file__).with_name("stored") / "format-1-sparse", stored, dirs_exist_ok=True)
+    with pytest.warns(FitWarning, match="An earlier fedelm began this run"):
+        model = fedelm_sites.train(
+            FILES, target="y", engine="inline", neurons=6, out="run.parquet", resume=True
+        )
+    assert model.summary.converged and 8.25 in [each.mean for each in model.encoding.inputs]
 
 
 def test_a_checkpoint_of_version_2_resumes_in_mid_growth(stored):
     shutil.copytree(Path(__file__).with_name("stored") / "checkpoint-2", stored, dirs_exist_ok=True)
     options, tried = {"target": "y", "engine": "inline", "layer": "grown", "neurons": 12}, []
     resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, observer=tried.append, **options)
-    sizes = {event.candidate.neurons for event in tried if isinstance(event, Tried)}
-    assert resumed.summary.candidates[0].neurons == 4 not in sizes
+    assert len(resumed.summary.candidates) == 5 + sum(isinstance(event, Tried) for event in tried)
     assert resumed.summary.converged
 
 

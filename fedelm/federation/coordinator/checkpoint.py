@@ -82,6 +82,8 @@ class Progress:
     """A digest of the pooled statistics, which changes if any site's rows do."""
     labels: bytes = b""
     """The same for their labels and targets."""
+    counted: bool = True
+    """False in a run that an earlier release began, which summed small cells too."""
     candidates: list[Candidate] = field(default_factory=list)
     constant: float | None = None
     """The validation score of the model that uses no neuron."""

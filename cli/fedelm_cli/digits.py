@@ -23,6 +23,8 @@ SITES = {"site-a": (0, 1, 2), "site-b": (3, 4, 5), "site-c": (6, 7), "site-d": (
 TEST_SHARE = 0.25
 SETTINGS: dict[str, Any] = {"target": "digit", "scale": 1.0, "C": 1.0, "lambda1": 0.3, "calibrate": False}
 """Fixed and uncalibrated, because cross-validation would take most of the time."""
+DICTIONARY = {"fields": [{"name": "digit", "type": "integer", "constraints": {"enum": list(range(10))}}]}
+"""Without it, sites that share no class would seem to code the same ones differently."""
 
 
 def run_demo(folder: Path | None) -> None:
@@ -38,7 +40,8 @@ def run_demo(folder: Path | None) -> None:
 
     with watching() as terminal:
         terminal(Notice("Four sites each hold two or three of the ten handwritten digits, and share no row."))
-        federated = train(sites, out=folder / "model.parquet", observer=terminal, **SETTINGS)
+        out = folder / "model.parquet"
+        federated = train(sites, out=out, dictionary=DICTIONARY, observer=terminal, **SETTINGS)
         terminal(Stage("Training each site alone, and on the pooled rows, for comparison"))
         lines = [
             line(f"{file.stem} alone", " ".join(map(str, SITES[file.stem])), alone(file)) for file in sites

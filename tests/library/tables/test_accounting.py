@@ -163,10 +163,8 @@ def test_a_followed_log_skips_its_preamble_once(write, tmp_path):
         path.parent, FileOptions(skip_rows=("2",), rename=("x=w",)), tmp_path / "copies", taken.append
     )
 
-    def take(table):
-        cells = [cell for batch in table.read() for cell in batch["w"].to_pylist()]
-        taken.extend(cells)
-        return len(cells)
+    def take(lot):
+        taken.extend(cell for batch in lot.table.read() for cell in batch["w"].to_pylist())
 
     files.look(take)
     path.write_text(path.read_text() + "3,4\n5,6\n")

@@ -75,13 +75,55 @@ def test_collinear_columns_are_named_and_one_is_left_out():
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_separation_names_its_column_and_gives_no_interval(whole):
+def test_separation_names_its_column_and_leaves_the_others_their_intervals(whole):
     frame = cohort()
     frame["marker"] = frame.ill * (1 if whole else frame.index % 5 == 0) + 0.0
     summary = fitted(frame, "ill", "marker").summary
     assert "separation: 'marker' can" in summary.warnings[0] and not summary.converged
-    assert all(term.se is None for term in summary.coefficients)
+    terms = {named(term): term for term in summary.coefficients if term.se is not None}
+    assert len(terms) == (0 if whole else 5) and "marker" not in terms
+    peer = smf.logit("ill ~ age + dose + ward", frame[whole | (frame.marker == 0)]).fit(disp=0, tol=1e-12)
+    for name, term in terms.items():
+        se = peer.bse[name]
+        assert (term.estimate, term.se) == pytest.approx((peer.params[name], se), abs=1e-3 * se)
     assert fitted(frame, "ill", "marker", lambda2=1.0).summary.converged
+
+
+def test_a_separated_reference_level_is_laid_to_its_column():
+    frame = cohort()
+    frame.loc[frame.ward == "east", "ill"] = 0
+    summary = fitted(frame, "ill").summary
+    assert "separation: 'ward' can" in summary.warnings[0] and "flags" not in summary.warnings[0]
+    assert [term.name for term in summary.coefficients if term.se] == ["age", "dose"]
+
+
+def test_separation_by_gaps_names_the_flag_that_ends_it():
+    frame = cohort()
+    frame.loc[frame.index[frame.ill == 1][::9], "dose"] = None
+    assert "Pass --no-missing-flags" in fitted(frame, "ill").summary.warnings[-1]
+
+
+def test_an_early_stop_is_not_taken_for_separation():
+    summary = fitted(cohort(), "ill", max_rounds=1).summary
+    assert [text.startswith("Training stopped") for text in summary.warnings] == [True]
+    assert all(term.se is None for term in summary.coefficients)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"weight": "days"}, "count of like rows"), ({"group": ["days"]}, "independent")]
+)
+def test_intervals_say_what_they_assume_of_weights_and_groups(options, words):
+    assert words in fitted(cohort(), "ill", "days", **options).summary.warnings[0]
+    assert not fitted(cohort(), "ill", "days", lambda2=1.0, **options).summary.warnings
+
+
+def test_overdispersed_counts_get_a_warning_that_errs_low():
+    frame, random = cohort(), np.random.default_rng(1)
+    frame["visits"] = random.negative_binomial(2, 2 / (2 + 6 * np.exp((frame.age - 60) / 30)))
+    peer = smf.poisson("visits ~ age + dose + ward", frame).fit(disp=0)
+    pearson = np.sum(peer.resid_pearson**2) / peer.df_resid
+    warning = fitted(frame, "visits", loss="poisson").summary.warnings[-1]
+    assert 0.8 * pearson < float(warning.split("at least ")[1].split()[0]) < pearson
 
 
 def test_it_works_under_a_served_sites_default_policy(tmp_path):

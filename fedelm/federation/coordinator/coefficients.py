@@ -1,6 +1,7 @@
 """What a study reports of a linear model: each column's coefficient, in its own units, with its interval."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
-from fedelm.arrays import Array, Indices, Mask
+from fedelm.arrays import Array, Indices
 from fedelm.features.encoding import Encoding, label_of, possible_inputs, reference_levels
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.model.network import Model
 from fedelm.model.summary import Coefficient
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
@@ -26,11 +28,18 @@ ALIASED = 1e-9
 """An input is implied by those before it if they leave less than this share of its variance."""
 DRIFTING = 0.05
 """At an optimum a further Newton step moves no score. Under separation it moves some by about 1, for ever."""
+FEWEST_STEPS = 10
+"""Without separation, Newton's steps have died down by then."""
+SETTLED, VAGUE = 1e-3, 30.0
+"""Under separation, the most that a term with an interval still moves, and its largest standard error."""
+OVERDISPERSED = 1.2
+"""Beyond this ratio of the counts' variance to their mean, intervals are over a tenth too narrow."""
 INTERCEPT = "(intercept)"
 NO_EFFECT = (
     "The model is no better than a constant: chance alone could give all its coefficients "
     "(Wald test, p > 0.05). Check --target, or add rows or columns."
 )
+TOO_MANY = "So many classes and inputs leave the coefficients without intervals: use fewer, or --positive."
 
 
 def without_aliases(run: Run) -> tuple[Run, tuple[str, ...]]:
@@ -78,12 +87,19 @@ def inference(
     )
     outputs = (schema.classes if schema.outputs > len(schema.targets) else schema.targets)[-len(contrasts) :]
     plain = not (plan.lambda1 or run.options.lambda2 or run.statistics.class_weights)
-    covariance, freedom, warnings = None, np.inf, tuple[str, ...]()
+    covariance, freedom, step, warnings = None, np.inf, np.zeros_like(Z), tuple[str, ...]()
     if plain and not (plan.update and plan.update.options.forget < 1):
-        covariance, freedom, drifting = _covariance(plan, problem, Z)
-        if drifting[1:].any() and not solution.converged:
-            covariance, warnings = None, (_separation(encoding, inputs[drifting[1:]]),)
+        covariance, freedom, step = _covariance(plan, problem, Z)
+        warnings = (TOO_MANY,) * (covariance is None)
     terms, M = _terms(run.statistics, inputs)
+    spreads = np.array([1.0, *(encoding.inputs[place].spread for place in inputs)])
+    moves = np.abs(step @ contrasts.T).max(axis=1)
+    drifting = moves > max(DRIFTING, 0.2 * moves[1:].max(initial=0))
+    unbounded = drifting[1:].any() and not solution.converged
+    if unbounded and solution.iterations < FEWEST_STEPS:
+        covariance = None  # It was only stopped early, which has a warning of its own.
+    elif unbounded:
+        warnings += (_separation(encoding, inputs[drifting[1:]]),)
     coefficients = []
     for output, contrast, centre in zip(outputs, contrasts, encoding.target_centres, strict=False):
         b = Z @ contrast
@@ -94,18 +110,51 @@ def inference(
         ]
         if covariance and freedom >= 1:
             own = covariance(contrast)
-            found = _with_intervals(found, np.sum(M @ own * M, axis=1), freedom)
-            if len(contrasts) == 1 and _could_be_chance(b[1:], own[1:, 1:]):
+            errors = np.sqrt(np.maximum(np.sum(M @ own * M, axis=1), 0))
+            if unbounded:  # The other terms have settled where the rows that are not separated put them.
+                errors[(np.abs(M @ step @ contrast) * spreads > SETTLED) | (errors * spreads > VAGUE)] = (
+                    np.nan
+                )
+            elif len(contrasts) == 1 and _could_be_chance(b[1:], own[1:, 1:]):
                 warnings += (NO_EFFECT,)
+            found = _with_intervals(found, errors, freedom)
         coefficients += found
     return tuple(coefficients), warnings
 
 
-def _with_intervals(terms: list[Coefficient], variances: Array, freedom: float) -> list[Coefficient]:
+def assumptions(model: Model) -> Iterator[str]:
+    """What the coefficients' intervals take for granted, where the run gives reason to doubt it."""
+    if all(term.se is None for term in model.summary.coefficients or ()):
+        return
+    columns = model.schema.options
+    if columns.group:
+        yield (
+            "The coefficients' intervals treat rows as independent, so they may be too narrow where rows "
+            f"share {listing(columns.group)}. For sound ones, keep one row of each group."
+        )
+    if columns.weight:
+        meaning = "the precision of its row" if model.link == "identity" else "a count of like rows"
+        yield (
+            f"The coefficients' intervals take each value of {columns.weight!r} for {meaning}. "
+            "They do not hold for survey or inverse-probability weights."
+        )
+    # A count's errors are Pearson's residuals. Their quantiles leave out the tails, so this errs low.
+    dispersion = np.mean(np.square(model.errors), axis=1).max() if model.link == "log" and model.errors else 0
+    if dispersion > OVERDISPERSED + 4 * (2 / model.summary.rows.training) ** 0.5:
+        yield (
+            f"The counts vary at least {dispersion:.1f} times as much as Poisson's law allows, so the "
+            f"coefficients' intervals are too narrow. Multiply the standard errors by {dispersion**0.5:.1f} "
+            "or more, as a quasi-Poisson model does."
+        )
+
+
+def _with_intervals(terms: list[Coefficient], errors: Array, freedom: float) -> list[Coefficient]:
     critical = float(scipy.special.stdtrit(freedom, 0.975))
     return [
         replace(term, se=se, low=term.estimate - critical * se, high=term.estimate + critical * se)
-        for term, se in zip(terms, np.sqrt(np.maximum(variances, 0)).tolist(), strict=True)
+        if np.isfinite(se)
+        else term
+        for term, se in zip(terms, errors.tolist(), strict=True)
     ]
 
 
@@ -118,8 +167,8 @@ def _could_be_chance(b: Array, covariance: Array) -> bool:
 
 def _covariance(
     plan: "Plan", problem: Problem, Z: Array
-) -> tuple[Callable[[Array], Array] | None, float, Mask]:
-    """The covariance of any mix of Z's columns, its degrees of freedom, and the neurons that still drift."""
+) -> tuple[Callable[[Array], Array] | None, float, Array]:
+    """The covariance of any mix of Z's columns, its degrees of freedom, and the next Newton step."""
     L, m = Z.shape
     if not isinstance(problem.solver, Newton):
         assert problem.products is not None
@@ -127,20 +176,18 @@ def _covariance(
         errors = np.vstack([-Z, np.eye(m)])
         scatter = errors.T @ product @ errors / max(freedom, 1)
         inverse = np.linalg.pinv(product[:L, :L], hermitian=True)
-        return lambda mix: np.asarray(max(mix @ scatter @ mix, 0.0) * inverse), freedom, np.zeros(L, bool)
+        return lambda mix: np.asarray(max(mix @ scatter @ mix, 0.0) * inverse), freedom, np.zeros_like(Z)
     expansion = problem.solver.expansion.problems[0]
     assert isinstance(expansion.gram, BlockGram)
     blocks = expansion.gram.blocks
     step = expansion.gram.solver(1.0, Preconditioner(None, 0.0, 0.0))(expansion.loss(Z)[1])
-    moves = np.ptp(step, axis=1) if problem.solver.coupled else np.abs(step).max(axis=1)
-    drifting = moves > max(DRIFTING, 0.2 * moves[1:].max(initial=0))
     if not problem.solver.coupled:
-        return lambda mix: np.asarray(np.linalg.inv(blocks[np.abs(mix).argmax()]), float), np.inf, drifting
+        return lambda mix: np.linalg.pinv(blocks[np.abs(mix).argmax()], hermitian=True), np.inf, step
     if len(blocks) > 1:
-        return None, np.inf, drifting
+        return None, np.inf, step
     # With the first class held at zero, the others' weights are their contrasts with it.
-    joint = np.linalg.inv(blocks[0, L:, L:]).reshape(m - 1, L, m - 1, L)
-    return lambda mix: np.asarray(joint[mix.argmax() - 1, :, mix.argmax() - 1], float), np.inf, drifting
+    joint = np.linalg.pinv(blocks[0, L:, L:], hermitian=True).reshape(m - 1, L, m - 1, L)
+    return lambda mix: np.asarray(joint[mix.argmax() - 1, :, mix.argmax() - 1], float), np.inf, step
 
 
 def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coefficient], Array]:
@@ -175,9 +222,15 @@ def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coeffici
 
 
 def _separation(encoding: Encoding, inputs: Indices) -> str:
+    """If the reference level is at fault, all the others drift. So several levels stand for their column."""
+    labels = [label_of(encoding.schema, encoding.inputs[place]) for place in inputs]
+    counts = Counter(name for name, _ in labels)
+    names = (name if level is None or counts[name] > 1 else f"{name} = {level}" for name, level in labels)
+    flags = any(encoding.inputs[place].role.endswith("missing") for place in inputs)
+    leave = "Pass --no-missing-flags, leave" if flags else "Leave"
     return (
-        f"There is separation: {_named(encoding, inputs)} can predict some rows perfectly, so the "
-        "coefficients have no finite estimate and no intervals. Leave such a column out with --ignore, "
+        f"There is separation: {listing(list(dict.fromkeys(names)))} can predict some rows perfectly, so the "
+        f"terms without an interval have no finite estimate. {leave} such a column out with --ignore, "
         "or add a penalty with --lambda2 1."
     )
 

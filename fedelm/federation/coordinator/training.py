@@ -12,7 +12,7 @@ from fedelm.errors import SiteLostError
 from fedelm.events import Notice, Observer, Round, Stage, ignore
 from fedelm.federation.coordinator.calibration import error_quantiles
 from fedelm.federation.coordinator.checkpoint import Checkpoint
-from fedelm.federation.coordinator.coefficients import inference
+from fedelm.federation.coordinator.coefficients import assumptions, inference
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.planning import Plan, plan_for
@@ -123,9 +123,9 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
         )
         model = replace(model, errors=errors)
     coefficients, problems = inference(plan, problem, solution) if options.layer == "linear" else (None, ())
+    model = replace(model, summary=replace(model.summary, coefficients=coefficients))
     warnings = plan.warnings + (problems or _warnings(model)) + _overconfidence(plan, solution)
-    summary = replace(model.summary, coefficients=coefficients, warnings=warnings)
-    model = replace(model, summary=summary)
+    model = replace(model, summary=replace(model.summary, warnings=(*warnings, *assumptions(model))))
     weights = run.statistics.decision_weights
     return model.tilted(weights) if weights else model, replace(plan, Z=solution.weights)
 

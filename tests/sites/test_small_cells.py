@@ -171,12 +171,29 @@ def test_no_mix_of_the_inputs_marks_the_rows_of_a_rare_level_or_gap(monkeypatch,
 
 def test_a_linear_model_counts_a_rare_level_with_its_reference():
     table = TABLE.select(["age", "ward", "cost"])
-    terms = fedelm_sites.train(dealt(table, 3), target="cost", layer="linear").summary.coefficients
+    summary = fedelm_sites.train(dealt(table, 3), target="cost", layer="linear", observer=print).summary
+    terms = summary.coefficients
+    assert "rare levels of 'ward' count as the reference level" in summary.warnings[0]
     assert [(term.level, term.reference) for term in terms[2:]] == [("north", "east"), ("west", "east")]
     ward = np.array(table["ward"])
     X = np.column_stack([np.ones(ROWS), table["age"], ward == "north", ward == "west"])
     expected = np.linalg.lstsq(X, np.array(table["cost"]))[0]
     assert [term.estimate for term in terms] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_linear_model_says_which_gaps_have_no_term():
+    events, table = [], TABLE.select(["age", "pulse", "cost"])
+    model = fedelm_sites.train(dealt(table, 3), target="cost", layer="linear", observer=events.append)
+    assert [term.level for term in model.summary.coefficients] == [None] * 3
+    assert any("few gaps in 'pulse' take the mean" in str(event) for event in events)
+
+
+def test_a_site_of_a_few_rows_gets_no_score_when_it_is_left_out():
+    table = TABLE.select(["age", "cost"])
+    sites = [table[:2], *dealt(table[2:], 2)]
+    model = fedelm_sites.train(sites, target="cost", layer="linear", leave_site_out=True, observer=print)
+    assert list(model.summary.site_validation) == ["table2", "table3"]
+    assert "table1 has no score" in model.summary.warnings[-1] and "under 5" in model.summary.warnings[-1]
 
 
 def test_a_level_that_shelters_rare_ones_is_still_known_to_the_model():

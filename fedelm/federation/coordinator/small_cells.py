@@ -56,18 +56,28 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     sparse = few_values(values)
     withheld = {2 * int(at): _usual(values[at]) for at in np.flatnonzero(sparse)}
     unused = [np.column_stack([np.zeros_like(sparse), small(gaps) | small(values[:, 0])]).ravel()]
-    features, merged, start = list(schema.features), [], 0
+    features, merged, joined, start = list(schema.features), [], [], 0
+    unflagged = [feature.name for feature in compress(schema.number_features, small(gaps) & ~sparse)]
     for at, feature in enumerate(schema.features):
         if feature.kind == "category":
             counts = levels[start : (start := start + len(feature.levels) + 2), _ONES]
             features[at], flags = _category(feature, counts, schema, options)
             unused.append(flags)
-            merged += [feature.name] * bool(small(counts[:-1]).any())
+            if options.layer == "linear" and flags[:-1].any():
+                joined.append(feature.name)
+            elif small(counts[:-1]).any():
+                merged.append(feature.name)
+            unflagged += [feature.name] * bool(small(counts[-1]))
     warnings = []
     if lost := len(named) - len(schema.classes):
         warnings.append(f"{WHY}, so the model skips the rows of {lost:,} rare class{'es' * (lost > 1)}.")
     if names := list(dict.fromkeys(feature.name for feature in compress(schema.number_features, sparse))):
         warnings.append(f"{WHY}, so the model does without the values of {listing(names)}.")
+    if joined:  # It changes what each of those coefficients means, so the model must keep saying it.
+        warnings.append(f"{WHY}, so the rare levels of {listing(joined)} count as the reference level.")
+    if unflagged and options.layer == "linear" and schema.options.missing_flags:
+        names = list(dict.fromkeys(unflagged))
+        observer(Notice(f"{WHY}, so the few gaps in {listing(names)} take the mean, and have no term."))
     if merged:
         observer(Notice(f"{WHY}, so the rare levels of {listing(merged)} count with other levels."))
     places = frozenset(np.flatnonzero(np.concatenate(unused)).tolist())

@@ -9,6 +9,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.inquiries import at_site, described, granted, optional
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol.limits import FEWEST
 from fedelm.federation.protocol.study import Alone, Without
 from fedelm.model.network import Model
 from fedelm.model.summary import Findings, Metrics
@@ -95,7 +96,8 @@ class Review:
             try:
                 model = self._fit(self.federation.without(site), options)
                 metrics = at_site(self.federation, site, model, self._scope)
-                self.scores[site, linear] = metrics or f"{lacking} It has no row to score."
+                few = f"{lacking} It has {f'under {FEWEST} rows' if metrics else 'no row'} to score."
+                self.scores[site, linear] = metrics if metrics and metrics.rows >= FEWEST else few
             except InputError as error:
                 remedy = "" if isinstance(error, PolicyError) else "Without it: "
                 self.scores[site, linear] = f"{lacking} {remedy}{error.message}"

@@ -142,7 +142,7 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
         ("Accuracy", "accuracy", percent),
         ("Brier", "brier", decimals),
         ("Cal. slope", "calibration_slope", "{:.2f}".format),
-        ("Cal. intercept", "calibration_intercept", "{:+.2f}".format),
+        ("Cal. intercept", "calibration_intercept", "{:+z.2f}".format),
         ("R2", "r2", decimals),
         *[("RMSE", "rmse", figure)] * alone,
         ("Bias", "bias", figure),
@@ -154,7 +154,8 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
         values = [getattr(metrics, name) for metrics in sites.values()]
         if known := [value for value in values if value is not None]:
             cells = ("n/a" if value is None else show(value) for value in values)
-            columns[label] = [*(map(auc_of, sites.values()) if name == "auc" else cells), show(fmean(known))]
+            last = "" if name == "unknown_class_rows" else show(fmean(known))
+            columns[label] = [*(map(auc_of, sites.values()) if name == "auc" else cells), last]
     if linear:
         values = [headline(linear[site])[1] if site in linear else None for site in sites]
         mean = mean_of(linear, lambda metrics: headline(metrics)[1])

@@ -50,8 +50,10 @@ def overview(model: Model) -> Listing:
     ]
     norm = ",".join(map(str, options.norm))
     exchanges = counted(summary.rounds, "exchange")
+    plain = options.layer == "linear" and not (summary.lambda1 or options.lambda2)
+    penalty = "no penalty" if plain else f"norm {norm}, {', '.join(shown)}"
     solved = [
-        ("Problem", f"{options.loss} loss, norm {norm}, {', '.join(shown)}"),
+        ("Problem", f"{options.loss} loss, {penalty}"),
         ("Objective", f"{summary.objective:.8g}"),
         ("Gap", gap_of(model)),
         ("Run", f"{exchanges} in {summary.seconds:.1f} s"),
@@ -87,13 +89,14 @@ def rows_of(model: Model, unused: bool = True) -> str:
 
 def _neurons(model: Model) -> str:
     options, dense = model.summary.options, len(model.layer.biases)
-    kinds = f"{counted(model.neurons_kept - dense, 'rule')} and {dense:,} dense ({options.activation})"
+    rules = counted(model.neurons_kept - dense, "rule")
+    kinds = f": {rules} and {dense:,} dense ({options.activation})" if dense else ", all of them rules"
     if model.summary.privacy:
         return f"{model.neurons_kept:,}, each a ramp or a level of one column"
     return {
         "random": f"{model.neurons_kept:,} kept of {options.neurons:,} ({options.activation})",
         "linear": f"{model.neurons_kept:,}, each one input of a linear model",
-        "grown": f"{model.neurons_kept:,} grown: {kinds}",
+        "grown": f"{model.neurons_kept:,} grown{kinds}",
     }[options.layer]
 
 

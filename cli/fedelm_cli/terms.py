@@ -6,7 +6,7 @@ from fedelm.model.network import Model
 from fedelm.model.reading import rules_in_words
 from fedelm.optim.losses import LARGEST_SCORE
 from fedelm_cli.listings import Listing
-from fedelm_cli.text import counted, figure
+from fedelm_cli.text import counted, figure, places_for, to_places
 
 MOST_RULES = 64
 _RATIOS = {"logit": "Odds ratio", "log": "Rate ratio"}
@@ -24,9 +24,10 @@ def coefficients(model: Model) -> list[Listing]:
             + f" = {term.level}" * bool(term.level)
             + f" (against {term.reference})" * bool(term.reference)
         )
-        ends = (term.estimate, term.low, term.high)
+        size = max(abs(term.estimate), term.se or 0)
         value, low, high = (
-            figure(math.exp(min(x, LARGEST_SCORE)) if ratio and x is not None else x) for x in ends
+            _ratio(x, size) if ratio and x is not None else figure(x)
+            for x in (term.estimate, term.low, term.high)
         )
         rows.append(
             (
@@ -51,6 +52,12 @@ def coefficients(model: Model) -> list[Listing]:
     ]
 
 
+def _ratio(logarithm: float, size: float) -> str:
+    """Per unit of a column such as income, four digits would print 1, from 1 to 1."""
+    value = math.exp(min(logarithm, LARGEST_SCORE))
+    return to_places(value, min(places_for(size) - 1, 12)) if 0 < size < 0.01 else figure(value)
+
+
 def rules(model: Model) -> list[Listing]:
     """A small grown model in full. A larger one is not for reading."""
     described, schema = rules_in_words(model), model.schema
@@ -65,6 +72,9 @@ def rules(model: Model) -> list[Listing]:
     rows: list[tuple[str, ...]] = [
         (text, *(f"{value:+.3g}" for value in effect)) for text, effect in described
     ]
+    if not len(model.layer.biases):
+        start = model.encoding.in_target_units(model.intercept)
+        rows.insert(0, ("(baseline)", *(f"{value:+.3g}" for value in start)))
     others = f", beside {counted(len(model.layer.biases), 'dense neuron')}" * bool(len(model.layer.biases))
     return [
         Listing(

@@ -45,7 +45,7 @@ def percent(share: float | None) -> str:
 
 def decimals(value: float | None) -> str:
     """For a score that is compared with others of its kind."""
-    return "n/a" if value is None else f"{value:.3f}"
+    return "n/a" if value is None else f"{value:z.3f}"
 
 
 def figure(value: float | None) -> str:

@@ -91,7 +91,7 @@ def agree_on_schema(
             "classes. For an ordered value pass" if schema.classes else "a quantity. To confirm that, pass"
         )
         text = f"The target's whole numbers look like a count or a rating, and are taken as {taken}"
-        observer(Notice(f"{text} --task regression; for a count, --loss poisson."))
+        observer(Notice(f"{text} --task regression; for a count, train with --loss poisson."))
     return schema
 
 

@@ -57,6 +57,8 @@ def explanation(federation: Federation, model: Model) -> Explanation:
     sizes = {
         feature.name: float(total / rows) for feature, total in zip(schema.features, sums.shifts, strict=True)
     }
+    if (exposure := model.encoding.exposure) is not None:  # It scales the count, and leaves the rate alone.
+        del sizes[schema.number_features[exposure].name]
     effects = [replace(effect, predictions=tuple(tuple(next(means)) for _ in own)) for effect, own in trials]
     return Explanation(
         site_names=federation.sites,

@@ -126,6 +126,13 @@ def test_overdispersed_counts_get_a_warning_that_errs_low():
     assert 0.8 * pearson < float(warning.split("at least ")[1].split()[0]) < pearson
 
 
+def test_a_softmax_too_large_for_intervals_says_so(monkeypatch):
+    monkeypatch.setattr("fedelm.optim.rounds.LARGEST_BLOCK", 10)
+    summary = fitted(cohort(), "grade").summary
+    assert "so many classes" in summary.warnings[0] and len(summary.warnings) == 1
+    assert all(term.se is None for term in summary.coefficients)
+
+
 def test_it_works_under_a_served_sites_default_policy(tmp_path):
     table = pa.Table.from_pandas(cohort()[["age", "ward", "ill"]])
     model = Hosted(tmp_path, dealt(table, 2)).train(target="ill", layer="linear")

@@ -39,7 +39,10 @@ NO_EFFECT = (
     "The model is no better than a constant: chance alone could give all its coefficients "
     "(Wald test, p > 0.05). Check --target, or add rows or columns."
 )
-TOO_MANY = "So many classes and inputs leave the coefficients without intervals: use fewer, or --positive."
+TOO_MANY = (
+    "With so many classes and inputs, the coefficients have no intervals, and nothing shows that an "
+    "unpenalised fit has converged. Use fewer, or add a penalty with --lambda2 1."
+)
 
 
 def without_aliases(run: Run) -> tuple[Run, tuple[str, ...]]:

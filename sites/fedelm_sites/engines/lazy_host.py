@@ -18,6 +18,10 @@ class LazyHost:
     def rows_read(self) -> int:
         return self._host.rows_read if self._host else 0
 
+    @property
+    def has_final_model(self) -> bool:
+        return self._host is not None and self._host.has_final_model
+
     def respond(self, request: bytes) -> bytes:
         try:
             self._host = self._host or Host(self._config, self._observer)

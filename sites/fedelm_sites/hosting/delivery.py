@@ -29,6 +29,8 @@ class Delivery(Gate):
         self._name, self._folder, self._reopen, self._observer = name, folder, reopen, observer
         self._trained: m.SumColumns | None = None
         self._scoring: threading.Thread | None = None
+        self.final = False
+        """Whether the last request brought a finished model. A stream's is never the last."""
 
     def admit(self, request: m.Request) -> None:
         match request:
@@ -48,8 +50,10 @@ class Delivery(Gate):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
 
     def record(self, exchange: Exchange) -> None:
+        self.final = False
         if isinstance(exchange.request, m.Deliver) and isinstance(exchange.reply, m.Done):
             model = exchange.request.model
+            self.final = not model.summary.update
             if self._folder:
                 self._keep(model, self._folder)
             if self._reopen and not model.summary.privacy:

@@ -83,6 +83,10 @@ class Host(Responder):
             gates.append(self._delivery)
         super().__init__(config.name, site, _Gates(gates))
 
+    @property
+    def has_final_model(self) -> bool:
+        return self._delivery.final
+
     def wait(self) -> None:
         """Wait until the site has scored the model that it last received. Call it before exiting."""
         self._delivery.wait()

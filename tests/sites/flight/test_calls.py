@@ -77,6 +77,23 @@ def test_two_sites_are_too_few_by_default(loop):
     assert not any(site.done() for site in sites)
 
 
+@pytest.mark.parametrize("delivered", [True, False])
+def test_a_site_that_misses_the_end_leaves_only_if_it_has_the_model(loop, monkeypatch, delivered):
+    monkeypatch.setattr(roster.Roster, "dismiss", lambda roster, complete: None)
+    monkeypatch.setattr("fedelm_sites.engines.flight.site.SILENCE_SECONDS", 0)
+    heard = Heard()
+    site = loop.site(loop.enrol("a"), observer=heard, rules="min_sites = 1\nrequire_masking = false")
+    with loop.coordinator(1) as connection:
+        fit(Federation(connection), *settings(neurons=5, calibrate=False, tol=0.1))
+        if not delivered:
+            connection.exchange(wire.encode(m.Hello(m.PROTOCOL)))
+    if delivered:
+        assert site.result(PATIENCE) is None and "has the run's model" in heard.text
+    else:
+        until(lambda: "stop it if the run is over" in heard.text, lambda: heard.text)
+        assert not site.done()
+
+
 def test_a_part_may_come_twice_but_not_out_of_turn():
     message = random.Random(0).randbytes(2 * PART_BYTES + 5)
     parts = [Part.of(TICKET, message, index * PART_BYTES) for index in range(3)]

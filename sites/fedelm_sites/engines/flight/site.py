@@ -1,6 +1,7 @@
 """The site's end. One thread asks the coordinator for requests, one answers them, and one sends the pulse."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +10,7 @@ from datetime import UTC, datetime
 from fedelm.errors import InputError
 from fedelm.events import Notice, Observer, Stage
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.engines import PULSE_SECONDS
+from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import Assembly, Part, Ticket
 from fedelm_sites.engines.flight.enrolment import Credentials
@@ -82,16 +83,24 @@ class Caller:
         self.stop()
 
     def _keep_calling(self) -> None:
+        heard = time.monotonic()
         while not self._over.is_set():
             try:
                 answer = self._link.call(calls.Poll(self._taken, self._host.rows_read, self._link.down.size))
+                heard = time.monotonic()
                 if isinstance(answer, Part) or answer == _SEATED:
                     self._seated.set()
                 if isinstance(answer, Part):
                     self._take(answer)
                     continue
             except LinkError as error:
-                self._say(f"The coordinator at {self._link.address} {error}. This site keeps trying.")
+                # A coordinator does not wait to tell a lost site of the end. Only a model shows that it came.
+                unsure = self._once and self._taken is not None
+                if unsure and self._host.has_final_model and time.monotonic() - heard > SILENCE_SECONDS:
+                    self._say("The coordinator has gone, and this site has the run's model.")
+                    return
+                advice = ": stop it if the run is over" if unsure else ""
+                self._say(f"The coordinator at {self._link.address} {error}. This site keeps trying{advice}.")
                 self._over.wait(PULSE_SECONDS)
                 continue
             if answer == _SEATED:

@@ -49,7 +49,8 @@ def _run(paths: list[Path], folder: Path, round_trip: float) -> tuple[float, Mod
     authority, sites, arrivals = fedelm_sites.Authority(folder / "authority", create=True), [], []
     for path in paths:
         authority.enrol(path.stem, enrolment := folder / f"{path.stem}.enrolment")
-        own = {"address": address, "enrolment": enrolment, "models": folder / path.stem, "engine": "flight"}
+        own = {"address": address, "enrolment": enrolment, "engine": "flight"}
+        own |= {"models": folder / path.stem, "state": folder / path.stem}
         sites.append(_SPAWN.Process(target=fedelm_sites.serve, args=(path,), kwargs=own, daemon=True))
         sites[-1].start()
 

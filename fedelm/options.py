@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 
 from fedelm.errors import require
 
-LossName = Literal["squared", "logistic", "poisson", "l21", "l1"]
+RobustName = Literal["l21", "l1"]
+LossName = Literal["squared", "logistic", "poisson", RobustName]
 LossChoice = Literal["auto", LossName]
 LayerChoice = Literal["auto", "grown", "linear", "random"]
 Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
@@ -162,7 +163,7 @@ def with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     }
     if layer == "linear":
         # An ordinary regression has no penalty. C alone asks for a ridge, and a robust loss needs one.
-        ridge = ("C" in named and "lambda1" not in named) or named.get("loss") in ("l21", "l1")
+        ridge = ("C" in named and "lambda1" not in named) or named.get("loss") in get_args(RobustName)
         defaults |= {"scale": 1.0, "C": 1.0, "lambda2": TrainingOptions.lambda2 if ridge else 0.0}
         defaults |= {} if "max_neurons" in named else {"lambda1": 0.0}
     return defaults | named

@@ -17,8 +17,8 @@ from fedelm.federation.protocol.streaming import Compare
 from fedelm.federation.site.epoch import handle
 from fedelm.federation.site.site import Site
 from fedelm.formats.codec import seal
-from fedelm.optim.losses import LOSSES
-from fedelm.options import LossName
+from fedelm.optim.losses import LOSSES, Robust
+from fedelm.options import LossName, RobustName
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import open_source
 from fedelm_sites.hosting.guard import Guard
@@ -99,3 +99,4 @@ def test_a_field_that_this_end_does_not_know_is_refused(place):
 
 def test_the_options_name_every_loss():
     assert set(get_args(LossName)) == LOSSES.keys()
+    assert set(get_args(RobustName)) == {name for name, loss in LOSSES.items() if isinstance(loss, Robust)}

@@ -163,7 +163,7 @@ class Model:
         """The ends of the range that holds this share of the true values, rows x targets."""
         require(
             self.schema.task == "regression",
-            "--interval is for numbers and counts: for classes, use --proba.",
+            "--interval is for numbers and counts: for classes, use `predict --proba` or `predict_proba`.",
         )
         most = ERROR_LEVELS[-1] - ERROR_LEVELS[0]
         require(0 < level <= most, f"--interval is a share above 0 and at most {most:g}, like 0.9.")

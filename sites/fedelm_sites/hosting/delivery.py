@@ -74,8 +74,9 @@ class Delivery(Gate):
             model.save(path)
         except (OSError, FedelmError) as error:
             # The run has succeeded for everyone else.
+            cause = error.message if isinstance(error, FedelmError) else error
             self._observer(
-                Notice(f"The model was not kept; ask the coordinator for it. {error}", warning=True)
+                Notice(f"The model was not kept; ask the coordinator for it. {cause}", warning=True)
             )
         else:
             self._observer(Notice(f"Kept the model as {path}."))

@@ -15,9 +15,9 @@ from fedelm.model.network import Model
 from fedelm.options import StreamOptions
 from fedelm.threads import share_one_heap
 from fedelm_sites import engines
+from fedelm_sites.coordinating.connecting import connected
 from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
-from fedelm_sites.coordinating.runs import connected
 from fedelm_sites.deployment import Location
 from fedelm_sites.hosting.config import Data, paths_of
 from fedelm_sites.hosting.site_log import warn

@@ -1,14 +1,13 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fedelm.errors import InputError, require
-from fedelm.events import Notice, Observer
+from fedelm.events import Observer
 from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
@@ -21,26 +20,23 @@ from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.protocol.intent import Analysis, Intent, settings_of
-from fedelm.federation.site.row_pass import Resources
 from fedelm.keywords import from_keywords
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model, load
 from fedelm.model.private import PrivacyOptions
 from fedelm.model.summary import Evaluation
-from fedelm.optim.backend import Backend
 from fedelm.options import TrainingOptions
 from fedelm.tables.dictionary import read_dictionary
-from fedelm.tables.names import listing
-from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.options import ColumnOptions
 from fedelm.tables.private.declared import declared_schema
-from fedelm.tables.readers.sources import check_exists
 from fedelm.tables.schema import Schema
 from fedelm_sites import engines
+from fedelm_sites.coordinating.connecting import connected
 from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Deployment, Location
-from fedelm_sites.hosting.config import Data, Frame, local_sites, paths_among, resources_of, sites_of
-from fedelm_sites.hosting.site_log import warn, with_detail
+from fedelm_sites.hosting.config import Data, Frame, paths_among, sites_of
+from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.overwriting import check_model_path
 from fedelm_sites.privacy import check_private, take_privacy
 from fedelm_sites.settings import Settings, files_and_deployment, training_settings
@@ -266,68 +262,6 @@ def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume:
     check_model_path(out, paths)
     path = out.with_name(f"{out.name}.checkpoint")
     return Checkpoint(settings.columns, settings.training, path, resume=resume)
-
-
-@contextmanager
-def connected(
-    paths: list[Path | Frame],
-    files: FileOptions,
-    deployment: Deployment,
-    observer: Observer,
-    state: Path | None = None,
-) -> Iterator[engines.Connection]:
-    if deployment.address and deployment.site:
-        deployment = replace(deployment, sites=len(deployment.site))
-    _check_sites(paths, files, deployment)
-    engine = engines.named(deployment.engine)
-    configs = local_sites([deployment.node_data] if deployment.node_data else paths, files, deployment)
-    configs = [replace(config, state=state) for config in configs]
-    if deployment.site and paths and deployment.engine != "mpi":
-        _check_named(deployment, [config.name for config in configs])
-        configs = [config for config in configs if config.name in deployment.site]
-    with with_detail(observer) as sorted_out, engine.connect(configs, deployment, sorted_out) as connection:
-        if not deployment.address:
-            _check_named(deployment, connection.sites)
-            require(
-                len(deployment.site) in (0, len(connection.sites)),
-                "Every rank of an MPI job takes part: start it with only the sites that --site names.",
-            )
-        elif (here := len(connection.sites)) < (deployment.sites or 0):
-            text = f"Only {here} of {deployment.sites} sites have come, and the run begins with those."
-            observer(Notice(text, warning=True))
-        yield connection
-
-
-def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
-    for name in deployment.site:
-        require(name in sites, f"--site names {name!r}, and the sites are {listing(sites)}: check the name.")
-
-
-def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Deployment) -> None:
-    require(
-        deployment.engine != "mpi" or len(paths_among(paths)) == len(paths),
-        "--engine mpi would send a frame's rows to another rank: give files, or use --engine inline.",
-    )
-    if deployment.address:
-        require(
-            not paths, "With --address the sites are remote: leave out the files, or leave out --address."
-        )
-        require(deployment.sites or deployment.node_data, "Say how many sites to wait for, with --sites N.")
-        require(
-            deployment.node_data or (files, resources_of(deployment)) == (FileOptions(), Resources()),
-            "A remote site reads its own files on its own hardware: give such options to its serve-site.",
-        )
-    elif deployment.engine != "mpi":
-        require(
-            deployment.engine != "flight", "--engine flight is for remote sites: add --address and --sites."
-        )
-        require(
-            not deployment.sites, "--sites counts remote sites: add --address HOST:PORT, or leave it out."
-        )
-        require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
-        for path in paths_among(paths):
-            check_exists(path)
-        Backend(deployment.device)
 
 
 def _stopped(checkpoint: Checkpoint) -> str:

@@ -1,0 +1,80 @@
+"""Checking which sites a call names, and connecting to them on its engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from fedelm.errors import require
+from fedelm.events import Notice, Observer
+from fedelm.federation.site.row_pass import Resources
+from fedelm.optim.backend import Backend
+from fedelm.tables.names import listing
+from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.sources import check_exists
+from fedelm_sites import engines
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.hosting.config import Frame, local_sites, paths_among, resources_of
+from fedelm_sites.hosting.site_log import with_detail
+
+
+@contextmanager
+def connected(
+    paths: list[Path | Frame],
+    files: FileOptions,
+    deployment: Deployment,
+    observer: Observer,
+    state: Path | None = None,
+) -> Iterator[engines.Connection]:
+    if deployment.address and deployment.site:
+        deployment = replace(deployment, sites=len(deployment.site))
+    _check_sites(paths, files, deployment)
+    engine = engines.named(deployment.engine)
+    configs = local_sites([deployment.node_data] if deployment.node_data else paths, files, deployment)
+    configs = [replace(config, state=state) for config in configs]
+    if deployment.site and paths and deployment.engine != "mpi":
+        _check_named(deployment, [config.name for config in configs])
+        configs = [config for config in configs if config.name in deployment.site]
+    with with_detail(observer) as sorted_out, engine.connect(configs, deployment, sorted_out) as connection:
+        if not deployment.address:
+            _check_named(deployment, connection.sites)
+            require(
+                len(deployment.site) in (0, len(connection.sites)),
+                "Every rank of an MPI job takes part: start it with only the sites that --site names.",
+            )
+        elif (here := len(connection.sites)) < (deployment.sites or 0):
+            text = f"Only {here} of {deployment.sites} sites have come, and the run begins with those."
+            observer(Notice(text, warning=True))
+        yield connection
+
+
+def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
+    for name in deployment.site:
+        require(name in sites, f"--site names {name!r}, and the sites are {listing(sites)}: check the name.")
+
+
+def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Deployment) -> None:
+    require(
+        deployment.engine != "mpi" or len(paths_among(paths)) == len(paths),
+        "--engine mpi would send a frame's rows to another rank: give files, or use --engine inline.",
+    )
+    if deployment.address:
+        require(
+            not paths, "With --address the sites are remote: leave out the files, or leave out --address."
+        )
+        require(deployment.sites or deployment.node_data, "Say how many sites to wait for, with --sites N.")
+        require(
+            deployment.node_data or (files, resources_of(deployment)) == (FileOptions(), Resources()),
+            "A remote site reads its own files on its own hardware: give such options to its serve-site.",
+        )
+    elif deployment.engine != "mpi":
+        require(
+            deployment.engine != "flight", "--engine flight is for remote sites: add --address and --sites."
+        )
+        require(
+            not deployment.sites, "--sites counts remote sites: add --address HOST:PORT, or leave it out."
+        )
+        require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
+        for path in paths_among(paths):
+            check_exists(path)
+        Backend(deployment.device)

@@ -48,7 +48,8 @@ def cohort_notes(cohort: Cohort) -> list[str]:
     hidden = any(HIDDEN in row[1:] for table in cohort_tables(cohort) for row in table.rows)
     return [
         *[HIDING] * hidden,
-        *[f"{skipped} had no target or a weight of 0, and stayed out."] * (cohort.skipped_rows != 0),
+        *[f"{skipped} had no target, a rare class or a weight of 0, and stayed out."]
+        * (cohort.skipped_rows != 0),
     ]
 
 

@@ -69,6 +69,12 @@ def test_an_evaluation_by_site(fedelm, write):
     assert fedelm("evaluate", "model.parquet", *files, "--report", "a.csv").refused("would be lost")
 
 
+def test_an_evaluation_says_that_it_went_beyond_the_trainings_rows(coordinate, fedelm, write):
+    coordinate(write("a.csv", blobs(80, 2)), "--target=y", "--where=x0>-1")
+    fedelm("evaluate", "model.parquet", "a.csv", "--report=report.html")
+    assert any("80 rows of a, whether or not they meet" in text for text in Page("report.html").texts)
+
+
 def test_no_other_table_gives_away_what_the_cohort_hides(coordinate, write):
     table = blobs(103, 2).append_column("ward", pa.array(["x"] * 3 + ["a", "b"] * 50))
     table = table.append_column("rare", pa.array([1] * 7 + [0] * 94 + [None] * 2))

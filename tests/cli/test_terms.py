@@ -1,6 +1,7 @@
 """What a reader of the printed coefficients and rules can work out from them."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ COUNTS = ["--engine=inline", "--target=y", "--loss=poisson", "--exposure=years"]
 
 
 def test_a_ratio_near_one_keeps_its_digits(fedelm, write):
-    shown = fedelm("coordinate", write("a.csv", ROWS), *COUNTS, "--layer=linear").out
+    shown = fedelm("coordinate", write("a.csv", ROWS), *COUNTS, "--layer=linear", "--report=r.html").out
+    assert "The count of y, in proportion to years" in Path("r.html").read_text("utf-8")
     term = load("model.parquet").summary.coefficients[1]
     printed = np.array(re.search(r"income +(\S+) +(\S+) to (\S+)", shown).groups(), float)
     assert np.log(printed) == pytest.approx([term.estimate, term.low, term.high], rel=0.05)

@@ -33,7 +33,8 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
     if evaluation:
         chosen = " and ".join(step.condition for step in evaluation.exclusions)
         whose = f"{counted(evaluation.rows, 'row')} of {some(evaluation.site_names)}"
-        whose += f", with {chosen}" * bool(chosen)
+        unchosen = ", whether or not they meet the training's conditions" * bool(summary.exclusions)
+        whose += f", with {chosen}" if chosen else unchosen
         rows.append(("Evaluated", f"On {datetime.now(UTC):%Y-%m-%d}, on {whose}"))
         if evaluation.privacy:
             rows.append(("Privacy of the scores", guarantee_of(evaluation.privacy)))
@@ -46,6 +47,8 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
 
 def _outcome(model: Model) -> str:
     schema, targets = model.schema, some(model.schema.targets)
+    if (exposure := model.encoding.exposure) is not None:
+        return f"The count of {targets}, in proportion to {schema.numbers[exposure]}"
     if schema.task == "regression":
         return f"The {'count' if model.link == 'log' else 'value'} of {targets}"
     if schema.options.positive:

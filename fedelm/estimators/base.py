@@ -16,6 +16,7 @@ from fedelm.arrays import Array
 from fedelm.errors import FitWarning, in_keywords, require
 from fedelm.estimators.local_stream import LocalStream
 from fedelm.federation.coordinator.checkpoint import Progress
+from fedelm.federation.coordinator.coefficients import NOT_SURVEYS
 from fedelm.federation.site.row_pass import Resources
 from fedelm.keywords import from_keywords
 from fedelm.model.network import Labels, Model
@@ -97,6 +98,9 @@ class BaseELM(BaseEstimator):
         self._stream = stream.fed(open_source(table), Resources(device=self.device), classes)
 
         model = self._stream.model
+        # An estimator always has a column of weights, and scikit-learn defines them as counts of rows.
+        kept = tuple(text for text in model.summary.warnings if not text.endswith(NOT_SURVEYS))
+        model = replace(model, summary=replace(model.summary, warnings=kept))
         self.model_: Model = with_schema(model, options=replace(model.schema.options, weight=None))
         summary = model.summary
         self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1

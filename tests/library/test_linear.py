@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 
+from fedelm import ELMClassifier
 from federations import dealt, train
 from hosted import Hosted
 
@@ -115,6 +116,13 @@ def test_an_early_stop_is_not_taken_for_separation():
 def test_intervals_say_what_they_assume_of_weights_and_groups(options, words):
     assert words in fitted(cohort(), "ill", "days", **options).summary.warnings[0]
     assert not fitted(cohort(), "ill", "days", lambda2=1.0, **options).summary.warnings
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_estimator_does_not_warn_of_its_own_column_of_weights():
+    frame = cohort()
+    summary = ELMClassifier(layer="linear").fit(frame[["age"]], frame.ill).model_.summary
+    assert summary.coefficients[1].se and not summary.warnings
 
 
 def test_overdispersed_counts_get_a_warning_that_errs_low():

@@ -39,6 +39,7 @@ NO_EFFECT = (
     "The model is no better than a constant: chance alone could give all its coefficients "
     "(Wald test, p > 0.05). Check --target, or add rows or columns."
 )
+NOT_SURVEYS = "They do not hold for survey or inverse-probability weights."
 TOO_MANY = (
     "With so many classes and inputs, the coefficients have no intervals, and nothing shows that an "
     "unpenalised fit has converged. Use fewer, or add a penalty with --lambda2 1."
@@ -136,11 +137,8 @@ def assumptions(model: Model) -> Iterator[str]:
             f"share {listing(columns.group)}. For sound ones, keep one row of each group."
         )
     if columns.weight:
-        meaning = "the precision of its row" if model.link == "identity" else "a count of like rows"
-        yield (
-            f"The coefficients' intervals take each value of {columns.weight!r} for {meaning}. "
-            "They do not hold for survey or inverse-probability weights."
-        )
+        meaning = "each row's precision" if model.link == "identity" else "a count of like rows"
+        yield f"The coefficients' intervals take {columns.weight!r} for {meaning}. {NOT_SURVEYS}"
     # A count's errors are Pearson's residuals. Their quantiles leave out the tails, so this errs low.
     dispersion = np.mean(np.square(model.errors), axis=1).max() if model.link == "log" and model.errors else 0
     if dispersion > OVERDISPERSED + 4 * (2 / model.summary.rows.training) ** 0.5:

@@ -52,7 +52,8 @@ class PrivateReader:
     def __iter__(self) -> Iterator[Rows]:
         """The rows that have their targets and their group."""
         texts = pa.schema((column, pa.string()) for column in self._source.columns)
-        self._try_blank(self._source.tables[0], texts)
+        for table in self._source.tables:
+            self._try_blank(table, next((batch.schema for batch in table.read()), texts))
         for chunk in self._source.chunks():
             notation = Notation.declared(chunk.table.options.decimal)
             for rows in self._readable(

@@ -101,14 +101,16 @@ def _typed(
     kept = [position for position, column in enumerate(names) if not column.startswith("__index_level_")]
     columns = tidy([names[position] for position in kept], name)
     unchanged = list(columns) == names
-    return Table(
-        name=name,
-        columns=columns,
-        read=lambda: (
-            batch if unchanged else batch.select(kept).rename_columns(columns) for batch in batches()
-        ),
-        notation=Notation.declared(options.decimal),
-    )
+
+    def read() -> Iterator[pa.RecordBatch]:
+        """A table without rows still gives a batch, which shows its types."""
+        batch = None
+        for batch in batches():
+            yield batch if unchanged else batch.select(kept).rename_columns(columns)
+        if batch is None:
+            yield pa.record_batch([pa.nulls(0, schema.types[position]) for position in kept], names=columns)
+
+    return Table(name=name, columns=columns, read=read, notation=Notation.declared(options.decimal))
 
 
 def _from_pandas(frame: Any) -> pa.Table:

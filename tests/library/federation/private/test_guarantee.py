@@ -7,12 +7,13 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from prv_accountant import GaussianMechanism, PRVAccountant
 from prv_accountant.other_accountants import RDP
 from scipy.stats import beta
 
-from fedelm.errors import ProtocolError, SiteLostError
+from fedelm.errors import InputError, ProtocolError, SiteLostError
 from fedelm.events import ignore
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.private import cohort, scores, training
@@ -141,6 +142,17 @@ def test_a_cell_that_makes_a_library_fail_costs_only_its_row(monkeypatch):
     monkeypatch.setattr("fedelm.tables.private.reading._seconds", failing)
     table = pa.table({"seen": ["x", "x", "bad", "x", "x"], "cost": [1, 2, 3, 4, 5]})
     assert read(table, schema_of(("cost",), ("seen",))).targets.ravel().tolist() == [1, 2, 4, 5]
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+@pytest.mark.parametrize("cell", [b"east", ["east"], {"name": "east"}])
+def test_a_column_of_an_unusable_type_is_refused_even_without_rows(tmp_path, cell, rows):
+    table = patients(1).drop_columns("ward").append_column("ward", pa.array([cell]))
+    pq.write_table(patients(3), tmp_path / "a.parquet")
+    pq.write_table(table[:rows], tmp_path / "b.parquet")
+    for data in table[:rows], tmp_path / "b.parquet", tmp_path:
+        with pytest.raises(InputError, match="lists, records and bytes"):
+            read(data, schema_of(next(iter(TARGETS)), ("age", "ward")))
 
 
 def test_a_group_of_any_size_counts_as_one_row_whatever_the_dictionary_joins():

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from fedelm.errors import InputError, require
@@ -13,6 +14,7 @@ from fedelm.tables.names import listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.lots import FileReader, Lot, Reading
 from fedelm.tables.readers.marks import Mark, Marks
+from fedelm.tables.readers.neighbours import SEARCHED_FILES, origin
 from fedelm.tables.readers.rotation import Followed, followed_files
 from fedelm.tables.readers.trails import RUN
 
@@ -66,6 +68,7 @@ class GrowingFiles:
         self._marks = Marks(marks or {})
         self._dialect = next((mark.dialect for mark in reversed(self.marks.values()) if mark.dialect), None)
         self.present: Collection[str] = ()
+        self._texts: dict[str, Path] = {}
         self._visits: dict[str, _Visit] = {}
         self._troubles: dict[str, _Trouble] = {}
         self._reported: set[str] = set()
@@ -89,6 +92,7 @@ class GrowingFiles:
         files, unread = followed_files(self._path, self._moved())
         stamps = {file.name: stamp for file in files if (stamp := _stamp(file.path))}
         self.present, now = stamps.keys(), time.monotonic()
+        self._texts = {file.name: file.path for file in files if file.is_text and not file.packing}
         for name in self._visits.keys() - self.present:
             del self._visits[name]
             self._note(name, None)
@@ -142,6 +146,8 @@ class GrowingFiles:
                 f"{file.name} holds rows that are already counted, and then others than followed them. "
                 "Restore it, save its new rows in a file of their own, or have the coordinator use --refit.",
             )
+            if file.name not in self.marks and file.name in self._texts and not reading.overlap.related:
+                self._refuse_extract(file, reading.mark.rows)
             take(reading.lot)
             self._report([*reading.lot.table.account.doubts.values(), *self._remarks(file, reading)])
             # A few rows may open two files by chance. If others follow them, they count after all.
@@ -151,6 +157,16 @@ class GrowingFiles:
         if mark := self.marks.get(file.name):
             self.marks[file.name] = replace(mark, torn=reader.unended)
         return reader.unended > 0
+
+    def _refuse_extract(self, file: Followed, rows: int) -> None:
+        """A trail misses a small piece of its file, and rows that were filtered or sorted."""
+        latest = (name for name in reversed(self.marks) if name in self._texts)
+        texts = [(name, self._texts[name], self.marks[name].size) for name in islice(latest, SEARCHED_FILES)]
+        if other := origin(file.path, rows, texts):
+            raise InputError(
+                f"{file.name} repeats rows of {other}, which are already counted. "
+                "Move it away, or keep only its new rows in it."
+            )
 
     def _remarks(self, file: Followed, reading: Reading) -> Iterator[str]:
         """Wherever content alone could mislead, say what was decided."""

@@ -23,8 +23,9 @@ from fedelm.tables.readers.delimited import read_delimited
 from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.header import HEAD
 from fedelm.tables.readers.marks import Mark, begins_with, digest_of
+from fedelm.tables.readers.neighbours import joined_line
 from fedelm.tables.readers.rotation import DAMAGED, UNPACKERS, Followed
-from fedelm.tables.readers.sifting import Broken, Sifted, copy_head, lacks_header, sift
+from fedelm.tables.readers.sifting import QUOTED, Broken, Sifted, copy_head, lacks_header, sift
 from fedelm.tables.readers.sources import open_file
 from fedelm.tables.readers.text import is_utf8
 from fedelm.tables.readers.trails import Overlap, Trail, overlap, prints_of
@@ -107,6 +108,7 @@ class FileReader:
                 reading, unfinished = self._unpacked(trails), b""
             else:
                 reading, unfinished = self._judged(self._copy if self._plain else self._file.path, trails)
+            reading = self._without_joined(file, reading)
             digest = digest_of(file, end - len(unfinished))
             if not self._is_unchanged(file, end, seen):
                 raise OSError(*_CHANGED)
@@ -116,6 +118,20 @@ class FileReader:
         end, self.unended = end - len(unfinished), self.unended + len(unfinished)
         lines += mark.lines * self._resumes - _line_count(unfinished)
         return replace(reading, mark=replace(reading.mark, size=end, digest=digest, lines=lines))
+
+    def _without_joined(self, file: BinaryIO, reading: Reading) -> Reading:
+        """A row torn in its first cell and the next make a sound line. The trail has it, as any copy will."""
+        mark, lot = self._mark, reading.lot
+        sound = len(lot.prints) and not reading.overlap.known.any()
+        if not (self._resumes and mark.torn and mark.dialect and sound):
+            return reading
+        line = joined_line(file, mark.size, mark.torn, mark.dialect.separator)
+        if line is None or any(broken.line == mark.lines + 1 for broken in lot.broken):
+            return reading
+        problem = "the first cell seems to be a torn row's start, joined to the next row's first cell."
+        text = line.decode(self._options.encoding, "replace")[:QUOTED]
+        lot = replace(lot, broken=[Broken(mark.lines + 1, problem, text, int(lot.prints[0])), *lot.broken])
+        return replace(reading, lot=lot.keeping(np.arange(len(lot.prints)) > 0))
 
     def _is_unchanged(self, file: BinaryIO, end: int, seen: bytes) -> bool:
         """A rotation in mid-read would give one file's rows the mark of another's bytes."""

@@ -33,6 +33,8 @@ class Broken:
     line: int
     problem: str
     text: str
+    print: int | None = None
+    """If the line can be read as a row."""
 
 
 @dataclass

@@ -96,9 +96,8 @@ def _entries_of(lot: Lot, verdict: Verdict) -> list[dict[str, Any]]:
     entries = []
     for line in lot.broken:
         text = line.text.encode(errors="backslashreplace")
-        entries.append(
-            entry(hashlib.sha256(text).hexdigest()[:16], f"line {line.line}", line.problem, text.decode())
-        )
+        key = hashlib.sha256(text).hexdigest()[:16] if line.print is None else f"{line.print:016x}"
+        entries.append(entry(key, f"line {line.line}", line.problem, text.decode()))
     for number, row in enumerate(verdict.bad):
         place = lot.table.locate(row.index) if number < LOCATED else None
         entries.append(entry(f"{lot.prints[row.index]:016x}", place, row.problem, row.cells))

@@ -317,3 +317,38 @@ def test_the_row_that_a_restarted_writer_joins_to_a_torn_one_is_cut_loose(reader
 
 def test_a_compressed_file_that_is_new_needs_no_last_line_end(reader):
     assert reader.write("t.csv.gz", gzip.compress(b"a,b\n1,x\n2,x")) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("values", "torn"), [(list(range(100, 140)), "13"), ([n / 8 for n in range(-20, 20)], "1")]
+)
+def test_a_row_torn_in_its_first_cell_is_set_aside_with_the_next(reader, values, torn):
+    reader.write("t.csv", table(values[:30]) + torn)
+    reader.restart()
+    assert reader.write("t.csv", lines(values[30:])) == values[31:]
+    assert reader.broken == [(32, f"{torn}{values[30]},x")]
+    reader.put("t.csv", lines([7]))
+    reader.move("t.csv", "t.csv.gz", gzip.compress)
+    assert reader.look() == [7] and len(reader.broken) == 1 and not reader.said
+
+
+def test_a_slow_write_within_a_first_cell_is_no_tear(reader):
+    values = np.random.default_rng(0).normal(0, 30, 130).round(2).tolist()
+    taken = reader.write("t.csv", table(values[:100]))
+    for number, line in enumerate(lines(values[100:]).splitlines(keepends=True)):
+        taken += reader.write("t.csv", line[: 1 + number % 3]) + reader.write("t.csv", line[1 + number % 3 :])
+    assert taken == values and not reader.broken
+
+
+@pytest.mark.parametrize("piece", [range(403, 406), range(403, 430), range(900, 100, -7)])
+def test_an_extract_of_a_counted_file_is_refused_until_it_holds_new_rows(reader, impatient, piece):
+    reader.write("t.csv", table(range(1000)))
+    reader.restart()
+    assert reader.write("u.csv", table(piece).replace("\n", "\r\n")) == []
+    assert "data/u.csv repeats rows of data/t.csv" in reader.said[0]
+    assert reader.write("u.csv", table(range(1000, 1005)), "wb") == list(range(1000, 1005))
+
+
+def test_small_files_of_rows_that_recur_by_nature_are_no_extracts(reader):
+    reader.write("t.csv", table(np.random.default_rng(0).choice(50, 300)))
+    assert reader.write("u.csv", table([4, 9, 2, 7])) == [4, 9, 2, 7]

@@ -7,6 +7,8 @@ MAX_LEVEL_LENGTH = 1_000
 MAX_LINE_BYTES = 2_000_000
 MAX_CELLS = 20_000_000
 """In a file that is read whole into memory, where a cell takes about 100 bytes."""
+SMALL_SHEET_CELLS, MAX_SPARSITY = 10**6, 100
+"""A sheet may span this many cells, or so many for each that is filled. An empty one takes memory too."""
 MAX_WORKBOOK_BYTES = 10**9
 MAX_EXPANSION = 100
 """How many times its own size a zip file or a workbook may expand to. Real tables reach about 20."""

@@ -20,7 +20,7 @@ from fedelm.tables.readers.archives import check_expansion
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.grid import Places, without_blank_rows
 from fedelm.tables.readers.header import HEAD, find_layout
-from fedelm.tables.readers.sheet_parts import inspect_sheet
+from fedelm.tables.readers.sheet_parts import inspect_ods, inspect_sheet
 from fedelm.tables.table import Table
 
 
@@ -80,6 +80,7 @@ def _load(path: Path, name: str, wanted: str | None, account: Account) -> Calami
         with ExitStack() as stack:
             if archive := stack.enter_context(zipfile.ZipFile(path)) if zipfile.is_zipfile(path) else None:
                 check_expansion(archive, path, name, MAX_WORKBOOK_BYTES)
+                inspect_ods(archive, name)
             book = stack.enter_context(CalamineWorkbook.from_filelike(stack.enter_context(path.open("rb"))))
             chosen, cell = sheet(_choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width))
     except (CalamineError, SyntaxError) as error:

@@ -249,10 +249,31 @@ def test_formulas_without_values_are_named(sheet):
     assert "first in cell B3" in read(sheet([["x", "y"], [1, 2], [2, "=A3*2"]]))[0].doubts()[0]
 
 
-def test_a_stray_cell_is_refused_before_the_sheet_is_loaded(sheet, monkeypatch):
+@pytest.mark.parametrize(("cell", "width"), [("Z1048576", 26), ("C1048576", 3)])
+def test_a_stray_cell_is_refused_before_the_sheet_is_loaded(sheet, monkeypatch, cell, width):
     monkeypatch.setattr("fedelm.tables.readers.excel.check_cells", None)
-    with pytest.raises(InputError, match="spans 1,048,576 rows by 26 columns, and the limit"):
-        read(sheet([["x", "y"], [1, 2]], Z1048576="stray"))
+    with pytest.raises(InputError, match=f"'Sheet', spans 1,048,576 rows by {width} columns, and the limit"):
+        read(sheet([["x", "y"], [1, 2]], **{cell: "stray"}))
+
+
+def test_a_stray_cell_in_an_open_document_is_refused_and_its_empty_margin_is_not(tmp_path):
+    def saved(last):
+        cell = '<table:table-cell office:value-type="string" office:string-value="{}"/>'.format
+        rows = "".join(f"<table:table-row>{cell(x)}{cell(y)}</table:table-row>" for x, y in ("xy", "12"))
+        margin = '<table:table-cell table:number-columns-repeated="999"/>'
+        rows += f'<table:table-row table:number-rows-repeated="1048573">{margin}</table:table-row>'
+        rows += f"<table:table-row>{margin}{cell(last) if last else ''}</table:table-row>"
+        table = f'<table:table table:name="S">{rows}</table:table>'
+        parts = {
+            "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+            "META-INF/manifest.xml": "<manifest/>",
+            "content.xml": f'<office:body xmlns:office="o" xmlns:table="t">{table}</office:body>',
+        }
+        return zipped(tmp_path / "a.ods", **parts)
+
+    assert read(saved(""))[1] == [["1", "2"]]
+    with pytest.raises(InputError, match="'S', spans 1,048,576 rows by 1,000 columns"):
+        read(saved("stray"))
 
 
 def test_text_under_the_name_of_a_workbook(write):

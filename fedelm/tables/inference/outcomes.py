@@ -21,6 +21,7 @@ _MARK = re.compile(
 )
 _GRADE = re.compile(r"\d+|[<>+-]$|(?<=\w\W)(?:\w|[ivx]+)$")
 """What sets `stage 2`, `ER+` and `type b` apart from their siblings on purpose."""
+_SYNONYMS = ({"1", "yes", "y", "positive", "pos"}, {"0", "no", "n", "negative", "neg"})
 _CODE = re.compile(r"-?(9+|9+[78]|77+|88+)|-[78]")
 
 
@@ -64,8 +65,11 @@ def check_negatives(
     for key in (key for key in negatives if key not in settled):
         if key in marks:
             problem = f"looks like a mark for a missing outcome. If it is, pass --missing '{column}=VALUE'"
-        elif len(negatives) > 1 and any(
-            RARE * counts[key] <= counts.get(label, 0) and _resembles(key, label) for label in positive
+        elif any({key, label} <= same for same in _SYNONYMS for label in positive if label in counts) or (
+            len(negatives) > 1
+            and any(
+                RARE * counts[key] <= counts.get(label, 0) and _resembles(key, label) for label in positive
+            )
         ):
             problem = "resembles one that --positive names. If it means the same, add it there"
         else:

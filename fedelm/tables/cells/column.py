@@ -190,6 +190,11 @@ class Cells:
                 f"{table.name}, column {self.name!r}: two-digit years are read as far in the future. If they "
                 f"lie in the past, as births do, pass --last-year {date.today().year}."
             )
+        elif times.reversed and not table.options.last_year:
+            table.account.doubts[f"century of {self.name}"] = (
+                f"{table.name}, column {self.name!r}: dates are read with the year last. If it comes first, "
+                "give a `format` such as %y-%m-%d in a --dictionary; if not, --last-year confirms it."
+            )
         return times.take(self.index)
 
     def moments(self, fallback: str | None = None) -> Times:

@@ -56,9 +56,11 @@ class Times:
     dated: Mask
     latest_guess: float = 0
     """The latest of the years that were written with two digits."""
+    reversed: bool = False
+    """Whether those years run like the days of a month, and vary more than the supposed days."""
 
     def take(self, codes: np.ndarray) -> "Times":
-        return Times(self.seconds[codes], self.dated[codes], self.latest_guess)
+        return Times(self.seconds[codes], self.dated[codes], self.latest_guess, self.reversed)
 
 
 def calendar(seconds: Array, part: str) -> Array:
@@ -135,9 +137,11 @@ def readings(texts: pa.Array, last_year: int = LAST_YEAR) -> dict[str, Times] | 
 
     day_first = read(named["a"])
     hours = dotted & ~timed & ~named["b"] & (size["a"] <= 2) & (size["b"] == 2) & (size["c"] == 2)
-    latest = float(year[(size["c"] == 2) & ~year_first].max(initial=0))
+    short = (size["c"] == 2) & ~year_first
+    latest, days = float(year[short].max(initial=0)), c[short & ~named["a"] & ~named["b"]]
+    backwards = bool(28 <= days.max(initial=0) <= 31 and days.min() and np.ptp(a[short]) < np.ptp(days))
     return {
-        "dmy": Times(day_first, dated, latest),
+        "dmy": Times(day_first, dated, latest, backwards),
         "mdy": Times(read(named["a"] | ~(named["b"] | dotted)), dated, latest),
         "hms": Times(np.where(hours, _clock(a, b, c), day_first), dated & ~hours),
     }

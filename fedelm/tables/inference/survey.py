@@ -15,6 +15,8 @@ from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.names import canonical, listing, repeats, require_column, same_name, suggest
 from fedelm.tables.options import ColumnOptions, Disclosure, Task
 from fedelm.tables.readers.sources import Source
+from fedelm.tables.readers.trails import RUN, prints_of
+from fedelm.tables.table import Chunk
 
 EVERYTHING = Disclosure()
 
@@ -94,7 +96,8 @@ class Survey:
                 or not tally.looks_unique
                 or len(tally.keys) <= FEW,
                 f"{self.source.name}, column {tally.name!r}: nearly every row has a label of its own, "
-                "so there are no classes to learn. Check --target.",
+                "so there are no classes to learn. Check --target. If it is a quantity, --task regression "
+                "shows any cell that is no number.",
             )
             if options.positive:
                 check_negatives(self.source, tally.name, tally.keys, options)
@@ -160,9 +163,11 @@ def survey(
         problem = f"{source.name} has no column {listing(lacking)}, which the dictionary lists."
         report(InputError(f"{problem} Add it, or pass --rename OLD=NEW or --ignore. {hint}".strip()))
 
-    rows, breaches = 0, Breaches()
+    rows, breaches, openings = 0, Breaches(), dict[bytes, str]()
     for chunk in source.chunks(on_rows):
         rows += len(chunk.batch)
+        if source.tables[1:]:
+            _check_copy(chunk, openings)
         if weight:
             breaches.add(cells := Cells(chunk, weight, options.field(weight)))
             cells.weights()
@@ -190,6 +195,18 @@ def survey(
             report(error)
         others.append(column)
     return Survey(rows, source, options, disclosure, tuple(others), tuple(tallies), tuple(problems))
+
+
+def _check_copy(chunk: Chunk, openings: dict[bytes, str]) -> None:
+    """A file that begins as another did. `openings` gathers the beginnings of a folder's files."""
+    table = chunk.table
+    if chunk.start or 2 * len(set(prints := prints_of(chunk.batch[:RUN]))) < RUN:
+        return
+    if (other := openings.setdefault(prints.tobytes(), table.name)) != table.name:
+        table.account.doubts["copy"] = (
+            f"{table.name} begins with the same rows as {other}. If it is a copy or a later export, "
+            "those rows count twice: move one of the two out."
+        )
 
 
 def _lacking(source: Source, options: ColumnOptions, disclosure: Disclosure) -> list[str]:

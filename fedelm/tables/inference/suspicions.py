@@ -14,6 +14,8 @@ from fedelm.tables.inference.tally import FEW, MEASURE, SCATTERED, Tally
 from fedelm.tables.names import listing
 
 _DATE_LIKE = rf"(^|\D)(19|20)\d\d\D+\d|\d\D+(19|20)\d\d($|\D)|\d:\d\d|^{MONTH}\W\d"
+_FIGURES = r"^[^\pL\pN]{0,2}\pN{1,3}([.,]\pN+)?([^\pL\pN]{1,3}\pN{1,3}([.,]\pN+)?){0,2}[^\pL\pN]?$"
+"""Such as `'54`, `120/80`, `38+2` and `5 1/2`."""
 
 
 def about_feature(tally: Tally, column: Column) -> Iterator[str]:
@@ -47,6 +49,18 @@ def about_feature(tally: Tally, column: Column) -> Iterator[str]:
             "words. Give its `format` in a --dictionary."
         )
         return
+    figures = matches(words.lower, _FIGURES) & np.isnan(words.numbers)
+    if column.kind == "identifier" and not tally.counter_name and 2 * figures.sum() > len(tally.keys):
+        yield (
+            f"Column {name!r} seems to hold quantities in a form that is not known, so it is read as words. "
+            "Write one plain number in each cell, with a column for each part."
+        )
+        return
+    if len(tally.keys) == 1 < len(tally.spellings):
+        yield (
+            f"Column {name!r} has one level, since {listing(sorted(text for _, text in tally.spellings))} "
+            "are read alike. If they differ, list them as its levels in a --dictionary."
+        )
     varied = (
         np.isfinite(words.numbers).sum() >= SCATTERED or matches(words.lower, MEASURE).sum() > 2 * SCATTERED
     )

@@ -17,6 +17,7 @@ from fedelm.tables.cells.times import DAY, EARLIEST_COMPACT, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
+from fedelm.tables.inference.oddities import check_codes, check_dates, check_totals
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
@@ -119,6 +120,7 @@ class Tally:
                     )
             self._add_numbers(cells, numbers)
             self._add_lists(cells, numbers)
+            check_totals(cells, numbers)
             if self.role == "target" and not self.whole and not self.crowded:
                 # Too many values for classes. Counting them as labels would take longer than training.
                 self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
@@ -187,6 +189,7 @@ class Tally:
         timed = ~np.isnan(times.seconds)
         self.times += int(timed.sum())
         if timed.any():
+            check_dates(cells, times)
             self.date |= bool(times.dated[timed].any())
             self.clock |= bool((times.seconds[timed] % DAY).any() or not times.dated[timed].all())
             self.date_order = self.date_order or cells.date_order
@@ -236,6 +239,8 @@ class Tally:
     def _add_labels(self, cells: Cells) -> None:
         if not self.crowded:
             self._count(cells.labels())
+            if self.words and not self.crowded and not self.id_name:
+                check_codes(cells)
 
     def _count(self, labels: Iterable[tuple[str, str, int]]) -> None:
         for key, spelling, count in labels:

@@ -15,7 +15,8 @@ from fedelm.tables.cells.conversions import mask, matches
 from fedelm.tables.readers.edits import skipping
 from fedelm.tables.table import Preamble
 
-_TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt|totale)\s*(\(.*\))?:?\s*$"
+_TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totale|average|mean|mittelwert)\s*(\(.*\))?:?\s*$"
+_QUOTE_IT = "Correct it, with double quotes around a cell that holds the separator"
 
 
 def filled(cells: pa.Array) -> Mask:
@@ -85,7 +86,7 @@ class Layout:
                 raise self.places.not_a_row(
                     first + row,
                     f"the row has {'more' if long[row] else 'fewer'} cells than the table's {width} columns. "
-                    "Correct it, with double quotes around a cell that holds the separator",
+                    + ("Correct it" if self.places.unit == "row" else _QUOTE_IT),
                 )
             rows = pa.record_batch(rows.columns[:width], names=self.columns)
             if (again := _repeated_header(rows)) is not None:
@@ -100,13 +101,14 @@ class Layout:
 
 
 def _total(rows: pa.Table) -> int | None:
-    """The only row that is labelled as a total, if no more than notes in the first column follow it."""
-    labelled = np.flatnonzero(matches(rows.column(0).combine_chunks(), _TOTAL))
-    if len(labelled) != 1:
+    """The first row that is labelled as a total, if only other such labels and notes follow it."""
+    labelled = matches(rows.column(0).combine_chunks(), _TOTAL)
+    labels, first = rows.column(0).filter(labelled), int(labelled.argmax())
+    if not 0 < len(labels) == len(labels.unique()):
         return None
-    below = rows.slice(labelled[0] + 1)
+    below = rows.slice(first).filter(~labelled[first:])
     others = below.columns[1:] or below.columns
-    return None if any(filled(cells.combine_chunks()).any() for cells in others) else int(labelled[0])
+    return None if any(filled(cells.combine_chunks()).any() for cells in others) else first
 
 
 def _repeated_header(rows: pa.RecordBatch) -> int | None:

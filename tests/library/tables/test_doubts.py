@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fedelm.errors import InputError
@@ -207,3 +208,67 @@ def test_extreme_values(statistics, values, wild):
 def test_another_unit_at_another_site(statistics, factor, odd):
     here, there = statistics(75 + 12 * NORMAL), statistics(factor * (75 + 12 * NORMAL))
     assert len(list(here.out_of_scale(here.magnitudes + there.magnitudes))) == odd
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "line"), [(30, 0, 32), (0, 30, 2), (12, 18, 14)], ids=["last", "first", "subtotal"]
+)
+def test_a_row_that_adds_up_others_is_doubted_whatever_its_label(write, before, after, line):
+    values = (50 + 9 * NORMAL[:30]).round(2)
+    total = values[:before].sum() or values.sum()
+    path = write(column(*values[:before], round(total, 1), *values[30 - after :]))
+    assert f"line {line}, column 'x': this is the sum" in doubted(path)
+    assert doubted(path, skip_rows=(str(line),)) == ""
+
+
+@pytest.mark.parametrize("values", [2.0 ** np.arange(30), np.exp(3 * NORMAL), NORMAL.round()])
+def test_growth_and_heavy_tails_are_no_totals(write, values):
+    assert doubted(write(column(*values))) == ""
+
+
+@pytest.mark.parametrize("filler", ["1900-01-01", "9999-12-31", "2204-05-06"])
+def test_a_date_far_from_the_others_is_doubted(load, write, filler):
+    births = np.datetime64("1931-02-03") + 700 * np.arange(36)
+    assert doubted(write(column(*births))) == ""
+    path = write(column(filler, *births, filler))
+    assert "line 2, column 'x': this date lies far" in doubted(path) and f"'x={filler}'" in doubted(path)
+    assert np.isnan(load(path, missing=(f"x={filler}",)).numbers("x (year)")).sum() == 2
+
+
+def test_two_digit_years_that_may_come_first_are_doubted(write):
+    days = [datetime(2019 + n % 5, 1 + n % 12, 1 + n % 28) for n in range(40)]
+    assert "year last" in doubted(write(column(*(f"{day:%y-%m-%d}" for day in days))))
+    for form in "%d-%m-%y", "%m/%d/%y":
+        assert doubted(write(column(*(f"{day:{form}}" for day in days)))) == ""
+
+
+@pytest.mark.parametrize("form", ["'{}", "1{}/80", "{}+2", "\u2013{}.5", "{} 1/2"])
+def test_figures_are_not_just_called_identifiers(write, form):
+    assert "quantities in a form" in doubted(write(column(*map(form.format, range(10, 40)))))
+    assert doubted(write(column(*(f"{n}-4711" for n in range(10, 40))))) == ""
+
+
+@pytest.mark.parametrize("codes", [("250.1", "250.10", "V10"), ("0123", "123", "V10"), ("AA", "Aa", "aa")])
+def test_codes_that_become_one_are_doubted(write, codes):
+    assert "--dictionary" in doubted(write(column(*codes[:2], *codes[2:] * 9)))
+    assert doubted(write(column("1", "1.0", *["V10", "v10"] * 9))) == ""
+
+
+def test_a_copy_in_a_folder_is_doubted_in_any_format(write):
+    folder = write(column(*NORMAL[:20]), "ward/a.csv").parent
+    write(column(*NORMAL[20:40]), "ward/b.csv")
+    assert doubted(folder) == ""
+    pq.write_table(
+        pa.table({"y": np.arange(30) % 2, "x": NORMAL[:30], "z": np.arange(30) / 8}), folder / "c.parquet"
+    )
+    assert doubted(folder).startswith("ward/c.parquet begins with the same rows as ward/a.csv")
+
+
+@pytest.mark.parametrize(
+    ("positive", "negative", "other"), [("yes", "no", "1"), ("1", "0", "Y"), ("0", "1", "no")]
+)
+def test_another_word_for_the_positive_label_is_refused(load, positive, negative, other):
+    table = labels(*[positive, negative, other] * 9)
+    with pytest.raises(InputError, match="would be class 0, but it resembles"):
+        load(table, positive=(positive,))
+    assert load(table, positive=(positive, other)).rows.targets.sum() == 18

@@ -62,7 +62,7 @@ def test_percent_signs_on_some_numbers_only(load, write, small_batches):
 
 
 @pytest.mark.parametrize("rows", [4, 254])
-@pytest.mark.parametrize("end", ["Total,9,9\nSource: ward,,\n", "Total (n=120),9,9\n"])
+@pytest.mark.parametrize("end", ["Total,9,9\nSource: ward,,\n", "Total (n=120),9,9\n", "Sum,9,9\nMean,1,1\n"])
 def test_totals_with_remarks(load, write, small_batches, rows, end):
     with pytest.raises(InputError, match=f"line {rows + 2}: this is a row of totals"):
         load(write("ward,x,y\n" + "a,1,0\nb,2,1\n" * (rows // 2) + end))

@@ -1,0 +1,71 @@
+"""Rows and cells that can be read, and still may not be data. Each check warns in its file's account."""
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.tables.cells.column import Cells
+from fedelm.tables.cells.conversions import matches
+from fedelm.tables.cells.times import DAY, YEAR, Times
+
+TERMS, ROUNDING = 8, 2e-4
+"""A value that is the sum of so many others, to within this share, is no coincidence."""
+APART, DATES = 10 * YEAR, 16
+"""A date that stands for none lies at least this far from so many others."""
+_PADDED = r"^0\d|\.\d*[1-9]0+$"
+
+
+def check_totals(cells: Cells, numbers: Array) -> None:
+    """A value that adds up all those above or below it. A spreadsheet's rows lie in its first batch."""
+    doubts = cells.chunk.table.account.doubts
+    if cells.chunk.start or "totals" in doubts or (numbers < 0).any():
+        return
+    positive = np.flatnonzero((numbers > 0) & np.isfinite(numbers))
+    for rows in positive, positive[::-1]:
+        values = numbers[rows] / numbers[rows].max(initial=0)
+        sums, peaks = (running(values)[TERMS - 1 : -1] for running in (np.cumsum, np.maximum.accumulate))
+        totals = (np.abs(values[TERMS:] - sums) < ROUNDING * sums) & (sums > 3 * peaks)
+        if totals.any():
+            doubts["totals"] = _about(
+                cells,
+                rows[TERMS + totals.argmax()],
+                "this is the sum of other rows. If the row holds totals, remove it and any like it, or name "
+                "their lines in --skip-rows.",
+            )
+
+
+def check_dates(cells: Cells, times: Times) -> None:
+    """A date far from the others, such as 9999-12-31 or 1900-01-01, with which a database fills a gap."""
+    doubts, subject = cells.chunk.table.account.doubts, f"far date in {cells.name}"
+    dates = times.seconds[times.dated & ~np.isnan(times.seconds)]
+    if subject in doubts or not len(dates) or np.ptp(dates) < APART:
+        return
+    first, last = dates.min(), dates.max()
+    if len(others := dates[(dates > first) & (dates < last)]) < DATES:
+        return
+    for date, gap in (first, others.min() - first), (last, last - others.max()):
+        new_year = min(date % YEAR, -date % YEAR) < 3 * DAY
+        if gap > max(APART, 0 if new_year else np.ptp(others)):
+            row = int((times.seconds == date).argmax())
+            code = f"{cells.name}={cells.words.texts[cells.index[row]]}"
+            problem = f"this date lies far from the others. If it stands for none, pass --missing {code!r}."
+            doubts[subject] = _about(cells, row, problem)
+
+
+def check_codes(cells: Cells) -> None:
+    """Labels that differ only as 250.1 and 250.10 do, or 0123 and 123, and so become one."""
+    words = cells.words
+    padded = np.flatnonzero(matches(words.texts, _PADDED) & ~cells.absent & (not words.literal))
+    twins = np.flatnonzero(np.isin(words.numbers, words.numbers[padded]))
+    spelled: dict[float, str] = {}
+    for number, text in zip(words.numbers[twins], words.texts.take(twins).to_pylist(), strict=True):
+        if (other := spelled.setdefault(number, text)) != text:
+            cells.chunk.table.account.doubts[f"codes in {cells.name}"] = (
+                f"{cells.chunk.table.name}, column {cells.name!r}: {other!r} and {text!r} are equal as "
+                "numbers, and so are one label. A --dictionary that calls it a string keeps them apart."
+            )
+            return
+
+
+def _about(cells: Cells, row: int, problem: str) -> str:
+    fault = cells.chunk.fault(int(row), cells.name, problem)
+    return f"{fault.table.name}, {fault.table.locate(fault.row)}, column {cells.name!r}: {problem}"

@@ -1,36 +1,49 @@
 """Rows and cells that can be read, and still may not be data. Each check warns in its file's account."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import DAY, YEAR, Times
+from fedelm.tables.table import Fault
 
 TERMS, ROUNDING = 8, 2e-4
-"""A value that is the sum of so many others, to within this share, is no coincidence."""
+"""A value that is the sum of so many others, to within this share unless all are whole, is no coincidence."""
+COLUMNS_PER_SUM = 20
 APART, DATES = 10 * YEAR, 16
 """A date that stands for none lies at least this far from so many others."""
 _PADDED = r"^0\d|\.\d*[1-9]0+$"
 
 
-def check_totals(cells: Cells, numbers: Array) -> None:
+def sums_in(cells: Cells, numbers: Array) -> Iterator[Fault]:
     """A value that adds up all those above or below it. A spreadsheet's rows lie in its first batch."""
-    doubts = cells.chunk.table.account.doubts
-    if cells.chunk.start or "totals" in doubts or (numbers < 0).any():
+    if cells.chunk.start or (numbers < 0).any():
         return
     positive = np.flatnonzero((numbers > 0) & np.isfinite(numbers))
-    for rows in positive, positive[::-1]:
-        values = numbers[rows] / numbers[rows].max(initial=0)
+    scaled = numbers[positive] / numbers[positive].max(initial=0)
+    slack = ROUNDING if (numbers > np.floor(numbers)).any() else 1e-10
+    for rows, values in (positive, scaled), (positive[::-1], scaled[::-1]):
         sums, peaks = (running(values)[TERMS - 1 : -1] for running in (np.cumsum, np.maximum.accumulate))
-        totals = (np.abs(values[TERMS:] - sums) < ROUNDING * sums) & (sums > 3 * peaks)
+        totals = (np.abs(values[TERMS:] - sums) < slack * sums) & (sums > 3 * peaks)
         if totals.any():
-            doubts["totals"] = _about(
-                cells,
-                rows[TERMS + totals.argmax()],
+            problem = (
                 "this is the sum of other rows. If the row holds totals, remove it and any like it, or name "
-                "their lines in --skip-rows.",
+                "their lines in --skip-rows."
             )
+            yield cells.chunk.fault(int(rows[TERMS + totals.argmax()]), cells.name, problem)
+
+
+def check_totals(sums: list[Fault], columns: int) -> None:
+    """Among many columns of numbers, one may hold a sum by chance."""
+    found = Counter((fault.table.name, fault.row) for fault in sums)
+    for fault in sums:
+        doubts = fault.table.account.doubts
+        if "totals" not in doubts and COLUMNS_PER_SUM * found[fault.table.name, fault.row] >= columns:
+            doubts["totals"] = _about(fault)
 
 
 def check_dates(cells: Cells, times: Times) -> None:
@@ -48,7 +61,7 @@ def check_dates(cells: Cells, times: Times) -> None:
             row = int((times.seconds == date).argmax())
             code = f"{cells.name}={cells.words.texts[cells.index[row]]}"
             problem = f"this date lies far from the others. If it stands for none, pass --missing {code!r}."
-            doubts[subject] = _about(cells, row, problem)
+            doubts[subject] = _about(cells.chunk.fault(row, cells.name, problem))
 
 
 def check_codes(cells: Cells) -> None:
@@ -66,6 +79,5 @@ def check_codes(cells: Cells) -> None:
             return
 
 
-def _about(cells: Cells, row: int, problem: str) -> str:
-    fault = cells.chunk.fault(int(row), cells.name, problem)
-    return f"{fault.table.name}, {fault.table.locate(fault.row)}, column {cells.name!r}: {problem}"
+def _about(fault: Fault) -> str:
+    return f"{fault.table.name}, {fault.table.locate(fault.row)}, column {fault.column!r}: {fault.problem}"

@@ -8,6 +8,7 @@ from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.words import keys_of
 from fedelm.tables.description import Column, Description
 from fedelm.tables.inference.breaches import Breaches
+from fedelm.tables.inference.oddities import check_totals
 from fedelm.tables.inference.outcomes import check_negatives
 from fedelm.tables.inference.suspicions import about_classes, about_feature
 from fedelm.tables.inference.tally import FEW, Role, Tally
@@ -186,6 +187,7 @@ def survey(
     if not preview:
         breaches.check()
     problems += breaches.listed()
+    check_totals([fault for tally in tallies for fault in tally.sums], sum(t.numbers > 0 for t in tallies))
 
     for tally in (tally for tally in tallies if tally.role != "target"):
         column = Column(tally.name, "mixed")

@@ -17,7 +17,7 @@ from fedelm.tables.cells.times import DAY, EARLIEST_COMPACT, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
-from fedelm.tables.inference.oddities import check_codes, check_dates, check_totals
+from fedelm.tables.inference.oddities import check_codes, check_dates, sums_in
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
@@ -97,6 +97,7 @@ class Tally:
         self.keys: Counter[str] = Counter()
         self.numerals: Counter[float] = Counter()
         """Some values of batches that held only numbers. They are labels if other batches hold words."""
+        self.sums: list[Fault] = []
         self.faults: dict[str, Fault] = {}
         """The first cell that would be wrong in a column of each kind."""
 
@@ -120,7 +121,7 @@ class Tally:
                     )
             self._add_numbers(cells, numbers)
             self._add_lists(cells, numbers)
-            check_totals(cells, numbers)
+            self.sums += sums_in(cells, numbers)
             if self.role == "target" and not self.whole and not self.crowded:
                 # Too many values for classes. Counting them as labels would take longer than training.
                 self.crowded = np.unique(numbers).size > MAX_CLASSES + 1

@@ -226,6 +226,11 @@ def test_growth_and_heavy_tails_are_no_totals(write, values):
     assert doubted(write(column(*values))) == ""
 
 
+def test_a_sum_in_one_of_many_columns_is_chance():
+    columns = {f"x{n}": NORMAL[n : n + 10] for n in range(30)} | {"y": [2.0] * 9 + [18]}
+    assert doubted(pa.table(columns)) == "" and "sum" in doubted(pa.table(columns).select(["x0", "y"]))
+
+
 @pytest.mark.parametrize("filler", ["1900-01-01", "9999-12-31", "2204-05-06"])
 def test_a_date_far_from_the_others_is_doubted(load, write, filler):
     births = np.datetime64("1931-02-03") + 700 * np.arange(36)

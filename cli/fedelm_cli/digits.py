@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 from fedelm.errors import require
 from fedelm.events import Notice, Stage, ignore
-from fedelm.federation.protocol.limits import FEWEST
+from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm_cli.display import show
 from fedelm_cli.listings import Listing, gap_of, sent_by

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
-from fedelm.federation.protocol.limits import FEWEST
+from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.private import Interval
 from fedelm.model.summary import INTERVAL, Evaluation, Metrics, Scores, Summary, TargetMetrics, Update

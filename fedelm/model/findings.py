@@ -5,6 +5,9 @@ from typing import Literal
 
 from fedelm.model.private import Guarantee, Interval
 
+FEWEST = 5
+"""A smaller count is not shown, and several sites take no mean over fewer rows."""
+
 
 @dataclass(frozen=True)
 class Exclusion:

@@ -22,8 +22,8 @@ from fedelm.federation.coordinator.study.doubts import doubts
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
 from fedelm.federation.coordinator.validation import folds_for
-from fedelm.federation.protocol.limits import FEWEST
 from fedelm.federation.protocol.messages import Anchor, Deliver, Done
+from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics, Summary
 from fedelm.optim.consensus import Solution

@@ -31,8 +31,6 @@ MAX_COVARIANCE_INPUTS = 512
 SMALL, MEDIUM, LARGE = 2**15, 2**22, 2**25
 """Limits in bytes, for the messages that hold no large array."""
 
-FEWEST = 5
-"""A smaller count is not shown, and several sites take no mean over fewer rows."""
 CODES = (0, 1, 2)
 """The values by which a number most often stands for a category."""
 

@@ -1,11 +1,9 @@
 """Parsed rows, kept for further passes in a temporary file that has no name, and so outlives no kill."""
 
+import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
-
-import numpy as np
 
 from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
 
@@ -24,8 +22,9 @@ class Spool:
         """Add all the blocks or, if reading them fails, none."""
         self._file.seek(self._end)
         for rows in blocks:
-            for each in fields(rows):
-                np.save(self._file, getattr(rows, each.name))
+            # Only this process can reach the file. NumPy's own format is read with `ast`, which in
+            # Python 3.11 can fail when several sites' threads use it at once.
+            pickle.dump(rows, self._file, pickle.HIGHEST_PROTOCOL)
         self._end = self._file.tell()
 
     def blocks(self) -> Iterator[Rows]:
@@ -34,7 +33,7 @@ class Spool:
         place = count = 0
         while place < self._end:
             self._file.seek(place)
-            pieces.append(Rows(**{field.name: np.load(self._file) for field in fields(Rows)}))
+            pieces.append(pickle.load(self._file))
             place, count = self._file.tell(), count + len(pieces[-1])
             if 2 * count > BLOCK_ROWS or place == self._end:
                 yield Rows.joined(self._schema, pieces)

@@ -17,9 +17,9 @@ from fedelm.federation.coordinator.study.suppression import (
     uncoded,
     with_partner,
 )
-from fedelm.federation.protocol.limits import CODES, FEWEST
+from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.protocol.study import Tabulate, Tabulated
-from fedelm.model.findings import Cohort, ColumnSummary, Exclusion, Group
+from fedelm.model.findings import FEWEST, Cohort, ColumnSummary, Exclusion, Group
 from fedelm.tables.names import free_name
 from fedelm.tables.schema import Schema
 

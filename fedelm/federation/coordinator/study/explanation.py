@@ -12,9 +12,9 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.cohort import FEWEST_RANKED, MOST_LEVELS
 from fedelm.federation.coordinator.study.columns import measured
 from fedelm.federation.coordinator.study.suppression import few_values
-from fedelm.federation.protocol.limits import CODES, FEWEST
+from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.protocol.study import Explain, Setting, Tabulate, Tabulated, without_targets
-from fedelm.model.findings import Effect, Explanation
+from fedelm.model.findings import FEWEST, Effect, Explanation
 from fedelm.model.network import Model
 from fedelm.model.reasons import unit_of_shifts
 from fedelm.tables.cells.times import DAY, YEAR, calendar

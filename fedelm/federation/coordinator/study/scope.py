@@ -9,9 +9,9 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.protocol.limits import FEWEST, MAX_EDGES
+from fedelm.federation.protocol.limits import MAX_EDGES
 from fedelm.federation.protocol.study import MAX_CONDITIONS, ChooseRows, SplitByTime
-from fedelm.model.findings import Exclusion
+from fedelm.model.findings import FEWEST, Exclusion
 from fedelm.optim.folds import SLICES
 from fedelm.tables.account import counted
 from fedelm.tables.conditions import read_condition, read_cut

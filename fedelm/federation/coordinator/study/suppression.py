@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedelm.arrays import Array, Mask
-from fedelm.federation.protocol.limits import FEWEST
+from fedelm.model.findings import FEWEST
 
 
 def small(counts: Array) -> Mask:

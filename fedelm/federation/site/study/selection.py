@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from fedelm.errors import InputError
-from fedelm.federation.protocol.limits import FEWEST
 from fedelm.federation.protocol.study import ChooseRows, Chosen, Divided, SplitByTime
 from fedelm.federation.site.epoch import Epoch, check, handle
+from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
 from fedelm.tables.names import find_column, suggest

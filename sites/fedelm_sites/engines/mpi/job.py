@@ -78,11 +78,17 @@ class Lead:
 
     def _stop(self) -> None:
         if self.abort_status:
-            sys.stdout.flush()
-            WORLD.Abort(self.abort_status)
+            abort(self.abort_status)
         _ = self.introductions
         broadcast(Order.STOP, b"", pulses)
         wait(WORLD.Ibarrier(), pulses)
+
+
+def abort(status: int) -> None:
+    """End every rank. The launcher then drops what it has not passed on, so the last message gets a second."""
+    sys.stdout.flush()
+    time.sleep(1)
+    WORLD.Abort(status)
 
 
 def wait(request: MPI.Request, meanwhile: Meanwhile, longest: float = LONGEST_SLEEP) -> None:

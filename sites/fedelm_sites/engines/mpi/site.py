@@ -141,4 +141,4 @@ class _Rank:
 def _abort() -> None:
     """The other ranks would wait for this one for ever."""
     traceback.print_exc()
-    job.WORLD.Abort(1)
+    job.abort(1)

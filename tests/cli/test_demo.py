@@ -12,6 +12,7 @@ def test_the_federation_matches_pooling_and_the_advice_works(fedelm, monkeypatch
         [sys.executable, "-m", "fedelm_cli", "demo"], capture_output=True, text=True, check=False
     )
     assert run.returncode == 0, run.stderr
+    assert "Warning" not in run.stderr
     assert [path.read_text() for path in Path("fedelm-demo").iterdir()] == ["mine"]
 
     *alone, federated, pooled = map(float, re.findall(r"([\d.]+)%$", run.stdout, re.MULTILINE))

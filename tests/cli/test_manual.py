@@ -1,7 +1,6 @@
-"""The local commands of the README and the tutorial, on generated files of the same names and columns."""
+"""The manual's local examples, on generated files of the same names and columns."""
 
 import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -9,50 +8,74 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from federations import blobs
+from manual import PAGES, ROOT, blocks, commands
 
-ROOT = Path(__file__).parents[2]
 HOSPITAL_HEADER = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal"
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def patients(seed, rows=40):
+    random = np.random.default_rng(seed)
+    age, years = random.integers(10, 90, rows), random.uniform(1, 3, rows)
+    outcome = (age + random.normal(0, 20, rows) > 50).astype(int)
+    return pa.table({"age": age, "years": years, "visits": random.poisson(years), "outcome": outcome})
 
 
 @pytest.fixture(autouse=True)
 def files(folder, write):
     for seed, name in enumerate(["north.csv", "south.csv", "west.csv", "new.csv"]):
-        write(name, blobs(60, seed=seed).rename_columns({"y": "outcome"}))
-    pq.write_table(blobs(60, seed=9).rename_columns({"y": "outcome"}), "east.parquet")
+        write(name, patients(seed))
+    pq.write_table(patients(9), "east.parquet")
+
+
+@pytest.fixture
+def run(fedelm):
+    def each_command(block, *quick):
+        assert commands(block)
+        for program, command, *arguments in commands(block):
+            result = fedelm(command, *arguments, *["--engine=inline", *quick] * (command == "coordinate"))
+            assert (program, result.status) == ("fedelm", 0), result.err
+
+    return each_command
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/data.md", "docs/layers.md", "docs/study.md"]
+)
+def test_the_opening_commands_run(page, run):
+    run(blocks(page, "sh")[0], "--neurons=20", "--tol=0.01", "--no-masking")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/architecture.md", "docs/methods.md", "docs/python.md"])
+def test_the_opening_program_runs(page):
+    exec(blocks(page, "python")[0], names := {})
+    assert {"model", "classifier", "solution"} & set(names)
+
+
+def test_the_tutorial_leads_to_a_report(run, write):
     random = np.random.default_rng(0)
     for name in "cleveland", "hungarian", "switzerland", "va":
         columns = {column: random.integers(5, size=60) for column in HOSPITAL_HEADER.split(",")}
         write(f"{name}.csv", pa.table(columns | {"num": columns["cp"] * random.integers(2, size=60)}))
+    example = "".join(blocks("docs/tutorial.md", "sh"))
+    assert len(commands(example)) <= 5
+    run(example, "--layer=linear", "--C=0.1", "--tol=0.1", "--no-masking")
+    report = Path("heart.html").read_text()
+    assert all(
+        part in report for part in ("By site", "At sites that it never saw", "ROC curve", "Importance")
+    )
 
 
-@pytest.mark.parametrize(
-    ("page", "small"),
-    [("README.md", "--neurons=20"), ("docs/tutorial.md", "--layer=linear --C=0.1 --tol=0.1 --no-masking")],
-)
-def test_the_commands_run(page, small, fedelm):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    assert 3 <= len(lines) <= 5
-    for program, command, *arguments in map(shlex.split, lines):
-        quick = ["--engine", "inline", *small.split()] if command == "coordinate" else []
-        result = fedelm(command, *arguments, *quick)
-        assert (program, result.status) == ("fedelm", 0), result.err
-    if "tutorial" in page:
-        report = Path("heart.html").read_text()
-        assert all(
-            part in report for part in ("By site", "At sites that it never saw", "ROC curve", "Importance")
-        )
+def test_the_threat_models_preview_sends_nothing(fedelm):
+    ((_, *preview),) = commands(blocks("docs/privacy.md", "sh")[0])
+    result = fedelm(*preview)
+    assert result.status == 0 and "Nothing was sent" in result.out + result.err
 
 
-def test_the_python_example_runs():
-    (example,), names = blocks("README.md", "python"), {}
-    exec(example, names)
-    assert len(names["labels"]) == 60
-    assert names["classifier"].score(names["X"], names["y"]) > 0.9
+def test_the_model_file_reads_without_fedelm(coordinate):
+    assert coordinate("north.csv", "--target=outcome").status == 0
+    exec(blocks("docs/model-file.md", "python")[0], names := {})
+    assert len(names["neurons"]) == names["model"].neurons_kept
+    assert names["about"]["encoding"]["schema"]["targets"] == ["outcome"]
 
 
 def test_the_speed_pages_example_prints_a_runs_cost(capsys):
@@ -60,25 +83,19 @@ def test_the_speed_pages_example_prints_a_runs_cost(capsys):
     assert re.fullmatch(r"[\d.]+ s, [1-9]\d* exchanges, [1-9][\d,]+ bytes .*\n", capsys.readouterr().out)
 
 
-def test_the_threat_models_preview_and_the_model_files_reading_run(fedelm):
-    (preview,), (reading,), names = (
-        blocks("docs/privacy.md", "sh"),
-        blocks("docs/model-file.md", "python")[:1],
-        {},
-    )
-    result = fedelm(*shlex.split(preview)[1:])
-    assert result.status == 0 and "Nothing was sent" in result.out + result.err
-    assert (
-        fedelm("coordinate", "north.csv", "--target=outcome", "--engine=inline", "--layer=linear").status == 0
-    )
-    exec(reading, names)
-    assert len(names["neurons"]) == names["model"].neurons_kept
-    assert names["about"]["encoding"]["schema"]["targets"] == ["outcome"]
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), name
+
+
+def test_the_index_lists_every_page():
+    listed = re.findall(r"\]\((\S+\.md)\)", (ROOT / "docs/README.md").read_text())
+    assert sorted(listed) == sorted(page.name for page in PAGES if page.name != "README.md")

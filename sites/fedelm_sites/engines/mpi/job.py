@@ -85,7 +85,7 @@ class Lead:
 
 
 def abort(status: int) -> None:
-    """End every rank. The launcher then drops what it has not passed on, so the last message gets a second."""
+    """End every rank. The launcher drops what it has not passed on, so the last message gets a second."""
     sys.stdout.flush()
     time.sleep(1)
     WORLD.Abort(status)

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from fedelm.tables.names import listing
+
 
 @dataclass
 class Account:
@@ -16,6 +18,8 @@ class Account:
     """The lines that `--skip-rows` took out."""
     empty: int = 0
     """Rows of empty cells."""
+    sheets: list[str] = field(default_factory=list)
+    """A workbook's hidden sheets and those of one column, if the user chose none."""
     doubts: dict[str, str] = field(default_factory=dict)
     """The first warning on each subject."""
 
@@ -24,6 +28,7 @@ class Account:
             self.titles and f"{lines(self.titles)} above the header",
             self.skipped and f"{lines(self.skipped)} on request",
             self.empty and counted(self.empty, "empty row"),
+            self.sheets and f"{counted(len(self.sheets), 'hidden or narrow sheet')} ({listing(self.sheets)})",
         )
         return [part for part in parts if isinstance(part, str)]
 

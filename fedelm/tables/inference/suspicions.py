@@ -40,6 +40,11 @@ def about_feature(tally: Tally, column: Column) -> Iterator[str]:
             and tally.first in (0, 1)
         ):
             yield f"Column {name!r} is used as a quantity, though it counts the rows. --ignore leaves it out."
+    if column.kind == "time" and not column.date and tally.small_hours and not tally.evening:
+        yield (
+            f"Column {name!r} is read as times of day, though cells such as 1:20 may be lengths of time or "
+            "ratios. Give its type in a --dictionary: time, duration or string."
+        )
     if column.kind not in ("category", "identifier", "text") or tally.id_name:
         return
     words = given(tuple(tally.keys))

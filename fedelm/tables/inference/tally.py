@@ -34,6 +34,7 @@ NEARLY_ALL = 0.9
 """The share of distinct values in an identifier, which a few repeat visits do not spoil."""
 SERIAL_DAYS = (3_654, 36_526, 51_136)
 """A spreadsheet's numbers for the first days of 1910, 2000 and 2040."""
+EVENING = 0.75 * DAY
 SENTENCE = 4
 """The number of words from which a value that occurs once reads as free text."""
 
@@ -80,6 +81,8 @@ class Tally:
         """`compact` counts numbers such as 20240105, and `durations` texts such as 1:30:00."""
         self.lengthy = self.censored = self.not_available = self.typed_duration = False
         """Whether some cell is a duration and no time of day, is like `<5`, or is `NA`; and Arrow's word."""
+        self.small_hours = self.evening = False
+        """Whether some cell is written like `1:20`, and whether some time lies after 18:00."""
         self.consecutive, self.first = not in_memory, np.nan
         """Whether the numbers rise in steps of 1, and from where."""
         self.serial = not in_memory
@@ -193,6 +196,7 @@ class Tally:
             check_dates(cells, times)
             self.date |= bool(times.dated[timed].any())
             self.clock |= bool((times.seconds[timed] % DAY).any() or not times.dated[timed].all())
+            self.evening |= bool((times.seconds[timed] > EVENING).any())
             self.date_order = self.date_order or cells.date_order
             if fault := cells.unordered():
                 self.faults.setdefault("time", fault)
@@ -225,6 +229,7 @@ class Tally:
         lengths = ~np.isnan(cells.durations) & ~cells.absent
         self.durations += int(lengths[cells.index].sum())
         self.lengthy |= bool(lengths.any() and matches(cells.words.lower.filter(lengths), SURELY).any())
+        self.small_hours |= bool(matches(cells.words.lower.filter(lengths), r"^[0-5]:").any())
         self._note("duration", cells, cells.present & ~lengths[cells.index], "a length of time")
 
     def _add_percents(self, cells: Cells, nonzero: Mask) -> None:

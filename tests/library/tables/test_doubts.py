@@ -107,6 +107,16 @@ def test_an_unknown_form_of_date_is_named(write):
     assert "form that is not known" in doubted(write(column(*(f"2024 week {n}" for n in range(30)))))
 
 
+@pytest.mark.parametrize("cells", [("1:10", "1:20", "1:40"), ("3:05", "14:59"), ("0:45:10", "2:10:00")])
+def test_durations_and_titres_that_pass_for_times_of_day_are_doubted(write, cells):
+    assert "lengths of time or ratios" in doubted(write(column(*cells)))
+
+
+@pytest.mark.parametrize("cells", [("8:30", "14:00"), ("1:20", "23:10"), ("01:20", "04:00"), ("1:20 PM",)])
+def test_plain_times_of_day_are_not_doubted(write, cells):
+    assert not doubted(write(column(*cells)))
+
+
 def test_serial_numbers_of_dates_are_doubted(write):
     assert "numbers for dates" in doubted(write(column(*range(45_000, 45_300, 7))))
     assert "numbers for dates" in doubted(write(column(19_000, 31_000, name="birth_date")))

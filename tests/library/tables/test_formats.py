@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedelm.errors import InputError
+from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import open_source
 
 COLUMNS = {
@@ -36,6 +37,14 @@ def workbook(path, **sheets):
             sheet.append(row)
     book.save(path)
     return path
+
+
+def test_the_sheets_that_were_not_read_are_named(tmp_path):
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", old=GRID, data=GRID, notes=[["v2"]]))
+    book["old"].sheet_state = "hidden"
+    book.save(path)
+    assert "skipped 2 hidden or narrow sheets ('old', 'notes')" in open_source(path).account()
+    assert "skipped" not in open_source(path, FileOptions(sheet="old")).account()
 
 
 def ipc(open_writer):

@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of public data sets")
     parser.add_argument("methods", nargs="*", help=f"by default all: {', '.join(boosting.METHODS)}")
-    parser.add_argument("--seed", type=int, default=1, help="of the shuffle; by default 1")
+    parser.add_argument("--shuffles", type=int, default=1, help="of each table; by default 1")
     parser.add_argument(
         "--out", type=Path, default=Path("papers"), help="the folder for results and the figure"
     )
@@ -30,15 +30,15 @@ def main() -> None:
     if unknown := set(arguments.methods) - set(boosting.METHODS):
         parser.error(f"there is no method {', '.join(unknown)}")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    journal = Journal(arguments.out / f"tables-{arguments.seed}.jsonl")
+    journal = Journal(arguments.out / "tables.jsonl")
     names = pd.read_csv(arguments.data / "tables" / "index.csv")["name"]
-    cases = product(arguments.methods or boosting.METHODS, names)
+    cases = product(range(1, arguments.shuffles + 1), arguments.methods or boosting.METHODS, names)
     warnings.simplefilter("ignore")
     for job in journal.pending(
-        Job(boosting.measure, {"method": method, "table": name}) for method, name in cases
+        Job(boosting.measure, {"seed": seed, "method": method, "table": name}) for seed, method, name in cases
     ):
         print(*job.case.values(), file=sys.stderr)
-        journal.add(job, job.work(arguments.data, arguments.seed, **job.case))
+        journal.add(job, job.work(arguments.data, **job.case))
     print(*boosting_report.report(journal.records(boosting.measure), arguments.out), sep="\n\n")
 
 

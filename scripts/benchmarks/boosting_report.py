@@ -17,22 +17,15 @@ LOWEST = -0.08
 
 
 def report(records: pd.DataFrame, out: Path) -> Iterator[str]:
-    scores = records.pivot(index="table", columns="method", values="score")
+    scores = records.pivot_table("score", "table", "method")
     yield pd.concat([scores, scores.mean().to_frame("mean").T]).round(3).to_string()
-    yield (
-        records.pivot(index="table", columns="method", values="log_loss")
-        .dropna(how="all")
-        .round(4)
-        .to_string()
-    )
+    yield "Means of each shuffle:\n" + records.pivot_table("score", "seed", "method").round(3).to_string()
+    if records["log_loss"].notna().any():
+        yield "Log loss:\n" + records.pivot_table("log_loss", "table", "method").round(4).to_string()
     costs = records.columns.intersection(["seconds", "cpu", "predict_cpu", "neurons", "exchanges"])
     yield "Medians:\n" + records.groupby("method")[costs].median().round(2).to_string()
-    yield (
-        records.query("method == 'fedelm'")
-        .drop(columns=["experiment", "method"])
-        .round(4)
-        .to_string(index=False)
-    )
+    own = records.query("method == 'fedelm'").drop(columns="seed").groupby("table").mean(numeric_only=True)
+    yield "fedelm's means:\n" + own.round(4).to_string()
     if "LightGBM" in scores:
         _draw(scores.sub(scores["LightGBM"], axis=0), out / "boosting.png")
 

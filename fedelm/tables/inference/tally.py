@@ -228,8 +228,10 @@ class Tally:
             return
         lengths = ~np.isnan(cells.durations) & ~cells.absent
         self.durations += int(lengths[cells.index].sum())
-        self.lengthy |= bool(lengths.any() and matches(cells.words.lower.filter(lengths), SURELY).any())
-        self.small_hours |= bool(matches(cells.words.lower.filter(lengths), r"^[0-5]:").any())
+        if lengths.any():
+            texts = cells.words.lower.filter(lengths)
+            self.lengthy |= bool(matches(texts, SURELY).any())
+            self.small_hours |= bool(matches(texts, r"^[0-5]:").any())
         self._note("duration", cells, cells.present & ~lengths[cells.index], "a length of time")
 
     def _add_percents(self, cells: Cells, nonzero: Mask) -> None:

@@ -82,13 +82,9 @@ def _load(path: Path, name: str, wanted: str | None, account: Account) -> Calami
                 check_expansion(archive, path, name, MAX_WORKBOOK_BYTES)
                 inspect_ods(archive, name)
             book = stack.enter_context(CalamineWorkbook.from_filelike(stack.enter_context(path.open("rb"))))
-            chosen, cell = sheet(_choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width))
-            if wanted is None:
-                account.sheets = [
-                    title
-                    for title, visible in _worksheets(book).items()
-                    if not visible or (title != chosen.name and sheet(title)[0].width)
-                ]
+            chosen, cell = sheet(
+                _choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width, account)
+            )
     except (CalamineError, SyntaxError) as error:
         raise OSError(str(error)) from None
     if cell:
@@ -99,25 +95,29 @@ def _load(path: Path, name: str, wanted: str | None, account: Account) -> Calami
     return chosen
 
 
-def _worksheets(book: CalamineWorkbook) -> dict[str, bool]:
-    """Whether each sheet of cells is visible."""
-    sheets = (sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet)
-    return {sheet.name: sheet.visible == SheetVisibleEnum.Visible for sheet in sheets}
-
-
-def _choose_sheet(book: CalamineWorkbook, name: str, wanted: str | None, width: Callable[[str], int]) -> str:
+def _choose_sheet(
+    book: CalamineWorkbook, name: str, wanted: str | None, width: Callable[[str], int], account: Account
+) -> str:
     if wanted is not None:
         if (found := find_column(wanted, book.sheet_names)) is None:
             raise InputError(
                 f"{name} has no sheet {wanted!r}. Pass --sheet with one of {listing(book.sheet_names)}."
             )
         return found
-    sheets = [title for title, visible in _worksheets(book).items() if visible]
+    visible = {
+        sheet.name: sheet.visible == SheetVisibleEnum.Visible
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet
+    }
+    sheets = [sheet for sheet in visible if visible[sheet]]
     if len(sheets) > 1:
         # A sheet that is blank, or one column of notes, is not the table.
         sheets = [sheet for sheet in sheets if width(sheet) > 1] or sheets
     require(sheets, f"{name} is empty. Export it again.")
     require(len(sheets) == 1, f"{name} has several sheets. Pass --sheet with one of {listing(sheets)}.")
+    account.sheets = [
+        sheet for sheet in visible if sheet not in sheets and (not visible[sheet] or width(sheet))
+    ]
     return sheets[0]
 
 

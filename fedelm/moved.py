@@ -12,7 +12,7 @@ _HOMES = {
     "fedelm.model_file": "model.network",
     "fedelm.solving": "estimators.solving",
     "fedelm.onnx_export": "export.onnx_file",
-    "fedelm.hidden": "features.layer",
+    "fedelm.hidden": "layers.hidden",
     "fedelm.tables.encoding": "features.encoding",
     "fedelm.federation.consensus": "optim.consensus",
     "fedelm.federation.stream.memory": "estimators.local_stream",

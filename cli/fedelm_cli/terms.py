@@ -2,9 +2,9 @@
 
 import math
 
+from fedelm.losses import LARGEST_SCORE
 from fedelm.model.network import Model
 from fedelm.model.reading import rules_in_words
-from fedelm.optim.losses import LARGEST_SCORE
 from fedelm_cli.listings import Listing
 from fedelm_cli.text import counted, figure, places_for, to_places
 

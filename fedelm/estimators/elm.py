@@ -14,8 +14,8 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.estimators.base import BaseELM, with_schema
 from fedelm.estimators.local_stream import LocalStream
+from fedelm.losses import LOSSES, weighs_rows
 from fedelm.model.network import Labels, choices
-from fedelm.optim.losses import LOSSES, weighs_rows
 from fedelm.options import TrainingOptions
 
 

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.keywords import from_keywords
+from fedelm.losses import LOSSES, Likelihood, loss_for
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import OnRound, Solution
 from fedelm.optim.expansion import Batch, LikelihoodTerm
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import gram_of
-from fedelm.optim.losses import LOSSES, Likelihood, loss_for
 from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import Total

@@ -9,10 +9,10 @@ from fedelm.arrays import ratio
 from fedelm.errors import require
 from fedelm.export.columns import cosine, features
 from fedelm.export.graph import Graph
-from fedelm.features.layer import HiddenLayer
-from fedelm.features.rules import NO_INPUT, Rules
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.rules import NO_INPUT, Rules
+from fedelm.losses import LARGEST_SCORE
 from fedelm.model.network import Model
-from fedelm.optim.losses import LARGEST_SCORE
 
 _OPERATORS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "linear": "Identity"}
 

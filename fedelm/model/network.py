@@ -13,15 +13,15 @@ import numpy as np
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
 from fedelm.features.encoding import Encoding
-from fedelm.features.layer import HiddenLayer
 from fedelm.features.screening import screened
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.records import MODEL
 from fedelm.keywords import from_keywords
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.losses import LARGEST_SCORE, Link
 from fedelm.model.reasons import reasons_for
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
-from fedelm.optim.losses import LARGEST_SCORE, Link
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema, in_blocks

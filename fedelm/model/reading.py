@@ -6,7 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.encoding import Input, label_of
-from fedelm.features.rules import NO_INPUT
+from fedelm.layers.rules import NO_INPUT
 from fedelm.model.network import Model
 from fedelm.tables.schema import Schema
 

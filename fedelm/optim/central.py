@@ -7,13 +7,13 @@ import numpy as np
 import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array
+from fedelm.losses import Loss
 from fedelm.optim.active import ActiveSet, dual_point
 from fedelm.optim.anderson import MEMORY
 from fedelm.optim.certificate import Certificate, relative_gap
 from fedelm.optim.consensus import MAX_ROUNDS, Consensus, OnRound, Solution, most_rounds
 from fedelm.optim.linear import BlockGram, Preconditioner
 from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
-from fedelm.optim.losses import Loss
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import S, Setting, Start, Step, SumRequest
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm

@@ -15,7 +15,7 @@ from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 
 if TYPE_CHECKING:
-    from fedelm.optim.losses import Likelihood
+    from fedelm.losses import Likelihood
 
 DAMPING = 1e-12
 """This share of the curvature is added in every direction, so that one which no row fixes stays put."""

@@ -15,12 +15,12 @@ from typing import Literal
 import numpy as np
 
 from fedelm.arrays import Array
+from fedelm.losses import LARGEST_SCORE, Likelihood, Squared
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.certificate import ROUNDING
 from fedelm.optim.consensus import STEP_WEIGHT, Consensus, OnRound, Solution, most_rounds
 from fedelm.optim.expansion import DAMPING, expanded
 from fedelm.optim.linear import Preconditioner, unpacked
-from fedelm.optim.losses import LARGEST_SCORE, Likelihood, Squared
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised, Total
 from fedelm.optim.terms import SquaredTerm

@@ -16,8 +16,8 @@ from sklearn.preprocessing import label_binarize, minmax_scale
 import fedelm
 from benchmarks.common import clock, synthetic, thesis_features, timed, training_rows
 from fedelm.arrays import Array
+from fedelm.losses import Squared
 from fedelm.optim.central import CentralSolver
-from fedelm.optim.losses import Squared
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.terms import Moments, SquaredTerm
 from fedelm.options import Precision

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from fedelm.errors import flag, require
 from fedelm.keywords import filled, given
+from fedelm.losses import check_loss
 from fedelm.model.private import PrivacyOptions
-from fedelm.optim.losses import check_loss
 from fedelm.options import SolverOptions, TrainingOptions, with_defaults
 from fedelm.tables.dictionary import read_dictionary
 from fedelm.tables.options import ColumnOptions, FileOptions

@@ -11,9 +11,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 import fedelm
 import oracle
 from fedelm.events import Notice
-from fedelm.features.layer import with_intercept
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import evaluate, fit
+from fedelm.layers.hidden import with_intercept
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, engine_of, settings, table_of, train

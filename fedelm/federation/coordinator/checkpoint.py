@@ -9,12 +9,12 @@ import msgspec
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, flag, require
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.judging import Held
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.formats.record import NewerError
 from fedelm.formats.records import CHECKPOINT
 from fedelm.formats.storage import replacing
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.model.summary import Candidate
 from fedelm.options import StreamOptions, TrainingOptions

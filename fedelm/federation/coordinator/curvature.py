@@ -4,9 +4,9 @@ import numpy as np
 import scipy.special
 
 from fedelm.arrays import Array, ratio
-from fedelm.features.layer import HiddenLayer, with_intercept
-from fedelm.federation.coordinator.distributions import QUANTILES
+from fedelm.federation.coordinator.growth.distributions import QUANTILES
 from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.layers.hidden import HiddenLayer, with_intercept
 
 ROWS_PER_NEURON = 4
 DOUBT = 0.003

@@ -9,25 +9,25 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Agreed, Notice, Observer, Stage
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.calibration import AMPLE_ROWS, error_quantiles, sharpness
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import without_aliases
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.growth import Growth
+from fedelm.federation.coordinator.growth.proposals import plain_layer
+from fedelm.federation.coordinator.growth.stages import Growth
 from fedelm.federation.coordinator.problems import Run
-from fedelm.federation.coordinator.proposals import plain_layer
 from fedelm.federation.coordinator.small_cells import uncounted, usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
 from fedelm.federation.protocol.digests import labels_of, statistics_of
 from fedelm.federation.protocol.messages import CountErrors, SumColumns, TryNeurons
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.losses import LOSSES, check_loss, weighs_rows
 from fedelm.model.findings import Exclusion
 from fedelm.model.network import PLAIN_SHARPNESS
 from fedelm.model.summary import Candidate, Update
 from fedelm.optim.folds import Folds
-from fedelm.optim.losses import LOSSES, check_loss, weighs_rows
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
 from fedelm.options import TrainingOptions
 from fedelm.tables.options import Task

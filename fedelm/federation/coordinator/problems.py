@@ -8,18 +8,18 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.encoding import reference_levels
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
 from fedelm.federation.protocol.messages import Prepare, Prepared, Validate
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.losses import Likelihood, Loss, loss_for
 from fedelm.model.summary import Candidate
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import Consensus, OnRound, Solution
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import packed, unpacked
-from fedelm.optim.losses import Likelihood, Loss, loss_for
 from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import Start

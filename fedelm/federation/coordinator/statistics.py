@@ -9,13 +9,13 @@ from fedelm.arrays import Array, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
 from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
-from fedelm.federation.coordinator.distributions import Distributions, measure
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.growth.distributions import Distributions, measure
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.coordinator.small_cells import Usable
 from fedelm.federation.protocol.messages import ColumnSums, CountTargets, Describe, SumDeviations
+from fedelm.losses import LOSSES
 from fedelm.model.summary import RowCounts
-from fedelm.optim.losses import LOSSES
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import agree, doubts, infer_task

@@ -34,10 +34,10 @@ from fedelm.federation.protocol.classes import can_gain_classes, places, widened
 from fedelm.federation.protocol.intent import Intent, settings_of
 from fedelm.federation.protocol.messages import STREAM_BYTES, Added, AddRows, Backlog, Describe, Poll
 from fedelm.federation.protocol.streaming import Compare
+from fedelm.losses import Likelihood
 from fedelm.model.network import Model
 from fedelm.model.summary import RowCounts, Update
 from fedelm.optim.folds import Folds
-from fedelm.optim.losses import Likelihood
 from fedelm.options import StreamOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import with_labels

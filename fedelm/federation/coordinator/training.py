@@ -23,12 +23,12 @@ from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
 from fedelm.federation.coordinator.validation import folds_for
 from fedelm.federation.protocol.messages import Anchor, Deliver, Done
+from fedelm.losses import Likelihood
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics, Summary
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
-from fedelm.optim.losses import Likelihood
 from fedelm.options import TrainingOptions
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema

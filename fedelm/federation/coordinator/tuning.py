@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
+from fedelm.losses import LOSSES
 from fedelm.model.summary import Candidate
-from fedelm.optim.losses import LOSSES
 from fedelm.options import TrainingOptions
 
 Point = tuple[float, float, float]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fedelm.errors import ProtocolError
 from fedelm.features.encoding import Encoding, possible_inputs
-from fedelm.features.layer import HiddenLayer
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.options import MAX_NEURONS
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS
 from fedelm.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS

@@ -16,8 +16,6 @@ import numpy as np
 from fedelm.arrays import Array, zeros
 from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError, StorageError
 from fedelm.features.encoding import Encoding, possible_inputs
-from fedelm.features.layer import HiddenLayer
-from fedelm.features.rules import Rules
 from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
 from fedelm.federation.protocol.intent import ANY, SCORING, TRAINING, Intent
 from fedelm.federation.protocol.limits import (
@@ -38,10 +36,12 @@ from fedelm.federation.protocol.limits import (
     sound,
 )
 from fedelm.federation.protocol.masking import KEY_BYTES
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.rules import Rules
+from fedelm.losses import LOSSES, Likelihood
 from fedelm.model.network import Model
 from fedelm.optim.folds import PARTS, SLICES, Folds
 from fedelm.optim.linear import packed_size
-from fedelm.optim.losses import LOSSES, Likelihood
 from fedelm.optim.rounds import Linearise, Start, Step
 from fedelm.options import MAX_SITES, MAX_WINDOW, LossName, Precision
 from fedelm.tables.description import Description

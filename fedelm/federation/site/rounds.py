@@ -5,10 +5,10 @@ from functools import partial
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.row_pass import prepare
+from fedelm.losses import LOSSES, Likelihood
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed_size
 from fedelm.optim.local_update import SquaredUpdate
-from fedelm.optim.losses import LOSSES, Likelihood
 from fedelm.optim.rounds import Linearise, Linearised, Marginals, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm
 

@@ -14,11 +14,11 @@ from fedelm.arrays import Array, Indices
 from fedelm.errors import RunError, require
 from fedelm.federation.protocol.messages import Prepare, Prepared
 from fedelm.federation.site.block_kernel import BlockKernel, self_product
+from fedelm.losses import LOSSES, Likelihood, Loss, loss_for
 from fedelm.optim.backend import Block
 from fedelm.optim.expansion import Batch, LikelihoodTerm, Term
 from fedelm.optim.folds import PARTS
 from fedelm.optim.linear import gram_of, packed
-from fedelm.optim.losses import LOSSES, Likelihood, Loss, loss_for
 from fedelm.optim.memory import ROBUST_STATE, SOLVER_MATRICES, check_memory
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 from fedelm.tables.schema import Rows

@@ -18,9 +18,9 @@ from fedelm.federation.protocol.messages import (
 from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.row_pass import NEGATIVE_COUNT, row_weights
 from fedelm.federation.site.spool import Spool
+from fedelm.losses import LOSSES, Poisson
 from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
 from fedelm.optim.folds import SLICES, Folds
-from fedelm.optim.losses import LOSSES, Poisson
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 from fedelm.threads import in_order
 

@@ -17,7 +17,7 @@ from fedelm.federation.protocol.streaming import Compare
 from fedelm.federation.site.epoch import handle
 from fedelm.federation.site.site import Site
 from fedelm.formats.codec import seal
-from fedelm.optim.losses import LOSSES, Robust
+from fedelm.losses import LOSSES, Robust
 from fedelm.options import LossName, RobustName
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import open_source

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oracle
-from fedelm.features.layer import HiddenLayer, with_intercept
+from fedelm.layers.hidden import HiddenLayer, with_intercept
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, train

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from fedelm.features.encoding import Encoding, Input
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.protocol.digests import statistics_of, terms_of
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature, Schema
 

@@ -11,12 +11,12 @@ import oracle
 from fedelm.errors import PolicyError
 from fedelm.events import Notice, Tried
 from fedelm.export.onnx_file import export_onnx
-from fedelm.features.layer import with_intercept
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.layers.hidden import with_intercept
 from fedelm.model.reading import rules_in_words
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from fedelm.errors import InputError
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
 from fedelm.federation.site.responder import Gate, Responder
 from fedelm.federation.site.site import Site
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, engine_of, settings
 from garbling import Tap, garbled

@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 
 from fedelm import InputError
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol.messages import Prepare
 from fedelm.federation.site.row_pass import Resources, sum_blocks
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.optim.backend import Backend
 from fedelm.optim.folds import Folds
 from fedelm.tables.parsing import parse

@@ -9,7 +9,6 @@ import pytest
 
 from fedelm.errors import FedelmError, ProtocolError
 from fedelm.estimators.local_stream import OneTable
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.stream import Stream
@@ -20,6 +19,7 @@ from fedelm.federation.protocol import wire
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.stream.following import FollowingSite
 from fedelm.formats.codec import seal
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.optim.rounds import Start
 from fedelm.tables.description import Column, Description
 from fedelm.tables.options import ColumnOptions

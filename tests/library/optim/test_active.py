@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import oracle
+from fedelm.losses import Squared
 from fedelm.optim.active import ActiveSet
 from fedelm.optim.central import CentralSolver
-from fedelm.optim.losses import Squared
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.terms import Moments, SquaredTerm
 from fedelm.options import SolverOptions

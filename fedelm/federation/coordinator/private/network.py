@@ -7,9 +7,9 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.encoding import Encoding, Input
-from fedelm.features.layer import HiddenLayer
-from fedelm.features.rules import Rules
 from fedelm.federation.coordinator.private.descent import Design
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.rules import Rules
 from fedelm.model.network import Model
 from fedelm.model.summary import Summary
 from fedelm.tables.schema import Schema

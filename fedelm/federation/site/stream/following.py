@@ -21,9 +21,9 @@ from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.stream.state import Addition, StreamState, anchored
 from fedelm.federation.site.stream.waiting import Waiting
+from fedelm.losses import LOSSES
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.folds import Folds
-from fedelm.optim.losses import LOSSES
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
 from fedelm.optim.rounds import SumRequest
 from fedelm.tables.description import Column, Description

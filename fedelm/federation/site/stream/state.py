@@ -18,9 +18,9 @@ from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.stream.fences import Fences
 from fedelm.federation.site.stream.witnesses import Sample, Witnesses
+from fedelm.losses import LOSSES, Likelihood, Loss
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
-from fedelm.optim.losses import LOSSES, Likelihood, Loss
 from fedelm.optim.terms import SquaredTerm
 from fedelm.tables.schema import Rows, Schema, in_blocks, labelled, usable
 

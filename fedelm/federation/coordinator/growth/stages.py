@@ -11,10 +11,8 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.events import Observer, Tried
-from fedelm.features.layer import HiddenLayer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
-from fedelm.federation.coordinator.problems import Problem, Run
-from fedelm.federation.coordinator.proposals import (
+from fedelm.federation.coordinator.growth.proposals import (
     admitted,
     boosted,
     condensed,
@@ -23,6 +21,7 @@ from fedelm.federation.coordinator.proposals import (
     plain_layer,
     strongest,
 )
+from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.coordinator.tuning import (
     C_STEPS,
@@ -34,6 +33,7 @@ from fedelm.federation.coordinator.tuning import (
 )
 from fedelm.federation.coordinator.validation import check_cases, folds_for
 from fedelm.federation.protocol.messages import SumClasses
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds
 

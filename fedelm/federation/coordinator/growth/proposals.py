@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
-from fedelm.features.layer import HiddenLayer
-from fedelm.features.rules import MAX_CONDITIONS, NO_INPUT, Rules
-from fedelm.federation.coordinator.distributions import FEWEST_ROWS, Distributions
+from fedelm.federation.coordinator.growth.distributions import FEWEST_ROWS, Distributions
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
 from fedelm.federation.protocol.messages import TryNeurons
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.rules import MAX_CONDITIONS, NO_INPUT, Rules
 
 COLUMN_GAIN, LEVEL_GAIN, RULE_GAIN = 1.5, 1.0, 0.5
 """Beside a dense neuron's gain of 1. The plainer a neuron, the less the ridge holds it back."""

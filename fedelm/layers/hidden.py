@@ -11,7 +11,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Mask
 from fedelm.errors import require
-from fedelm.features.rules import Rules
+from fedelm.layers.rules import Rules
 from fedelm.options import Activation, TrainingOptions
 
 

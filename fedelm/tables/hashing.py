@@ -1,19 +1,25 @@
-"""The hash that places a row in the holdout or a fold. It is the same on every platform, for ever."""
+"""Hashes that place a row in a fold, or recognise it. They are the same on every platform, for ever."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedelm.arrays import Array
+from fedelm.tables.cells.conversions import floats
 
 Tokens: TypeAlias = np.ndarray[Any, np.dtype[np.uint64]]
 
+RUN = 16
+"""So many rows in the same order, half of them distinct, do not recur by chance even in a table of levels."""
 ABSENT = np.uint64(0x7FF8000000000000)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SLAB_CELLS = 32_768
 """Cells mixed at once: few enough to stay in the processor's cache."""
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_EMPTY = pa.array(["", "NA", "NaN", "nan"])
 
 
 def mix(tokens: Tokens) -> Tokens:
@@ -58,3 +64,32 @@ def draw(columns: Sequence[Tokens]) -> Array:
 def checksum(draws: Array, targets: Array) -> int:
     """The sum of a 16-bit hash of each row's draw and targets. It does not depend on the rows' order."""
     return int(np.floor(2**16 * draw([number_tokens(column) for column in (draws, *targets.T)])).sum())
+
+
+def row_hashes(batch: pa.RecordBatch) -> Tokens:
+    """A number hashes alike as text and as a number. Zeros add nothing, as a sparse file omits them."""
+    total = np.zeros(len(batch), np.uint64)
+    for salt, column in zip(salts(batch.num_columns), batch.columns, strict=True):
+        tokens = _cell_tokens(column)
+        total += mix(tokens + salt) * (tokens != 0)
+    return mix(total)
+
+
+def _cell_tokens(cells: pa.Array) -> Tokens:
+    if pa.types.is_float64(cells.type):
+        return number_tokens(floats(cells))
+    try:
+        texts = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Lists and bytes, which no model uses.
+        return np.zeros(len(cells), np.uint64)
+    encoded = texts.dictionary_encode()
+    words = encoded.dictionary
+    numbers = floats(pc.if_else(pc.match_substring_regex(words, _NUMBER), words, None))
+    # A long identifier has more digits than a double keeps.
+    tokens = np.where(np.abs(numbers) < 2**53, number_tokens(numbers), text_tokens(words))
+    tokens[pc.is_in(words, _EMPTY).to_numpy(zero_copy_only=False)] = ABSENT
+    return np.asarray(tokens[encoded.indices.to_numpy()])
+
+
+def salts(count: int) -> Tokens:
+    return mix(np.arange(1, count + 1, dtype=np.uint64))

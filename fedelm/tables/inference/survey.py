@@ -7,16 +7,16 @@ from fedelm.errors import InputError, PolicyError, require
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.words import keys_of
 from fedelm.tables.description import Column, Description
+from fedelm.tables.hashing import RUN, row_hashes
 from fedelm.tables.inference.breaches import Breaches
-from fedelm.tables.inference.oddities import check_totals
+from fedelm.tables.inference.cell_doubts import check_totals
+from fedelm.tables.inference.column_doubts import about_classes, about_feature
 from fedelm.tables.inference.outcomes import check_negatives
-from fedelm.tables.inference.suspicions import about_classes, about_feature
 from fedelm.tables.inference.tally import FEW, Role, Tally
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.names import canonical, listing, repeats, require_column, same_name, suggest
 from fedelm.tables.options import ColumnOptions, Disclosure, Task
 from fedelm.tables.readers.sources import Source
-from fedelm.tables.readers.trails import RUN, prints_of
 from fedelm.tables.table import Chunk
 
 EVERYTHING = Disclosure()
@@ -202,9 +202,9 @@ def survey(
 def _check_copy(chunk: Chunk, openings: dict[bytes, str]) -> None:
     """A file that begins as another did. `openings` gathers the beginnings of a folder's files."""
     table = chunk.table
-    if chunk.start or 2 * len(set(prints := prints_of(chunk.batch[:RUN]))) < RUN:
+    if chunk.start or 2 * len(set(hashes := row_hashes(chunk.batch[:RUN]))) < RUN:
         return
-    if (other := openings.setdefault(prints.tobytes(), table.name)) != table.name:
+    if (other := openings.setdefault(hashes.tobytes(), table.name)) != table.name:
         table.account.doubts["copy"] = (
             f"{table.name} begins with the same rows as {other}. If it is a copy or a later export, "
             "those rows count twice: move one of the two out."

@@ -17,7 +17,7 @@ from fedelm.tables.cells.times import DAY, EARLIEST_COMPACT, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
-from fedelm.tables.inference.oddities import check_codes, check_dates, sums_in
+from fedelm.tables.inference.cell_doubts import check_codes, check_dates, sums_in
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault

@@ -20,7 +20,7 @@ from fedelm.tables.readers.archives import check_expansion
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.grid import Places, without_blank_rows
 from fedelm.tables.readers.header import HEAD, find_layout
-from fedelm.tables.readers.sheet_parts import inspect_ods, inspect_sheet
+from fedelm.tables.readers.sheet_xml import inspect_ods, inspect_sheet
 from fedelm.tables.table import Table
 
 

@@ -14,11 +14,11 @@ from fedelm.formats.record import NewerError
 from fedelm.formats.records import SITE_STATE
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
+from fedelm.tables.following.growing import GrowingFiles
+from fedelm.tables.following.marks import Mark
+from fedelm.tables.following.new_rows import NewRows
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.growing import GrowingFiles
-from fedelm.tables.readers.lots import Lot
-from fedelm.tables.readers.marks import Mark
 from fedelm.tables.readers.sources import Source, joined, name_of
 from fedelm.tables.table import Table
 from fedelm.threads import share_one_heap
@@ -70,24 +70,28 @@ class FileIntake:
         return self._following.stalled
 
     def snapshot(self, least_rows: int, without: Collection[str] = ()) -> Source | None:
-        lots: list[Lot] = []
+        additions: list[NewRows] = []
 
-        def take(lot: Lot) -> None:
-            kept = self._list.without_listed(lot)
-            self._left_out[lot.table.name] = (
-                self._list.settle(lot, Verdict()) + len(lot.prints) - len(kept.prints)
+        def take(added: NewRows) -> None:
+            kept = self._list.without_listed(added)
+            self._left_out[added.table.name] = (
+                self._list.settle(added, Verdict()) + len(added.hashes) - len(kept.hashes)
             )
-            lots.append(kept)
+            additions.append(kept)
 
         self._mind_absence()
         self._surveying.rewind()
         self._left_out = {}
         self._surveying.look(take, without)
         # A file with other columns than most have is left to the first update, which takes or reports it.
-        usual = Counter(_columns(lot.table) for lot in lots if len(lot.prints)).most_common(1)
-        if odd := [lot.table.name for lot in lots if len(lot.prints) and _columns(lot.table) != usual[0][0]]:
+        usual = Counter(_columns(added.table) for added in additions if len(added.hashes)).most_common(1)
+        if odd := [
+            added.table.name
+            for added in additions
+            if len(added.hashes) and _columns(added.table) != usual[0][0]
+        ]:
             return self.snapshot(least_rows, {*without, *odd})
-        if sum(len(lot.prints) for lot in lots) < least_rows:
+        if sum(len(added.hashes) for added in additions) < least_rows:
             return None
         if left := sorted(set(self._surveying.present) - self._left_out.keys()):
             causes = "empty, unfinished, unreadable, or with other columns than most files"
@@ -97,7 +101,7 @@ class FileIntake:
                 f"This run begins without {counted(aside, 'row')} listed in {self._folder / SET_ASIDE_FILE}. "
                 "To have a row judged anew, delete its line there."
             )
-        return joined(name_of(self._data), [lot.table for lot in lots if len(lot.prints)])
+        return joined(name_of(self._data), [added.table for added in additions if len(added.hashes)])
 
     def open(self, state: StreamState) -> None:
         self._follow(self._save(_Stored(state, dict(self._surveying.marks), sum(self._left_out.values()))))
@@ -107,11 +111,11 @@ class FileIntake:
         self._follow(self._stored)
 
     def look(self, waiting: Waiting) -> None:
-        def take(lot: Lot) -> None:
+        def take(added: NewRows) -> None:
             def settle(verdict: Verdict) -> None:
-                self.set_aside += self._list.settle(lot, verdict)
+                self.set_aside += self._list.settle(added, verdict)
 
-            waiting.sort(joined(lot.table.name, [lot.table]), lot.prints, settle)
+            waiting.sort(joined(added.table.name, [added.table]), added.hashes, settle)
 
         self._mind_absence()
         self._following.look(take)

@@ -14,13 +14,13 @@ from fedelm.errors import InputError
 from fedelm.federation.site.stream.sorting import MOST_BAD, Verdict
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
+from fedelm.tables.following.new_rows import NewRows
 from fedelm.tables.names import listing
-from fedelm.tables.readers.lots import Lot
 
 FLOOD = 20
 """More bad rows than this, and more than there are good ones among them, stop a file's intake."""
 LOCATED = 10
-"""Finding a row's line reads its file again, so only the first few of a lot get theirs."""
+"""Finding a row's line reads its file again, so only the first few of a look get theirs."""
 
 
 class SetAside:
@@ -29,18 +29,18 @@ class SetAside:
     def __init__(self, path: Path, notify: Callable[[str], None]) -> None:
         self._path, self._notify = path, notify
         self._streaks: dict[str, int] = {}
-        """By file, the bad rows of its latest lots that were mostly bad."""
+        """By file, the bad rows of its latest looks that were mostly bad."""
 
-    def without_listed(self, lot: Lot) -> Lot:
+    def without_listed(self, added: NewRows) -> NewRows:
         """A new stream has no earlier one's judgement to go by, but this list."""
         listed = np.array([int(key, 16) for key in self._entries()], dtype=np.uint64)
-        return lot.keeping(~np.isin(lot.prints, listed))
+        return added.keeping(~np.isin(added.hashes, listed))
 
-    def settle(self, lot: Lot, verdict: Verdict) -> int:
-        """List a lot's bad rows and return how many more are now aside, or else refuse the lot as a flood."""
-        name, entries = lot.table.name, _entries_of(lot, verdict)
+    def settle(self, added: NewRows, verdict: Verdict) -> int:
+        """List the bad new rows and return how many more are now aside, or else refuse them all."""
+        name, entries = added.table.name, _entries_of(added, verdict)
         change = len(entries) - len(verdict.restored)
-        mostly = 2 * change > len(lot.prints) + len(lot.broken)
+        mostly = 2 * change > len(added.hashes) + len(added.broken)
         streak = self._streaks.get(name, 0) + change if mostly else 0
         if streak > FLOOD or verdict.cut_short:
             many = f"over {MOST_BAD:,}" if verdict.cut_short else "most"
@@ -59,7 +59,7 @@ class SetAside:
             back = f", with {counted(len(verdict.restored), 'row')} set aside before" * bool(verdict.restored)
             columns = listing(list(dict.fromkeys(verdict.shifted)))
             self._notify(f"In {name}, {columns} has shifted to a new level. Its rows are taken{back}.")
-        if len(lot.prints) or entries:
+        if len(added.hashes) or entries:
             self._streaks.pop(name, None)
             self._streaks |= {name: streak} if streak else {}
         return change
@@ -83,24 +83,24 @@ class SetAside:
             file.write(b"\n" * (file.read(1) not in b"\n") + b"".join(lines))
         return bool(new)
 
-    def _remove(self, prints: list[int]) -> None:
-        gone = {f"{key:016x}" for key in prints}
+    def _remove(self, hashes: list[int]) -> None:
+        gone = {f"{key:016x}" for key in hashes}
         with replacing(self._path) as draft:
             draft.write_bytes(b"".join(line for key, line in self._entries().items() if key not in gone))
 
 
-def _entries_of(lot: Lot, verdict: Verdict) -> list[dict[str, Any]]:
+def _entries_of(added: NewRows, verdict: Verdict) -> list[dict[str, Any]]:
     def entry(key: str, place: str | None, problem: str, row: object) -> dict[str, Any]:
-        return {"file": lot.table.name, "place": place, "problem": problem, "row": row, "key": key}
+        return {"file": added.table.name, "place": place, "problem": problem, "row": row, "key": key}
 
     entries = []
-    for line in lot.broken:
+    for line in added.broken:
         text = line.text.encode(errors="backslashreplace")
-        key = hashlib.sha256(text).hexdigest()[:16] if line.print is None else f"{line.print:016x}"
+        key = hashlib.sha256(text).hexdigest()[:16] if line.hash is None else f"{line.hash:016x}"
         entries.append(entry(key, f"line {line.line}", line.problem, text.decode()))
     for number, row in enumerate(verdict.bad):
-        place = lot.table.locate(row.index) if number < LOCATED else None
-        entries.append(entry(f"{lot.prints[row.index]:016x}", place, row.problem, row.cells))
+        place = added.table.locate(row.index) if number < LOCATED else None
+        entries.append(entry(f"{added.hashes[row.index]:016x}", place, row.problem, row.cells))
     return entries
 
 

@@ -18,8 +18,8 @@ import pyreadstat
 import pytest
 
 from fedelm.errors import InputError
+from fedelm.tables.following.growing import GrowingFiles
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.growing import GrowingFiles
 from fedelm.tables.readers.sources import open_source
 
 AWKWARD = [
@@ -163,8 +163,8 @@ def test_a_followed_log_skips_its_preamble_once(write, tmp_path):
         path.parent, FileOptions(skip_rows=("2",), rename=("x=w",)), tmp_path / "copies", taken.append
     )
 
-    def take(lot):
-        taken.extend(cell for batch in lot.table.read() for cell in batch["w"].to_pylist())
+    def take(added):
+        taken.extend(cell for batch in added.table.read() for cell in batch["w"].to_pylist())
 
     files.look(take)
     path.write_text(path.read_text() + "3,4\n5,6\n")

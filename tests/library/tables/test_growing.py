@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedelm.tables.cells.column import Cells
+from fedelm.tables.following import growing, marks, new_rows
+from fedelm.tables.following.fingerprints import LANDMARKS, Fingerprint
+from fedelm.tables.following.growing import GrowingFiles
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers import growing, lots, marks
-from fedelm.tables.readers.growing import GrowingFiles
 from fedelm.tables.readers.sources import joined
-from fedelm.tables.readers.trails import LANDMARKS, Trail
 
 
 class Reader:
@@ -48,10 +48,10 @@ class Reader:
     def look(self):
         taken = []
 
-        def take(lot):
-            chunks = joined(lot.table.name, [lot.table]).chunks()
+        def take(added):
+            chunks = joined(added.table.name, [added.table]).chunks()
             taken.extend([x for chunk in chunks for x in Cells(chunk, "a").numbers()])
-            self.broken += [(line.line, line.text) for line in lot.broken]
+            self.broken += [(line.line, line.text) for line in added.broken]
 
         self.files.look(take)
         return taken
@@ -255,7 +255,7 @@ def test_a_file_without_a_header_is_read_although_it_comes_first(reader):
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.1.gz"])
 def test_a_rotation_while_a_file_is_read_loses_no_row(reader, monkeypatch, name):
     pack = gzip.compress if name.endswith("z") else bytes
-    trails = marks.Marks.trails if name.endswith("z") else lots.overlap
+    fingerprints = marks.Marks.fingerprints if name.endswith("z") else new_rows.overlap
 
     def rotating(*arguments, **keywords):
         monkeypatch.undo()
@@ -263,20 +263,25 @@ def test_a_rotation_while_a_file_is_read_loses_no_row(reader, monkeypatch, name)
         if name.endswith("z"):
             (reader.data / name).unlink()
         reader.put(name, pack(table(range(50, 90)).encode()), "wb")
-        return trails(*arguments, **keywords)
+        return fingerprints(*arguments, **keywords)
 
     reader.put(name, pack(table(range(10, 30)).encode()))
-    monkeypatch.setattr(*((marks.Marks, "trails") if name.endswith("z") else (lots, "overlap")), rotating)
+    monkeypatch.setattr(
+        *((marks.Marks, "fingerprints") if name.endswith("z") else (new_rows, "overlap")), rotating
+    )
     assert sorted(reader.look() + reader.look()) == [*range(10, 30), *range(50, 90)]
 
 
-def test_a_trail_has_one_size_and_does_not_depend_on_how_its_rows_arrived():
+def test_a_fingerprint_has_one_size_and_does_not_depend_on_how_its_rows_arrived():
     chance = np.random.default_rng(0)
-    prints = chance.integers(2**63, size=20_000).astype(np.uint64)
-    trail = Trail()
-    for piece in np.split(prints, np.sort(np.geomspace(1, len(prints), 60).astype(int))):
-        trail = trail.extended(piece, 0)
-        assert trail == Trail().extended(prints[: trail.rows], 0) and len(trail.landmarks) <= 8 * LANDMARKS
+    hashes = chance.integers(2**63, size=20_000).astype(np.uint64)
+    fingerprint = Fingerprint()
+    for piece in np.split(hashes, np.sort(np.geomspace(1, len(hashes), 60).astype(int))):
+        fingerprint = fingerprint.extended(piece, 0)
+        assert (
+            fingerprint == Fingerprint().extended(hashes[: fingerprint.rows], 0)
+            and len(fingerprint.landmarks) <= 8 * LANDMARKS
+        )
 
 
 def test_only_so_many_files_that_are_gone_are_remembered(reader, monkeypatch):

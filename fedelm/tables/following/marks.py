@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
-from fedelm.tables.readers.rotation import DAMAGED, UNPACKERS, Followed
-from fedelm.tables.readers.trails import Overlap, Trail
+from fedelm.tables.following.fingerprints import Fingerprint, Overlap
+from fedelm.tables.following.rotation import DAMAGED, UNPACKERS, Followed
 from fedelm.tables.table import Dialect
 
 SAMPLE_BYTES = 4096
@@ -24,8 +24,8 @@ class Mark:
     rows: int = 0
     lines: int = 0
     dialect: Dialect | None = None
-    trail: Trail | None = None
-    """A mark of format 1 has none, until its file is next read."""
+    trail: Fingerprint | None = None
+    """The fingerprint, under its stored name. A mark of format 1 has none, until its file is next read."""
     shared: bool = False
     """Whether another file holds the same rows, and may be ahead with them."""
     torn: int = 0
@@ -61,7 +61,7 @@ class Marks:
         """Whether other rows stood under this name, and have not been seen since."""
         return any(key.rpartition("/")[0] == name for key in self.by_name)
 
-    def trails(self, but: str) -> dict[str, Trail]:
+    def fingerprints(self, but: str) -> dict[str, Fingerprint]:
         return {name: mark.trail for name, mark in self.by_name.items() if mark.trail and name != but}
 
     def enter(self, name: str, mark: Mark, found: Overlap, present: Collection[str]) -> None:
@@ -92,7 +92,7 @@ def begins_with(file: BinaryIO, mark: Mark) -> bool:
 
 
 def _packed(file: Followed, mark: Mark) -> bool:
-    """A mark without a trail knows its compressed file only by the bytes within."""
+    """A mark without a fingerprint knows its compressed file only by the bytes within."""
     if file.packing and not mark.trail:
         with suppress(OSError, zlib.error, *DAMAGED), UNPACKERS[file.packing](file.path) as opened:
             return begins_with(opened, mark)

@@ -1,4 +1,4 @@
-"""One look at one file: the rows that its mark and the other files' trails do not know."""
+"""One look at one file: the rows that its mark and the other files' fingerprints do not know."""
 
 import errno
 import os
@@ -16,33 +16,40 @@ import pyarrow as pa
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError, require
-from fedelm.tables.hashing import Tokens
+from fedelm.tables.following.broken_lines import (
+    QUOTED,
+    Broken,
+    Cleaned,
+    blank_broken,
+    copy_head,
+    lacks_header,
+)
+from fedelm.tables.following.fingerprints import Fingerprint, Overlap, overlap
+from fedelm.tables.following.marks import Mark, begins_with, digest_of
+from fedelm.tables.following.neighbours import joined_line
+from fedelm.tables.following.rotation import DAMAGED, UNPACKERS, Followed
+from fedelm.tables.hashing import Tokens, row_hashes
 from fedelm.tables.limits import MAX_LINE_BYTES
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.delimited import read_delimited
 from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.header import HEAD
-from fedelm.tables.readers.marks import Mark, begins_with, digest_of
-from fedelm.tables.readers.neighbours import joined_line
-from fedelm.tables.readers.rotation import DAMAGED, UNPACKERS, Followed
-from fedelm.tables.readers.sifting import QUOTED, Broken, Sifted, copy_head, lacks_header, sift
 from fedelm.tables.readers.sources import open_file
 from fedelm.tables.readers.text import is_utf8
-from fedelm.tables.readers.trails import Overlap, Trail, overlap, prints_of
 from fedelm.tables.table import Dialect, Preamble, Table
 
 _CHANGED = errno.EAGAIN, "it changed while it was read"
 
 
 @dataclass(frozen=True)
-class Lot:
-    """A file's new rows, with the print of each, and its new lines that are no rows."""
+class NewRows:
+    """A file's new rows, with the hash of each, and its new lines that are no rows."""
 
     table: Table
-    prints: Tokens
+    hashes: Tokens
     broken: list[Broken]
 
-    def keeping(self, kept: Mask) -> "Lot":
+    def keeping(self, kept: Mask) -> "NewRows":
         if kept.all():
             return self
         table = self.table
@@ -57,16 +64,16 @@ class Lot:
         def locate(row: int) -> str:
             return table.locate(int(np.flatnonzero(kept)[row]))
 
-        return Lot(
-            replace(table, read=read, locate=locate, preamble=Preamble()), self.prints[kept], self.broken
+        return NewRows(
+            replace(table, read=read, locate=locate, preamble=Preamble()), self.hashes[kept], self.broken
         )
 
 
 @dataclass(frozen=True)
 class Reading:
-    lot: Lot
+    added: NewRows
     mark: Mark
-    """The file's, once the lot is taken."""
+    """The file's, once the new rows are taken."""
     overlap: Overlap
     headless: bool
 
@@ -91,7 +98,7 @@ class FileReader:
         self.unended = 0
         """After `read`, the bytes at the file's end that are not yet a row."""
 
-    def read(self, others: Callable[[], dict[str, Trail]]) -> Reading | None:
+    def read(self, others: Callable[[], dict[str, Fingerprint]]) -> Reading | None:
         """None if the file has no further line, or no row at all."""
         mark, encoding = self._mark, self._options.encoding
         with self._file.path.open("rb", buffering=0) as file:
@@ -102,12 +109,14 @@ class FileReader:
             self.unended = size - end
             if not end or (end <= mark.size and mark.trail):
                 return None
-            trails, seen = others(), digest_of(file, end)
+            fingerprints, seen = others(), digest_of(file, end)
             lines = _copy(file, mark.size * self._resumes, end, self._copy) if self._plain else 0
             if self._file.packing:
-                reading, unfinished = self._unpacked(trails), b""
+                reading, unfinished = self._unpacked(fingerprints), b""
             else:
-                reading, unfinished = self._judged(self._copy if self._plain else self._file.path, trails)
+                reading, unfinished = self._judged(
+                    self._copy if self._plain else self._file.path, fingerprints
+                )
             reading = self._without_joined(file, reading)
             digest = digest_of(file, end - len(unfinished))
             if not self._is_unchanged(file, end, seen):
@@ -120,18 +129,20 @@ class FileReader:
         return replace(reading, mark=replace(reading.mark, size=end, digest=digest, lines=lines))
 
     def _without_joined(self, file: BinaryIO, reading: Reading) -> Reading:
-        """A row torn in its first cell and the next make a sound line. The trail has it, as any copy will."""
-        mark, lot = self._mark, reading.lot
-        sound = len(lot.prints) and not reading.overlap.known.any()
+        """A row torn in its first cell and the next make a sound line. It is hashed, as in any copy."""
+        mark, added = self._mark, reading.added
+        sound = len(added.hashes) and not reading.overlap.known.any()
         if not (self._resumes and mark.torn and mark.dialect and sound):
             return reading
         line = joined_line(file, mark.size, mark.torn, mark.dialect.separator)
-        if line is None or any(broken.line == mark.lines + 1 for broken in lot.broken):
+        if line is None or any(broken.line == mark.lines + 1 for broken in added.broken):
             return reading
         problem = "the first cell seems to be a torn row's start, joined to the next row's first cell."
         text = line.decode(self._options.encoding, "replace")[:QUOTED]
-        lot = replace(lot, broken=[Broken(mark.lines + 1, problem, text, int(lot.prints[0])), *lot.broken])
-        return replace(reading, lot=lot.keeping(np.arange(len(lot.prints)) > 0))
+        added = replace(
+            added, broken=[Broken(mark.lines + 1, problem, text, int(added.hashes[0])), *added.broken]
+        )
+        return replace(reading, added=added.keeping(np.arange(len(added.hashes)) > 0))
 
     def _is_unchanged(self, file: BinaryIO, end: int, seen: bytes) -> bool:
         """A rotation in mid-read would give one file's rows the mark of another's bytes."""
@@ -141,7 +152,7 @@ class FileReader:
             same = os.path.samestat(os.fstat(file.fileno()), self._file.path.stat())
         return same and begins_with(file, self._mark) and digest_of(file, end) == seen
 
-    def _unpacked(self, trails: dict[str, Trail]) -> Reading:
+    def _unpacked(self, fingerprints: dict[str, Fingerprint]) -> Reading:
         """A last line without its end is a row, unless the text has been followed before: then it is torn."""
 
         def unpack() -> None:
@@ -161,50 +172,51 @@ class FileReader:
             copy.truncate(end)
         if end < size:
             with suppress(InputError):
-                if (reading := self._judged(self._copy, trails)[0]).overlap.known.any():
+                if (reading := self._judged(self._copy, fingerprints)[0]).overlap.known.any():
                     self.unended = size - end
                     return reading
             unpack()
-        return self._judged(self._copy, trails)[0]
+        return self._judged(self._copy, fingerprints)[0]
 
-    def _judged(self, path: Path, trails: dict[str, Trail]) -> tuple[Reading, bytes]:
+    def _judged(self, path: Path, fingerprints: dict[str, Fingerprint]) -> tuple[Reading, bytes]:
         mark, options, usual = self._mark, self._options, self._usual
         delimited = self._file.is_text and options.header and usual and not self._resumes
         headless = bool(delimited and usual and lacks_header(path, options, usual))
-        lot, sifted = self._sifted(path, usual if self._resumes or headless else None)
-        # A mended row is in no other copy of the file, and so has no place in its trail.
-        prints, own = lot.prints[sifted.mended :], mark.trail or Trail()
-        found = overlap(prints, trails, appended=self._resumes)
+        added, cleaned = self._cleaned(path, usual if self._resumes or headless else None)
+        # A mended row is in no other copy of the file, and so has no place in its fingerprint.
+        hashes, own = added.hashes[cleaned.mended :], mark.trail or Fingerprint()
+        found = overlap(hashes, fingerprints, appended=self._resumes)
         if not self._resumes:
             found.known[: mark.rows] = True
-        earlier = [own, *(trails[name] for name in found.related)]
-        lot = replace(
-            lot, broken=lot.broken[0 if self._resumes else max(trail.broken for trail in earlier) :]
+        earlier = [own, *(fingerprints[name] for name in found.related)]
+        added = replace(
+            added,
+            broken=added.broken[0 if self._resumes else max(fingerprint.broken for fingerprint in earlier) :],
         )
-        trail = (own if self._resumes else Trail()).extended(prints, len(sifted.broken))
-        if lot.broken and not trail.rows:
-            raise InputError(f"{self._file.name}, line {lot.broken[0].line}: {lot.broken[0].problem}")
+        fingerprint = (own if self._resumes else Fingerprint()).extended(hashes, len(cleaned.broken))
+        if added.broken and not fingerprint.rows:
+            raise InputError(f"{self._file.name}, line {added.broken[0].line}: {added.broken[0].problem}")
         reading = Reading(
-            lot.keeping(np.append(np.ones(int(sifted.mended), dtype=bool), ~found.known)),
-            Mark(rows=trail.rows, dialect=lot.table.dialect, trail=trail),
+            added.keeping(np.append(np.ones(int(cleaned.mended), dtype=bool), ~found.known)),
+            Mark(rows=fingerprint.rows, dialect=added.table.dialect, trail=fingerprint),
             found,
             headless,
         )
-        return reading, sifted.unfinished.encode(options.encoding, "surrogateescape")
+        return reading, cleaned.unfinished.encode(options.encoding, "surrogateescape")
 
-    def _sifted(self, path: Path, dialect: Dialect | None) -> tuple[Lot, Sifted]:
+    def _cleaned(self, path: Path, dialect: Dialect | None) -> tuple[NewRows, Cleaned]:
         """Given a dialect, the text holds rows alone. Most text is sound, and is read as it is."""
         before = None if dialect is None else self._mark.lines * self._resumes
         try:
-            return self._whole(path, dialect), Sifted()
+            return self._whole(path, dialect), Cleaned()
         except InputError:
             layout = dialect or (self._dialect_of(path) if self._file.is_text else None)
             if layout is None:
                 raise
         with path.open("rb") as copy:
             torn = copy.read(self._mark.torn * self._resumes)
-        sifted = sift(path, self._file.name, self._options, layout, before, torn)
-        return replace(self._whole(path, dialect), broken=sifted.broken), sifted
+        cleaned = blank_broken(path, self._file.name, self._options, layout, before, torn)
+        return replace(self._whole(path, dialect), broken=cleaned.broken), cleaned
 
     def _dialect_of(self, path: Path) -> Dialect | None:
         """From the longest head that has no broken line."""
@@ -215,16 +227,16 @@ class FileReader:
                 ).dialect
         return None
 
-    def _whole(self, path: Path, dialect: Dialect | None) -> Lot:
+    def _whole(self, path: Path, dialect: Dialect | None) -> NewRows:
         reader = partial(read_delimited, dialect=dialect, lines_before=self._mark.lines * self._resumes)
         table = open_file(path, self._file.name, self._options, reader if dialect else None)
-        prints, first = [np.empty(0, np.uint64)], list[pa.RecordBatch]()
+        hashes, first = [np.empty(0, np.uint64)], list[pa.RecordBatch]()
         for chunk in table.chunks():
-            prints.append(prints_of(chunk.batch))
+            hashes.append(row_hashes(chunk.batch))
             first = first or [chunk.batch]
-        if len(prints) <= 2 and sum(batch.nbytes for batch in first) <= self._room:
+        if len(hashes) <= 2 and sum(batch.nbytes for batch in first) <= self._room:
             table = replace(table, read=lambda: iter(first))
-        return Lot(table, np.concatenate(prints), [])
+        return NewRows(table, np.concatenate(hashes), [])
 
 
 def _narrow(encoding: str) -> bool:

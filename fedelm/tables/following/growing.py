@@ -10,13 +10,13 @@ from pathlib import Path
 
 from fedelm.errors import InputError, require
 from fedelm.tables.account import counted
+from fedelm.tables.following.marks import Mark, Marks
+from fedelm.tables.following.neighbours import SEARCHED_FILES, origin
+from fedelm.tables.following.new_rows import FileReader, NewRows, Reading
+from fedelm.tables.following.rotation import Followed, followed_files
+from fedelm.tables.hashing import RUN
 from fedelm.tables.names import listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.lots import FileReader, Lot, Reading
-from fedelm.tables.readers.marks import Mark, Marks
-from fedelm.tables.readers.neighbours import SEARCHED_FILES, origin
-from fedelm.tables.readers.rotation import Followed, followed_files
-from fedelm.tables.readers.trails import RUN
 
 PATIENCE_SECONDS = 2.0
 """A file's trouble is reported once it has lasted this long. Until then the file may be half written."""
@@ -25,10 +25,10 @@ RETRY_SECONDS = 30.0
 SLOW_SECONDS, REST = 5.0, 10
 """After a failure that took this long, a file rests for so many times as long."""
 KEPT_FILES, KEPT_BYTES = 32, 2**20
-"""So many small lots stay in memory, since opening a reader costs more than their rows."""
+"""The new rows of so many small files stay in memory, since opening a reader costs more than their rows."""
 
 Stamp = tuple[int, int]
-Take = Callable[[Lot], None]
+Take = Callable[[NewRows], None]
 """If it raises `InputError` or `OSError`, it has taken no row."""
 
 
@@ -140,7 +140,7 @@ class GrowingFiles:
         self._scratch.mkdir(exist_ok=True)
         copy, room = self._scratch / str(number), KEPT_BYTES * (number < KEPT_FILES)
         reader = FileReader(file, self.marks.get(file.name, Mark()), self._options, copy, self._dialect, room)
-        if reading := reader.read(lambda: self._marks.trails(but=file.name)):
+        if reading := reader.read(lambda: self._marks.fingerprints(but=file.name)):
             require(
                 not reading.overlap.lost,
                 f"{file.name} holds rows that are already counted, and then others than followed them. "
@@ -148,8 +148,8 @@ class GrowingFiles:
             )
             if file.name not in self.marks and file.name in self._texts and not reading.overlap.related:
                 self._refuse_extract(file, reading.mark.rows)
-            take(reading.lot)
-            self._report([*reading.lot.table.account.doubts.values(), *self._remarks(file, reading)])
+            take(reading.added)
+            self._report([*reading.added.table.account.doubts.values(), *self._remarks(file, reading)])
             # A few rows may open two files by chance. If others follow them, they count after all.
             if file.name in self.marks or not (reading.overlap.behind and reading.mark.rows < RUN):
                 self._marks.enter(file.name, reading.mark, reading.overlap, self.present)
@@ -159,7 +159,7 @@ class GrowingFiles:
         return reader.unended > 0
 
     def _refuse_extract(self, file: Followed, rows: int) -> None:
-        """A trail misses a small piece of its file, and rows that were filtered or sorted."""
+        """A fingerprint misses a small piece of its file, and rows that were filtered or sorted."""
         latest = (name for name in reversed(self.marks) if name in self._texts)
         texts = [(name, self._texts[name], self.marks[name].size) for name in islice(latest, SEARCHED_FILES)]
         if other := origin(file.path, rows, texts):

@@ -1,4 +1,4 @@
-"""What the text that is already counted shows about new lines, where marks and trails cannot tell."""
+"""What the text that is already counted shows about new lines, where marks and fingerprints cannot tell."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fedelm.tables.readers.trails import RUN
+from fedelm.tables.hashing import RUN
 
 NEAR_BYTES = 2**16
 """A line is compared with those in so many bytes before it."""

@@ -33,12 +33,12 @@ class Broken:
     line: int
     problem: str
     text: str
-    print: int | None = None
+    hash: int | None = None
     """If the line can be read as a row."""
 
 
 @dataclass
-class Sifted:
+class Cleaned:
     broken: list[Broken] = field(default_factory=list)
     mended: bool = False
     """Whether the first row was cut loose from a torn one before it."""
@@ -46,18 +46,18 @@ class Sifted:
     """The last lines, left out because they lie in a quoted cell that their writer may yet close."""
 
 
-def sift(
+def blank_broken(
     path: Path, name: str, options: FileOptions, dialect: Dialect, before: int | None, torn: bytes
-) -> Sifted:
+) -> Cleaned:
     """Blank the broken lines, so that the others keep their numbers.
 
     They follow `before` lines of the file, or else come with their header. `torn` is the start of the first
     line, as it was once seen. If a writer died there, a whole row may follow it.
     """
-    found, lines, skipped = Sifted(), _Ahead(_lines(path, options, bool(before))), skipped_lines(options)
+    found, lines, skipped = Cleaned(), _Ahead(_lines(path, options, bool(before))), skipped_lines(options)
     number, in_heading = (before or 0) + 1, before is None and options.header
     start = torn.decode(options.encoding, "surrogateescape")
-    draft = path.with_name(f"sifted-{path.name}")
+    draft = path.with_name(f"cleaned-{path.name}")
     with draft.open("w", encoding=options.encoding, errors="surrogateescape") as kept:
         while (line := next(iter(lines), None)) is not None:
             size, problem, instead = 1, None, None

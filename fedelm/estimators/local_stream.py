@@ -13,7 +13,7 @@ from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.stream.following import FollowingSite
 from fedelm.federation.site.stream.state import StreamState
 from fedelm.federation.site.stream.waiting import Waiting
-from fedelm.formats.records import CHECKPOINT, STREAM_STATE
+from fedelm.formats.record import dumps, loads
 from fedelm.model.network import Model
 from fedelm.moved import pickled_record
 from fedelm.tables.readers.sources import Source
@@ -56,13 +56,11 @@ class LocalStream:
 
     def __getstate__(self) -> tuple[bytes, bytes]:
         """A pickle holds the stored records, and so names no class but this one."""
-        return CHECKPOINT.dumps(self.progress), STREAM_STATE.dumps(self.state)
+        return dumps(self.progress), dumps(self.state)
 
     def __setstate__(self, pickled: tuple[bytes, bytes] | dict[str, Any]) -> None:
         progress, state = map(pickled_record, pickled.values() if isinstance(pickled, dict) else pickled)
-        vars(self).update(
-            progress=CHECKPOINT.loads(progress, Progress), state=STREAM_STATE.loads(state, StreamState)
-        )
+        vars(self).update(progress=loads(progress, Progress), state=loads(state, StreamState))
 
     def fed(self, source: Source, resources: Resources, classes: tuple[str, ...] = ()) -> "LocalStream":
         checkpoint = Checkpoint(self.progress.columns, self.progress.options)

@@ -32,10 +32,6 @@ def to_tree(value: object) -> Any:
     return msgspec.to_builtins(value, enc_hook=pack_array, builtin_types=(bytes,))
 
 
-def from_tree(tree: object, kind: type[T]) -> T:
-    return msgspec.convert(tree, kind, dec_hook=unpack_array, builtin_types=(bytes,))
-
-
 def pack_array(array: np.ndarray[Any, Any] | np.generic) -> object:
     """The shape and the little-endian doubles, with a third entry for an array of indices."""
     if isinstance(array, np.generic):
@@ -45,7 +41,8 @@ def pack_array(array: np.ndarray[Any, Any] | np.generic) -> object:
 
 
 def unpack_array(kind: type, packed: Any) -> np.ndarray[Any, Any]:
-    shape, data = msgspec.convert(packed[:2], type=tuple[tuple[int, ...], bytes], builtin_types=(bytes,))
+    """In JSON the bytes are Base64."""
+    shape, data = msgspec.convert(packed[:2], type=tuple[tuple[int, ...], bytes])
     array = np.frombuffer(data, dtype="<f8")
     if (
         len(shape) > MAX_AXES

@@ -12,9 +12,8 @@ import pyarrow.parquet as pq
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, require
-from fedelm.formats.codec import UNDECODABLE, from_tree, to_tree, unpack_array
-from fedelm.formats.record import NewerError
-from fedelm.formats.records import MODEL
+from fedelm.formats.codec import UNDECODABLE, to_tree, unpack_array
+from fedelm.formats.record import VERSION, NewerError, decode, known
 from fedelm.formats.storage import replacing
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ _RULE_COLUMNS = ("conditions", "gain")
 
 
 def write_model(model: object, path: Path) -> None:
-    version, stored = MODEL.stored(to_tree(model))
+    stored = to_tree(model)
     layer = stored.pop("layer")
     packed = layer.pop("weights"), layer.pop("biases"), stored.pop("weights"), stored["intercept"]
     A, b, B, intercept = (unpack_array(np.ndarray, array) for array in packed)
@@ -38,9 +37,10 @@ def write_model(model: object, path: Path) -> None:
             "conditions": conditions.reshape(len(gains), math.prod(conditions.shape[1:])),
             "gain": gains,
         }
-    if "warp" in layer:
-        layer["warp"] = unpack_array(np.ndarray, layer["warp"]).tolist()
-    header = msgspec.json.encode(stored | layer | {"intercept": intercept.tolist()})
+    if warp := layer.pop("warp"):
+        stored["warp"] = unpack_array(np.ndarray, warp).tolist()
+    stored |= {"activation": layer.pop("activation"), "intercept": intercept.tolist(), "layer": layer}
+    header = msgspec.json.encode(stored)
 
     def filled(name: str, values: Array) -> pa.Array:
         others = [None] * (len(B) - len(values))
@@ -49,7 +49,7 @@ def write_model(model: object, path: Path) -> None:
 
     table = pa.table(
         {name: filled(name, values) for name, values in columns.items()},
-        metadata={_VERSION: str(version), _HEADER: header, _CHECKSUM: _checksum(header, *columns.values())},
+        metadata={_VERSION: str(VERSION), _HEADER: header, _CHECKSUM: _checksum(header, *columns.values())},
     )
     with replacing(path) as draft, draft.open("wb") as file:
         pq.write_table(table, file, store_schema=True, use_dictionary=False)
@@ -59,7 +59,7 @@ def read_model(path: Path, kind: type[T]) -> T:
     require(path.is_file(), f"There is no model file {path}: check the path.")
     try:
         with path.open("rb") as file:
-            return from_tree(MODEL.tree(*_read(pq.ParquetFile(file), path)), kind)
+            return decode(*_read(pq.ParquetFile(file), path), kind)
     except (NewerError, msgspec.ValidationError) as error:
         raise InputError(f"{path} needs a newer fedelm ({error}): upgrade fedelm.") from None
     except InputError:
@@ -70,26 +70,26 @@ def read_model(path: Path, kind: type[T]) -> T:
         ) from error
 
 
-def _read(file: pq.ParquetFile, path: Path) -> tuple[int, dict[str, Any]]:
+def _read(file: pq.ParquetFile, path: Path) -> tuple[dict[str, Any], int]:
     metadata = file.schema_arrow.metadata or {}
     require(_VERSION in metadata, f"{path} is not a fedelm model: give the file that training wrote.")
-    version, table = int(metadata[_VERSION]), file.read()
-    MODEL.tree(version, {})  # A later version may have other columns.
+    version, table = known(int(metadata[_VERSION])), file.read()
     names = (*_COLUMNS, *(_RULE_COLUMNS if _RULE_COLUMNS[0] in table.column_names else ()))
     A, b, B, *rules = (np.array(table[name].drop_null().to_pylist(), dtype=float) for name in names)
     if _checksum(metadata[_HEADER], A, b, B, *rules) != metadata[_CHECKSUM]:
         raise ValueError("wrong checksum")
     header = msgspec.json.decode(metadata[_HEADER])
-    if others := [*set(table.column_names).difference(names), *header.keys() & {"layer", "weights"}]:
+    if others := [*set(table.column_names).difference(names), *header.keys() & {"weights"}]:
         raise NewerError(f"it has the field {others[0]!r}")
     inputs, intercept = len(header["encoding"]["inputs"]), np.array(header["intercept"], float)
     layer = {"weights": A.reshape(len(b), inputs).T, "biases": b, "activation": header.pop("activation")}
+    layer |= header.get("layer", {})
     if "warp" in header:
         layer["warp"] = np.array(header.pop("warp"), float)
     if rules:
         layer["rules"] = {"conditions": rules[0].reshape(len(rules[1]), _CONDITIONS, 3), "gains": rules[1]}
     arrays = {"layer": layer, "weights": B.reshape(len(B), len(intercept)), "intercept": intercept}
-    return version, header | to_tree(arrays)
+    return header | to_tree(arrays), version
 
 
 def _checksum(header: bytes, *arrays: Array) -> bytes:

@@ -15,7 +15,7 @@ from fedelm.errors import require
 from fedelm.features.encoding import Encoding
 from fedelm.features.screening import screened
 from fedelm.formats.model_file import read_model, write_model
-from fedelm.formats.records import MODEL
+from fedelm.formats.record import dumps, loads
 from fedelm.keywords import from_keywords
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
@@ -127,10 +127,10 @@ class Model:
 
     def __getstate__(self) -> bytes:
         """A pickle holds the stored record, and so names no class but this one."""
-        return MODEL.dumps(self)
+        return dumps(self)
 
     def __setstate__(self, state: bytes | dict[str, Any]) -> None:
-        vars(self).update(vars(MODEL.loads(pickled_record(state), Model)))
+        vars(self).update(vars(loads(pickled_record(state), Model)))
 
     def scores(self, rows: Rows) -> Array:
         blocks = [self.layer.times(self.encoding.features(block), self.weights) for block in in_blocks(rows)]

@@ -98,8 +98,8 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
     ],
 )
 def test_a_field_that_could_change_a_result_asks_for_an_upgrade(saved, place):
-    with pytest.raises(fedelm.InputError, match=r"'link'.*upgrade"):
-        fedelm.load(rewritten(saved, lambda header: place(header).update(link="log")))
+    with pytest.raises(fedelm.InputError, match=r"'novel'.*upgrade"):
+        fedelm.load(rewritten(saved, lambda header: place(header).update(novel="log")))
 
 
 def test_a_field_that_only_describes_the_run_is_skipped(saved):

@@ -22,7 +22,7 @@ from fedelm.federation.coordinator.small_cells import Usable
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
-from fedelm.formats.records import CHECKPOINT
+from fedelm.formats.record import loads
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from fedelm_cli.main import main
@@ -112,7 +112,7 @@ def run(folder, monkeypatch, *flags):
     def kept(self, now=False):
         save(self, now=now)
         if now and self.path:
-            checkpoints.append(CHECKPOINT.loads(self.path.read_bytes(), Progress))
+            checkpoints.append(loads(self.path.read_bytes(), Progress))
 
     monkeypatch.setattr(Federation, "_gather", overheard)
     monkeypatch.setattr(Checkpoint, "save", kept)

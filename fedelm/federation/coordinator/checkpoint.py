@@ -11,8 +11,7 @@ from fedelm.arrays import Array
 from fedelm.errors import InputError, flag, require
 from fedelm.federation.coordinator.judging import Held
 from fedelm.federation.coordinator.statistics import PooledStatistics
-from fedelm.formats.record import NewerError
-from fedelm.formats.records import CHECKPOINT
+from fedelm.formats.record import NewerError, dumps, loads
 from fedelm.formats.storage import replacing
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
@@ -133,7 +132,7 @@ class Checkpoint:
         """Write atomically, but at most once a second unless `now`."""
         if self.path and (now or time.monotonic() - self._saved >= SAVE_EVERY_SECONDS):
             with replacing(self.path) as draft:
-                draft.write_bytes(CHECKPOINT.dumps(self.progress))
+                draft.write_bytes(dumps(self.progress))
             self._saved = time.monotonic()
 
     def remove(self) -> None:
@@ -144,7 +143,7 @@ class Checkpoint:
         if not (self.path and self.path.is_file()):
             raise InputError(f"There is no checkpoint {self.path} to resume: leave out --resume.")
         try:
-            stored = CHECKPOINT.loads(self.path.read_bytes(), Progress)
+            stored = loads(self.path.read_bytes(), Progress)
         except NewerError as error:
             raise InputError(f"{self.path} comes from a newer fedelm ({error}): upgrade fedelm.") from None
         except (OSError, ValueError):

@@ -10,8 +10,7 @@ from fedelm.errors import InputError, StorageError
 from fedelm.federation.site.stream.sorting import Verdict
 from fedelm.federation.site.stream.state import StreamState
 from fedelm.federation.site.stream.waiting import Waiting
-from fedelm.formats.record import NewerError
-from fedelm.formats.records import SITE_STATE
+from fedelm.formats.record import NewerError, dumps, loads
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
 from fedelm.tables.following.growing import GrowingFiles
@@ -29,7 +28,7 @@ SET_ASIDE_FILE = "set-aside.jsonl"
 
 
 @dataclass(frozen=True)
-class _Stored:
+class SiteState:
     """These are written at once, which is why a kill counts no row twice and loses none."""
 
     state: StreamState
@@ -104,10 +103,10 @@ class FileIntake:
         return joined(name_of(self._data), [added.table for added in additions if len(added.hashes)])
 
     def open(self, state: StreamState) -> None:
-        self._follow(self._save(_Stored(state, dict(self._surveying.marks), sum(self._left_out.values()))))
+        self._follow(self._save(SiteState(state, dict(self._surveying.marks), sum(self._left_out.values()))))
 
     def join(self, state: StreamState) -> None:
-        self._stored = _Stored(state, {})
+        self._stored = SiteState(state, {})
         self._follow(self._stored)
 
     def look(self, waiting: Waiting) -> None:
@@ -122,10 +121,10 @@ class FileIntake:
 
     def keep(self, state: StreamState, *, all_taken: bool) -> None:
         assert self._stored
-        taken = _Stored(state, dict(self._following.marks), self.set_aside)
+        taken = SiteState(state, dict(self._following.marks), self.set_aside)
         self._save(taken if all_taken else replace(self._stored, state=state))
 
-    def _follow(self, stored: _Stored | None) -> None:
+    def _follow(self, stored: SiteState | None) -> None:
         self._following = self._growing(stored.marks if stored else {})
         self.set_aside = stored.set_aside if stored else 0
 
@@ -137,10 +136,10 @@ class FileIntake:
     def _growing(self, marks: dict[str, Mark]) -> GrowingFiles:
         return GrowingFiles(self._data, self._files, self._folder / "copies", self._notify, marks)
 
-    def _save(self, stored: _Stored) -> _Stored:
+    def _save(self, stored: SiteState) -> SiteState:
         try:
             with replacing(self._folder / STATE_FILE) as draft:
-                draft.write_bytes(SITE_STATE.dumps(stored))
+                draft.write_bytes(dumps(stored))
         except InputError as error:
             # The message travels, and must hold no path.
             raise StorageError(
@@ -149,10 +148,10 @@ class FileIntake:
         self._stored = stored
         return stored
 
-    def _load(self) -> _Stored | None:
+    def _load(self) -> SiteState | None:
         path = self._folder / STATE_FILE
         try:
-            return SITE_STATE.loads(path.read_bytes(), _Stored)
+            return loads(path.read_bytes(), SiteState)
         except FileNotFoundError:
             return None
         except NewerError:

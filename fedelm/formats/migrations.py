@@ -1,0 +1,39 @@
+"""How the records of earlier versions become today's, by the name of the class that holds each.
+
+A new field needs no entry if its default means what its absence meant. A migration must leave a record
+that is already up to date as it is, since a pickle can hold records of two ages.
+"""
+
+import io
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def changed(renamed: Mapping[str, str] = {}, absent: Mapping[str, Any] = {}, dropped: str = "") -> Migration:
+    """`renamed` maps old names to new ones. `absent` is what a record without those fields meant."""
+    gone = dropped.split()
+    return lambda old: {**absent, **{renamed.get(key, key): old[key] for key in old if key not in gone}}
+
+
+MIGRATIONS: dict[str, Migration] = {
+    "ColumnOptions": changed(absent={"missing_flags": True}),
+    "TrainingOptions": changed(absent={"layer": "random"}),
+    "Model": changed(absent={"link": "identity"}),
+    "Progress": changed({"course": "stream"}, absent={"counted": False}),
+    "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
+    "StreamState": changed({"strays": "unnamed"}),
+    "SiteState": changed({"holdings": "state"}),
+}
+
+
+def npy_array(stored: bytes) -> list[object]:
+    """Version 1 of a site's state holds its arrays in NumPy's own format. This gives the codec's."""
+    file = io.BytesIO(stored)
+    np.lib.format.read_magic(file)
+    shape, by_column, dtype = np.lib.format.read_array_header_1_0(file)
+    array = np.frombuffer(file.read(), dtype).reshape(shape, order="F" if by_column else "C")
+    return [shape, array.astype("<f8").tobytes(), *["indices"] * (dtype.kind == "i")]

@@ -7,6 +7,8 @@ import numpy as np
 Array: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 Indices: TypeAlias = np.ndarray[Any, np.dtype[np.intp]]
 Mask: TypeAlias = np.ndarray[Any, np.dtype[np.bool_]]
+Whole: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+"""Whole numbers, in whichever width they need."""
 
 
 def zeros(*shapes: int | tuple[int, ...]) -> list[Array]:

@@ -5,7 +5,7 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.intent import Intent
-from fedelm.federation.protocol.messages import Fault
+from fedelm.federation.protocol.replies import Fault
 from fedelm_sites.hosting.host import Host
 from fedelm_sites.hosting.study import read_study
 from garbling import Tap

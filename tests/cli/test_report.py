@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fedelm import load
 from fedelm.federation.protocol.catalogue import CATALOGUE
-from fedelm.federation.protocol.messages import Prepare
+from fedelm.federation.protocol.rounds import Prepare
 from fedelm.model.summary import Candidate
 from fedelm_cli.report import write_report
 from fedelm_cli.report.charts import Axis

@@ -17,9 +17,15 @@ from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import PROTOCOL
+from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.intent import Intent, settings_of
+from fedelm.federation.protocol.opening import Hello
+from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.protocol.scoring import Score
+from fedelm.federation.protocol.streaming import Poll
+from fedelm.optim.rounds import Start
 from fedelm.tables.options import ColumnOptions
 from fedelm_cli.main import main
 from fedelm_sites.hosting.policy import Policy
@@ -122,7 +128,7 @@ def test_a_run_that_declares_the_study_is_still_judged_by_what_it_asks(tmp_path,
     study = sites.study
     with pytest.raises(PolicyError, match=line):
         fit(sites.federation(), replace(study.columns, **columns), replace(study.training, **training))
-    assert m.Start not in sites.answered and m.Prepare not in sites.answered
+    assert Start not in sites.answered and Prepare not in sites.answered
 
 
 def test_a_request_cannot_hide_behind_the_studys_options(tmp_path):
@@ -131,11 +137,11 @@ def test_a_request_cannot_hide_behind_the_studys_options(tmp_path):
     schema = model.schema
     assert [feature.name for feature in schema.features] == ["x0", "x1"]
     for request, line in [
-        (m.SumColumns(replace(schema, targets=("x2",)), 0.2), "line 1"),
-        (m.SumColumns(replace(schema, features=(replace(schema.features[0], name="X3"),)), 0.2), "line 2"),
-        (m.SumColumns(replace(schema, features=(replace(schema.features[0], name="x2"),)), 0.2), "line 8"),
-        (m.Score(model, None), "line 5"),
-        (m.Poll(bytes(16), 0, 3, 1), "does not ask for Poll"),
+        (SumColumns(replace(schema, targets=("x2",)), 0.2), "line 1"),
+        (SumColumns(replace(schema, features=(replace(schema.features[0], name="X3"),)), 0.2), "line 2"),
+        (SumColumns(replace(schema, features=(replace(schema.features[0], name="x2"),)), 0.2), "line 8"),
+        (Score(model, None), "line 5"),
+        (Poll(bytes(16), 0, 3, 1), "does not ask for Poll"),
     ]:
         with pytest.raises(PolicyError, match=line):
             scope.opened(sites.federation()).total(request)
@@ -172,7 +178,7 @@ def test_validation_at_one_site_opens_no_training_there(tmp_path):
         sites.train()
     evaluating.begin()
     with pytest.raises(PolicyError, match="does not ask for SumColumns"):
-        evaluating.total(m.SumColumns(model.schema, 0.0))
+        evaluating.total(SumColumns(model.schema, 0.0))
 
 
 def test_a_study_ends_and_its_runs_are_counted_across_restarts(tmp_path):
@@ -243,7 +249,7 @@ def test_a_faulty_study_is_refused(tmp_path, text, cause):
 def test_long_settings_differ_to_their_last_letter():
     names = tuple(f"column {number}" for number in range(3000))
     one, other = (settings_of(ColumnOptions(target=("y",), ignore=each)) for each in (names, (*names, "z")))
-    hello = m.Hello(m.PROTOCOL, Intent("train", one))
+    hello = Hello(PROTOCOL, Intent("train", one))
     assert one != other and wire.decode(wire.encode(hello)) == hello
 
 

@@ -17,11 +17,13 @@ from fedelm.errors import InputError, PolicyError
 from fedelm.events import ignore
 from fedelm.federation.coordinator.private import cohort, scores
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE
+from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.private import requests as p
 from fedelm.federation.protocol.private.accounting import rho_of
+from fedelm.federation.protocol.replies import Fault
+from fedelm.federation.protocol.scoring import Deliver
 from fedelm_sites.engines.flight.enrolment import Authority
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.hosting.budget import Budget, check_budget, ledger_of
@@ -137,7 +139,7 @@ def test_a_site_decides_whose_noise_it_counts_on(tmp_path):
 def test_a_site_counts_on_no_noise_that_its_neighbours_in_the_ring_could_take_away(tmp_path):
     (ledger := Ledger(tmp_path / "ledger", 1, 1e-6)).create()
     budget, names = Budget(ledger, 9, "0", ignore), tuple(map(str, range(40)))
-    budget.admit(m.Peers(names, tuple(name.encode().ljust(32) for name in names)))
+    budget.admit(Peers(names, tuple(name.encode().ljust(32) for name in names)))
     for honest in 1, 9:
         budget.admit(p.Propose(SCHEMA, (), 0.01, honest))
     for honest in 2, 8:
@@ -157,9 +159,7 @@ def test_a_site_decides_whom_its_budget_protects(tmp_path):
 def test_every_other_request_is_refused(tmp_path):
     budget = Budget(Ledger(tmp_path / "none", 1, 1e-6), 1, "a", ignore)
     exact = [
-        k
-        for k in CATALOGUE
-        if CATALOGUE[k].rule != "allow_private" and k not in (m.Hello, m.Peers, m.Deliver)
+        k for k in CATALOGUE if CATALOGUE[k].grant != "allow_private" and k not in (Hello, Peers, Deliver)
     ]
     assert len(exact) > 20
     for kind in exact:
@@ -211,13 +211,12 @@ def test_sites_whose_rows_differ_by_one_send_the_same_but_for_the_noisy_sums(
             totals = [wire.RunningTotal(request) for _ in range(2)]
             totals[0].add(one), totals[1].add(other)
             assert np.linalg.norm(totals[0].sums().sums - totals[1].sums().sums) <= 1
-        elif isinstance(request, m.Hello):
+        elif isinstance(request, Hello):
             assert vars(one) | {"public_key": b""} == vars(other) | {"public_key": b""}
         else:
             assert one == other
             assert (
-                isinstance(one, m.Fault) != isinstance(request, m.Peers | p.Propose)
-                or type(request) is m.Deliver
+                isinstance(one, Fault) != isinstance(request, Peers | p.Propose) or type(request) is Deliver
             )
 
 

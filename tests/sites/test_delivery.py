@@ -9,7 +9,8 @@ from fedelm.errors import ProtocolError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.replies import Done
+from fedelm.federation.protocol.scoring import Deliver
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from fedelm_sites.hosting.config import SiteConfig
@@ -84,5 +85,5 @@ def test_a_model_that_cannot_be_kept_does_not_fail_the_run(tmp_path):
 def test_a_model_from_no_run_of_the_sites_is_refused(tmp_path):
     sites = Hosted(tmp_path, dealt(blobs(), 2), models=tmp_path / "models")
     with pytest.raises(ProtocolError, match="not the one that this run trained"):
-        sites.federation().ask(m.Deliver(train([blobs()])), m.Done)
+        sites.federation().ask(Deliver(train([blobs()])), Done)
     assert not (tmp_path / "models").exists()

@@ -8,9 +8,9 @@ import fedelm_sites
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.columns import SumColumns
+from fedelm.federation.site.sketches import Sketch, rows_apart
 from fedelm.tables.schema import Rows
-from fedelm_sites.hosting.differences import Sketch, rows_apart
 from federations import blobs, dealt, train
 from studies import Approved
 
@@ -39,7 +39,7 @@ def test_four_sites_and_then_three_are_refused_until_a_study_grants_it(tmp_path,
         sites = Approved(tmp_path, STUDY, others)
         with pytest.raises(PolicyError, match=r"only by 's[34]'.*`allow_differences = true`"):
             sites.train()
-        assert m.SumColumns not in sites.answered
+        assert SumColumns not in sites.answered
     sites = evaluated(tmp_path, model, TABLES[:5], STUDY + "allow_differences = true")
     assert "grants it" in sites.heard.text
 

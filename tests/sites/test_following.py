@@ -13,8 +13,10 @@ import fedelm_sites
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.columns import Describe, SumColumns
+from fedelm.federation.protocol.replies import Share
+from fedelm.federation.protocol.streaming import AddRows, Poll
 from federations import blobs, dealt, settings
 from garbling import garbled
 from streams import Followed, append, is_optimal
@@ -104,12 +106,12 @@ def updated(tmp_path_factory):
 def polled(sites, requests):
     federation = Federation(sites.tap)
     federation.begin()
-    federation.total(wire.decode(requests[m.Poll]))
+    federation.total(wire.decode(requests[Poll]))
     return federation
 
 
 def test_the_policy_holds_for_a_fold(updated):
-    fold = wire.decode(updated[1][m.AddRows])
+    fold = wire.decode(updated[1][AddRows])
     for rule, changes in {
         "min_sites": {"ready": 1},
         "min_rows": {"window": 9},
@@ -123,10 +125,10 @@ def test_garbled_requests_get_a_clean_answer_and_leave_the_state_alone(updated):
     (sites, requests), chance = updated, random.Random(0)
     state = sites.folder / "state" / "s0" / "stream.state"
     stored, site = state.read_bytes(), sites.tap.engine.responders[0]
-    for kind in [m.Poll, m.AddRows] * 15:
+    for kind in [Poll, AddRows] * 15:
         polled(sites, requests)
         reply = wire.decode(site.respond(garbled(requests[kind], chance)))
-        assert isinstance(reply, m.Share) or reply.kind != "run", reply
+        assert isinstance(reply, Share) or reply.kind != "run", reply
     assert state.read_bytes() == stored
 
 
@@ -138,9 +140,7 @@ def test_the_first_training_waits_for_every_site_and_sees_a_snapshot(tmp_path):
     exchange, late = sites.tap.exchange, iter(dealt(parts[2], 4))
 
     def appending(request):
-        if isinstance(wire.decode(request), m.Describe | m.SumColumns | m.AddRows) and (
-            rows := next(late, None)
-        ):
+        if isinstance(wire.decode(request), Describe | SumColumns | AddRows) and (rows := next(late, None)):
             sites.add(1, rows)
         return exchange(request)
 

@@ -8,8 +8,10 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.columns import SumColumns
+from fedelm.federation.protocol.opening import Hello, Peers
+from fedelm.federation.protocol.scoring import Score
 from fedelm.model.summary import Findings
 from federations import blobs, dealt, settings, train
 from flights import Loopback
@@ -50,7 +52,7 @@ def test_a_policy_from_before_these_rules_sends_only_the_scores_that_it_did(tmp_
     sites = Hosted(tmp_path, TABLES, "min_rows = 10")
     got = evaluated(sites, model, findings=True)
     assert got.auc_low and got.brier is None and got.findings == Findings()
-    assert set(sites.tap.first_of_each_kind()) == {m.Hello, m.Peers, m.Score}
+    assert set(sites.tap.first_of_each_kind()) == {Hello, Peers, Score}
     with pytest.raises(PolicyError, match="allow_calibration"):
         evaluated(sites, model, threshold=0.3)
 
@@ -68,7 +70,7 @@ def test_a_grant_has_its_limits(tmp_path, model):
             scope.begin(Federation(sites.tap))
     (alone := Federation(sites.tap).alone("s1")).begin()
     with pytest.raises(PolicyError, match="no training"):
-        alone.total(m.SumColumns(model.schema, 0.0))
+        alone.total(SumColumns(model.schema, 0.0))
 
 
 def test_no_site_is_sent_anothers_figures_or_keeps_a_partial_model(tmp_path):

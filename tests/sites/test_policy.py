@@ -7,8 +7,13 @@ import pytest
 import fedelm_sites
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation.coordinator.training import evaluate
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import PROTOCOL
+from fedelm.federation.protocol.columns import SumColumns
+from fedelm.federation.protocol.opening import Hello
+from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.protocol.scoring import Deliver, Score
+from fedelm.optim.folds import Folds
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
 from fedelm_sites.hosting.preflight import check_site
@@ -153,15 +158,15 @@ def test_forbidden_columns_are_neither_named_nor_used(tmp_path):
 def test_no_request_can_carry_a_forbidden_column_past_the_rule(tmp_path):
     sites, model = Hosted(tmp_path, TABLES, 'columns = ["x0", "y"]'), train(TABLES)
     allowed = replace(model.schema, features=model.schema.features[:1])
-    sites.federation().total(m.SumColumns(allowed, 0.0))
+    sites.federation().total(SumColumns(allowed, 0.0))
     for request in (
-        m.SumColumns(model.schema, 0.0),
-        m.SumColumns(replace(allowed, targets=("x1",)), 0.0),
-        m.SumColumns(replace(allowed, options=replace(allowed.options, weight="x1")), 0.0),
-        m.SumColumns(replace(allowed, options=replace(allowed.options, group=("x1",))), 0.0),
-        m.Prepare(model.encoding, model.layer, True, "squared", (), m.Folds.NONE, "nothing"),
-        m.Score(model, None),
-        m.Deliver(model),
+        SumColumns(model.schema, 0.0),
+        SumColumns(replace(allowed, targets=("x1",)), 0.0),
+        SumColumns(replace(allowed, options=replace(allowed.options, weight="x1")), 0.0),
+        SumColumns(replace(allowed, options=replace(allowed.options, group=("x1",))), 0.0),
+        Prepare(model.encoding, model.layer, True, "squared", (), Folds.NONE, "nothing"),
+        Score(model, None),
+        Deliver(model),
     ):
         with pytest.raises(PolicyError, match="`columns` does not allow 'x1'"):
             sites.federation().ask(request, object)
@@ -173,7 +178,7 @@ def test_scoring_alone_is_held_to_the_rules(tmp_path):
     with pytest.raises(PolicyError, match="`min_rows`"):
         evaluate(Hosted(tmp_path, [blobs(9), blobs()]).federation(), model)
     with pytest.raises(PolicyError, match="`min_rows`"):
-        Hosted(tmp_path, TABLES).federation().total(m.Score(model, holdout=0.005))
+        Hosted(tmp_path, TABLES).federation().total(Score(model, holdout=0.005))
     with pytest.raises(PolicyError, match="`max_layer_size`"):
         evaluate(Hosted(tmp_path, TABLES, "max_layer_size = 1").federation(), model)
 
@@ -218,5 +223,5 @@ def test_an_enrolment_is_not_ignored_on_another_engine(tmp_path):
 
 def test_a_site_that_cannot_open_sends_only_printable_text(tmp_path):
     config = replace(config_of(tmp_path, "a", blobs()), policy=tmp_path / "absent\x1b[2J.toml")
-    fault = wire.decode(LazyHost(config, Heard()).respond(wire.encode(m.Hello(m.PROTOCOL))))
+    fault = wire.decode(LazyHost(config, Heard()).respond(wire.encode(Hello(PROTOCOL))))
     assert fault.kind == "input" and "absent" in fault.message and fault.message.isprintable()

@@ -20,8 +20,9 @@ from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.small_cells import Usable
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.columns import CountCells, Describe, SumColumns
+from fedelm.federation.protocol.replies import Share
 from fedelm.formats.record import loads
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
@@ -106,7 +107,7 @@ def run(folder, monkeypatch, *flags):
         replies = []
         gather(self, request, expected, lambda site, reply: (replies.append(reply), take(site, reply)))
         # Without masks, a site's own sums can be read too.
-        sums = [[each] for each in replies] + [replies] if expected is m.Share else []
+        sums = [[each] for each in replies] + [replies] if expected is Share else []
         messages.append((request, [wire.total(request, shares) for shares in sums] or replies))
 
     def kept(self, now=False):
@@ -133,7 +134,7 @@ def test_planted_values_and_their_means_are_nowhere(tmp_path, monkeypatch, flags
     model, report, checkpoints, messages = run(tmp_path, monkeypatch, *flags.split())
     assert found_in(model) == found_in(checkpoints) == []
     # To be counted, a label must be named. A served site's rule `min_level_count` is what withholds it.
-    counting = m.Describe, m.CountCells
+    counting = Describe, CountCells
     assert found_in([each for each in messages if not isinstance(each[0], counting)]) == []
     assert set(found_in(messages)) == set(RARE_NAMES)
     shown = set(re.findall(r"\d[\d,]*\.?\d*", re.sub(r"<svg.*?</svg>", "", report, flags=re.DOTALL)))
@@ -228,7 +229,7 @@ def test_a_target_of_a_few_rows_trains_at_one_site_alone(target, cause):
     tap = Tap(engine_of([table[::2], table[1::2]]))
     with pytest.raises(InputError, match=cause):
         fit(Federation(tap), *settings())
-    assert m.SumColumns not in tap.first_of_each_kind()
+    assert SumColumns not in tap.first_of_each_kind()
     assert train([table]).encoding.inputs[0].mean == pytest.approx(np.mean(table["x"].to_numpy()))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fedelm.arrays import Array, ratio
 from fedelm.federation.coordinator.problems import Run
-from fedelm.federation.protocol.messages import ERROR_EDGES, SHARPNESS_GRID, Calibrate, CountErrors
+from fedelm.federation.protocol.scoring import ERROR_EDGES, SHARPNESS_GRID, Calibrate, CountErrors
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import ERROR_LEVELS
 from fedelm.optim.folds import SLICES, Folds

@@ -7,20 +7,10 @@ from typing import Protocol, TypeVar
 
 from fedelm.errors import FedelmError, ProtocolError, require
 from fedelm.federation.protocol import wire
-from fedelm.federation.protocol.catalogue import CATALOGUE, declaration_of
+from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, Request, declaration_of
 from fedelm.federation.protocol.intent import Intent
-from fedelm.federation.protocol.messages import (
-    FAULTS,
-    PROTOCOL,
-    Done,
-    Fault,
-    Greeting,
-    Hello,
-    Peers,
-    Request,
-    Share,
-)
-from fedelm.federation.protocol.study import Alone, Part, Without
+from fedelm.federation.protocol.opening import Alone, Hello, Peers, Subset, Without
+from fedelm.federation.protocol.replies import FAULTS, Done, Fault, Greeting, Share
 from fedelm.optim.rounds import S, SumRequest
 from fedelm.options import MAX_SITES
 
@@ -46,7 +36,7 @@ class Engine(Protocol):
 
 
 class Federation:
-    """The coordinator's view of the sites. `begin` opens an epoch; the counts run on across epochs."""
+    """The coordinator's view of the sites. `begin` opens a conversation; the counts run on across them."""
 
     def __init__(self, engine: Engine, *, masked: bool = True, intent: Intent | None = None) -> None:
         self._engine, self._masking, self._intent = engine, masked, intent
@@ -57,7 +47,7 @@ class Federation:
         self._asked: Counter[str] = Counter()
         self._refusals: dict[str, str] = {}
         self._greetings: dict[str, Greeting] = {}
-        self._part: type[Part] | None = None
+        self._part: type[Subset] | None = None
         self.reliance: dict[str, int] = {}
         """The sites that are under a privacy budget, each with the honest sites that it will count on."""
 
@@ -81,7 +71,7 @@ class Federation:
     def without(self, site: str) -> "Federation":
         return self._among(Without, tuple(name for name in self.sites if name != site))
 
-    def _among(self, part: type[Part], sites: tuple[str, ...]) -> "Federation":
+    def _among(self, part: type[Subset], sites: tuple[str, ...]) -> "Federation":
         view = copy(self)
         view.sites, view._part = sites, None if sites == self.everyone else part
         return view
@@ -97,7 +87,7 @@ class Federation:
 
     def refusal(self, kind: type) -> str | None:
         """If a site has said that it will refuse this kind of request, which site and by which rule."""
-        rule = CATALOGUE[kind].rule
+        rule = CATALOGUE[kind].grant
         return (
             f"The rule `{rule}` of site {self._refusals[rule]} is not set to true"
             if rule in self._refusals
@@ -106,7 +96,7 @@ class Federation:
 
     def granting(self, kind: type) -> tuple[str, ...]:
         """The sites that have said that they admit this kind of request."""
-        rule = CATALOGUE[kind].rule
+        rule = CATALOGUE[kind].grant
         return tuple(sorted(site for site, said in self._greetings.items() if rule not in said.refuses))
 
     def total(self, request: SumRequest[S]) -> S:

@@ -11,7 +11,7 @@ from fedelm.errors import InputError, require
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import appraisal
 from fedelm.federation.coordinator.study.appraisal import MOST_CURVES
-from fedelm.federation.protocol.messages import SCORE_EDGES, Score, ScoreSums
+from fedelm.federation.protocol.scoring import SCORE_EDGES, Score, ScoreSums
 from fedelm.federation.protocol.study import Appraise
 from fedelm.model.network import Model
 from fedelm.model.summary import Curves, Metrics, Scores, TargetMetrics

@@ -20,8 +20,10 @@ from fedelm.federation.coordinator.small_cells import uncounted, usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
+from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.digests import labels_of, statistics_of
-from fedelm.federation.protocol.messages import CountErrors, SumColumns, TryNeurons
+from fedelm.federation.protocol.growth import TryNeurons
+from fedelm.federation.protocol.scoring import CountErrors
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LOSSES, check_loss, weighs_rows
 from fedelm.model.findings import Exclusion

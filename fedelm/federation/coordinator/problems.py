@@ -12,7 +12,7 @@ from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
-from fedelm.federation.protocol.messages import Prepare, Prepared, Validate
+from fedelm.federation.protocol.rounds import Prepare, Prepared, Validate
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import Likelihood, Loss, loss_for
 from fedelm.model.summary import Candidate

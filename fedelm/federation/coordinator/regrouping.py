@@ -8,10 +8,9 @@ from fedelm.errors import PolicyError
 from fedelm.federation.coordinator.checkpoint import Progress
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.catalogue import CATALOGUE
-from fedelm.federation.protocol.messages import AddRows
-from fedelm.federation.protocol.streaming import Regroup
+from fedelm.federation.protocol.streaming import AddRows, Regroup
 
-RULE = CATALOGUE[Regroup].rule
+RULE = CATALOGUE[Regroup].grant
 
 
 def regroup(

@@ -15,7 +15,7 @@ from scipy.special import chdtri
 from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.encoding import Encoding
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.protocol.messages import CountCases, SumClasses
+from fedelm.federation.protocol.columns import CountCases, SumClasses
 
 EVEN_COLUMNS = 20
 """This many columns' worth of variance is spread evenly, because an input may matter without moving any

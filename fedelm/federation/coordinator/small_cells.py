@@ -14,8 +14,8 @@ from fedelm.errors import require
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.suppression import few_values, small
+from fedelm.federation.protocol.columns import CountCells
 from fedelm.federation.protocol.limits import CODES
-from fedelm.federation.protocol.messages import CountCells
 from fedelm.model.findings import FEWEST
 from fedelm.options import TrainingOptions
 from fedelm.tables.names import listing

@@ -13,7 +13,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.distributions import Distributions, measure
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.coordinator.small_cells import Usable
-from fedelm.federation.protocol.messages import ColumnSums, CountTargets, Describe, SumDeviations
+from fedelm.federation.protocol.columns import ColumnSums, CountTargets, Describe, SumDeviations
 from fedelm.losses import LOSSES
 from fedelm.model.summary import RowCounts
 from fedelm.options import TrainingOptions

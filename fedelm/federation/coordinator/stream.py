@@ -31,9 +31,9 @@ from fedelm.federation.coordinator.regrouping import regroup
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.coordinator.training import train
 from fedelm.federation.protocol.classes import can_gain_classes, places, widened_weights
+from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.intent import Intent, settings_of
-from fedelm.federation.protocol.messages import STREAM_BYTES, Added, AddRows, Backlog, Describe, Poll
-from fedelm.federation.protocol.streaming import Compare
+from fedelm.federation.protocol.streaming import STREAM_BYTES, Added, AddRows, Backlog, Compare, Poll
 from fedelm.losses import Likelihood
 from fedelm.model.network import Model
 from fedelm.model.summary import RowCounts, Update

@@ -22,7 +22,9 @@ from fedelm.federation.coordinator.study.doubts import doubts
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
 from fedelm.federation.coordinator.validation import folds_for
-from fedelm.federation.protocol.messages import Anchor, Deliver, Done
+from fedelm.federation.protocol.replies import Done
+from fedelm.federation.protocol.scoring import Deliver
+from fedelm.federation.protocol.streaming import Anchor
 from fedelm.losses import Likelihood
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model

@@ -1,18 +1,36 @@
-"""How a request is declared. `messages` and `study` hold the declarations, and any other request is refused.
+"""How a request is declared. The other modules here hold the declarations, and any other request is refused.
 
 The wire, a site's guard, its audit log, the report and the threat model all read from a declaration.
+
+A site answers most requests with sums: arrays added up over its rows, whose shapes the request alone
+decides, by its `blank`. They leave as a `Share`, and the coordinator uses only their total.
+
+Shapes: L neurons (the intercept first, if there is one), K problems solved together, m outputs.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from operator import methodcaller
+from typing import Any, TypeAlias, TypeVar
 
 from fedelm.errors import ProtocolError
+from fedelm.features.encoding import Encoding
+from fedelm.federation.protocol.checks import Check, counted_rows
 from fedelm.federation.protocol.intent import TRAINING, Analysis
 from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
+from fedelm.federation.protocol.replies import Share
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.model.network import Model
+from fedelm.tables.conditions import Condition
 from fedelm.tables.schema import Schema
 
 T = TypeVar("T")
+
+PROTOCOL = 2
+"""Raise it with any change to a message. A test notices one."""
+
+Request: TypeAlias = Any
+"""An instance of a class in the catalogue."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +38,7 @@ class Use:
     """What a request would have a site work on."""
 
     schema: Schema | None = None
-    """The columns that it reads, if it names any. Otherwise it reads those that the epoch has admitted."""
+    """The columns that it reads, if it names any. Otherwise it reads those that were admitted earlier."""
     neurons: int = 0
     within: tuple[Any, ...] = ()
     """The requests that it carries, each of which must be admitted too."""
@@ -36,12 +54,24 @@ class Use:
         return [*self.columns, *schema.targets, *features, *options.group, *filter(None, [options.weight])]
 
 
+def carried(request: Request) -> Use:
+    """What the request's own fields name, so that a new one is held to the rules without saying so."""
+    parts = [part for held in vars(request).values() for part in (held if type(held) is tuple else [held])]
+    schemas = [part.schema if isinstance(part, Encoding | Model) else part for part in parts]
+    layers = [part.layer if isinstance(part, Model) else part for part in parts]
+    return Use(
+        next((schema for schema in schemas if isinstance(schema, Schema)), None),
+        max((layer.neurons for layer in layers if isinstance(layer, HiddenLayer)), default=0),
+        columns=tuple(part.column for part in parts if isinstance(part, Condition)),
+    )
+
+
 @dataclass(frozen=True)
 class Extra:
     """A part of a reply that only some requests ask for."""
 
     reveals: str
-    rule: str
+    grant: str | None = None
     asked: Callable[[Any], bool] | None = None
     """By default, whether the reply's field of the same name holds anything."""
 
@@ -50,14 +80,21 @@ class Extra:
 class Declaration:
     name: str
     """On the wire, in audit logs and in reports."""
-    reply: type
     reveals: str
     """One plain sentence on what the reply, or the total of the replies, shows."""
-    rule: str
-    """The rule of a site's policy that admits it. One that is named `allow_...` must be true."""
-    limits: Callable[[Any], None]
-    """Refuses a request that is too large or does not hold together, before any work."""
-    uses: Callable[[Any], Use]
+    reply: type = Share
+    grant: str | None = None
+    """The rule of a site's policy that must be true, if there is one."""
+    admit: tuple[Check, ...] = ()
+    release: tuple[Check, ...] = (counted_rows,)
+    """What must pass before any work, and before the reply leaves."""
+    limits: Callable[[Any], None] = methodcaller("check")
+    """Refuses a request that is too large or does not hold together, as it is decoded."""
+    uses: Callable[[Any], Use] = carried
+    alone: bool = False
+    """Whether it may be asked of one site alone."""
+    metered: bool = True
+    """Whether its sums count towards `max_exchanges`."""
     extras: Mapping[str, Extra] = field(default_factory=dict)
     serves: tuple[Analysis, ...] = TRAINING
     """The analyses that ask for it. Under a study, no other may."""
@@ -67,8 +104,11 @@ class Declaration:
 
     @property
     def parts(self) -> "list[Declaration | Extra]":
-        """Each has a rule, and says what it reveals."""
+        """Each may need a grant, and says what it reveals."""
         return [self, *self.extras.values()]
+
+    def parts_of(self, request: Any) -> "list[Declaration | Extra]":
+        return [self, *self.extras_of(request).values()]
 
     def extras_of(self, request: Any) -> dict[str, Extra]:
         """Those that this request asks for."""
@@ -102,10 +142,6 @@ def declaration_of(request: object) -> Declaration:
             f"{type(request).__name__} is not in the catalogue of requests, so it is refused."
         )
     return CATALOGUE[type(request)]
-
-
-def names_no_column(request: object) -> Use:
-    return Use()
 
 
 def with_those_within(request: object) -> list[Any]:

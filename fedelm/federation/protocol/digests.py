@@ -10,7 +10,7 @@ from operator import attrgetter
 import msgspec
 
 from fedelm.features.encoding import Encoding
-from fedelm.federation.protocol.messages import AddRows
+from fedelm.federation.protocol.streaming import AddRows
 from fedelm.formats.codec import pack_array
 from fedelm.tables.schema import Schema
 

@@ -41,7 +41,7 @@ class Intent:
     columns: tuple[str, ...] = ()
     """Those of the model that it brings, if it brings one."""
     run: str = field(default_factory=new_run)
-    """The same in every epoch of one command, and in every site's log."""
+    """The same in every conversation of one command, and in every site's log."""
 
     def check(self) -> None:
         sound(bool(re.fullmatch("[0-9a-f]{12}", self.run)))

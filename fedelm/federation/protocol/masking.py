@@ -1,9 +1,9 @@
 """Pairwise masks that hide each site's reply and cancel in the total.
 
-Every two neighbours share an AES-256 key, from X25519 and HKDF, that lasts one epoch. For each reply, one of
-them adds a counter-mode stream and the other subtracts it. The stream starts at a 128-bit hash of the peers'
-keys and of every request for sums so far. So no mask recurs, and masks cancel only if all the sites were
-asked for the same sums in the same order.
+Every two neighbours share an AES-256 key, from X25519 and HKDF, that lasts one conversation. For each reply,
+one of them adds a counter-mode stream and the other subtracts it. The stream starts at a 128-bit hash of the
+peers' keys and of every request for sums so far. So no mask recurs, and masks cancel only if all the sites
+were asked for the same sums in the same order.
 
 The sites stand in a ring, and each one's neighbours are the nearest on either side: a Harary graph, which
 stays connected when any `NEIGHBOURS` - 1 sites are taken out. Each site derives the ring from the list of
@@ -48,7 +48,7 @@ def _ring(keys: tuple[bytes, ...]) -> tuple[bytes, list[bytes], dict[bytes, int]
 
 
 class Masks:
-    """One site's masks for one epoch. Until it has met its peers it adds nothing."""
+    """One site's masks for one conversation. Until it has met its peers it adds nothing."""
 
     def __init__(self) -> None:
         self._private_key = X25519PrivateKey.generate()

@@ -1,15 +1,154 @@
-"""The requests by which a stream judges an update, and by which a run changes its sites."""
+"""The requests by which a stream takes new rows and judges an update, and a run changes its sites."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedelm.arrays import Array, zeros
-from fedelm.federation.protocol.catalogue import Use, declare
-from fedelm.federation.protocol.limits import check_network, check_texts
-from fedelm.federation.protocol.messages import AddRows, Share
+from fedelm.federation.protocol.catalogue import Extra, Use, declare
+from fedelm.federation.protocol.checks import Case, Objection, enforces
+from fedelm.federation.protocol.limits import (
+    SMALL,
+    check_network,
+    check_texts,
+    sound,
+)
+from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.protocol.scoring import SCORES, Score, ScoreSums
 from fedelm.model.network import Model
-from fedelm.options import MAX_SITES
+from fedelm.options import MAX_SITES, MAX_WINDOW
+
+STREAM_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Backlog:
+    ready: Array
+    """1 if the site has as many new rows as its rules ask for."""
+    rows: Array
+    """If it is ready, their number, but no more than `every`."""
+    begun: Array
+    """1 if the site has already added this update's rows, before a kill or a loss."""
+    quorums: Array
+    """1 in place k - 1, if the site's rules ask for k ready sites."""
+    troubles: Array
+    """The bad rows of the stream so far, and 1 if some file's rows cannot be taken."""
+
+
+@declare(
+    reveals="How many sites have enough new rows, how many rows wait, and how many sites their rules ask "
+    "for.",
+    extras={
+        "troubles": Extra(
+            "How many rows are set aside, and how many sites have a file that they cannot take.",
+            "allow_monitoring",
+        )
+    },
+    max_bytes=SMALL,
+    serves=("follow",),
+    release=(),  # A site with too few new rows says that it is not ready.
+    metered=False,  # A stream may wait for ever.
+)
+@dataclass(frozen=True)
+class Poll:
+    """The site looks for new rows. Update 0 is the first training, for which it fixes a snapshot."""
+
+    stream: bytes
+    number: int
+    sites: int
+    every: int
+    monitored: bool = False
+
+    def blank(self) -> Backlog:
+        return Backlog(*zeros(1, 1, 1, self.sites, 2 * self.monitored))
+
+    def check(self) -> None:
+        sound(
+            len(self.stream) == STREAM_BYTES, self.number >= 0, 1 <= self.sites <= MAX_SITES, self.every >= 1
+        )
+
+
+@dataclass(frozen=True)
+class Added(ScoreSums):
+    """The previous model's scores on the new rows, and counts."""
+
+    counts: Array
+    """The training, held-out and skipped rows of the whole stream."""
+    outside: Array
+    """For each possible input and then each target, the new rows that lie outside its range."""
+
+
+@enforces("min_sites")
+def _enough_ready(case: Case, least: int) -> Objection:
+    reason = f"asks for new rows at {least} sites in an update"
+    return (reason, "Wait for more rows, or lower the rule") if case.request.ready < least else None
+
+
+@enforces("min_rows")
+def _wide_window(case: Case, least: int) -> Objection:
+    reason = f"asks for a window of {least:,} rows"
+    return (reason, "Raise --window, or lower the rule") if case.request.window < least else None
+
+
+@declare(
+    reveals="The counts of the stream's rows, and of each input's new values that are out of range.",
+    uses=lambda request: Use(
+        within=(request.prepare, *[Score(model, None) for model in [request.previous] if model])
+    ),
+    name="Fold",
+    extras=SCORES,
+    narrow=("confusion", "histograms"),
+    serves=("follow",),
+    admit=(_enough_ready, _wide_window),
+)
+@dataclass(frozen=True)
+class AddRows:
+    """The site discounts its statistics, adds its new rows if it is ready, and stores the result.
+
+    Asked again with the same number, it adds nothing. The `Prepare` that follows is answered from the store.
+    """
+
+    stream: bytes
+    number: int
+    ready: int
+    """The sites that add rows, as the last `Poll` counted them."""
+    prepare: Prepare
+    holdout: float
+    forget: float
+    window: int
+    ranges: Array
+    """Two rows: the lowest and the highest value that the first encoding expects of each column."""
+    previous: Model | None
+    Z: Array | None = None
+    """For a likelihood loss, where its expansion is taken until `Anchor` comes."""
+
+    def blank(self) -> Added:
+        scores = Score(self.previous, None).blank() if self.previous else ScoreSums(*zeros(3, 0, 0, 0, 0))
+        return Added(**vars(scores), counts=np.zeros(3), outside=np.zeros(self.ranges.shape[1]))
+
+    def check(self) -> None:
+        sound(len(self.stream) == STREAM_BYTES, self.ranges.ndim == 2)
+        sound(0 <= self.holdout < 1, 0 < self.forget <= 1, 1 <= self.window <= MAX_WINDOW)
+
+
+@dataclass(frozen=True)
+class Anchored:
+    sites: Array
+
+
+@declare(
+    reveals="Only that each site has stored its part of the update.",
+    limits=lambda request: sound(request.Z.ndim == 3),
+    serves=("follow",),
+)
+@dataclass(frozen=True)
+class Anchor:
+    """The site stores a likelihood's expansion at the update's optimum, to stand for its new rows."""
+
+    Z: Array
+
+    def blank(self) -> Anchored:
+        return Anchored(np.zeros(1))
 
 
 @dataclass(frozen=True)
@@ -23,12 +162,9 @@ class Comparison:
 
 
 @declare(
-    reply=Share,
     reveals="The squared error of two models on a sample of the earlier rows and of the new ones, "
     "and the earlier sample's mean and variance of the targets.",
-    rule="allow_monitoring",
-    limits=lambda request: request.check(),
-    uses=lambda request: Use(request.models[0].schema, max(model.neurons_kept for model in request.models)),
+    grant="allow_monitoring",
     serves=("follow",),
 )
 @dataclass(frozen=True)
@@ -51,16 +187,15 @@ class Regrouped:
 
 
 @declare(
-    reply=Share,
     reveals="Only that the site goes on after others have left or joined. Totals from before and after "
     "then show those sites' own figures.",
-    rule="allow_site_changes",
-    limits=lambda request: request.check(),
+    grant="allow_site_changes",
     uses=lambda request: Use(within=(request.opening.prepare,) if request.opening else ()),
+    release=(),
 )
 @dataclass(frozen=True)
 class Regroup:
-    """Opens each epoch of a run that has been summed over other sites, until a model covers the new ones."""
+    """Follows `Peers` in a run that has been summed over other sites, until a model covers the new ones."""
 
     changed: tuple[str, ...]
     """The sites that have left or joined."""

@@ -1,4 +1,4 @@
-"""The catalogue, continued: what a study asks beside training. `messages` explains the form.
+"""What a study asks beside training.
 
 Shapes: m outputs; G groups of rows, which are all of them and then any classes; N columns of numbers.
 """
@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedelm.arrays import Array, zeros
-from fedelm.federation.protocol.catalogue import Extra, Use, declare, names_no_column
+from fedelm.federation.protocol import checks
+from fedelm.federation.protocol.catalogue import Extra, Use, declare
 from fedelm.federation.protocol.limits import (
     CODES,
     LARGE,
@@ -23,10 +24,9 @@ from fedelm.federation.protocol.limits import (
     check_texts,
     sound,
 )
-from fedelm.federation.protocol.messages import MAX_SCORE_EDGES, Done, Peers, Score, Share
+from fedelm.federation.protocol.scoring import MAX_SCORE_EDGES
 from fedelm.model.network import Model
 from fedelm.optim.folds import SLICES
-from fedelm.options import MAX_SITES
 from fedelm.tables.conditions import Condition
 from fedelm.tables.names import free_name
 from fedelm.tables.options import ColumnOptions
@@ -37,53 +37,6 @@ MAX_SETTINGS = 2**20
 MOST_IDENTIFIERS = 16
 CHECKED_LABELS = 32
 _BATCH = ("train", "evaluate", "describe", "explain")
-
-
-# Some of the sites
-
-
-@dataclass(frozen=True)
-class Part(Peers):
-    """In place of `Peers`. The resting sites answer each request of the epoch with `Done`, and no more."""
-
-    resting: tuple[str, ...]
-
-    def check(self) -> None:
-        super().check()
-        check_texts(self.resting, MAX_SITES, "sites")
-        sound(len({*self.names, *self.resting}) == len(self.names) + len(self.resting))
-
-
-@declare(
-    reply=Done,
-    reveals="The scores and tables that follow are one site's own, unmasked.",
-    rule="allow_by_site",
-    limits=lambda request: request.check(),
-    uses=names_no_column,
-    max_bytes=MEDIUM,
-    serves=("train", "evaluate", "describe"),
-)
-@dataclass(frozen=True)
-class Alone(Part):
-    """Every site must grant it, since the others' figures would give the last one's by subtraction."""
-
-    def check(self) -> None:
-        super().check()
-        sound(len(self.names) == 1)
-
-
-@declare(
-    reply=Done,
-    reveals="The totals that follow lack one site, so their difference from the full ones is its own.",
-    rule="allow_leave_out",
-    limits=lambda request: request.check(),
-    uses=names_no_column,
-    max_bytes=MEDIUM,
-    serves=("train",),
-)
-@dataclass(frozen=True)
-class Without(Part):
-    pass
 
 
 # Some of the rows
@@ -97,6 +50,11 @@ def _check_conditions(columns: ColumnOptions, conditions: tuple[Condition, ...])
         sound(len(condition.values) == 1 or not condition.orders)
 
 
+def _kept_and_excluded(case: checks.Case) -> list[float]:
+    """To keep none is to keep too few."""
+    return [case.answer.rows[-1] or 1, *case.answer.rows]
+
+
 @dataclass(frozen=True)
 class Chosen:
     rows: Array
@@ -106,18 +64,18 @@ class Chosen:
 
 
 @declare(
-    reply=Share,
     reveals="The number of rows that each condition excludes, and of sites with 5 rows of each label that it "
     "lists. The totals that follow cover only the other rows.",
-    rule="allow_where",
+    grant="allow_where",
     limits=lambda request: _check_conditions(request.columns, request.conditions),
-    uses=lambda request: Use(columns=tuple(condition.column for condition in request.conditions)),
     max_bytes=MEDIUM,
     serves=_BATCH,
+    release=(checks.cut(_kept_and_excluded, "that --where keeps or excludes", "Change --where"),),
+    alone=True,
 )
 @dataclass(frozen=True)
 class ChooseRows:
-    """For the rest of the epoch, the site has only the rows that meet all the conditions."""
+    """From here on, the site has only the rows that meet all the conditions."""
 
     columns: ColumnOptions
     conditions: tuple[Condition, ...]
@@ -143,17 +101,16 @@ class Divided:
 
 
 @declare(
-    reply=Share,
     reveals="The number of rows before and after a time, and a histogram of the earlier rows' times.",
-    rule="allow_time_split",
-    limits=lambda request: request.check(),
-    uses=lambda request: Use(columns=(request.later.column,)),
+    grant="allow_time_split",
     max_bytes=MEDIUM,
     serves=("train",),
+    release=(checks.sides(lambda case: case.answer.rows[:2]),),
+    alone=True,
 )
 @dataclass(frozen=True)
 class SplitByTime:
-    """For the rest of the epoch, the later rows are the holdout, and the latest of the others validate."""
+    """From here on, the later rows are the holdout, and the latest of the others validate."""
 
     columns: ColumnOptions
     later: Condition
@@ -189,17 +146,16 @@ class Tabulated:
 
 
 @declare(
-    reply=Share,
     reveals="The counts of rows, filled cells and levels, overall and in each class.",
-    rule="allow_describe",
-    limits=lambda request: request.check(),
-    uses=lambda request: Use(request.schema),
+    grant="allow_describe",
     extras={
         "moments": Extra("Each column's mean and variance, overall and in each class.", "allow_describe"),
         "below": Extra("Histograms of each column around its quantiles, likewise.", "allow_describe"),
     },
     narrow=("filled", "levels", "below"),
     serves=_BATCH,
+    release=(checks.rows(lambda case: case.answer.rows[0]),),
+    alone=True,
 )
 @dataclass(frozen=True)
 class Tabulate:
@@ -240,11 +196,9 @@ class Unevenness:
 
 
 @declare(
-    reply=Share,
     reveals="How far the share of each column's missing cells varies between the sites.",
-    rule="allow_describe",
+    grant="allow_describe",
     limits=lambda request: sound(request.means.ndim == 1),
-    uses=names_no_column,
     narrow=("squares",),
     max_bytes=LARGE,
     serves=("train",),
@@ -265,12 +219,10 @@ class Repeats:
 
 
 @declare(
-    reply=Share,
     reveals="For each described column that looks like an identifier, even one that is left out, the counts "
     "of its filled cells and distinct values.",
-    rule="allow_describe",
+    grant="allow_describe",
     limits=lambda request: check_texts(request.names, MOST_IDENTIFIERS, "identifiers"),
-    uses=names_no_column,
     narrow=("counts",),
     max_bytes=MEDIUM,
     serves=("train",),
@@ -278,7 +230,7 @@ class Repeats:
 @dataclass(frozen=True)
 class CountRepeats:
     names: tuple[str, ...]
-    """A column that the site has not described in this epoch is not read, and counts nothing."""
+    """A column that the site has not described in this conversation is not read, and counts nothing."""
 
     def blank(self) -> Repeats:
         return Repeats(np.zeros((len(self.names), 2)))
@@ -301,15 +253,14 @@ class Appraisal:
 
 
 @declare(
-    reply=Share,
     reveals="The total error, the rows on each side of some thresholds, and the totals of predictions and "
     "outcomes in up to ten groups by prediction.",
-    rule="allow_calibration",
-    limits=lambda request: request.check(),
-    uses=lambda request: Use(request.model.schema, request.model.neurons_kept),
+    grant="allow_calibration",
     extras={"fits": Extra("The gradient and curvature of a calibration line.", "allow_calibration")},
     narrow=("reached",),
     serves=("train", "evaluate"),
+    release=(checks.scored(lambda case: case.answer.rows[0]),),
+    alone=True,
 )
 @dataclass(frozen=True)
 class Appraise:
@@ -364,13 +315,12 @@ class Explained:
 
 
 @declare(
-    reply=Share,
     reveals="The mean prediction when a column is set to each of some values, and how far each column moves "
     "a row's score on average.",
-    rule="allow_explain",
-    limits=lambda request: request.check(),
+    grant="allow_explain",
     uses=lambda request: Use(without_targets(request.model.schema), request.model.neurons_kept),
     serves=("train", "evaluate", "explain"),
+    release=(checks.rows(lambda case: case.answer.rows[0]), checks.parts(lambda case: case.answer.rows[1:])),
 )
 @dataclass(frozen=True)
 class Explain:
@@ -387,10 +337,6 @@ class Explain:
         check_network(self.model.encoding, self.model.layer)
         at_most(len(self.settings), MAX_SETTINGS, "values to try")
         sound(0 < self.share <= 1, all(setting.fits(self.model.schema) for setting in self.settings))
-
-
-ASKED_ALONE = (ChooseRows, SplitByTime, Tabulate, Score, Appraise)
-"""All that `Alone` opens the way to."""
 
 
 def without_targets(schema: Schema) -> Schema:

@@ -11,13 +11,19 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError, RunError
-from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol import streaming, study  # noqa: F401  (They add to the catalogue.)
-from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declaration_of, with_those_within
+from fedelm.federation.protocol import columns, growth, opening, streaming, study  # noqa: F401  (They declare.)
+from fedelm.federation.protocol.catalogue import (
+    CATALOGUE,
+    REQUESTS,
+    Request,
+    declaration_of,
+    with_those_within,
+)
 from fedelm.federation.protocol.exact import NARROW, WIDE, Digits, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound
 from fedelm.federation.protocol.masking import Masks
 from fedelm.federation.protocol.private import requests  # noqa: F401
+from fedelm.federation.protocol.replies import Done, Fault, Greeting, Reply, Share, check_reply
 from fedelm.formats.codec import UNDECODABLE, seal, unpack_array, unseal
 from fedelm.optim.rounds import SumRequest
 from fedelm.tables.description import Description
@@ -26,7 +32,7 @@ T = TypeVar("T")
 
 MALFORMED = "A message is malformed: check that all ends run the same fedelm."
 
-_REPLIES = {m.Greeting: SMALL, m.Done: SMALL, m.Fault: SMALL, Description: LARGE, m.Share: MAX_MESSAGE_BYTES}
+_REPLIES = {Greeting: SMALL, Done: SMALL, Fault: SMALL, Description: LARGE, Share: MAX_MESSAGE_BYTES}
 """With the most bytes that each may take."""
 _REPLY_KINDS: dict[str, type] = {kind.__name__: kind for kind in _REPLIES}
 
@@ -39,13 +45,13 @@ def _most_bytes(kind: type) -> int:
     return _REPLIES.get(kind) or CATALOGUE[kind].max_bytes
 
 
-def encode(message: m.Request | m.Reply) -> bytes:
+def encode(message: Request | Reply) -> bytes:
     data = seal(name_of(message), message)
     check_size(name_of(message), len(data), _most_bytes(type(message)))
     return data
 
 
-def decode(data: bytes) -> m.Request | m.Reply:
+def decode(data: bytes) -> Request | Reply:
     try:
         name, body = unseal(data, str)
         kind = _REPLY_KINDS.get(name) or REQUESTS[name]
@@ -53,7 +59,7 @@ def decode(data: bytes) -> m.Request | m.Reply:
         message: Any = msgspec.msgpack.decode(body, type=kind, dec_hook=_finite_array)
         _check_fields(msgspec.msgpack.decode(body), message)
         if type(message) in _REPLIES:
-            m.check_reply(message)
+            check_reply(message)
         for request in () if type(message) in _REPLIES else with_those_within(message):
             declaration_of(request).limits(request)
     except UNDECODABLE:
@@ -89,7 +95,7 @@ def _field_names(kind: type) -> set[str] | None:
     return {field.name for field in fields(kind)} if is_dataclass(kind) else None
 
 
-def share(request: SumRequest[T], sums: T, masks: Masks) -> m.Share:
+def share(request: SumRequest[T], sums: T, masks: Masks) -> Share:
     # Each step costs more to start than a small field does, so the fields of one form are encoded together,
     # and one stream for each peer covers the whole reply.
     groups = _by_form(request, sums)
@@ -101,7 +107,7 @@ def share(request: SumRequest[T], sums: T, masks: Masks) -> m.Share:
         digits = form.carried(whole[start : start + size].reshape(form.digits, -1))
         packed |= {name: form.pack(digits[:, place]) for name, place in _places(group).items()}
         start += size
-    return m.Share({name: packed[name] for name in vars(sums)})
+    return Share({name: packed[name] for name in vars(sums)})
 
 
 def sizes(request: SumRequest[Any]) -> dict[str, int]:
@@ -125,10 +131,10 @@ class RunningTotal(Generic[T]):
             self._fields |= {name: (form, digits[:, place]) for name, place in _places(group).items()}
             self._sizes |= {name: form.size(values.size) for name, values in group.items()}
 
-    def fits(self, share: m.Share) -> bool:
+    def fits(self, share: Share) -> bool:
         return {name: len(data) for name, data in share.fields.items()} == self._sizes
 
-    def add(self, share: m.Share) -> None:
+    def add(self, share: Share) -> None:
         self._shares += 1
         for name, (form, digits) in self._fields.items():
             if digits.size:
@@ -147,7 +153,7 @@ class RunningTotal(Generic[T]):
         return type(self._blank)(**totals)
 
 
-def total(request: SumRequest[T], shares: Iterable[m.Share]) -> T:
+def total(request: SumRequest[T], shares: Iterable[Share]) -> T:
     running = RunningTotal(request)
     for each in shares:
         running.add(each)

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.federation.protocol.messages import Prepare
+from fedelm.federation.protocol.rounds import Prepare
 from fedelm.optim.backend import Backend, Block
 
 

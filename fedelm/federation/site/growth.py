@@ -3,21 +3,23 @@
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.federation.protocol import messages as m
-from fedelm.federation.site.epoch import Epoch, after, check, handle
+from fedelm.federation.protocol.columns import CASE_BINS
+from fedelm.federation.protocol.growth import CountValues, Pulls, TryNeurons, ValueCounts
+from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import loss_of, row_weights
-from fedelm.federation.site.statistics import case_bins
+from fedelm.federation.site.site import Site, answers, check
+from fedelm.federation.site.statistics import Training, case_bins
 from fedelm.tables.schema import MISSING, Rows
 from fedelm.threads import in_order
 
 _LARGEST_SINGLE = 1e15
 
 
-@handle.register
-def _count_values(request: m.CountValues, epoch: Epoch) -> m.ValueCounts:
-    check(request.schema == after(epoch.summed)[0].schema)
+@answers(CountValues)
+def _count_values(request: CountValues, site: Site) -> ValueCounts:
+    check(request.schema == site[Training].schema)
     sums, schema = request.blank(), request.schema
-    for rows in epoch.spooled_rows():
+    for rows in site[Training].spool.blocks():
         for values, edges, below, at in zip(rows.numbers.T, request.edges, sums.below, sums.at, strict=True):
             order = np.argsort(values)  # Missing cells come last.
             weights = np.append(0, np.cumsum(rows.weights[order]))
@@ -25,21 +27,21 @@ def _count_values(request: m.CountValues, epoch: Epoch) -> m.ValueCounts:
             below += upto
             at += upto - under
         if request.first:
-            sums.cases[:] += np.bincount(case_bins(rows), rows.weights, m.CASE_BINS)
+            sums.cases[:] += np.bincount(case_bins(rows), rows.weights, CASE_BINS)
             gaps = np.isnan(rows.numbers).sum(axis=0)
             levels = (
                 np.roll(np.bincount(column - MISSING, minlength=len(feature.levels) + 2), -1)
                 for column, feature in zip(rows.levels.T, schema.categories, strict=True)
             )
             sums.indicators[:] += np.concatenate([np.column_stack([0 * gaps, gaps]).ravel(), *levels])
-    withheld = [place // 2 for place in after(epoch.summed)[0].withheld]
+    withheld = [place // 2 for place in site[Training].request.withheld]
     sums.below[withheld] = sums.at[withheld] = 0
     return sums
 
 
-@handle.register
-def _try_neurons(request: m.TryNeurons, epoch: Epoch) -> m.Pulls:
-    setup, sums = after(epoch.prepared)[0], request.blank()
+@answers(TryNeurons)
+def _try_neurons(request: TryNeurons, site: Site) -> Pulls:
+    setup, sums = site[Problem].setup, request.blank()
     encoding, loss, inputs, Z = setup.encoding, loss_of(setup), len(setup.encoding.inputs), request.Z[:, 0]
     check(setup.intercept and Z.shape == (1 + setup.layer.neurons, encoding.schema.outputs))
     check(
@@ -47,7 +49,7 @@ def _try_neurons(request: m.TryNeurons, epoch: Epoch) -> m.Pulls:
     )
 
     def work(block: Rows) -> tuple[Array, Array]:
-        rows = block[setup.folds.trains[0][setup.folds.part_of(block.draw, epoch.holdout)]]
+        rows = block[setup.folds.trains[0][setup.folds.part_of(block.draw, site[Training].holdout)]]
         X, c = encoding.features(rows), row_weights(setup, rows)
         scores = Z[0] + setup.layer.times(X, Z[1:]) + encoding.offsets(rows)[:, None]
         descent, curvature = loss.residuals(scores, encoding.targets(rows))
@@ -60,7 +62,7 @@ def _try_neurons(request: m.TryNeurons, epoch: Epoch) -> m.Pulls:
         pulls = H.T @ by_row[:, 1:]
         return splits, np.insert(pulls, 1, np.square(H, out=H).T @ by_row[:, 1], axis=1)
 
-    for splits, dense in in_order(work, epoch.spooled_rows(), epoch.resources.threads):
+    for splits, dense in in_order(work, site[Training].spool.blocks(), site.resources.threads):
         sums.splits[:] += splits
         sums.dense[:] += dense
     return sums

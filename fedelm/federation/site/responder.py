@@ -8,23 +8,16 @@ from typing import Any, cast
 
 from fedelm.errors import FedelmError, ProtocolError, SiteLostError
 from fedelm.federation.protocol import limits, wire
-from fedelm.federation.protocol.catalogue import CATALOGUE
+from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, Request
+from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.masking import Masks
-from fedelm.federation.protocol.messages import (
-    FAULTS,
-    PROTOCOL,
-    Deliver,
-    Describe,
-    Done,
-    Fault,
-    Greeting,
-    Hello,
-    Peers,
-    Reply,
-    Request,
-)
-from fedelm.federation.protocol.study import Part
+from fedelm.federation.protocol.opening import Hello, Peers, Subset
+from fedelm.federation.protocol.replies import FAULTS, Done, Fault, Greeting, Reply
+from fedelm.federation.protocol.scoring import Deliver
+from fedelm.federation.site import growth, rounds, scoring, statistics, study  # noqa: F401  (The handlers.)
+from fedelm.federation.site.private import mechanism  # noqa: F401
 from fedelm.federation.site.site import Site
+from fedelm.federation.site.stream import following  # noqa: F401
 
 log = logging.getLogger("fedelm.site")
 log.addHandler(logging.NullHandler())
@@ -105,11 +98,11 @@ class Responder:
             raise ProtocolError("The peers are announced once, straight after the greeting.")
         if self._resting:
             if isinstance(request, Deliver):
-                raise ProtocolError("A site that sits an epoch out takes no model from it.")
+                raise ProtocolError("A site that sits a conversation out takes no model from it.")
             return Done()
         self._gate.admit(request)
         match request:
-            case Part(resting=resting) if self.name in resting:
+            case Subset(resting=resting) if self.name in resting:
                 self._met = self._resting = True
             case Peers(names, keys):
                 if self.name not in names:
@@ -117,16 +110,16 @@ class Responder:
                 if keys:
                     self._masks.meet(keys)
                 self._met = True
-            case Describe(columns):
-                description = self._site.describe(columns)
+            case Describe():
+                description: Reply = self._site.answer(request)
                 self._gate.release(request, description)
                 return description
             case Deliver():
-                self._end_epoch()
+                self._end()
             case _:
                 # A reply can grow with the square of its request.
                 limits.check_size("Share", sum(wire.sizes(request).values()))
-                sums = self._site.sums(request)
+                sums = self._site.answer(request)
                 self._gate.release(request, sums)
                 self._masks.bind(data)
                 return wire.share(request, sums, self._masks)
@@ -139,17 +132,17 @@ class Responder:
                 "install the same fedelm at both ends."
             )
         self._gate.admit(hello)
-        self._site.forget()
+        self._site.begin(hello.intent)
         self._masks, self._met, self._resting = Masks(), False, False
         return Greeting(self.name, PROTOCOL, self._masks.public_key, self._gate.refuses, self._gate.relies_on)
 
-    def _end_epoch(self) -> None:
+    def _end(self) -> None:
         self._masks = None
-        self._site.forget()
+        self._site.begin()
 
     def _fault(self, error: Exception) -> Fault:
         # The other sites may have answered. Were the request tried again, two totals could be compared.
-        self._end_epoch()
+        self._end()
         return fault_of(error, self.name)
 
 

@@ -1,76 +1,77 @@
 """A site's answers to the requests that set a problem up and solve it."""
 
-from functools import partial
+from dataclasses import dataclass
 
-from fedelm.federation.protocol import messages as m
-from fedelm.federation.site.epoch import Epoch, after, check, handle
+from fedelm.federation.protocol.rounds import Prepare, Prepared, Validate, ValidationSums
 from fedelm.federation.site.row_pass import prepare
+from fedelm.federation.site.site import Site, after, answers, check
+from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES, Likelihood
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed_size
-from fedelm.optim.local_update import SquaredUpdate
+from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
 from fedelm.optim.rounds import Linearise, Linearised, Marginals, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm
 
 
-@handle.register
-def _prepare(request: m.Prepare, epoch: Epoch) -> m.Prepared:
-    epoch.prepared = epoch.started = None
-    term, sums = (epoch.stored_term or partial(_term, epoch=epoch))(request)
-    epoch.prepared = (
-        request,
-        term,
-        float(sums.rows.sum() if LOSSES[request.loss].robust else sums.mass.sum()),
-    )
+@dataclass
+class Problem:
+    """This site's part of the problem that `Prepare` set up."""
+
+    setup: Prepare
+    term: Term
+    sums: Prepared
+    update: LocalUpdate | None = None
+    """From `Start` on."""
+
+
+@answers(Prepare)
+def _prepare(request: Prepare, site: Site) -> Prepared:
+    site.drop(Problem)  # Its matrices make room for the new ones.
+    training = site[Training]
+    check(request.encoding.schema == training.schema)
+    again = request.layer.rules is not None or isinstance(LOSSES[request.loss], Likelihood)
+    blocks = training.spool.blocks if again else training.rows
+    term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)
+    site.keep(Problem(request, term, sums))
     return sums
 
 
-def _term(request: m.Prepare, epoch: Epoch) -> tuple[Term, m.Prepared]:
-    check(request.encoding.schema == after(epoch.summed)[0].schema)
-    again = request.layer.rules is not None or isinstance(LOSSES[request.loss], Likelihood)
-    return prepare(
-        request,
-        epoch.spooled_rows if again else epoch.training_rows,
-        epoch.holdout,
-        epoch.resources,
-        epoch.rows_with_weight[0],
-    )
-
-
-@handle.register
-def _start(request: Start, epoch: Epoch) -> Marginals:
-    term = term_for(epoch, request.Z.shape)
+@answers(Start)
+def _start(request: Start, site: Site) -> Marginals:
+    term = term_for(site, request.Z.shape)
     check(request.shape is None or request.shape.shape == (packed_size(len(request.Z)),))
-    prepared, _, mass = after(epoch.prepared)
-    epoch.started = LOSSES[prepared.loss].update(term, request, mass)
-    return epoch.started.marginals
+    problem = site[Problem]
+    loss, sums = LOSSES[problem.setup.loss], problem.sums
+    problem.update = loss.update(term, request, float(sums.rows.sum() if loss.robust else sums.mass.sum()))
+    return problem.update.marginals
 
 
-@handle.register
-def _step(request: Step, epoch: Epoch) -> StepSums:
-    check(request.robust == isinstance(term_for(epoch, request.Z.shape), RobustTerm))
-    return after(epoch.started).step(request)
+@answers(Step)
+def _step(request: Step, site: Site) -> StepSums:
+    check(request.robust == isinstance(term_for(site, request.Z.shape), RobustTerm))
+    return after(site[Problem].update).step(request)
 
 
-@handle.register
-def _linearise(request: Linearise, epoch: Epoch) -> Linearised:
-    term = term_for(epoch, request.Z.shape)
+@answers(Linearise)
+def _linearise(request: Linearise, site: Site) -> Linearised:
+    term = term_for(site, request.Z.shape)
     check(isinstance(term, LikelihoodTerm) and request.coupled == term.loss.coupled)
-    check(request.reveal in ("nothing", after(epoch.prepared)[0].reveal))
+    check(request.reveal in ("nothing", site[Problem].setup.reveal))
     assert isinstance(term, LikelihoodTerm)
     sums = term.linearise(request)
-    if isinstance(epoch.started, SquaredUpdate):
-        epoch.started.take(after(term.expansion)[0])
+    if isinstance(update := site[Problem].update, SquaredUpdate):
+        update.take(after(term.expansion)[0])
     return sums
 
 
-@handle.register
-def _validate(request: m.Validate, epoch: Epoch) -> m.ValidationSums:
-    return m.ValidationSums(term_for(epoch, request.Z.shape).validate(request.Z))
+@answers(Validate)
+def _validate(request: Validate, site: Site) -> ValidationSums:
+    return ValidationSums(term_for(site, request.Z.shape).validate(request.Z))
 
 
-def term_for(epoch: Epoch, shape: tuple[int, ...]) -> Term:
-    request, term, _ = after(epoch.prepared)
+def term_for(site: Site, shape: tuple[int, ...]) -> Term:
+    request = site[Problem].setup
     neurons = request.layer.neurons + request.intercept
     check(shape == (neurons, len(request.folds.trains), request.encoding.schema.outputs))
-    return term
+    return site[Problem].term

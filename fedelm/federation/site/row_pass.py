@@ -12,7 +12,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.errors import RunError, require
-from fedelm.federation.protocol.messages import Prepare, Prepared
+from fedelm.federation.protocol.rounds import Prepare, Prepared
 from fedelm.federation.site.block_kernel import BlockKernel, self_product
 from fedelm.losses import LOSSES, Likelihood, Loss, loss_for
 from fedelm.optim.backend import Block

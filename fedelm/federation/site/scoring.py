@@ -1,23 +1,29 @@
 """What a site adds up over its rows, for a model's scores."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
-from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol.messages import (
+from fedelm.features.drift import Unfamiliar
+from fedelm.federation.protocol.scoring import (
+    ERROR_EDGES,
     SCORE_EDGES,
     SHARPNESS_GRID,
     Calibrate,
+    CountErrors,
+    ErrorCounts,
     LogLosses,
     Score,
     ScoreSums,
 )
-from fedelm.federation.site.epoch import Epoch, after, check, handle
+from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import NEGATIVE_COUNT, row_weights
+from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.spool import Spool
+from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES, Poisson
 from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
 from fedelm.optim.folds import SLICES, Folds
@@ -51,12 +57,12 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
     return sums
 
 
-@handle.register
-def _calibrate(request: Calibrate, epoch: Epoch) -> LogLosses:
-    prepared, sums = after(epoch.prepared)[0], request.blank()
+@answers(Calibrate)
+def _calibrate(request: Calibrate, site: Site) -> LogLosses:
+    prepared, sums = site[Problem].setup, request.blank()
     schema = prepared.encoding.schema
     check(request.targets == len(schema.targets) and schema.task != "regression")
-    for rows, scores in _out_of_fold(request, prepared.folds, epoch):
+    for rows, scores in _out_of_fold(request, prepared.folds, site):
         truth, weights = rows.targets.astype(np.intp), row_weights(prepared, rows)
         sums.by_sharpness[:] += [
             weights @ _surprise(scores * value, truth, schema) for value in SHARPNESS_GRID
@@ -64,35 +70,33 @@ def _calibrate(request: Calibrate, epoch: Epoch) -> LogLosses:
     return sums
 
 
-@handle.register
-def _count_errors(request: m.CountErrors, epoch: Epoch) -> m.ErrorCounts:
-    prepared, sums = after(epoch.prepared)[0], request.blank()
+@answers(CountErrors)
+def _count_errors(request: CountErrors, site: Site) -> ErrorCounts:
+    prepared, sums = site[Problem].setup, request.blank()
     link = LOSSES[prepared.loss].link
-    for rows, scores in _out_of_fold(request, request.folds, epoch):
+    for rows, scores in _out_of_fold(request, request.folds, site):
         expected = expected_targets(scores + prepared.encoding.offsets(rows)[:, None], link)
         errors = (prepared.encoding.targets(rows) - expected) / error_scale(expected, link)
         for histogram, column in zip(sums.histograms, errors.T, strict=True):
-            histogram += np.bincount(np.searchsorted(m.ERROR_EDGES, column), rows.weights, len(histogram))
+            histogram += np.bincount(np.searchsorted(ERROR_EDGES, column), rows.weights, len(histogram))
     return sums
 
 
-def _out_of_fold(
-    request: Calibrate | m.CountErrors, folds: Folds, epoch: Epoch
-) -> Iterator[tuple[Rows, Array]]:
+def _out_of_fold(request: Calibrate | CountErrors, folds: Folds, site: Site) -> Iterator[tuple[Rows, Array]]:
     """The validation rows, with the scores of the weights that did not train on them."""
-    prepared, (neurons, problems, outputs) = after(epoch.prepared)[0], request.Z.shape
+    prepared, (neurons, problems, outputs) = site[Problem].setup, request.Z.shape
     encoding = prepared.encoding
     check((neurons, outputs) == (request.layer.neurons + prepared.intercept, encoding.schema.outputs))
     check(problems in (1, len(folds.trains)) and len(request.layer.weights) == len(encoding.inputs))
     intercept, weights = np.split(request.Z.reshape(neurons, problems * outputs), [int(prepared.intercept)])
 
     def scored(block: Rows) -> tuple[Rows, Array]:
-        rows = block[folds.part_of(block.draw, epoch.holdout) < SLICES]
+        rows = block[folds.part_of(block.draw, site[Training].holdout) < SLICES]
         scores = request.layer.times(encoding.features(rows), weights) + intercept.sum(axis=0)
-        own = folds.part_of(rows.draw, epoch.holdout) % problems
+        own = folds.part_of(rows.draw, site[Training].holdout) % problems
         return rows, scores.reshape(len(rows), problems, outputs)[np.arange(len(rows)), own]
 
-    return in_order(scored, epoch.training_rows(), epoch.resources.threads)
+    return in_order(scored, site[Training].rows(), site.resources.threads)
 
 
 def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
@@ -100,14 +104,29 @@ def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
     return -np.take_along_axis(log_probabilities(log_odds, schema), truth[:, :, None], axis=2)[:, :, 0]
 
 
-@handle.register
-def _score(request: m.Score, epoch: Epoch) -> m.ScoreSums:
-    return score_sums(request, kept_rows(epoch, request.model.schema, request.holdout))
+@answers(Score)
+def _score(request: Score, site: Site) -> ScoreSums:
+    if request.holdout is not None or not site.notify:
+        return score_sums(request, kept_rows(site, request.model.schema, request.holdout))
+    unfamiliar = Unfamiliar(request.model.encoding)
+    for rows in kept_rows(site, request.model.schema):
+        unfamiliar.add(rows)
+    site.inform(site.source.account())
+    site.warn(*site.source.doubts(), *unfamiliar.warnings())
+    return score_sums(request, kept_rows(site, request.model.schema))
 
 
-def kept_rows(epoch: Epoch, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
+@dataclass(frozen=True)
+class Scored:
+    """The rows last scored or tabulated, with what chose them."""
+
+    choice: tuple[Schema, float | None]
+    spool: Spool
+
+
+def kept_rows(site: Site, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
     """Those that the share holds back, or all. Scores and tables take several passes, and one parsing."""
-    if epoch.kept is None or epoch.kept[0] != (schema, holdout):
-        blocks = (block if holdout is None else block[block.draw < holdout] for block in epoch.rows(schema))
-        epoch.kept = (schema, holdout), Spool(schema, blocks)
-    return epoch.kept[1].blocks()
+    if not (kept := site.find(Scored)) or kept.choice != (schema, holdout):
+        blocks = (block if holdout is None else block[block.draw < holdout] for block in site.rows(schema))
+        site.keep(Scored((schema, holdout), Spool(schema, blocks)))
+    return site[Scored].spool.blocks()

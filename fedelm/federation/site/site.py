@@ -1,27 +1,56 @@
-"""A site: its table, and the state of its current epoch."""
+"""A site: its table, its one dispatcher, and the state that each stage of a conversation leaves."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
-from fedelm.errors import InputError
-from fedelm.features.drift import Unfamiliar
-from fedelm.federation.protocol import messages as m
-from fedelm.federation.site import growth, rounds, scoring, statistics, study  # noqa: F401  (The handlers.)
-from fedelm.federation.site.epoch import Epoch, handle
-from fedelm.federation.site.private import mechanism  # noqa: F401
+from fedelm.errors import ProtocolError
+from fedelm.federation.protocol.catalogue import Request
+from fedelm.federation.protocol.checks import Facts
+from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.site.row_pass import Resources
-from fedelm.federation.site.stream import regrouping  # noqa: F401  (Its handler.)
-from fedelm.optim.rounds import SumRequest
-from fedelm.tables.description import Description
-from fedelm.tables.inference.survey import survey
-from fedelm.tables.options import ColumnOptions, Disclosure
+from fedelm.federation.site.sketches import Sketches
+from fedelm.tables.options import Disclosure
+from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
+from fedelm.tables.schema import Rows, Schema, in_blocks
+from fedelm.tables.table import Chunk
 from fedelm.threads import single_threaded_blas
+
+T = TypeVar("T")
+Handler = TypeVar("Handler", bound=Callable[..., object])
+Listener = Callable[[str], None]
+
+HANDLERS: dict[type, dict[type | None, Callable[..., object]]] = defaultdict(dict)
+
+
+def answers(*kinds: type, given: type | None = None) -> Callable[[Handler], Handler]:
+    """Register a handler. One that is `given` a stage takes over while the site holds that stage's state."""
+
+    def registered(handler: Handler) -> Handler:
+        for kind in kinds:
+            HANDLERS[kind][given] = handler
+        return handler
+
+    return registered
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """The rows that a request's conditions have left."""
+
+    source: Source
+
+
+@dataclass(frozen=True)
+class ByTime:
+    place: Callable[[Chunk, Rows], Rows]
+    """Puts the rows in the holdout and the folds by their times, where their hashes otherwise would."""
 
 
 class Site:
-    """Only this object reads the site's rows.
+    """Only this object and its handlers read the site's rows.
 
     `notify` takes warnings and `inform` the account of what was read. Both are for the site's eyes alone.
     """
@@ -32,62 +61,86 @@ class Site:
         *,
         disclosure: Disclosure | None = None,
         resources: Resources | None = None,
-        notify: Callable[[str], None] | None = None,
+        notify: Listener | None = None,
+        inform: Listener | None = None,
+        sketching: bool = False,
     ) -> None:
-        self._source = source
+        self._source, self.notify, self._inform, self._sketching = source, notify, inform, sketching
+        self.disclosure, self.resources = disclosure or Disclosure(), resources or Resources()
         self.rows_read = 0
-        self._disclosure = disclosure or Disclosure()
-        self._resources = resources or Resources()
-        self._notify = notify
-        self.inform: Callable[[str], None] | None = None
         self._said: set[str] = set()
-        self.forget()
+        self.begin()
+
+    def begin(self, intent: Intent | None = None) -> None:
+        """Forget the last conversation."""
+        self.facts, self.sketches = Facts(intent), Sketches()
+        self._stages: dict[type, object] = {}
+
+    def answer(self, request: Request) -> Any:
+        handlers = HANDLERS[type(request)]
+        stage = next((stage for stage in reversed(self._stages) if stage in handlers), None)
+        with single_threaded_blas():
+            return after(handlers.get(stage))(request, self)
+
+    def keep(self, state: object) -> None:
+        """A stage's state is a small class of its own, by which later requests find it."""
+        self._stages[type(state)] = state
+
+    def find(self, stage: type[T]) -> T | None:
+        return cast(T | None, self._stages.get(stage))
+
+    def __getitem__(self, stage: type[T]) -> T:
+        return after(self.find(stage))
+
+    def drop(self, stage: type) -> None:
+        self._stages.pop(stage, None)
+
+    @property
+    def stages(self) -> set[type]:
+        return set(self._stages)
 
     @property
     def source(self) -> Source:
+        if filtered := self.find(Filtered):
+            return filtered.source
         return self._source() if callable(self._source) else self._source
 
-    def forget(self) -> None:
-        self.epoch = Epoch(lambda: self.source, self._resources, self._warn, self._count)
+    def rows(self, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
+        """A pass over all the rows. Give the `holdout` if the others are to train."""
+        timed = self.find(ByTime)
+        batches = parse_batches(self.source, schema, revise=timed.place if timed else None)
+        blocks = (rows for _, batch in batches for rows in in_blocks(batch))
+        return self.counted(self.sketches.of(blocks, schema, holdout) if self._sketching else blocks)
 
-    def describe(self, columns: ColumnOptions) -> Description:
-        options = replace(columns, task=None)
-        if self.epoch.described is None or self.epoch.described[0] != options:
-            self.epoch.described = (
-                options,
-                survey(self.epoch.source(), options, self._disclosure, on_rows=self._count),
-            )
-        found = self.epoch.described[1]
-        description = found.describe(columns.task)
-        self._say(self.inform, found.source.account(), *(found.outcomes() if columns.task else ()))
-        self._say(self._notify, *found.doubts(columns.task))
-        return description
+    def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
+        self.rows_read = 0
+        for rows in blocks:
+            self.rows_read += len(rows)
+            yield rows
 
-    def sums(self, request: SumRequest[Any]) -> Any:
-        if isinstance(request, m.Poll):
-            raise InputError("It does not follow its data: start it with serve-site --follow.")
-        with single_threaded_blas():
-            if isinstance(request, m.Score) and request.holdout is None and self._notify:
-                return self._evaluate(request)
-            return handle(request, self.epoch)
+    def on_rows(self, count: int) -> None:
+        self.rows_read = count
 
-    def _evaluate(self, request: m.Score) -> object:
-        self.epoch.unfamiliar = unfamiliar = Unfamiliar(request.model.encoding)
-        sums = handle(request, self.epoch)
-        self.epoch.unfamiliar = None
-        self._say(self.inform, self.source.account())
-        self._say(self._notify, *self.source.doubts(), *unfamiliar.warnings())
-        return sums
+    def warn(self, *texts: str) -> None:
+        self._say(self.notify, texts)
 
-    def _warn(self, text: str) -> None:
-        self._say(self._notify, text)
+    def inform(self, *texts: str) -> None:
+        self._say(self._inform, texts)
 
-    def _say(self, listener: Callable[[str], None] | None, *texts: str) -> None:
+    def _say(self, listener: Listener | None, texts: Iterable[str]) -> None:
         """Once each, since a run describes its sites twice, and again after any loss."""
         for text in texts:
             if listener and text not in self._said:
                 self._said.add(text)
                 listener(text)
 
-    def _count(self, rows: int) -> None:
-        self.rows_read = rows
+
+def after(earlier: T | None) -> T:
+    if earlier is None:
+        raise ProtocolError("A request came before the one that it builds on.")
+    return earlier
+
+
+def check(condition: bool) -> None:
+    if not condition:
+        raise ProtocolError("A request does not fit the ones before it, or holds a value out of range.")

@@ -1,6 +1,8 @@
-"""A site's answers to the requests for the statistics of its columns."""
+"""A site's answers to the requests that describe and sum its columns."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -8,33 +10,108 @@ import numpy as np
 from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
-from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.columns import (
+    CASE_BINS,
+    CaseCounts,
+    CellCounts,
+    ClassSums,
+    ColumnPass,
+    ColumnSums,
+    CountCases,
+    CountCells,
+    CountTargets,
+    Describe,
+    Deviations,
+    SumClasses,
+    SumColumns,
+    SumDeviations,
+    TargetCounts,
+)
 from fedelm.federation.protocol.exact import WIDE
 from fedelm.federation.protocol.limits import CODES
-from fedelm.federation.site.epoch import Epoch, after, check, handle
+from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
+from fedelm.federation.site.spool import Spool
 from fedelm.tables import hashing
 from fedelm.tables.account import counted
+from fedelm.tables.description import Description
+from fedelm.tables.inference.survey import Survey, survey
 from fedelm.tables.names import LISTED
-from fedelm.tables.schema import Rows, usable
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Rows, Schema, in_blocks, usable
 
 
-def _warn(epoch: Epoch, texts: Iterator[str]) -> None:
-    for text in islice(texts, LISTED):
-        epoch.warn(text)
+@dataclass(frozen=True)
+class Described:
+    options: ColumnOptions
+    survey: Survey
+
+
+@dataclass(frozen=True)
+class Counted:
+    """What a pass over the columns found. The `SumColumns` after a `CountCells` needs no pass of its own."""
+
+    schema: Schema
+    holdout: float
+    statistics: ColumnStatistics
+    rows: Array
+    checksum: float
+
+
+@dataclass
+class Training:
+    """The columns and the training rows, as `SumColumns` has fixed them."""
+
+    site: Site
+    request: SumColumns
+    statistics: ColumnStatistics
+
+    @property
+    def schema(self) -> Schema:
+        return self.request.schema
+
+    @property
+    def holdout(self) -> float:
+        return self.request.holdout
+
+    def rows(self) -> Iterator[Rows]:
+        for rows in self.site.rows(self.schema):
+            yield from in_blocks(
+                rows[usable(rows, self.schema) & (rows.draw >= self.holdout) & (rows.weights > 0)]
+            )
+
+    @cached_property
+    def spool(self) -> Spool:
+        """The same rows, parsed only once, for work that makes many passes."""
+        return Spool(self.schema, self.rows())
+
+
+@answers(Describe)
+def describe(request: Describe, site: Site) -> Description:
+    options, task = replace(request.columns, task=None), request.columns.task
+    if not (earlier := site.find(Described)) or earlier.options != options:
+        site.keep(Described(options, survey(site.source, options, site.disclosure, on_rows=site.on_rows)))
+    found = site[Described].survey
+    description, site.facts.rows = found.describe(task), found.rows
+    site.inform(found.source.account(), *(found.outcomes() if task else ()))
+    site.warn(*found.doubts(task))
+    return description
+
+
+def _warn(site: Site, texts: Iterator[str]) -> None:
+    site.warn(*islice(texts, LISTED))
     if more := len(list(texts)):
-        epoch.warn(f"The same goes for {counted(more, 'more column')}.")
+        site.warn(f"The same goes for {counted(more, 'more column')}.")
 
 
-def _pass(request: m.ColumnPass, epoch: Epoch) -> tuple[ColumnStatistics, Array, float]:
-    """With the counts of training, held-out and skipped rows, and their checksum."""
+def _pass(request: ColumnPass, site: Site) -> Counted:
     check(0 <= request.holdout < 1)
-    same = m.ColumnPass(request.schema, request.holdout)
-    if epoch.passed and epoch.passed[0] == same:
-        return epoch.passed[1:]
-    statistics = ColumnStatistics(request.schema, CODES if isinstance(request, m.CountCells) else ())
+    split = request.schema, request.holdout
+    if (earlier := site.find(Counted)) and (earlier.schema, earlier.holdout) == split:
+        return earlier
+    statistics = ColumnStatistics(request.schema, CODES if isinstance(request, CountCells) else ())
     counts, with_weight = np.zeros(3), np.zeros(2)
     checksum, weightless = 0, False
-    for rows in epoch.rows(request.schema):
+    for rows in site.rows(*split):
         sound, held = usable(rows, request.schema), rows.draw < request.holdout
         weightless |= not rows.weights[sound].all()
         sound &= held | (rows.weights > 0)
@@ -44,75 +121,74 @@ def _pass(request: m.ColumnPass, epoch: Epoch) -> tuple[ColumnStatistics, Array,
             statistics.add(rows[sound & ~held])
         checksum += hashing.checksum(rows.draw, rows.targets)
     require(
-        counts[:2].any() or weightless or epoch.divide or epoch.source().tables[0].sieve,
-        f"No row of {epoch.source().name} has a usable value for {', '.join(request.schema.targets)}: "
+        counts[:2].any() or weightless or site.find(ByTime) or site.find(Filtered),
+        f"No row of {site.source.name} has a usable value for {', '.join(request.schema.targets)}: "
         "fill in the target, or train without this site.",
     )
     for name, value in statistics.too_large(WIDE.limit):
         raise InputError(
-            f"{epoch.source().name}, column {name!r}: a value is too large to learn from. If it is a code "
+            f"{site.source.name}, column {name!r}: a value is too large to learn from. If it is a code "
             f"for a missing cell, pass --missing '{name}=VALUE'; otherwise give the column in a larger unit.",
             detail=f"The most extreme is {value!r}.",
         )
-    epoch.passed, epoch.rows_with_weight = (same, statistics, counts, float(checksum)), with_weight
-    return epoch.passed[1:]
+    site.facts.rows, site.facts.training_rows, site.facts.split = with_weight.sum(), with_weight[0], split
+    return Counted(*split, statistics, counts, float(checksum))
 
 
-@handle.register
-def _count_cells(request: m.CountCells, epoch: Epoch) -> m.CellCounts:
-    statistics, counts, _ = _pass(request, epoch)
-    epoch.summed = None
-    return m.CellCounts(counts, statistics.class_rows, statistics.cells[: request.columns * request.cells])
+@answers(CountCells)
+def _count_cells(request: CountCells, site: Site) -> CellCounts:
+    site.keep(found := _pass(request, site))
+    site.drop(Training)
+    cells = found.statistics.cells[: request.columns * request.cells]
+    return CellCounts(found.rows, found.statistics.class_rows, cells)
 
 
-@handle.register
-def _sum_columns(request: m.SumColumns, epoch: Epoch) -> m.ColumnSums:
+@answers(SumColumns)
+def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
     check(all(0 <= place < 2 * len(request.schema.numbers) for place in request.withheld))
-    statistics, counts, checksum = _pass(request, epoch)
+    found = _pass(request, site)
+    statistics = found.statistics
     statistics.empty(list(request.withheld))
-    _warn(epoch, statistics.wild_values())
-    epoch.passed, epoch.summed = None, (request, statistics)
+    _warn(site, statistics.wild_values())
+    site.drop(Counted)
+    site.keep(Training(site, request, statistics))
     totals = statistics.present * statistics.means
-    return m.ColumnSums(
-        counts,
-        statistics.present,
-        totals,
-        statistics.classes,
-        statistics.magnitudes,
-        np.array([checksum]),
+    checksum = np.array([found.checksum])
+    return ColumnSums(
+        found.rows, statistics.present, totals, statistics.classes, statistics.magnitudes, checksum
     )
 
 
-@handle.register
-def _sum_deviations(request: m.SumDeviations, epoch: Epoch) -> m.Deviations:
-    statistics = after(epoch.summed)[1]
+@answers(SumDeviations)
+def _sum_deviations(request: SumDeviations, site: Site) -> Deviations:
+    statistics = site[Training].statistics
     check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
     if statistics.present[-1]:
-        _warn(epoch, statistics.out_of_scale(request.magnitudes))
-    return m.Deviations(statistics.squares_about(request.means))
+        _warn(site, statistics.out_of_scale(request.magnitudes))
+    return Deviations(statistics.squares_about(request.means))
 
 
-@handle.register
-def _count_targets(request: m.CountTargets, epoch: Epoch) -> m.TargetCounts:
-    check(len(request.edges) == len(after(epoch.summed)[0].schema.targets))
-    below = (weight_below(rows, request.edges) for rows in epoch.training_rows())
-    return m.TargetCounts(sum(below, request.blank().below))
+@answers(CountTargets)
+def _count_targets(request: CountTargets, site: Site) -> TargetCounts:
+    check(len(request.edges) == len(site[Training].schema.targets))
+    below = (weight_below(rows, request.edges) for rows in site[Training].rows())
+    return TargetCounts(sum(below, request.blank().below))
 
 
-@handle.register
-def _count_cases(request: m.CountCases, epoch: Epoch) -> m.CaseCounts:
-    check(request.classes == len(after(epoch.summed)[0].schema.classes))
+@answers(CountCases)
+def _count_cases(request: CountCases, site: Site) -> CaseCounts:
+    check(request.classes == len(site[Training].schema.classes))
     sums = request.blank()
-    for rows in epoch.training_rows():
+    for rows in site[Training].rows():
         np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), case_bins(rows)), rows.weights)
     return sums
 
 
-@handle.register
-def _sum_classes(request: m.SumClasses, epoch: Epoch) -> m.ClassSums:
-    check(request.encoding.schema == after(epoch.summed)[0].schema)
+@answers(SumClasses)
+def _sum_classes(request: SumClasses, site: Site) -> ClassSums:
+    check(request.encoding.schema == site[Training].schema)
     sums = request.blank()
-    for rows in epoch.training_rows():
+    for rows in site[Training].rows():
         groups = np.take(request.groups, rows.targets[:, 0].astype(np.intp))
         members = groups == np.arange(len(sums.totals))[:, None]
         sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows)
@@ -121,4 +197,4 @@ def _sum_classes(request: m.SumClasses, epoch: Epoch) -> m.ClassSums:
 
 def case_bins(rows: Rows) -> Indices:
     """The draw's leading digits choose the holdout and the folds, so later ones choose the bin."""
-    return (rows.draw * m.CASE_BINS**2).astype(np.intp) % m.CASE_BINS
+    return (rows.draw * CASE_BINS**2).astype(np.intp) % CASE_BINS

@@ -5,16 +5,29 @@ request is then checked for what it really asks.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
 from fedelm.errors import PolicyError
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import study as s
-from fedelm.federation.protocol.catalogue import CATALOGUE, Declaration, declaration_of, with_those_within
+from fedelm.federation.protocol.catalogue import (
+    CATALOGUE,
+    Declaration,
+    Extra,
+    Request,
+    declaration_of,
+    with_those_within,
+)
+from fedelm.federation.protocol.columns import ColumnPass, Describe
 from fedelm.federation.protocol.intent import TRAINING, Analysis, Intent, settings_of
+from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.private.accounting import ROUNDING, epsilon_of, rho_of
 from fedelm.federation.protocol.private.requests import Propose
+from fedelm.federation.protocol.replies import Share
+from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.protocol.scoring import Deliver, Score
+from fedelm.federation.protocol.streaming import AddRows
 from fedelm.federation.site.responder import Gate
+from fedelm.federation.site.site import Site
 from fedelm.tables.conditions import read_condition, read_cut
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import ColumnOptions
@@ -42,44 +55,37 @@ def permitted(study: Study, policy: Policy, analyses: Iterable[Analysis]) -> Ite
     """The requests that a site answers under this study, each with only the extras that it answers."""
     wanted = set(analyses)
     for kind, entry in CATALOGUE.items():
-        if study.privacy and not (entry.rule == "allow_private" or kind in (m.Hello, m.Peers, m.Deliver)):
+        if study.privacy and not (entry.grant == "allow_private" or kind in (Hello, Peers, Deliver)):
             continue
-        if wanted & {*entry.serves} and getattr(policy, entry.rule, False) is not False:
-            extras = entry.extras.items()
-            yield replace(
-                entry, extras={k: v for k, v in extras if getattr(policy, v.rule, False) is not False}
-            )
+        if wanted & {*entry.serves} and _granted(entry, policy):
+            yield replace(entry, extras={k: v for k, v in entry.extras.items() if _granted(v, policy)})
 
 
-@dataclass
-class _Epoch:
-    intent: Intent | None = None
-    alone: bool = False
-    chosen: bool = False
-    timed: bool = False
+def _granted(part: Declaration | Extra, policy: Policy) -> bool:
+    return part.grant is None or getattr(policy, part.grant, False)
 
 
 class Approval(Gate):
-    def __init__(self, study: Study, policy: Policy, memory: Memory) -> None:
-        self._study, self._policy, self._memory = study, policy, memory
-        self._settings, self._epoch = study.settings, _Epoch()
+    def __init__(self, study: Study, policy: Policy, site: Site, memory: Memory) -> None:
+        self._study, self._policy, self._site, self._memory = study, policy, site, memory
+        self._settings = study.settings
+        self._wanted = {rule for rule, value in (study.needs | study.rules).items() if value}
         self._counted: str | None = None
         self._delivered = False
 
-    def admit(self, request: m.Request) -> None:
+    def admit(self, request: Request) -> None:
         if self._study.over:
             raise self._refusal("until", "that day has passed")
-        if isinstance(request, m.Hello):
-            self._epoch = _Epoch()
+        if isinstance(request, Hello):
             self._admit_intent(request.intent)
-            self._epoch.intent = request.intent
             return
-        assert self._epoch.intent
+        intent = self._site.facts.intent
+        assert intent
         for each in with_those_within(request):
-            self._admit_kind(each, self._epoch.intent.analysis)
-            self._admit_content(each, self._epoch.intent.analysis)
-        if declaration_of(request).reply is m.Share:
-            self._count(request, self._epoch.intent.run)
+            self._admit_kind(each, intent.analysis)
+            self._admit_content(each, intent.analysis)
+        if declaration_of(request).reply is Share:
+            self._count(request, intent.run)
 
     def _admit_intent(self, intent: Intent | None) -> None:
         if intent is None:
@@ -103,10 +109,10 @@ class Approval(Gate):
         if not self._memory.has_room(self._study, intent.run):
             raise self._refusal("runs", "they have all been used")
 
-    def _count(self, request: m.Request, run: str) -> None:
+    def _count(self, request: Request, run: str) -> None:
         """A run counts from its first sum. So does another training under the name of a finished one."""
         switches = self._study.switches
-        again = isinstance(request, m.ColumnPass | Propose) and self._delivered
+        again = isinstance(request, ColumnPass | Propose) and self._delivered
         if again := again and not (switches.report or switches.leave_site_out):
             self._delivered = False
         if again or run != self._counted:
@@ -114,56 +120,51 @@ class Approval(Gate):
                 raise self._refusal("runs", "they have all been used")
             self._counted = run
 
-    def _admit_kind(self, request: m.Request, analysis: Analysis) -> None:
+    def _admit_kind(self, request: Request, analysis: Analysis) -> None:
         entry = declaration_of(request)
         if analysis not in entry.serves:
             raise self._refusal("analyses", f"a run to {analysis} does not ask for {entry.name}")
-        for part in replace(entry, extras=entry.extras_of(request)).parts:
-            if getattr(self._policy, part.rule, False) is False and not self._wants(part.rule):
-                raise self._refusal(part.rule, f"this run asks for what that rule covers ({entry.name})")
+        for part in entry.parts_of(request):
+            # If the study asks for the grant, it is the site's own policy that refuses: the guard says so.
+            if not (_granted(part, self._policy) or part.grant in self._wanted):
+                raise self._refusal(part.grant, f"this run asks for what that rule covers ({entry.name})")
 
-    def _wants(self, rule: str) -> bool:
-        """If so, it is the site's own policy that refuses, and the guard says that."""
-        return bool((self._study.needs | self._study.rules).get(rule))
-
-    def _admit_content(self, request: m.Request, analysis: Analysis) -> None:
-        study, epoch, training = self._study, self._epoch, self._study.training
+    def _admit_content(self, request: Request, analysis: Analysis) -> None:
+        study, facts, training = self._study, self._site.facts, self._study.training
         use = declaration_of(request).uses(request)
         if use.schema:
             self._admit_schema(use.schema, analysis)
-        if isinstance(request, m.Describe | s.ChooseRows | s.SplitByTime):
+        if isinstance(request, Describe | s.ChooseRows | s.SplitByTime):
             self._admit_options(request.columns, _MEANING[analysis])
-        if training.where and not (epoch.chosen or isinstance(request, m.Peers | s.ChooseRows)):
+        if training.where and not (facts.chosen or isinstance(request, Peers | s.ChooseRows)):
             raise self._refusal("where", "this run has not applied it")
         match request:
-            case m.Peers():
-                self._admit_partners(request)
+            case Peers():
+                self._admit_partners(request, analysis)
             case s.ChooseRows(conditions=conditions):
                 if conditions != tuple(map(read_condition, training.where)):
                     raise self._refusal("where", f"this run has {listing(list(map(str, conditions)))}")
-                epoch.chosen = True
             case s.SplitByTime(later=later):
                 if not training.holdout_after or later != read_cut(training.holdout_after):
                     raise self._refusal("holdout_after", f"this run has {str(later)!r}")
-                epoch.timed = True
-            case m.ColumnPass(holdout=holdout):
+            case ColumnPass(holdout=holdout):
                 self._admit_holdout(holdout)
-            case m.Score(holdout=holdout) | s.Appraise(holdout=holdout):
+            case Score(holdout=holdout) | s.Appraise(holdout=holdout):
                 if analysis == "evaluate" and holdout is not None:
                     raise self._refusal("analyses", "this run would score only some of the rows")
-                if analysis == "train" and not (epoch.alone and holdout is None):
+                if analysis == "train" and not (facts.alone and holdout is None):
                     self._admit_holdout(holdout)
-            case m.AddRows():
+            case AddRows():
                 self._admit_holdout(request.holdout)
                 for name in "forget", "window":
                     if getattr(request, name) != getattr(study.following, name):
                         raise self._refusal(name, f"this run has {getattr(request, name)}")
-            case m.Prepare():
+            case Prepare():
                 self._admit_problem(request)
             case Propose(planned=planned) if terms := study.privacy:
                 if planned > rho_of(terms.epsilon, terms.delta) * ROUNDING:
                     raise self._refusal("epsilon", f"this run has {epsilon_of(planned, terms.delta):.3g}")
-            case m.Deliver():
+            case Deliver():
                 self._delivered = True
 
     def _admit_holdout(self, holdout: float | None) -> None:
@@ -172,10 +173,10 @@ class Approval(Gate):
             raise self._refusal(
                 "holdout", f"this run has {'all rows scored' if holdout is None else holdout}"
             )
-        if training.holdout_after and not self._epoch.timed:
+        if training.holdout_after and not self._site.facts.timed:
             raise self._refusal("holdout_after", "this run has not applied it")
 
-    def _admit_problem(self, request: m.Prepare) -> None:
+    def _admit_problem(self, request: Prepare) -> None:
         training, switches, layer = self._study.training, self._study.switches, request.layer
         kind = "grown" if layer.rules is not None else "linear" if layer.is_linear else "random"
         if kind == "linear" and (switches.report or switches.leave_site_out):
@@ -188,12 +189,9 @@ class Approval(Gate):
         if kind == "random" and layer.neurons > training.neurons:
             raise self._refusal("neurons", f"this run has {layer.neurons:,}")
 
-    def _admit_partners(self, peers: m.Peers) -> None:
-        switches = self._study.switches
-        here = {*peers.names, *(peers.resting if isinstance(peers, s.Part) else ())}
-        self._epoch.alone = isinstance(peers, s.Alone)
-        assert self._epoch.intent
-        lone = len(here) == 1 and self._policy.allow_by_site and self._epoch.intent.analysis == "evaluate"
+    def _admit_partners(self, peers: Peers, analysis: Analysis) -> None:
+        switches, here = self._study.switches, set(peers.everyone)
+        lone = len(here) == 1 and self._policy.allow_by_site and analysis == "evaluate"
         most = len(switches.site) or switches.sites
         least = 1 if lone else switches.min_sites or most or 1
         if (switches.site and not here <= {*switches.site}) or not least <= len(here) <= (most or len(here)):

@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from fedelm.errors import StorageError
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import study
-from fedelm.federation.protocol.catalogue import declaration_of, with_those_within
+from fedelm.federation.protocol.catalogue import Request, declaration_of, with_those_within
+from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.intent import new_run
+from fedelm.federation.protocol.opening import Hello, Peers
+from fedelm.federation.protocol.replies import Done, Reply, Share
+from fedelm.federation.protocol.streaming import Backlog, Poll
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.formats.storage import check_writable
@@ -40,31 +43,29 @@ class AuditLog(Gate):
         self._columns: list[str] = []
         self._notes: list[str] = []
         self._backlog: list[list[float]] = []
-        self._last_poll: tuple[m.Poll, list[list[float]]] | None = None
+        self._last_poll: tuple[Poll, list[list[float]]] | None = None
         self._repeats = 0
 
     def note(self, text: str) -> None:
         """For the next line, and so for its run's paragraph in `fedelm audit`."""
         self._notes.append(text)
 
-    def release(self, request: m.Request, answer: object) -> None:
-        if isinstance(answer, m.Backlog):
+    def release(self, request: Request, answer: object) -> None:
+        if isinstance(answer, Backlog):
             self._backlog = [values.tolist() for values in vars(answer).values()]
 
     def record(self, exchange: Exchange) -> None:
         request, reply = exchange.request, exchange.reply
-        poll = (
-            (request, self._backlog) if isinstance(request, m.Poll) and isinstance(reply, m.Share) else None
-        )
+        poll = (request, self._backlog) if isinstance(request, Poll) and isinstance(reply, Share) else None
         if poll and poll == self._last_poll:
             self._repeats += 1
             return
         asked, answered = _message(request, exchange.received), _message(reply, exchange.sent)
-        if isinstance(request, m.Hello | m.Peers | m.Describe | m.Poll | study.ChooseRows):
+        if isinstance(request, Hello | Peers | Describe | Poll | study.ChooseRows):
             asked["content"] = request
-        if isinstance(request, m.Peers) and isinstance(reply, m.Done):
+        if isinstance(request, Peers) and isinstance(reply, Done):
             self._masked = len(request.keys) > 1
-        if request and isinstance(reply, m.Share):
+        if request and isinstance(reply, Share):
             answered |= {"masked": self._masked, "fields": _fields(reply, request.blank())}
             if extras := _extras(request):
                 answered["extras"] = extras
@@ -72,10 +73,10 @@ class AuditLog(Gate):
                 asked["columns"] = self._columns = columns
         else:
             answered["content"] = reply
-        if isinstance(request, m.Hello):
+        if isinstance(request, Hello):
             self._run, self._columns = request.intent.run if request.intent else self._run, []
         entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site, "run": self._run}
-        besides = self._heading if isinstance(request, m.Hello) else {}
+        besides = self._heading if isinstance(request, Hello) else {}
         besides = besides | {"repeated_polls": self._repeats, "notes": self._notes, "budget": self.budget}
         entry |= {key: value for key, value in besides.items() if value}
         self._append(entry | {"request": asked, "reply": answered})
@@ -92,20 +93,20 @@ class AuditLog(Gate):
             ) from None
 
 
-def _message(message: m.Request | m.Reply | None, data: bytes) -> dict[str, object]:
+def _message(message: Request | Reply | None, data: bytes) -> dict[str, object]:
     return {"kind": None if message is None else name_of(message), **_measured(data)}
 
 
-def _columns(request: m.Request) -> list[str]:
+def _columns(request: Request) -> list[str]:
     uses = (declaration_of(each).uses(each) for each in with_those_within(request))
     return list(dict.fromkeys(name for use in uses for name in use.names))
 
 
-def _extras(request: m.Request) -> list[str]:
+def _extras(request: Request) -> list[str]:
     return list(declaration_of(request).extras_of(request))
 
 
-def _fields(share: m.Share, blank: Any) -> list[dict[str, object]]:
+def _fields(share: Share, blank: Any) -> list[dict[str, object]]:
     return [
         {"name": field.name, "shape": getattr(blank, field.name).shape, **_measured(share.fields[field.name])}
         for field in fields(blank)

@@ -118,10 +118,10 @@ def _columns(study: Study, description: Description) -> Iterator[str]:
 def _changes(study: Study, policy: Policy, usual: Policy) -> Iterator[str]:
     """A rule that the study merely has no use for is no news."""
     reveals = {
-        part.rule: part.reveals
+        part.grant: part.reveals
         for entry in permitted(study, policy, study.terms.analyses)
         for part in entry.parts
-        if part.rule.startswith("allow_")
+        if part.grant
     } | {"allow_differences": "Two runs may differ by a few sites or rows, and so show their figures."}
     changed = {
         rule: value

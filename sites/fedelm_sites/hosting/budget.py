@@ -4,9 +4,11 @@ from pathlib import Path
 
 from fedelm.errors import PolicyError, require
 from fedelm.events import Notice, Observer
-from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.catalogue import Request
+from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.private.accounting import ROUNDING, can_share, epsilon_of
 from fedelm.federation.protocol.private.requests import Noisy, Propose
+from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Gate
 from fedelm.tables.names import canonical, listing, require_column
@@ -30,18 +32,18 @@ class Budget(Gate):
         self._masking = 1
         """The sites whose replies can be read only as a total."""
 
-    def admit(self, request: m.Request) -> None:
-        if type(request) is m.Peers:
+    def admit(self, request: Request) -> None:
+        if type(request) is Peers:
             self._masking = max(len(request.keys), 1)
         elif isinstance(request, Propose):
             self._admit_terms(request)
-        elif not isinstance(request, m.Hello | Noisy | m.Deliver):
+        elif not isinstance(request, Hello | Noisy | Deliver):
             raise PolicyError(
                 "The site's rule `total_epsilon` sets a privacy budget, so it answers only with noise, and "
                 "only to coordinate, describe and evaluate. Add --epsilon, or leave this site out."
             )
 
-    def release(self, request: m.Request, answer: object) -> None:
+    def release(self, request: Request, answer: object) -> None:
         if isinstance(request, Noisy):
             if not self._ledger.charge(request.rho, self._site, name_of(request)):
                 raise self._spent()

@@ -9,7 +9,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.protocol.messages import SumColumns
+from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
 from fedelm.model.network import Model

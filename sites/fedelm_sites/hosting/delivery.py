@@ -9,8 +9,13 @@ from pathlib import Path
 
 from fedelm.errors import FedelmError, ProtocolError
 from fedelm.events import Notice, Observer
-from fedelm.federation.protocol import messages as m
+from fedelm.federation.protocol.catalogue import Request
+from fedelm.federation.protocol.columns import SumColumns
+from fedelm.federation.protocol.opening import Hello
 from fedelm.federation.protocol.private.requests import Propose
+from fedelm.federation.protocol.replies import Done
+from fedelm.federation.protocol.scoring import Deliver
+from fedelm.federation.protocol.streaming import AddRows
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.federation.site.site import Site
 from fedelm.model.network import Model
@@ -27,31 +32,31 @@ class Delivery(Gate):
         self, name: str, folder: Path | None, reopen: Callable[[], Site] | None, observer: Observer
     ) -> None:
         self._name, self._folder, self._reopen, self._observer = name, folder, reopen, observer
-        self._trained: m.SumColumns | None = None
+        self._trained: SumColumns | None = None
         self._scoring: threading.Thread | None = None
         self.final = False
         """Whether the last request brought a finished model. A stream's is never the last."""
 
-    def admit(self, request: m.Request) -> None:
+    def admit(self, request: Request) -> None:
         match request:
-            case m.Hello():
+            case Hello():
                 self._trained = None
-            case m.SumColumns():
+            case SumColumns():
                 self._trained = request
             case Propose(schema):
-                self._trained = m.SumColumns(schema, 0.0)
-            case m.AddRows():
-                self._trained = m.SumColumns(request.prepare.encoding.schema, request.holdout)
-            case m.Deliver(model):
+                self._trained = SumColumns(schema, 0.0)
+            case AddRows():
+                self._trained = SumColumns(request.prepare.encoding.schema, request.holdout)
+            case Deliver(model):
                 schema = model.schema
                 if self._trained and model.summary.update:  # The last good model may lack a late class.
                     schema = replace(schema, classes=self._trained.schema.classes)
-                if self._trained != m.SumColumns(schema, model.summary.options.holdout):
+                if self._trained != SumColumns(schema, model.summary.options.holdout):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
 
     def record(self, exchange: Exchange) -> None:
         self.final = False
-        if isinstance(exchange.request, m.Deliver) and isinstance(exchange.reply, m.Done):
+        if isinstance(exchange.request, Deliver) and isinstance(exchange.reply, Done):
             model = exchange.request.model
             self.final = not model.summary.update
             if self._folder:

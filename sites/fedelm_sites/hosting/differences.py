@@ -1,82 +1,18 @@
-"""Noticing a run whose totals, less an earlier run's, would be those of a few sites or a few rows.
+"""Noticing a run whose totals, less an earlier run's, would be those of a few sites or a few rows."""
 
-A site cannot keep its earlier rows, so it keeps a sketch: the rows' hashes dealt into buckets, with each
-bucket's count and sum. Two sketches give a lower bound on the rows that differ, so the check errs to caution.
-"""
-
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-
-import msgspec
-import numpy as np
+from collections.abc import Callable
 
 from fedelm.errors import PolicyError
-from fedelm.federation.protocol import messages as m
-from fedelm.federation.protocol.catalogue import declaration_of
+from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.protocol.intent import new_run
-from fedelm.federation.protocol.study import Part
+from fedelm.federation.protocol.opening import Hello, Peers, Subset
+from fedelm.federation.protocol.streaming import Added
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.site import Site
-from fedelm.tables import hashing
-from fedelm.tables.names import canonical, listing
-from fedelm.tables.schema import Rows, Schema, usable
+from fedelm.federation.site.sketches import rows_apart
+from fedelm.tables.names import listing
 from fedelm_sites.hosting.memory import Answer, Memory
 from fedelm_sites.hosting.policy import Policy
-
-BUCKETS = 512
-"""Among so many, ten rows mostly fall apart, and a sketch takes 8 kB."""
-
-
-class Sketch:
-    def __init__(self) -> None:
-        self.cells = np.zeros((2, BUCKETS), "<u8")
-
-    def add(self, rows: Rows) -> None:
-        if len(rows):
-            columns = (rows.draw % 1, rows.weights, *rows.targets.T)
-            hashes = (hashing.draw(list(map(hashing.number_tokens, columns))) * 2**53).astype(np.uint64)
-            buckets = (hashes % BUCKETS).astype(np.intp)
-            np.add.at(self.cells[0], buckets, 1)
-            np.add.at(self.cells[1], buckets, hashes)
-
-
-def rows_apart(one: bytes, other: bytes) -> int:
-    """At least so many rows were added, or else removed. A changed row is one of each."""
-    counts, sums = np.subtract(*(np.frombuffer(each, "<i8").reshape(2, BUCKETS) for each in (one, other)))
-    swapped = np.count_nonzero(sums[counts == 0])
-    return int(max(counts.clip(min=0).sum(), -counts.clip(max=0).sum()) + swapped)
-
-
-@dataclass
-class _Pass:
-    """Sketches the rows as a request's own pass reads them."""
-
-    holdout: float | None
-    """Given if the request trains."""
-    basis: bytes = b""
-    sketch: Sketch = field(default_factory=Sketch)
-    training: Sketch = field(default_factory=Sketch)
-
-    def __call__(self, schema: Schema, blocks: Iterable[Rows]) -> Iterator[Rows]:
-        self.sketch, self.training = Sketch(), Sketch()
-        for block in blocks:
-            rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
-            self.sketch.add(rows)
-            if self.holdout is not None:
-                self.training.add(rows[rows.draw >= self.holdout])
-            yield block
-        options = schema.options
-        hashed = options.group or [f"{feature.name} {feature.kind}" for feature in schema.features]
-        names = (sorted(map(canonical, hashed)), *map(canonical, (*schema.targets, options.weight or "")))
-        meaning = (names, schema.classes, options.positive, options.missing)
-        self.basis = hashlib.sha256(msgspec.msgpack.encode(meaning)).digest()
-
-    def answer(self, sites: tuple[str, ...]) -> Answer:
-        training = b"" if self.holdout is None else self.training.cells.tobytes()
-        return Answer(
-            sites, int(self.sketch.cells[0].sum()), self.basis, self.sketch.cells.tobytes(), training
-        )
 
 
 class Differences(Gate):
@@ -89,34 +25,25 @@ class Differences(Gate):
         self._strict = strict
         self._run, self._said = new_run(), set[tuple[str, str]]()
         self._sites: tuple[str, ...] = ()
-        self._judged: set[object] = set()
-        self._pass: _Pass | None = None
         self._update: Answer | None = None
 
-    def admit(self, request: m.Request) -> None:
-        self._pass = self._site.epoch.watch = None
+    def admit(self, request: Request) -> None:
         match request:
-            case m.Hello(intent=intent):
-                self._run, self._sites, self._judged = intent.run if intent else self._run, (), set()
-            case m.Peers(names) if not isinstance(request, Part):  # A part has a grant of its own.
+            case Hello(intent=intent):
+                self._run, self._sites = intent.run if intent else self._run, ()
+            case Peers(names) if not isinstance(request, Subset):  # A subset has a grant of its own.
                 self._sites = tuple(sorted(names))
                 self._compare_sites()
-            case _ if self._sites and (schema := declaration_of(request).uses(request).schema):
-                holdout = request.holdout if isinstance(request, m.ColumnPass) else None
-                if (schema, holdout) not in self._judged:
-                    self._judged |= {(schema, holdout), (schema, None)}
-                    self._pass = self._site.epoch.watch = _Pass(holdout)
 
-    def release(self, request: m.Request, answer: object) -> None:
-        self._site.epoch.watch = None
-        if isinstance(answer, m.Added):
+    def release(self, request: Request, answer: object) -> None:
+        if isinstance(answer, Added):
             # A stream's own rules keep its updates apart. A later run is still compared with its latest.
             before, self._update = self._update, Answer(self._sites, int(answer.counts[:2].sum()))
             self._memory.keep(
                 self._run, self._update, before if before and before.sites == self._sites else None
             )
-        elif self._pass and self._pass.basis:
-            self._compare_rows(given := self._pass.answer(self._sites))
+        while self._sites and self._site.sketches.new:
+            self._compare_rows(given := Answer(self._sites, *self._site.sketches.new.pop()))
             self._memory.keep(self._run, given)
 
     def _compare_sites(self) -> None:

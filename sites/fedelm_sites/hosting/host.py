@@ -1,10 +1,11 @@
 """Opening a site, in whichever process an engine places it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from fedelm.events import Notice, Observer
-from fedelm.federation.protocol.messages import Request
+from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.site.responder import Exchange, Gate, Responder
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.stream.following import FollowingSite, Quorum
@@ -49,10 +50,13 @@ class Host(Responder):
 
     def __init__(self, config: SiteConfig, observer: Observer) -> None:
         policy = config.rules()
-        site = _site(
-            config, policy, lambda text: observer(Notice(f"Site {config.name}: {text}", warning=True))
-        )
-        site.inform = lambda text: observer(Notice(f"Site {config.name}: {text}"))
+
+        def say(text: str, warning: bool = False) -> None:
+            observer(Notice(f"Site {config.name}: {text}", warning=warning))
+
+        # Under a budget the noise hides any difference, and no refusal may depend on the rows.
+        comparing = bool(policy and (config.study or config.memory) and policy.total_epsilon is None)
+        site = _site(config, policy, notify=partial(say, warning=True), inform=say, sketching=comparing)
 
         def reopen() -> Site:
             return Site(open_source(config.table, config.files), resources=config.resources)
@@ -63,7 +67,7 @@ class Host(Responder):
         log = AuditLog(config.audit, config.name, heading) if config.audit else None
 
         def warn(text: str) -> None:
-            observer(Notice(f"Site {config.name}: {text}", warning=True))
+            say(text, warning=True)
             if log:
                 log.note(f"Warning: {text}")
 
@@ -71,9 +75,8 @@ class Host(Responder):
         if policy and (study or config.memory):
             memory = Memory(config.memory, config.name, None if study else warn)
             if study:
-                gates.insert(0, Approval(study, policy, memory))
-            # Under a budget the noise hides any difference, and no refusal may depend on the rows.
-            if policy.total_epsilon is None:
+                gates.insert(0, Approval(study, policy, site, memory))
+            if comparing:
                 gates.append(Differences(policy, site, memory, warn, strict=study is not None))
         if policy and (ledger := ledger_of(config, policy)):
             gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer, log))
@@ -92,18 +95,12 @@ class Host(Responder):
         self._delivery.wait()
 
 
-def _site(config: SiteConfig, policy: Policy | None, notify: Callable[[str], None]) -> Site:
-    disclosure = policy.disclosure if policy else None
+def _site(config: SiteConfig, policy: Policy | None, **keywords: Any) -> Site:
+    keywords |= {"disclosure": policy and policy.disclosure, "resources": config.resources}
     if ledger_of(config, policy):
-        return Site(partial(open_by_lines, config.data, config.files), notify=notify)
+        return Site(partial(open_by_lines, config.data, config.files), **keywords)
     if config.state is None:
-        source = open_source(config.table, config.files)
-        return Site(source, disclosure=disclosure, resources=config.resources, notify=notify)
-    return FollowingSite(
-        FileIntake(config.data, config.files, folder_of(config.state, config.name), notify),
-        name=config.name,
-        quorum=Quorum(policy.min_sites, policy.min_rows) if policy else None,
-        disclosure=disclosure,
-        resources=config.resources,
-        notify=notify,
-    )
+        return Site(open_source(config.table, config.files), **keywords)
+    intake = FileIntake(config.data, config.files, folder_of(config.state, config.name), keywords["notify"])
+    quorum = Quorum(policy.min_sites, policy.min_rows) if policy else Quorum()
+    return FollowingSite(intake, name=config.name, quorum=quorum, **keywords)

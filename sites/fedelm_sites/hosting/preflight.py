@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead, Stage
+from fedelm.federation.protocol.checks import too_few
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
 from fedelm.tables.conditions import read_condition
@@ -21,9 +22,8 @@ from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.briefing import announced, briefing, conflicts
 from fedelm_sites.hosting.budget import check_budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
-from fedelm_sites.hosting.guard import check_rows
 from fedelm_sites.hosting.intake import folder_of
-from fedelm_sites.hosting.policy import Policy
+from fedelm_sites.hosting.policy import Policy, refusal
 from fedelm_sites.hosting.study import Study
 from fedelm_sites.overwriting import check_apart
 
@@ -60,8 +60,9 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
         on_rows=lambda rows: observer(RowsRead(rows)),
         preview=True,
     )
-    if policy and (found.rows or not source.tables[0].sieve):
-        check_rows(found.rows, policy)
+    counts = found.rows or not source.tables[0].sieve
+    if policy and counts and (objection := too_few(found.rows, policy.min_rows)):
+        raise refusal("min_rows", *objection)
     observer(Notice(source.account()))
     excluded = sum(table.account.rows for table in source.tables) - found.rows
     if policy and config.study and 0 < excluded < policy.min_rows:

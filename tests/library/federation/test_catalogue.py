@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from fedelm.errors import PolicyError, ProtocolError
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
-from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS, declare, names_no_column
-from fedelm.federation.protocol.streaming import Compare
-from fedelm.federation.site.epoch import handle
-from fedelm.federation.site.site import Site
+from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, REQUESTS
+from fedelm.federation.protocol.columns import Describe
+from fedelm.federation.protocol.opening import Hello
+from fedelm.federation.protocol.replies import Reply, Share
+from fedelm.federation.site.site import HANDLERS, Site
 from fedelm.formats.codec import seal
 from fedelm.losses import LOSSES, Robust
 from fedelm.options import LossName, RobustName
@@ -49,19 +49,17 @@ def test_the_protocol_changes_with_any_message():
         (name, layout(kind), layout(sums.get(name)), CATALOGUE[kind].narrow)
         for name, kind in sorted(REQUESTS.items())
     ]
-    digest = hashlib.sha256(json.dumps([described, layout(m.Reply)]).encode()).hexdigest()[:16]
-    assert MESSAGES[m.PROTOCOL] == digest
+    digest = hashlib.sha256(json.dumps([described, layout(Reply)]).encode()).hexdigest()[:16]
+    assert MESSAGES[PROTOCOL] == digest
 
 
 @pytest.mark.parametrize("kind", CATALOGUE)
-def test_a_request_has_a_handler_a_rule_and_its_line_in_the_threat_model(kind):
+def test_a_request_has_a_handler_and_its_line_in_the_threat_model(kind):
     entry = CATALOGUE[kind]
-    if entry.reply is m.Share and kind not in (m.Poll, m.AddRows, m.Anchor, Compare):
-        assert kind in handle.registry
+    assert entry.reply is not Share or HANDLERS[kind]
     lines = [line for line in PRIVACY.read_text().splitlines() if line.startswith(f"| `{entry.name}` |")]
     for part in entry, *entry.extras.values():
-        assert hasattr(Policy(), part.rule)
-        assert any(part.reveals in line and f"`{part.rule}`" in line for line in lines)
+        assert any(part.reveals in line and (part.grant or "") in line for line in lines)
 
 
 def test_the_threat_model_lists_no_other_request():
@@ -72,26 +70,22 @@ def test_what_is_not_declared_is_refused():
     guard = Guard(Policy(), Site(open_source(blobs(20))))
     for request in (
         make_dataclass("Peek", [])(),
-        make_dataclass("Wider", [], bases=(m.Hello,), frozen=True)(1),
+        make_dataclass("Wider", [], bases=(Hello,), frozen=True)(1),
     ):
         for gate in guard.admit, wire.encode:
             with pytest.raises(ProtocolError, match="not in the catalogue"):
                 gate(request)
-    with pytest.raises(TypeError, match="rule"):
-        declare(reply=m.Done, reveals="Nothing.", limits=print, uses=names_no_column)(
-            make_dataclass("Half", [])
-        )
 
 
 def test_a_rule_that_the_policy_lacks_grants_nothing(monkeypatch):
-    monkeypatch.setitem(CATALOGUE, m.Hello, replace(CATALOGUE[m.Hello], rule="allow_more"))
+    monkeypatch.setitem(CATALOGUE, Hello, replace(CATALOGUE[Hello], grant="allow_more"))
     with pytest.raises(PolicyError, match="allow_more"):
-        Guard(Policy(), Site(open_source(blobs(20)))).admit(m.Hello(m.PROTOCOL))
+        Guard(Policy(), Site(open_source(blobs(20)))).admit(Hello(PROTOCOL))
 
 
 @pytest.mark.parametrize("place", [lambda body: body, lambda body: body["columns"]])
 def test_a_field_that_this_end_does_not_know_is_refused(place):
-    name, body = msgspec.msgpack.decode(wire.encode(m.Describe(ColumnOptions(target=("y",)))))
+    name, body = msgspec.msgpack.decode(wire.encode(Describe(ColumnOptions(target=("y",)))))
     place(body)["noise"] = 1.0
     with pytest.raises(ProtocolError, match=r"'noise'.*upgrade"):
         wire.decode(seal(name, body))

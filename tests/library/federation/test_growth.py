@@ -14,8 +14,8 @@ from fedelm.export.onnx_file import export_onnx
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.growth import CountValues
 from fedelm.layers.hidden import with_intercept
 from fedelm.model.reading import rules_in_words
 from fedelm.tables.parsing import parse
@@ -77,7 +77,7 @@ def test_no_knot_is_a_cell_and_no_rule_is_rare(tap):
     (rows,) = parse(open_source(table), model.schema)
     assert (model.layer.rules(model.encoding.features(rows)) > 0).sum(axis=0).min() >= 10
     requests = [wire.decode(request) for request, _ in tap.exchanges]
-    knots = [request.edges.ravel() for request in requests if isinstance(request, m.CountValues)]
+    knots = [request.edges.ravel() for request in requests if isinstance(request, CountValues)]
     for place, *ends in model.layer.rules.distinct[0][1:]:
         item = model.encoding.inputs[int(place)]
         knots.append(item.centre + item.spread * np.array(ends))
@@ -171,4 +171,4 @@ def test_a_policy_from_before_the_rule_does_not_grant_growth(tmp_path):
     assert "`allow_growth` of site s0" in text
     federation = Hosted(tmp_path, dealt(blobs(80), 2), "min_rows = 10").federation()
     with pytest.raises(PolicyError, match="allow_growth"):
-        federation.total(m.CountValues(train([blobs(20)]).schema, np.zeros((4, 1)), True))
+        federation.total(CountValues(train([blobs(20)]).schema, np.zeros((4, 1)), True))

@@ -15,9 +15,12 @@ from fedelm.errors import InputError, ProtocolError, RunError, SiteLostError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import agree_on_schema
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import PROTOCOL
+from fedelm.federation.protocol.columns import Deviations, SumColumns, SumDeviations
 from fedelm.federation.protocol.masking import NEIGHBOURS, Masks, neighbours
+from fedelm.federation.protocol.opening import Hello
+from fedelm.federation.protocol.replies import Fault, Share
 from federations import blobs, curves, dealt, engine_of, settings, table_of
 from garbling import Tap
 
@@ -32,7 +35,7 @@ def tapped(tables, masked=True, **options):
 
 def shares_of(tap, site):
     replies = (wire.decode(replies[site]) for _, replies in tap.exchanges)
-    return [b"".join(reply.fields.values()) for reply in replies if isinstance(reply, m.Share)]
+    return [b"".join(reply.fields.values()) for reply in replies if isinstance(reply, Share)]
 
 
 def uniformity(data):
@@ -53,7 +56,7 @@ def in_epoch(sites=3):
     engine = engine_of(dealt(blobs(), sites))
     federation = Federation(engine)
     federation.begin()
-    return engine, federation, m.SumColumns(agree_on_schema(federation, settings()[0]), 0.0)
+    return engine, federation, SumColumns(agree_on_schema(federation, settings()[0]), 0.0)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +98,7 @@ def test_the_stream_runs_on_across_blocks():
 
 def test_each_epoch_has_new_keys():
     engine = engine_of([blobs()])
-    keys = {wire.decode(engine.exchange(wire.encode(m.Hello(m.PROTOCOL)))[0]).public_key for _ in range(5)}
+    keys = {wire.decode(engine.exchange(wire.encode(Hello(PROTOCOL)))[0]).public_key for _ in range(5)}
     assert len(keys) == 5
 
 
@@ -144,9 +147,9 @@ def test_a_list_without_the_sites_own_key_is_refused():
 @given(st.lists(st.lists(st.floats(-1e70, 1e70), min_size=3, max_size=3), min_size=2, max_size=6))
 def test_a_masked_total_is_that_of_python_integers(values):
     masks = met(len(values))
-    request = m.SumDeviations(np.zeros(3), np.zeros((2, 3)))
+    request = SumDeviations(np.zeros(3), np.zeros((2, 3)))
     shares = [
-        wire.share(request, m.Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)
+        wire.share(request, Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)
     ]
     exact = [
         sum(round(value * 2.0**256) for value in column) / 2**256 for column in zip(*values, strict=True)
@@ -188,8 +191,8 @@ def test_one_new_key_draws_the_whole_ring_anew():
 
 
 def test_sparse_masks_hide_each_reply_and_cancel_only_in_the_whole():
-    masks, request = met(50), m.SumDeviations(np.zeros(200), np.zeros((2, 200)))
-    shares = [wire.share(request, m.Deviations(np.full(200, -k / 4)), mask) for k, mask in enumerate(masks)]
+    masks, request = met(50), SumDeviations(np.zeros(200), np.zeros((2, 200)))
+    shares = [wire.share(request, Deviations(np.full(200, -k / 4)), mask) for k, mask in enumerate(masks)]
     assert uniformity(shares[0].fields["squares"]) > CHANCE
     assert (wire.total(request, shares).squares == -sum(range(50)) / 4).all()
     with pytest.raises(ProtocolError, match="do not add up"):
@@ -212,12 +215,12 @@ def test_overflow_is_an_error():
     with pytest.raises(InputError, match="'x1': a value is too large"):
         tapped(dealt(table_of(X * [1, 1e60], y=X[:, 0]), 2))
     with pytest.raises(RunError, match="too large to sum exactly"):
-        wire.share(m.SumDeviations(np.zeros(1), np.zeros((2, 1))), m.Deviations(np.array([1e80])), Masks())
+        wire.share(SumDeviations(np.zeros(1), np.zeros((2, 1))), Deviations(np.array([1e80])), Masks())
 
 
 def test_the_coordinators_memory_does_not_grow_with_the_replies():
-    request = m.SumDeviations(np.zeros(4000), np.zeros((2, 4000)))
-    reply = wire.encode(wire.share(request, m.Deviations(np.arange(4000.0)), Masks()))
+    request = SumDeviations(np.zeros(4000), np.zeros((2, 4000)))
+    reply = wire.encode(wire.share(request, Deviations(np.arange(4000.0)), Masks()))
     engine = SimpleNamespace(
         sites=list(map(str, range(200))),
         arrivals=lambda _: ((place, bytes(bytearray(reply))) for place in reversed(range(200))),
@@ -232,6 +235,6 @@ def test_the_coordinators_memory_does_not_grow_with_the_replies():
 
 
 def test_the_first_sites_fault_is_raised_whichever_arrives_first():
-    faults = [(place, wire.encode(m.Fault("run", f"fault {place}"))) for place in (2, 0, 1)]
+    faults = [(place, wire.encode(Fault("run", f"fault {place}"))) for place in (2, 0, 1)]
     with pytest.raises(RunError, match="Site a: fault 0"):
         Federation(SimpleNamespace(sites="abc", arrivals=lambda _: iter(faults))).begin()

@@ -4,8 +4,8 @@ from scipy import stats
 
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.columns import SumClasses
 from federations import dealt, engine_of, settings, table_of, train
 from garbling import Tap
 
@@ -29,12 +29,13 @@ def groups_asked_for(table, **options):
     tap = Tap(engine_of([table]))
     fit(Federation(tap), *settings(**UNPRUNED | options))
     requests = (wire.decode(request) for request, _ in tap.exchanges)
-    return [request.groups for request in requests if isinstance(request, m.SumClasses)]
+    return [request.groups for request in requests if isinstance(request, SumClasses)]
 
 
 @pytest.mark.parametrize("sizes", [(70, 30), (40, 25, 60, 35)])
 def test_the_factors_follow_scipys_analysis_of_variance_on_the_pooled_rows(sizes, monkeypatch):
-    monkeypatch.setattr(m, "CASE_BINS", 2**16)  # So that no two of these rows share a bin.
+    for module in "protocol.columns", "site.statistics":  # So that no two of these rows share a bin.
+        monkeypatch.setattr(f"fedelm.federation.{module}.CASE_BINS", 2**16)
     X, y = haystack(sizes)
     within, freedom = len(y) - len(sizes), len(sizes) - 1
     ratio = stats.f_oneway(*(X[y == k] for k in range(len(sizes)))).statistic * freedom / within

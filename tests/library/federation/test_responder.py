@@ -9,8 +9,12 @@ import pytest
 from fedelm.errors import InputError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import PROTOCOL
+from fedelm.federation.protocol.columns import Describe
+from fedelm.federation.protocol.opening import Hello, Peers
+from fedelm.federation.protocol.replies import Done, Fault
+from fedelm.federation.protocol.rounds import Prepare, Validate
 from fedelm.federation.site.responder import Gate, Responder
 from fedelm.federation.site.site import Site
 from fedelm.layers.hidden import HiddenLayer
@@ -18,7 +22,7 @@ from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, engine_of, settings
 from garbling import Tap, garbled
 
-HELLO = m.Hello(m.PROTOCOL)
+HELLO = Hello(PROTOCOL)
 
 
 def ask(responder, *requests):
@@ -41,13 +45,13 @@ def opening(tap, turn):
 @pytest.mark.parametrize(
     ("requests", "kind", "cause"),
     [
-        ([m.Hello(m.PROTOCOL + 1)], "protocol", "install the same fedelm"),
-        ([m.Peers(("s0",), ())], "restarted", "restarted"),
-        ([HELLO, m.Describe(settings()[0])], "protocol", "announced once"),
-        ([HELLO, m.Peers(("s0",), ()), m.Peers(("s0",), ())], "protocol", "announced once"),
-        ([HELLO, m.Peers(("a", "b"), ())], "protocol", "lacks this site"),
-        ([HELLO, m.Peers(("s0",), ()), m.Validate(np.zeros((2, 1, 1)))], "protocol", "came before"),
-        ([m.Done()], "protocol", "only requests"),
+        ([Hello(PROTOCOL + 1)], "protocol", "install the same fedelm"),
+        ([Peers(("s0",), ())], "restarted", "restarted"),
+        ([HELLO, Describe(settings()[0])], "protocol", "announced once"),
+        ([HELLO, Peers(("s0",), ()), Peers(("s0",), ())], "protocol", "announced once"),
+        ([HELLO, Peers(("a", "b"), ())], "protocol", "lacks this site"),
+        ([HELLO, Peers(("s0",), ()), Validate(np.zeros((2, 1, 1)))], "protocol", "came before"),
+        ([Done()], "protocol", "only requests"),
     ],
 )
 def test_a_request_out_of_order_gets_a_fault(requests, kind, cause):
@@ -62,12 +66,12 @@ def test_delivery_ends_the_epoch():
 
 def test_another_librarys_error_stays_at_the_site(caplog):
     class Failing(Site):
-        def describe(self, columns):
+        def answer(self, request):
             raise KeyError("Jane Doe")
 
     responder = Responder("a", Failing(open_source(blobs())))
     with caplog.at_level(logging.ERROR, "fedelm.site"):
-        fault = ask(responder, HELLO, m.Peers(("a",), ()), m.Describe(settings()[0]))
+        fault = ask(responder, HELLO, Peers(("a",), ()), Describe(settings()[0]))
     assert "KeyError" in fault.message and "Jane" not in fault.message
     assert "Jane Doe" in caplog.text
 
@@ -83,7 +87,7 @@ def test_a_reply_that_cannot_be_recorded_does_not_leave():
 
 def test_a_reply_too_large_to_send_is_refused_before_the_rows_are_read():
     tap, responder = recorded(blobs(80))
-    turn = tap.first_of_each_kind()[m.Prepare]
+    turn = tap.first_of_each_kind()[Prepare]
     prepare = wire.decode(tap.exchanges[turn][0])
     layer = HiddenLayer(np.zeros((len(prepare.layer.weights), 8000)), np.zeros(8000), "relu")
     for request in opening(tap, turn):
@@ -107,7 +111,7 @@ def test_garbled_requests_get_a_reply_and_the_site_goes_on_serving(table, option
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 2**22 + 50 * len(request)
-        faults += isinstance(wire.decode(reply), m.Fault)
+        faults += isinstance(wire.decode(reply), Fault)
     assert faults > 75
     again = [responder.respond(request) for request, _ in tap.exchanges]
     assert again[1:] == [replies[0] for _, replies in tap.exchanges[1:]]

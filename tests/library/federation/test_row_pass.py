@@ -7,7 +7,7 @@ import pytest
 from fedelm import InputError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol.messages import Prepare
+from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.site.row_pass import Resources, sum_blocks
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.optim.backend import Backend

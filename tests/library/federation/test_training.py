@@ -9,9 +9,9 @@ from fedelm.errors import SiteLostError
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
-from fedelm.federation.protocol.messages import Share
+from fedelm.federation.protocol.replies import Share
+from fedelm.federation.protocol.scoring import Deliver
 from fedelm.optim import memory
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
@@ -260,7 +260,7 @@ def test_a_site_lost_in_delivery_costs_no_model(monkeypatch):
     arrivals = engine.arrivals
 
     def losing(request):
-        if isinstance(wire.decode(request), m.Deliver):
+        if isinstance(wire.decode(request), Deliver):
             raise SiteLostError("Site s1 is gone.")
         return arrivals(request)
 

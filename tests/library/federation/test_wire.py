@@ -14,8 +14,13 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.stream import Stream
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import PROTOCOL
+from fedelm.federation.protocol.columns import CountTargets, Describe, SumColumns
+from fedelm.federation.protocol.opening import Peers
+from fedelm.federation.protocol.replies import Fault, Greeting, Share
+from fedelm.federation.protocol.rounds import Prepare, Validate
+from fedelm.federation.protocol.streaming import AddRows, Poll
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.stream.following import FollowingSite
 from fedelm.formats.codec import seal
@@ -84,7 +89,7 @@ def run(request):
 @pytest.fixture(scope="module")
 def prepare():
     tap = Training().tap
-    return wire.decode(tap.exchanges[tap.first_of_each_kind()[m.Prepare]][0])
+    return wire.decode(tap.exchanges[tap.first_of_each_kind()[Prepare]][0])
 
 
 def raw(message):
@@ -119,13 +124,13 @@ def test_a_pickle_is_not_loaded(tmp_path):
         b"\x92\xa5Peers\x81\xa5names\xdd\xff\xff\xff\xff",
         b"\x92\xa5Share\x81\xa6fields\x81\xa1W\xc6\xff\xff\xff\xff",
         msgspec.msgpack.encode(("Sums", {})),
-        raw(m.Validate(np.full((1, 1, 1), np.nan))),
+        raw(Validate(np.full((1, 1, 1), np.nan))),
         raw(Start(np.empty((0, 10**6, 10**6)), None, 1.0, 0.0)),
         raw(Start(np.zeros(3), None, 1.0, 0.0)),
-        raw(m.Fault("run", "\x1b[2J")),
-        raw(m.Greeting("a", m.PROTOCOL, b"short")),
-        raw(m.Peers(("a", "a"), ())),
-        raw(m.Peers(("a", "b", "c"), (bytes(32),))),
+        raw(Fault("run", "\x1b[2J")),
+        raw(Greeting("a", PROTOCOL, b"short")),
+        raw(Peers(("a", "a"), ())),
+        raw(Peers(("a", "b", "c"), (bytes(32),))),
     ],
     ids=lambda data: str(len(data)),
 )
@@ -144,13 +149,13 @@ def test_each_limit_is_stated_in_its_refusal(prepare):
     wide = tuple(Feature(name, "category", many[1:]) for name in "abc")
     inputs = len(prepare.layer.weights)
     over = {
-        "1,024": m.Peers(many, ()),
-        "32,768": m.Fault("run", "x" * 40_000),
-        "4,000": m.Describe(ColumnOptions(target=("y" * 5000,))),
-        "1,000": m.SumColumns(replace(schema, classes=many), 0.0),
+        "1,024": Peers(many, ()),
+        "32,768": Fault("run", "x" * 40_000),
+        "4,000": Describe(ColumnOptions(target=("y" * 5000,))),
+        "1,000": SumColumns(replace(schema, classes=many), 0.0),
         "10,000": Description((Column("a", "category", many),)),
-        "20,000: leave the widest out": m.SumColumns(replace(schema, features=wide), 0.0),
-        "256": m.CountTargets(np.zeros((1, 257))),
+        "20,000: leave the widest out": SumColumns(replace(schema, features=wide), 0.0),
+        "256": CountTargets(np.zeros((1, 257))),
         "20,000: use fewer": replace(
             prepare, layer=HiddenLayer(np.zeros((inputs, 20_001)), np.zeros(20_001), "relu")
         ),
@@ -164,9 +169,9 @@ def test_a_schema_cannot_multiply_a_sites_columns(prepare):
     schema, encoding = prepare.encoding.schema, prepare.encoding
     layer = HiddenLayer(np.zeros((100 * len(encoding.inputs), 1)), np.zeros(1), "relu")
     for message in (
-        m.SumColumns(replace(schema, features=schema.features * 2), 0.0),
-        m.SumColumns(replace(schema, features=(Feature("x0", "time", parts=("year",) * 2),)), 0.0),
-        m.SumColumns(replace(schema, task="multilabel"), 0.0),
+        SumColumns(replace(schema, features=schema.features * 2), 0.0),
+        SumColumns(replace(schema, features=(Feature("x0", "time", parts=("year",) * 2),)), 0.0),
+        SumColumns(replace(schema, task="multilabel"), 0.0),
         replace(prepare, encoding=replace(encoding, inputs=encoding.inputs * 100), layer=layer),
     ):
         with pytest.raises(ProtocolError, match="malformed"):
@@ -200,7 +205,7 @@ def test_the_coordinator_meets_any_garbled_reply_with_an_error_of_its_own(run):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("kind", [m.Poll, m.AddRows])
+@pytest.mark.parametrize("kind", [Poll, AddRows])
 def test_a_site_meets_any_garbled_request_of_a_stream_with_an_error_of_its_own(kind):
     update, chance, faults = Update(), random.Random(0), []
     turn = update.tap.first_of_each_kind()[kind]
@@ -209,7 +214,7 @@ def test_a_site_meets_any_garbled_request_of_a_stream_with_an_error_of_its_own(k
         site = update.engine().responders[0]
         for earlier in opening:
             site.respond(earlier)
-        if isinstance(reply := wire.decode(site.respond(garbled(request, chance))), m.Fault):
+        if isinstance(reply := wire.decode(site.respond(garbled(request, chance))), Fault):
             faults.append(reply)
     assert len(faults) > 90 and [fault for fault in faults if fault.kind == "run"] == []
 
@@ -221,4 +226,4 @@ def poisons(true, false):
     except ProtocolError:
         return False
     sizes = [{k: len(v) for k, v in getattr(reply, "fields", {}).items()} for reply in (true, false)]
-    return isinstance(false, m.Share) and sizes[0] == sizes[1]
+    return isinstance(false, Share) and sizes[0] == sizes[1]

@@ -8,9 +8,11 @@ from commands import PATIENCE, until
 from fedelm.errors import InputError, PolicyError, ProtocolError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.catalogue import PROTOCOL
 from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
+from fedelm.federation.protocol.opening import Hello
+from fedelm.federation.protocol.rounds import Validate
 from fedelm_sites.engines.flight import calls, coordinator, roster
 from fedelm_sites.engines.flight.calls import PART_BYTES, Part, Ticket
 from fedelm_sites.engines.flight.link import LinkError
@@ -46,7 +48,7 @@ def test_large_requests_and_replies_travel_in_parts(loop):
     serve_all(loop, tables, "allow_gram = true")
     with loop.coordinator(3) as connection:
         model = fit(Federation(tap := Tap(connection)), *options)
-        fault = connection.exchange(wire.encode(m.Validate(np.zeros((PART_BYTES, 1, 1)))))[0]
+        fault = connection.exchange(wire.encode(Validate(np.zeros((PART_BYTES, 1, 1)))))[0]
     assert wire.decode(fault).kind == "restarted"
     assert max(len(replies[0]) for _, replies in tap.exchanges) > 2 * PART_BYTES
     np.testing.assert_array_equal(model.weights, fit(Federation(engine_of(tables)), *options).weights)
@@ -86,7 +88,7 @@ def test_a_site_that_misses_the_end_leaves_only_if_it_has_the_model(loop, monkey
     with loop.coordinator(1) as connection:
         fit(Federation(connection), *settings(neurons=5, calibrate=False, tol=0.1))
         if not delivered:
-            connection.exchange(wire.encode(m.Hello(m.PROTOCOL)))
+            connection.exchange(wire.encode(Hello(PROTOCOL)))
     if delivered:
         assert site.result(PATIENCE) is None and "has the run's model" in heard.text
     else:
@@ -168,7 +170,7 @@ class Script:
 
 def test_a_site_refuses_garbled_and_oversized_answers_and_goes_on(loop, monkeypatch):
     monkeypatch.setattr("fedelm_sites.engines.flight.site.PULSE_SECONDS", 0.001)
-    chance, hello, last = random.Random(0), wire.encode(m.Hello(m.PROTOCOL)), Ticket(b"z" * 16, 1)
+    chance, hello, last = random.Random(0), wire.encode(Hello(PROTOCOL)), Ticket(b"z" * 16, 1)
     sound = calls.encode(Part.of(TICKET, hello, 0))
     oversized = [Part(TICKET, MAX_MESSAGE_BYTES + 1, 0, b""), Part(TICKET, 2**24, 0, bytes(2**24))]
     endless = Part(TICKET, MAX_MESSAGE_BYTES, 0, bytes(PART_BYTES))

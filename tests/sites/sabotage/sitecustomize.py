@@ -20,15 +20,15 @@ atexit.register(gc.freeze)
 
 def sabotage_sites(cues):
     from fedelm.federation.coordinator.checkpoint import SAVE_EVERY_SECONDS
-    from fedelm.federation.protocol import messages
     from fedelm.federation.site import responder
     from fedelm.federation.site.site import Site
+    from fedelm.optim.rounds import Step
 
-    honest = Site.sums
+    honest = Site.answer
 
     def sums(site, request):
         reply = honest(site, request)
-        site.rounds = getattr(site, "rounds", 0) + 1 if isinstance(request, messages.Step) else 0
+        site.rounds = getattr(site, "rounds", 0) + 1 if isinstance(request, Step) else 0
         cue = cues / Path(site.source.name).with_suffix(".cue")
         given = cue.read_text() if cue.exists() else ""
         action = given.partition(" ")[0]
@@ -45,7 +45,7 @@ def sabotage_sites(cues):
         wrong = {"nan": {"W": reply.W * float("nan")}, "shape": {"W": reply.W[1:]}}
         return replace(reply, **wrong.get(action, {}))
 
-    Site.sums = sums
+    Site.answer = sums
     responder.PROTOCOL += "OTHER_PROTOCOL" in os.environ
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from fedelm.arrays import Array, ratio
 from fedelm.features.encoding import Input
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.protocol.growth import CountValues, ValueCounts
 from fedelm.federation.protocol.limits import MAX_EDGES
-from fedelm.federation.protocol.messages import CountValues, ValueCounts
 from fedelm.tables.schema import Schema
 
 FEWEST_ROWS = 10

@@ -13,8 +13,8 @@ import numpy as np
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.federation.coordinator.growth.distributions import FEWEST_ROWS, Distributions
 from fedelm.federation.coordinator.problems import Run
+from fedelm.federation.protocol.growth import TryNeurons
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
-from fedelm.federation.protocol.messages import TryNeurons
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.rules import MAX_CONDITIONS, NO_INPUT, Rules
 

@@ -32,7 +32,7 @@ from fedelm.federation.coordinator.tuning import (
     walk,
 )
 from fedelm.federation.coordinator.validation import check_cases, folds_for
-from fedelm.federation.protocol.messages import SumClasses
+from fedelm.federation.protocol.columns import SumClasses
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from fedelm.arrays import Array
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.protocol.messages import SCORE_EDGES, ScoreSums
+from fedelm.federation.protocol.scoring import SCORE_EDGES, ScoreSums
 from fedelm.federation.protocol.study import Appraisal, Appraise
 from fedelm.model.network import Model
 from fedelm.model.odds import odds_of

@@ -13,7 +13,8 @@ from fedelm.federation.coordinator.statistics import agree_on_schema
 from fedelm.federation.coordinator.study.cohort import cohort
 from fedelm.federation.coordinator.study.explanation import explanation
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.protocol.study import Alone, Appraise, Explain, Tabulate
+from fedelm.federation.protocol.opening import Alone
+from fedelm.federation.protocol.study import Appraise, Explain, Tabulate
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation, Findings, Metrics

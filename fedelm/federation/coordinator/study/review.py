@@ -9,7 +9,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.inquiries import at_site, described, granted, optional
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
-from fedelm.federation.protocol.study import Alone, Without
+from fedelm.federation.protocol.opening import Alone, Without
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Findings, Metrics

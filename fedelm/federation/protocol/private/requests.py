@@ -1,4 +1,4 @@
-"""The catalogue, continued: all that a site under a privacy budget will sum. `messages` explains the form.
+"""All that a site under a privacy budget will sum.
 
 In each noisy request, a row adds a vector of length at most 1 to the sums. The site sees to that itself,
 whatever the request holds, and sizes its noise by the request's cost `rho`. m is the number of outputs.
@@ -12,7 +12,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.private import Basis
-from fedelm.federation.protocol.catalogue import T, Use, declare, names_no_column
+from fedelm.federation.protocol.catalogue import T, Use, carried, declare
 from fedelm.federation.protocol.intent import Analysis
 from fedelm.federation.protocol.limits import (
     LARGE,
@@ -24,7 +24,6 @@ from fedelm.federation.protocol.limits import (
     check_texts,
     sound,
 )
-from fedelm.federation.protocol.messages import Share
 from fedelm.federation.protocol.private.accounting import LEAST_RHO, MOST_RHO
 from fedelm.model.network import Model
 from fedelm.options import MAX_SITES
@@ -51,10 +50,8 @@ class Accepted:
 
 
 @declare(
-    reply=Share,
     reveals="Only that each site has the dictionary's columns, and enough of its budget left for the run.",
-    rule="allow_private",
-    limits=lambda request: request.check(),
+    grant="allow_private",
     uses=lambda request: Use(replace(request.schema, options=request.options)),
     max_bytes=LARGE,
     serves=("train", "describe", "evaluate"),
@@ -118,13 +115,11 @@ def _check_basis(basis: Basis) -> None:
     sound(all(0 <= count <= MAX_ALL_LEVELS for count in basis.levels))
 
 
-def _noisy(reveals: str, *serves: Analysis, of_model: bool = False) -> Callable[[type[T]], type[T]]:
+def _noisy(reveals: str, *serves: Analysis) -> Callable[[type[T]], type[T]]:
     return declare(
-        reply=Share,
         reveals=f"With noise: {reveals}",
-        rule="allow_private",
-        limits=lambda request: request.check(),
-        uses=(lambda request: Use(neurons=request.model.neurons_kept)) if of_model else names_no_column,
+        grant="allow_private",
+        uses=lambda request: replace(carried(request), schema=None),  # They read the proposed columns.
         narrow=("sums",),
         serves=serves,
     )
@@ -208,7 +203,6 @@ class OfModel(Noisy):
 @_noisy(
     "the rows and their outcomes in bins of the prediction, and a histogram of the errors.",
     "train",
-    of_model=True,
 )
 @dataclass(frozen=True)
 class NoisyCalibration(OfModel):
@@ -227,7 +221,6 @@ class NoisyCalibration(OfModel):
 @_noisy(
     "the totals behind a model's scores, and the rows of each class in bins of the prediction.",
     "evaluate",
-    of_model=True,
 )
 @dataclass(frozen=True)
 class NoisyScores(OfModel):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -12,8 +12,8 @@ from fedelm.arrays import Array
 from fedelm.errors import FedelmError, InputError
 from fedelm.federation.protocol.private import requests as p
 from fedelm.federation.protocol.private.accounting import deviation, gaussian
-from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.private.contributions import contributions, fits
+from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.tables.private.reading import PrivateReader
 from fedelm.tables.schema import Rows, Schema, in_blocks
@@ -28,18 +28,24 @@ _BLOCK_ENTRIES = 2**18
 UNREADABLE = "Its data cannot be read as a table. The site's own log has the detail."
 
 
-@handle.register
-def _propose(request: p.Propose, epoch: Epoch) -> p.Accepted:
+@dataclass(frozen=True)
+class Proposed:
+    terms: p.Propose
+    spool: Spool
+
+
+@answers(p.Propose)
+def _propose(request: p.Propose, site: Site) -> p.Accepted:
     """The rows are read here, once, and their number is told to no one."""
     gaussian(1.0)  # A site that lacks the sampler says so before the others pay.
     with _discreetly():
-        source = epoch.source()
+        source = site.source
     reader = PrivateReader(source, request.schema, request.unit)
     with _discreetly():
         spool = Spool(request.schema, (block for rows in reader for block in in_blocks(rows)))
-    epoch.proposed, epoch.rows_with_weight = (request, spool), np.array([reader.rows, 0.0])
-    for text in (*source.doubts(), *reader.doubts()):
-        epoch.warn(text)
+    site.keep(Proposed(request, spool))
+    site.facts.rows = reader.rows
+    site.warn(*source.doubts(), *reader.doubts())
     return p.Accepted(np.ones(1))
 
 
@@ -53,16 +59,13 @@ def _discreetly() -> Iterator[None]:
         raise InputError(UNREADABLE, cause.strip()) from None
 
 
-def _answer(request: p.Noisy, epoch: Epoch) -> p.NoisySums:
-    proposal, spool = after(epoch.proposed)
+@answers(p.NoisyCounts, p.NoisyGradient, p.NoisyCalibration, p.NoisyScores)
+def _answer(request: p.Noisy, site: Site) -> p.NoisySums:
+    proposal, spool = site[Proposed].terms, site[Proposed].spool
     check(fits(request, proposal.schema))
     exact = bounded_sums(request, proposal.schema, weighted(spool) if proposal.unit else spool.blocks())
     noisy = gaussian(SENSITIVITY * deviation(request.rho, proposal.honest))(exact.tolist())
     return p.NoisySums(np.reshape(np.array(noisy, float) / SENSITIVITY, request.shape))
-
-
-for _kind in p.NoisyCounts, p.NoisyGradient, p.NoisyCalibration, p.NoisyScores:
-    handle.register(_kind, _answer)
 
 
 def weighted(spool: Spool) -> Iterator[Rows]:

@@ -12,7 +12,7 @@ from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import require
 from fedelm.features.drift import WILD
 from fedelm.features.encoding import CONSTANT, possible_inputs
-from fedelm.federation.protocol.messages import Prepare
+from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.site.row_pass import loss_of
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.schema import Rows, Schema

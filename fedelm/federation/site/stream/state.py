@@ -9,12 +9,14 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.drift import outside
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol.classes import in_classes, widened_expansion, widened_product
 from fedelm.federation.protocol.digests import terms_of
-from fedelm.federation.site.epoch import after, check
+from fedelm.federation.protocol.rounds import Prepare, Prepared
+from fedelm.federation.protocol.scoring import Score
+from fedelm.federation.protocol.streaming import Added, AddRows
 from fedelm.federation.site.row_pass import Resources, loss_of, prepare, sum_blocks
 from fedelm.federation.site.scoring import score_sums
+from fedelm.federation.site.site import after, check
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.stream.fences import Fences
 from fedelm.federation.site.stream.witnesses import Sample, Witnesses
@@ -54,14 +56,14 @@ class StreamState:
     unnamed: Rows
     """Rows of classes that no site has named yet."""
     offered: int = 0
-    review: m.Added
+    review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""
     fences: Fences | None = None
     witnesses: Witnesses | None = None
     """An estimator has neither, and a state of format 1 gains both at its next update."""
 
     @classmethod
-    def empty(cls, request: m.AddRows) -> "StreamState":
+    def empty(cls, request: AddRows) -> "StreamState":
         schema = request.prepare.encoding.schema
         width = (
             0 if LOSSES[request.prepare.loss].robust else 1 + request.prepare.layer.neurons + schema.outputs
@@ -83,7 +85,7 @@ class StreamState:
             review=request.blank(),
         )
 
-    def watchful(self, setup: m.Prepare) -> "StreamState":
+    def watchful(self, setup: Prepare) -> "StreamState":
         none = Rows.joined(self.schema)
         return replace(
             self,
@@ -110,7 +112,7 @@ class StreamState:
     def blocks(self, rows: Rows) -> Iterator[Rows]:
         return in_blocks(in_classes(rows, self.labels, self.schema))
 
-    def term(self, request: m.Prepare, resources: Resources) -> tuple[Term, m.Prepared]:
+    def term(self, request: Prepare, resources: Resources) -> tuple[Term, Prepared]:
         """As `row_pass.prepare` would give on all the rows, but for the moments of squared loss."""
         if LOSSES[request.loss].robust:
             return prepare(
@@ -132,7 +134,7 @@ class StreamState:
 class Addition:
     """One update's pass over the new rows. Their classes index `labels`, which may grow as they are read."""
 
-    def __init__(self, old: StreamState, request: m.AddRows, labels: list[str]) -> None:
+    def __init__(self, old: StreamState, request: AddRows, labels: list[str]) -> None:
         self._old, self._request, self._labels = old, request, labels
         self._review = request.blank()
         self._review.counts[:] = old.counts
@@ -215,7 +217,7 @@ class Addition:
         request, review = self._request, self._review
         if model := request.previous:
             rows = in_classes(own[labelled(own)], tuple(self._labels), model.schema)
-            scores = score_sums(m.Score(model, None), in_blocks(rows))
+            scores = score_sums(Score(model, None), in_blocks(rows))
             for field in fields(scores):
                 getattr(review, field.name)[:] += getattr(scores, field.name)
             review.rows[1] += len(own) - len(rows)

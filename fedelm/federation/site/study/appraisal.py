@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from fedelm.arrays import Array
 from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting, without_targets
-from fedelm.federation.site.epoch import Epoch, handle
 from fedelm.federation.site.scoring import kept_rows
+from fedelm.federation.site.site import Site, answers
 from fedelm.model.network import Model
 from fedelm.model.odds import against_the_rest
 from fedelm.model.reasons import shifts
@@ -18,9 +18,9 @@ from fedelm.tables.schema import Rows, usable
 from fedelm.threads import in_order
 
 
-@handle.register
-def _appraise(request: Appraise, epoch: Epoch) -> Appraisal:
-    return appraisal(request, kept_rows(epoch, request.model.schema, request.holdout))
+@answers(Appraise)
+def _appraise(request: Appraise, site: Site) -> Appraisal:
+    return appraisal(request, kept_rows(site, request.model.schema, request.holdout))
 
 
 def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
@@ -65,17 +65,17 @@ def _predictions(model: Model, scores: Array) -> Array:
     return model.probabilities(scores)[:, -model.schema.outputs :] if model.sharpness else scores
 
 
-@handle.register
-def _explain(request: Explain, epoch: Epoch) -> Explained:
+@answers(Explain)
+def _explain(request: Explain, site: Site) -> Explained:
     model, sums = request.model, request.blank()
     schema, sample = without_targets(model.schema), []
-    for block in kept_rows(epoch, schema):
+    for block in kept_rows(site, schema):
         sample.append(block[block.draw < request.share])
         sums.rows[:] += len(block), len(sample[-1])
         if sum(map(len, sample)) >= len(block):  # A call for each setting is too dear for a few rows.
-            _add(sums, request, Rows.joined(schema, sample), epoch.resources.threads)
+            _add(sums, request, Rows.joined(schema, sample), site.resources.threads)
             sample = []
-    _add(sums, request, Rows.joined(schema, sample), epoch.resources.threads)
+    _add(sums, request, Rows.joined(schema, sample), site.resources.threads)
     return sums
 
 

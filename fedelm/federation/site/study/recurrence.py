@@ -4,7 +4,8 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.federation.protocol.study import CountRepeats, Repeats
-from fedelm.federation.site.epoch import Epoch, handle
+from fedelm.federation.site.site import Site, answers
+from fedelm.federation.site.statistics import Described
 from fedelm.tables import hashing
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.names import find_column
@@ -13,19 +14,18 @@ KEPT = 2**15
 """The most values that are counted. Their hashes choose them, so each is counted in all its rows."""
 
 
-@handle.register
-def _count_repeats(request: CountRepeats, epoch: Epoch) -> Repeats:
+@answers(CountRepeats)
+def _count_repeats(request: CountRepeats, site: Site) -> Repeats:
     sums = request.blank()
-    if epoch.described is None:
+    if not (found := site.find(Described)):
         return sums
-    options, survey = epoch.described
-    described = [column.name for column in survey.others]
+    described = [column.name for column in found.survey.others]
     samples = {
         at: (own, _Sample()) for at, name in enumerate(request.names) if (own := find_column(name, described))
     }
-    for chunk in epoch.source().chunks(epoch.on_rows):
+    for chunk in site.source.chunks(site.on_rows):
         for name, sample in samples.values():
-            sample.add(Cells(chunk, name, options.field(name)))
+            sample.add(Cells(chunk, name, found.options.field(name)))
     for at, (_, sample) in samples.items():
         sums.counts[at] = sample.counts.sum(), len(sample.counts)
     return sums

@@ -7,7 +7,9 @@ import numpy as np
 
 from fedelm.errors import InputError
 from fedelm.federation.protocol.study import ChooseRows, Chosen, Divided, SplitByTime
-from fedelm.federation.site.epoch import Epoch, check, handle
+from fedelm.federation.site.scoring import Scored
+from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
+from fedelm.federation.site.statistics import Counted, Described, Training
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
@@ -17,44 +19,44 @@ from fedelm.tables.sieve import Sieve, beyond
 from fedelm.tables.table import Chunk
 
 
-@handle.register
-def _choose_rows(request: ChooseRows, epoch: Epoch) -> Chosen:
-    source, sums = epoch.source(), request.blank()
-    check(_untouched(epoch) and not (source.tables[0].sieve or epoch.divide))
+@answers(ChooseRows)
+def _choose_rows(request: ChooseRows, site: Site) -> Chosen:
+    source, sums = site.source, request.blank()
+    check(_untouched(site) and not (site.facts.chosen or site.facts.timed))
     request = replace(
-        request, conditions=tuple(_as_spelled(each, "--where", epoch) for each in request.conditions)
+        request, conditions=tuple(_as_spelled(each, "--where", site) for each in request.conditions)
     )
     sieve = Sieve(request.conditions, request.columns)
-    for chunk in source.chunks(epoch.on_rows):
+    for chunk in source.chunks(site.on_rows):
         sums.rows[:] -= np.diff([len(left.batch) for left in sieve.stages(chunk)], append=0)
         sums.known[:] += [sieve.meets(chunk, label).sum() for label in request.labels]
     sums.known[:] = sums.known >= FEWEST
-    epoch.source = partial(
-        replace, source, tables=tuple(replace(each, sieve=sieve) for each in source.tables)
-    )
+    site.keep(Filtered(replace(source, tables=tuple(replace(each, sieve=sieve) for each in source.tables))))
+    site.facts.chosen = True
     if not sums.rows[-1]:
-        epoch.warn("None of its rows meets --where, so it adds nothing.")
+        site.warn("None of its rows meets --where, so it adds nothing.")
     return sums
 
 
-@handle.register
-def _split_by_time(request: SplitByTime, epoch: Epoch) -> Divided:
-    check(_untouched(epoch))
+@answers(SplitByTime)
+def _split_by_time(request: SplitByTime, site: Site) -> Divided:
+    check(_untouched(site))
     request, sums = (
-        replace(request, later=_as_spelled(request.later, "--holdout-after", epoch)),
+        replace(request, later=_as_spelled(request.later, "--holdout-after", site)),
         request.blank(),
     )
-    for chunk in epoch.source().chunks(epoch.on_rows):
+    for chunk in site.source.chunks(site.on_rows):
         after = beyond(chunk, request.later, request.columns)
         sums.rows[:] += np.sum(after <= 0), np.sum(after > 0), np.sum(np.isnan(after))
         sums.recent[:] += np.searchsorted(np.sort(-after[after <= 0]), request.spans, "right")
-    epoch.divide = partial(_in_time_order, request)
+    site.keep(ByTime(partial(_in_time_order, request)))
+    site.facts.timed = True
     return sums
 
 
-def _untouched(epoch: Epoch) -> bool:
+def _untouched(site: Site) -> bool:
     """Sums over two sets of rows must not mix in one training."""
-    return not (epoch.described or epoch.passed or epoch.summed or epoch.kept)
+    return not site.stages & {Described, Counted, Training, Scored}
 
 
 def _in_time_order(request: SplitByTime, chunk: Chunk, rows: Rows) -> Rows:
@@ -70,8 +72,8 @@ def _in_time_order(request: SplitByTime, chunk: Chunk, rows: Rows) -> Rows:
     return replace(rows, draw=np.where(after > 0, rows.draw - 1, draw), targets=targets)
 
 
-def _as_spelled(condition: Condition, option: str, epoch: Epoch) -> Condition:
-    source = epoch.source()
+def _as_spelled(condition: Condition, option: str, site: Site) -> Condition:
+    source = site.source
     if (column := find_column(condition.column, source.columns)) is None:
         raise InputError(
             f"{source.name} has no column {condition.column!r}, which {option} names. Check its name.",

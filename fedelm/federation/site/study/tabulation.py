@@ -5,16 +5,17 @@ import numpy as np
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.protocol.study import CompareGaps, Tabulate, Tabulated, Unevenness
-from fedelm.federation.site.epoch import Epoch, after, check, handle
 from fedelm.federation.site.scoring import kept_rows
+from fedelm.federation.site.site import Site, answers, check
+from fedelm.federation.site.statistics import Training
 from fedelm.tables.schema import MISSING, usable
 
 
-@handle.register
-def _tabulate(request: Tabulate, epoch: Epoch) -> Tabulated:
+@answers(Tabulate)
+def _tabulate(request: Tabulate, site: Site) -> Tabulated:
     schema, sums = request.schema, request.blank()
     sizes = np.array([len(feature.levels) + 2 for feature in schema.categories], dtype=np.intp)
-    for block in kept_rows(epoch, schema):
+    for block in kept_rows(site, schema):
         rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
         sums.rows[-1] += len(block) - len(rows)
         numbers = rows.numbers if schema.classes else np.hstack([rows.numbers, rows.targets])
@@ -36,10 +37,10 @@ def _tabulate(request: Tabulate, epoch: Epoch) -> Tabulated:
     return sums
 
 
-@handle.register
-def _compare_gaps(request: CompareGaps, epoch: Epoch) -> Unevenness:
-    summed, statistics = after(epoch.summed)
-    flags = np.array([item.role.endswith("missing") for item in possible_inputs(summed.schema)])
+@answers(CompareGaps)
+def _compare_gaps(request: CompareGaps, site: Site) -> Unevenness:
+    schema, statistics = site[Training].schema, site[Training].statistics
+    flags = np.array([item.role.endswith("missing") for item in possible_inputs(schema)])
     check(request.means.shape == flags.shape)
     present, means = statistics.present[: len(flags)], statistics.means[: len(flags)]
     return Unevenness(flags * present * (means - request.means) ** 2)

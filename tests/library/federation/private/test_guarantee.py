@@ -184,9 +184,9 @@ def test_the_noise_of_the_honest_sites_has_the_deviation_that_the_cost_buys(hone
     schema = schema_of(features=("age",))
     request = p.NoisyCounts(0.02, p.Basis((np.arange(200.0),), (2,)), 2)
     site = Site(open_source(patients(5)))
-    site.sums(p.Propose(schema, (), 1, honest))
-    exact = bounded_sums(request, schema, site.epoch.proposed[1].blocks()) / SENSITIVITY
-    noise = np.array([site.sums(request).sums.ravel() - exact for _ in range(25)])
+    site.answer(p.Propose(schema, (), 1, honest))
+    exact = bounded_sums(request, schema, site[mechanism.Proposed].spool.blocks()) / SENSITIVITY
+    noise = np.array([site.answer(request).sums.ravel() - exact for _ in range(25)])
     # The tolerance is six standard errors.
     assert noise.std() * honest**0.5 == pytest.approx(1 / math.sqrt(2 * 0.02), rel=0.045)
     assert len(np.unique(noise)) > 0.99 * noise.size
@@ -248,18 +248,18 @@ def audited_epsilon(monkeypatch, noise, trials=150):
         Site(open_source(t)) for t in (usual, pa.concat_tables([usual, pa.table({"frail": [1], "ill": [1]})]))
     ]
     for site in sites:
-        site.sums(p.Propose(schema, (), 1, 1))
+        site.answer(p.Propose(schema, (), 1, 1))
     ratios, signal = np.zeros((2, trials)), 0
     monkeypatch.setattr(mechanism, "deviation", lambda *cost: noise * deviation(*cost))
     monkeypatch.setattr(mechanism, "gaussian", cache(mechanism.gaussian))
     for request in noisy_requests(tap):
-        exact = [bounded_sums(request, schema, site.epoch.proposed[1].blocks()) for site in sites]
+        exact = [bounded_sums(request, schema, site[mechanism.Proposed].spool.blocks()) for site in sites]
         shift = (exact[1] - exact[0]) / SENSITIVITY
         signal += request.rho**2 * shift @ shift * (noise * deviation(request.rho)) ** 2
         for site, sums, ratio in zip(sites, exact, ratios, strict=True):
             # The sums are the same in each trial, so only the noise is drawn again.
             monkeypatch.setattr(mechanism, "bounded_sums", lambda *_, sums=sums: sums)
-            replies = np.array([mechanism.handle(request, site.epoch).sums.ravel() for _ in range(trials)])
+            replies = np.array([site.answer(request).sums.ravel() for _ in range(trials)])
             ratio += request.rho * (replies - exact[0] / SENSITIVITY) @ shift
     false, true = np.sum(ratios > 1.5 * signal**0.5, axis=1)
     least, most = beta.ppf(0.025, true, trials - true + 1), beta.ppf(0.975, false + 1, trials - false)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fedelm.errors import InputError, PolicyError
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.streaming import AddRows, Poll
 from streams import GRANTED, LINEAR, Followed, is_optimal, line
 
 
@@ -43,7 +43,7 @@ def test_no_sum_is_taken_over_other_sites_unless_all_grant_it(tmp_path, strict, 
     sites.seat(*then)
     with pytest.raises(PolicyError, match=rf"Site s{strict}.*allow_site_changes"):
         sites.update(*lots(4, 5))
-    assert m.Poll not in sites.tap.first_of_each_kind()
+    assert Poll not in sites.tap.first_of_each_kind()
     sites.seat(0, 1, 2)
     assert sites.update().summary.rows.training == 100
 
@@ -66,7 +66,7 @@ def test_an_update_goes_on_when_one_of_the_sites_that_began_it_is_gone(tmp_path)
 
     def dying(request):
         replies = exchange(request)
-        if isinstance(wire.decode(request), m.AddRows):
+        if isinstance(wire.decode(request), AddRows):
             raise KeyboardInterrupt
         return replies
 

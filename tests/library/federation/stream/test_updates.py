@@ -6,8 +6,9 @@ import pytest
 from fedelm.errors import InputError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import evaluate
-from fedelm.federation.protocol import messages as m
 from fedelm.federation.protocol import wire
+from fedelm.federation.protocol.scoring import Deliver, Score
+from fedelm.federation.protocol.streaming import AddRows, Poll
 from fedelm.optim.rounds import Start, Step
 from federations import blobs, curves, dealt, engine_of, table_of, train
 from streams import AS_THEY_ARE, Followed, is_optimal
@@ -56,7 +57,7 @@ def test_scores_on_new_rows_and_on_the_holdout_are_those_of_a_pass_over_the_rows
     pooled = Federation(engine_of(parts))
     pooled.begin()
     np.testing.assert_array_equal(
-        second.summary.holdout.confusion, pooled.total(m.Score(second, 0.3)).confusion[0]
+        second.summary.holdout.confusion, pooled.total(Score(second, 0.3)).confusion[0]
     )
 
 
@@ -147,7 +148,7 @@ def test_only_columns_far_outside_the_first_range_are_named(tmp_path):
     assert warning in sites.heard.text
 
 
-@pytest.mark.parametrize(("kind", "answering"), [(m.AddRows, 0), (m.AddRows, 1), (Step, 1), (m.Deliver, 2)])
+@pytest.mark.parametrize(("kind", "answering"), [(AddRows, 0), (AddRows, 1), (Step, 1), (Deliver, 2)])
 def test_a_kill_at_any_point_of_an_update_counts_each_row_once(tmp_path, kind, answering):
     first, new = dealt(of_classes(blobs(150), 0, 1), 2), dealt(blobs(90, seed=1), 3)
     sites = Followed(tmp_path, first, lambda1=0.0, forget=0.5, tol=1e-2)
@@ -191,4 +192,4 @@ def test_a_site_that_does_not_follow_says_so():
     federation = Federation(engine_of([blobs(20)]))
     federation.begin()
     with pytest.raises(InputError, match="serve-site --follow"):
-        federation.total(m.Poll(bytes(16), 0, 1, 1))
+        federation.total(Poll(bytes(16), 0, 1, 1))

@@ -1,0 +1,72 @@
+"""All that leaves a site, beside a `Description` and the engine's sign of life, with the rows read so far."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError, StorageError
+from fedelm.federation.protocol.limits import (
+    MAX_EDGES,
+    MAX_TEXT,
+    check_texts,
+    sound,
+)
+from fedelm.federation.protocol.masking import KEY_BYTES
+from fedelm.tables.description import Description
+from fedelm.tables.limits import MAX_COLUMNS, MAX_LEVELS
+
+
+@dataclass(frozen=True)
+class Greeting:
+    name: str
+    protocol: int
+    public_key: bytes
+    refuses: tuple[str, ...] = ()
+    """The rules of its policy that are false, so that a run can do without what they cover."""
+    relies_on: int | None = None
+    """Under a privacy budget, the most sites whose noise it will count on, its own included."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """A site's sums: each field as fixed-point integers, masked if the conversation has keys."""
+
+    fields: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a site gave no answer. The message may name a file, line and column, but no cell's value."""
+
+    kind: Literal["input", "policy", "storage", "protocol", "restarted", "run"]
+    message: str
+
+
+Reply = Greeting | Description | Share | Done | Fault
+
+FAULTS = {
+    "policy": PolicyError,
+    "storage": StorageError,
+    "input": InputError,
+    "protocol": ProtocolError,
+    "restarted": SiteLostError,
+    "run": RunError,
+}
+"""The error behind each kind of `Fault`, subclasses before their bases."""
+
+
+def check_reply(reply: Reply) -> None:
+    match reply:
+        case Greeting():
+            sound(len(reply.public_key) == KEY_BYTES, reply.relies_on is None or reply.relies_on >= 1)
+            check_texts(reply.refuses, MAX_EDGES, "rules")
+        case Fault(_, text):
+            sound(len(text) <= MAX_TEXT, text.isprintable())
+        case Description(columns):
+            check_texts([column.name for column in columns], MAX_COLUMNS, "columns")
+            for column in columns:
+                check_texts(column.levels, MAX_LEVELS, "levels in a column")

@@ -1,21 +1,9 @@
 """What can go wrong. Every message names the cause and the remedy, in a line or two.
 
-A message spells an option as its flag. A Python caller reads it with the keyword in the flag's place.
+A message spells an option as its flag: see `spelling.py`.
 """
 
-import re
-
-_CHOICES = (
-    "gram moments none ray flight mpi inline regression classification multilabel dmy mdy "
-    "squared logistic poisson l21 l1 linear random grown"
-)
-_VALUE = rf"\d+(?:\.\d+)?\b|'[^']*'|[.,](?= |$)|(?:{'|'.join(_CHOICES.split())}|cp\d+|utf-\d+)\b|[A-Z]+\b"
-_WORDS = re.compile(
-    # Quoted text is the user's own, and a flag that follows a command belongs to that command.
-    r"(?<!\w)'[^']*'|`[^`]*`|(?:serve-site|coordinate|enrol|mpirun)(?: --[\w-]+)+"
-    rf"|(?<![\w/.-])--(?P<no>no-)?(?P<name>[A-Za-z][\w-]*)(?: (?P<value>{_VALUE}))?"
-)
-_SWITCHES = ("resume", "refit", "follow", "dry_run", "once", "replace")
+from fedelm.spelling import in_keywords
 
 
 class FedelmError(Exception):
@@ -70,25 +58,3 @@ def require(condition: object, message: str) -> None:
     """Raise an `InputError` unless the condition holds."""
     if not condition:
         raise InputError(message)
-
-
-def in_keywords(text: str) -> str:
-    """The text as a Python caller should read it.
-
-    >>> in_keywords("Lower --max-neurons, or use --curvature gram with --no-masking.")
-    "Lower max_neurons, or use curvature='gram' with masking=False."
-    """
-
-    def keyword(match: re.Match[str]) -> str:
-        if not match["name"]:
-            return match[0]
-        name, value = match["name"].replace("-", "_"), match["value"]
-        if value:
-            return f"{name}={repr(value) if value[0].islower() or value[0] in '.,' else value}"
-        return f"{name}={not match['no']}" if match["no"] or name in _SWITCHES else name
-
-    return _WORDS.sub(keyword, text)
-
-
-def flag(keyword: str) -> str:
-    return f"--{keyword.replace('_', '-')}"

@@ -1,4 +1,4 @@
-"""The module paths of release 0.1.0 that its docs or its pickles name, and that have moved since."""
+"""The migration of fedelm 0.1.0's pickles, which held working objects under module paths that are gone."""
 
 import sys
 from importlib import import_module
@@ -7,19 +7,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_HOMES = {
-    "fedelm.summary": "model.summary",
-    "fedelm.model_file": "model.network",
-    "fedelm.solving": "estimators.solving",
-    "fedelm.onnx_export": "export.onnx_file",
-    "fedelm.hidden": "layers.hidden",
-    "fedelm.tables.encoding": "features.encoding",
-    "fedelm.federation.consensus": "optim.consensus",
-    "fedelm.federation.stream.memory": "estimators.local_stream",
+_GONE = {
+    "fedelm.summary": ("Candidate", "Metrics", "RowCounts", "Summary", "TargetMetrics", "Update"),
+    "fedelm.hidden": ("HiddenLayer",),
+    "fedelm.tables.encoding": ("Encoding", "Expansion", "Input"),
+    "fedelm.federation.checkpoint": ("Course", "Progress"),
+    "fedelm.federation.messages": ("Folded",),
+    "fedelm.federation.pooling": ("Pool",),
+    "fedelm.federation.stream": (),
+    "fedelm.federation.stream.holdings": ("Holdings",),
 }
-_REPLACED = ("checkpoint", "messages", "pooling", "stream", "stream.holdings")
-"""Modules of `fedelm.federation` whose classes are gone. A pickle's instances of them become `Fields`."""
-_REPLACED_CLASSES = ("Course", "Progress", "Folded", "Pool", "Holdings")
+"""A pickle's instances of these classes become `Fields`."""
+_STREAM = "fedelm.federation.stream.memory"
 
 
 class Fields:
@@ -40,29 +39,14 @@ def pickled_record(state: Any) -> bytes:
     return state if isinstance(state, bytes) else seal(2, tree(state))
 
 
-def _old_attributes(name: str) -> Any:
-    """The `__getattr__` of a module that once held what another now does."""
-
-    def attribute(wanted: str) -> Any:
-        home = _HOMES.get(name)
-        if home and wanted == "__all__":
-            return [public for public in dir(import_module(f"fedelm.{home}")) if not public.startswith("_")]
-        if home and not wanted.startswith("__"):
-            return getattr(import_module(f"fedelm.{home}"), wanted)
-        if not home and wanted in _REPLACED_CLASSES:
-            return Fields
-        raise AttributeError(f"module {name!r} has no attribute {wanted!r}")
-
-    return attribute
-
-
 class _OldPaths(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        old = name in _HOMES or name in (f"fedelm.federation.{module}" for module in _REPLACED)
-        return ModuleSpec(name, self, is_package=True) if old else None
+        return ModuleSpec(name, self, is_package=True) if name in (*_GONE, _STREAM) else None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__getattr__"] = _old_attributes(module.__name__)
+        if module.__name__ == _STREAM:
+            vars(module)["LocalStream"] = import_module("fedelm.estimators.local_stream").LocalStream
+        vars(module).update(dict.fromkeys(_GONE.get(module.__name__, ()), Fields))
 
 
 def keep_old_paths() -> None:

@@ -30,7 +30,8 @@ SILENCE = 4
 NAMES = ("a", "b", "c")
 SECRET = "SECRET"
 """In one cell of site b's column `note`, among numbers."""
-OPTIONS = {"target": "y", "neurons": 40, "scale": 1, "C": 1, "lambda1": 0.3, "holdout": 0.2}
+OPTIONS = {"layer": "random", "loss": "squared"}
+OPTIONS |= {"target": "y", "neurons": 40, "scale": 1, "C": 1, "lambda1": 0.3, "holdout": 0.2}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()] + ["--no-calibrate", "--json"]
 SOUND = [*FLAGS, "--ignore=note"]
 QUICK = ["--layer=linear", "--C=1", "--no-calibrate", "--json"]

@@ -8,11 +8,12 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
-from fedelm.options import SolverOptions, TrainingOptions, with_defaults
+from fedelm.options import SolverOptions, TrainingOptions, training_options
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import open_source
 
-FIXED = {"neurons": 40, "scale": 1.0, "C": 1.0, "lambda1": 0.3}
+CLASSIC = {"layer": "random", "loss": "squared"}
+FIXED = CLASSIC | {"neurons": 40, "scale": 1.0, "C": 1.0, "lambda1": 0.3}
 
 
 def engine_of(tables, **site_options):
@@ -31,8 +32,8 @@ def settings(target="y", **keywords):
     columns = ColumnOptions(
         target=(target,) if isinstance(target, str) else tuple(target), **taken(ColumnOptions)
     )
-    keywords = with_defaults(keywords) if "layer" in keywords else keywords
-    return columns, TrainingOptions(solver=SolverOptions(**taken(SolverOptions)), **keywords)
+    assert keywords.keys() <= {*TrainingOptions.OPTIONS, *SolverOptions.OPTIONS}
+    return columns, training_options({name: value for name, value in keywords.items() if value is not None})
 
 
 def train(tables, target="y", **keywords):

@@ -47,7 +47,8 @@ class Followed:
     def __init__(self, folder, tables, *, rules=None, every=1, forget=1.0, window=10**6, **options):
         self.folder, self.heard, self.at_sites = folder, Heard(), Heard()
         self._following = StreamOptions(every=every, forget=forget, window=window)
-        self._settings = settings(**{"neurons": 6, "tol": 1e-3, "calibrate": False} | options)
+        size = {} if options.get("layer") == "linear" else {"neurons": 6}
+        self._settings = settings(**size | {"tol": 1e-3, "calibrate": False} | options)
         self.configs, self._seated = [], None
         for j, table in enumerate(tables):
             (folder / f"s{j}").mkdir()

@@ -21,7 +21,8 @@ from fedelm_sites import evaluate, train
 
 SITES = {"site-a": (0, 1, 2), "site-b": (3, 4, 5), "site-c": (6, 7), "site-d": (8, 9)}
 TEST_SHARE = 0.25
-SETTINGS: dict[str, Any] = {"target": "digit", "scale": 1.0, "C": 1.0, "lambda1": 0.3, "calibrate": False}
+SETTINGS: dict[str, Any] = {"target": "digit", "layer": "random", "loss": "squared", "calibrate": False}
+SETTINGS |= {"scale": 1.0, "C": 1.0, "lambda1": 0.3}
 """Fixed and uncalibrated, because cross-validation would take most of the time."""
 DICTIONARY = {"fields": [{"name": "digit", "type": "integer", "constraints": {"enum": list(range(10))}}]}
 """Without it, sites that share no class would seem to code the same ones differently."""

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from types import FrameType
 from typing import Annotated
 
@@ -25,7 +26,6 @@ from fedelm_cli.commands import (
     serve_site,
 )
 from fedelm_cli.flags import SectionedCommand
-from fedelm_cli.flags.deployment import left_to_rank_zero
 from fedelm_cli.text import printable_lines
 
 COMMANDS = (
@@ -129,6 +129,10 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 
 def _fail(arguments: list[str], status: int, message: str, detail: str = "") -> int:
-    if not left_to_rank_zero(arguments, message):
+    """Under `mpirun`, one rank speaks for all, also when the arguments themselves could not be parsed."""
+    from fedelm_sites.engines import handed_over
+
+    mpi = "--engine=mpi" in arguments or ("--engine", "mpi") in pairwise(arguments)
+    if not handed_over("mpi" if mpi else None, message):
         print(printable_lines(f"Error: {message.strip()}\n{detail}".strip()), file=sys.stderr)
     return status

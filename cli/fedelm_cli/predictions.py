@@ -13,12 +13,12 @@ from fedelm.events import Notice, Observer, RowsRead
 from fedelm.features.drift import Unfamiliar
 from fedelm.model.network import Model
 from fedelm.model.reasons import reasons_for
+from fedelm.options.definition import split_at_commas
 from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows
 from fedelm.threads import cores, in_order
-from fedelm_cli.flags.columns import split_at_commas
 
 MAX_THREADS = 4
 """Each holds a batch in memory, and one thread must read and write for them all."""
@@ -127,7 +127,7 @@ def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:
     asked = [
         name
         for item in keep
-        for name in ([item] if find_column(item, source.columns) else split_at_commas([item]))
+        for name in ([item] if find_column(item, source.columns) else split_at_commas(item))
     ]
     schemas = [batch.schema for table in source.tables for batch in islice(table.read(), 1)]
     fields = []

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,14 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedelm.arrays import Array
-from fedelm.errors import FitWarning, in_keywords, require
+from fedelm.errors import FitWarning, require
 from fedelm.estimators.local_stream import LocalStream
 from fedelm.federation.coordinator.checkpoint import Progress
 from fedelm.federation.coordinator.coefficients import NOT_SURVEYS
 from fedelm.federation.site.row_pass import Resources
-from fedelm.keywords import from_keywords
 from fedelm.model.network import Labels, Model
 from fedelm.options import (
     Activation,
-    Curvature,
     LayerChoice,
     LossChoice,
     Precision,
@@ -30,11 +28,18 @@ from fedelm.options import (
     SolverOptions,
     StreamOptions,
     TrainingOptions,
-    with_defaults,
+    training_options,
 )
+from fedelm.options.definition import by_name
+from fedelm.options.migration import migrated
+from fedelm.options.reading import from_keywords, given
+from fedelm.spelling import in_keywords
 from fedelm.tables.names import free_name, listing
 from fedelm.tables.options import ColumnOptions, Task
 from fedelm.tables.readers.sources import open_source
+
+_VERSION = "_fedelm_version"
+"""In a pickle, the version of what the parameters mean. The first has no such key."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -111,27 +116,32 @@ class BaseELM(BaseEstimator):
     def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
         target = tuple(free_name(name, table.column_names) for name in names)
         weight = free_name("weight", [*table.column_names, *target])
-        options = replace(self._options(), **more)
-        solver = from_keywords(
-            SolverOptions, {"tol": self.tol, "max_rounds": self.max_rounds} | (self.solver_options or {})
-        )
-        following = StreamOptions(**_plain({"forget": self.forget, "window": self.window}))
+        following = from_keywords(StreamOptions, {"forget": self.forget, "window": self.window})
         following = replace(following, window=max(following.window, len(table)))
         columns = ColumnOptions(target=target, task=task, weight=weight)
-        return LocalStream(Progress(columns, replace(options, solver=solver), following))
+        return LocalStream(Progress(columns, replace(self._options(), **more), following))
 
     def _options(self) -> TrainingOptions:
-        shared = {field.name for field in fields(TrainingOptions)}.intersection(self.get_params()) - {
-            "class_weight"
-        }
-        given = with_defaults(
-            _plain({name: getattr(self, name) for name in shared}) | (self.solver_options or {})
-        )
+        values = given(self._changed() | (self.solver_options or {}), TrainingOptions, SolverOptions)
         # With the Gram matrix at hand, a random layer under squared loss needs no pass for each setting.
-        curvature: Curvature = "gram" if given["layer"] == "random" else "moments"
-        return TrainingOptions(
-            curvature=curvature, **{name: given[name] for name in shared.intersection(given)}
-        )
+        return training_options({"curvature": "gram" if self.layer == "random" else "moments"} | values)
+
+    def _changed(self) -> dict[str, Any]:
+        """The options of training that are not at their defaults. The classifier applies `class_weight`."""
+        names = [name for name in by_name(TrainingOptions, SolverOptions) if name != "class_weight"]
+        own = ((name, getattr(self, name)) for name in names if hasattr(self, name))
+        return {name: value for name, value in own if not np.array_equal(value, getattr(type(self), name))}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), _VERSION: 2}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != _VERSION})
+        if _VERSION not in state:
+            before = self._changed()
+            now = migrated(before | (self.solver_options or {}))
+            for name in {*before, "layer", "loss"}:
+                setattr(self, name, now.get(name, getattr(type(self), name)))
 
     @property
     def _earlier(self) -> LocalStream | None:
@@ -182,8 +192,3 @@ def _names(y: Any, targets: Labels) -> list[str]:
 
 def with_schema(model: Model, **changes: Any) -> Model:
     return replace(model, encoding=replace(model.encoding, schema=replace(model.schema, **changes)))
-
-
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    """Parameter searches hand over NumPy scalars."""
-    return {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}

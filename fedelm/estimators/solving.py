@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from fedelm.arrays import Array
 from fedelm.errors import require
-from fedelm.keywords import from_keywords
 from fedelm.losses import LOSSES, Likelihood, loss_for
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import OnRound, Solution
@@ -19,7 +18,8 @@ from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import Total
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
-from fedelm.options import LossName, SolverOptions, check_choice, check_problem
+from fedelm.options import LossName, SolverOptions, TrainingOptions
+from fedelm.options.reading import from_keywords, given
 from fedelm.threads import single_threaded_blas
 
 
@@ -69,8 +69,8 @@ def solve(
     >>> solve(H, [3.0, 0.5], lambda1=1.0, lambda2=0.0).weights.round(2).tolist()
     [[2.0], [0.0]]
     """
-    check_choice("--loss", loss, LossName)
-    check_problem(C, lambda1, lambda2, norm)
+    require(loss in LOSSES, f"--loss must be one of {', '.join(LOSSES)}.")
+    given({"C": C, "lambda1": lambda1, "lambda2": lambda2, "norm": norm}, TrainingOptions)  # It checks them.
     LOSSES[loss].check_penalty(lambda1, lambda2)
     options = from_keywords(SolverOptions, {"tol": tol, **solver})
     features, targets = np.asarray(H, dtype=float), np.asarray(T, dtype=float)

@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Iterator
 
-from fedelm.errors import FitWarning, in_keywords
+from fedelm.errors import FitWarning
 from fedelm.features.drift import Unfamiliar
 from fedelm.features.encoding import Encoding
+from fedelm.spelling import in_keywords
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows

@@ -16,12 +16,12 @@ from fedelm.features.encoding import Encoding
 from fedelm.features.screening import screened
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.record import dumps, loads
-from fedelm.keywords import from_keywords
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
 from fedelm.model.reasons import reasons_for
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
+from fedelm.options.reading import from_keywords
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema, in_blocks

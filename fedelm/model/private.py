@@ -1,8 +1,9 @@
 """A guarantee of differential privacy, as it is asked for and as a result states it."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 
 from fedelm.errors import require
+from fedelm.options.definition import Options, at_least, option
 
 LEAST_EPSILON, MOST_EPSILON = 0.01, 1_000.0
 LEAST_DELTA, MOST_DELTA = 1e-15, 0.01
@@ -13,16 +14,22 @@ Interval = tuple[float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PrivacyOptions:
-    epsilon: float
-    delta: float = DELTA
-    honest_sites: int | None = None
-    """How many sites must add their noise and keep it secret. By default all but one, or as few as any
-    site's budget relies on."""
+class PrivacyOptions(Options, section="Differential privacy"):
+    epsilon: float = option(
+        MISSING, "Have the sites add noise for this guarantee, like 1. Lower is safer.", "X"
+    )
+    delta: float = option(DELTA, "Keep it well below 1 over the number of rows.", "X")
+    honest_sites: int | None = option(
+        None,
+        "The sites whose noise together must be enough. With 1, each site's own is.",
+        "K",
+        rule=at_least(1),
+        shown="all but one, or as the sites' budgets ask",
+    )
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_guarantee(self.epsilon, self.delta, "--")
-        require(self.honest_sites is None or self.honest_sites >= 1, "--honest-sites must be at least 1.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from fedelm.errors import require
-from fedelm.tables.dictionary import UNDECLARED, Dictionary, Field
+from fedelm.options.definition import Options, option
+from fedelm.tables.dictionary import UNDECLARED, Dictionary, Field, read_dictionary
 from fedelm.tables.names import canonical, splits
 
 Task = Literal["classification", "multilabel", "regression"]
@@ -14,46 +14,53 @@ DateOrder = Literal["dmy", "mdy"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileOptions:
-    """How one site's files are written. These stay at the site."""
+class FileOptions(Options, section="How the files are written"):
+    """These stay at the site."""
 
-    encoding: str = "utf-8"
-    decimal: DecimalMark | None = None
-    header: bool = True
-    sheet: str | None = None
-    date_order: DateOrder | None = None
-    """How to read 01/02/2024, in a column where no date shows it."""
-    last_year: int | None = None
-    """The latest year that two digits may stand for; by default 2068."""
-    skip_rows: tuple[str, ...] = ()
-    """Lines that are no part of the table, each value as `[FILE:]2` or `[FILE:]1,3-4`."""
-    rename: tuple[str, ...] = ()
-    """Each `[FILE:]OLD=NEW`."""
-    recode: tuple[str, ...] = ()
-    """Each `[FILE:]COLUMN:OLD=NEW`."""
-
-    def __post_init__(self) -> None:
-        require(1100 <= (self.last_year or 2000) <= 9999, "--last-year has four digits, like 2025.")
+    encoding: str = option("utf-8", "The encoding of text files, such as cp1252 or utf-16.", "NAME")
+    decimal: DecimalMark | None = option(None, "The decimal mark, where a file leaves it in doubt.")
+    header: bool = option(True, "Without a header, the columns are called column1, column2, ...")
+    sheet: str | None = option(None, "The sheet to read from a workbook.", "NAME")
+    date_order: DateOrder | None = option(None, "How to read 01/02/2024, where a file leaves it in doubt.")
+    last_year: int | None = option(
+        None,
+        "The latest year that two digits may stand for.",
+        "YEAR",
+        rule=(lambda year: 1100 <= year <= 9999, "has four digits, like 2025"),
+        shown="2068",
+    )
+    skip_rows: tuple[str, ...] = option((), "Leave out these lines, as in 2 or 1,3-4.", "[FILE:]LINES")
+    rename: tuple[str, ...] = option((), "Read a column under another name.", "[FILE:]OLD=NEW")
+    recode: tuple[str, ...] = option((), "Read a cell as another value.", "[FILE:]COL:OLD=NEW")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColumnOptions:
-    """What the columns mean. All sites share these, and the model stores them."""
+class ColumnOptions(Options, section="What the columns mean"):
+    """All sites share these, and the model stores them."""
 
-    target: tuple[str, ...]
-    task: Task | None = None
-    ignore: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    missing: tuple[str, ...] = ()
-    """Codes for a missing cell, each `VALUE` or `COLUMN=VALUE`."""
-    positive: tuple[str, ...] = ()
-    """Labels that become class 1 of a two-class target; all others become class 0."""
-    weight: str | None = None
-    group: tuple[str, ...] = ()
-    """The columns whose values place a row in the holdout or a fold. By default, all features."""
-    dictionary: Dictionary | None = None
-    missing_flags: bool = True
-    """Whether a column with gaps gets an input that marks them, beside the value that fills them."""
+    target: tuple[str, ...] = option((), "The column to predict.", "COL")
+    task: Task | None = option(None, "By default it is inferred from the target, and printed.")
+    ignore: tuple[str, ...] = option((), "Leave this column out.", "COL")
+    categorical: tuple[str, ...] = option((), "Read this column as labels.", "COL")
+    missing: tuple[str, ...] = option(
+        (), "A code for a missing cell, in one column or in all.", "[COL=]VALUE"
+    )
+    positive: tuple[str, ...] = option(
+        (), "Make two classes: these labels become 1, and all others 0.", "LABEL,...", commas=True
+    )
+    weight: str | None = option(None, "The column that holds each row's weight.", "COL")
+    group: tuple[str, ...] = option(
+        (),
+        "Treat rows that agree in these columns as one, in the holdout, the folds and differential privacy.",
+        "COL,...",
+        commas=True,
+    )
+    dictionary: Dictionary | None = option(
+        None, "A Frictionless Table Schema in JSON, which every site must meet.", "FILE", load=read_dictionary
+    )
+    missing_flags: bool = option(
+        True, "Let the model see which cells were missing, beside the values that fill them."
+    )
 
     def field(self, column: str) -> Field:
         """All that the dictionary and `missing` say about a column."""

@@ -17,7 +17,7 @@ from fedelm.threads import cores
 
 R = TypeVar("R")
 
-FIXED: dict[str, Any] = {"scale": 1.0, "C": 1.0, "lambda1": 0.3}
+FIXED: dict[str, Any] = {"layer": "random", "loss": "squared", "scale": 1.0, "C": 1.0, "lambda1": 0.3}
 
 
 def clock() -> float:

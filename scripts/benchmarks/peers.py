@@ -40,7 +40,9 @@ def ridge(data: Path, scratch: Path) -> Iterator[str]:
         model.train(X, T, "r")
 
     for precision in get_args(Precision):
-        estimator = fedelm.ELMRegressor(neurons=NEURONS, scale=1.0, C=1.0, lambda1=0.0, precision=precision)
+        estimator = fedelm.ELMRegressor(
+            layer="random", neurons=NEURONS, scale=1.0, C=1.0, lambda1=0.0, precision=precision
+        )
         ours, theirs = timed(partial(estimator.fit, X, T), 3)[0], timed(partial(peer, precision), 3)[0]
         H = np.random.default_rng(0).random((len(X), NEURONS), dtype=precision)
         product = timed(partial(np.matmul, H.T, H), 3)[0]
@@ -56,7 +58,9 @@ def single_precision_error(data: Path, scratch: Path) -> Iterator[str]:
     for C in (1.0, 100.0):
         objectives = []
         for precision in get_args(Precision):
-            estimator = fedelm.ELMRegressor(scale=1.0, C=C, lambda1=0.3, tol=1e-8, precision=precision)
+            estimator = fedelm.ELMRegressor(
+                layer="random", scale=1.0, C=C, lambda1=0.3, tol=1e-8, precision=precision
+            )
             model = estimator.fit(X, T).model_
             B = np.vstack([model.intercept, model.weights])[:, None]
             loss = np.sum(((estimator.predict(X) - T) / model.encoding.target_spreads) ** 2) / 2

@@ -28,7 +28,7 @@ def classification(data: Data, dataset: str, seed: int) -> Iterator[Record]:
 def sorted_sites(data: Data, dataset: str, seed: int) -> Iterator[Record]:
     """The thesis's layer and loss, tuned on the pooled rows, and that setting on sites sorted by class."""
     split = data.split(dataset, seed)
-    tuned = pooled(ELMClassifier(loss="squared", seed=seed, calibrate=False), split)
+    tuned = pooled(ELMClassifier(layer="random", loss="squared", seed=seed, calibrate=False), split)
     yield {"method": "fedelm"} | tuned
     setting = {name: tuned[name] for name in ("scale", "C", "lambda1")}
     yield {"method": "fedelm, sorted"} | across_sites(

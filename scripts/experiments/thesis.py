@@ -44,4 +44,10 @@ def chapter_5(data: Data, dataset: str, outliers: float, seed: int) -> Iterator[
 
 def _layer(split: Split) -> dict[str, Any]:
     """The thesis gives no range for its uniform weights. Those of unit length match its training errors."""
-    return {"recipe": "thesis", "neurons": 1000, "scale": (3 / split.X.shape[1]) ** 0.5}
+    return {
+        "layer": "random",
+        "loss": "squared",
+        "recipe": "thesis",
+        "neurons": 1000,
+        "scale": (3 / split.X.shape[1]) ** 0.5,
+    }

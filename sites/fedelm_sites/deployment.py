@@ -7,11 +7,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from fedelm.errors import InputError, flag, require
-from fedelm.options import MAX_SITES, check_choice
+from fedelm.errors import InputError, require
+from fedelm.options import MAX_SITES
+from fedelm.options.definition import Options, at_least, between, option
+from fedelm.spelling import flag
 
 EngineName = Literal["ray", "mpi", "flight", "inline"]
 Location = str | os.PathLike[str]
+End = Literal["coordinator", "site"]
+
+ONLY_FOR: dict[End, tuple[str, ...]] = {
+    "coordinator": ("sites", "site", "min_sites", "wait", "masking", "node_data", "authority"),
+    "site": ("once", "enrolment"),
+}
 
 LEAST_PORTS = 10
 """A Ray node takes two ports for its services, and one for its driver and each actor, restarts included."""
@@ -21,48 +29,42 @@ NO_RAY = "Ray is not installed here (fedelm goes without it on Python 3.15, Inte
 
 
 @dataclass(frozen=True, kw_only=True)
-class Deployment:
-    engine: EngineName = "ray" if HAS_RAY else "inline"
-    address: str | None = None
-    """The coordinator's HOST:PORT. Without it, the sites are local files."""
-    sites: int | None = None
-    """How many remote sites to wait for."""
-    site: tuple[str, ...] = ()
-    """The names of the only sites that are to take part."""
-    min_sites: int | None = None
-    """After `wait`, go on with the sites that are there, if so many. A stream also takes newcomers."""
-    wait: float = 300.0
-    """Seconds to wait for a lost site."""
-    masking: bool = True
-    once: bool = False
-    """A served site exits after one completed run."""
-    device: str = "cpu"
-    """Where this command's sites pass over their rows: `cpu`, `cuda` or `cuda:N`."""
-    cache_mb: int = 1024
-    """What a host's sites together may keep of H for a robust loss. They recompute the rest."""
-    token_file: Path | None = None
-    """Ray: the cluster's shared secret. By default FEDELM_TOKEN, or else ~/.fedelm/token."""
-    tls: Path | None = None
-    """Ray: a folder with this host's `cert.pem` and `key.pem`, and the `ca.pem` that all hosts share."""
-    ports: str | None = None
-    """Ray: FIRST-LAST, the ports that this host listens on. By default, any that are free."""
-    node_address: str | None = None
-    """Ray: this host's IP address. By default, the one that leads to the coordinator."""
-    node_data: Path | None = None
-    """Ray: place a site on each labelled node of a running cluster, reading this path on that node."""
-    authority: Path = Path("fedelm-authority")
-    """Flight: the coordinator's folder of certificates."""
-    enrolment: Path | None = None
-    """Flight: the file that the coordinator issued to this site."""
+class Deployment(Options, section="Sites and engines"):
+    engine: EngineName = option("ray" if HAS_RAY else "inline", "What carries the messages.")
+    address: str | None = option(None, "The coordinator's address, for sites on other hosts.", "HOST:PORT")
+    sites: int | None = option(None, "How many remote sites to wait for.", "N", rule=between(1, MAX_SITES))
+    site: tuple[str, ...] = option((), "Take only the sites so named.", "NAME")
+    min_sites: int | None = option(
+        None, "After --wait, go on with the sites that are there, if so many. A stream takes newcomers.", "K"
+    )
+    wait: float = option(300.0, "How long to wait for a lost site.", "SECONDS", rule=at_least(0))
+    masking: bool = option(True, "Mask replies, so that only their total shows.")
+    once: bool = option(False, "Exit after one completed run.")
+    device: str = option("cpu", "Where to pass over the rows.", "cpu|cuda|cuda:N")
+    cache_mb: int = option(
+        1024, "A host's memory for a robust loss's hidden outputs.", "MB", rule=at_least(0)
+    )
+    token_file: Path | None = option(
+        None, "Ray: the cluster's secret.", "FILE", shown="FEDELM_TOKEN or ~/.fedelm/token"
+    )
+    tls: Path | None = option(
+        None, "Ray: use TLS, with this folder's cert.pem, key.pem and ca.pem.", "FOLDER"
+    )
+    ports: str | None = option(
+        None, "Ray: the ports that this host listens on, for a firewall.", "FIRST-LAST"
+    )
+    node_address: str | None = option(None, "Ray: this host's IP address, if it has several.", "IP")
+    node_data: Path | None = option(None, "Ray: make each labelled node a site that reads this path.", "PATH")
+    authority: Path = option(Path("fedelm-authority"), "Flight: the folder of certificates.", "FOLDER")
+    enrolment: Path | None = option(
+        None, "Flight: the file that the coordinator issued to this site.", "FILE"
+    )
 
     def __post_init__(self) -> None:
-        check_choice("--engine", self.engine, EngineName)
+        super().__post_init__()
         require(
             HAS_RAY or not (self.engine == "ray" or (self.engine == "inline" and self.address)),
             f"{NO_RAY}. Use --engine flight across hosts, or --engine inline for local files.",
-        )
-        require(
-            self.sites is None or 1 <= self.sites <= MAX_SITES, f"--sites must lie between 1 and {MAX_SITES}."
         )
         require(len(set(self.site)) == len(self.site), "--site names a site twice: name it once.")
         require(
@@ -73,8 +75,6 @@ class Deployment:
             self.min_sites is None or 1 <= self.min_sites <= (self.sites or len(self.site) or MAX_SITES),
             "--min-sites must be at least 1, and at most --sites.",
         )
-        require(self.wait >= 0, "--wait is a number of seconds, zero or more.")
-        require(self.cache_mb >= 0, "--cache-mb must not be negative.")
         if self.address is not None:
             host_and_port(self.address)
             require(
@@ -92,6 +92,10 @@ class Deployment:
                 getattr(self, name) is None or (self.engine == "ray" and self.address),
                 f"{flag(name)} needs --engine ray and --address: add them, or leave it out.",
             )
+
+
+AT_COORDINATOR = Deployment.without(*ONLY_FOR["site"])
+AT_SITE = Deployment.without(*ONLY_FOR["coordinator"])
 
 
 def host_and_port(address: str) -> tuple[str, int]:

@@ -1,18 +1,20 @@
 """The options of differential privacy, and those that cannot go with them."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
-from fedelm.errors import flag, require
+from fedelm.errors import require
 from fedelm.federation.protocol.private.accounting import rho_of
-from fedelm.keywords import from_keywords
 from fedelm.model.private import PrivacyOptions
 from fedelm.options import SolverOptions, TrainingOptions
+from fedelm.options.definition import by_name
+from fedelm.options.reading import from_keywords
+from fedelm.spelling import flag
+from fedelm.tables.options import ColumnOptions
 
 _FIXED = "a private run has one fixed plan and model, which nothing tunes"
 _REASONS = {
-    **{field.name: _FIXED for kind in (TrainingOptions, SolverOptions) for field in fields(kind)},
+    **dict.fromkeys([*TrainingOptions.OPTIONS, *SolverOptions.OPTIONS], _FIXED),
     "missing_flags": _FIXED,
     "holdout": "score the model on other rows, with `fedelm evaluate --epsilon`",
     "holdout_after": "score the model on later rows, with `fedelm evaluate --epsilon`",
@@ -25,13 +27,12 @@ _REASONS = {
 }
 _HARMLESS = ("class_weight", "seed")
 """The first only moves the decision. A private model draws no neuron, and its noise has no seed."""
-_SWITCHED_ON = ("calibrate", "missing_flags", "relevance")
-_AS_IF_LEFT_OUT: dict[str, object] = {"layer": "auto", "loss": "auto", "holdout": 0, "where": ()}
+_DEFINED = by_name(ColumnOptions, TrainingOptions, SolverOptions)
 
 
 def take_privacy(options: dict[str, Any]) -> PrivacyOptions | None:
     """Remove the options of privacy from a call's keywords."""
-    taken = {field.name: options.pop(field.name, None) for field in fields(PrivacyOptions)}
+    taken = {name: options.pop(name, None) for name in PrivacyOptions.OPTIONS}
     if taken["epsilon"] is None:
         for name, value in taken.items():
             require(value is None, f"{flag(name)} needs --epsilon: add it, or leave both out.")
@@ -42,12 +43,12 @@ def take_privacy(options: dict[str, Any]) -> PrivacyOptions | None:
 
 
 def check_private(options: Mapping[str, Any]) -> None:
-    """Refuse, by name, each option that cannot be private."""
+    """Refuse, by name, each option that cannot be private, unless it has its default."""
     for name, value in options.items():
         if value is None or name not in _REASONS or name in _HARMLESS:
             continue
-        if name in _SWITCHED_ON:
-            left_out, spelling = bool(value), flag(f"no_{name}")
-        else:
-            left_out, spelling = value is False or value in ([], _AS_IF_LEFT_OUT.get(name)), flag(name)
-        require(left_out, f"{spelling} cannot go with --epsilon: {_REASONS[name]}. Leave it out.")
+        default = _DEFINED[name].default if name in _DEFINED else False
+        written = flag(name, value)
+        require(
+            value in (default, []), f"{written} cannot go with --epsilon: {_REASONS[name]}. Leave it out."
+        )

@@ -1,25 +1,25 @@
-"""Flat options, named as the flags are, sorted into the dataclasses that carry them."""
+"""Flat options, from keywords or a study's file, sorted into the dataclasses that carry them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
-from fedelm.errors import flag, require
-from fedelm.keywords import filled, given
+from fedelm.errors import require
 from fedelm.losses import check_loss
 from fedelm.model.private import PrivacyOptions
-from fedelm.options import SolverOptions, TrainingOptions, with_defaults
-from fedelm.tables.dictionary import read_dictionary
+from fedelm.options import SolverOptions, StreamOptions, TrainingOptions, training_options
+from fedelm.options.commands import EvaluateOptions, FollowOptions, RunOptions
+from fedelm.options.migration import migrated
+from fedelm.options.reading import filled, from_toml, given
+from fedelm.spelling import flag
 from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm_sites.deployment import Deployment
+from fedelm_sites.deployment import ONLY_FOR, Deployment, End
 from fedelm_sites.privacy import check_private, take_privacy
 
-End = Literal["coordinator", "site"]
+STUDY_VERSION = 2
 
-_ONLY_FOR: dict[End, tuple[str, ...]] = {
-    "coordinator": ("sites", "site", "min_sites", "wait", "masking", "node_data", "authority"),
-    "site": ("once", "enrolment"),
-}
+_TRAINING = (ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment, PrivacyOptions)
 
 
 @dataclass(frozen=True)
@@ -32,38 +32,42 @@ class Settings:
 
 
 def training_settings(options: Mapping[str, object]) -> Settings:
-    """From keywords or a TOML file's keys. An option that is None keeps its default."""
-    values = given(
-        options, ColumnOptions, TrainingOptions, SolverOptions, FileOptions, Deployment, PrivacyOptions
-    )
+    """An option that is None keeps its default."""
+    values = given(options, *_TRAINING)
     if privacy := take_privacy(values):
         check_private(values)
     require(values.get("target"), "Name the column to predict, with --target.")
-    if "dictionary" in values:
-        values["dictionary"] = read_dictionary(values["dictionary"])
-    values["solver"] = filled(SolverOptions, values)
-    training = filled(TrainingOptions, with_defaults(values))
+    training = training_options(values)
     check_loss(training)
-    return Settings(
-        filled(ColumnOptions, values),
-        training,
-        filled(FileOptions, values),
-        _deployment(values, "coordinator"),
-        privacy,
+    files, deployment = filled(FileOptions, values), deployment_of(values, "coordinator")
+    return Settings(filled(ColumnOptions, values), training, files, deployment, privacy)
+
+
+def deployment_of(values: Mapping[str, Any], end: End) -> Deployment:
+    other: End = "site" if end == "coordinator" else "coordinator"
+    for name in ONLY_FOR[other]:
+        require(name not in values, f"{flag(name, values.get(name))} is the {other}'s option: give it there.")
+    return filled(Deployment, values)
+
+
+def study_options(path: Path, written: Mapping[str, Any], *, approved: bool = False) -> dict[str, Any]:
+    """The options in a file for `--config` or `--study`, as keywords.
+
+    A study that names no version has the first. Without a table [study], a file is a study only at a site
+    that has `approved` it: to the coordinator it is a list of flags.
+    """
+    terms = written.get("study", {})
+    require(
+        isinstance(terms, dict),
+        "`study` is a table: put the line [study] above its terms, after all the options.",
     )
-
-
-def files_and_deployment(options: Mapping[str, object], end: End) -> tuple[FileOptions, Deployment]:
-    """The options that remain when nothing is trained."""
-    values = given(options, FileOptions, Deployment)
-    return filled(FileOptions, values), _deployment(values, end)
-
-
-def _deployment(values: dict[str, Any], end: End) -> Deployment:
-    for owner, names in _ONLY_FOR.items():
-        for name in names:
-            require(
-                owner == end or name not in values, f"{flag(name)} is the {owner}'s option: give it there."
-            )
-    deployment: Deployment = filled(Deployment, values)
-    return deployment
+    version = terms.get("version", 1 if approved or "study" in written else STUDY_VERSION)
+    require(
+        version in range(1, STUDY_VERSION + 1),
+        "It has a version that this fedelm does not know: correct it, or upgrade fedelm.",
+    )
+    keys = {key: value for key, value in written.items() if key not in ("study", "data")}
+    values = from_toml(
+        keys, path.parent, *_TRAINING, StreamOptions, RunOptions, FollowOptions, EvaluateOptions
+    )
+    return migrated(values) if version == 1 else values

@@ -11,7 +11,8 @@ import pytest
 from fedelm_cli.main import main
 from federations import blobs, curves, dealt, train
 
-QUICK = ["--engine=inline", "--neurons=30", "--scale=1", "--C=1", "--lambda1=0.3", "--no-calibrate"]
+QUICK = ["--engine=inline", "--layer=random", "--loss=squared", "--no-calibrate"]
+QUICK += ["--neurons=30", "--scale=1", "--C=1", "--lambda1=0.3"]
 
 
 @dataclass

@@ -12,6 +12,8 @@ target = "y"
 positive = [1, 2]
 missing = -9
 engine = "inline"
+layer = "random"
+loss = "squared"
 neurons = 30
 scale = 1
 C = 1
@@ -51,11 +53,11 @@ def test_flags_override_the_file(fedelm, study, sites):
     ("text", "cause"),
     [
         ("nuerons = 5", "Did you mean 'neurons'?"),
-        ("neurons = 2.5", "--neurons"),
-        ("neurons = true", "--neurons"),
+        ("neurons = 2.5", "run.toml: neurons cannot be 2.5"),
+        ("neurons = true", "run.toml: neurons cannot be True"),
         ('calibrate = "no"', "true or false"),
         ("max_rounds = 1\nmax-rounds = 2", "twice"),
-        ("[missing]\nchol = 0", "nested"),
+        ("[missing]\nchol = 0", "missing cannot be"),
         ("target = y", "line 1"),
         (None, "Cannot read"),
     ],

@@ -1,5 +1,4 @@
 import os
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedelm import load
-from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm_cli.flags.columns import COLUMNS, GAPS
-from fedelm_cli.flags.files import FILES
+from fedelm.tables.options import ColumnOptions
 from federations import blobs, curves, dealt, train
 
 PROMISED = """
@@ -66,15 +63,8 @@ def test_flags_reach_the_model(coordinate, write):
 
 
 def test_max_neurons(fedelm, sites):
-    flags = "--target y --engine inline --neurons 30 --scale 1 --C 1 --max-neurons 4 --no-calibrate --json"
+    flags = "--target y --engine inline --layer random --neurons 30 --scale 1 --C 1 --max-neurons 4 --json"
     assert 1 <= fedelm("coordinate", *sites, "--curvature", "gram", *flags.split()).json["neurons_kept"] <= 4
-
-
-@pytest.mark.parametrize(("groups", "options"), [([FILES], FileOptions), ([COLUMNS, GAPS], ColumnOptions)])
-def test_every_option_of_a_table_has_a_flag(groups, options):
-    assert {flag.name for group in groups for flag in group.flags} == {
-        field.name for field in fields(options)
-    }
 
 
 def test_file_flags_serve_training_and_prediction(coordinate, fedelm):

@@ -11,7 +11,15 @@ import pytest
 import fedelm_sites
 from fedelm import ELMRegressor, FitWarning, InputError, load
 
-QUICK = {"neurons": 20, "scale": 1, "C": 1, "lambda1": 0, "calibrate": False}
+QUICK = {
+    "layer": "random",
+    "loss": "squared",
+    "neurons": 20,
+    "scale": 1,
+    "C": 1,
+    "lambda1": 0,
+    "calibrate": False,
+}
 FIELDS = [
     {"name": "zip", "type": "string"},
     {"name": "gene", "type": "string", "constraints": {"enum": ["AA", "Aa", "aa"]}},
@@ -184,4 +192,4 @@ def test_the_same_doubts_everywhere(fedelm, readings, change, words):
 
 def test_an_estimator_doubts_extreme_values(readings):
     with pytest.warns(FitWarning, match="'x0' has extreme values"):
-        ELMRegressor(neurons=10, scale=1, C=1, lambda1=0).fit(np.c_[[*readings.kg[1:], -9999]], readings.y)
+        ELMRegressor(**QUICK).fit(np.c_[[*readings.kg[1:], -9999]], readings.y)

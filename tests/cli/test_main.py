@@ -101,7 +101,9 @@ def test_endings(coordinate, monkeypatch, error, status, shown):
 
 def test_ctrl_c_leaves_the_earlier_model_whole(sites, folder):
     (folder / "model.parquet").write_bytes(b"earlier")
-    endless = "--scale 1 --C 1000 --lambda1 0.1 --lambda2 0 --loss l1 --tol 1e-15 --max-rounds 1000000"
+    endless = (
+        "--layer random --scale 1 --C 1000 --lambda1 0.1 --lambda2 0 --loss l1 --tol 1e-15 --max-rounds 99999"
+    )
     with subprocess.Popen(
         [
             *COMMAND,

@@ -32,7 +32,10 @@ def run(fedelm):
     def each_command(block, *quick):
         assert commands(block)
         for program, command, *arguments in commands(block):
-            result = fedelm(command, *arguments, *["--engine=inline", *quick] * (command == "coordinate"))
+            small = ["--neurons=20"] * ("linear" not in " ".join([*arguments, *quick]))
+            result = fedelm(
+                command, *arguments, *["--engine=inline", *small, *quick] * (command == "coordinate")
+            )
             assert (program, result.status) == ("fedelm", 0), result.err
 
     return each_command
@@ -42,7 +45,7 @@ def run(fedelm):
     "page", ["README.md", "docs/commands.md", "docs/data.md", "docs/layers.md", "docs/study.md"]
 )
 def test_the_opening_commands_run(page, run):
-    run(blocks(page, "sh")[0], "--neurons=20", "--tol=0.01", "--no-masking")
+    run(blocks(page, "sh")[0], "--tol=0.01", "--no-masking")
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/architecture.md", "docs/methods.md", "docs/python.md"])

@@ -26,7 +26,9 @@ def test_scikit_learn_checks(estimator, check):
 
 def test_pipeline_grid_search_and_pickle():
     X, y = load_iris(return_X_y=True)
-    pipeline = make_pipeline(MinMaxScaler(), ELMClassifier(neurons=30, scale=1.0, lambda1=0.01))
+    pipeline = make_pipeline(
+        MinMaxScaler(), ELMClassifier(layer="random", loss="squared", neurons=30, scale=1.0, lambda1=0.01)
+    )
     search = GridSearchCV(pipeline, {"elmclassifier__C": np.array([1e-4, 10.0])}, cv=3).fit(X, y)
     assert search.best_params_ == {"elmclassifier__C": 10.0}
     assert search.best_score_ > 0.9
@@ -146,7 +148,7 @@ def test_a_saved_label_loses_its_point_only_if_it_is_a_number(labels, names):
 
 def test_a_fit_that_could_not_be_tuned_says_so_in_keywords():
     X, y = np.repeat(np.eye(2), 100, axis=0), np.repeat([0.0, 1.0], 100)
-    regressor = fedelm.ELMRegressor(neurons=5, loss="squared", activation="tanh")
+    regressor = fedelm.ELMRegressor(neurons=5, layer="random", loss="squared", activation="tanh")
     for learn in regressor.fit, regressor.partial_fit:
         with pytest.warns(fedelm.FitWarning, match="nothing was tuned.* choose scale, C and lambda1"):
             learn(X, y)
@@ -156,7 +158,7 @@ def test_a_fit_that_could_not_be_tuned_says_so_in_keywords():
 def test_a_frames_columns_never_match_by_position(frame):
     table = blobs(60).to_pydict()
     y = table.pop("y")
-    classifier = fedelm.ELMClassifier(neurons=10, scale=1, C=1, lambda1=0).fit(frame(table), y)
+    classifier = fedelm.ELMClassifier(**FIXED).fit(frame(table), y)
     assert classifier.predict_proba(frame(table)).shape == (60, 3)
     with pytest.raises(ValueError, match="same order"):
         classifier.predict(frame(dict(reversed(table.items()))))

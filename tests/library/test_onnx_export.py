@@ -9,8 +9,8 @@ import pytest
 
 import fedelm
 from fedelm import InputError
-from fedelm.export.onnx_file import export_onnx
 from fedelm.features.encoding import Input
+from fedelm.onnx_export import export_onnx
 from federations import blobs, curves, train
 
 

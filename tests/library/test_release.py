@@ -60,10 +60,8 @@ def test_fixed_settings_give_the_released_model(name):
     "path",
     [
         "fedelm.events.Notice",
-        "fedelm.summary.Summary",
         "fedelm.onnx_export.export_onnx",
         "fedelm.model.Model",
-        "fedelm.model_file.load",
         "fedelm.estimators.ELMRegressor",
     ],
 )

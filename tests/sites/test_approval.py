@@ -151,7 +151,8 @@ def test_a_request_cannot_hide_behind_the_studys_options(tmp_path):
 
 def test_a_study_grants_what_its_options_need_and_its_preview_lists_all_that_leaves(tmp_path):
     text = STUDY.replace(
-        'layer = "linear"', "neurons = 8\nscale = 1\nC = 1\nlambda1 = 0.1\ncurvature = 'gram'"
+        'layer = "linear"',
+        "layer = 'random'\nneurons = 8\nscale = 1\nC = 1\nlambda1 = 0.1\ncurvature = 'gram'",
     )
     sites = Approved(
         tmp_path, text + "leave-site-out = true\ncalibrate = false\nreport = 'r.html'", TABLES[:3]
@@ -235,7 +236,7 @@ def test_both_ends_read_one_file_alike(tmp_path, monkeypatch):
         ('target = "y"\n[study]\nholdout = 0.2', "options go above"),
         ('target = "y"\n[study]\nmin_rows = 0', "at least 1"),
         ('target = "y"\n[study]\nanalyses = ["all"]', "analyses"),
-        ('target = "y"\n[study]\nversion = 2', "upgrade"),
+        ('target = "y"\n[study]\nversion = 3', "upgrade"),
         ("holdout = 0.2", "names no target"),
         ("target = y", "not TOML"),
     ],

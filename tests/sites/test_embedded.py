@@ -24,7 +24,8 @@ pyarrow.csv.write_csv(table.set_column(0, "x0", pyarrow.compute.multiply(table["
 state = lambda: (dict(os.environ), os.getcwd(), signal.getsignal(signal.SIGTERM))
 before = state()
 for files in ["a/a.csv", "b/b.csv", "c.csv"], "a/a.csv":
-    fedelm_sites.train(files, target="x1", ignore="note", neurons=10, scale=1, C=1, lambda1=0.01)
+    fixed = dict(layer="random", neurons=10, scale=1, C=1, lambda1=0.01)
+    fedelm_sites.train(files, target="x1", ignore="note", **fixed)
 assert state() == before and "ray" not in sys.modules
 """
 

@@ -17,7 +17,7 @@ from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.columns import Describe, SumColumns
 from fedelm.federation.protocol.replies import Share
 from fedelm.federation.protocol.streaming import AddRows, Poll
-from federations import blobs, dealt, settings
+from federations import FIXED, blobs, dealt, settings
 from garbling import garbled
 from streams import Followed, append, is_optimal
 
@@ -177,7 +177,7 @@ def test_a_newer_state_is_refused_and_kept(tmp_path):
 
 def test_resume_goes_on_and_refit_starts_over(tmp_path):
     data, out = tmp_path / "rows.csv", tmp_path / "model.parquet"
-    options = {"target": "y", "out": out, "engine": "inline", "scale": 1, "C": 1, "lambda1": 0.3} | QUICK
+    options = {"target": "y", "out": out, "engine": "inline"} | FIXED | QUICK
 
     def step(seed, **more):
         append(data, blobs(30, seed=seed))

@@ -7,7 +7,7 @@ import pytest
 import fedelm_sites
 from fedelm import InputError
 from fedelm_sites.deployment import host_and_port
-from fedelm_sites.settings import files_and_deployment, training_settings
+from fedelm_sites.settings import training_settings
 
 
 def test_each_option_finds_its_class():
@@ -33,7 +33,7 @@ def test_a_toml_files_keys_are_options():
         ({"neuron": 5}, "Did you mean 'neurons'"),
         ({"c": 5}, "Did you mean 'C'"),
         ({"neurons": "many"}, "neurons cannot be 'many'"),
-        ({"loss": "huber"}, "Choose from 'auto', 'squared', 'logistic'"),
+        ({"loss": "huber"}, "loss must be one of auto, squared, logistic"),
         ({"target": []}, "target"),
         ({"address": "head"}, "HOST:PORT"),
         ({"address": "head:70000"}, "HOST:PORT"),
@@ -51,7 +51,7 @@ def test_a_bad_option_is_named(options, words):
 
 def test_a_site_takes_no_training_options():
     with pytest.raises(InputError, match="no option 'neurons'"):
-        files_and_deployment({"neurons": 5}, "site")
+        fedelm_sites.serve("a.csv", neurons=5)
 
 
 def test_each_end_refuses_the_others_options():
@@ -59,7 +59,7 @@ def test_each_end_refuses_the_others_options():
         fedelm_sites.train("a.csv", target="y", once=True)
     with pytest.raises(InputError, match="enrolment is the site's option"):
         fedelm_sites.evaluate("model.parquet", "a.csv", enrolment="a.enrolment")
-    with pytest.raises(InputError, match="masking is the coordinator's option"):
+    with pytest.raises(InputError, match="masking=False is the coordinator's option"):
         fedelm_sites.serve("a.csv", masking=False)
 
 

@@ -127,7 +127,7 @@ def run(folder, monkeypatch, *flags):
     [
         "--target=grade --ignore=cost --neurons=30",
         "--target=cost --layer=linear --loss=l21",
-        "--target=cost --neurons=8 --scale=1 --C=1 --lambda1=0 --curvature=gram --tol=0.01",
+        "--target=cost --layer=random --neurons=8 --scale=1 --C=1 --lambda1=0 --curvature=gram --tol=0.01",
     ],
 )
 def test_planted_values_and_their_means_are_nowhere(tmp_path, monkeypatch, flags):
@@ -248,6 +248,7 @@ def test_a_report_rounds_a_confusion_matrix_that_has_a_small_count(tmp_path, mon
         "--neurons=8",
         "--C=1",
         "--scale=1",
+        "--layer=random",
         "--lambda1=0",
         "--holdout=0.3",
     )

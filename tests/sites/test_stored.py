@@ -12,11 +12,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import fedelm_sites
-from fedelm.errors import FitWarning
+from fedelm.errors import InputError
 from fedelm.events import Tried
 from fedelm_sites.engines.flight.enrolment import Credentials
 from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
-from federations import blobs, dealt
+from federations import CLASSIC, blobs, dealt
 from streams import Followed, append, is_optimal, optimum
 
 OPTIONS = {"target": "y", "engine": "inline", "neurons": 6, "scale": 1, "C": 1, "lambda1": 0, "tol": 1e-6}
@@ -32,20 +32,18 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_resumes(stored):
-    with pytest.warns(FitWarning, match="An earlier fedelm"):
-        resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, **OPTIONS).summary
-    anew = fedelm_sites.train(FILES, **OPTIONS).summary
+    resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, **OPTIONS).summary
+    anew = fedelm_sites.train(FILES, **CLASSIC, **OPTIONS).summary
     assert resumed.converged and resumed.gaps != anew.gaps
     assert resumed.objective == pytest.approx(anew.objective, rel=2e-6)
 
 
-def test_a_checkpoint_that_summed_a_column_of_two_cells_resumes_and_says_so(stored):
+def test_a_checkpoint_that_summed_a_column_of_two_cells_must_start_again(stored):
     shutil.copytree(Path(__file__).with_name("stored") / "format-1-sparse", stored, dirs_exist_ok=True)
-    with pytest.warns(FitWarning, match="An earlier fedelm began this run"):
-        model = fedelm_sites.train(
-            FILES, target="y", engine="inline", neurons=6, out="run.parquet", resume=True
-        )
-    assert model.summary.converged and 8.25 in [each.mean for each in model.encoding.inputs]
+    before = Path("run.parquet.checkpoint").read_bytes()
+    with pytest.raises(InputError, match=r"0\.1 began it with columns that too few rows have: start anew"):
+        fedelm_sites.train(FILES, target="y", engine="inline", neurons=6, out="run.parquet", resume=True)
+    assert Path("run.parquet.checkpoint").read_bytes() == before
 
 
 def test_a_checkpoint_of_version_2_resumes_in_mid_growth(stored):

@@ -17,7 +17,15 @@ from remote_sites import Remote
 from streams import AS_THEY_ARE, GRANTED, LINEAR, append, line
 
 RULES = f"{GRANTED}\nmin_sites = 1\nmin_rows = 1\nrequire_masking = false"
-OPTIONS = AS_THEY_ARE | {"neurons": 8, "scale": 1, "C": 1, "lambda1": 0.3, "tol": 1e-5}
+OPTIONS = AS_THEY_ARE | {
+    "layer": "random",
+    "loss": "squared",
+    "neurons": 8,
+    "scale": 1,
+    "C": 1,
+    "lambda1": 0.3,
+    "tol": 1e-5,
+}
 WRITES = {"append": 130, "tear": 14, "spoil": 14}
 MOVES = {"rotate": 16, "rename": 14, "truncate": 10, "copy": 12, "compress": 20}
 STEPS = WRITES | MOVES | {"kill": 4, "restart": 2, "fill": 8, "move": 5}

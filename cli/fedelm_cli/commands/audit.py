@@ -6,12 +6,15 @@ from typing import Annotated
 from typer import Argument
 
 from fedelm.errors import RunError
-from fedelm_cli.flags.common import AsJson
+from fedelm.options.commands import RunOptions
+from fedelm_cli.flags import taking
 
 
+@taking(RunOptions.only("json"))
 def audit(
     path: Annotated[Path, Argument(metavar="FILE", help="A log, as written by serve-site --audit.")],
-    json: AsJson = False,
+    *,
+    json: bool = False,
 ) -> None:
     """Tell what left a site, run by run, and check that no line of its log was removed or changed."""
     import msgspec

@@ -1,66 +1,64 @@
 """`fedelm coordinate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from fedelm.errors import require
-from fedelm_cli.flags import taking
-from fedelm_cli.flags.columns import COLUMNS, GAPS, WHERE
-from fedelm_cli.flags.common import AsJson, ReportPath, SitePaths
-from fedelm_cli.flags.config import ConfigPath
-from fedelm_cli.flags.deployment import COORDINATOR
-from fedelm_cli.flags.files import FILES
-from fedelm_cli.flags.privacy import PRIVACY
-from fedelm_cli.flags.streaming import FOLLOWING
-from fedelm_cli.flags.training import MODEL, RUN
+from fedelm.model.private import PrivacyOptions
+from fedelm.options import SolverOptions, StreamOptions, TrainingOptions
+from fedelm.options.commands import FollowOptions, RunOptions
+from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm_cli.flags import ConfigPath, SitePaths, taking
+from fedelm_sites.deployment import AT_COORDINATOR
 from fedelm_sites.engines import divert_site_ranks
 
+_FIRST = (
+    *("target", "positive", "ignore", "missing", "group", "layer"),
+    *("holdout", "leave_site_out", "out", "report", "address", "sites"),
+)
+"""What a first study needs."""
 
-@taking(COLUMNS, GAPS, WHERE, MODEL, RUN, PRIVACY, FOLLOWING, COORDINATOR, FILES)
+
+@taking(
+    *(RunOptions, ColumnOptions, TrainingOptions, SolverOptions, PrivacyOptions),
+    *(FollowOptions, StreamOptions, AT_COORDINATOR, FileOptions),
+    first=_FIRST,
+)
 def coordinate(
     data: SitePaths = None,
-    out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")] = Path("model.parquet"),
-    report: ReportPath = None,
-    json: AsJson = False,
     config: ConfigPath = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint of a stopped run.")] = False,
+    *,
+    out: Path = RunOptions.out,
+    report: Path | None = None,
+    json: bool = False,
+    follow: bool = False,
+    leave_site_out: bool = False,
     **options: Any,
 ) -> None:
     """Train one model across sites."""
     divert_site_ranks(options.get("engine"))
     require(options.get("target"), "Name the column to predict with --target COL.")
 
+    import fedelm_sites
     from fedelm_cli.display import show, show_json, summary_of
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
     from fedelm_cli.terminal import watching
     from fedelm_cli.updates import show_updates
-    from fedelm_sites import follow, train
 
     data = data or []
-    following = options.pop("follow", False)
-    stream = {flag.name: options.pop(flag.name) for flag in FOLLOWING.flags if flag.name in options}
-    for name in stream:
-        require(following, f"--{name} is for a stream: add --follow, or leave it out.")
-    leaving = options.pop("leave_site_out", False)
-    require(not (following and leaving), "--leave-site-out is for one training: leave out --follow.")
+    for name in (*FollowOptions.OPTIONS, *StreamOptions.OPTIONS):
+        require(follow or name not in options, f"--{name} is for a stream: add --follow, or leave it out.")
+    require(not (follow and leave_site_out), "--leave-site-out is for one training: leave out --follow.")
     check_outputs([out, report], [*data, config, *options.values()])
     with watching() as terminal:
-        if following:
-            models = follow(data, out=out, resume=resume, observer=terminal, **stream, **options)
+        if follow:
+            models = fedelm_sites.follow(data, out=out, observer=terminal, **options)
             show_updates(models, terminal, out, report, json)
             return
-        model = train(
-            data,
-            out=out,
-            resume=resume,
-            leave_site_out=leaving,
-            findings=bool(report),
-            observer=terminal,
-            **options,
+        model = fedelm_sites.train(
+            data, out=out, leave_site_out=leave_site_out, findings=bool(report), observer=terminal, **options
         )
     if report:
         write_report(model, report)

@@ -2,18 +2,25 @@
 
 from typing import Any
 
-from fedelm_cli.flags import taking
-from fedelm_cli.flags.columns import COLUMNS, WHERE
-from fedelm_cli.flags.common import AsJson, SitePaths
-from fedelm_cli.flags.config import ConfigPath
-from fedelm_cli.flags.deployment import COORDINATOR
-from fedelm_cli.flags.files import FILES
-from fedelm_cli.flags.privacy import PRIVACY
+from fedelm.model.private import PrivacyOptions
+from fedelm.options.commands import RunOptions
+from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm_cli.flags import WHERE, ConfigPath, SitePaths, taking
+from fedelm_sites.deployment import AT_COORDINATOR
 from fedelm_sites.engines import divert_site_ranks
 
 
-@taking(COLUMNS, WHERE, PRIVACY, COORDINATOR, FILES)
-def describe(data: SitePaths = None, json: AsJson = False, config: ConfigPath = None, **options: Any) -> None:
+@taking(
+    RunOptions.only("json"),
+    ColumnOptions.without("missing_flags"),
+    WHERE,
+    PrivacyOptions,
+    AT_COORDINATOR,
+    FileOptions,
+)
+def describe(
+    data: SitePaths = None, config: ConfigPath = None, *, json: bool = False, **options: Any
+) -> None:
     """Tabulate a cohort: overall, by outcome and by site.
 
     Counts from 1 to 4 are hidden, with any that would give them away. --target is optional.

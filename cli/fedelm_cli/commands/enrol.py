@@ -7,23 +7,23 @@ from typing import Annotated
 from typer import Argument, Option, echo
 
 from fedelm.errors import require
+from fedelm.options.commands import EnrolOptions
+from fedelm_cli.flags import taking
 from fedelm_cli.text import printable
 from fedelm_sites.deployment import Deployment
 
 
+@taking(Deployment.only("authority"), EnrolOptions)
 def enrol(
     name: Annotated[str, Argument(metavar="NAME", help="The site to admit.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The file to give the site.", show_default="NAME.enrolment")
     ] = None,
-    authority: Annotated[
-        Path, Option(metavar="FOLDER", help="The coordinator's certificates; made on first use.")
-    ] = Deployment.authority,
-    days: Annotated[int, Option(metavar="N", help="How long the file is valid.")] = 365,
-    replace: Annotated[
-        bool, Option("--replace", help="Issue a new file, and refuse the site's present one.")
-    ] = False,
-    revoke: Annotated[bool, Option("--revoke", help="Refuse the site from now on.")] = False,
+    *,
+    authority: Path = Deployment.authority,
+    days: int = EnrolOptions.days,
+    replace: bool = False,
+    revoke: bool = False,
 ) -> None:
     """Issue the file that lets a site join over Flight."""
     from fedelm_sites.engines.flight.enrolment import Authority

@@ -1,30 +1,32 @@
 """`fedelm evaluate`."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
-from typer import Option
-
-from fedelm_cli.flags import taking
-from fedelm_cli.flags.columns import WHERE
-from fedelm_cli.flags.common import AsJson, ModelPath, ReportPath, SitePaths
-from fedelm_cli.flags.config import ConfigPath
-from fedelm_cli.flags.deployment import COORDINATOR
-from fedelm_cli.flags.files import FILES
-from fedelm_cli.flags.privacy import PRIVACY, UNIT
+from fedelm.model.private import PrivacyOptions
+from fedelm.options.commands import EvaluateOptions, RunOptions
+from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm_cli.flags import WHERE, ConfigPath, ModelPath, SitePaths, taking
+from fedelm_sites.deployment import AT_COORDINATOR
 from fedelm_sites.engines import divert_site_ranks
 
 
-@taking(WHERE, PRIVACY, UNIT, COORDINATOR, FILES)
+@taking(
+    EvaluateOptions,
+    RunOptions.only("report", "json"),
+    WHERE,
+    PrivacyOptions,
+    ColumnOptions.only("group"),
+    AT_COORDINATOR,
+    FileOptions,
+)
 def evaluate(
     model_path: ModelPath,
     data: SitePaths = None,
-    by_site: Annotated[bool, Option("--by-site", help="Also give each site's own scores.")] = False,
-    threshold: Annotated[
-        float | None, Option(metavar="P", help="Call a row positive from this probability on, like 0.2.")
-    ] = None,
-    report: ReportPath = None,
-    json: AsJson = False,
     config: ConfigPath = None,
+    *,
+    report: Path | None = None,
+    json: bool = False,
     **options: Any,
 ) -> None:
     """Score a model on labelled rows, here or at remote sites.
@@ -44,15 +46,7 @@ def evaluate(
     model, data = load(model_path), data or []
     check_outputs([report], [model_path, config, *data, *options.values()])
     with watching() as terminal:
-        evaluation = fedelm_sites.evaluate(
-            model,
-            data,
-            by_site=by_site,
-            threshold=threshold,
-            findings=bool(report),
-            observer=terminal,
-            **options,
-        )
+        evaluation = fedelm_sites.evaluate(model, data, findings=bool(report), observer=terminal, **options)
     if report:
         write_report(model, report, evaluation)
     if json:

@@ -2,21 +2,20 @@
 
 from typing import Any
 
-from fedelm_cli.flags import taking
-from fedelm_cli.flags.columns import WHERE
-from fedelm_cli.flags.common import AsJson, ModelPath, SitePaths
-from fedelm_cli.flags.config import ConfigPath
-from fedelm_cli.flags.deployment import COORDINATOR
-from fedelm_cli.flags.files import FILES
+from fedelm.options.commands import RunOptions
+from fedelm.tables.options import FileOptions
+from fedelm_cli.flags import WHERE, ConfigPath, ModelPath, SitePaths, taking
+from fedelm_sites.deployment import AT_COORDINATOR
 from fedelm_sites.engines import divert_site_ranks
 
 
-@taking(WHERE, COORDINATOR, FILES)
+@taking(RunOptions.only("json"), WHERE, AT_COORDINATOR, FileOptions)
 def explain(
     model_path: ModelPath,
     data: SitePaths = None,
-    json: AsJson = False,
     config: ConfigPath = None,
+    *,
+    json: bool = False,
     **options: Any,
 ) -> None:
     """Show each column's importance, and its effect on the predictions.

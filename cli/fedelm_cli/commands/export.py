@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from fedelm_cli.flags.common import ModelPath
+from fedelm_cli.flags import ModelPath
 
 
 def export(
@@ -13,8 +13,8 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="Where to write it.")] = Path("model.onnx"),
 ) -> None:
     """Write a model as ONNX that takes the raw columns."""
-    from fedelm.export.onnx_file import export_onnx
     from fedelm.model.network import load
+    from fedelm.onnx_export import export_onnx
     from fedelm_cli.display import show
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.terminal import watching

@@ -1,9 +1,13 @@
 """`fedelm inspect`."""
 
-from fedelm_cli.flags.common import AsJson, ModelPath, ReportPath
+from pathlib import Path
+
+from fedelm.options.commands import RunOptions
+from fedelm_cli.flags import ModelPath, taking
 
 
-def inspect(model_path: ModelPath, json: AsJson = False, report: ReportPath = None) -> None:
+@taking(RunOptions.only("report", "json"))
+def inspect(model_path: ModelPath, *, json: bool = False, report: Path | None = None) -> None:
     """Show how a model was trained, and how it treats each column."""
     from fedelm.model.network import load
     from fedelm_cli.display import show, show_json, summary_of

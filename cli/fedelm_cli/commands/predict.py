@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedelm_cli.flags import taking
-from fedelm_cli.flags.common import ModelPath
-from fedelm_cli.flags.files import FILES
+from fedelm.tables.options import FileOptions
+from fedelm_cli.flags import ModelPath, taking
 
 
-@taking(FILES)
+@taking(FileOptions)
 def predict(
     model_path: ModelPath,
     data: Annotated[Path, Argument(metavar="DATA", help="A file, or a folder of files.")],
@@ -38,7 +37,7 @@ def predict(
     """Predict every row of a table, in order."""
     from fedelm.events import Stage
     from fedelm.model.network import load
-    from fedelm.tables.options import FileOptions
+    from fedelm.options.reading import from_keywords
     from fedelm.tables.readers.sources import open_source
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.pipes import results
@@ -46,7 +45,7 @@ def predict(
     from fedelm_cli.terminal import watching
     from fedelm_cli.writers import write_csv, write_file
 
-    model, source = load(model_path), open_source(data, FileOptions(**options))
+    model, source = load(model_path), open_source(data, from_keywords(FileOptions, options))
     out = None if out == Path("-") else out
     check_outputs([out], [model_path, data], tables=True)
     with watching(progress=out is not None) as terminal:

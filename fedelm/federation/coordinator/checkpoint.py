@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from fedelm.arrays import Array
-from fedelm.errors import InputError, flag, require
+from fedelm.errors import InputError, require
 from fedelm.federation.coordinator.judging import Held
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.formats.record import NewerError, dumps, loads
@@ -16,7 +16,8 @@ from fedelm.formats.storage import replacing
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.model.summary import Candidate
-from fedelm.options import StreamOptions, TrainingOptions
+from fedelm.options import StreamOptions, TrainingOptions, inapplicable
+from fedelm.spelling import flag
 from fedelm.tables.options import ColumnOptions
 
 SAVE_EVERY_SECONDS = 1.0
@@ -82,7 +83,7 @@ class Progress:
     labels: bytes = b""
     """The same for their labels and targets."""
     counted: bool = True
-    """False in a run that an earlier release began, which summed small cells too."""
+    """False in a run that began with no count of small cells. It goes on only if it has none."""
     candidates: list[Candidate] = field(default_factory=list)
     constant: float | None = None
     """The validation score of the model that uses no neuron."""
@@ -125,7 +126,10 @@ class Checkpoint:
 
     def match_data(self, data: bytes, labels: bytes) -> None:
         same = self.progress.data in (b"", data) and self.progress.labels in (b"", labels)
-        require(same, f"The sites' rows have changed since the run began: {self._anew}.")
+        cause = "The sites' rows have changed since the run began"
+        if not self.progress.counted:
+            cause += ", or fedelm 0.1 began it with columns that too few rows have"
+        require(same, f"{cause}: {self._anew}.")
         self.progress.data, self.progress.labels = data, labels
 
     def save(self, *, now: bool = False) -> None:
@@ -149,9 +153,9 @@ class Checkpoint:
         except (OSError, ValueError):
             raise InputError(f"{self.path} is damaged or unreadable: {self._anew}.") from None
         before, now = _flags(stored), _flags(self.progress)
-        if (before["layer"], now["layer"]) == ("random", "auto"):
-            # An earlier release began it, with the defaults of its day.
-            now |= {"layer": "random", "loss": "squared" if now["loss"] == "auto" else now["loss"]}
+        # What is left to fedelm stays as the run began, and so does what has no bearing on its layer.
+        kept = [name for name in ("layer", "loss") if now[name] == "auto"] + inapplicable(before["layer"])
+        now |= {name: before[name] for name in kept}
         changed = ", ".join(flag(name) for name in now if now[name] != before.get(name))
         require(not changed, f"{self.path} was made with another {changed}: give the same, or {self._anew}.")
         self.progress = replace(stored, following=self.progress.following)

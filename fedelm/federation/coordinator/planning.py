@@ -16,7 +16,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.proposals import plain_layer
 from fedelm.federation.coordinator.growth.stages import Growth
 from fedelm.federation.coordinator.problems import Run
-from fedelm.federation.coordinator.small_cells import uncounted, usable
+from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
@@ -137,8 +137,7 @@ def _open(
         "change --loss or --task.",
     )
     options = _chosen(asked, schema, federation, observer)
-    summed = checkpoint.progress.data and not checkpoint.progress.counted
-    found = uncounted(federation, schema) if summed else usable(federation, schema, options, observer)
+    found = usable(federation, schema, options, observer)
     schema = found.schema
     sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld)))
     statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss))

@@ -85,15 +85,6 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     return Usable(replace(schema, features=tuple(features)), withheld, places, tuple(warnings))
 
 
-def uncounted(federation: Federation, schema: Schema) -> Usable:
-    """A run that an earlier release began must keep its columns, whose sums have left the sites already."""
-    warning = (
-        f"An earlier fedelm began this run, so the model may hold means of fewer than {FEWEST} rows. "
-        "To keep those out, train anew."
-    )
-    return Usable(schema, warnings=(warning,) * (len(federation.everyone) > 1))
-
-
 def _with_common_classes(schema: Schema, counts: Array) -> Schema:
     """The rows of the others are then skipped. A class of the dictionary may have none."""
     listed = bool(schema.classes and schema.options.field(schema.targets[0]).levels)

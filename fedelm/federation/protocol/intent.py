@@ -6,13 +6,14 @@ It is only the coordinator's word. A site that serves a study holds each later r
 import hashlib
 import re
 import secrets
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any, Literal, get_args
 
 import msgspec
 
 from fedelm.federation.protocol.limits import MAX_EDGES, check_texts, sound
-from fedelm.options import with_defaults
+from fedelm.options import SolverOptions, TrainingOptions, training_options
+from fedelm.options.definition import Options
 from fedelm.tables.conditions import read_condition, read_cut
 from fedelm.tables.limits import MAX_COLUMNS
 from fedelm.tables.names import canonical
@@ -58,17 +59,18 @@ def settings_of(*options: Any, **switches: object) -> dict[str, str]:
     """
     values: dict[str, object] = {}
     for group in options:
-        linear = {"layer": "linear"} if getattr(group, "layer", None) == "linear" else {}
-        defaults = (
-            {each.name: each.default for each in fields(group)} | with_defaults(linear) | with_defaults({})
-        )
-        for name, value in vars(group).items():
-            if name == "solver":
-                values |= {key: own for key, own in vars(value).items() if own != getattr(type(value), key)}
-            elif name in defaults and value != defaults[name] and value != ():
-                values[name] = value
+        defaults = {name: each.default for name, each in group.OPTIONS.items()}
+        if isinstance(group, TrainingOptions):
+            values |= _changed(group.solver, vars(SolverOptions()))
+            if group.layer == "linear":
+                defaults = vars(training_options({"layer": "linear"})) | {"layer": defaults["layer"]}
+        values |= _changed(group, defaults)
     values |= {name: value for name, value in switches.items() if value}
     return {name: _text(name, value) for name, value in values.items()}
+
+
+def _changed(group: Options, defaults: dict[str, Any]) -> dict[str, object]:
+    return {name: getattr(group, name) for name in group.OPTIONS if getattr(group, name) != defaults[name]}
 
 
 def _text(name: str, value: Any) -> str:

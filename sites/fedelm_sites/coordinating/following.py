@@ -10,9 +10,9 @@ from fedelm.errors import InputError, StorageError, require
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.stream import Stream
-from fedelm.keywords import from_keywords
 from fedelm.model.network import Model
 from fedelm.options import StreamOptions
+from fedelm.options.reading import from_keywords
 from fedelm.threads import share_one_heap
 from fedelm_sites import engines
 from fedelm_sites.coordinating.connecting import connected

@@ -1,7 +1,6 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,14 +19,13 @@ from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.protocol.intent import Analysis, Intent, settings_of
-from fedelm.keywords import from_keywords
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model, load
 from fedelm.model.private import PrivacyOptions
 from fedelm.model.summary import Evaluation
 from fedelm.options import TrainingOptions
-from fedelm.tables.dictionary import read_dictionary
-from fedelm.tables.options import ColumnOptions
+from fedelm.options.reading import filled, from_keywords, given
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.private.declared import declared_schema
 from fedelm.tables.schema import Schema
 from fedelm_sites import engines
@@ -39,7 +37,7 @@ from fedelm_sites.hosting.config import Data, Frame, paths_among, sites_of
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.overwriting import check_model_path
 from fedelm_sites.privacy import check_private, take_privacy
-from fedelm_sites.settings import Settings, files_and_deployment, training_settings
+from fedelm_sites.settings import Settings, deployment_of, training_settings
 
 T = TypeVar("T")
 Where = str | Sequence[str] | None
@@ -87,18 +85,19 @@ def train(
         return _train_privately(sites, settings, settings.privacy, destination, observer)
     Scope(settings.columns, settings.training.where, settings.training.holdout_after)  # It checks their form.
     checkpoint = _checkpoint(settings, paths, destination, resume)
-    intent = Intent("train", settings_of(settings.columns, settings.training, leave_site_out=leave_site_out))
+    asked = checkpoint.progress.options
+    intent = Intent("train", settings_of(settings.columns, asked, leave_site_out=leave_site_out))
     with connected(sites, settings.files, settings.deployment, observer) as connection:
         rejoining = Rejoining(connection, settings.deployment, observer)
 
         def run(federation: Federation) -> Model:
             if leave_site_out:
                 rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
-            model = _fit(federation, rejoining, settings, checkpoint, keep=resume)
+            model = _fit(federation, rejoining, checkpoint, keep=resume)
             if not (leave_site_out or findings):
                 return model
             checkpoint.save(now=True)
-            review = Review(federation, model, settings.training, observer, leave_site_out, findings)
+            review = Review(federation, model, asked, observer, leave_site_out, findings)
             return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
 
         model = Membership(rejoining).train(run, checkpoint, intent)
@@ -147,12 +146,8 @@ def describe(
     data: Data | Frame = (), *, where: Where = None, observer: Observer | None = None, **options: Any
 ) -> Cohort:
     """The table of a cohort, as `fedelm describe` gives it. A `target` of classes divides it by outcome."""
-    named = {field.name: options.pop(field.name, None) for field in fields(ColumnOptions)}
-    sites, dictionary = _Sites(data, observer or warn, options), named.pop("dictionary")
-    columns = from_keywords(
-        ColumnOptions, named | {"target": () if named["target"] is None else named["target"]}
-    )
-    columns = replace(columns, dictionary=None if dictionary is None else read_dictionary(dictionary))
+    named = {name: options.pop(name, None) for name in ColumnOptions.OPTIONS}
+    sites, columns = _Sites(data, observer or warn, options), from_keywords(ColumnOptions, named)
     if sites.privacy:
         check_private(named | {"where": where})
         intent = Intent("describe", settings_of(columns, sites.privacy))
@@ -185,7 +180,7 @@ def evaluate(
     if sites.privacy:
         check_private({"where": where, "by_site": by_site})
         private_scores.check_model(model)
-        named = from_keywords(ColumnOptions, {"target": (), "group": group}).group
+        named = from_keywords(ColumnOptions, {"group": group}).group
         unit = model.schema.options.group if group is None else named
         intent = _intent("evaluate", Scope(model.schema.options), model, sites.privacy)
         return sites.spend(intent, private_scores.evaluate, model.schema, unit, model, threshold)
@@ -229,7 +224,8 @@ class _Sites:
         engines.divert_site_ranks(options.get("engine"))
         engine = options.get("engine") or ("ray" if options.get("address") else "inline")
         self.privacy = take_privacy(options)
-        self._files, self._deployment = files_and_deployment(options | {"engine": engine}, "coordinator")
+        values = given(options | {"engine": engine}, FileOptions, Deployment)
+        self._files, self._deployment = filled(FileOptions, values), deployment_of(values, "coordinator")
         self._data, self._observer = data, observer
 
     def ask(self, intent: Intent, inquiry: Callable[..., T], *arguments: object) -> T:
@@ -272,9 +268,7 @@ def _stopped(checkpoint: Checkpoint) -> str:
     )
 
 
-def _fit(
-    federation: Federation, rejoining: Rejoining, settings: Settings, checkpoint: Checkpoint, keep: bool
-) -> Model:
+def _fit(federation: Federation, rejoining: Rejoining, checkpoint: Checkpoint, keep: bool) -> Model:
     """Train to the end, through any loss of a site that comes back."""
     progress, observer = checkpoint.progress, rejoining.observer
 
@@ -287,7 +281,7 @@ def _fit(
     try:
         return rejoining.persist(
             lambda: training.fit(
-                federation, settings.columns, settings.training, observer=observer, checkpoint=checkpoint
+                federation, progress.columns, progress.options, observer=observer, checkpoint=checkpoint
             ),
             _stopped(checkpoint),
             on_loss=save,

@@ -1,6 +1,5 @@
 """A site's own rules, and the TOML file that sets them."""
 
-import tomllib
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.model.private import DELTA, check_guarantee
+from fedelm.options.reading import read_toml
 from fedelm.tables.names import suggest
 from fedelm.tables.options import Disclosure
 
@@ -123,18 +123,9 @@ def refusal(rule: str, reason: str, remedy: str) -> PolicyError:
     return PolicyError(f"The site's rule `{rule}` {reason}. {remedy} in the site's --policy file.")
 
 
-def written_rules(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read the policy {path}: {error.strerror}. Check --policy.") from None
-    except ValueError as error:
-        raise InputError(f"The policy {path} is not TOML in UTF-8: {error}. Correct it.") from None
-
-
 def read_policy(path: Path, defaults: Policy) -> Policy:
     """A rule that the file leaves out keeps its default. A misspelt one is an error, never ignored."""
-    written = written_rules(path)
+    _, written = read_toml(path, "--policy")
     version = written.pop("version", 2 if "total_epsilon" in written else 1)
     require(
         version in range(1, FORMAT_VERSION + 1),

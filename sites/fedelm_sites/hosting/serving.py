@@ -1,96 +1,69 @@
 """Hosting one site for a coordinator elsewhere."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer
-from fedelm.keywords import from_keywords
 from fedelm.optim.backend import Backend
-from fedelm.tables.dictionary import read_dictionary
-from fedelm.tables.options import ColumnOptions
+from fedelm.options.commands import ServeOptions
+from fedelm.options.reading import filled, given
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites import engines
-from fedelm_sites.deployment import Location
+from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting import preflight
 from fedelm_sites.hosting.budget import check_budget
 from fedelm_sites.hosting.config import SiteConfig, check_name, paths_of, resources_of, stem
 from fedelm_sites.hosting.site_log import logging_to, warn
 from fedelm_sites.hosting.study import read_study
 from fedelm_sites.overwriting import holds
-from fedelm_sites.settings import files_and_deployment
+from fedelm_sites.settings import deployment_of
 
 
-def serve(
-    data: Location,
-    *,
-    name: str | None = None,
-    policy: Location | None = None,
-    study: Location | None = None,
-    audit: Location | None = None,
-    models: Location = "fedelm-models",
-    follow: bool = False,
-    state: Location | None = None,
-    dry_run: bool = False,
-    target: str | Sequence[str] = (),
-    positive: Sequence[object] = (),
-    dictionary: Location | Mapping[str, Any] | None = None,
-    write_dictionary: Location | None = None,
-    observer: Observer | None = None,
-    **options: Any,
-) -> None:
+def serve(data: Location, *, observer: Observer | None = None, **options: Any) -> None:
     """Serve a file or folder as one site, run after run, as `fedelm serve-site` does.
 
         serve("ward.csv", address="10.0.0.1:6379", token_file="token", once=True)
 
-    The options are named as the flags are: see `FileOptions` and `Deployment`. The site keeps each finished
-    model in the folder `models`. With `dry_run`, the observer hears what the site would announce, with the
-    classes of a `target` if one is given, and nothing is sent. With `follow`, the site takes in new files and
-    appended rows. It keeps a stream's statistics, and its memory of earlier runs, in the folder `state`, by
-    default `fedelm-state`. Given the file of a `study`, it serves that study alone.
-    A `dictionary` is checked before anything connects, and a dry run can `write_dictionary`.
+    The options are named as the flags are: see `ServeOptions`, `FileOptions` and `Deployment`. With
+    `dry_run`, the observer hears what the site would announce, with the classes of any `target`. A
+    `dictionary` is checked before anything connects.
     """
     observer = observer or warn
-    with engines.reporting_failure(None if dry_run else options.get("engine"), observer):
-        files, deployment = files_and_deployment(options, "site")
+    with engines.reporting_failure(None if options.get("dry_run") else options.get("engine"), observer):
+        own = ColumnOptions.only("target", "positive", "dictionary")
+        values = given(options, ServeOptions, own, FileOptions, Deployment)
+        asked, deployment = filled(ServeOptions, values), deployment_of(values, "site")
         (path,) = paths_of([data])
+        state = (asked.state or Path("fedelm-state")).absolute()
         config = SiteConfig(
-            name=stem(path) if name is None else name,
+            name=stem(path) if asked.name is None else asked.name,
             data=path,
-            files=files,
+            files=filled(FileOptions, values),
             resources=resources_of(deployment),
             served=True,
-            policy=None if policy is None else _absolute(policy),
-            study=None if study is None else read_study(_absolute(study)),
+            policy=asked.policy and asked.policy.absolute(),
+            study=read_study(asked.study.absolute()) if asked.study else None,
             coordinator=deployment.address,
-            memory=_absolute(state or "fedelm-state"),
-            audit=None if audit is None else _absolute(audit),
-            models=_absolute(models),
-            state=_absolute(state or "fedelm-state") if follow else None,
+            memory=state,
+            audit=asked.audit and asked.audit.absolute(),
+            models=asked.models.absolute(),
+            state=state if asked.follow else None,
         )
         check_name(config.name)
-        require(
-            not (study and (target or positive or dictionary)),
-            "The study gives the target, its labels and the dictionary: leave those options out.",
-        )
-        if not (study or state or follow) and holds(path, _absolute("fedelm-state")):
+        if not (asked.study or asked.state or asked.follow) and holds(path, state):
             text = (
                 "fedelm-state would lie among the data, so earlier runs are not remembered: give a --state."
             )
             observer(Notice(text, warning=True))
             config = replace(config, memory=None)
-        require(dry_run or not target, "The coordinator chooses the target: here --target needs --dry-run.")
-        require(target or not positive, "--positive names labels of the target: add --target.")
         Backend(deployment.device)
-        require(dry_run or not write_dictionary, "--write-dictionary needs --dry-run.")
-        require(dry_run or not (follow and dictionary), "With --follow, the coordinator gives --dictionary.")
-        columns = from_keywords(ColumnOptions, {"target": target, "positive": positive})
-        columns = replace(columns, dictionary=read_dictionary(dictionary) if dictionary else None)
+        columns = filled(ColumnOptions, values)
+        _check_columns(asked, columns)
         columns = config.study.columns if config.study else columns
-        if dry_run:
-            draft = Path(write_dictionary).expanduser() if write_dictionary else None
-            preflight.preview(config, deployment, observer, columns, draft)
+        if asked.dry_run:
+            preflight.preview(config, deployment, observer, columns, asked.write_dictionary)
             return
         require(
             deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."
@@ -99,7 +72,7 @@ def serve(
             deployment.address or deployment.engine != "ray",
             "Give the coordinator's address, with --address HOST:PORT.",
         )
-        if follow:
+        if asked.follow:
             preflight.check_config(config)
         else:
             source = preflight.check_site(config, observer, columns).source
@@ -109,5 +82,15 @@ def serve(
             engines.named(deployment.engine).serve(config, deployment, observer)
 
 
-def _absolute(path: Location) -> Path:
-    return Path(path).expanduser().absolute()
+def _check_columns(asked: ServeOptions, columns: ColumnOptions) -> None:
+    require(
+        not asked.study or columns == ColumnOptions(),
+        "The study gives the target, its labels and the dictionary: leave those options out.",
+    )
+    require(columns.target or not columns.positive, "--positive names labels of the target: add --target.")
+    if not asked.dry_run:
+        require(not columns.target, "The coordinator chooses the target: here --target needs --dry-run.")
+        require(not asked.write_dictionary, "--write-dictionary needs --dry-run.")
+        require(
+            not (asked.follow and columns.dictionary), "With --follow, the coordinator gives --dictionary."
+        )

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from fedelm.errors import FedelmError, FitWarning, in_keywords
+from fedelm.errors import FedelmError, FitWarning
 from fedelm.events import Event, Notice, Observer
+from fedelm.spelling import in_keywords
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,8 @@
 Its options say what will be done, and so what it needs granted. A table `[study]` may add terms and rules.
 """
 
-import csv
 import hashlib
 import re
-import tomllib
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -18,21 +16,16 @@ from fedelm.errors import InputError, require
 from fedelm.federation.protocol.catalogue import CATALOGUE
 from fedelm.federation.protocol.intent import TRAINING, Analysis, settings_of
 from fedelm.federation.protocol.private.requests import Propose
-from fedelm.keywords import filled, given
 from fedelm.model.private import PrivacyOptions
-from fedelm.options import SolverOptions, StreamOptions, TrainingOptions, with_defaults
+from fedelm.options import StreamOptions, TrainingOptions, training_options
+from fedelm.options.reading import filled, read_toml
 from fedelm.tables.conditions import read_condition, read_cut
-from fedelm.tables.dictionary import read_dictionary
 from fedelm.tables.names import canonical, suggest
-from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.options import ColumnOptions
 from fedelm.tables.private.declared import declared_schema
-from fedelm_sites.deployment import Deployment
-from fedelm_sites.hosting.policy import OF_BUDGET, Policy, policy_from, read_policy, written_rules
+from fedelm_sites.hosting.policy import OF_BUDGET, Policy, policy_from, read_policy
 from fedelm_sites.privacy import check_private, take_privacy
-
-FORMAT_VERSION = 1
-_OWN_AFFAIRS = ("data", "out", "json", "resume", "refit", "state", "threshold")
-"""With the options of files and engines, those of the coordinator that a site need not approve."""
+from fedelm_sites.settings import study_options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +33,7 @@ class _Switches:
     follow: bool = False
     leave_site_out: bool = False
     by_site: bool = False
-    report: str | None = None
+    report: Path | None = None
     site: tuple[str, ...] = ()
     sites: int | None = None
     min_sites: int | None = None
@@ -50,7 +43,7 @@ class _Switches:
 class Terms:
     """The keys of `[study]` that are not rules of a policy."""
 
-    version: int = FORMAT_VERSION
+    version: int = 1
     title: str = ""
     analyses: tuple[Analysis, ...] = ()
     until: date | None = None
@@ -124,6 +117,8 @@ class Study:
         for number, line in enumerate(self.text.splitlines(), 1):
             if spelled.match(line):
                 return f"line {number} is `{line.strip()[:200]}`"
+        if key in ("layer", "loss") and (implied := getattr(self.training, key)) != "auto":
+            return f'version, 1, implies `{key} = "{implied}"` (unlike `version = 2` under [study])'
         return None
 
     def policy(self, path: Path | None, defaults: Policy) -> Policy:
@@ -137,7 +132,7 @@ class Study:
         if sites := switches.min_sites or len(switches.site) or switches.sites:
             # One site alone has no masks, and that takes a rule by name.
             rules.setdefault("min_sites", min(own.min_sites, max(sites - switches.leave_site_out, 2)))
-        for rule in (rules.keys() - OF_BUDGET) & (written_rules(path) if path else {}).keys():
+        for rule in (rules.keys() - OF_BUDGET) & (read_toml(path, "--policy")[1] if path else {}).keys():
             rules[rule] = _stricter(rule, getattr(own, rule), rules[rule])
         if "columns" in rules:
             rules["columns"] = tuple({canonical(name): name for name in rules["columns"]}.values())
@@ -184,13 +179,7 @@ def _stricter(rule: str, own: Any, asked: Any) -> Any:
 
 
 def read_study(path: Path) -> Study:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        written = tomllib.loads(text)
-    except OSError as error:
-        raise InputError(f"Cannot read the study {path}: {error.strerror}. Check --study.") from None
-    except ValueError as error:
-        raise InputError(f"The study {path} is not TOML in UTF-8: {error}. Correct it.") from None
+    text, written = read_toml(path, "--study")
     try:
         return _study(path, text, written)
     except InputError as error:
@@ -198,15 +187,9 @@ def read_study(path: Path) -> Study:
 
 
 def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
-    options = _keywords({key: value for key, value in written.items() if key != "study"})
-    kinds = (ColumnOptions, TrainingOptions, SolverOptions, StreamOptions, _Switches, FileOptions, Deployment)
-    asked = dict(options)
-    if privacy := take_privacy(options):
-        check_private(asked)
-    values = given({key: value for key, value in options.items() if key not in _OWN_AFFAIRS}, *kinds)
-    if "dictionary" in values:
-        values["dictionary"] = read_dictionary(path.parent / Path(str(values["dictionary"])).expanduser())
-    values = {"target": [], "solver": filled(SolverOptions, values)} | values
+    values = study_options(path, written, approved=True)
+    if privacy := take_privacy(values):
+        check_private(values)
     columns, switches = filled(ColumnOptions, values), filled(_Switches, values)
     terms, rules = _table(written.get("study", {}))
     first: Analysis = "follow" if switches.follow else "train"
@@ -233,7 +216,7 @@ def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
         fingerprint=hashlib.sha256(content).hexdigest()[:16],
         terms=terms,
         columns=columns,
-        training=filled(TrainingOptions, with_defaults(values)),
+        training=training_options(values),
         following=filled(StreamOptions, values),
         privacy=privacy,
         switches=switches,
@@ -243,30 +226,8 @@ def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
     return study
 
 
-def _keywords(written: dict[str, Any]) -> dict[str, Any]:
-    """A file may spell an option as its flag is spelled."""
-    options: dict[str, Any] = {}
-    for key, value in written.items():
-        name = key.replace("-", "_")
-        if name.startswith("no_") and isinstance(value, bool):
-            name, value = name.removeprefix("no_"), not value
-        if name in ("positive", "group", "norm"):
-            texts = map(str, value if isinstance(value, list) else [value])
-            value = [item.strip() for row in csv.reader(texts, skipinitialspace=True) for item in row]
-            value = [int(item) if name == "norm" and item.isdecimal() else item for item in value]
-        require(name not in options, f"It sets {key!r} twice, in two spellings. Remove one.")
-        options[name] = value
-    return options
-
-
-def _table(table: object) -> tuple[Terms, dict[str, Any]]:
-    if not isinstance(table, dict):
-        raise InputError("`study` is a table: put the line [study] above its terms, after all the options.")
+def _table(table: dict[str, Any]) -> tuple[Terms, dict[str, Any]]:
     own, rules = [each.name for each in fields(Terms)], [each.name for each in fields(Policy)]
-    require(
-        table.get("version", FORMAT_VERSION) == FORMAT_VERSION,
-        "It has a version that this fedelm does not know: correct it, or upgrade fedelm.",
-    )
     for key in table:
         hint = suggest(key, own + rules, "The run's options go above [study].", noun="keys")
         require(key in own + rules, f"[study] has no key {key!r}. {hint}")

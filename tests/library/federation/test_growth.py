@@ -10,7 +10,6 @@ import fedelm
 import oracle
 from fedelm.errors import PolicyError
 from fedelm.events import Notice, Tried
-from fedelm.export.onnx_file import export_onnx
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
@@ -18,6 +17,7 @@ from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.growth import CountValues
 from fedelm.layers.hidden import with_intercept
 from fedelm.model.reading import rules_in_words
+from fedelm.onnx_export import export_onnx
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from federations import blobs, dealt, engine_of, settings, table_of, train

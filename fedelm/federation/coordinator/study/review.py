@@ -13,7 +13,7 @@ from fedelm.federation.protocol.opening import Alone, Without
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Findings, Metrics
-from fedelm.options import TrainingOptions, with_defaults
+from fedelm.options import TrainingOptions, training_options
 from fedelm.tables.options import ColumnOptions
 
 MOST_COEFFICIENTS = 500
@@ -125,5 +125,5 @@ class Review:
             return None
         same = ("exposure", "class_weight", "holdout", "holdout_after", "where")
         given = {name: getattr(asked, name) for name in same}
-        loss = asked.loss if self.model.link == "log" else None
-        return TrainingOptions(**with_defaults(given | {"layer": "linear", "loss": loss, "C": SLIGHT_RIDGE}))
+        loss = asked.loss if self.model.link == "log" else "auto"
+        return training_options(given | {"layer": "linear", "loss": loss, "C": SLIGHT_RIDGE})

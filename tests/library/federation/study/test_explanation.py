@@ -44,7 +44,16 @@ def test_a_linear_models_shifts_are_its_coefficients_times_the_distances_from_th
 @pytest.mark.filterwarnings("ignore::fedelm.FitWarning")
 def test_an_effect_is_the_partial_dependence():
     rows = ROWS.assign(kind=RANDOM.choice(["u", "v"], 240), b=ROWS.b.where(ROWS.index % 8 > 0))
-    model = train(rows.assign(y=(SIGNAL > 0).astype(int)), target="y", neurons=20, scale=1, C=1, lambda1=0.01)
+    model = train(
+        rows.assign(y=(SIGNAL > 0).astype(int)),
+        target="y",
+        layer="random",
+        loss="squared",
+        neurons=20,
+        scale=1,
+        C=1,
+        lambda1=0.01,
+    )
     effects = {effect.column: effect for effect in explain(model, [rows[:100], rows[100:]]).effects}
     assert (effects["kind"].levels, effects["b"].levels) == (("u", "v"), ("(missing)",))
     assert effects["a"].values == pytest.approx(rows.a.quantile(np.arange(0.05, 1, 0.1), "nearest"), abs=0.03)

@@ -43,7 +43,17 @@ def test_each_site_is_scored_by_the_model_that_the_others_alone_would_train(tmp_
 
 def test_the_regression_beside_it_is_scikit_learns():
     sites = [hospital(100, seed) for seed in range(2)]
-    model = quietly(sites, leave_site_out=True, neurons=5, scale=1, C=1, lambda1=0.1, calibrate=False)
+    model = quietly(
+        sites,
+        leave_site_out=True,
+        layer="random",
+        loss="squared",
+        neurons=5,
+        scale=1,
+        C=1,
+        lambda1=0.1,
+        calibrate=False,
+    )
     pooled = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9)).fit(
         sites[0][["a", "b"]], sites[0].y
     )

@@ -10,8 +10,6 @@ from fedelm.formats.storage import replacing
 from fedelm.model.network import Model
 from fedelm.tables.names import listing
 
-__all__ = ["export_onnx"]
-
 
 def export_onnx(model: Model, path: str | os.PathLike[str], *, observer: Observer = ignore) -> None:
     """Write the ONNX file, atomically.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, time
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -156,11 +156,10 @@ def _texts(values: _Values) -> tuple[str, ...]:
 def _bound(bound: str | float | None, kind: str, pattern: str) -> float | None:
     if not isinstance(bound, str) or kind not in TIME_TYPES:
         return None if bound is None else float(bound)
-    if pattern and (seconds := seconds_by(pattern, bound)) is not None:
-        return seconds
-    if kind == "time":
-        return _seconds(datetime.combine(datetime(1970, 1, 1), time.fromisoformat(bound)))
-    return _seconds(datetime.fromisoformat(bound))
+    for form in pattern, "":
+        if (seconds := seconds_by(form, bound)) is not None:
+            return seconds
+    raise ValueError(f"the bound {bound!r} is no {kind}")
 
 
 def is_dated(pattern: str) -> bool:
@@ -168,13 +167,12 @@ def is_dated(pattern: str) -> bool:
 
 
 def seconds_by(pattern: str, text: str) -> float | None:
-    """A time in a declared format, on its own clock."""
+    """A time on its own clock, in a declared format or else in that of ISO 8601."""
+    dated = is_dated(pattern) if pattern else text[2:3] != ":"
     try:
-        seconds = _seconds(datetime.strptime(text, pattern))
+        iso = text if dated else f"1970-01-01T{text}"
+        moment = datetime.strptime(text, pattern) if pattern else datetime.fromisoformat(iso)
     except ValueError:
         return None
-    return seconds if is_dated(pattern) else seconds % 86_400
-
-
-def _seconds(moment: datetime) -> float:
-    return moment.replace(tzinfo=UTC, microsecond=0).timestamp()
+    seconds = moment.replace(tzinfo=UTC, microsecond=0).timestamp()
+    return seconds if dated else seconds % 86_400

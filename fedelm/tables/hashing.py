@@ -54,10 +54,10 @@ def text_tokens(texts: pa.Array) -> Tokens:
 def draw(columns: Sequence[Tokens]) -> Array:
     """For each row, mix(sum over columns j of mix(token + golden * (j + 1))), scaled to [0, 1)."""
     total = np.zeros(len(columns[0]), np.uint64)
-    salts = np.arange(1, len(columns) + 1, dtype=np.uint64)[:, None] * _GOLDEN
+    shifts = np.arange(1, len(columns) + 1, dtype=np.uint64)[:, None] * _GOLDEN
     step = max(_SLAB_CELLS // len(total), 1)
     for start in range(0, len(columns), step):
-        total += mix(np.array(columns[start : start + step]) + salts[start : start + step]).sum(axis=0)
+        total += mix(np.array(columns[start : start + step]) + shifts[start : start + step]).sum(axis=0)
     return (mix(total) >> np.uint64(11)) * 2.0**-53
 
 

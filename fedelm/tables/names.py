@@ -33,8 +33,7 @@ def free_name(name: str, taken: Sequence[str], suffix: str = "_") -> str:
 
 def require_column(name: str, columns: Sequence[str], where: str, option: str, otherwise: str = "") -> str:
     """As `find_column`, but a name that matches nothing is an error that blames `option`."""
-    found = find_column(name, columns)
-    if found is None:
+    if (found := find_column(name, columns)) is None:
         hint = suggest(name, columns, otherwise)
         raise InputError(f"{where} has no column {name!r}, which {option} names. {hint}")
     return found

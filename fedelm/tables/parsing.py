@@ -6,15 +6,13 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fedelm.arrays import Array, Indices
+from fedelm.arrays import Array
 from fedelm.errors import InputError, require
 from fedelm.tables import hashing
 from fedelm.tables.cells.column import Cells
-from fedelm.tables.cells.conversions import floats
 from fedelm.tables.cells.times import calendar
-from fedelm.tables.cells.words import given, keys_of
+from fedelm.tables.cells.words import keys_of
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.inference.breaches import Breaches
 from fedelm.tables.inference.outcomes import check_negatives
@@ -28,19 +26,9 @@ from fedelm.tables.table import Chunk
 Targets = Literal["required", "absent"]
 
 
-def parse(
-    source: Source,
-    schema: Schema,
-    *,
-    targets: Targets = "required",
-    on_rows: Callable[[int], None] | None = None,
-) -> Iterator[Rows]:
-    """One row for each of the source's, in order.
-
-    With `targets="absent"` only features are read: targets are NaN, weights 1 and draws 0.
-    `on_rows` hears the running count of rows.
-    """
-    return (rows for _, rows in parse_batches(source, schema, targets=targets, on_rows=on_rows))
+def parse(source: Source, schema: Schema, *, targets: Targets = "required") -> Iterator[Rows]:
+    """One row for each of the source's, in order. If they are absent, targets are NaN and weights 1."""
+    return (rows for _, rows in parse_batches(source, schema, targets=targets))
 
 
 def parse_batches(
@@ -53,7 +41,7 @@ def parse_batches(
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
     """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once.
 
-    `revise` may change the rows by cells that the schema does not hold.
+    `on_rows` hears the count so far. `revise` may change the rows by cells that the schema does not hold.
     """
     parser = _Parser(source, schema, labelled=targets == "required")
 
@@ -143,7 +131,7 @@ class _Parser:
         for feature in schema.features:
             self.breaches.add(cells := self.column(chunk, feature.name))
             if feature.kind == "category":
-                next(free_levels)[:] = _levels(cells, feature.levels)
+                next(free_levels)[:] = cells.places(feature.levels, len(feature.levels), MISSING)
                 if self.hashed:
                     tokens[feature.name] = _label_tokens(cells)
                 continue
@@ -176,30 +164,21 @@ class _Parser:
             if len(seen := self.seen.setdefault(cells.name, Counter())) <= MAX_CLASSES:
                 for key, _, count in cells.labels():
                     seen[key] += count
-            positive = cells.among(schema.options.positive)
-            values = np.where(cells.absent, np.nan, positive)[cells.index]
-        elif schema.task == "classification":
+            return cells.spread(cells.among(schema.options.positive))
+        if schema.task == "classification":
             classes = schema.classes if self.labels is None else _learn(cells, self.labels)
-            found = np.nan_to_num(_positions(cells, classes), nan=UNKNOWN_CLASS)
-            return np.where(cells.absent, np.nan, found)[cells.index]
-        else:
-            values = cells.numbers()
-            if schema.task == "multilabel" and (wrong := np.abs(values * (values - 1)) > 0).any():
-                problem = "a multilabel target must be 0 or 1. Correct the cell."
-                raise cells.chunk.fault(int(wrong.argmax()), cells.name, problem).error()
+            return cells.places(classes, UNKNOWN_CLASS)
+        values = cells.numbers()
+        if schema.task == "multilabel":
+            cells.forbid(
+                np.abs(values * (values - 1)) > 0, "a multilabel target must be 0 or 1. Correct the cell."
+            )
         return values
 
 
-def _positions(cells: Cells, labels: tuple[str, ...]) -> Array:
-    return floats(pc.index_in(cells.words.keys, given(labels, cells.field).keys))
-
-
 def _learn(cells: Cells, labels: list[str]) -> tuple[str, ...]:
-    new, words = np.isnan(_positions(cells, tuple(labels))) & ~cells.absent, cells.words
-    spellings = dict(
-        zip(words.keys.filter(new).to_pylist(), words.spellings.filter(new).to_pylist(), strict=True)
-    )
-    labels.extend(spellings.values())
+    known = keys_of(tuple(labels), cells.field)
+    labels.extend({key: spelling for key, spelling, _ in cells.labels() if key not in known}.values())
     require(
         len(labels) <= MAX_CLASSES and max(map(len, labels)) <= MAX_LEVEL_LENGTH,
         f"{cells.chunk.table.name}, column {cells.name!r}: a target may have {MAX_CLASSES:,} classes of "
@@ -208,15 +187,8 @@ def _learn(cells: Cells, labels: list[str]) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def _levels(cells: Cells, levels: tuple[str, ...]) -> Indices:
-    found = np.nan_to_num(_positions(cells, levels), nan=len(levels))
-    return np.where(cells.absent, MISSING, found).astype(np.intp)[cells.index]
-
-
 def _seconds(cells: Cells, feature: Feature) -> Array:
-    if not feature.date_order and (fault := cells.unordered()):
-        raise fault.error()
-    times = cells.moments(feature.date_order)
+    times = cells.sure_moments(feature.date_order)
     wrong = np.isnan(times.seconds)
     if "year" in feature.parts:
         wrong |= ~times.dated

@@ -46,7 +46,7 @@ class Sieve:
         for text in condition.values:
             if time := _time(text):
                 first, last = _span(text, time)
-                seconds = _moments(cells).seconds
+                seconds = cells.sure_moments().seconds
                 equal |= (first <= seconds) & (seconds <= last)
         return np.asarray(cells.present & (equal == (condition.operator == "=")))
 
@@ -65,7 +65,7 @@ def beyond(chunk: Chunk, condition: Condition, options: ColumnOptions) -> Array:
         bound = float(np.float32(bound)) if cells.values.type == pa.float32() else bound
         wanted = "a number"
     elif time := _time(text):
-        moments, bound = _moments(cells), _span(text, time)[condition.operator in (">", "<=")]
+        moments, bound = cells.sure_moments(), _span(text, time)[condition.operator in (">", "<=")]
         values = np.where(moments.dated == time.dated[0], moments.seconds, np.nan)
         wanted = "a date" if time.dated[0] else "a time of day"
     else:
@@ -73,20 +73,10 @@ def beyond(chunk: Chunk, condition: Condition, options: ColumnOptions) -> Array:
             f"{where} needs a number, or a date like 2024-06-30 that can be read in one way only. "
             "To choose labels, list them after = or !=."
         )
-    if (
-        (gaps := np.isnan(values)).any()
-        and cells.plain is not values
-        and (wrong := gaps & cells.present).any()
-    ):
+    if cells.plain is not values and (gaps := np.isnan(values)).any():
         problem = f"{where} needs {wanted}, and the cell is none. Correct it, or name it with --missing."
-        raise chunk.fault(int(wrong.argmax()), cells.name, problem).error()
+        cells.forbid(gaps & cells.present, problem)
     return np.asarray(values - bound)
-
-
-def _moments(cells: Cells) -> Times:
-    if fault := cells.unordered():
-        raise fault.error()
-    return cells.moments()
 
 
 def _span(text: str, time: Times) -> tuple[float, float]:

@@ -13,10 +13,6 @@ from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.options import DecimalMark, FileOptions
 
 
-def _row(index: int) -> str:
-    return f"row {index + 1}"
-
-
 @dataclass(frozen=True)
 class Dialect:
     """What the top of a delimited file shows, and the lines appended to it later do not."""
@@ -44,7 +40,7 @@ class Table:
     notation: Notation = Notation.PLAIN
     notations: dict[str, Notation] = field(default_factory=dict)
     """Of the columns whose own numbers show one. An open table has them by canonical name."""
-    locate: Callable[[int], str] = _row
+    locate: Callable[[int], str] = lambda index: f"row {index + 1}"
     """Where a user finds the data row of this index. It may read the file again, so it serves errors only."""
     sparse: bool = False
     """Whether a column that is not listed is all zeros."""
@@ -68,9 +64,8 @@ class Table:
 
     def chunks(self) -> Iterator["Chunk"]:
         if self.sieve:
-            yield from (
-                left for left in map(self.sieve, replace(self, sieve=None).chunks()) if len(left.batch)
-            )
+            sieved = map(self.sieve, replace(self, sieve=None).chunks())
+            yield from (chunk for chunk in sieved if len(chunk.batch))
             return
         start = 0
         try:
@@ -94,12 +89,8 @@ class Chunk:
 
     def keeping(self, kept: Mask) -> "Chunk":
         places = np.flatnonzero(kept)
-        return Chunk(
-            self.batch.take(places),
-            self.table,
-            self.start,
-            places if self.places is None else self.places[places],
-        )
+        within = places if self.places is None else self.places[places]
+        return replace(self, batch=self.batch.take(places), places=within)
 
     def fault(self, row: int, column: str, problem: str, hint: str = "") -> "Fault":
         # A copy, because a slice would keep the whole batch alive.
@@ -119,6 +110,10 @@ class Fault:
     cell: pa.Array
     hint: str = ""
     """A remedy that quotes the cell."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.table.name}, {self.table.locate(self.row)}, column {self.column!r}"
 
     @property
     def value(self) -> str:

@@ -136,6 +136,15 @@ class Cells:
         """Which rows have a value."""
         return ~self.absent[self.index]
 
+    def spread(self, values: Array | Mask, missing: float = np.nan) -> Array:
+        """From a value for each of `words` to one for each row."""
+        return np.where(self.absent, missing, values)[self.index]
+
+    def places(self, labels: tuple[str, ...], other: float, missing: float = np.nan) -> Array:
+        """Each row's place among the labels."""
+        found = floats(pc.index_in(self.words.keys, given(labels, self.field).keys))
+        return self.spread(np.nan_to_num(found, nan=other), missing)
+
     def labels(self) -> Iterator[tuple[str, str, int]]:
         """The key, the spelling and the number of rows of each of `words` that is not missing."""
         kept, words = ~self.absent, self.words
@@ -154,25 +163,24 @@ class Cells:
 
     def quantities(self, durations: bool = False) -> Array:
         """The numbers, and NaN for all other cells."""
-        if (numbers := self.plain) is not None:
-            return numbers
-        numbers = np.fmax(self.words.numbers, self.durations) if durations else self.words.numbers
-        return np.where(self.absent, np.nan, numbers)[self.index]
+        return self.written(durations) if self.plain is None else self.plain
+
+    def written(self, durations: bool) -> Array:
+        """The same, from the text of each cell alone."""
+        return self.spread(np.fmax(self.words.numbers, self.durations) if durations else self.words.numbers)
 
     def numbers(self, durations: bool = False) -> Array:
         """Finite numbers, and NaN for missing cells. Anything else is an error."""
         numbers = self.quantities(durations)
         if self.plain is None:
             self.refuse(np.isnan(numbers) & self.present, "a number")
-        if np.isinf(numbers).any():
-            self.refuse(np.isinf(numbers), "finite")
+        self.refuse(np.isinf(numbers), "finite")
         return numbers
 
     def weights(self) -> Array:
         weights = self.numbers()
-        if (wrong := ~(weights >= 0)).any():
-            problem = "a weight is missing or negative. Correct it; a weight of 0 leaves a row out."
-            raise self.chunk.fault(int(wrong.argmax()), self.name, problem).error()
+        problem = "a weight is missing or negative. Correct it; a weight of 0 leaves a row out."
+        self.forbid(~(weights >= 0), problem)
         return weights
 
     def times(self, fallback: str | None = None) -> Times:
@@ -204,6 +212,12 @@ class Cells:
             return times
         compact = compact_times(self.quantities())
         return Times(np.fmax(times.seconds, compact), times.dated | ~np.isnan(compact))
+
+    def sure_moments(self, fallback: str | None = None) -> Times:
+        """As `moments`, but a date that can be read in two ways is an error."""
+        if not fallback and (fault := self.unordered()):
+            raise fault.error()
+        return self.moments(fallback)
 
     def unordered(self) -> Fault | None:
         """The first date that could be read in two ways, if nothing settles it."""
@@ -238,6 +252,10 @@ class Cells:
                 Cells(chunk, name, self.field)._readings for chunk in table.chunks()
             )
         return table.date_orders[name] or table.options.date_order
+
+    def forbid(self, wrong: Mask, problem: str) -> None:
+        if wrong.any():
+            raise self.chunk.fault(int(wrong.argmax()), self.name, problem).error()
 
     def refuse(self, wrong: Mask, expected: str) -> None:
         """Raise an error about the first of the cells that are not as expected, if there is one."""

@@ -97,6 +97,10 @@ def keys_of(labels: tuple[str, ...], field: Field = UNDECLARED) -> list[str]:
     return list(given(labels, field).keys.to_pylist())
 
 
+def keyed(labels: tuple[str, ...], field: Field = UNDECLARED) -> dict[str, str]:
+    return dict(zip(keys_of(labels, field), labels, strict=True))
+
+
 @lru_cache(maxsize=4096)
 def _is_cased(levels: tuple[str, ...]) -> bool:
     return len(replace(given(levels), literal=True).keys.unique()) < len(levels)

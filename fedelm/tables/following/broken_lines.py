@@ -14,9 +14,10 @@ from fedelm.tables.limits import MAX_LINE_BYTES
 from fedelm.tables.names import canonical
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.edits import skipped_lines
+from fedelm.tables.readers.grid import wrong_width
 from fedelm.tables.readers.header import HEAD
 from fedelm.tables.readers.quoting import regular_lines
-from fedelm.tables.readers.text import is_utf8
+from fedelm.tables.readers.text import open_text
 from fedelm.tables.table import Dialect
 
 QUOTED = 2000
@@ -121,8 +122,7 @@ class _Ahead:
 
 def _lines(path: Path, options: FileOptions, begun: bool = False) -> Iterator[str]:
     """A file that is emptied under its writer may begin with a hole, which reads as NUL characters."""
-    codec = "utf-8-sig" if is_utf8(options.encoding) else options.encoding
-    with path.open(encoding=codec, errors="surrogateescape", newline="") as file:
+    with open_text(path, options.encoding, "surrogateescape", newline="") as file:
         for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), ""):
             if begun or (line := line.lstrip("\0")):
                 begun = True
@@ -139,10 +139,7 @@ def _record(lines: Iterator[str], dialect: Dialect) -> tuple[int, str | None]:
         return 1, "the line is too long, or is not text in the file's encoding."
     cells, width = _cells(text, dialect), len(dialect.columns)
     if "".join(cells[width:]).strip() or (len(cells) < width and "".join(cells).strip()):
-        return (
-            1,
-            f"the row has {'more' if cells[width:] else 'fewer'} cells than the table's {width} columns.",
-        )
+        return 1, wrong_width(len(cells) > width, width)
     return text.count("\n"), None
 
 

@@ -67,13 +67,9 @@ def followed_files(
         def is_rotated(file: Path) -> bool:
             return not format_of(file) and bool(format_of(named(file).original))
 
-        others = [file for files in found.unread.values() for file in files]
-        unread = {
-            why: rest
-            for why, files in found.unread.items()
-            if (rest := [f for f in files if not is_rotated(f)])
-        }
-        files = list(map(named, [*found.tables, *filter(is_rotated, others)]))
+        rotated = {file for files in found.unread.values() for file in files if is_rotated(file)}
+        unread = {why: [file for file in files if file not in rotated] for why, files in found.unread.items()}
+        files = list(map(named, [*found.tables, *sorted(rotated)]))
         return sorted(files, key=_order), unread_files(path, replace(found, unread=unread))
     files = [Followed(path, path.name)]
     with suppress(OSError):

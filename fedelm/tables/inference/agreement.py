@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from fedelm.errors import InputError, require
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS
-from fedelm.tables.cells.words import in_order, keys_of
+from fedelm.tables.cells.words import in_order, keyed, keys_of
 from fedelm.tables.description import Column, Description
-from fedelm.tables.dictionary import Field
-from fedelm.tables.inference.positive import check_matches, check_sites
+from fedelm.tables.inference.positive import check_matches, check_sites, negatives
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.names import canonical, listing, suggest
 from fedelm.tables.options import ColumnOptions, Task, split_code
@@ -74,7 +73,7 @@ def agree(
         task=task,
         targets=tuple(map(_name, targets)),
         classes=classes,
-        negative=_negative(targets, options),
+        negative=negatives({_name(views): _levels(views, options) for views in targets}, options),
         features=features,
         left_out=left_out,
     )
@@ -83,7 +82,7 @@ def agree(
 def with_labels(classes: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str, ...]:
     """The classes, as they are spelled, and any further labels, all in order."""
     known = set(keys_of(classes))
-    further = {key: label for key, label in zip(keys_of(labels), labels, strict=True) if key not in known}
+    further = {key: label for key, label in keyed(labels).items() if key not in known}
     return in_order([*zip(keys_of(classes), classes, strict=True), *further.items()])
 
 
@@ -135,9 +134,10 @@ def _filled(views: Views) -> Views:
     return {site: column for site, column in views.items() if column.kind != "empty"}
 
 
-def _levels(views: Views, field: Field) -> tuple[str, ...]:
+def _levels(views: Views, options: ColumnOptions) -> tuple[str, ...]:
+    field = options.field(_name(views))
     if field.levels:
-        return in_order(dict(zip(keys_of(field.levels, field), field.levels, strict=True)).items())
+        return in_order(keyed(field.levels, field).items())
     spellings = defaultdict(list)
     for column in views.values():
         for key, level in zip(keys_of(column.levels, field), column.levels, strict=True):
@@ -192,7 +192,7 @@ def _classes(
             )
         return ()
     name = _name(targets[0])
-    classes = with_labels(_levels(targets[0], options.field(name)), declared)
+    classes = with_labels(_levels(targets[0], options), declared)
     require(
         len(classes) > 1,
         f"The sites name {'only' if classes else 'not even'} one class of the target {name!r}, and "
@@ -207,25 +207,11 @@ def _classes(
 
 
 def _check_positive(targets: list[Views], options: ColumnOptions) -> None:
-    fields = [options.field(_name(views)) for views in targets]
-    labels = dict.fromkeys(
-        label for views, field in zip(targets, fields, strict=True) for label in _levels(views, field)
-    )
-    check_matches([*map(_name, targets)], tuple(labels), options.positive, fields[0])
-    for views, field in zip(targets, fields, strict=True):
-        if not field.levels:
+    labels = dict.fromkeys(label for views in targets for label in _levels(views, options))
+    check_matches([*map(_name, targets)], tuple(labels), options.positive, options.field(_name(targets[0])))
+    for views in targets:
+        if not options.field(_name(views)).levels:
             check_sites(_name(views), {site: view.levels for site, view in views.items()}, options.positive)
-
-
-def _negative(targets: list[Views], options: ColumnOptions) -> tuple[str, ...]:
-    labels: dict[str, str] = {}
-    for views in targets if options.positive else ():
-        field = options.field(_name(views))
-        levels, positive = _levels(views, field), keys_of(options.positive, field)
-        labels |= {
-            key: text for key, text in zip(keys_of(levels, field), levels, strict=True) if key not in positive
-        }
-    return in_order(labels.items())
 
 
 def _column(
@@ -257,7 +243,7 @@ def _column(
         orders = {column.date_order for column in described} - {None}
         order = orders.pop() if len(orders) == 1 else None
         return Feature(name, "time", parts=DATE_PARTS * date + CLOCK_PARTS * clock, date_order=order)
-    levels = _levels(filled, options.field(name))
+    levels = _levels(filled, options)
     require(
         len(levels) <= MAX_LEVELS,
         f"Column {name!r} has {len(levels):,} levels over all sites, and the limit is {MAX_LEVELS:,}. "

@@ -12,12 +12,8 @@ from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES
 from fedelm.tables.table import Fault
 
 
-def breaches(cells: Cells) -> Iterator[tuple[str, Mask]]:
-    """Each rule of the column's field that some rows break, with those rows."""
-    return ((problem, wrong) for problem, wrong in _rules(cells) if wrong.any())
-
-
 def _rules(cells: Cells) -> Iterator[tuple[str, Mask]]:
+    """Each rule of the column's field, with the rows that break it."""
     field = cells.field
     if field.type == "any" and not (field.levels or field.required):
         return
@@ -58,10 +54,10 @@ class Breaches:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def add(self, cells: Cells) -> None:
-        for problem, wrong in breaches(cells) if cells.field.name else ():
-            self._counts[key := (cells.name, problem)] += int(wrong.sum())
-            if key not in self._first:
-                self._first[key] = cells.chunk.fault(int(wrong.argmax()), cells.name, problem)
+        for problem, wrong in _rules(cells):
+            if wrong.any():
+                self._counts[key := (cells.name, problem)] += int(wrong.sum())
+                self._first.setdefault(key, cells.chunk.fault(int(wrong.argmax()), cells.name, problem))
 
     @property
     def columns(self) -> set[str]:
@@ -70,8 +66,7 @@ class Breaches:
     def listed(self) -> list[str]:
         """For the site's eyes."""
         return [
-            f"{fault.table.name}, {fault.table.locate(fault.row)}, column {fault.column!r}: a cell "
-            f"{fault.problem} ({counted(self._counts[key], 'row')}). {fault.value}"
+            f"{fault.place}: a cell {fault.problem} ({counted(self._counts[key], 'row')}). {fault.value}"
             for key, fault in self._first.items()
         ]
 

@@ -43,7 +43,7 @@ def check_totals(sums: list[Fault], columns: int) -> None:
     for fault in sums:
         doubts = fault.table.account.doubts
         if "totals" not in doubts and COLUMNS_PER_SUM * found[fault.table.name, fault.row] >= columns:
-            doubts["totals"] = _about(fault)
+            doubts["totals"] = f"{fault.place}: {fault.problem}"
 
 
 def check_dates(cells: Cells, times: Times) -> None:
@@ -61,7 +61,7 @@ def check_dates(cells: Cells, times: Times) -> None:
             row = int((times.seconds == date).argmax())
             code = f"{cells.name}={cells.words.texts[cells.index[row]]}"
             problem = f"this date lies far from the others. If it stands for none, pass --missing {code!r}."
-            doubts[subject] = _about(cells.chunk.fault(row, cells.name, problem))
+            doubts[subject] = f"{cells.chunk.fault(row, cells.name, problem).place}: {problem}"
 
 
 def check_codes(cells: Cells) -> None:
@@ -77,7 +77,3 @@ def check_codes(cells: Cells) -> None:
                 "numbers, and so are one label. A --dictionary that calls it a string keeps them apart."
             )
             return
-
-
-def _about(fault: Fault) -> str:
-    return f"{fault.table.name}, {fault.table.locate(fault.row)}, column {fault.column!r}: {fault.problem}"

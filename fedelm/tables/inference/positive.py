@@ -5,9 +5,19 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from fedelm.errors import InputError, require
-from fedelm.tables.cells.words import given, keys_of
+from fedelm.tables.cells.words import given, in_order, keyed, keys_of
 from fedelm.tables.dictionary import Field
 from fedelm.tables.names import listing
+from fedelm.tables.options import ColumnOptions
+
+
+def negatives(labels: Mapping[str, tuple[str, ...]], options: ColumnOptions) -> tuple[str, ...]:
+    """Of each target's labels, those that become class 0."""
+    found: dict[str, str] = {}
+    for target, own in labels.items() if options.positive else ():
+        positive = keys_of(options.positive, field := options.field(target))
+        found |= {key: text for key, text in keyed(own, field).items() if key not in positive}
+    return in_order(found.items())
 
 
 def check_matches(
@@ -28,9 +38,9 @@ def check_matches(
 
 def check_sites(target: str, labels: Mapping[str, tuple[str, ...]], positive: tuple[str, ...]) -> None:
     """Refuse a site whose labels nobody else knows, unless it may simply hold one class."""
-    keys = {site: _keys(own) for site, own in labels.items()}
+    keys = {site: set(keys_of(own)) for site, own in labels.items()}
     for site, own in keys.items():
-        known = _keys(positive).union(*(theirs for other, theirs in keys.items() if other != site))
+        known = set(keys_of(positive)).union(*(theirs for other, theirs in keys.items() if other != site))
         # Numbers of its own are simply other classes. Several words may be other spellings of the same ones.
         words = np.isnan(given(labels[site]).numbers).sum()
         if own and not own & known and (words > 1 or _contrast(own, positive)):
@@ -48,10 +58,6 @@ def check_table(table: str, target: str, labels: Collection[str], positive: tupl
             f"{table}, column {target!r}: {contrast}, so every row would be class 0. "
             f"Write or --recode the labels so that class 1 is {listing(positive)}."
         )
-
-
-def _keys(labels: tuple[str, ...]) -> set[str]:
-    return set(given(labels).keys.to_pylist())
 
 
 def _contrast(labels: Collection[str], positive: tuple[str, ...]) -> str | None:

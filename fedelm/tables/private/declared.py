@@ -7,8 +7,9 @@ import numpy as np
 
 from fedelm.errors import InputError, require
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS, calendar
-from fedelm.tables.cells.words import given, in_order, keys_of
+from fedelm.tables.cells.words import given, in_order, keyed, keys_of
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
+from fedelm.tables.inference.positive import negatives
 from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.names import canonical, listing, require_column
 from fedelm.tables.options import ColumnOptions, Task
@@ -39,7 +40,7 @@ def declared_schema(options: ColumnOptions) -> Schema:
         task=task,
         targets=tuple(target.name for target in targets),
         classes=_classes(targets, task, options),
-        negative=_negative(targets, options),
+        negative=negatives({target.name: _labels(target) for target in targets}, options),
         features=tuple(_feature(options.field(n), options) for n in others if canonical(n) not in reasons),
         left_out=tuple(LeftOut(n, reasons[canonical(n)]) for n in others if canonical(n) in reasons),
     )
@@ -85,7 +86,7 @@ def _labels(field: Field) -> tuple[str, ...]:
     low, high = bounds_of(field)
     if not field.levels and field.type in ("integer", "boolean") and high - low < MAX_CLASSES:
         return tuple(map(str, range(math.ceil(low), math.floor(high) + 1)))
-    return in_order(dict(zip(keys_of(field.levels, field), field.levels, strict=True)).items())
+    return in_order(keyed(field.levels, field).items())
 
 
 def _task(targets: list[Field], options: ColumnOptions) -> Task:
@@ -116,16 +117,6 @@ def _classes(targets: list[Field], task: Task, options: ColumnOptions) -> tuple[
     if task != "classification":
         return ()
     return ("0", "1") if options.positive else _labels(targets[0])
-
-
-def _negative(targets: list[Field], options: ColumnOptions) -> tuple[str, ...]:
-    labels = {
-        key: label
-        for field in (targets if options.positive else ())
-        for key, label in zip(keys_of(_labels(field), field), _labels(field), strict=True)
-        if key not in keys_of(options.positive, field)
-    }
-    return in_order(labels.items())
 
 
 def _is_named(field: Field, options: ColumnOptions) -> bool:

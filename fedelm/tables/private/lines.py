@@ -5,7 +5,6 @@ file for one bad line. Here the first line decides both, each later line is one 
 """
 
 import csv
-import io
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
@@ -20,7 +19,7 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.formats import format_of
 from fedelm.tables.readers.sources import Source, joined, listed, name_in, name_of, open_file
-from fedelm.tables.readers.text import is_utf8, open_bytes
+from fedelm.tables.readers.text import open_text
 from fedelm.tables.table import Table
 
 _TEXT = (None, "delimited text")
@@ -46,11 +45,9 @@ def open_by_lines(path: Path, options: FileOptions) -> Source:
 def _read_lines(path: Path, name: str, options: FileOptions) -> Table:
     require(options.header, f"Under a budget, {name} needs a header: add one, and leave out --no-header.")
     skipped, account = skipped_lines(options), Account()
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
     def lines() -> Iterator[str]:
-        codec = "utf-8-sig" if is_utf8(options.encoding) else options.encoding
-        with io.TextIOWrapper(open_bytes(path), codec, errors="replace") as file:
+        with open_text(path, options.encoding, "replace") as file:
             for number, line in enumerate(file, 1):
                 if line.strip() and not any(number in span for span in skipped):
                     yield line.rstrip("\n")

@@ -8,20 +8,16 @@ is missing, and a number beyond its bounds is moved to the bound.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime, time
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedelm.arrays import Array, Mask
 from fedelm.errors import require
 from fedelm.tables.account import counted
 from fedelm.tables.cells.column import Cells
-from fedelm.tables.cells.conversions import floats
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.cells.times import calendar, typed_times
-from fedelm.tables.cells.words import given
 from fedelm.tables.dictionary import seconds_by
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.private.declared import bounds_of
@@ -132,18 +128,15 @@ class PrivateReader:
         if cells.temporal:
             seconds = self._bounded(cells, typed_times(cells.values).seconds, np.zeros(1, bool))
         else:
-            read = np.array(
-                [_seconds(text, cells.field.format) for text in cells.words.texts.to_pylist()], float
-            )
-            seconds = self._bounded(cells, np.where(cells.absent, np.nan, read)[cells.index], cells.present)
+            read = [seconds_by(cells.field.format, text) for text in cells.words.texts.to_pylist()]
+            seconds = self._bounded(cells, cells.spread(np.array(read, float)), cells.present)
         return [calendar(seconds, part) for part in feature.parts]
 
     def _numbers(self, cells: Cells, duration: bool = False) -> Array:
         # `Cells.plain` reads text in one of two ways, and the other cells choose which.
         if cells.numeric and cells.plain is not None:
             return self._bounded(cells, cells.plain, ~np.isnan(cells.plain))
-        read = np.fmax(cells.words.numbers, cells.durations) if duration else cells.words.numbers
-        return self._bounded(cells, np.where(cells.absent, np.nan, read)[cells.index], cells.present)
+        return self._bounded(cells, cells.written(duration), cells.present)
 
     def _bounded(self, cells: Cells, values: Array, present: Mask) -> Array:
         low, high = bounds_of(cells.field)
@@ -153,8 +146,7 @@ class PrivateReader:
         return np.clip(values, low, high)
 
     def _levels(self, cells: Cells, levels: tuple[str, ...], fate: str = "counted as another level") -> Array:
-        found = floats(pc.index_in(cells.words.keys, given(levels, cells.field).keys))
-        places = np.where(cells.absent, MISSING, np.nan_to_num(found, nan=len(levels)))[cells.index]
+        places = cells.places(levels, len(levels), MISSING)
         self._note(cells, places == len(levels), f"held a label that is not listed, and {fate}")
         return places
 
@@ -163,7 +155,7 @@ class PrivateReader:
         if schema.task == "regression":
             return self._numbers(cells)
         if positive and not schema.negative:
-            return np.where(cells.absent, np.nan, cells.among(positive))[cells.index]
+            return cells.spread(cells.among(positive))
         labels = (*schema.negative, *positive) or schema.classes or ("0", "1")
         places = self._levels(cells, labels, "counted as missing")
         classes = places >= len(schema.negative) if positive else places
@@ -178,17 +170,3 @@ class PrivateReader:
             self._note(cells, ~cells.present, "named no group, and each such row was left out")
             numbers[~cells.present] = np.nan
         return numbers
-
-
-def _seconds(text: str, pattern: str) -> float | None:
-    """In the declared format, or else in that of ISO 8601."""
-    if pattern:
-        return seconds_by(pattern, text)
-    try:
-        if text[2:3] == ":":
-            moment = datetime.combine(date(1970, 1, 1), time.fromisoformat(text))
-        else:
-            moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=UTC, microsecond=0).timestamp()

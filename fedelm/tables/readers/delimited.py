@@ -67,13 +67,26 @@ def read_delimited(
     def direct() -> bool:
         return is_utf8(options.encoding) and separator != " " and not skipped and is_regular(path, separator)
 
-    remembered = _Remembered()
+    remembered: dict[bytes, list[pa.RecordBatch]] = {}
+
+    def batches_of(file: Path) -> Iterable[pa.RecordBatch]:
+        """A small file's cells are kept while it stays the same: starting DuckDB is most of the work."""
+        if file.stat().st_size <= _SMALL_BYTES and not is_gzipped(file):
+            # A fault is left to the reading below, which meets it only after the rows before it.
+            with suppress(duckdb.Error, OSError):
+                if (content := file.read_bytes()) not in remembered:
+                    remembered.clear()
+                    remembered[content] = list(_read(file, separator, width))
+                if file.read_bytes() == content:
+                    return remembered[content]
+                remembered.clear()
+        return _read(file, separator, width)
 
     def grid() -> Generator[pa.RecordBatch, None, None]:
         with _readable(path if direct() else lines()) as file:
             done = 0
             try:
-                for batch in remembered.batches(file, separator, width):
+                for batch in batches_of(file):
                     done += len(batch)
                     yield batch
             except (duckdb.Error, OSError) as error:
@@ -88,7 +101,6 @@ def read_delimited(
         starts = (line for line, _ in _records(lines(), separator))
         return lines_before + next(islice(starts, index, None), index + 1)
 
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     head = list(islice(filter(str.strip, written()), HEAD))
     separator = dialect.separator if dialect else _choose_separator(head)
     widths = [len(cells) for _, cells in islice(_records(lines(), separator, blank=True), HEAD)]
@@ -165,25 +177,6 @@ def _readable(text: Path | Iterator[str]) -> Iterator[Path]:
         with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8", newline="") as file:
             file.writelines(text)
         yield copy
-
-
-class _Remembered:
-    """A small file's cells, for as long as its bytes stay the same. Starting DuckDB is most of reading it."""
-
-    def __init__(self) -> None:
-        self._last: tuple[bytes, list[pa.RecordBatch]] | None = None
-
-    def batches(self, file: Path, separator: str, width: int) -> Iterable[pa.RecordBatch]:
-        if file.stat().st_size <= _SMALL_BYTES and not is_gzipped(file):
-            content = file.read_bytes()
-            if self._last and self._last[0] == content:
-                return self._last[1]
-            # A fault is left to the reading below, which meets it only after the rows before it.
-            with suppress(duckdb.Error, OSError):
-                batches = list(_read(file, separator, width))
-                self._last = (content, batches) if file.read_bytes() == content else None
-                return batches
-        return _read(file, separator, width)
 
 
 def _read(file: Path, separator: str, width: int) -> Iterator[pa.RecordBatch]:

@@ -47,7 +47,7 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
     layout = find_layout(places, without_blank_rows(grid(filled[:HEAD])), options.header)
     # Only below the header, since a title that is merged across the table would pass for one.
     header = filled[layout.skip - 1] if layout.skip else 0
-    if merged := [corners for corners in sheet.merged_cell_ranges or () if corners[0][0] >= max(header, top)]:
+    if merged := [corners for corners in _merged(sheet) if corners[0][0] >= max(header, top)]:
         for (first, start), (last, end) in merged:
             _spread(rows[first - top : last - top + 1], start - left, end - left + 1)
         filled = filled_rows()
@@ -61,6 +61,13 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
         preamble=layout.preamble,
         account=account,
     )
+
+
+def _merged(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    try:
+        return sheet.merged_cell_ranges or []
+    except CalamineError:  # It does not know those of an .ods file.
+        return []
 
 
 def _spread(rows: list[list[Any]], start: int, stop: int) -> None:

@@ -32,6 +32,10 @@ def without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(~blank)
 
 
+def wrong_width(long: bool, width: int) -> str:
+    return f"the row has {'more' if long else 'fewer'} cells than the table's {width} columns."
+
+
 def without_first(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         yield batch[max(rows, 0) :]
@@ -83,11 +87,8 @@ class Layout:
             long = np.any([short & False, *map(filled, rows.columns[width:])], axis=0)
             if (wrong := short | long).any():
                 row = int(wrong.argmax())
-                raise self.places.not_a_row(
-                    first + row,
-                    f"the row has {'more' if long[row] else 'fewer'} cells than the table's {width} columns. "
-                    + ("Correct it" if self.places.unit == "row" else _QUOTE_IT),
-                )
+                remedy = "Correct it" if self.places.unit == "row" else _QUOTE_IT
+                raise self.places.not_a_row(first + row, f"{wrong_width(long[row], width)} {remedy}")
             rows = pa.record_batch(rows.columns[:width], names=self.columns)
             if (again := _repeated_header(rows)) is not None:
                 raise self.places.not_a_row(first + again, "this row repeats the header. Remove it")

@@ -2,15 +2,13 @@
 
 import csv
 import os
-import shutil
 import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,15 +31,7 @@ DEFAULTS = FileOptions()
 
 Reader = Callable[[Path, str, FileOptions], Table]
 
-_DAMAGE = (
-    OSError,
-    EOFError,
-    NotImplementedError,
-    csv.Error,
-    zlib.error,
-    zipfile.BadZipFile,
-    pa.ArrowException,
-)
+_DAMAGE = OSError, EOFError, NotImplementedError, csv.Error, zlib.error, zipfile.BadZipFile, pa.ArrowException
 _WORKBOOK_STARTS = (b"PK", b"\xd0\xcf")
 
 
@@ -152,6 +142,7 @@ def unread_files(path: Path, found: Contents) -> tuple[str, ...]:
     return tuple(
         f"Did not read {listing([name_in(path, file) for file in files])}: {reason}."
         for reason, files in found.unread.items()
+        if files
     )
 
 
@@ -201,16 +192,11 @@ def _is_text(path: Path, name: str) -> bool:
 
 
 def _read_zip(path: Path, name: str, options: FileOptions) -> Table:
-    folder = tempfile.mkdtemp()
-    remove = partial(shutil.rmtree, folder, ignore_errors=True)
-    try:
-        copy, others = unpack(path, name, Path(folder))
+    with ExitStack() as stack:
+        copy, others = unpack(path, name, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         table = _open(copy, name, options)
-    except BaseException:
-        remove()
-        raise
-    # Every copy of the table shares its account, so the file lasts as long as any of them.
-    weakref.finalize(table.account, remove)
+        # Every copy of the table shares its account, so the file lasts as long as any of them.
+        weakref.finalize(table.account, stack.pop_all().close)
     if others:
         table.account.doubts["zip"] = f"Did not read {listing(others)} in {name}: no table has such a suffix."
     return table

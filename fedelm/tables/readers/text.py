@@ -1,6 +1,7 @@
 """The lines of a text file, gzipped or not, in the encoding that the user names."""
 
 import codecs
+import csv
 import gzip
 import io
 import re
@@ -27,6 +28,11 @@ def open_bytes(path: Path) -> io.BufferedReader | gzip.GzipFile:
     return gzip.open(path) if is_gzipped(path) else path.open("rb")
 
 
+def open_text(path: Path, encoding: str, errors: str, newline: str | None = None) -> io.TextIOWrapper:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))  # For whoever splits its lines.
+    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if is_utf8(encoding) else encoding, errors, newline)
+
+
 def checked_lines(
     path: Path, name: str, encoding: str, first: int = 1, skip: Callable[[int], bool] | None = None
 ) -> Generator[str, None, None]:
@@ -34,9 +40,8 @@ def checked_lines(
 
     A line whose number `skip` accepts comes blank, so that the others keep their numbers.
     """
-    codec = "utf-8-sig" if is_utf8(encoding) else encoding
     # Bad bytes are escaped and then sought, because a decoder's own error does not know the line.
-    with io.TextIOWrapper(open_bytes(path), codec, errors="surrogateescape") as file:
+    with open_text(path, encoding, "surrogateescape") as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), first):
             if skip and len(line) <= MAX_LINE_BYTES and skip(number):
                 line = "\n"

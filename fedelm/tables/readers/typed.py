@@ -28,7 +28,9 @@ def arrow_table(frame: Any) -> pa.Table:
         return _from_dict(frame)
     if isinstance(frame, pa.Table):
         return frame
-    return _from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)
+    if hasattr(frame, "iloc"):
+        return pa.table([_from_series(series) for _, series in frame.items()], list(map(str, frame.columns)))
+    return pa.table(frame)
 
 
 def read_frame(frame: Any, options: FileOptions, name: str = "The table") -> Table:
@@ -38,9 +40,7 @@ def read_frame(frame: Any, options: FileOptions, name: str = "The table") -> Tab
     def batches() -> Iterator[pa.RecordBatch]:
         # Combined, because a table made of many small pieces would pay the cost of a batch for each.
         for start in range(0, len(frame), size):
-            yield from (
-                (frame if len(frame) <= size else frame.slice(start, size)).combine_chunks().to_batches()
-            )
+            yield from frame.slice(start, size).combine_chunks().to_batches()
 
     return replace(_typed(name, frame.schema, batches, options), declares_categories=True)
 
@@ -111,11 +111,6 @@ def _typed(
             yield pa.record_batch([pa.nulls(0, schema.types[position]) for position in kept], names=columns)
 
     return Table(name=name, columns=columns, read=read, notation=Notation.declared(options.decimal))
-
-
-def _from_pandas(frame: Any) -> pa.Table:
-    columns = [_from_series(series) for _, series in frame.items()]
-    return pa.table(columns, names=[str(name) for name in frame.columns])
 
 
 def _from_series(series: Any) -> pa.Array:

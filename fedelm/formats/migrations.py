@@ -26,6 +26,7 @@ MIGRATIONS: dict[str, Migration] = {
     "Progress": changed({"course": "stream"}, absent={"counted": False}),
     "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
     "StreamState": changed({"strays": "unnamed"}),
+    "Mark": changed({"trail": "fingerprint"}),
     "SiteState": changed({"holdings": "state"}),
 }
 

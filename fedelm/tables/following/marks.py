@@ -24,8 +24,8 @@ class Mark:
     rows: int = 0
     lines: int = 0
     dialect: Dialect | None = None
-    trail: Fingerprint | None = None
-    """The fingerprint, under its stored name. A mark of format 1 has none, until its file is next read."""
+    fingerprint: Fingerprint | None = None
+    """A mark of format 1 has none, until its file is next read."""
     shared: bool = False
     """Whether another file holds the same rows, and may be ahead with them."""
     torn: int = 0
@@ -62,7 +62,9 @@ class Marks:
         return any(key.rpartition("/")[0] == name for key in self.by_name)
 
     def fingerprints(self, but: str) -> dict[str, Fingerprint]:
-        return {name: mark.trail for name, mark in self.by_name.items() if mark.trail and name != but}
+        return {
+            name: mark.fingerprint for name, mark in self.by_name.items() if mark.fingerprint and name != but
+        }
 
     def enter(self, name: str, mark: Mark, found: Overlap, present: Collection[str]) -> None:
         """Of files with the same rows, only the one that is furthest may go on from its last byte."""
@@ -93,7 +95,7 @@ def begins_with(file: BinaryIO, mark: Mark) -> bool:
 
 def _packed(file: Followed, mark: Mark) -> bool:
     """A mark without a fingerprint knows its compressed file only by the bytes within."""
-    if file.packing and not mark.trail:
+    if file.packing and not mark.fingerprint:
         with suppress(OSError, zlib.error, *DAMAGED), UNPACKERS[file.packing](file.path) as opened:
             return begins_with(opened, mark)
     return False

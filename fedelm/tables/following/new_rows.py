@@ -93,7 +93,11 @@ class FileReader:
         self._room = room
         self._plain = file.is_text and not file.packing
         self._resumes = bool(
-            self._plain and mark.dialect and mark.trail and not mark.shared and _narrow(options.encoding)
+            self._plain
+            and mark.dialect
+            and mark.fingerprint
+            and not mark.shared
+            and _narrow(options.encoding)
         )
         self.unended = 0
         """After `read`, the bytes at the file's end that are not yet a row."""
@@ -107,7 +111,7 @@ class FileReader:
             size = file.seek(0, os.SEEK_END)
             end = _end_of_lines(file, size, encoding) if self._plain else size
             self.unended = size - end
-            if not end or (end <= mark.size and mark.trail):
+            if not end or (end <= mark.size and mark.fingerprint):
                 return None
             fingerprints, seen = others(), digest_of(file, end)
             lines = _copy(file, mark.size * self._resumes, end, self._copy) if self._plain else 0
@@ -184,7 +188,7 @@ class FileReader:
         headless = bool(delimited and usual and lacks_header(path, options, usual))
         added, cleaned = self._cleaned(path, usual if self._resumes or headless else None)
         # A mended row is in no other copy of the file, and so has no place in its fingerprint.
-        hashes, own = added.hashes[cleaned.mended :], mark.trail or Fingerprint()
+        hashes, own = added.hashes[cleaned.mended :], mark.fingerprint or Fingerprint()
         found = overlap(hashes, fingerprints, appended=self._resumes)
         if not self._resumes:
             found.known[: mark.rows] = True
@@ -198,7 +202,7 @@ class FileReader:
             raise InputError(f"{self._file.name}, line {added.broken[0].line}: {added.broken[0].problem}")
         reading = Reading(
             added.keeping(np.append(np.ones(int(cleaned.mended), dtype=bool), ~found.known)),
-            Mark(rows=fingerprint.rows, dialect=added.table.dialect, trail=fingerprint),
+            Mark(rows=fingerprint.rows, dialect=added.table.dialect, fingerprint=fingerprint),
             found,
             headless,
         )

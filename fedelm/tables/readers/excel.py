@@ -26,7 +26,7 @@ from fedelm.tables.table import Table
 
 def read_excel(path: Path, name: str, options: FileOptions) -> Table:
     account = Account()
-    sheet = _load(path, name, options.sheet, account)
+    sheet, merges = _load(path, name, options.sheet, account)
     check_width(sheet.width, name)
     check_cells(sheet.height, sheet.width, name)
     rows, (top, left), skipped = sheet.to_python(), sheet.start or (0, 0), skipped_lines(options)
@@ -47,7 +47,8 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
     layout = find_layout(places, without_blank_rows(grid(filled[:HEAD])), options.header)
     # Only below the header, since a title that is merged across the table would pass for one.
     header = filled[layout.skip - 1] if layout.skip else 0
-    if merged := [corners for corners in _merged(sheet) if corners[0][0] >= max(header, top)]:
+    ranges = sheet.merged_cell_ranges if merges else []
+    if merged := [corners for corners in ranges if corners[0][0] >= max(header, top)]:
         for (first, start), (last, end) in merged:
             _spread(rows[first - top : last - top + 1], start - left, end - left + 1)
         filled = filled_rows()
@@ -63,13 +64,6 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
     )
 
 
-def _merged(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-    try:
-        return sheet.merged_cell_ranges or []
-    except CalamineError:  # It does not know those of an .ods file.
-        return []
-
-
 def _spread(rows: list[list[Any]], start: int, stop: int) -> None:
     """Give every cell of a merged range the value that only the first one stores."""
     if rows and 0 <= start < len(rows[0]):
@@ -77,17 +71,20 @@ def _spread(rows: list[list[Any]], start: int, stop: int) -> None:
             row[start:stop] = [rows[0][start]] * len(row[start:stop])
 
 
-def _load(path: Path, name: str, wanted: str | None, account: Account) -> CalamineSheet:
+def _load(path: Path, name: str, wanted: str | None, account: Account) -> tuple[CalamineSheet, bool]:
+    """With whether its merged cells are known, which those of an .ods file are not."""
+
     @cache
     def sheet(title: str) -> tuple[CalamineSheet, str | None]:
         uncalculated = inspect_sheet(archive, title, name) if archive else None
-        return book.get_sheet_by_name(title), uncalculated
+        return book.get_sheet_by_name(title, load_merged_cells=merges), uncalculated
 
     try:
         with ExitStack() as stack:
             if archive := stack.enter_context(zipfile.ZipFile(path)) if zipfile.is_zipfile(path) else None:
                 check_expansion(archive, path, name, MAX_WORKBOOK_BYTES)
                 inspect_ods(archive, name)
+            merges = not (archive and "content.xml" in archive.namelist())
             book = stack.enter_context(CalamineWorkbook.from_filelike(stack.enter_context(path.open("rb"))))
             chosen, cell = sheet(
                 _choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width, account)
@@ -99,7 +96,7 @@ def _load(path: Path, name: str, wanted: str | None, account: Account) -> Calami
             f"{name} has formulas with no stored value, the first in cell {cell}, and they are read as "
             "missing. Open the workbook in a spreadsheet program and save it, so that they are calculated."
         )
-    return chosen
+    return chosen, merges
 
 
 def _choose_sheet(

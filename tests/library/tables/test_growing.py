@@ -293,7 +293,7 @@ def test_only_so_many_files_that_are_gone_are_remembered(reader, monkeypatch):
 @pytest.mark.parametrize("then", ["t.csv", "t.csv.1.gz"])
 def test_a_mark_of_format_1_still_knows_its_rows(reader, then):
     reader.write("t.csv", table(range(3)))
-    reader.restart({name: replace(mark, trail=None) for name, mark in reader.files.marks.items()})
+    reader.restart({name: replace(mark, fingerprint=None) for name, mark in reader.files.marks.items()})
     reader.put("t.csv", "3,x\n")
     if then != "t.csv":
         reader.move("t.csv", then, gzip.compress)

@@ -67,9 +67,9 @@ def test_floats_pass_through_exactly(load):
 def test_raw_batches_stand_beside_their_rows(load, small_batches):
     data = pa.table({"x": np.arange(600.0), "y": np.arange(600.0)})
     source, schema, heard = open_source(data), load(data).schema, []
-    for batch, rows in parse_batches(source, schema, targets="absent"):
+    for batch, rows in parse_batches(source, schema, targets="absent", on_rows=heard.append):
         assert batch["x"].to_pylist() == rows.numbers.ravel().tolist()
-    assert [len(rows) for rows in parse(source, schema, on_rows=heard.append)] == [256, 256, 88]
+    assert [len(rows) for rows in parse(source, schema)] == [256, 256, 88]
     assert heard == [256, 512, 600]
 
 

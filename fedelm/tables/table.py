@@ -54,6 +54,8 @@ class Table:
     dialect: Dialect | None = None
     preamble: Preamble = Preamble()
     account: Account = field(default_factory=Account)
+    only: Mask | None = None
+    """Which of its rows are read at all. Any that were added after these are not."""
     sieve: "Callable[[Chunk], Chunk] | None" = None
     """Leaves out some rows of each chunk. The account, and the order of day and month, come from all."""
 
@@ -70,8 +72,12 @@ class Table:
         start = 0
         try:
             for batch in filter(len, self.read()):
-                yield Chunk(batch, self, start)
+                chunk = Chunk(batch, self, start)
                 start += len(batch)
+                if self.only is None or (kept := self.only[chunk.start : start]).sum() == len(batch):
+                    yield chunk
+                elif kept.any():
+                    yield chunk.keeping(kept)
         except InputError as error:
             error.table = self.name
             raise

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
+from fedelm.layers import LAYERS
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.private import Interval
@@ -46,11 +47,11 @@ def overview(model: Model) -> Listing:
     shown = [
         f"{name} {value:.4g}{' (tuned)' * (getattr(options, name) is None)}"
         for name, value in settings.items()
-        if name != "scale" or options.layer == "random"
+        if name != "scale" or LAYERS[options.layer].scaled
     ]
     norm = ",".join(map(str, options.norm))
     exchanges = counted(summary.rounds, "exchange")
-    plain = options.layer == "linear" and not (summary.lambda1 or options.lambda2)
+    plain = LAYERS[options.layer].has_coefficients and not (summary.lambda1 or options.lambda2)
     penalty = "no penalty" if plain else f"norm {norm}, {', '.join(shown)}"
     solved = [
         ("Problem", f"{options.loss} loss, {penalty}"),
@@ -88,16 +89,9 @@ def rows_of(model: Model, unused: bool = True) -> str:
 
 
 def _neurons(model: Model) -> str:
-    options, dense = model.summary.options, len(model.layer.biases)
-    rules = counted(model.neurons_kept - dense, "rule")
-    kinds = f": {rules} and {dense:,} dense ({options.activation})" if dense else ", all of them rules"
     if model.summary.privacy:
         return f"{model.neurons_kept:,}, each a ramp or a level of one column"
-    return {
-        "random": f"{model.neurons_kept:,} kept of {options.neurons:,} ({options.activation})",
-        "linear": f"{model.neurons_kept:,}, each one input of a linear model",
-        "grown": f"{model.neurons_kept:,} grown{kinds}",
-    }[options.layer]
+    return LAYERS[model.summary.options.layer].describe(model.layer, model.summary.options)
 
 
 def _stream(update: Update | None) -> list[tuple[str, ...]]:
@@ -258,7 +252,7 @@ def columns(model: Model, figures: bool = True) -> Listing:
     treated = [(name, "target", [positive]) for name in schema.targets]
     inputs, centre = (
         _inputs_by_feature(model.encoding),
-        "median" if model.summary.options.layer == "grown" and not model.summary.privacy else "mean",
+        "median" if LAYERS[model.summary.options.layer].grows and not model.summary.privacy else "mean",
     )
     exposure = None if model.encoding.exposure is None else schema.numbers[model.encoding.exposure]
     treated += [

@@ -1,22 +1,20 @@
 """`fedelm.solve`: the convex problem on the caller's own features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fedelm.arrays import Array
 from fedelm.errors import require
-from fedelm.losses import LOSSES, Likelihood, loss_for
-from fedelm.optim.central import CentralSolver
+from fedelm.losses import LOSSES
 from fedelm.optim.consensus import OnRound, Solution
-from fedelm.optim.expansion import Batch, LikelihoodTerm
+from fedelm.optim.expansion import Batch
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import gram_of
-from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
-from fedelm.optim.rounds import Total
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 from fedelm.options import LossName, SolverOptions, TrainingOptions
 from fedelm.options.reading import from_keywords, given
@@ -37,10 +35,10 @@ class _Arrays:
         weights, parts = np.ones(len(self.T)), np.full(len(self.T), SLICES)
         return RobustTerm(r, lambda: [self.H], gram_of(self.H), self.T, weights, parts, Folds.NONE)
 
-    def batches(self, loss: Likelihood) -> LikelihoodTerm:
+    def batches(self) -> tuple[Callable[[], list[Batch]], Folds]:
         rows = len(self.T)
         batch = Batch(self.H, self.T, np.ones(rows), np.full(rows, SLICES), np.zeros(rows))
-        return LikelihoodTerm(loss, lambda: [batch], Folds.NONE)
+        return lambda: [batch], Folds.NONE
 
 
 def solve(
@@ -85,11 +83,10 @@ def solve(
     if chosen.link == "logit":
         require(np.isin(targets, (-1, 0, 1)).all(), f"For the {loss} loss T must hold -1 and +1, or 0 and 1.")
         targets = np.where(targets > 0, 1.0, -1.0)
-        chosen = loss_for(
-            loss, targets.shape[1] > 2 and not multilabel and all((targets > 0).sum(axis=1) == 1)
-        )
-    require(chosen.link != "log" or targets.min() >= 0, f"For the {loss} loss T must not be negative.")
-    if not lambda1 and not lambda2 and not isinstance(chosen, Likelihood):
+        if targets.shape[1] > 2 and not multilabel and all((targets > 0).sum(axis=1) == 1):
+            chosen = chosen.over_classes()
+    chosen.check_targets(targets)
+    if not lambda1 and not lambda2 and not chosen.expanded:
         # From H itself: the Gram matrix would lose the small singular values.
         B = np.linalg.lstsq(features, targets)[0]
         return Solution(
@@ -98,17 +95,9 @@ def solve(
             gap=None,
             converged=True,
         )
-    term, start = (
-        chosen.prepare(_Arrays(features, targets)),
-        np.zeros((features.shape[1], 1, targets.shape[1])),
-    )
+    term = chosen.prepare(_Arrays(features, targets))
     with single_threaded_blas():
-        central: Newton | CentralSolver
-        if isinstance(term, LikelihoodTerm):
-            central = Newton(cast(Total, term.linearise), term.loss, start, "gram")
-        else:
-            central = CentralSolver(chosen, term, start)
-        solution = central.solve(
+        solution = chosen.central(term, np.zeros((features.shape[1], 1, targets.shape[1]))).solve(
             C,
             Penalty(lambda1, lambda2, norm),
             options,

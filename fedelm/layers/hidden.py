@@ -12,7 +12,7 @@ import numpy as np
 from fedelm.arrays import Array, Mask
 from fedelm.errors import require
 from fedelm.layers.rules import Rules
-from fedelm.options import Activation, TrainingOptions
+from fedelm.options import Activation
 
 
 @dataclass(frozen=True)
@@ -37,29 +37,6 @@ class HiddenLayer:
             matched and (not self.rules or self.rules.fits(len(self.weights))),
             "The hidden layer's parts differ in shape.",
         )
-
-    @classmethod
-    def linear(cls, chosen: Mask) -> "HiddenLayer":
-        return cls(np.eye(len(chosen))[:, chosen], np.zeros(np.count_nonzero(chosen)), "linear")
-
-    @classmethod
-    def draw(
-        cls, variances: Array, input_factors: Array | None, scale: float, options: TrainingOptions
-    ) -> "HiddenLayer":
-        """Draw a layer for encoded inputs of the given variances. The scale only stretches the draw."""
-        random = np.random.default_rng(options.seed)
-        shape = (len(variances) + 1, options.neurons)
-        if options.recipe == "thesis":
-            drawn = scale * random.uniform(-1, 1, shape)
-        else:
-            drawn = scale * random.standard_normal(shape)
-            drawn[1:] /= np.sqrt(variances.sum() or 1.0)
-        if input_factors is not None:
-            drawn[1:] *= input_factors[:, None]
-        if options.activation == "rbf":
-            # Random Fourier features of the Gaussian kernel take a uniform phase.
-            drawn[0] = random.uniform(0, 2 * np.pi, options.neurons)
-        return cls(drawn[1:], drawn[0], options.activation)
 
     @property
     def neurons(self) -> int:

@@ -7,13 +7,12 @@ import numpy as np
 import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array
-from fedelm.losses import Loss
 from fedelm.optim.active import ActiveSet, dual_point
 from fedelm.optim.anderson import MEMORY
 from fedelm.optim.certificate import Certificate, relative_gap
 from fedelm.optim.consensus import MAX_ROUNDS, Consensus, OnRound, Solution, most_rounds
 from fedelm.optim.linear import BlockGram, Preconditioner
-from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
+from fedelm.optim.local_update import LocalUpdate, RobustUpdate, SquaredUpdate
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import S, Setting, Start, Step, SumRequest
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
@@ -28,8 +27,8 @@ _UNIT = Setting(C=1.0, sigma=1.0, weight=0.0, ridge=1.0)
 class CentralSolver:
     """Each call of `solve` starts warm from the one before."""
 
-    def __init__(self, loss: Loss, term: SquaredTerm | RobustTerm, Z: Array) -> None:
-        self._loss, self._term, self._Z = loss, term, Z
+    def __init__(self, term: SquaredTerm | RobustTerm, Z: Array) -> None:
+        self._term, self._Z = term, Z
         self._consensus: Consensus | None = None
         self._site: LocalUpdate | None = None
         self._active: ActiveSet | None = None
@@ -105,12 +104,13 @@ class CentralSolver:
             assert isinstance(term, SquaredTerm) and D is not None
             term, Z, D = active.term(term), active.of(Z), active.of(D)
         start = Start(Z, shape=None, equal_share=1.0, share_by_mass=0.0)
-        site = self._site = self._loss.update(term, start, mass=0.0)
+        site = RobustUpdate(term, start, 0) if isinstance(term, RobustTerm) else SquaredUpdate(term, start, 0)
 
         def total(request: SumRequest[S]) -> S:
             return cast(S, site.step(request) if isinstance(request, Step) else site.marginals)
 
-        self._consensus, self._active = Consensus(total, start, sites=1, robust=self._loss.robust), active
+        self._consensus = Consensus(total, start, sites=1, robust=isinstance(term, RobustTerm))
+        self._site, self._active = site, active
         if D is not None:
             for half in site, self._consensus:
                 half.resume(Z + D, _UNIT)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import scipy  # It loads each of its parts on first use.
@@ -14,13 +14,26 @@ from fedelm.optim.linear import BlockGram, packed, times
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 
-if TYPE_CHECKING:
-    from fedelm.losses import Likelihood
-
+LARGEST_SCORE = 100.0
+"""A step that is far too long must give a large loss, and not an infinite one."""
 DAMPING = 1e-12
 """This share of the curvature is added in every direction, so that one which no row fixes stays put."""
 LEAST_CURVATURE = 1e-6
 """Where an expansion is stored as least squares, a row's target is its gradient over its curvature."""
+
+
+class Smooth(Protocol):
+    """What an expansion needs of a `fedelm.losses.Likelihood`."""
+
+    coupled: bool
+    apart: float
+
+    def value(self, S: Array, T: Array) -> Array: ...
+    def constant(self, T: Array) -> Array: ...
+    def mean(self, S: Array) -> Array: ...
+    def observed(self, T: Array) -> Array: ...
+    def curvature(self, means: Array) -> Array: ...
+    def hessian(self, means: Array, T: Array) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -38,7 +51,7 @@ class Batch:
 
 @dataclass
 class LikelihoodTerm:
-    loss: "Likelihood"
+    loss: Smooth
     batches: Callable[[], Iterable[Batch]]
     folds: Folds
     earlier: Array | None = None

@@ -15,11 +15,10 @@ from typing import Literal
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.losses import LARGEST_SCORE, Likelihood, Squared
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.certificate import ROUNDING
 from fedelm.optim.consensus import STEP_WEIGHT, Consensus, OnRound, Solution, most_rounds
-from fedelm.optim.expansion import DAMPING, expanded
+from fedelm.optim.expansion import DAMPING, LARGEST_SCORE, expanded
 from fedelm.optim.linear import Preconditioner, unpacked
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised, Total
@@ -52,18 +51,18 @@ class Newton:
     def __init__(
         self,
         total: Total,
-        loss: Likelihood,
+        coupled: bool,
         Z: Array,
         reveal: Literal["nothing", "inputs", "gram"],
         open_rounds: Callable[[Array, float, Array], Consensus] | None = None,
         mass: float = 1.0,
         centred: bool = True,
     ) -> None:
-        self._total, self._loss, self._reveal, self._mass = total, loss, reveal, mass
-        self.coupled, self._centred = loss.coupled, centred
+        self._total, self._reveal, self._mass = total, reveal, mass
+        self.coupled, self._centred = coupled, centred
         """Whether a softmax's loss is the same when all scores move alike. That of a stream is not."""
         self._point = self._linearised(Z)
-        self._central = CentralSolver(Squared(), SquaredTerm([]), Z)
+        self._central = CentralSolver(SquaredTerm([]), Z)
         self._rounds = (
             open_rounds(Z, max(float(self._point.sums.sizes[0]), EXACT), self._point.sums.neurons)
             if open_rounds
@@ -137,7 +136,7 @@ class Newton:
         else:
             self._central.take(self.expansion)
             Z, used = self._central.approach(C, penalty, inner, share, enough)[0], 1
-        if self._loss.coupled and penalty.norm[0] == 2 and self._centred:
+        if self.coupled and penalty.norm[0] == 2 and self._centred:
             Z = Z - Z.mean(axis=2, keepdims=True)  # It changes no probability, and lowers the penalty.
         self._point = self._linearised(Z, old.Z)
         before, whole = (self._objective(point, C, penalty) for point in (old, self._point))
@@ -150,7 +149,7 @@ class Newton:
         return abs(before - self._objective(self._point, C, penalty)), used
 
     def _linearised(self, Z: Array, origin: Array | None = None) -> _Point:
-        return _Point(Z, self._total(Linearise(Z, origin, self._loss.coupled, self._reveal)))
+        return _Point(Z, self._total(Linearise(Z, origin, self.coupled, self._reveal)))
 
     def _objective(self, point: _Point, C: float, penalty: Penalty) -> float:
         return float(np.sum(C * point.sums.loss + penalty.value(point.Z)))
@@ -162,13 +161,13 @@ class Newton:
         if not (penalty.lambda1 or penalty.lambda2):
             gram = self.expansion.problems[0].gram
             step = gram.solver(1.0, Preconditioner(None, 0.0, 0.0))(D[:, 0])
-            if self._loss.coupled:
+            if self.coupled:
                 step -= step.mean(axis=1, keepdims=True)
-            exact = not self._loss.coupled or len(sums.grams) == 1
+            exact = not self.coupled or len(sums.grams) == 1
             small = np.sqrt(sums.sizes[1]) * np.linalg.norm(step, axis=0).max() <= 0.5
             return C * abs(float(np.vdot(step, D))) if exact and small else np.inf
         if penalty.free:
-            W = sums.by_intercept if self._loss.coupled else sums.by_intercept * np.eye(Z.shape[2])
+            W = sums.by_intercept if self.coupled else sums.by_intercept * np.eye(Z.shape[2])
             shift = np.linalg.lstsq(W[0], D[0, 0], rcond=DAMPING)[0]
             shift = shift.clip(-0.5, 0.5)
             D = D - (W @ shift)[:, None]

@@ -16,7 +16,6 @@ from sklearn.preprocessing import label_binarize, minmax_scale
 import fedelm
 from benchmarks.common import clock, synthetic, thesis_features, timed, training_rows
 from fedelm.arrays import Array
-from fedelm.losses import Squared
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.terms import Moments, SquaredTerm
@@ -109,7 +108,7 @@ def thesis_grid(data: Path, scratch: Path) -> Iterator[str]:
 def _path(H: Array, T: Array, C: float) -> list[tuple[float, bool, int]]:
     folds = np.arange(len(H)) % 5
     trains = [Moments.of_rows(H[folds != fold], T[folds != fold]) for fold in range(5)]
-    solver, results = CentralSolver(Squared(), SquaredTerm(trains), np.zeros((NEURONS, 5, T.shape[1]))), []
+    solver, results = CentralSolver(SquaredTerm(trains), np.zeros((NEURONS, 5, T.shape[1]))), []
     with single_threaded_blas():
         for lambda1 in np.geomspace(100, 0.0001, 100):
             solution = solver.solve(C, Penalty(lambda1, LAMBDA2), fedelm.SolverOptions())

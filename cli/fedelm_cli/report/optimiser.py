@@ -2,6 +2,7 @@
 
 import math
 
+from fedelm.layers import LAYERS
 from fedelm.model.network import Model
 from fedelm_cli.report.charts import Axis, Chart, Line, Point, straight
 
@@ -38,7 +39,7 @@ def tuning_chart(model: Model) -> Chart | None:
             f"scale {tried.scale:.3g}, C {tried.C:.3g}, lambda1 {tried.lambda1:.3g}: "
             f"loss {tried.score:.4g} with {tried.neurons:.0f} neurons",
             chosen=(tried.scale, tried.C, tried.lambda1) == (summary.scale, summary.C, summary.lambda1)
-            and summary.options.layer != "grown",  # Its stages share their settings.
+            and not LAYERS[summary.options.layer].grows,  # Its stages share their settings.
         )
         for tried in summary.candidates
         if math.isfinite(tried.score)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from fedelm.layers import LAYERS
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation
 from fedelm_cli.guarantees import guarantee_of
@@ -9,11 +10,6 @@ from fedelm_cli.listings import Listing, rows_of
 from fedelm_cli.text import counted, some
 
 MOST_NAMES = 60
-_LAYERS = {
-    "linear": "An ordinary regression",
-    "grown": "A network of rules and neurons, grown to fit the rows",
-    "random": "A network of random neurons",
-}
 
 
 def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listing:
@@ -26,7 +22,7 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
         ("For whom", f"All rows of {some(summary.site_names)}" + f" with {chosen}" * bool(chosen)),
         ("Rows", rows_of(model, unused)),
         ("When", _when(model)),
-        ("Model", f"{_LAYERS[options.layer]}, under {options.loss} loss"),
+        ("Model", f"{LAYERS[options.layer].title}, under {options.loss} loss"),
     ]
     if summary.privacy:
         rows.append(("Privacy of the training", guarantee_of(summary.privacy)))

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.special
 
 from fedelm.arrays import Array, Indices
 from fedelm.features.encoding import Encoding, label_of, possible_inputs, reference_levels
+from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.model.network import Model
@@ -20,9 +20,6 @@ from fedelm.optim.folds import Folds
 from fedelm.optim.linear import BlockGram, Preconditioner, unpacked
 from fedelm.optim.newton import Newton
 from fedelm.tables.names import LISTED, listing
-
-if TYPE_CHECKING:
-    from fedelm.federation.coordinator.planning import Plan
 
 ALIASED = 1e-9
 """An input is implied by those before it if they leave less than this share of its variance."""
@@ -46,9 +43,9 @@ TOO_MANY = (
 )
 
 
-def without_aliases(run: Run) -> tuple[Run, tuple[str, ...]]:
+def unaliased(run: Run) -> tuple[Run, tuple[str, ...]]:
     """Leave out each input that those before it imply, as no unpenalised fit can tell them apart."""
-    layer, encoding = run.layer(1.0), run.statistics.encoding
+    layer, encoding = run.layer(), run.statistics.encoding
     request = replace(run.preparation(layer, Folds.NONE), loss="squared")
     G = unpacked(run.federation.total(request).grams[0])[: 1 + layer.neurons, : 1 + layer.neurons]
     inputs, left = np.append(-1, layer.weights.argmax(axis=0) if layer.neurons else []).astype(int), G.copy()
@@ -63,7 +60,7 @@ def without_aliases(run: Run) -> tuple[Run, tuple[str, ...]]:
             G[kept, kept] / G[place, place]
         )
         partners = [other for other, share in zip(kept, shares, strict=True) if other and abs(share) > 1e-4]
-        aliased.append(int(inputs[place]))
+        aliased.append(place - 1)
         groups.append(
             f"{_named(encoding, inputs[[place]])} follows from {_named(encoding, inputs[partners])}"
         )
@@ -76,7 +73,7 @@ def without_aliases(run: Run) -> tuple[Run, tuple[str, ...]]:
 
 
 def inference(
-    plan: "Plan", problem: Problem, solution: Solution
+    plan: Plan, problem: Problem, solution: Solution
 ) -> tuple[tuple[Coefficient, ...], tuple[str, ...]]:
     """The coefficients, and what is wrong with them."""
     run, Z = plan.run, solution.weights[:, 0]
@@ -167,12 +164,11 @@ def _could_be_chance(b: Array, covariance: Array) -> bool:
 
 
 def _covariance(
-    plan: "Plan", problem: Problem, Z: Array
+    plan: Plan, problem: Problem, Z: Array
 ) -> tuple[Callable[[Array], Array] | None, float, Array]:
     """The covariance of any mix of Z's columns, its degrees of freedom, and the next Newton step."""
     L, m = Z.shape
     if not isinstance(problem.solver, Newton):
-        assert problem.products is not None
         product, freedom = problem.products[0], plan.run.statistics.rows.training - L
         errors = np.vstack([-Z, np.eye(m)])
         scatter = errors.T @ product @ errors / max(freedom, 1)

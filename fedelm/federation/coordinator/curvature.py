@@ -4,8 +4,7 @@ import numpy as np
 import scipy.special
 
 from fedelm.arrays import Array, ratio
-from fedelm.federation.coordinator.growth.distributions import QUANTILES
-from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.features.pooled import QUANTILES, InputStatistics
 from fedelm.layers.hidden import HiddenLayer, with_intercept
 
 ROWS_PER_NEURON = 4
@@ -22,7 +21,7 @@ class GramGuess:
         self._rows: Array | None = None
         self._last: tuple[HiddenLayer, Array] | None = None
 
-    def per_row(self, layer: HiddenLayer, statistics: PooledStatistics, intercept: bool, seed: int) -> Array:
+    def per_row(self, layer: HiddenLayer, statistics: InputStatistics, intercept: bool, seed: int) -> Array:
         if self._last is None or self._last[0] is not layer:
             if statistics.distributions:
                 H = with_intercept(layer(self.rows(statistics, seed, layer.neurons)), intercept)
@@ -45,7 +44,7 @@ class GramGuess:
         self._last = layer, matched + np.outer(means, means)
         return self._last[1]
 
-    def rows(self, statistics: PooledStatistics, seed: int, neurons: int) -> Array:
+    def rows(self, statistics: InputStatistics, seed: int, neurons: int) -> Array:
         """Enough encoded rows for a grown layer of this size. The first ones are always the same."""
         count = int(np.clip(ROWS_PER_NEURON * neurons, *COPULA_ROWS))
         if self._rows is None or len(self._rows) < count:
@@ -53,7 +52,7 @@ class GramGuess:
         return self._rows[:count]
 
 
-def copula_rows(statistics: PooledStatistics, covariance: Array | None, count: int, seed: int) -> Array:
+def copula_rows(statistics: InputStatistics, covariance: Array | None, count: int, seed: int) -> Array:
     """Rows with each input's own distribution, tied together by the covariance of the warped inputs."""
     assert statistics.distributions
     quantiles, inputs = statistics.distributions.quantiles, statistics.encoding.inputs

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from fedelm.federation.coordinator.checkpoint import StreamRecord
 from fedelm.federation.coordinator.judging import Held
-from fedelm.federation.coordinator.planning import Plan
+from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.protocol.streaming import Backlog
 from fedelm.model.history import KEPT_UPDATES, Entry
 from fedelm.model.network import Model

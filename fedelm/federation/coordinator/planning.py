@@ -11,10 +11,10 @@ from fedelm.errors import require
 from fedelm.events import Agreed, Notice, Observer, Stage
 from fedelm.federation.coordinator.calibration import AMPLE_ROWS, error_quantiles, sharpness
 from fedelm.federation.coordinator.checkpoint import Checkpoint
-from fedelm.federation.coordinator.coefficients import without_aliases
+from fedelm.federation.coordinator.coefficients import unaliased
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.growth.proposals import plain_layer
 from fedelm.federation.coordinator.growth.stages import Growth
+from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
@@ -24,14 +24,13 @@ from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.digests import labels_of, statistics_of
 from fedelm.federation.protocol.growth import TryNeurons
 from fedelm.federation.protocol.scoring import CountErrors
-from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers import LAYERS
 from fedelm.losses import LOSSES, check_loss, weighs_rows
-from fedelm.model.findings import Exclusion
 from fedelm.model.network import PLAIN_SHARPNESS
-from fedelm.model.summary import Candidate, Update
+from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
-from fedelm.options import TrainingOptions
+from fedelm.options import LayerChoice, TrainingOptions
 from fedelm.tables.options import Task
 from fedelm.tables.schema import Schema
 
@@ -45,27 +44,6 @@ NO_BETTER = (
 )
 LEAST_GAIN = 2.0
 """To count as better than a constant, a model must gain this much log likelihood on validation rows."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """All that is settled before the solve on all rows."""
-
-    run: Run
-    layer: HiddenLayer
-    scale: float
-    C: float
-    lambda1: float
-    sharpness: tuple[float, ...] | None = None
-    candidates: tuple[Candidate, ...] = ()
-    Z: Array | None = None
-    """Weights for the whole layer: where the solve starts or, once it is over, where it ended."""
-    errors: tuple[tuple[float, ...], ...] | None = None
-    own_errors: bool = False
-    """Whether the errors are still to be counted, on the model's own rows."""
-    warnings: tuple[str, ...] = ()
-    update: Update | None = None
-    exclusions: tuple[Exclusion, ...] = ()
 
 
 def plan_for(
@@ -82,14 +60,15 @@ def plan_for(
         observer(Notice(f"{refusal}, so the model will have no prediction intervals.", warning=True))
         counting = False
     sharpening = options.calibrate and schema.task != "regression" and run.loss.link == "identity"
-    ample = run.statistics.rows.training >= AMPLE_ROWS * options.neurons or options.layer == "linear"
-    own_errors = counting and ample and not options.tuned and options.layer != "grown"
+    ample = run.statistics.rows.training >= AMPLE_ROWS * options.neurons or run.kind.has_coefficients
+    own_errors = counting and ample and not options.tuned and not run.kind.grows
     try:
-        plan, weights = (_grown if options.layer == "grown" else _tuned)(run, checkpoint, observer)
+        plan, weights = run.kind.plan(_Planner(run, checkpoint, observer), options)
     except TooFewCasesError:
         scale, C, lambda1 = untuned(options)
-        layer = plain_layer(run) if options.layer == "grown" else run.layer(scale)
-        plan = Plan(run=run, layer=layer, scale=scale, C=C, lambda1=lambda1, warnings=(NOT_VALIDATED,))
+        plan = Plan(
+            run=run, layer=run.layer(scale), scale=scale, C=C, lambda1=lambda1, warnings=(NOT_VALIDATED,)
+        )
     else:
         run = plan.run
         try:
@@ -151,75 +130,64 @@ def _chosen(
     asked: TrainingOptions, schema: Schema, federation: Federation, observer: Observer
 ) -> TrainingOptions:
     """The options with the layer and the loss that fedelm picks, where the user left them to it."""
-    layer = "grown" if asked.layer == "auto" else asked.layer
-    if layer == "grown" and (refusal := federation.refusal(TryNeurons)):
+    layer: LayerChoice = "grown" if asked.layer == "auto" else asked.layer
+    if (fallback := LAYERS[layer].fallback) and (refusal := federation.refusal(TryNeurons)):
         observer(
             Notice(f"{refusal}, so the layer is drawn at random, and may be less accurate.", warning=True)
         )
-        layer = "random"
-    if layer == "linear" and asked.curvature == "none":
+        layer = fallback
+    linear = LAYERS[layer].has_coefficients
+    if linear and asked.curvature == "none":
         observer(
             Notice(
                 "A linear model needs the inputs' covariance, so the sites sum it despite --curvature none."
             )
         )
     # For many classes, squared loss with calibration is as accurate as the softmax, and far quicker.
-    probable = schema.task != "regression" and (schema.outputs == len(schema.targets) or layer == "linear")
+    probable = schema.task != "regression" and (schema.outputs == len(schema.targets) or linear)
     loss = asked.loss if asked.loss != "auto" else "logistic" if probable else "squared"
     return replace(asked, layer=layer, loss=loss)
 
 
-def _tuned(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Plan, Callable[[], Array]]:
-    """With the plan comes a way to its folds' weights."""
-    options, aliased = run.options, tuple[str, ...]()
-    if options.layer == "linear" and options.lambda1 == options.lambda2 == 0:
-        run, aliased = without_aliases(run)
-    validation = Validation(run, checkpoint, observer)
-    classifying = run.statistics.encoding.schema.task != "regression"
-    if options.tuned:
-        observer(Stage("Tuning"))
-    constant = validation.constant() if options.tuned else np.inf
-    against = np.inf if weighs_rows(checkpoint.progress.options.loss) else constant
-    point = tune(
-        validation.candidate, options, run.statistics.mass, classifying=classifying, constant=against
-    )
-    scale, C, lambda1 = point
-    layer, warnings = run.layer(scale), aliased
-    if (
-        options.calibrate
-        and classifying
-        and weighs_rows(options.loss)
-        and checkpoint.progress.sharpness is None
-    ):
-        validation.weights(*point)  # They are a good start too.
-    if options.tuned:
-        warnings += _doubts(run, validation.candidate(*point), constant)
-    plan = Plan(
-        run=run, layer=layer, scale=scale, C=C, lambda1=lambda1, Z=validation.start(*point), warnings=warnings
-    )
-    return plan, lambda: validation.weights(*point)
+@dataclass(frozen=True)
+class _Planner:
+    """With each plan comes a way to its folds' weights."""
 
+    run: Run
+    checkpoint: Checkpoint
+    observer: Observer
 
-def _grown(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Plan, Callable[[], Array]]:
-    observer(Stage("Growing the layer"))
-    best, constant = Growth(run, checkpoint, observer).finish()
-    chosen, Z = best.candidate, best.Z.mean(axis=1, keepdims=True)
-    warnings = _doubts(run, chosen, constant)
-    plan = Plan(
-        run=run,
-        layer=best.layer,
-        scale=chosen.scale,
-        C=chosen.C,
-        lambda1=chosen.lambda1,
-        Z=Z,
-        warnings=warnings,
-    )
-    return plan, lambda: best.Z
+    def tune(self, *, without_aliases: bool = False) -> tuple[Plan, Callable[[], Array]]:
+        run, warnings = unaliased(self.run) if without_aliases else (self.run, ())
+        options, progress = run.options, self.checkpoint.progress
+        validation = Validation(run, self.checkpoint, self.observer)
+        classifying = run.statistics.encoding.schema.task != "regression"
+        if options.tuned:
+            self.observer(Stage("Tuning"))
+        constant = validation.constant() if options.tuned else np.inf
+        against = np.inf if weighs_rows(progress.options.loss) else constant
+        point = tune(
+            validation.candidate, options, run.statistics.mass, classifying=classifying, constant=against
+        )
+        if options.calibrate and classifying and run.loss.link == "identity" and progress.sharpness is None:
+            validation.weights(*point)  # Calibration needs them, and they are a good start too.
+        if options.tuned:
+            warnings += self._doubts(validation.candidate(*point), constant)
+        (scale, C, lambda1), Z = point, validation.start(*point)
+        plan = Plan(
+            run=run, layer=run.layer(scale), scale=scale, C=C, lambda1=lambda1, Z=Z, warnings=warnings
+        )
+        return plan, lambda: validation.weights(*point)
 
+    def grow(self) -> tuple[Plan, Callable[[], Array]]:
+        self.observer(Stage("Growing the layer"))
+        best, constant = Growth(self.run, self.checkpoint, self.observer).finish()
+        chosen, Z = best.candidate, best.Z.mean(axis=1, keepdims=True)
+        plan = Plan(
+            run=self.run, layer=best.layer, scale=chosen.scale, C=chosen.C, lambda1=chosen.lambda1, Z=Z
+        )
+        return replace(plan, warnings=self._doubts(chosen, constant)), lambda: best.Z
 
-def _doubts(run: Run, chosen: Candidate, constant: float) -> tuple[str, ...]:
-    """Half the rows times the share of a squared error that is explained is about a log likelihood."""
-    gain = (
-        constant - chosen.score if run.loss.link != "identity" else (1 - chosen.score / (constant or 1)) / 2
-    )
-    return (NO_BETTER,) if constant and gain * run.statistics.rows.training < LEAST_GAIN else ()
+    def _doubts(self, chosen: Candidate, constant: float) -> tuple[str, ...]:
+        rows, loss = self.run.statistics.rows.training, self.run.loss
+        return (NO_BETTER,) if constant and loss.gain(chosen.score, constant) * rows < LEAST_GAIN else ()

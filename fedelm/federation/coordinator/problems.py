@@ -1,28 +1,28 @@
 """Setting the sites up for one hidden layer, so that the coordinator can solve for any C and lambda1."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.features.encoding import reference_levels
+from fedelm.features.pooled import Distributions
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
-from fedelm.federation.protocol.rounds import Prepare, Prepared, Validate
+from fedelm.federation.protocol.rounds import Prepare, Validate
+from fedelm.layers import LAYERS
+from fedelm.layers.base import LayerKind
 from fedelm.layers.hidden import HiddenLayer
-from fedelm.losses import Likelihood, Loss, loss_for
+from fedelm.losses import Loss, loss_for
 from fedelm.model.summary import Candidate
-from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import Consensus, OnRound, Solution
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import packed, unpacked
 from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
-from fedelm.optim.rounds import Start
+from fedelm.optim.rounds import Start, Total
 from fedelm.optim.terms import SquaredTerm
 from fedelm.options import SolverOptions, TrainingOptions
 
@@ -41,29 +41,33 @@ class Run:
     options: TrainingOptions
     guess: GramGuess = field(default_factory=GramGuess)
     aliased: tuple[int, ...] = ()
-    """The inputs that a linear model leaves out because the others imply them."""
+    """The neurons that a linear model leaves out because the others imply them."""
     updating: bool = False
     """Whether it updates a stream. The earlier rows are then gone, so their moments cannot be summed."""
 
     @property
     def loss(self) -> Loss:
-        schema = self.statistics.encoding.schema
-        return loss_for(self.options.loss, schema.outputs > len(schema.targets))
+        return loss_for(self.options.loss, self.statistics.encoding.schema)
+
+    @property
+    def kind(self) -> LayerKind:
+        return LAYERS[self.options.layer]
+
+    @property
+    def distributions(self) -> Distributions:
+        assert self.statistics.distributions
+        return self.statistics.distributions
 
     @property
     def intercept(self) -> bool:
         return self.options.recipe == "standard"
 
-    def layer(self, scale: float) -> HiddenLayer:
-        """The random layer at this scale, or the linear one."""
-        if self.options.layer == "linear":
-            references = reference_levels(self.statistics.encoding)
-            return HiddenLayer.linear(~references & ~np.isin(np.arange(len(references)), self.aliased))
-        return HiddenLayer.draw(self.statistics.variances, self.statistics.input_factors, scale, self.options)
+    def layer(self, scale: float = 1.0) -> HiddenLayer:
+        layer = self.kind.build(self.statistics, scale, self.options)
+        return layer.keeping(~np.isin(np.arange(layer.neurons), self.aliased)) if self.aliased else layer
 
     def penalty(self, lambda1: float) -> Penalty:
-        # Shrinking a likelihood's intercept would ruin a rare outcome.
-        free = self.intercept and isinstance(self.loss, Likelihood)
+        free = self.intercept and self.loss.free_intercept
         return Penalty(lambda1, self.options.lambda2, self.options.norm, self.intercept, free)
 
     @property
@@ -90,7 +94,7 @@ class Run:
         if (
             layer.is_linear
             and not self.loss.robust
-            and (options.layer == "linear" or options.curvature != "none")
+            and (self.kind.has_coefficients or options.curvature != "none")
         ):
             if inputs <= MAX_COVARIANCE_INPUTS:
                 return "inputs"
@@ -99,7 +103,7 @@ class Run:
         if options.curvature == "gram" and (self.shaped or not self.loss.robust):
             return "gram"
         # Growth chooses neurons by the guess, so it wants the covariance even at a lone site.
-        wanted = self.shaped or (options.layer == "grown" and options.curvature == "moments")
+        wanted = self.shaped or (self.kind.grows and options.curvature == "moments")
         few = 0 < inputs <= min(options.neurons, MAX_COVARIANCE_INPUTS)
         missing = self.guess.covariance is None and not self.updating
         return "moments" if wanted and few and missing else "nothing"
@@ -114,40 +118,41 @@ class Run:
 
 
 class Problem:
-    """Making one has the sites pass over their rows. They hold one at a time: the newest."""
+    """Making one has the sites pass over their rows. They hold one at a time: the newest.
 
-    def __init__(
-        self, run: Run, layer: HiddenLayer, folds: Folds, start: Array | None = None, *, stream: bool = False
-    ) -> None:
-        self._run, self.layer, self.folds, loss = run, layer, folds, run.loss
-        request = run.preparation(layer, folds)
-        sums = run.federation.total(request)
-        self.mass = sums.mass
+    It is the `Sites` on which the loss sets up its solver.
+    """
+
+    def __init__(self, run: Run, layer: HiddenLayer, folds: Folds, start: Array | None = None) -> None:
+        self._run, self.layer, self.folds, request = run, layer, folds, run.preparation(layer, folds)
+        self.total: Total = run.federation.total
+        self.reveal: Literal["nothing", "inputs", "gram"] = (
+            "nothing" if request.reveal == "moments" else request.reveal
+        )
+        self._sums = sums = self.total(request)
+        self.mass, self.total_mass, self.updating = (
+            sums.mass,
+            run.loss.mass(sums.rows, sums.mass),
+            run.updating,
+        )
         if sums.moments.size and run.guess.covariance is None:
             means = run.statistics.means * (layer.warp is None)  # Warped inputs are centred.
             run.guess.covariance = unpacked(sums.moments) / sums.mass.sum() - np.outer(means, means)
-        Z = run.constant(layer, folds) * (start is None and isinstance(loss, Likelihood))
+        Z = run.constant(layer, folds) * (start is None and run.loss.free_intercept)
         Z += 0 if start is None else start
-
-        self.products: Array | None = None
-        """For squared loss, what the sites revealed of [1 H T]'[1 H T]."""
-        self.solver: CentralSolver | Consensus | Newton
         self._central: SquaredTerm | None = None
         self._solved: Array | None = None
-        revealed = request.reveal if request.reveal in ("inputs", "gram") else "nothing"
-        if isinstance(loss, Likelihood):
-            rounds = partial(self._rounds, sums) if revealed == "nothing" else None
-            self.solver = Newton(
-                run.federation.total, loss, Z, revealed, rounds, float(sums.mass.sum()), not stream
-            )
-        elif revealed != "nothing" and not loss.robust:
-            self.products = np.array([unpacked(triangle) for triangle in sums.grams])
-            self._central = SquaredTerm.of_products(self.products, folds, Z.shape[2], run.intercept)
-            self.solver = CentralSolver(loss, self._central, Z)
-        else:
-            self.solver = self._rounds(
-                sums, Z, float((sums.rows if loss.robust else sums.mass).sum()), sums.neurons
-            )
+        self.solver = run.loss.solver(self, Z)
+
+    @property
+    def products(self) -> Array:
+        """For squared loss, what the sites revealed of [1 H T]'[1 H T]."""
+        return np.array([unpacked(triangle) for triangle in self._sums.grams])
+
+    def moments(self) -> SquaredTerm:
+        outputs = self._run.statistics.encoding.schema.outputs
+        self._central = SquaredTerm.of_products(self.products, self.folds, outputs, self._run.intercept)
+        return self._central
 
     def solve(
         self, C: float, lambda1: float, solver: SolverOptions, on_round: OnRound | None = None
@@ -180,30 +185,23 @@ class Problem:
             scores=tuple((losses[mass > 0] / mass[mass > 0]).tolist()),
         )
 
-    def _rounds(self, sums: Prepared, Z: Array, mass: float, neurons: Array) -> Consensus:
-        """`mass` is what the sites' shares are of: their rows, their weight or their curvature."""
-        run, sites = self._run, len(self._run.federation.sites)
-        shape = packed(self._shape(sums, neurons)) if run.shaped else None
-        equal = EQUAL_SHARE if run.shaped else 1.0
-        balanced = (
-            sites > 1
-            and not run.loss.robust
-            and (run.options.layer == "grown" or run.loss.link != "identity")
-        )
-        opening = Start(Z, shape, equal / sites, (1 - equal) / mass, descent=balanced)
-        return Consensus(
-            run.federation.total,
-            opening,
-            sites=sites,
-            robust=run.loss.robust,
-            trusted=run.options.layer == "grown",
-        )
+    def constant_score(self) -> float:
+        return self.candidate(self._run.constant(self.layer, self.folds), 0, 0, 0).score
 
-    def _shape(self, sums: Prepared, totals: Array) -> Array:
+    def rounds(self, Z: Array, mass: float | None = None, neurons: Array | None = None) -> Consensus:
+        """An expansion brings its own `mass` and totals of `neurons`, where rows count by curvature."""
+        run, loss, sites = self._run, self._run.loss, len(self._run.federation.sites)
+        totals = self._sums.neurons if neurons is None else neurons
+        shape = packed(self._shape(totals)) if run.shaped else None
+        equal = EQUAL_SHARE if run.shaped else 1.0
+        balanced = sites > 1 and not loss.robust and (run.kind.grows or loss.expanded)
+        opening = Start(Z, shape, equal / sites, (1 - equal) / (mass or self.total_mass), descent=balanced)
+        return Consensus(self.total, opening, sites=sites, robust=loss.robust, trusted=run.kind.grows)
+
+    def _shape(self, totals: Array) -> Array:
         run = self._run
-        if sums.grams.size:
+        if self._sums.grams.size:
             neurons = slice(0 if run.intercept else 1, 1 + self.layer.neurons)
-            return unpacked(sums.grams[0])[neurons, neurons]
-        mass = float((sums.rows if run.loss.robust else sums.mass).sum())
+            return unpacked(self._sums.grams[0])[neurons, neurons]
         guess = run.guess.per_row(self.layer, run.statistics, run.intercept, run.options.seed)
-        return mass * (run.guess.match(totals) if run.options.layer == "grown" else guess)
+        return self.total_mass * (run.guess.match(totals) if run.kind.grows else guess)

@@ -16,6 +16,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.suppression import few_values, small
 from fedelm.federation.protocol.columns import CountCells
 from fedelm.federation.protocol.limits import CODES
+from fedelm.layers import LAYERS
 from fedelm.model.findings import FEWEST
 from fedelm.options import TrainingOptions
 from fedelm.tables.names import listing
@@ -41,7 +42,7 @@ class Usable:
 def usable(federation: Federation, schema: Schema, options: TrainingOptions, observer: Observer) -> Usable:
     if len(federation.everyone) == 1:
         return Usable(schema)
-    named = schema.classes
+    named, linear = schema.classes, LAYERS[options.layer].has_coefficients
     if len(named) > 2:
         # Cells that were counted with and then without a rare class would show its rows.
         sums = federation.total(CountCells(schema, options.holdout, cells=False))
@@ -62,9 +63,9 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     for at, feature in enumerate(schema.features):
         if feature.kind == "category":
             counts = levels[start : (start := start + len(feature.levels) + 2), _ONES]
-            features[at], flags = _category(feature, counts, schema, options)
+            features[at], flags = _category(feature, counts, schema, linear)
             unused.append(flags)
-            if options.layer == "linear" and flags[:-1].any():
+            if linear and flags[:-1].any():
                 joined.append(feature.name)
             elif small(counts[:-1]).any():
                 merged.append(feature.name)
@@ -76,7 +77,7 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
         warnings.append(f"{WHY}, so the model does without the values of {listing(names)}.")
     if joined:  # It changes what each of those coefficients means, so the model must keep saying it.
         warnings.append(f"{WHY}, so the rare levels of {listing(joined)} count as the reference level.")
-    if unflagged and options.layer == "linear" and schema.options.missing_flags:
+    if unflagged and linear and schema.options.missing_flags:
         names = list(dict.fromkeys(unflagged))
         observer(Notice(f"{WHY}, so the few gaps in {listing(names)} take the mean, and have no term."))
     if merged:
@@ -100,9 +101,7 @@ def _usual(counts: Array) -> float:
     return float(CODES[counts[1:].argmax()]) if counts[0] >= FEWEST else 0.0
 
 
-def _category(
-    feature: Feature, counts: Array, schema: Schema, options: TrainingOptions
-) -> tuple[Feature, Mask]:
+def _category(feature: Feature, counts: Array, schema: Schema, linear: bool) -> tuple[Feature, Mask]:
     """Given the rows of each level, of any other and of none: the feature, and which inputs go unused."""
     named, (other, missing) = counts[:-2], counts[-2:]
     kept = (named >= FEWEST) | bool(schema.options.field(feature.name).levels)
@@ -110,7 +109,7 @@ def _category(
     unused, common = small(rows), np.flatnonzero(rows >= FEWEST)
     # The inputs of a category add up to 1, so those that are unused must together mark enough rows.
     # A linear model compares the rest with them, and then the first level must be among them.
-    if unused.any() and len(common) and (options.layer == "linear" or small(rows[unused].sum())):
-        unused[common[0 if options.layer == "linear" else rows[common].argmin()]] = True
+    if unused.any() and len(common) and (linear or small(rows[unused].sum())):
+        unused[common[0 if linear else rows[common].argmin()]] = True
     flag = small(missing) | small(rows.sum())
     return replace(feature, levels=tuple(compress(feature.levels, kept))), np.append(unused, flag)

@@ -9,11 +9,13 @@ from fedelm.arrays import Array, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
 from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
+from fedelm.features.pooled import InputStatistics
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.growth.distributions import Distributions, measure
+from fedelm.federation.coordinator.growth.distributions import measure
 from fedelm.federation.coordinator.relevance import input_factors
 from fedelm.federation.coordinator.small_cells import Usable
 from fedelm.federation.protocol.columns import ColumnSums, CountTargets, Describe, SumDeviations
+from fedelm.layers import LAYERS
 from fedelm.losses import LOSSES
 from fedelm.model.summary import RowCounts
 from fedelm.options import TrainingOptions
@@ -32,27 +34,19 @@ MEDIAN_BIN_SHARE = 0.1
 """Refining stops at a bin with this share of the rows, so that it does not home in on one row's value."""
 
 
-@dataclass(frozen=True)
-class PooledStatistics:
+@dataclass(frozen=True, kw_only=True)
+class PooledStatistics(InputStatistics):
     """What the coordinator knows of the training rows as a whole."""
 
-    encoding: Encoding
     rows: RowCounts
     mass: float
-    means: Array
-    variances: Array
-    """With the means, those of the encoded inputs."""
     class_weights: tuple[float, ...]
     columns: Array
     """Two rows: the mean and the standard deviation of each possible input and then each target."""
-    input_factors: Array | None = None
-    """The factor on each input's hidden weights, by its relevance."""
     classes: Array | None = None
     """The weight of each class."""
     decision_weights: tuple[float, ...] = ()
     """Class weights that move only the decision, where `class_weights` would weigh the rows."""
-    distributions: Distributions | None = None
-    """For a grown layer."""
 
     @property
     def target_means(self) -> Array:
@@ -129,14 +123,14 @@ def pool(
         and not (item.of_numbers and item.column == exposure)
         if schema.options.missing_flags or not item.role.endswith("missing")
     }
-    distributions = None
-    if options.layer == "grown":
+    kind, centre, distributions = LAYERS[options.layer], LOSSES[options.loss].centre, None
+    if kind.grows:
         kept, distributions = measure(federation, schema, kept, sums.present, rows.training)
     centres, spreads = np.zeros(schema.outputs), np.ones(schema.outputs)
-    if standard and schema.task == "regression" and LOSSES[options.loss].link == "identity":
+    if standard and schema.task == "regression" and centre:
         centres, spreads = means[-schema.outputs :], deviations[-schema.outputs :]
         spreads = np.where(spreads > 0, spreads, np.where(centres != 0, np.abs(centres), 1))
-        if LOSSES[options.loss].robust:
+        if centre == "median":
             medians, robust_spreads = _robust_centres_and_spreads(federation, centres, spreads, mass)
             centres, spreads = np.where(
                 deviations[-schema.outputs :] > 0, [medians, robust_spreads], [centres, spreads]
@@ -149,19 +143,19 @@ def pool(
     if distributions:  # A wild cell sets a variance, but is clipped before any neuron sees it.
         variances = np.minimum(variances, 1.0)
     balancing = _balancing_weights(schema, sums.classes) if options.class_weight else ()
-    relevant = standard and options.relevance and options.layer == "random"
+    relevant = standard and options.relevance and kind.uses_relevance
     return PooledStatistics(
-        encoding,
-        rows,
-        mass,
-        np.array([item.mean - item.centre for item in kept.values()]),
-        variances,
-        balancing if weighing else (),
-        np.array([means, deviations]),
-        input_factors(federation, encoding, variances) if relevant else None,
-        sums.classes,
-        () if weighing else balancing,
-        distributions,
+        encoding=encoding,
+        means=np.array([item.mean - item.centre for item in kept.values()]),
+        variances=variances,
+        input_factors=input_factors(federation, encoding, variances) if relevant else None,
+        distributions=distributions,
+        rows=rows,
+        mass=mass,
+        columns=np.array([means, deviations]),
+        classes=sums.classes,
+        class_weights=balancing if weighing else (),
+        decision_weights=() if weighing else balancing,
     )
 
 

@@ -25,7 +25,8 @@ from fedelm.federation.coordinator.federation import Engine, Federation
 from fedelm.federation.coordinator.history import entry_for, with_entry
 from fedelm.federation.coordinator.judging import judged
 from fedelm.federation.coordinator.metrics import metrics
-from fedelm.federation.coordinator.planning import NOT_VALIDATED, Plan
+from fedelm.federation.coordinator.plan import Plan
+from fedelm.federation.coordinator.planning import NOT_VALIDATED
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.regrouping import regroup
 from fedelm.federation.coordinator.statistics import PooledStatistics
@@ -34,7 +35,6 @@ from fedelm.federation.protocol.classes import can_gain_classes, places, widened
 from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.intent import Intent, settings_of
 from fedelm.federation.protocol.streaming import STREAM_BYTES, Added, AddRows, Backlog, Compare, Poll
-from fedelm.losses import Likelihood
 from fedelm.model.network import Model
 from fedelm.model.summary import RowCounts, Update
 from fedelm.optim.folds import Folds
@@ -198,7 +198,7 @@ class Stream:
         self._observer(Notice(f"New {'classes' if late[1:] else 'class'}: {listing(late)}."))
         assert plan.Z is not None
         Z = widened_weights(plan.Z, old, new, run.intercept)
-        if isinstance(run.loss, Likelihood):
+        if run.loss.link == "logit":
             Z /= 2 if old.outputs == 1 else 1
         elif sharpness and old.outputs == 1:
             # One score becomes two of opposite sign, which lie twice as far apart.
@@ -216,7 +216,7 @@ class Stream:
             class_weights=tuple(weight or 1.0 for weight in statistics.class_weights),
             decision_weights=tuple(weight or 1.0 for weight in statistics.decision_weights),
         )
-        if plan.Z is None and isinstance(plan.run.loss, Likelihood):
+        if plan.Z is None and plan.run.loss.expanded:
             plan = replace(plan, Z=plan.run.constant(plan.layer, Folds.NONE))
         plan = replace(plan, run=replace(plan.run, statistics=statistics))
         request = self._addition(plan, poll.stream, poll.number, ready)
@@ -242,7 +242,7 @@ class Stream:
             window=self._options.window,
             ranges=ranges(statistics.encoding.schema, *statistics.columns),
             previous=record.model if record else None,
-            Z=plan.Z if isinstance(plan.run.loss, Likelihood) else None,
+            Z=plan.Z if plan.run.loss.expanded else None,
         )
 
 

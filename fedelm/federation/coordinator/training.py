@@ -15,7 +15,8 @@ from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import assumptions, inference
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
-from fedelm.federation.coordinator.planning import Plan, plan_for
+from fedelm.federation.coordinator.plan import Plan
+from fedelm.federation.coordinator.planning import plan_for
 from fedelm.federation.coordinator.problems import Problem
 from fedelm.federation.coordinator.small_cells import WHY
 from fedelm.federation.coordinator.study.doubts import doubts
@@ -25,7 +26,6 @@ from fedelm.federation.coordinator.validation import folds_for
 from fedelm.federation.protocol.replies import Done
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import Anchor
-from fedelm.losses import Likelihood
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics, Summary
@@ -108,14 +108,14 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
         observer(Round(number, gap))
 
     run, options = plan.run, plan.run.options
-    problem = Problem(run, plan.layer, Folds.NONE, plan.Z, stream=bool(plan.update and plan.update.number))
+    problem = Problem(run, plan.layer, Folds.NONE, plan.Z)
     while True:
         solution = problem.solve(plan.C, plan.lambda1, options.solver, on_round)
         model = _pruned(plan, solution)
         if options.max_neurons is None or model.neurons_kept <= options.max_neurons:
             break
         plan = replace(plan, lambda1=CAP_STEP * plan.lambda1 or UNTUNED[-1])
-    if plan.update and isinstance(run.loss, Likelihood):
+    if plan.update and run.loss.expanded:
         run.federation.total(Anchor(solution.weights))
     if plan.own_errors:
         # A model fits its own rows closer than others, by about this factor.
@@ -124,7 +124,7 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
             run, plan.layer, solution.weights, folds_for(run), ((1 + share) / (1 - share)) ** 0.5
         )
         model = replace(model, errors=errors)
-    coefficients, problems = inference(plan, problem, solution) if options.layer == "linear" else (None, ())
+    coefficients, problems = inference(plan, problem, solution) if run.kind.has_coefficients else (None, ())
     model = replace(model, summary=replace(model.summary, coefficients=coefficients))
     warnings = plan.warnings + (problems or _warnings(model)) + _overconfidence(plan, solution)
     model = replace(model, summary=replace(model.summary, warnings=(*warnings, *assumptions(model))))
@@ -202,18 +202,14 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
 
 def _overconfidence(plan: Plan, solution: Solution) -> tuple[str, ...]:
     statistics, run = plan.run.statistics, plan.run
-    if statistics.classes is None or not statistics.classes.any() or run.loss.robust:
+    if statistics.classes is None or not statistics.classes.any():
         return ()
     shares = statistics.classes[statistics.classes > 0] / statistics.classes.sum()
     if (rows := statistics.rows.training) * np.sort(shares)[:-1].sum() >= HANDFUL:
         return ()
-    loss = (
-        (solution.objective - run.penalty(plan.lambda1).value(solution.weights)[0]) / plan.C / statistics.mass
-    )
-    constant = (
-        -shares @ np.log(shares) if run.loss.link == "logit" else (1 - statistics.target_means**2).sum() / 2
-    )
-    if loss >= SURE * constant:
+    total = (solution.objective - run.penalty(plan.lambda1).value(solution.weights)[0]) / plan.C
+    constant = run.loss.constant_loss(shares, statistics.target_means)
+    if constant is None or total / statistics.mass >= SURE * constant:
         return ()
     return (
         f"The model is sure of itself on a handful of rows: of {rows:,}, under {HANDFUL} lie outside the "

@@ -26,9 +26,6 @@ LARGEST_C = {"double": 1e7, "single": 1e6}
 """In units of the penalty per row. Noiseless data would drive C on until no solve could be trusted."""
 WORTH_A_STEP = 0.002
 """A walk goes on while a step lowers the score by this share. Beyond that it only makes solves slower."""
-PATH_CS = (8.0, 2.0)
-"""A path runs at such a multiple of the ridge model's C, since lambda1 takes over part of the shrinking.
-Noisy rows may need more of the ridge than the first leaves. A robust loss's rounds are too many for two."""
 HARDLY_PRUNED = 0.8
 """The next path is tried if the model keeps more than this share of the neurons."""
 PATH_STEP, PATH_STEPS = 2.0, 24
@@ -36,9 +33,6 @@ FIRST_LAMBDA1 = 0.05
 """In units of C sqrt(rows * score), the size of the pull that noise alone exerts on a neuron."""
 LEVEL_ERRORS = 2.13
 """The standard errors at which a one-sided paired t-test over five slices rejects, at 5%."""
-LEVEL_SHARES, ROBUST_LEVEL_SHARES = (0.02, 0.05), (0.005, 0.02)
-"""Whatever the test says, a score within the first share of the best is level, and past the second is not.
-A robust score is not squared, and the outliers add a constant to it, so its shares are smaller."""
 CLASS_PADDING = 0.05
 """Added to a classifier's scores before shares of them are taken. Once its outputs are this close to -1 and
 +1, a closer fit changes few predictions, and is not worth more neurons."""
@@ -131,12 +125,10 @@ class _Path:
     ) -> None:
         self._constant = constant
         self._trial, self._options, self._ridge = trial, options, ridge
-        self._robust = LOSSES[options.loss].robust
-        self._Cs = (
-            [options.C] if options.C else [times * ridge.C for times in PATH_CS[: 1 if self._robust else 2]]
-        )
+        self._loss = loss = LOSSES[options.loss]
+        self._Cs = [options.C] if options.C else [factor * ridge.C for factor in loss.path_factors]
         self._found = [ridge]
-        self._noise = np.sqrt(mass * (1 if self._robust else ridge.score))
+        self._noise = np.sqrt(mass * loss.noise(ridge.score))
         # Below a scale of 1, a neuron's curved part, which the others cannot stand in for, fades quickly.
         self._noise *= min(ridge.scale, 1) ** 3
 
@@ -185,10 +177,7 @@ class _Path:
     def _level(self) -> list[Candidate]:
         """Those that are statistically level with the best, by their paired differences over the slices."""
         best = min(self._found, key=_score)
-        least, most = (
-            share * unit_of(best.score, self._constant)
-            for share in (ROBUST_LEVEL_SHARES if self._robust else LEVEL_SHARES)
-        )
+        least, most = (share * unit_of(best.score, self._constant) for share in self._loss.level_shares)
 
         def margin(candidate: Candidate) -> float:
             return min(max(LEVEL_ERRORS * standard_error(candidate, best), least), most)

@@ -1,7 +1,6 @@
 """Cross-validation across the sites: the score of a point."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,11 +16,8 @@ LARGE_ROWS = 20_000
 """From here on, one validation split is precise enough, and five times cheaper."""
 MANY_COPIES, FEW_CASES = 10, 50
 """In a table of counts, each fold holds out whole cases, and would favour a model that ignores them."""
-TO_COMPARE = {"tol": 1e-3, "max_rounds": 200}
-TO_COMPARE_ROBUST = {"tol": 1e-3, "max_rounds": 40}
-TO_CALIBRATE = {"tol": 3e-2, "max_rounds": 20}
-"""How far the folds are solved. Telling close candidates apart takes more than calibration does. Squared
-loss seldom needs its limit, but scores wildly until it settles; a robust loss nearly always reaches its."""
+COMPARING_TOL, CALIBRATING_TOL, CALIBRATING_ROUNDS = 1e-3, 3e-2, 20
+"""How far the folds are solved. Telling close candidates apart takes more than calibration does."""
 
 
 class TooFewCasesError(Exception):
@@ -43,8 +39,7 @@ class Validation:
         for candidate in known:
             if (candidate.scale, candidate.C, candidate.lambda1) == (scale, C, lambda1):
                 return candidate
-        effort = TO_COMPARE_ROBUST if self._run.loss.robust else TO_COMPARE
-        Z = self._solved((scale, C, lambda1), effort)
+        Z = self._solved((scale, C, lambda1), COMPARING_TOL, self._run.loss.rounds_to_compare)
         candidate = self._at(scale).candidate(Z, scale, C, lambda1)
         known.append(candidate)
         self._checkpoint.save()
@@ -55,26 +50,23 @@ class Validation:
         """The score of the model that uses no neuron."""
         progress = self._checkpoint.progress
         if progress.constant is None:
-            problem = self._at(self._scale or self._run.options.scale or 1.0)
-            progress.constant = problem.candidate(
-                self._run.constant(problem.layer, self._folds), 0, 0, 0
-            ).score
+            progress.constant = self._at(self._scale or self._run.options.scale or 1.0).constant_score()
         return progress.constant
 
     def weights(self, scale: float, C: float, lambda1: float) -> Array:
         """Each fold's, solved well enough to calibrate by."""
-        return self._solved((scale, C, lambda1), TO_CALIBRATE)
+        return self._solved((scale, C, lambda1), CALIBRATING_TOL, CALIBRATING_ROUNDS)
 
     def start(self, scale: float, C: float, lambda1: float) -> Array | None:
         """A start for the solve on all rows, if the folds have been solved."""
         Z = self._weights.get((scale, C, lambda1))
         return None if Z is None else Z.mean(axis=1, keepdims=True)
 
-    def _solved(self, point: Point, effort: dict[str, Any]) -> Array:
+    def _solved(self, point: Point, tol: float, rounds: int) -> Array:
         """Each fold's weights."""
         if point not in self._weights:
             scale, C, lambda1 = point
-            solver = replace(self._run.options.solver, stop="settled", **effort)
+            solver = replace(self._run.options.solver, stop="settled", tol=tol, max_rounds=rounds)
             self._weights[point] = self._at(scale).solve(C, lambda1, solver).weights
         return self._weights[point]
 

@@ -6,7 +6,7 @@ from fedelm.federation.protocol.rounds import Prepare, Prepared, Validate, Valid
 from fedelm.federation.site.row_pass import prepare
 from fedelm.federation.site.site import Site, after, answers, check
 from fedelm.federation.site.statistics import Training
-from fedelm.losses import LOSSES, Likelihood
+from fedelm.losses import LOSSES
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed_size
 from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
@@ -30,7 +30,7 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
     site.drop(Problem)  # Its matrices make room for the new ones.
     training = site[Training]
     check(request.encoding.schema == training.schema)
-    again = request.layer.rules is not None or isinstance(LOSSES[request.loss], Likelihood)
+    again = request.layer.rules is not None or LOSSES[request.loss].expanded
     blocks = training.spool.blocks if again else training.rows
     term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)
     site.keep(Problem(request, term, sums))
@@ -43,7 +43,7 @@ def _start(request: Start, site: Site) -> Marginals:
     check(request.shape is None or request.shape.shape == (packed_size(len(request.Z)),))
     problem = site[Problem]
     loss, sums = LOSSES[problem.setup.loss], problem.sums
-    problem.update = loss.update(term, request, float(sums.rows.sum() if loss.robust else sums.mass.sum()))
+    problem.update = loss.update(term, request, loss.mass(sums.rows, sums.mass))
     return problem.update.marginals
 
 

@@ -11,13 +11,13 @@ from itertools import islice
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.errors import RunError, require
+from fedelm.errors import RunError
 from fedelm.federation.protocol.rounds import Prepare, Prepared
-from fedelm.federation.site.block_kernel import BlockKernel, self_product
-from fedelm.losses import LOSSES, Likelihood, Loss, loss_for
-from fedelm.optim.backend import Block
-from fedelm.optim.expansion import Batch, LikelihoodTerm, Term
-from fedelm.optim.folds import PARTS
+from fedelm.layers.kernel import BlockKernel, self_product
+from fedelm.losses import LOSSES, Loss, loss_for
+from fedelm.optim.backend import Backend, Block
+from fedelm.optim.expansion import Batch, Term
+from fedelm.optim.folds import PARTS, Folds
 from fedelm.optim.linear import gram_of, packed
 from fedelm.optim.memory import ROBUST_STATE, SOLVER_MATRICES, check_memory
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
@@ -26,9 +26,6 @@ from fedelm.threads import cores, in_order
 
 SMALL_H_BYTES = 2**25
 """A likelihood loss keeps an H up to this size between its passes. A larger one is computed anew for each."""
-NEGATIVE_COUNT = (
-    "A count cannot be negative, and the target is in some rows: correct them, or use another --loss."
-)
 
 RowBlocks = Callable[[], Iterator[Rows]]
 
@@ -51,8 +48,11 @@ def prepare(
 
 
 def loss_of(request: Prepare) -> Loss:
-    schema = request.encoding.schema
-    return loss_for(request.loss, schema.outputs > len(schema.targets))
+    return loss_for(request.loss, request.encoding.schema)
+
+
+def _kernel(request: Prepare, resources: Resources) -> BlockKernel:
+    return BlockKernel(request.layer, request.encoding, Backend(resources.device, request.precision))
 
 
 @dataclass
@@ -83,8 +83,8 @@ class _Design:
         products, self.sums = sum_blocks(request, kept.first_pass, self.holdout, self.resources)
         return kept.term(r, products[0])
 
-    def batches(self, loss: Likelihood) -> LikelihoodTerm:
-        request, kernel = self.request, BlockKernel(self.request, self.resources.device)
+    def batches(self) -> tuple[Callable[[], Iterable[Batch]], Folds]:
+        request, kernel = self.request, _kernel(self.request, self.resources)
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * request.encoding.schema.outputs, "It")
 
         def batch(rows: Rows) -> Batch:
@@ -99,21 +99,19 @@ class _Design:
             )
 
         for rows in self.blocks():
-            require(loss.link != "log" or rows.targets.min(initial=0) >= 0, NEGATIVE_COUNT)
+            loss_of(request).check_targets(rows.targets)
             _count(self.sums, request, rows, request.folds.part_of(rows.draw, self.holdout))
         if 8 * self.sums.rows.sum() * kernel.width <= min(self.resources.cache_bytes, SMALL_H_BYTES):
             kept = list(map(batch, self.blocks()))
-            return LikelihoodTerm(loss, lambda: kept, request.folds)
-        return LikelihoodTerm(
-            loss, lambda: in_order(batch, self.blocks(), self.resources.threads), request.folds
-        )
+            return lambda: kept, request.folds
+        return lambda: in_order(batch, self.blocks(), self.resources.threads), request.folds
 
 
 def sum_blocks(
     request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources
 ) -> tuple[Array, Prepared]:
     """[1 H T]'[1 H T] for each part in use; for a robust loss, one over all rows and without weights."""
-    kernel, sums = BlockKernel(request, resources.device), request.blank()
+    kernel, sums = _kernel(request, resources), request.blank()
 
     def work(rows: Rows) -> tuple[Rows, Indices, dict[int, Block]]:
         X, T = request.encoding.features(rows), request.encoding.targets(rows)
@@ -156,7 +154,7 @@ class _KeptRows:
 
     def __init__(self, request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources) -> None:
         self._request, self._blocks, self._holdout = request, blocks, holdout
-        self._kernel, self._budget = BlockKernel(request, resources.device), resources.cache_bytes
+        self._kernel, self._budget = _kernel(request, resources), resources.cache_bytes
         self._H: list[Block] = []
         self._T = [np.empty((0, request.encoding.schema.outputs))]
         self._weights, self._parts = [np.empty(0)], [np.empty(0, dtype=np.intp)]

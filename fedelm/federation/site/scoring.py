@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.errors import require
 from fedelm.features.drift import Unfamiliar
 from fedelm.federation.protocol.scoring import (
     ERROR_EDGES,
@@ -20,11 +19,12 @@ from fedelm.federation.protocol.scoring import (
     ScoreSums,
 )
 from fedelm.federation.site.rounds import Problem
-from fedelm.federation.site.row_pass import NEGATIVE_COUNT, row_weights
+from fedelm.federation.site.row_pass import row_weights
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
-from fedelm.losses import LOSSES, Poisson
+from fedelm.losses import LOSSES
+from fedelm.losses.poisson import Poisson
 from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.schema import Rows, Schema, labelled, usable
@@ -40,7 +40,7 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
         if schema.task == "regression":
             sums.errors[:] += np.sum([(model.expected(scores) - T) ** 2, T, T**2], axis=1)
             if sums.log_loss.size:
-                require(T.min(initial=0) >= 0, NEGATIVE_COUNT)
+                Poisson().check_targets(T)
                 sums.log_loss[:] += Poisson().value(scores, T).sum()
             continue
         truth = rows.targets.astype(np.intp)

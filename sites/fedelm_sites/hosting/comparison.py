@@ -12,6 +12,7 @@ from fedelm.federation.inline import InlineEngine
 from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
+from fedelm.layers import LAYERS
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics
 from fedelm.options import SolverOptions
@@ -50,7 +51,7 @@ def compare(model: Model, site: Site) -> str:
         lines.append("This site has no training rows, so it has no model of its own.")
     elif np.count_nonzero(columns.classes) == 1:
         lines.append("This site's training rows hold one class, so its own model can predict no other.")
-    elif model.summary.options.layer != "grown":
+    elif not LAYERS[model.summary.options.layer].grows:
         lines.append("The site's own model has the shared one's settings, and was not tuned for this site.")
     if shared.rows < FEW_ROWS:
         lines.append("With so few rows, a small difference may be chance.")
@@ -60,7 +61,7 @@ def compare(model: Model, site: Site) -> str:
 def _alone(model: Model, federation: Federation) -> Metrics | None:
     summary = model.summary
     options = replace(summary.options, calibrate=False, solver=SolverOptions())
-    if options.layer != "grown":
+    if not LAYERS[options.layer].grows:
         fixed = {"scale": summary.scale, "C": summary.C, "lambda1": summary.lambda1}
         options = replace(options, max_neurons=None, curvature="gram", **cast(Any, fixed))
     # The schema decides each row's hash, so with any other this model would train on held-out rows.

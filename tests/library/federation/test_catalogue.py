@@ -17,7 +17,7 @@ from fedelm.federation.protocol.opening import Hello
 from fedelm.federation.protocol.replies import Reply, Share
 from fedelm.federation.site.site import HANDLERS, Site
 from fedelm.formats.codec import seal
-from fedelm.losses import LOSSES, Robust
+from fedelm.losses import LOSSES
 from fedelm.options import LossName, RobustName
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import open_source
@@ -92,5 +92,5 @@ def test_a_field_that_this_end_does_not_know_is_refused(place):
 
 
 def test_the_options_name_every_loss():
-    assert set(get_args(LossName)) == LOSSES.keys()
-    assert set(get_args(RobustName)) == {name for name, loss in LOSSES.items() if isinstance(loss, Robust)}
+    assert get_args(LossName) == tuple(loss.name for loss in LOSSES.values())
+    assert set(get_args(RobustName)) == {name for name, loss in LOSSES.items() if loss.robust}

@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oracle
-from fedelm.layers.hidden import HiddenLayer, with_intercept
+from fedelm.features.pooled import InputStatistics
+from fedelm.layers import LAYERS
+from fedelm.layers.hidden import with_intercept
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from federations import blobs, curves, dealt, train
@@ -21,7 +23,8 @@ def matrices(model, table):
     (rows,) = parse(open_source(table.combine_chunks()), model.schema)
     X, standard = model.encoding.features(rows), options.recipe == "standard"
     variances = np.average((X - np.average(X, 0, rows.weights)) ** 2, 0, rows.weights)
-    layer = HiddenLayer.draw(variances, None, summary.scale, options)
+    inputs = InputStatistics(encoding=model.encoding, means=0 * variances, variances=variances)
+    layer = LAYERS["random"].build(inputs, summary.scale, options)
     H = with_intercept(1 / (1 + np.exp(-X @ layer.weights - layer.biases)), standard)
     problem = {"loss": options.loss, "C": summary.C, "lambda1": summary.lambda1, "lambda2": options.lambda2}
     return (

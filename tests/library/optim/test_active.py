@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import oracle
-from fedelm.losses import Squared
 from fedelm.optim.active import ActiveSet
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.penalty import Penalty
@@ -17,7 +16,7 @@ def two_folds(rows):
     H[:, 0] = 1
     folds = [(H[:rows], T[:rows]), (H[rows:], T[rows:])]
     term = SquaredTerm([Moments.of_rows(*fold) for fold in folds])
-    return folds, CentralSolver(Squared(), term, np.zeros((NEURONS, 2, 2)))
+    return folds, CentralSolver(term, np.zeros((NEURONS, 2, 2)))
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import numpy as np
 
 from fedelm.arrays import Array, ratio
 from fedelm.features.encoding import Input
+from fedelm.features.pooled import QUANTILES, Distributions
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.growth import CountValues, ValueCounts
 from fedelm.federation.protocol.limits import MAX_EDGES
@@ -21,7 +22,6 @@ FEWEST_ROWS = 10
 """No rule covers fewer."""
 KNOTS = 32
 """A column has at most this many steps."""
-QUANTILES = (np.arange(128) + 0.5) / 128
 PASSES = 5
 """The most exchanges that the histograms take. Each splits the bins that still hold too much."""
 WIDEST = 25
@@ -35,21 +35,6 @@ DECADES = np.array(
 """The first pass knows nothing of a column, so its edges span every unit that a table may use."""
 MANY_CASES = 200
 """Above this, the hashes' estimate of the distinct rows is poor, and the rows themselves are counted."""
-
-
-@dataclass(frozen=True)
-class Distributions:
-    """All in the units of the encoded inputs."""
-
-    quantiles: Array
-    """Inputs x `QUANTILES`."""
-    warp: Array
-    steps: Array
-    """Ramps from each knot to the next, and for each level or flag that enough rows have."""
-    links: Array
-    """One ramp over all of each input."""
-    cases: float
-    """The number of rows, with those that repeat counted once."""
 
 
 @dataclass

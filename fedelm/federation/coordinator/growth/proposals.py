@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
-from fedelm.federation.coordinator.growth.distributions import FEWEST_ROWS, Distributions
+from fedelm.federation.coordinator.growth.distributions import FEWEST_ROWS
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.protocol.growth import TryNeurons
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.rules import MAX_CONDITIONS, NO_INPUT, Rules
 
-COLUMN_GAIN, LEVEL_GAIN, RULE_GAIN = 1.5, 1.0, 0.5
-"""Beside a dense neuron's gain of 1. The plainer a neuron, the less the ridge holds it back."""
+RULE_GAIN = 0.5
+"""Beside a dense neuron's gain of 1."""
 RARITY = 0.35
 """A rule's gain also grows as its variance falls, by this power."""
 DRAWN_SCALES, CHOSEN_SCALES = (0.7, 2.0), (0.5, 6.0)
@@ -36,19 +36,6 @@ MOST_STEPS = 400
 """A stage tries each parent with this many steps at most. A site's work grows with their product."""
 ROOT_SPLITS = 16
 """A stage takes up to this many single steps of one column. Any other parent splits on it once."""
-
-
-def plain_layer(run: Run) -> HiddenLayer:
-    """Each input itself, with its outliers clipped."""
-    distributions, inputs = _distributions(run), run.statistics.encoding.inputs
-    gains = [
-        COLUMN_GAIN * (end - start) if inputs[int(place)].role == "number" else LEVEL_GAIN
-        for place, start, end in distributions.links
-    ]
-    links = Rules.of_ramps(distributions.links, np.array(gains))
-    return HiddenLayer(
-        np.empty((len(inputs), 0)), np.empty(0), run.options.activation, links, distributions.warp
-    )
 
 
 def joined(layer: HiddenLayer, Z: Array, more: HiddenLayer) -> tuple[HiddenLayer, Array]:
@@ -77,7 +64,7 @@ def drawn(
 
     They are smooth, and come in orthogonal sets, so that the model depends little on the draw.
     """
-    ramps = _distributions(run).steps
+    ramps = run.distributions.steps
     ramps = _thinned(ramps[~_spans(run, ramps)], steps)
     width = min(len(factors), dense)
     sets = np.linalg.qr(random.standard_normal((dense // max(width, 1) + 1, len(factors), width))).Q
@@ -140,7 +127,7 @@ def condensed(run: Run, layer: HiddenLayer, Z: Array, ridge: float, count: int) 
 
 def _strengths(run: Run, layer: HiddenLayer, Z: Array) -> Array:
     gram = run.guess.per_row(layer, run.statistics, True, run.options.seed)
-    variances = np.maximum(gram.diagonal() - gram[0] ** 2, FEWEST_ROWS / _distributions(run).cases / 4)
+    variances = np.maximum(gram.diagonal() - gram[0] ** 2, FEWEST_ROWS / run.distributions.cases / 4)
     return np.asarray(np.sqrt(np.sum(Z**2, axis=(1, 2)) * variances)[1:])
 
 
@@ -150,14 +137,14 @@ def _ranks(values: Array) -> Indices:
 
 
 def _spans(run: Run, ramps: Array) -> Mask:
-    """Whether each ramp spans its whole input, as those of `plain_layer` do."""
-    links = set(map(tuple, _distributions(run).links.tolist()))
+    """Whether each ramp spans its whole input, as those that the layer starts with do."""
+    links = set(map(tuple, run.distributions.links.tolist()))
     return np.array([tuple(ramp) in links for ramp in ramps.tolist()], bool)
 
 
 def _steps_to_try(run: Run, random: np.random.Generator) -> Array:
     """Of a wide table, each stage looks at some inputs, and oftener at those that vary more."""
-    ramps, most = _distributions(run).steps, MOST_STEPS // 2
+    ramps, most = run.distributions.steps, MOST_STEPS // 2
     inputs = np.unique(ramps[:, 0]).astype(np.intp)
     if len(inputs) > most:
         rates = run.guess.rows(run.statistics, run.options.seed, 0)[:, inputs].var(axis=0) + 1e-9
@@ -179,7 +166,7 @@ def _thinned(ramps: Array, most: int) -> Array:
 
 def _parents(run: Run, rules: Rules, strengths: Array, count: int, random: np.random.Generator) -> Rules:
     """No condition; strong rules; those with their last condition reversed; and some with one fewer."""
-    distributions, firsts = _distributions(run), rules.conditions[:, 0]
+    distributions, firsts = run.distributions, rules.conditions[:, 0]
     steps = np.bincount(distributions.steps[:, 0].astype(np.intp), minlength=len(distributions.warp))
     # A whole numeric column is no condition that a row meets or fails, so it is never split.
     whole = _spans(run, firsts) & (firsts[:, 2] - firsts[:, 1] > 1 + 1e-9)
@@ -294,8 +281,3 @@ def _standard(weights: Array, X: Array) -> Array:
 
 def _warped_rows(run: Run, layer: HiddenLayer) -> Array:
     return layer.warped(run.guess.rows(run.statistics, run.options.seed, 0))
-
-
-def _distributions(run: Run) -> Distributions:
-    assert run.statistics.distributions
-    return run.statistics.distributions

@@ -18,7 +18,6 @@ from fedelm.federation.coordinator.growth.proposals import (
     condensed,
     drawn,
     joined,
-    plain_layer,
     strongest,
 )
 from fedelm.federation.coordinator.problems import Problem, Run
@@ -60,8 +59,6 @@ WORTH = 0.005
 """A step in C, or a stage, must lower the score by this share to be followed by another."""
 FIRST_RIDGE = 30.0
 """The first stage with rules holds each weight back as this many rows would."""
-LOGIT_CURVATURE = 0.15
-"""A typical p (1 - p), which puts a ridge under the logistic loss on the scale of one under squared loss."""
 READABLE = 64
 """Under a `max_neurons` up to this, the layer has rules alone."""
 SURE = 1.0
@@ -74,15 +71,13 @@ PRUNING_FACTORS, PRUNING_SHARE = (3.0, 9.0), 0.003
 
 class Growth:
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
-        assert run.statistics.distributions
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
-        self._cases, options = run.statistics.distributions.cases, run.options
+        self._cases, options = run.distributions.cases, run.options
         self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
         self._dense = (options.max_neurons or np.inf) > READABLE
         self._small = run.statistics.rows.training <= SMALL_ROWS
-        self._links = len(run.statistics.distributions.links)
-        typical = {"logit": LOGIT_CURVATURE, "log": float(np.mean(run.statistics.target_means))}
-        self._curvature = typical.get(run.loss.link, 1.0)
+        self._links = len(run.distributions.links)
+        self._curvature = run.loss.typical_curvature(run.statistics.target_means)
         self._problem: Problem | None = None
 
     def finish(self) -> tuple[Fitted, float]:
@@ -131,7 +126,7 @@ class Growth:
         return replace(grown, number=number, latest=latest, best=latest if gain > 0 else best, idle=idle)
 
     def _plain(self) -> Fitted:
-        run, layer = self._run, plain_layer(self._run)
+        run, layer = self._run, self._run.layer()
         if layer.rules and layer.neurons > min(self._cap, self._cases):
             # With more inputs than rows, those that separate the classes must count for more.
             factors = self._factors[layer.rules.conditions[:, 0, 0].astype(np.intp)]
@@ -139,9 +134,7 @@ class Growth:
             layer = layer.keeping(np.argsort(np.argsort(-factors, kind="stable")) < self._cap // 2)
         problem = self._holding(layer, folds_for(run), None)
         check_cases(run, problem)
-        self._checkpoint.progress.constant = problem.candidate(
-            run.constant(layer, problem.folds), 0, 0, 0
-        ).score
+        self._checkpoint.progress.constant = problem.constant_score()
         # Each of d inputs can be expected to explain about 1 / d of the target.
         return self._tuned(problem, run.options.lambda2 / self._curvature / max(layer.neurons, 1))
 

@@ -19,6 +19,7 @@ from fedelm.arrays import Array, Indices, Mask
 from fedelm.features.private import Basis
 from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.protocol.private.requests import NoisyGradient
+from fedelm.losses import Loss
 
 STEPS, AVERAGED = 30, 23
 MOMENTUM = 0.8
@@ -26,21 +27,18 @@ STRIDE = 2.5
 """Over the number of columns. Columns that were all alike would diverge at 2 (1 + `MOMENTUM`)."""
 LONGEST_STEP = 0.4
 """That of the intercept, and of the columns if there are few."""
-CLIP_PROBABILITY, CLIP_SPREADS = 0.4, 1.0
-"""Where a typical row's residual is clipped, for classes and for numbers."""
-EFFECT_LOG_ODDS, EFFECT_SPREADS = 2.0, 1.5
-"""The prior's scale for all columns together."""
 FAVOUR, RAREST = 0.25, 0.02
 """A cell's gain rises by this power as its share of the rows falls, down to this share. Noise harms a small
 cell most, and few rows are lengthened by its gain."""
 LEVEL, SLOPE, BEND = 0.6, 2.0, 16.0
-"""In that scale: a level's effect, and the slope and the curvature of a line over all its knots."""
+"""In typical effects: that of a level, and the slope and the curvature of a line over all its knots."""
 WARM_UP = 6
 """After so many steps, each column's prior widens or narrows with the effect that it has shown."""
 
 
 @dataclass(frozen=True)
 class Design:
+    loss: Loss
     basis: Basis
     rows: float
     counts: Array
@@ -51,25 +49,19 @@ class Design:
     """The cells whose counts stand out from the noise. Any other takes its column's mean effect."""
     scaling: Array
     """2 x m: the centres and the spreads of a regression's targets."""
-    rates: Array | None
-    """The share of the rows that have each class or label."""
+    means: Array
+    """The share of the rows that have each class or label. A scaled target's mean is 0."""
 
 
 def descend(spender: Spender, design: Design, share: float) -> Array:
     """The weights, cells x outputs. Each column's have a mean of zero, and cell 0 holds the intercept."""
-    basis, rates, outputs = design.basis, design.rates, design.scaling.shape[1]
+    basis, loss, outputs = design.basis, design.loss, len(design.means)
     cells, columns, W = _Cells(design), len(basis.columns), np.zeros((basis.size, outputs))
-    if rates is None:
-        clip, curvature, effect = CLIP_SPREADS * outputs**0.5, design.counts, EFFECT_SPREADS
-    else:
-        several = len(spender.schema.classes) > 2
-        clip, effect = CLIP_PROBABILITY * (2 if several else outputs) ** 0.5, EFFECT_LOG_ODDS
-        curvature = design.counts * np.max(rates * (1 - rates))
-        W[0] = np.log(rates if several else rates / (1 - rates))
-    gains = cells.gains / clip
+    W[0], curvature = loss.scores_for(design.means), design.counts * np.max(loss.curvature(design.means))
+    gains = cells.gains / loss.typical_residual(outputs)
     noise = spender.noise(share * AVERAGED / STEPS) / gains
     D, owners = _contrasts(basis)
-    precisions = (1 + (abs(D) @ noise**2) / (abs(D) @ curvature)) * columns / effect**2
+    precisions = (1 + (abs(D) @ noise**2) / (abs(D) @ curvature)) * columns / loss.typical_effect**2
     strides = np.append(LONGEST_STEP, np.full(basis.size - 1, min(STRIDE / columns, LONGEST_STEP)))[:, None]
 
     velocity, recent, average = np.zeros((3, *W.shape))

@@ -55,14 +55,13 @@ def network(schema: Schema, design: Design, W: Array, summary: Summary) -> Model
         np.zeros((len(inputs), 0)), np.zeros(0), "sigmoid", Rules.of_ramps(np.array(ramps)), unwarped
     )
     centres, spreads = map(tuple, design.scaling.tolist())
-    classifies = schema.task != "regression"
     return Model(
         encoding=Encoding(schema, tuple(inputs), centres, spreads),
         layer=layer,
         weights=np.array(weights),
         intercept=intercept,
-        sharpness=(1.0,) * len(schema.targets) if classifies else None,
-        link="logit" if classifies else "identity",
+        sharpness=(1.0,) * len(schema.targets) if schema.task != "regression" else None,
+        link=design.loss.link,
         summary=replace(summary, options=replace(summary.options, neurons=layer.neurons)),
     )
 

@@ -14,9 +14,10 @@ from fedelm.federation.coordinator.private.histograms import Histograms, coarsen
 from fedelm.federation.coordinator.private.network import moments, network
 from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.coordinator.training import delivered
+from fedelm.losses import private_loss
 from fedelm.model.network import Model
 from fedelm.model.summary import RowCounts, Summary
-from fedelm.options import LossName, TrainingOptions
+from fedelm.options import TrainingOptions
 from fedelm.tables.schema import Schema
 
 COUNTING, DESCENDING, CALIBRATING = (0.03, 0.03, 0.06), 0.84, 0.04
@@ -36,8 +37,8 @@ def fit(spender: Spender, observer: Observer, balanced: bool = False) -> Model:
     observer(Stage("Calibrating"))
     model = network(schema, design, weights, _summary(spender, design, counted, balanced))
     model = calibrated(spender, model, CALIBRATING)
-    if balanced and design.rates is not None:
-        rates = design.rates if schema.outputs > 1 else np.append(1 - design.rates, design.rates)
+    if balanced and schema.task != "regression":
+        rates = design.means if schema.outputs > 1 else np.append(1 - design.means, design.means)
         model = model.tilted((1 / rates).tolist())
     federation = spender.federation
     summary = replace(
@@ -68,7 +69,7 @@ def _design(schema: Schema, counted: Histograms) -> Design:
     ]
     numbers, levels = len(schema.numbers), len(schema.categories)
     features = [*range(numbers), *range(len(knots), len(knots) + levels)]
-    scaling, rates = np.repeat([[0.0], [1.0]], schema.outputs, axis=1), None
+    scaling, means = np.repeat([[0.0], [1.0]], schema.outputs, axis=1), np.zeros(schema.outputs)
     if schema.task == "regression":
         scaling = np.transpose([moments(knots[at], columns[at][:-1]) for at in range(numbers, len(knots))])
         scaling[1, scaling[1] == 0] = 1
@@ -78,23 +79,25 @@ def _design(schema: Schema, counted: Histograms) -> Design:
             np.maximum(counted.counts.values[0, cells][: len(schema.classes) or 2], noise)
             for cells in targets
         ]
-        rates = np.concatenate([tally[len(tally) == 2 :] / tally.sum() for tally in tallies])
+        means = np.concatenate([tally[len(tally) == 2 :] / tally.sum() for tally in tallies])
     return Design(
+        loss=private_loss(schema),
         basis=Basis(tuple(knots[:numbers]), basis.levels[:levels]),
         rows=rows,
         counts=np.concatenate([[rows], *(columns[at] * rows / columns[at].sum() for at in features)]),
         noise=noise,
         known=np.concatenate([[True], *(known[at] for at in features)]),
         scaling=scaling,
-        rates=rates,
+        means=means,
     )
 
 
 def _summary(spender: Spender, design: Design, counted: Histograms, balanced: bool) -> Summary:
     """It has no objective, gap or duration: each would tell of the rows."""
-    loss: LossName = "squared" if design.rates is None else "logistic"
     return Summary(
-        options=TrainingOptions(layer="grown", loss=loss, class_weight="balanced" if balanced else None),
+        options=TrainingOptions(
+            layer="grown", loss=design.loss.name, class_weight="balanced" if balanced else None
+        ),
         site_names=spender.federation.sites,
         rows=RowCounts(round(design.rows), 0, 0),
         scale=1.0,

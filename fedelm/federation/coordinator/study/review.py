@@ -121,7 +121,7 @@ class Review:
         """The options of an ordinary regression on the same rows, if there is one to compare with."""
         asked, inputs = self.asked, len(self.model.encoding.inputs)
         wide = inputs * self.model.schema.outputs > MOST_COEFFICIENTS
-        if asked.layer == "linear" or asked.curvature == "none" or wide:
+        if self.model.summary.coefficients is not None or asked.curvature == "none" or wide:
             return None
         same = ("exposure", "class_weight", "holdout", "holdout_after", "where")
         given = {name: getattr(asked, name) for name in same}

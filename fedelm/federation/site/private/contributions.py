@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator
 from functools import reduce, singledispatch
 
 import numpy as np
-from scipy.special import exp2, expit, logit
+from scipy.special import logit
 
 from fedelm.arrays import Array, Indices
 from fedelm.federation.protocol.private import requests as p
+from fedelm.losses import private_loss
 from fedelm.model.network import Model, choices
 from fedelm.tables.schema import Rows, Schema
 
@@ -58,10 +59,8 @@ def _gradient(request: p.NoisyGradient, schema: Schema, rows: Rows) -> Entries:
     scores = _total(
         request.weights[at] * share[:, None] for at, share in zip(places.T, shares.T, strict=True)
     )
-    if schema.task == "regression":
-        residuals = (rows.targets - request.scaling[0]) / request.scaling[1] - scores
-    else:
-        residuals = _outcomes(rows, schema) - _probabilities(scores, schema)
+    centres, spreads = request.scaling if schema.task == "regression" else (0, 1)
+    residuals = (_observed(rows, schema) - centres) / spreads - private_loss(schema).mean_by_row(scores)
     kept = np.cumsum(request.gains != 0) - 1
     values = (request.gains[places] * shares)[:, :, None] * residuals[:, None, :]
     places = schema.outputs * kept[places][:, :, None] + np.arange(schema.outputs)
@@ -75,7 +74,8 @@ def _calibration(request: p.NoisyCalibration, schema: Schema, rows: Rows) -> Ent
     if len(schema.classes) > 2:
         right = choices(scores, schema) == rows.targets
         tops = [
-            _probabilities(factor * model.log_odds(scores), schema).max(axis=1) for factor in p.SHARPENINGS
+            private_loss(schema).mean_by_row(factor * model.log_odds(scores)).max(axis=1)
+            for factor in p.SHARPENINGS
         ]
         return _joined(request, modesty=_everywhere(right - np.column_stack(tops)))
     T = model.encoding.targets(rows)
@@ -96,7 +96,7 @@ def _scored(request: p.NoisyScores, schema: Schema, rows: Rows) -> Entries:
         bounded, covered = np.clip(wide, -1, 1), (low <= rows.targets) & (rows.targets <= high)
         moments = [np.ones_like(T), *bounded, *bounded**2, covered, (bounded != wide).any(axis=0)]
         return _joined(request, moments=_everywhere(np.stack(moments, axis=2).reshape(len(rows), -1)))
-    P, outcomes, labels = _probabilities(model.log_odds(scores), schema), T > 0, len(schema.targets)
+    P, outcomes, labels = private_loss(schema).mean_by_row(model.log_odds(scores)), T > 0, len(schema.targets)
     chosen = choices(scores, schema) if request.threshold is None else request.threshold <= P
     truth, several = rows.targets.astype(np.intp), schema.outputs > labels
     hits = 2 * (max(len(schema.classes), 2) * np.arange(labels) + truth) + (chosen == truth)
@@ -115,15 +115,8 @@ def _total(terms: Iterable[Array]) -> Array:
     return reduce(np.add, terms)
 
 
-def _outcomes(rows: Rows, schema: Schema) -> Array:
+def _observed(rows: Rows, schema: Schema) -> Array:
     return 1.0 * (rows.targets == np.arange(schema.outputs)) if len(schema.classes) > 2 else rows.targets
-
-
-def _probabilities(log_odds: Array, schema: Schema) -> Array:
-    if len(schema.classes) <= 2:
-        return np.asarray(expit(log_odds))
-    odds: Array = exp2((log_odds - log_odds.max(axis=1, keepdims=True)) / math.log(2))
-    return odds / _total(odds.T)[:, None]
 
 
 def _scores(model: Model, rows: Rows) -> Array:

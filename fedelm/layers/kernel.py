@@ -5,7 +5,8 @@ import threading
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.federation.protocol.rounds import Prepare
+from fedelm.features.encoding import Encoding
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.optim.backend import Backend, Block
 
 
@@ -20,17 +21,16 @@ class BlockKernel:
     how a neuron varies, and not to its mean.
     """
 
-    def __init__(self, request: Prepare, device: str) -> None:
-        self.backend = backend = Backend(device, request.precision)
-        self._layer = layer = request.layer
+    def __init__(self, layer: HiddenLayer, encoding: Encoding, backend: Backend) -> None:
+        self._layer, self.backend = layer, backend
         self._neurons = slice(1, 1 + layer.neurons)
         self._dense = dense = slice(1, 1 + len(layer.biases))
-        self.width = 1 + layer.neurons + request.encoding.schema.outputs
+        self.width = 1 + layer.neurons + encoding.schema.outputs
         weights, centre = np.zeros((1 + len(layer.weights), self.width)), np.zeros(self.width)
         stretch, gain, offset = layer.form
         weights[:, dense] = stretch * np.vstack([layer.biases, layer.weights])
         if backend.single:
-            mean = [1, *((item.mean - item.centre) / item.spread for item in request.encoding.inputs)]
+            mean = [1, *((item.mean - item.centre) / item.spread for item in encoding.inputs)]
             centre = layer.activate(np, mean @ weights).astype(np.float32).astype(float)
             centre[dense.stop :] = 0
         self._weights, self._centre = (

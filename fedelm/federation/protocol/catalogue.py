@@ -10,18 +10,24 @@ Shapes: L neurons (the intercept first, if there is one), K problems solved toge
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from operator import methodcaller
 from typing import Any, TypeAlias, TypeVar
 
 from fedelm.errors import ProtocolError
 from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol.checks import Check, counted_rows
 from fedelm.federation.protocol.intent import TRAINING, Analysis
-from fedelm.federation.protocol.limits import MAX_MESSAGE_BYTES
+from fedelm.federation.protocol.limits import (
+    MAX_MESSAGE_BYTES,
+    check_encoding,
+    check_network,
+    check_options,
+    check_schema,
+)
 from fedelm.federation.protocol.replies import Share
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.tables.conditions import Condition
+from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
 T = TypeVar("T")
@@ -56,7 +62,7 @@ class Use:
 
 def carried(request: Request) -> Use:
     """What the request's own fields name, so that a new one is held to the rules without saying so."""
-    parts = [part for held in vars(request).values() for part in (held if type(held) is tuple else [held])]
+    parts = _parts(request)
     schemas = [part.schema if isinstance(part, Encoding | Model) else part for part in parts]
     layers = [part.layer if isinstance(part, Model) else part for part in parts]
     return Use(
@@ -64,6 +70,26 @@ def carried(request: Request) -> Use:
         max((layer.neurons for layer in layers if isinstance(layer, HiddenLayer)), default=0),
         columns=tuple(part.column for part in parts if isinstance(part, Condition)),
     )
+
+
+def within_limits(request: Request) -> None:
+    """The limits on what the request carries, and then any `check` of its own."""
+    for part in _parts(request):
+        match part:
+            case Model():
+                check_network(part.encoding, part.layer)
+            case Encoding():
+                check_encoding(part)
+            case Schema():
+                check_schema(part)
+            case ColumnOptions():
+                check_options(part)
+    if hasattr(request, "check"):
+        request.check()
+
+
+def _parts(request: Request) -> list[object]:
+    return [part for held in vars(request).values() for part in (held if type(held) is tuple else [held])]
 
 
 @dataclass(frozen=True)
@@ -88,7 +114,7 @@ class Declaration:
     admit: tuple[Check, ...] = ()
     release: tuple[Check, ...] = (counted_rows,)
     """What must pass before any work, and before the reply leaves."""
-    limits: Callable[[Any], None] = methodcaller("check")
+    limits: Callable[[Any], None] = within_limits
     """Refuses a request that is too large or does not hold together, as it is decoded."""
     uses: Callable[[Any], Use] = carried
     alone: bool = False

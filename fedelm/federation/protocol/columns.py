@@ -9,17 +9,7 @@ from fedelm.features.encoding import Encoding, possible_inputs
 from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.intent import TRAINING
-from fedelm.federation.protocol.limits import (
-    CODES,
-    LARGE,
-    MAX_EDGES,
-    MEDIUM,
-    at_most,
-    check_encoding,
-    check_options,
-    check_schema,
-    sound,
-)
+from fedelm.federation.protocol.limits import CODES, LARGE, MAX_EDGES, MEDIUM, at_most, sound
 from fedelm.tables.description import Description
 from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.options import ColumnOptions
@@ -37,7 +27,6 @@ _SPLIT = (
 @declare(
     reply=Description,
     reveals="The names and kinds of the site's columns, and the names of its levels and classes, unmasked.",
-    limits=lambda request: check_options(request.columns),
     max_bytes=MEDIUM,
     serves=(*TRAINING, "describe"),
 )
@@ -75,7 +64,6 @@ class CellCounts:
 
 @declare(
     reveals="The counts of rows, classes, levels and filled cells, and of each number's 0s, 1s and 2s.",
-    limits=lambda request: check_schema(request.schema),
     narrow=("cells",),
     max_bytes=LARGE,
     release=_SPLIT,
@@ -109,7 +97,6 @@ class ColumnSums:
 @declare(
     reveals="The counts of rows, classes and filled cells, each column's mean and order of magnitude, and a"
     " checksum of the targets.",
-    limits=lambda request: check_schema(request.schema),
     max_bytes=LARGE,
     release=_SPLIT,
 )
@@ -130,9 +117,7 @@ class Deviations:
 
 
 @declare(
-    reveals="Each column's variance.",
-    limits=lambda request: sound(request.means.ndim == 1),
-    max_bytes=LARGE,
+    reveals="Each column's variance.", limits=lambda request: sound(request.means.ndim == 1), max_bytes=LARGE
 )
 @dataclass(frozen=True)
 class SumDeviations:
@@ -210,6 +195,5 @@ class SumClasses:
         return ClassSums(np.zeros((max(self.groups) + 1, len(self.encoding.inputs))))
 
     def check(self) -> None:
-        check_encoding(self.encoding)
         sound(len(self.groups) == len(self.encoding.schema.classes) > 0)
         sound(all(0 <= group < len(self.groups) for group in self.groups))

@@ -6,12 +6,7 @@ from fedelm.arrays import Array, zeros
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.protocol.catalogue import Use, declare
 from fedelm.federation.protocol.columns import CASE_BINS
-from fedelm.federation.protocol.limits import (
-    MAX_EDGES,
-    at_most,
-    check_schema,
-    sound,
-)
+from fedelm.federation.protocol.limits import MAX_EDGES, at_most, sound
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.rules import Rules
 from fedelm.tables.schema import Schema
@@ -48,7 +43,6 @@ class CountValues:
         return ValueCounts(*zeros(self.edges.shape, self.edges.shape, indicators, CASE_BINS * self.first))
 
     def check(self) -> None:
-        check_schema(self.schema)
         sound(self.edges.ndim == 2 and len(self.edges) == len(self.schema.numbers))
         at_most(self.edges.shape[1], MAX_EDGES, "edges in a histogram")
 

@@ -6,11 +6,7 @@ from functools import partial
 from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.checks import Case, Objection, enforces
 from fedelm.federation.protocol.intent import ANY, Intent
-from fedelm.federation.protocol.limits import (
-    MEDIUM,
-    check_texts,
-    sound,
-)
+from fedelm.federation.protocol.limits import MEDIUM, check_texts, sound
 from fedelm.federation.protocol.replies import Done, Greeting
 from fedelm.options import MAX_SITES
 

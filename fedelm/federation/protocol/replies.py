@@ -1,15 +1,13 @@
 """All that leaves a site, beside a `Description` and the engine's sign of life, with the rows read so far."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from fedelm.arrays import Array
 from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError, StorageError
-from fedelm.federation.protocol.limits import (
-    MAX_EDGES,
-    MAX_TEXT,
-    check_texts,
-    sound,
-)
+from fedelm.federation.protocol.limits import MAX_EDGES, MAX_TEXT, check_texts, sound
 from fedelm.federation.protocol.masking import KEY_BYTES
 from fedelm.tables.description import Description
 from fedelm.tables.limits import MAX_COLUMNS, MAX_LEVELS
@@ -31,6 +29,18 @@ class Share:
     """A site's sums: each field as fixed-point integers, masked if the conversation has keys."""
 
     fields: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Assent:
+    sites: Array = field(default_factory=lambda: np.ones(1))
+
+
+class Assented:
+    """A request to which each site only adds 1. Unlike `Done`, that ties the later masks to it."""
+
+    def blank(self) -> Assent:
+        return Assent(np.zeros(1))
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,7 @@ from fedelm.arrays import Array, zeros
 from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import Extra, declare
-from fedelm.federation.protocol.limits import (
-    MAX_COVARIANCE_INPUTS,
-    at_most,
-    check_network,
-    sound,
-)
+from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS, at_most, check_network, sound
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LOSSES, Likelihood
 from fedelm.optim.folds import PARTS, SLICES, Folds

@@ -8,12 +8,7 @@ from fedelm.arrays import Array, zeros
 from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import Extra, Use, declare
 from fedelm.federation.protocol.intent import SCORING
-from fedelm.federation.protocol.limits import (
-    MAX_TARGETS,
-    at_most,
-    check_network,
-    sound,
-)
+from fedelm.federation.protocol.limits import MAX_TARGETS, at_most, sound
 from fedelm.federation.protocol.replies import Done
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
@@ -111,7 +106,6 @@ class Score:
     """Among several classes, bin the log probabilities, even if the model ranks its rows by their scores."""
 
     def check(self) -> None:
-        check_network(self.model.encoding, self.model.layer)
         if self.edges is not None:
             sound(self.edges.ndim == 2 and len(self.edges) == self.model.schema.outputs)
             at_most(self.edges.shape[1], MAX_SCORE_EDGES, "edges in a histogram")
@@ -129,7 +123,6 @@ class Score:
 @declare(
     reply=Done,
     reveals="Only that the site has the model.",
-    limits=lambda request: check_network(request.model.encoding, request.model.layer),
     uses=lambda request: Use(request.model.schema, request.largest_layer),
     release=(),
 )

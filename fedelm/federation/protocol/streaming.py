@@ -7,12 +7,8 @@ import numpy as np
 from fedelm.arrays import Array, zeros
 from fedelm.federation.protocol.catalogue import Extra, Use, declare
 from fedelm.federation.protocol.checks import Case, Objection, enforces
-from fedelm.federation.protocol.limits import (
-    SMALL,
-    check_network,
-    check_texts,
-    sound,
-)
+from fedelm.federation.protocol.limits import SMALL, check_texts, sound
+from fedelm.federation.protocol.replies import Assented
 from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.protocol.scoring import SCORES, Score, ScoreSums
 from fedelm.model.network import Model
@@ -131,24 +127,16 @@ class AddRows:
         sound(0 <= self.holdout < 1, 0 < self.forget <= 1, 1 <= self.window <= MAX_WINDOW)
 
 
-@dataclass(frozen=True)
-class Anchored:
-    sites: Array
-
-
 @declare(
     reveals="Only that each site has stored its part of the update.",
     limits=lambda request: sound(request.Z.ndim == 3),
     serves=("follow",),
 )
 @dataclass(frozen=True)
-class Anchor:
+class Anchor(Assented):
     """The site stores a likelihood's expansion at the update's optimum, to stand for its new rows."""
 
     Z: Array
-
-    def blank(self) -> Anchored:
-        return Anchored(np.zeros(1))
 
 
 @dataclass(frozen=True)
@@ -176,15 +164,6 @@ class Compare:
     def blank(self) -> Comparison:
         return Comparison(*zeros(2, (2, 2), (2, self.models[0].schema.outputs)))
 
-    def check(self) -> None:
-        for model in self.models:
-            check_network(model.encoding, model.layer)
-
-
-@dataclass(frozen=True)
-class Regrouped:
-    sites: Array
-
 
 @declare(
     reveals="Only that the site goes on after others have left or joined. Totals from before and after "
@@ -194,16 +173,13 @@ class Regrouped:
     release=(),
 )
 @dataclass(frozen=True)
-class Regroup:
+class Regroup(Assented):
     """Follows `Peers` in a run that has been summed over other sites, until a model covers the new ones."""
 
     changed: tuple[str, ...]
     """The sites that have left or joined."""
     opening: AddRows | None = None
     """In a stream, its terms, from which a newcomer starts with no rows."""
-
-    def blank(self) -> Regrouped:
-        return Regrouped(np.zeros(1))
 
     def check(self) -> None:
         check_texts(self.changed, 2 * MAX_SITES, "sites")

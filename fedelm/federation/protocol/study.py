@@ -18,8 +18,6 @@ from fedelm.federation.protocol.limits import (
     MAX_EDGES,
     MEDIUM,
     at_most,
-    check_network,
-    check_options,
     check_schema,
     check_texts,
     sound,
@@ -42,8 +40,7 @@ _BATCH = ("train", "evaluate", "describe", "explain")
 # Some of the rows
 
 
-def _check_conditions(columns: ColumnOptions, conditions: tuple[Condition, ...]) -> None:
-    check_options(columns)
+def _check_conditions(conditions: tuple[Condition, ...]) -> None:
     check_texts([condition.column for condition in conditions], MAX_CONDITIONS, "conditions")
     for condition in conditions:
         check_texts(condition.values, MAX_CODES, "values in a condition")
@@ -67,7 +64,6 @@ class Chosen:
     reveals="The number of rows that each condition excludes, and of sites with 5 rows of each label that it "
     "lists. The totals that follow cover only the other rows.",
     grant="allow_where",
-    limits=lambda request: _check_conditions(request.columns, request.conditions),
     max_bytes=MEDIUM,
     serves=_BATCH,
     release=(checks.cut(_kept_and_excluded, "that --where keeps or excludes", "Change --where"),),
@@ -90,6 +86,9 @@ class ChooseRows:
 
     def blank(self) -> Chosen:
         return Chosen(*zeros(len(self.conditions) + 1, len(self.labels)))
+
+    def check(self) -> None:
+        _check_conditions(self.conditions)
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ class SplitByTime:
         return Divided(*zeros(3, len(self.spans)))
 
     def check(self) -> None:
-        _check_conditions(self.columns, (self.later,))
+        _check_conditions((self.later,))
         sound(self.later.operator == ">", self.spans.ndim == 1)
         sound(0 <= self.periods <= min(SLICES, len(self.spans)), bool(np.all(np.diff(self.spans) >= 0)))
         at_most(len(self.spans), MAX_EDGES, "edges in a histogram")
@@ -152,6 +151,7 @@ class Tabulated:
         "moments": Extra("Each column's mean and variance, overall and in each class.", "allow_describe"),
         "below": Extra("Histograms of each column around its quantiles, likewise.", "allow_describe"),
     },
+    limits=lambda request: request.check(),
     narrow=("filled", "levels", "below"),
     serves=_BATCH,
     release=(checks.rows(lambda case: case.answer.rows[0]),),
@@ -281,7 +281,6 @@ class Appraise:
         )
 
     def check(self) -> None:
-        check_network(self.model.encoding, self.model.layer)
         outputs = self.model.schema.outputs
         sound(self.cuts.shape[:-1] == self.edges.shape[:-1] == (outputs,))
         sound(self.lines.shape[::2] == (outputs, 2) and self.lines.shape[1] <= 2, self.edges.shape[1] < 10)
@@ -334,7 +333,6 @@ class Explain:
         return Explained(*zeros(2, len(schema.features), (len(self.settings), schema.outputs)))
 
     def check(self) -> None:
-        check_network(self.model.encoding, self.model.layer)
         at_most(len(self.settings), MAX_SETTINGS, "values to try")
         sound(0 < self.share <= 1, all(setting.fits(self.model.schema) for setting in self.settings))
 

@@ -19,12 +19,12 @@ from fedelm.federation.protocol.limits import (
     MAX_ALL_LEVELS,
     MAX_EDGES,
     at_most,
-    check_network,
     check_schema,
     check_texts,
     sound,
 )
 from fedelm.federation.protocol.private.accounting import LEAST_RHO, MOST_RHO
+from fedelm.federation.protocol.replies import Assented
 from fedelm.model.network import Model
 from fedelm.options import MAX_SITES
 from fedelm.tables.names import free_name
@@ -44,20 +44,16 @@ ERROR_KNOTS = 0.1 * np.sinh(np.linspace(-5, 5, 21))
 """In target spreads."""
 
 
-@dataclass(frozen=True)
-class Accepted:
-    sites: Array
-
-
 @declare(
     reveals="Only that each site has the dictionary's columns, and enough of its budget left for the run.",
     grant="allow_private",
     uses=lambda request: Use(replace(request.schema, options=request.options)),
+    limits=lambda request: request.check(),
     max_bytes=LARGE,
     serves=("train", "describe", "evaluate"),
 )
 @dataclass(frozen=True)
-class Propose:
+class Propose(Assented):
     """Opens a private run, and costs nothing. So a site that would refuse does so before any has paid."""
 
     schema: Schema
@@ -72,9 +68,6 @@ class Propose:
     @property
     def options(self) -> ColumnOptions:
         return replace(self.schema.options, group=self.unit, weight=None)
-
-    def blank(self) -> Accepted:
-        return Accepted(np.zeros(1))
 
     def check(self) -> None:
         schema = self.schema
@@ -192,7 +185,6 @@ class OfModel(Noisy):
 
     def check(self) -> None:
         model = self.model
-        check_network(model.encoding, model.layer)
         sound(self.edges.ndim == 1 and len(self.edges) <= MAX_EDGES, bool(np.all(np.diff(self.edges) > 0)))
         # On a line that does not rise, `np.interp` gives a row a value that depends on the row before.
         sound(model.layer.warp is None or bool(np.all(np.diff(model.layer.warp[:, :, 0]) >= 0)))
@@ -200,10 +192,7 @@ class OfModel(Noisy):
         super().check()
 
 
-@_noisy(
-    "the rows and their outcomes in bins of the prediction, and a histogram of the errors.",
-    "train",
-)
+@_noisy("the rows and their outcomes in bins of the prediction, and a histogram of the errors.", "train")
 @dataclass(frozen=True)
 class NoisyCalibration(OfModel):
     @property
@@ -219,8 +208,7 @@ class NoisyCalibration(OfModel):
 
 
 @_noisy(
-    "the totals behind a model's scores, and the rows of each class in bins of the prediction.",
-    "evaluate",
+    "the totals behind a model's scores, and the rows of each class in bins of the prediction.", "evaluate"
 )
 @dataclass(frozen=True)
 class NoisyScores(OfModel):

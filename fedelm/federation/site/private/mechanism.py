@@ -12,6 +12,7 @@ from fedelm.arrays import Array
 from fedelm.errors import FedelmError, InputError
 from fedelm.federation.protocol.private import requests as p
 from fedelm.federation.protocol.private.accounting import deviation, gaussian
+from fedelm.federation.protocol.replies import Assent
 from fedelm.federation.site.private.contributions import contributions, fits
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.spool import Spool
@@ -35,7 +36,7 @@ class Proposed:
 
 
 @answers(p.Propose)
-def _propose(request: p.Propose, site: Site) -> p.Accepted:
+def _propose(request: p.Propose, site: Site) -> Assent:
     """The rows are read here, once, and their number is told to no one."""
     gaussian(1.0)  # A site that lacks the sampler says so before the others pay.
     with _discreetly():
@@ -46,7 +47,7 @@ def _propose(request: p.Propose, site: Site) -> p.Accepted:
     site.keep(Proposed(request, spool))
     site.facts.rows = reader.rows
     site.warn(*source.doubts(), *reader.doubts())
-    return p.Accepted(np.ones(1))
+    return Assent()
 
 
 @contextmanager

@@ -13,19 +13,18 @@ from fedelm.federation.protocol.classes import can_gain_classes, in_classes, pla
 from fedelm.federation.protocol.columns import Describe, SumColumns
 from fedelm.federation.protocol.digests import terms_of
 from fedelm.federation.protocol.intent import Intent
+from fedelm.federation.protocol.replies import Assent
 from fedelm.federation.protocol.rounds import Prepare, Prepared
 from fedelm.federation.protocol.scoring import Score, ScoreSums
 from fedelm.federation.protocol.streaming import (
     Added,
     AddRows,
     Anchor,
-    Anchored,
     Backlog,
     Compare,
     Comparison,
     Poll,
     Regroup,
-    Regrouped,
 )
 from fedelm.federation.protocol.wire import encode
 from fedelm.federation.site.rounds import Problem
@@ -153,11 +152,11 @@ def _follows_nothing(request: Poll, site: Site) -> None:
 
 
 @answers(Regroup)
-def _regroup(request: Regroup, site: Site) -> Regrouped:
+def _regroup(request: Regroup, site: Site) -> Assent:
     if now := site.find(Update):
         check(now.polled is None)
         now.regroup = request
-    return Regrouped(np.ones(1))
+    return Assent()
 
 
 @answers(Describe, given=Update)
@@ -305,11 +304,11 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
 
 
 @answers(Anchor, given=Stored)
-def _anchor(request: Anchor, site: FollowingSite) -> Anchored:
+def _anchor(request: Anchor, site: FollowingSite) -> Assent:
     if (stored := site[Stored]).term:
         stored.state = replace(stored.state, product=anchored(stored.term, request.Z))
         site.intake.keep(stored.state, all_taken=False)
-    return Anchored(np.ones(1))
+    return Assent()
 
 
 @answers(Compare, given=Stored)

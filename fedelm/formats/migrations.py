@@ -25,7 +25,8 @@ MIGRATIONS: dict[str, Migration] = {
     "Model": changed(absent={"link": "identity"}),
     "Progress": changed({"course": "stream"}, absent={"counted": False}),
     "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
-    "StreamState": changed({"strays": "unnamed"}),
+    "StreamState": changed({"strays": "unnamed", "fences": "bounds", "witnesses": "samples"}),
+    "Bounds": changed({"prints": "hashes"}),
     "Mark": changed({"trail": "fingerprint"}),
     "SiteState": changed({"holdings": "state"}),
 }

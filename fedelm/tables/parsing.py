@@ -155,7 +155,10 @@ class _Parser:
                 or [hashing.number_tokens(np.zeros(count))]
             )
         weights = np.array(self.cells(chunk, self.weight).weights()) if self.weight else np.ones(count)
-        return Rows(numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw)
+        person = draw * bool(self.group)
+        return Rows(
+            numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw, person=person
+        )
 
     def target(self, cells: Cells) -> Array:
         schema = self.schema

@@ -1,7 +1,7 @@
 """The columns that the sites have agreed on, and a batch of rows parsed to match them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 import numpy as np
@@ -92,6 +92,12 @@ class Rows:
     """Finite and not negative; 1 without a weight column."""
     draw: Array
     """A hash of the row's parsed values, spread evenly over [0, 1), that chooses its holdout and fold."""
+    person: Array = field(default_factory=lambda: np.zeros(0))
+    """A hash of the row's group, between 0 and 1. It is 0, as by default, where the row is its own person."""
+
+    def __post_init__(self) -> None:
+        if len(self.person) != len(self):
+            object.__setattr__(self, "person", np.zeros(len(self)))
 
     @classmethod
     def joined(cls, schema: Schema, blocks: Iterable["Rows"] = ()) -> "Rows":
@@ -112,7 +118,7 @@ class Rows:
     def __getitem__(self, which: slice | Mask) -> "Rows":
         if isinstance(which, np.ndarray) and which.dtype == bool and which.all():
             return self
-        return Rows(**{field.name: getattr(self, field.name)[which] for field in fields(self)})
+        return Rows(**{name: values[which] for name, values in vars(self).items()})
 
 
 def labelled(rows: Rows) -> Mask:

@@ -24,7 +24,8 @@ from hosted import Hosted
 from streams import Followed
 
 GRANTS = [rule for rule in vars(Policy()) if rule.startswith("allow_")]
-LAX = "version = 2\nrequire_masking = false\nmin_sites = 1\n" + "".join(f"{rule} = true\n" for rule in GRANTS)
+LAX = "version = 2\nrequire_masking = false\nmin_sites = 1\nmin_rows = 2\n"
+LAX += "".join(f"{rule} = true\n" for rule in GRANTS)
 BROKEN = dict.fromkeys(GRANTS, False) | {
     "min_rows": 10**7,
     "min_sites": 99,
@@ -109,7 +110,7 @@ def test_a_refusal_on_release_keeps_the_sums_at_the_site(tmp_path):
     sites = Hosted(tmp_path, dealt(blobs(120), 2), LAX, LAX)
     sites.train(masked=False, neurons=5)
     host = sites.hosts[0]
-    guard = Guard(replace(Policy(), min_sites=1, require_masking=False), host._site)
+    guard = Guard(replace(Policy(), min_rows=2, min_sites=1, require_masking=False), host._site)
     responder, requests = Responder("s0", host._site, guard), [data for data, _ in sites.tap.exchanges]
     last = max(at for kind, at in sites.tap.first_of_each_kind().items() if CATALOGUE[kind].reply is Share)
     assert isinstance(wire.decode(requests[0]), Hello)

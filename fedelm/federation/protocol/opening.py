@@ -92,6 +92,7 @@ class Subset(Peers):
 @_introduction(
     reveals="The scores and tables that follow are one site's own, unmasked.",
     grant="allow_by_site",
+    admit=(_enough_sites,),
     serves=("train", "evaluate", "describe"),
 )
 @dataclass(frozen=True)

@@ -284,7 +284,7 @@ def _update(site: FollowingSite, request: AddRows) -> Stored:
     state = site.equipped(old.widened(schema, LOSSES[request.prepare.loss]), request)
     if not site[Update].adds:
         return Stored(request.prepare, state, np.zeros(0), None)
-    state = replace(state, fences=waiting.fences) if offered and waiting.fences else state
+    state = replace(state, bounds=waiting.bounds) if offered and waiting.bounds else state
     addition = Addition(state, request, list(waiting.labels if offered else old.labels))
     state, _ = addition.add(site.counted(waiting.blocks()) if offered else None, site.resources)
     site.intake.keep(state := replace(state, offered=offered), all_taken=offered > 0)
@@ -315,7 +315,7 @@ def _anchor(request: Anchor, site: FollowingSite) -> Assent:
 def _compare(request: Compare, site: Site) -> Comparison:
     state = site[Stored].state
     check(all(_precedes(model.schema, state.schema) for model in request.models))
-    return after(state.witnesses).compare(request, state.labels)
+    return after(state.samples).compare(request, state.labels)
 
 
 @answers(Score, given=Stored)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedelm.errors import InputError
-from fedelm.federation.site.stream.fences import Fences
+from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.tables.account import Account
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.readers.sources import Source
@@ -32,7 +32,7 @@ class BadRow:
 class Verdict:
     bad: list[BadRow] = field(default_factory=list)
     restored: list[int] = field(default_factory=list)
-    """The prints of rows that were set aside as wild, and have turned out to begin a shift."""
+    """The hashes of rows that were set aside as wild, and have turned out to begin a shift."""
     shifted: list[str] = field(default_factory=list)
     cut_short: bool = False
 
@@ -41,12 +41,12 @@ class Sorter:
     """The parser is the only judge of a cell. Where it refuses some rows, halving them finds which."""
 
     def __init__(
-        self, source: Source, schema: Schema, fences: Fences, parse: Parse, labels: list[str]
+        self, source: Source, schema: Schema, bounds: Bounds, parse: Parse, labels: list[str]
     ) -> None:
         self._source, self._schema, self._parse, self._labels = source, schema, parse, labels
-        self.fences, self.verdict = fences, Verdict()
+        self.bounds, self.verdict = bounds, Verdict()
 
-    def blocks(self, prints: Tokens) -> Iterator[Rows]:
+    def blocks(self, hashes: Tokens) -> Iterator[Rows]:
         """A fault of the whole table, such as a column that it lacks, is an error."""
         empty = replace(self._source.tables[0], read=lambda: iter(()))
         list(self._parse(replace(self._source, tables=(empty,)), []))
@@ -62,7 +62,7 @@ class Sorter:
                         return
                 rows = self._rows(chunk, chunk.batch.filter(sound))
             places = np.flatnonzero(sound)
-            self.fences, screened = self.fences.screen(rows, prints[chunk.start + places], self._schema)
+            self.bounds, screened = self.bounds.screen(rows, hashes[chunk.start + places], self._schema)
             for row, column in screened.wild.items():
                 problem = f"column {column!r}: the value lies far beyond all the earlier ones."
                 self._reject(chunk, int(places[row]), problem)
@@ -85,7 +85,7 @@ class Sorter:
             table = replace(table, account=Account(), date_orders=dict(table.date_orders))
         labels = list(self._labels)
         rows = Rows.joined(self._schema, self._parse(replace(self._source, tables=(table,)), labels))
-        self.fences.check(rows)
+        self.bounds.check(rows)
         self._labels[:] = self._labels if trial else labels
         return rows
 

@@ -18,8 +18,8 @@ from fedelm.federation.site.row_pass import Resources, loss_of, prepare, sum_blo
 from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.site import after, check
 from fedelm.federation.site.spool import Spool
-from fedelm.federation.site.stream.fences import Fences
-from fedelm.federation.site.stream.witnesses import Sample, Witnesses
+from fedelm.federation.site.stream.outliers import Bounds
+from fedelm.federation.site.stream.samples import Reservoir, Samples
 from fedelm.losses import LOSSES, Likelihood, Loss
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
@@ -58,8 +58,8 @@ class StreamState:
     offered: int = 0
     review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""
-    fences: Fences | None = None
-    witnesses: Witnesses | None = None
+    bounds: Bounds | None = None
+    samples: Samples | None = None
     """An estimator has neither, and a state of format 1 gains both at its next update."""
 
     @classmethod
@@ -89,8 +89,8 @@ class StreamState:
         none = Rows.joined(self.schema)
         return replace(
             self,
-            fences=self.fences or Fences.first(self.schema, self.ranges, setup),
-            witnesses=self.witnesses or Witnesses(none, none),
+            bounds=self.bounds or Bounds.first(self.schema, self.ranges, setup),
+            samples=self.samples or Samples(none, none),
         )
 
     def widened(self, schema: Schema, loss: Loss) -> "StreamState":
@@ -143,7 +143,7 @@ class Addition:
         self._steps = request.number - old.number
         self._decay = request.forget**self._steps
         self._recent.add(replace(old.recent, weights=self._decay * old.recent.weights))
-        self._sample, self._fences = Sample(old.schema), old.fences
+        self._reservoir, self._bounds = Reservoir(old.schema), old.bounds
         self._held.add(old.held)
         self.term: LikelihoodTerm | None = None
         """For a likelihood loss, the new rows beside the expansion of the earlier ones."""
@@ -170,9 +170,9 @@ class Addition:
 
         recent, sizes = self._recent.rows(), old.sizes
         if self._robust and request.forget < 1:
-            lots = 1 + int(math.log(FORGOTTEN, request.forget))
-            *earlier, latest = (*sizes, *[0] * min(self._steps, lots))
-            sizes = (*earlier, latest + self._added)[-lots:]
+            updates = 1 + int(math.log(FORGOTTEN, request.forget))
+            *earlier, latest = (*sizes, *[0] * min(self._steps, updates))
+            sizes = (*earlier, latest + self._added)[-updates:]
             recent = recent[max(len(recent) - sum(sizes), 0) :]
         trained, held, skipped = map(int, self._review.counts)
         new = replace(
@@ -186,8 +186,8 @@ class Addition:
             held=self._held.rows(),
             unnamed=old.unnamed if blocks is None else self._unnamed.rows(),
             review=self._review,
-            fences=self._fences,
-            witnesses=old.witnesses and self._sample.after(old.witnesses),
+            bounds=self._bounds,
+            samples=old.samples and self._reservoir.after(old.samples),
         )
         return new, moments
 
@@ -196,8 +196,8 @@ class Addition:
         yield from self._sorted_out(self._old.unnamed)
         for own in blocks:
             self._assess(own)
-            self._sample.add(own)
-            self._fences = self._fences and self._fences.around(own)
+            self._reservoir.add(own)
+            self._bounds = self._bounds and self._bounds.around(own)
             yield from self._sorted_out(own)
 
     def _sorted_out(self, own: Rows) -> Iterator[Rows]:

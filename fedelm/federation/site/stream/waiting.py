@@ -9,7 +9,7 @@ from fedelm.errors import InputError
 from fedelm.features.drift import ABSURD, absurd
 from fedelm.federation.protocol.classes import can_gain_classes
 from fedelm.federation.site.spool import Spool
-from fedelm.federation.site.stream.fences import Fences
+from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.federation.site.stream.sorting import Sorter, Verdict
 from fedelm.federation.site.stream.state import StreamState
 from fedelm.tables.hashing import Tokens
@@ -26,7 +26,7 @@ class Waiting:
         """The site's own, which the rows' classes index. They include those too rare to be named."""
         self.counts = np.zeros((2, MAX_CLASSES))
         """The rows to train on and to hold out, by label. Without labels, all count under the first."""
-        self.fences = state.fences
+        self.bounds = state.bounds
         self._schema, self._holdout, self._ranges = state.schema, state.holdout, state.ranges
         self._spool = Spool(state.schema)
         self.blocks = self._spool.blocks
@@ -36,18 +36,18 @@ class Waiting:
         labels = list(self.labels)
         self._take(self._parse(source, labels), labels)
 
-    def sort(self, source: Source, prints: Tokens, settle: Callable[[Verdict], None]) -> None:
+    def sort(self, source: Source, hashes: Tokens, settle: Callable[[Verdict], None]) -> None:
         """Take one table's sound rows, or none if `settle` raises an error as it hears of the others."""
         labels = list(self.labels)
-        fences = self.fences or Fences.first(self._schema, self._ranges, None)
-        sorter = Sorter(source, self._schema, fences, self._parse, labels)
+        bounds = self.bounds or Bounds.first(self._schema, self._ranges, None)
+        sorter = Sorter(source, self._schema, bounds, self._parse, labels)
 
         def blocks() -> Iterator[Rows]:
-            yield from sorter.blocks(prints)
+            yield from sorter.blocks(hashes)
             settle(sorter.verdict)
 
         self._take(blocks(), labels)
-        self.fences = sorter.fences
+        self.bounds = sorter.bounds
 
     def _take(self, blocks: Iterable[Rows], labels: list[str]) -> None:
         counts = self.counts.copy()

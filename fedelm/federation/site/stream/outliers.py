@@ -1,7 +1,7 @@
 """Telling a wild value from a shift in level. One wild value would outweigh all other rows, for good.
 
 A value is wild if it lies far beyond all that the site has taken. It is alone, where a shift goes on: once
-many of the latest rows lie out there, the fences move, and those rows are taken after all.
+many of the latest rows lie out there, the bounds move, and those rows are taken after all.
 """
 
 from dataclasses import dataclass, replace
@@ -29,12 +29,12 @@ class Screened:
     wild: dict[int, str]
     """For each row that is not taken, the column at fault."""
     restored: list[int]
-    """The prints of earlier wild rows that are now taken."""
+    """The hashes of earlier wild rows that are now taken."""
     shifted: list[str]
 
 
 @dataclass(frozen=True)
-class Fences:
+class Bounds:
     extent: Array
     """The lowest and the highest value so far, of each number and then each target. Infinite if unwatched."""
     counts: bool
@@ -42,11 +42,11 @@ class Fences:
     exposure: int | None
     doubted: Rows
     ages: Indices
-    prints: bytes
+    hashes: bytes
     """The wild rows that a shift could still bring back, with how many rows have come since each."""
 
     @classmethod
-    def first(cls, schema: Schema, ranges: Array, setup: Prepare | None) -> "Fences":
+    def first(cls, schema: Schema, ranges: Array, setup: Prepare | None) -> "Bounds":
         """An input is watched only where the layer passes its size on."""
         numbers = [place for place, item in enumerate(possible_inputs(schema)) if item.role == "number"]
         low, high = extent = np.hstack([ranges[:, numbers], ranges[:, -len(schema.targets) :]])
@@ -59,7 +59,7 @@ class Fences:
             exposure=setup.encoding.exposure if setup else None,
             doubted=Rows.joined(schema),
             ages=np.empty(0, np.intp),
-            prints=b"",
+            hashes=b"",
         )
 
     def check(self, rows: Rows) -> None:
@@ -70,15 +70,15 @@ class Fences:
             "the exposure is missing, zero or negative.",
         )
 
-    def around(self, rows: Rows) -> "Fences":
+    def around(self, rows: Rows) -> "Bounds":
         values = np.vstack([self.extent, _values(rows)])
         return replace(self, extent=np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)]))
 
-    def screen(self, new: Rows, prints: Tokens, schema: Schema) -> tuple["Fences", Screened]:
+    def screen(self, new: Rows, hashes: Tokens, schema: Schema) -> tuple["Bounds", Screened]:
         old, names = len(self.doubted), (*schema.numbers, *schema.targets)
         rows = Rows.joined(schema, [self.doubted, new])
         ages = np.append(self.ages + len(new), np.arange(len(new))[::-1])
-        prints = np.append(np.frombuffer(self.prints, "<u8"), prints).astype("<u8")
+        hashes = np.append(np.frombuffer(self.hashes, "<u8"), hashes).astype("<u8")
         values, extent, shifted = _values(rows), self.extent.copy(), []
         for column in np.flatnonzero(_wild(values, extent).sum(axis=0) >= SHIFT_ROWS):
             distinct = SHIFT_VALUES if column >= len(schema.numbers) else 1
@@ -88,12 +88,12 @@ class Fences:
         wild = _wild(values, extent)
         out = np.asarray(wild.any(axis=1))
         doubted = out & (ages < SHIFT_SPAN)
-        fences = replace(
-            self, extent=extent, doubted=rows[doubted], ages=ages[doubted], prints=prints[doubted].tobytes()
+        bounds = replace(
+            self, extent=extent, doubted=rows[doubted], ages=ages[doubted], hashes=hashes[doubted].tobytes()
         )
         columns = {int(row): names[wild[old + row].argmax()] for row in np.flatnonzero(out[old:])}
-        restored = prints[:old][~out[:old]].tolist()
-        return fences.around(rows[~out]), Screened(rows[~out], columns, restored, shifted)
+        restored = hashes[:old][~out[:old]].tolist()
+        return bounds.around(rows[~out]), Screened(rows[~out], columns, restored, shifted)
 
 
 def _values(rows: Rows) -> Array:

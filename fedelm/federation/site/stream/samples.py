@@ -8,14 +8,14 @@ from fedelm.federation.protocol.classes import in_classes
 from fedelm.federation.protocol.streaming import Compare, Comparison
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 
-WITNESSES = 256
+SAMPLE_ROWS = 256
 """Enough to show a doubled error, which is many standard errors."""
 WORST = 4.0
 """The loss on a row of a class that a model lacks: that of full confidence in another."""
 
 
 @dataclass(frozen=True)
-class Witnesses:
+class Samples:
     earlier: Rows
     fresh: Rows
     """A sample of the last update's rows. Their classes index the site's own labels."""
@@ -36,18 +36,18 @@ class Witnesses:
         return sums
 
 
-class Sample:
+class Reservoir:
     """An even sample of an update's rows, drawn as they pass."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._random = schema, np.random.default_rng(0)
-        self._rows, self._lots = Rows.joined(schema), np.empty(0)
+        self._rows, self._keys = Rows.joined(schema), np.empty(0)
 
     def add(self, block: Rows) -> None:
         block = block[labelled(block) & (block.weights > 0)]
-        lots = np.append(self._lots, self._random.random(len(block)))
-        drawn = lots.argsort().argsort() < WITNESSES
-        self._rows, self._lots = Rows.joined(self._schema, [self._rows, block])[drawn], lots[drawn]
+        keys = np.append(self._keys, self._random.random(len(block)))
+        drawn = keys.argsort().argsort() < SAMPLE_ROWS
+        self._rows, self._keys = Rows.joined(self._schema, [self._rows, block])[drawn], keys[drawn]
 
-    def after(self, old: Witnesses) -> Witnesses:
-        return Witnesses(Rows.joined(self._schema, [old.earlier, old.fresh])[-WITNESSES:], self._rows)
+    def after(self, old: Samples) -> Samples:
+        return Samples(Rows.joined(self._schema, [old.earlier, old.fresh])[-SAMPLE_ROWS:], self._rows)

@@ -28,7 +28,7 @@ head_setup_commands:
   - grep -qF fedelm-venv/bin ~/.bashrc || echo 'PATH=$PATH:~/fedelm-venv/bin' >> ~/.bashrc
 
 # fedelm's launcher takes the place of Ray's. It contacts no outside host, and replaces only its own node.
-# Both commands also take --ports and --tls.
+# The token encrypts the nodes' traffic. Both commands also take --ports, and --tls for your own certificates.
 head_start_ray_commands:
   - >-
     ~/fedelm-venv/bin/python -m fedelm_sites.engines.ray start

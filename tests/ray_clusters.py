@@ -17,9 +17,10 @@ class StandingCluster(ExitStack):
         self.address = f"127.0.0.1:{self.port}"
         self.flags = ["--token-file", self.token, *(["--tls", tls] if tls else [])]
         make_token(self.token)
-        self._credentials = credentials(Deployment(address=self.address, token_file=self.token, tls=tls))
+        deployment = Deployment(address=self.address, token_file=self.token, tls=tls)
+        self._credentials = credentials(deployment)
         self.enter_context(started(Node(head_port=self.port), self._credentials))
-        until(lambda: head_answers(("127.0.0.1", self.port), tls))
+        until(lambda: head_answers(("127.0.0.1", self.port), deployment))
 
     def labelled_node(self, name):
         return started(Node(head=False, head_port=self.port, labels={SITE_LABEL: name}), self._credentials)

@@ -23,9 +23,11 @@ def ray_up(cluster: Cluster) -> Iterator[str]:
 
     for host in NODES:
         check(not cluster.file(host, ".ray/auth_token").exists(), f"The operator's own token is on {host}.")
-    stranger = cluster.start("head", f"FEDELM_TOKEN=another {TRAIN}")()
-    check("refused this token" in stranger.stderr, f"Another token was not refused.\n{stranger.stderr}")
-    yield "the cluster admits only its own token, and the operator's other one stayed at home"
+    stranger = cluster.start("head", f"FEDELM_TOKEN=that-of-another-cluster {TRAIN}")()
+    check("does not hold this token" in stranger.stderr, f"Another token was not refused.\n{stranger.stderr}")
+    plain = cluster.start("head", f"{TRAIN} --plaintext")()
+    check("uses TLS" in plain.stderr, f"The head does not insist on TLS.\n{plain.stderr}")
+    yield "the cluster admits only its own token, over TLS, and the operator's other one stayed at home"
 
     cluster.run("operator", f"ray down --yes '{FILE}'")
     until(lambda: not any(_running(cluster, host) for host in NODES), "Processes outlast `ray down`.")

@@ -48,8 +48,9 @@ class Deployment(Options, section="Sites and engines"):
         None, "Ray: the cluster's secret.", "FILE", shown="FEDELM_TOKEN or ~/.fedelm/token"
     )
     tls: Path | None = option(
-        None, "Ray: use TLS, with this folder's cert.pem, key.pem and ca.pem.", "FOLDER"
+        None, "Ray: your own cert.pem, key.pem and ca.pem.", "FOLDER", shown="made from the token"
     )
+    plaintext: bool = option(False, "Ray: send the token and all else unencrypted.")
     ports: str | None = option(
         None, "Ray: the ports that this host listens on, for a firewall.", "FIRST-LAST"
     )
@@ -87,9 +88,10 @@ class Deployment(Options, section="Sites and engines"):
             self.enrolment is None or self.engine == "flight",
             "--enrolment is for Flight: add --engine flight.",
         )
-        for name in ("token_file", "tls", "ports", "node_address", "node_data"):
+        require(not (self.tls and self.plaintext), "--tls and --plaintext contradict each other: give one.")
+        for name in ("token_file", "tls", "plaintext", "ports", "node_address", "node_data"):
             require(
-                getattr(self, name) is None or (self.engine == "ray" and self.address),
+                not getattr(self, name) or (self.engine == "ray" and self.address),
                 f"{flag(name)} needs --engine ray and --address: add them, or leave it out.",
             )
 

@@ -12,6 +12,9 @@ import fedelm_sites
 from certificates import tls_folder
 from commands import free_port
 from fedelm import InputError
+from fedelm_sites.deployment import Deployment
+from fedelm_sites.engines.ray import network
+from fedelm_sites.engines.ray.tls import certify, check_certificate
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +66,36 @@ def test_a_tls_head_needs_tls_from_the_same_authority(bench, listener, tls):
         fedelm_sites.serve(bench.files[0], address=address)
     with pytest.raises(InputError, match=r"certificate of 127\.0\.0\.1.* was refused"):
         fedelm_sites.serve(bench.files[0], address=address, tls=tls_folder(bench.folder / "foreign"))
+
+
+def test_off_loopback_only_a_head_that_holds_the_token_is_greeted(tmp_path, listener, monkeypatch):
+    """Loopback stands in for a network here. `TestRayAcrossHosts` trains over a real one."""
+    token, settings = "a" * 64, bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+    check_certificate(certify(token, "10.0.0.1", tmp_path), "10.0.0.1")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.pem")
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    context.verify_mode, context.verify_flags, encrypting = ssl.CERT_REQUIRED, ssl.VERIFY_DEFAULT, [True]
+
+    def greet(client):
+        with context.wrap_socket(client, server_side=True) if encrypting else client as link:
+            link.recv(100)
+            link.sendall(settings)
+
+    def answers(token, **options):
+        monkeypatch.setenv("FEDELM_TOKEN", token)
+        return network.head_answers(("10.0.0.1", 6400), Deployment(address="10.0.0.1:6400", **options))
+
+    answer(listener, greet)
+    connect = socket.create_connection
+    monkeypatch.setattr(socket, "create_connection", lambda _, seconds: connect(listener.getsockname()))
+    assert answers(token)
+    for wrong, problem in ("b" * 64, "does not hold this token"), ("short", "20 characters"):
+        with pytest.raises(InputError, match=problem):
+            answers(wrong)
+    encrypting.clear()
+    with pytest.raises(InputError, match=r"in the clear.*plaintext"):
+        answers(token)
+    assert answers(token, plaintext=True)
 
 
 def test_faults_in_the_tls_folder_are_named(bench, tmp_path, tls):

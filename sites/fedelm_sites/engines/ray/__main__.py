@@ -30,7 +30,8 @@ def command_line() -> argparse.ArgumentParser:
     parser.add_argument("--port", type=int, default=6379, help="the head's own port")
     parser.add_argument("--name", help="the site that this node is")
     parser.add_argument("--ports", metavar="FIRST-LAST", help="the ports that this host listens on")
-    parser.add_argument("--tls", type=_path, metavar="FOLDER", help="encrypt all traffic")
+    parser.add_argument("--tls", type=_path, metavar="FOLDER", help="certificates of your own")
+    parser.add_argument("--plaintext", action="store_true", help="send the token and all else unencrypted")
     return parser
 
 
@@ -78,9 +79,11 @@ def _node(arguments: argparse.Namespace) -> Iterator[Driver]:
         cluster = json.loads(config.read_text())
         address = f"{cluster['provider']['head_ip']}:{arguments.port}"
         needed += [*cluster["file_mounts"], cluster["auth"].get("ssh_private_key", "")]
-    deployment = Deployment(address=address, ports=arguments.ports, tls=arguments.tls)
+    deployment = Deployment(
+        address=address, ports=arguments.ports, tls=arguments.tls, plaintext=arguments.plaintext
+    )
     head = network.head_of(deployment)
-    require(config or network.head_answers(head, deployment.tls), f"No Ray head answers at {address}.")
+    require(config or network.head_answers(head, deployment), f"No Ray head answers at {address}.")
     node = replace(
         network.planned(deployment, head, is_head=bool(config)),
         labels={orders.SITE_LABEL: arguments.name} if arguments.name else {},

@@ -87,7 +87,7 @@ def _embedded(configs: Sequence[SiteConfig]) -> orders.Embed:
 
 def _on_cluster(deployment: Deployment, observer: Observer) -> tuple[orders.Node, dict[str, str]]:
     head = network.head_of(deployment)
-    running = network.head_answers(head, deployment.tls)
+    running = network.head_answers(head, deployment)
     require(
         running or not deployment.node_data,
         f"--node-data needs a running Ray cluster, and none answers at {deployment.address}: start it first.",
@@ -110,5 +110,6 @@ def _invitation(deployment: Deployment) -> str:
     command = ["fedelm", "serve-site", "DATA", "--address", str(deployment.address)]
     command += ["--token-file", str(token)] if token else []
     command += ["--tls", str(deployment.tls)] if deployment.tls else []
+    command += ["--plaintext"] if deployment.plaintext else []
     needs = f"a copy of {token}" if token else f"the same {credentials.TOKEN_VARIABLE}"
     return f"On each site's host, with {needs}, run:\n  {shlex.join(command)}"

@@ -4,11 +4,13 @@ import errno
 import ipaddress
 import socket
 import ssl
+import tempfile
 from pathlib import Path
 
 from fedelm.errors import InputError, require
 from fedelm_sites.deployment import Deployment, host_and_port, port_range
-from fedelm_sites.engines.ray.credentials import check_certificate, tls_context
+from fedelm_sites.engines.ray import tls
+from fedelm_sites.engines.ray.credentials import token_of
 from fedelm_sites.engines.ray.orders import Node
 
 PROBE_SECONDS = 3.0
@@ -30,24 +32,50 @@ def head_of(deployment: Deployment) -> tuple[str, int]:
     return ip, port
 
 
-def head_answers(head: tuple[str, int], tls: Path | None) -> bool:
+def head_answers(head: tuple[str, int], deployment: Deployment) -> bool:
     """Whether a gRPC server, as Ray's head is, listens there. One that differs over TLS is an error."""
-    where = f"{head[0]}:{head[1]}"
+    where, by_token = f"{head[0]}:{head[1]}", _encrypts_by_token(deployment, head)
     try:
         if _greets(head, None):
-            require(not tls, f"The head at {where} does not use TLS: give --tls on all hosts, or on none.")
+            require(
+                not by_token,
+                f"The head at {where} does not use TLS, so the token would cross the network in the clear. "
+                "Start it with this fedelm, or accept that with --plaintext on all hosts.",
+            )
+            require(
+                not deployment.tls,
+                f"The head at {where} does not use TLS: give --tls on all hosts, or on none.",
+            )
             return True
-        if tls:
-            return _greets(head, tls_context(tls))
+        if by_token:
+            with tempfile.TemporaryDirectory() as folder:
+                context = tls.client_context(tls.certify(token_of(deployment), head[0], Path(folder)))
+            return _greets(head, context)
+        if deployment.tls:
+            return _greets(head, tls.client_context(deployment.tls))
         # With no authority to trust, any server that speaks TLS fails verification.
         return _greets(head, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     except ssl.SSLCertVerificationError as error:
-        require(tls, f"The server at {where} uses TLS: give --tls, or --engine flight if it runs that.")
+        require(
+            not by_token,
+            f"The server at {where} does not hold this token: give its own, with --token-file or "
+            "FEDELM_TOKEN. If it runs with --tls or --engine flight, give that too.",
+        )
+        require(not deployment.plaintext, f"The server at {where} uses TLS: leave out --plaintext.")
+        require(
+            deployment.tls,
+            f"The server at {where} uses TLS: give --tls, or --engine flight if it runs that. "
+            "A head that serves other hosts is reached at the address that they use.",
+        )
         raise InputError(
             f"The certificate of {where} was refused ({error.verify_message}): check it, and ca.pem in --tls."
         ) from None
     except OSError:
         return False
+
+
+def _encrypts_by_token(deployment: Deployment, head: tuple[str, int]) -> bool:
+    return not (deployment.tls or deployment.plaintext or ipaddress.ip_address(head[0]).is_loopback)
 
 
 def planned(deployment: Deployment, head: tuple[str, int], *, is_head: bool) -> Node:
@@ -59,8 +87,11 @@ def planned(deployment: Deployment, head: tuple[str, int], *, is_head: bool) -> 
     for port in (0, *ports):
         _check_free(ip, port, "Ray cannot listen there: check --node-address", "choose other --ports")
     if deployment.tls:
-        check_certificate(deployment.tls, ip)
-    return Node(ip=ip, head=is_head, head_ip=head[0], head_port=head[1], ports=tuple(ports))
+        tls.check_certificate(deployment.tls, ip)
+    by_token = _encrypts_by_token(deployment, head)
+    return Node(
+        ip=ip, head=is_head, head_ip=head[0], head_port=head[1], ports=tuple(ports), tls_by_token=by_token
+    )
 
 
 def _greets(head: tuple[str, int], context: ssl.SSLContext | None) -> bool:

@@ -25,6 +25,7 @@ class Node:
     head_ip: str = "127.0.0.1"
     head_port: int = 0
     ports: tuple[int, ...] = ()
+    tls_by_token: bool = False
     workers: int = 0
     """How many worker processes to start ahead."""
     labels: dict[str, str] = field(default_factory=dict)

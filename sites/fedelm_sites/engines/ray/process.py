@@ -15,7 +15,8 @@ from typing import Any
 
 from fedelm.errors import FedelmError, RunError
 from fedelm.events import Event, Observer
-from fedelm_sites.engines.ray import keeper
+from fedelm_sites.engines.ray import keeper, tls
+from fedelm_sites.engines.ray.credentials import RAY_TOKEN
 from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Node
 
 MAX_TEMP_PATH = 20
@@ -93,6 +94,11 @@ def started(node: Node, credentials: Mapping[str, str], shown: Iterable[Path] = 
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         for path in shown:
             (home / path.name).symlink_to(path)
+        if node.tls_by_token:
+            credentials = {
+                **credentials,
+                **tls.environment(tls.certify(credentials[RAY_TOKEN], node.ip, home)),
+            }
         events = stack.enter_context(socket.socket(socket.AF_UNIX))
         events.bind(str(home / EVENTS_SOCKET))
         events.listen()

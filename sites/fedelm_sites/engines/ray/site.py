@@ -11,7 +11,7 @@ from fedelm.errors import FedelmError, InputError, RunError
 from fedelm.events import Event, Notice, Observer, Stage
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS
-from fedelm_sites.engines.ray import credentials, network, orders
+from fedelm_sites.engines.ray import credentials, network, orders, tls
 from fedelm_sites.engines.ray.process import Driver, started
 
 if TYPE_CHECKING:
@@ -22,12 +22,12 @@ def serve(config: SiteConfig, deployment: Deployment, observer: Observer) -> Non
     role = orders.Serve(config.name, pickle.dumps(replace(config, data=config.data.absolute())))
     head, token = network.head_of(deployment), credentials.token_file(deployment)
     if deployment.tls:
-        credentials.check_certificate(deployment.tls, None)
+        tls.check_certificate(deployment.tls, None)
     if token and not token.exists():
         observer(Notice(f"There is no token in {token} yet: copy the coordinator's there.", warning=True))
     while True:
         observer(Stage(f"Waiting for the coordinator at {deployment.address}"))
-        while not network.head_answers(head, deployment.tls):
+        while not network.head_answers(head, deployment):
             time.sleep(PULSE_SECONDS)
         node = network.planned(deployment, head, is_head=False)
         with started(node, credentials.credentials(deployment)) as driver:
@@ -62,7 +62,7 @@ def _attend(driver: Driver, role: orders.Serve, deployment: Deployment, observer
                 observer(event)
             case FedelmError() as error:
                 raise error
-    if not joined and network.head_answers(network.head_of(deployment), deployment.tls):
+    if not joined and network.head_answers(network.head_of(deployment), deployment):
         text = (
             "The head dropped this site, and probably cannot connect to it: open its --ports in the firewall."
         )

@@ -37,7 +37,26 @@ class Listing:
 
 
 def overview(model: Model) -> Listing:
+    summary = model.summary
+    return Listing(
+        "Model",
+        [
+            ("Task", task_of(model.schema)),
+            ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
+            ("Rows", rows_of(model)),
+            ("Neurons", _neurons(model)),
+            *_solved(model),
+            ("Sent", sent_by(model)),
+            *_stream(summary.update),
+        ],
+    )
+
+
+def _solved(model: Model) -> list[tuple[str, ...]]:
     summary, options = model.summary, model.summary.options
+    kind, exchanges = LAYERS[options.layer], counted(summary.rounds, "exchange")
+    if summary.privacy:
+        return [("Privacy", guarantee_of(summary.privacy)), ("Run", exchanges)]
     settings = {
         "scale": summary.scale,
         "C": summary.C,
@@ -47,32 +66,16 @@ def overview(model: Model) -> Listing:
     shown = [
         f"{name} {value:.4g}{' (tuned)' * (getattr(options, name) is None)}"
         for name, value in settings.items()
-        if name != "scale" or LAYERS[options.layer].scaled
+        if name != "scale" or kind.scaled
     ]
-    norm = ",".join(map(str, options.norm))
-    exchanges = counted(summary.rounds, "exchange")
-    plain = LAYERS[options.layer].has_coefficients and not (summary.lambda1 or options.lambda2)
-    penalty = "no penalty" if plain else f"norm {norm}, {', '.join(shown)}"
-    solved = [
+    plain = kind.has_coefficients and not (summary.lambda1 or options.lambda2)
+    penalty = "no penalty" if plain else f"norm {','.join(map(str, options.norm))}, {', '.join(shown)}"
+    return [
         ("Problem", f"{options.loss} loss, {penalty}"),
         ("Objective", f"{summary.objective:.8g}"),
         ("Gap", gap_of(model)),
         ("Run", f"{exchanges} in {summary.seconds:.1f} s"),
     ]
-    if summary.privacy:
-        solved = [("Privacy", guarantee_of(summary.privacy)), ("Run", exchanges)]
-    return Listing(
-        "Model",
-        [
-            ("Task", task_of(model.schema)),
-            ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
-            ("Rows", rows_of(model)),
-            ("Neurons", _neurons(model)),
-            *solved,
-            ("Sent", sent_by(model)),
-            *_stream(summary.update),
-        ],
-    )
 
 
 def rows_of(model: Model, unused: bool = True) -> str:

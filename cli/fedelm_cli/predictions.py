@@ -12,7 +12,6 @@ from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead
 from fedelm.features.drift import Unfamiliar
 from fedelm.model.network import Model
-from fedelm.model.reasons import reasons_for
 from fedelm.options.definition import split_at_commas
 from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
@@ -78,7 +77,7 @@ def predictions(
             columns += (pa.array(column, from_pandas=True) for column in errors.T)
         if reasons is not None:
             causes, shifts = (
-                np.concatenate(part.transpose(1, 2, 0)) for part in reasons_for(model, rows, reasons)
+                np.concatenate(part.transpose(1, 2, 0)) for part in model.reasons(rows, reasons)
             )
             for cause, shift in zip(causes, shifts, strict=True):
                 columns += pa.array(cause, pa.string()), pa.array(shift, from_pandas=True)

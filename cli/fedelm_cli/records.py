@@ -15,11 +15,8 @@ from fedelm_cli import guarantees
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance", "bias", "interval_coverage"}
 _ANY_TASK = {"rows", "skipped_rows", "name", "by_target", "intervals"}
-_NOT_PRIVATE = (
-    *("skipped_rows", "objective", "converged", "primal_residual", "dual_residual", "seconds"),
-    *("scale", "C", "lambda1", "lambda2", "norm", "curvature"),
-)
-"""A private run measures none of the first, and has none of the others."""
+_NOT_PRIVATE = ("skipped_rows", "seconds", "lambda2", "norm", "curvature")
+"""A private run measures neither of the first two, and has none of the others."""
 
 
 def model_record(model: Model) -> dict[str, Any]:

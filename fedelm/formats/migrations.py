@@ -19,10 +19,14 @@ def changed(renamed: Mapping[str, str] = {}, absent: Mapping[str, Any] = {}, dro
     return lambda old: {**absent, **{renamed.get(key, key): old[key] for key in old if key not in gone}}
 
 
+_WITHOUT_SOLVE = changed(dropped="scale C lambda1 objective converged primal_residual dual_residual")
+"""A private run has none of these, and version 2 stored constants in their place."""
+
 MIGRATIONS: dict[str, Migration] = {
     "ColumnOptions": changed(absent={"missing_flags": True}),
     "TrainingOptions": changed(absent={"layer": "random"}),
     "Model": changed(absent={"link": "identity"}),
+    "Summary": lambda old: _WITHOUT_SOLVE(old) if old.get("privacy") else old,
     "Progress": changed({"course": "stream"}, absent={"counted": False}),
     "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
     "StreamState": changed({"strays": "unnamed", "fences": "bounds", "witnesses": "samples"}),

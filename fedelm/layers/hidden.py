@@ -4,6 +4,7 @@ A random layer has dense neurons alone. So has a linear one, whose h does nothin
 A grown layer has both kinds, and its dense neurons see the inputs warped.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from fedelm.arrays import Array, Mask
 from fedelm.errors import require
 from fedelm.layers.rules import Rules
 from fedelm.options import Activation
+
+Product = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
@@ -68,19 +71,20 @@ class HiddenLayer:
             warped[:, column] = np.interp(X[:, column], *line.T)
         return warped
 
-    def __call__(self, X: Array) -> Array:
-        return np.hstack([self.dense(X), self.rules(X)]) if self.rules else self.dense(X)
+    def __call__(self, X: Array, product: Product = np.matmul) -> Array:
+        dense = self.dense(X, product)
+        return np.hstack([dense, self.rules(X)]) if self.rules else dense
 
     def times(self, X: Array, B: Array) -> Array:
         """H B, without joining the two kinds of neurons."""
         dense = len(self.biases)
         return self.dense(X) @ B[:dense] + (self.rules(X) @ B[dense:] if self.rules else 0)
 
-    def dense(self, X: Array) -> Array:
+    def dense(self, X: Array, product: Product = np.matmul) -> Array:
         if not len(self.biases):
             return np.empty((len(X), 0))
         stretch, gain, offset = self.form
-        H: Array = self.warped(X) @ (stretch * self.weights)
+        H = product(self.warped(X), stretch * self.weights)
         H += stretch * self.biases
         self.activate(np, H)
         if (gain, offset) != (1, 0):

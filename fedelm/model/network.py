@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -16,9 +16,10 @@ from fedelm.features.encoding import Encoding
 from fedelm.features.screening import screened
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.record import dumps, loads
+from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
-from fedelm.model.reasons import reasons_for
+from fedelm.model.reasons import column_shifts, largest
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
 from fedelm.options.reading import from_keywords
@@ -84,8 +85,9 @@ class Model:
 
     @property
     def ranks_by_probability(self) -> bool:
-        """For the AUC of one class among several. A classical ELM ranks rows by that class's output."""
-        return bool(self.sharpness) and (self.link, self.summary.options.layer) != ("identity", "random")
+        """For the AUC of one class among several."""
+        by_output = self.link == "identity" and LAYERS[self.summary.options.layer].ranks_by_output
+        return bool(self.sharpness) and not by_output
 
     @property
     def classes(self) -> Labels:
@@ -111,7 +113,7 @@ class Model:
     def predict_reasons(self, table: object, reasons: int = 3, **options: Any) -> tuple[Labels, Array]:
         """The columns that moved each row most, and how far: rows x reasons, or rows x targets x reasons."""
         batches = screened(open_source(table, from_keywords(FileOptions, options)), self.encoding)
-        found = [reasons_for(self, rows, reasons) for rows in chain([Rows.joined(self.schema)], batches)]
+        found = [self.reasons(rows, reasons) for rows in chain([Rows.joined(self.schema)], batches)]
         names, shifts = map(np.concatenate, zip(*found, strict=True))
         return (names[:, 0], shifts[:, 0]) if len(self.schema.targets) == 1 else (names, shifts)
 
@@ -180,6 +182,27 @@ class Model:
             np.log(np.maximum(class_weights, np.finfo(float).eps)) / (self.sharpness or (PLAIN_SHARPNESS,))[0]
         )
         return replace(self, tilt=tuple((logs if self.schema.outputs > 1 else np.diff(logs)).tolist()))
+
+    def shifts(self, rows: Rows) -> Iterator[tuple[int, Array]]:
+        """How far each feature moves the log odds, the target or, for several, their scores."""
+        scale = self.sharpness or (self.encoding.target_spreads if self.schema.outputs == 1 else 1.0)
+        return column_shifts(
+            self.encoding, lambda X: self.layer.times(X, self.weights), np.asarray(scale), rows
+        )
+
+    def reasons(self, rows: Rows, count: int) -> tuple[Labels, Array]:
+        """The columns that moved each row most, and by how much. Both are rows x targets x `count`.
+
+        A column without effect is no reason, and leaves None and NaN.
+        """
+        require(count >= 1, "--reasons is a number of columns, at least 1.")
+        schema, blocks = self.schema, in_blocks(rows) if len(rows) else [rows]
+        found = [largest(self.shifts(block), self.scores(block), schema, count) for block in blocks]
+        places, sizes = map(np.concatenate, zip(*found, strict=True))
+        if len(schema.targets) > 1:
+            sizes *= np.array(self.encoding.target_spreads)[:, None]
+        names = np.array([*(feature.name for feature in schema.features), None], dtype=object)
+        return names[np.where(sizes == 0, -1, places)], np.where(sizes == 0, np.nan, sizes)
 
     def residuals(self, rows: Rows) -> tuple[Array, Array]:
         """Target minus output (rows x outputs), and each row's root mean square of that in target spreads.

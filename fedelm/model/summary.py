@@ -177,18 +177,18 @@ class Summary:
     options: TrainingOptions
     site_names: tuple[str, ...]
     rows: RowCounts
-    scale: float
-    C: float
-    lambda1: float
-    objective: float
-    gap: float | None
+    scale: float | None = None
+    C: float | None = None
+    lambda1: float | None = None
+    objective: float | None = None
+    gap: float | None = None
     """A bound on (objective - pooled optimum) / objective. Plain ELM has none."""
-    converged: bool
-    primal_residual: float
-    dual_residual: float
-    gaps: tuple[float, ...]
+    converged: bool | None = None
+    primal_residual: float | None = None
+    dual_residual: float | None = None
+    gaps: tuple[float, ...] = ()
     """The gap after each round of the final solve."""
-    rounds: int
+    rounds: int = 0
     """All exchanges with the sites, tuning included."""
     candidates: tuple[Candidate, ...] = ()
     holdout: Metrics | None = None
@@ -208,7 +208,7 @@ class Summary:
     exclusions: tuple[Exclusion, ...] = ()
     findings: Findings = Findings()
     privacy: Guarantee | None = None
-    """With one, the count of rows is noisy, and the figures of the solver and the duration mean nothing."""
+    """With one, the count of rows is noisy. No setting is tuned, and no solver's figure or duration kept."""
 
     @property
     def site_validation(self) -> dict[str, Metrics] | None:

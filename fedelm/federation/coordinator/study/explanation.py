@@ -16,7 +16,6 @@ from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.protocol.study import Explain, Setting, Tabulate, Tabulated, without_targets
 from fedelm.model.findings import FEWEST, Effect, Explanation
 from fedelm.model.network import Model
-from fedelm.model.reasons import unit_of_shifts
 from fedelm.tables.cells.times import DAY, YEAR, calendar
 from fedelm.tables.schema import MISSING, Schema
 
@@ -64,7 +63,7 @@ def explanation(federation: Federation, model: Model) -> Explanation:
         site_names=federation.sites,
         rows=rows,
         outputs=schema.classes[-schema.outputs :] or schema.targets,
-        unit=unit_of_shifts(model),
+        unit=_unit_of_shifts(model),
         importance=dict(sorted(sizes.items(), key=lambda item: -item[1])),
         effects=tuple(sorted(effects, key=lambda effect: -sizes[effect.column])),
     )
@@ -110,3 +109,12 @@ def _of_categories(schema: Schema, counts: Tabulated) -> Iterator[Trial]:
         common = [at for at in np.sort(np.argsort(-rows, kind="stable")[:MOST_LEVELS]) if rows[at] >= FEWEST]
         effect = Effect(column=feature.name, levels=tuple(names[at] for at in common), predictions=())
         yield effect, [Setting(False, (column,), (float(codes[at]),)) for at in common]
+
+
+def _unit_of_shifts(model: Model) -> str:
+    schema = model.schema
+    if schema.task != "regression":
+        return "log odds" if model.sharpness else "score"
+    if model.link == "log":
+        return "log rate"
+    return f"units of {schema.targets[0]}" if len(schema.targets) == 1 else "spreads of the targets"

@@ -121,18 +121,15 @@ def _observed(rows: Rows, schema: Schema) -> Array:
 
 def _scores(model: Model, rows: Rows) -> Array:
     """As `Model.scores`."""
-    layer, X = model.layer, model.encoding.features(rows)
+    H = model.layer(model.encoding.features(rows), _product)
+    return _product(H, model.weights, model.intercept + np.array(model.tilt or 0))
 
-    def product(left: Array, right: Array, start: Array) -> Array:
-        total = start + np.zeros((len(rows), 1))
-        for column, row in zip(left.T, right, strict=True):
-            total += column[:, None] * row
-        return total
 
-    stretch, gain, offset = layer.form
-    H = gain * layer.activate(np, stretch * product(layer.warped(X), layer.weights, layer.biases)) + offset
-    H = np.hstack([H, layer.rules(X)]) if layer.rules else H
-    return product(H, model.weights, model.intercept + np.array(model.tilt or 0))
+def _product(left: Array, right: Array, start: Array | float = 0.0) -> Array:
+    total = start + np.zeros((len(left), right.shape[1]))
+    for column, row in zip(left.T, right, strict=True):
+        total += column[:, None] * row
+    return total
 
 
 def _everywhere(values: Array) -> Entries:

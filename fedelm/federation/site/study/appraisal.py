@@ -12,7 +12,6 @@ from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers
 from fedelm.model.network import Model
 from fedelm.model.odds import against_the_rest
-from fedelm.model.reasons import shifts
 from fedelm.model.summary import INTERVAL
 from fedelm.tables.schema import Rows, usable
 from fedelm.threads import in_order
@@ -89,7 +88,7 @@ def _add(sums: Explained, request: Explain, rows: Rows, threads: int) -> None:
 
     if not len(rows):
         return
-    for index, shift in shifts(request.model, rows):
+    for index, shift in request.model.shifts(rows):
         sums.shifts[index] += np.abs(shift).mean(axis=1).sum()
     for totals, more in zip(sums.predictions, in_order(total, request.settings, threads), strict=True):
         totals += more

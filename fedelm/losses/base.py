@@ -101,20 +101,21 @@ class Loss(ABC):
     # Rows
 
     def mean(self, S: Array) -> Array:
-        """The expected value of what is `observed`."""
+        """What the scores predict: a value, a count or a probability."""
         return S
 
-    def observed(self, T: Array) -> Array:
-        return T
+    def descent(self, means: Array, T: Array) -> Array:
+        """Minus the derivative by each score."""
+        return T - means
 
     def curvature(self, means: Array) -> Array:
-        """The second derivative by each score."""
+        """The second derivative by each score or, if that depends on T, its expected value."""
         return np.ones_like(means)
 
     def residuals(self, S: Array, T: Array) -> tuple[Array, Array]:
         """The loss's steepest descent at the scores S, and the curvature of each row."""
         means = self.mean(S)
-        return self.observed(T) - means, self.curvature(means).mean(axis=1)
+        return self.descent(means, T), self.curvature(means).mean(axis=1)
 
     # The constant model. `means` are those of T.
 

@@ -18,7 +18,7 @@ RAREST = 1e-6
 
 
 class Likelihood(Loss):
-    """A subclass gives `mean`, `value`, `curvature` and `constant_scores`."""
+    """A subclass gives `value`, and `mean`, `descent`, `curvature` and `constant_scores` to match it."""
 
     centre, expanded, weighs_rows = None, True, False
     free_intercept = True  # Shrinking it would ruin a rare outcome.

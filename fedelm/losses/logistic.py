@@ -25,8 +25,8 @@ class Logistic(Likelihood):
     def mean(self, S: Array) -> Array:
         return np.asarray(scipy.special.expit(S))
 
-    def observed(self, T: Array) -> Array:
-        return (T > 0).astype(float)
+    def descent(self, means: Array, T: Array) -> Array:
+        return (T > 0) - means
 
     def value(self, S: Array, T: Array) -> Array:
         return np.asarray(np.logaddexp(0, -T * S).sum(axis=-1))

@@ -31,7 +31,7 @@ class Smooth(Protocol):
     def value(self, S: Array, T: Array) -> Array: ...
     def constant(self, T: Array) -> Array: ...
     def mean(self, S: Array) -> Array: ...
-    def observed(self, T: Array) -> Array: ...
+    def descent(self, means: Array, T: Array) -> Array: ...
     def curvature(self, means: Array) -> Array: ...
     def hessian(self, means: Array, T: Array) -> Array: ...
 
@@ -69,7 +69,7 @@ class LikelihoodTerm:
             values, means = loss.value(S, T), loss.mean(S)
             sums.loss[:] += (c * values).sum(axis=0)
             sums.constant[:] += c.sum(axis=1) @ loss.constant(batch.T)
-            sums.descent[:] += times(H.T, c[:, :, None] * (loss.observed(T) - means))
+            sums.descent[:] += times(H.T, c[:, :, None] * loss.descent(means, T))
             sums.validation[:] += self._by_slice(batch, values)
             if request.origin is not None:
                 origin = batch.scores(request.origin)
@@ -101,7 +101,7 @@ class LikelihoodTerm:
         for batch in self.batches():
             means = self.loss.mean(batch.scores(Z))[:, 0]
             W = np.maximum(self.loss.curvature(means), LEAST_CURVATURE) * (2 if self.loss.coupled else 1)
-            targets = batch.H @ Z[:, 0] + (self.loss.observed(batch.T) - means) / W
+            targets = batch.H @ Z[:, 0] + self.loss.descent(means, batch.T) / W
             for product, z, w in zip(products, targets.T, W.T, strict=True):
                 A = np.column_stack([batch.H, z]) * np.sqrt(batch.weights * w)[:, None]
                 product += A.T @ A

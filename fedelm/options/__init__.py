@@ -26,7 +26,7 @@ MAX_NEURONS = 20_000
 MAX_SITES = 1024
 MAX_WINDOW = 10**9
 
-_HIDDEN = ("auto", "grown", "random")
+_HIDDEN = tuple(name for name in get_args(LayerChoice) if name != "linear")
 
 
 @dataclass(frozen=True, kw_only=True)

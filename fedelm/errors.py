@@ -47,7 +47,7 @@ class ProtocolError(RunError):
 
 
 class SiteLostError(RunError):
-    """A site died, hung, lost its link or restarted. The run can go on in a new epoch once it is back."""
+    """A site died, hung, lost its link or restarted. The run can go on, with new keys, once it is back."""
 
 
 class FitWarning(UserWarning):

@@ -16,7 +16,7 @@ RULE = CATALOGUE[Regroup].grant
 def regroup(
     federation: Federation, progress: Progress, opening: AddRows | None, *, own: bool = False
 ) -> None:
-    """Open an epoch, and announce any change. The user's `own` files need no grant."""
+    """Open a conversation, and announce any change. The user's `own` files need no grant."""
     before, now = set(progress.sites or federation.sites), set(federation.sites)
     for site in () if own else sorted(before - now - set(progress.granting)):
         raise PolicyError(

@@ -26,11 +26,11 @@ from fedelm.federation.coordinator.history import entry_for, with_entry
 from fedelm.federation.coordinator.judging import judged
 from fedelm.federation.coordinator.metrics import metrics
 from fedelm.federation.coordinator.plan import Plan
-from fedelm.federation.coordinator.planning import NOT_VALIDATED
+from fedelm.federation.coordinator.planning import NOT_VALIDATED, plan_for
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.regrouping import regroup
 from fedelm.federation.coordinator.statistics import PooledStatistics
-from fedelm.federation.coordinator.training import train
+from fedelm.federation.coordinator.training import delivered, finished, solved
 from fedelm.federation.protocol.classes import can_gain_classes, places, widened_weights
 from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.intent import Intent, settings_of
@@ -43,6 +43,7 @@ from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import with_labels
 from fedelm.tables.names import listing
 from fedelm.tables.schema import Schema
+from fedelm.threads import single_threaded_blas
 
 _WHO = attrgetter("sites", "changed", "granting")
 _UNCHECKED = "so each update is published unchecked, and only a site's own log tells of its bad rows."
@@ -82,7 +83,7 @@ class Stream:
         self._options = checkpoint.progress.following or StreamOptions()
         self._intent = Intent("follow", settings_of(checkpoint.progress.columns, asked, self._options))
         self._idle: Federation | None = None
-        """The epoch in which the last poll found too little. Each update has an epoch of its own."""
+        """The conversation in which the last poll found too little. Each update has one of its own."""
         self._guess: GramGuess | None = None
         self._status, self._new_stream = "", secrets.token_bytes(STREAM_BYTES)
 
@@ -91,7 +92,7 @@ class Stream:
         return self._checkpoint.progress.stream is not None
 
     def convene(self) -> Federation:
-        """Open an epoch with the engine's sites as they are now."""
+        """Open a conversation with the engine's sites as they are now."""
         federation = Federation(self._engine, masked=self._masked, intent=self._intent)
         progress = self._checkpoint.progress
         record, before, opening = progress.stream, replace(progress), None
@@ -119,40 +120,28 @@ class Stream:
                 self._observer(Stage(status))
             self._idle, self._status = federation, status
             return None
-        self._status, held, entry = "", None, None
-
-        def revise(plan: Plan) -> Plan:
-            nonlocal entry
-            plan, columns = self._add_rows(plan, poll, int(backlog.ready[0]))
-            entry = entry_for(plan, record, backlog, columns)
-            return replace(plan, warnings=(*plan.warnings, f"{refusal}, {_UNCHECKED}")) if refusal else plan
-
-        def choose(candidate: Model) -> Model:
-            nonlocal held
-            assert entry
-            held = (
-                judged(federation, record.model, record.held, candidate) if record and not refusal else None
-            )
-            return with_entry(candidate, entry, record, held)
-
+        self._status, observer = "", self._observer
         # Tuning is not kept on disk, because another attempt would see another snapshot.
-        model, plan = train(
-            federation,
-            Checkpoint(progress.columns, progress.options),
-            self._observer,
-            classes=self._classes,
-            plan=self._with_late_classes(self._plan_after(record, federation)) if record else None,
-            revise=revise,
-            choose=choose if self._watchful else None,
-        )
+        attempt = Checkpoint(progress.columns, progress.options)
+        with single_threaded_blas():
+            if record:
+                plan = self._with_late_classes(self._plan_after(record, federation))
+            else:
+                plan = plan_for(federation, attempt, observer, None, self._classes)
+            plan, drifted = self._add_rows(plan, poll, int(backlog.ready[0]))
+            if refusal:
+                plan = replace(plan, warnings=(*plan.warnings, f"{refusal}, {_UNCHECKED}"))
+            (model, Z), held = solved(plan, attempt, observer), None
+            if self._watchful:
+                if record and not refusal:
+                    held = judged(federation, record.model, record.held, model)
+                model = with_entry(model, entry_for(plan, record, backlog, drifted), record, held)
+        model = delivered(federation, finished(federation, model, attempt.began, observer), observer)
         if self._publish:
             self._publish(model)
-        assert plan.Z is not None
         self._guess, statistics, before = plan.run.guess, plan.run.statistics, replace(progress)
-        progress.changed, progress.stream = (
-            (),
-            StreamRecord(stream, number, statistics, self._guess.covariance, plan.layer, plan.Z, model, held),
-        )
+        covariance, progress.changed = self._guess.covariance, ()
+        progress.stream = StreamRecord(stream, number, statistics, covariance, plan.layer, Z, model, held)
         self._save(before)
         return model
 

@@ -1,7 +1,6 @@
 """A run from end to end, as the coordinator sees it."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -53,7 +52,7 @@ def fit(
     schema: Schema | None = None,
     deliver: bool = True,
 ) -> Model:
-    """Train in a new epoch. After a `SiteLostError`, call it again with the same checkpoint to go on.
+    """Train in a new conversation. After a `SiteLostError`, call it again with the same checkpoint.
 
     Given a schema, the sites do not agree on one, and so hold back the same rows as in the run that made it.
     Unless it is to `deliver`, the sites are not left with the model.
@@ -61,38 +60,12 @@ def fit(
     checkpoint = checkpoint or Checkpoint(columns, options)
     checkpoint.match_sites(federation.sites)
     exclusions = Scope(columns, options.where, options.holdout_after).begin(federation, observer)
-
-    def revise(plan: Plan) -> Plan:
-        return replace(plan, exclusions=exclusions, warnings=(*doubts(plan.run), *plan.warnings))
-
-    return train(federation, checkpoint, observer, schema=schema, revise=revise, deliver=deliver)[0]
-
-
-def train(
-    federation: Federation,
-    checkpoint: Checkpoint,
-    observer: Observer,
-    *,
-    schema: Schema | None = None,
-    classes: tuple[str, ...] = (),
-    plan: Plan | None = None,
-    revise: Callable[[Plan], Plan] = lambda plan: plan,
-    deliver: bool = True,
-    choose: Callable[[Model], Model] | None = None,
-) -> tuple[Model, Plan]:
-    """The one training path: plan, solve, deliver. `classes` are added to those that the sites name.
-
-    A stream has its sites add rows in `revise`, and brings the `plan` of its last update. It may `choose`
-    another model to deliver than the new one.
-    """
     with single_threaded_blas():
-        plan = plan or plan_for(federation, checkpoint, observer, schema, classes)
-        plan = revise(plan)
-        observer(Stage(f"Update {plan.update.number}" if plan.update and plan.update.number else "Training"))
-        model, plan = _solve(plan, checkpoint, observer)
-        model = choose(model) if choose else model
-    model = _finished(federation, model, checkpoint.began, observer)
-    return delivered(federation, model, observer) if deliver else model, plan
+        plan = plan_for(federation, checkpoint, observer, schema, ())
+        plan = replace(plan, exclusions=exclusions, warnings=(*doubts(plan.run), *plan.warnings))
+        model, _ = solved(plan, checkpoint, observer)
+    model = finished(federation, model, checkpoint.began, observer)
+    return delivered(federation, model, observer) if deliver else model
 
 
 def evaluate(federation: Federation, model: Model) -> Metrics:
@@ -101,7 +74,10 @@ def evaluate(federation: Federation, model: Model) -> Metrics:
     return scored(federation, model, holdout=None)
 
 
-def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Model, Plan]:
+def solved(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Model, Array]:
+    """The model, and the weights of the whole layer before any neuron is dropped."""
+    observer(Stage(f"Update {plan.update.number}" if plan.update and plan.update.number else "Training"))
+
     def on_round(number: int, gap: float, Z: Array) -> None:
         checkpoint.progress.Z = Z
         checkpoint.save()
@@ -129,10 +105,10 @@ def _solve(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
     warnings = plan.warnings + (problems or _warnings(model)) + _overconfidence(plan, solution)
     model = replace(model, summary=replace(model.summary, warnings=(*warnings, *assumptions(model))))
     weights = run.statistics.decision_weights
-    return model.tilted(weights) if weights else model, replace(plan, Z=solution.weights)
+    return model.tilted(weights) if weights else model, solution.weights
 
 
-def _finished(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
+def finished(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
     """Score the holdout, and complete the summary."""
     summary, holdout = model.summary, None
     if 0 < summary.rows.holdout < FEWEST and len(federation.everyone) > 1:
@@ -154,7 +130,7 @@ def _finished(federation: Federation, model: Model, began: float, observer: Obse
 
 
 def delivered(federation: Federation, model: Model, observer: Observer) -> Model:
-    """End the epoch by handing the model to the sites."""
+    """End the conversation by handing the model to the sites."""
     summary = model.summary
     try:
         federation.ask(Deliver(model), Done)

@@ -30,7 +30,7 @@ FORMAT_VERSION = 2
 
 
 class AuditLog(Gate):
-    """`heading` goes into the first line of each epoch."""
+    """`heading` goes into the first line of each conversation."""
 
     def __init__(self, path: Path, site: str, heading: Mapping[str, object] | None = None) -> None:
         self._path, self._site, self._heading, self._masked = path, site, dict(heading or {}), False

@@ -52,7 +52,7 @@ def met(sites):
     return masks
 
 
-def in_epoch(sites=3):
+def in_conversation(sites=3):
     engine = engine_of(dealt(blobs(), sites))
     federation = Federation(engine)
     federation.begin()
@@ -77,8 +77,8 @@ def test_a_site_sends_uniform_noise_and_the_model_is_the_unmasked_one(table, sit
     assert (masked.summary.gaps, masked.summary.holdout) == (plain.summary.gaps, plain.summary.holdout)
 
 
-def test_no_mask_recurs_within_a_reply_an_epoch_or_a_retry():
-    engine, federation, request = in_epoch()
+def test_no_mask_recurs_within_a_reply_a_conversation_or_a_retry():
+    engine, federation, request = in_conversation()
     data = wire.encode(request)
     replies = [engine.exchange(data)[0] for _ in range(3)]
     federation.begin()
@@ -96,7 +96,7 @@ def test_the_stream_runs_on_across_blocks():
     assert uniformity(words.tobytes()) > CHANCE
 
 
-def test_each_epoch_has_new_keys():
+def test_each_conversation_has_new_keys():
     engine = engine_of([blobs()])
     keys = {wire.decode(engine.exchange(wire.encode(Hello(PROTOCOL)))[0]).public_key for _ in range(5)}
     assert len(keys) == 5
@@ -104,7 +104,7 @@ def test_each_epoch_has_new_keys():
 
 @pytest.mark.parametrize("subset", [[0], [0, 1], [1, 2]])
 def test_the_replies_of_some_sites_do_not_add_up(subset):
-    engine, _, request = in_epoch()
+    engine, _, request = in_conversation()
     shares = [wire.decode(reply) for reply in engine.exchange(wire.encode(request))]
     assert wire.total(request, shares).rows[0] == 300
     with pytest.raises(ProtocolError, match="do not add up"):
@@ -113,7 +113,7 @@ def test_the_replies_of_some_sites_do_not_add_up(subset):
 
 def test_masks_do_not_cancel_once_sites_were_asked_different_things():
     """Or the others could be asked for a sum that is known, which would leave one site's exposed."""
-    engine, federation, request = in_epoch()
+    engine, federation, request = in_conversation()
     asked = [request, *[replace(request, holdout=0.999999)] * 2]
     shares = [wire.decode(r.respond(wire.encode(a))) for r, a in zip(engine.responders, asked, strict=True)]
     with pytest.raises(ProtocolError, match="do not add up"):
@@ -123,7 +123,7 @@ def test_masks_do_not_cancel_once_sites_were_asked_different_things():
 
 
 def test_after_a_fault_a_site_answers_nothing_until_there_are_new_keys():
-    engine, federation, request = in_epoch()
+    engine, federation, request = in_conversation()
     engine.responders[1].respond(b"garbage")
     with pytest.raises(SiteLostError, match="Site s1"):
         federation.total(request)

@@ -59,7 +59,7 @@ def test_a_request_out_of_order_gets_a_fault(requests, kind, cause):
     assert fault.kind == kind and cause in fault.message
 
 
-def test_delivery_ends_the_epoch():
+def test_delivery_ends_the_conversation():
     tap, responder = recorded(blobs(80))
     assert wire.decode(responder.respond(tap.exchanges[-2][0])).kind == "restarted"
 

@@ -48,7 +48,7 @@ def cohort(
     exclusions: tuple[Exclusion, ...],
     by_site: Scope | None = None,
 ) -> Cohort:
-    """In the open epoch. Given its scope, each site is then tabulated in epochs of its own."""
+    """In the open conversation. Given its scope, each site is then tabulated in conversations of its own."""
     request = Tabulate(schema, by_class=True)
     sums, sites = federation.total(request), federation.sites if by_site else ()
     require(sums.rows[0], "No row has a value for the target and a weight above 0: check --target.")

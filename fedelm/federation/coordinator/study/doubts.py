@@ -20,7 +20,7 @@ REPEATS = 0.02
 
 
 def doubts(run: Run) -> Iterator[str]:
-    """Once the sites have summed their columns, in that same epoch."""
+    """Once the sites have summed their columns, in that same conversation."""
     for name in _recurring(run)[:1]:
         yield (
             f"The identifier {name!r} recurs, so one subject's rows can fall on both sides of a fold or the "

@@ -1,4 +1,4 @@
-"""Which rows an epoch works on: those that meet some conditions, divided by a time if there is one."""
+"""Which rows a conversation works on: those that meet some conditions, divided by a time if there is one."""
 
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -39,7 +39,7 @@ class Scope:
             read_cut(self.after)
 
     def begin(self, federation: Federation, observer: Observer = ignore) -> tuple[Exclusion, ...]:
-        """Open an epoch that must have rows, and in which the latest of those that train also validate."""
+        """Open a conversation that must have rows. Given a time, the latest that train also validate."""
         federation.begin()
         exclusions, left = self._choose(federation, observer)
         steps = ", ".join(f"`{step.condition}` excludes {step.rows:,}" for step in exclusions)

@@ -49,7 +49,7 @@ class Followed:
         self._following = StreamOptions(every=every, forget=forget, window=window)
         size = {} if options.get("layer") == "linear" else {"neurons": 6}
         self._settings = settings(**size | {"tol": 1e-3, "calibrate": False} | options)
-        self.configs, self._seated = [], None
+        self.configs, self.hosts, self._seated = [], [], None
         for j, table in enumerate(tables):
             (folder / f"s{j}").mkdir()
             served = {}
@@ -68,8 +68,14 @@ class Followed:
         path = self.folder / "model.stream"
         self.checkpoint = Checkpoint(*self._settings, path, resume=path.exists(), following=self._following)
         configs = [self.configs[site] for site in self._seated] if self._seated else self.configs
-        self.tap = Tap(InlineEngine([Host(config, self.at_sites) for config in configs]))
+        self.close()
+        self.hosts = [Host(config, self.at_sites) for config in configs]
+        self.tap = Tap(InlineEngine(self.hosts))
         self.stream = Stream(self.tap, self.checkpoint, observer=self.heard, changing=bool(self._seated))
+
+    def close(self):
+        for host in self.hosts:
+            host.close()
 
     def seat(self, *sites):
         """Restart with only these sites, as under --min-sites."""

@@ -58,8 +58,9 @@ def write_model(model: object, path: Path) -> None:
 def read_model(path: Path, kind: type[T]) -> T:
     require(path.is_file(), f"There is no model file {path}: check the path.")
     try:
+        # A thread of Arrow's that still holds a Python object as the interpreter exits aborts the process.
         with path.open("rb") as file:
-            return decode(*_read(pq.ParquetFile(file), path), kind)
+            return decode(*_read(pq.ParquetFile(file, pre_buffer=False), path), kind)
     except (NewerError, msgspec.ValidationError) as error:
         raise InputError(f"{path} needs a newer fedelm ({error}): upgrade fedelm.") from None
     except InputError:
@@ -73,7 +74,7 @@ def read_model(path: Path, kind: type[T]) -> T:
 def _read(file: pq.ParquetFile, path: Path) -> tuple[dict[str, Any], int]:
     metadata = file.schema_arrow.metadata or {}
     require(_VERSION in metadata, f"{path} is not a fedelm model: give the file that training wrote.")
-    version, table = known(int(metadata[_VERSION])), file.read()
+    version, table = known(int(metadata[_VERSION])), file.read(use_threads=False)
     names = (*_COLUMNS, *(_RULE_COLUMNS if _RULE_COLUMNS[0] in table.column_names else ()))
     A, b, B, *rules = (np.array(table[name].drop_null().to_pylist(), dtype=float) for name in names)
     if _checksum(metadata[_HEADER], A, b, B, *rules) != metadata[_CHECKSUM]:

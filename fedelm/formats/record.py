@@ -45,9 +45,9 @@ def loads(data: bytes, kind: type[T]) -> T:
         raise ValueError("damaged") from error
 
 
-def known(version: int) -> int:
-    if version > VERSION:
-        raise NewerError(f"it has format {version}, and this fedelm reads up to {VERSION}")
+def known(version: int, latest: int = VERSION) -> int:
+    if version > latest:
+        raise NewerError(f"it has format {version}, and this fedelm reads up to {latest}")
     return version
 
 

@@ -119,7 +119,7 @@ def test_a_stored_ledger_opens_and_a_newer_one_is_refused(tmp_path):
     )
     assert ledger.balance().spent == 0.015
     with closing(sqlite3.connect(ledger.path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="newer fedelm"):
         ledger.balance()
 

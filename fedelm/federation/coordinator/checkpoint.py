@@ -12,7 +12,7 @@ from fedelm.errors import InputError, require
 from fedelm.federation.coordinator.judging import Held
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.formats.record import NewerError, dumps, loads
-from fedelm.formats.storage import replacing
+from fedelm.formats.storage import store
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.model.summary import Candidate
@@ -73,6 +73,10 @@ class Progress:
     options: TrainingOptions
     following: StreamOptions | None = None
     stream: StreamRecord | None = None
+    identity: bytes = b""
+    """That of a stream with no model yet. Its sites know it again after a kill, and let it begin anew."""
+    refit: bool = False
+    """Whether the user has said that this stream replaces whatever its sites held."""
     sites: tuple[str, ...] = ()
     granting: tuple[str, ...] = ()
     """Of those, the ones that let the others go on without them."""
@@ -112,7 +116,18 @@ class Checkpoint:
         self._saved = -SAVE_EVERY_SECONDS
         self._anew = "start over with --refit" if following else "start anew, without --resume"
         if resume:
-            self._resume()
+            self._resume(self._stored())
+
+    def open_stream(self, *, resume: bool, refit: bool) -> None:
+        """Go on with the stored stream, or begin one. Only `refit` discards a stream."""
+        self.progress.refit = refit
+        if refit or not (self.path and self.path.exists()):
+            return
+        if (stored := self._stored()).stream:
+            require(resume, f"{self.path} holds a stream: go on with --resume, or {self._anew}.")
+            self._resume(stored)
+        else:
+            self.progress.identity, self.progress.refit = stored.identity, stored.refit
 
     def match_sites(self, sites: tuple[str, ...]) -> None:
         """A request must never be summed over two sets of sites: the difference would expose one."""
@@ -135,23 +150,24 @@ class Checkpoint:
     def save(self, *, now: bool = False) -> None:
         """Write atomically, but at most once a second unless `now`."""
         if self.path and (now or time.monotonic() - self._saved >= SAVE_EVERY_SECONDS):
-            with replacing(self.path) as draft:
-                draft.write_bytes(dumps(self.progress))
+            store(self.path, dumps(self.progress))
             self._saved = time.monotonic()
 
     def remove(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
 
-    def _resume(self) -> None:
+    def _stored(self) -> Progress:
         if not (self.path and self.path.is_file()):
             raise InputError(f"There is no checkpoint {self.path} to resume: leave out --resume.")
         try:
-            stored = loads(self.path.read_bytes(), Progress)
+            return loads(self.path.read_bytes(), Progress)
         except NewerError as error:
             raise InputError(f"{self.path} comes from a newer fedelm ({error}): upgrade fedelm.") from None
         except (OSError, ValueError):
             raise InputError(f"{self.path} is damaged or unreadable: {self._anew}.") from None
+
+    def _resume(self, stored: Progress) -> None:
         before, now = _flags(stored), _flags(self.progress)
         # What is left to fedelm stays as the run began, and so does what has no bearing on its layer.
         kept = [name for name in ("layer", "loss") if now[name] == "auto"] + inapplicable(before["layer"])

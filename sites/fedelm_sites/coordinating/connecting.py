@@ -9,6 +9,7 @@ from fedelm.errors import require
 from fedelm.events import Notice, Observer
 from fedelm.federation.site.row_pass import Resources
 from fedelm.optim.backend import Backend
+from fedelm.options import MAX_SITES
 from fedelm.tables.names import listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import check_exists
@@ -54,6 +55,11 @@ def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
 
 
 def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Deployment) -> None:
+    require(
+        len(paths) <= MAX_SITES,
+        f"Each of the {len(paths):,} files would be a site, and a run takes {MAX_SITES:,}: "
+        "put them into folders, each of which is one site.",
+    )
     require(
         deployment.engine != "mpi" or len(paths_among(paths)) == len(paths),
         "--engine mpi would send a frame's rows to another rank: give files, or use --engine inline.",

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from fedelm.errors import InputError, StorageError, require
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.stream import Stream
+from fedelm.formats.storage import own
 from fedelm.model.network import Model
 from fedelm.options import StreamOptions
 from fedelm.options.reading import from_keywords
@@ -69,17 +70,15 @@ def follow(
         state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."
     )
     require(not (resume and refit), "--resume goes on and --refit starts over: give one of them.")
-    require(
-        resume or refit or not path.exists(),
-        f"{path} holds a stream: go on with --resume, or start over on all rows with --refit.",
-    )
-    if resume and not path.exists():
-        observer(Notice(f"There is no stream in {path} yet, so one begins."))
-        resume = False
-    checkpoint = Checkpoint(settings.columns, settings.training, path, resume=resume, following=following)
     began = time.monotonic()
     share_one_heap()
-    with connected(paths, settings.files, deployment, observer, folder) as connection:
+    with ExitStack() as stack:
+        stack.enter_context(own(path, f"Another run is writing {path}: stop it, or give another --out."))
+        checkpoint = Checkpoint(settings.columns, settings.training, path, following=following)
+        checkpoint.open_stream(resume=resume, refit=refit)
+        if resume and not checkpoint.progress.stream:
+            observer(Notice(f"There is no stream in {path} yet, so one begins."))
+        connection = stack.enter_context(connected(paths, settings.files, deployment, observer, folder))
         rejoining = Rejoining(connection, deployment, observer)
         membership = Membership(rejoining)
         membership.gather(checkpoint.progress.sites, began)

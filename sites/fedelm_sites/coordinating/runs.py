@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedelm.errors import InputError, require
+from fedelm.errors import require
 from fedelm.events import Observer
 from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
@@ -93,7 +93,7 @@ def train(
         def run(federation: Federation) -> Model:
             if leave_site_out:
                 rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
-            model = _fit(federation, rejoining, checkpoint, keep=resume)
+            model = _fit(federation, rejoining, checkpoint)
             if not (leave_site_out or findings):
                 return model
             checkpoint.save(now=True)
@@ -268,26 +268,18 @@ def _stopped(checkpoint: Checkpoint) -> str:
     )
 
 
-def _fit(federation: Federation, rejoining: Rejoining, checkpoint: Checkpoint, keep: bool) -> Model:
+def _fit(federation: Federation, rejoining: Rejoining, checkpoint: Checkpoint) -> Model:
     """Train to the end, through any loss of a site that comes back."""
     progress, observer = checkpoint.progress, rejoining.observer
 
     def save() -> object:
-        nonlocal keep
-        keep = True
         checkpoint.save(now=True)
         return len(progress.candidates), progress.Z is None or progress.Z.tobytes()
 
-    try:
-        return rejoining.persist(
-            lambda: training.fit(
-                federation, progress.columns, progress.options, observer=observer, checkpoint=checkpoint
-            ),
-            _stopped(checkpoint),
-            on_loss=save,
-        )
-    except InputError:
-        # `data` is set with this run's first save. Until then, any checkpoint is an earlier run's.
-        if progress.data and not keep:
-            checkpoint.remove()
-        raise
+    return rejoining.persist(
+        lambda: training.fit(
+            federation, progress.columns, progress.options, observer=observer, checkpoint=checkpoint
+        ),
+        _stopped(checkpoint),
+        on_loss=save,
+    )

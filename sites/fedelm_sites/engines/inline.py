@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 from fedelm.events import Notice, Observer
 from fedelm.federation.inline import InlineEngine
@@ -25,18 +25,18 @@ def connect(
 ) -> Iterator[InlineConnection]:
     if not HAS_RAY and len(configs) > 1:
         observer(Notice(f"{NO_RAY}, so the sites take turns in this process. The model is the same."))
-    responders = [Host(sharing_host(config, len(configs)), observer) for config in configs]
     over, reporter = threading.Event(), Reporter(observer)
 
     def report() -> None:
         while not over.wait(PULSE_SECONDS):
-            reporter.rows_read(sum(responder.rows_read for responder in responders))
+            reporter.rows_read(sum(host.rows_read for host in hosts))
 
-    thread = threading.Thread(target=report, daemon=True)
-    thread.start()
-    try:
+    with ExitStack() as stack:
+        shared = (sharing_host(config, len(configs)) for config in configs)
+        hosts = [stack.enter_context(closing(Host(config, observer))) for config in shared]
+        thread = threading.Thread(target=report, daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(over.set)
         with logging_to(observer):
-            yield InlineConnection(responders)
-    finally:
-        over.set()
-        thread.join()
+            yield InlineConnection(hosts)

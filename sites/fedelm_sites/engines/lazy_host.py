@@ -29,8 +29,10 @@ class LazyHost:
         except Exception as error:
             return wire.encode(fault_of(error, self._config.name))
 
-    def close(self) -> None:
+    def close(self, *, wait: bool = True) -> None:
         """End a run. The next one opens the data afresh."""
         host, self._host = self._host, None
         if host:
-            host.wait()
+            host.close()
+            if wait:
+                host.wait()

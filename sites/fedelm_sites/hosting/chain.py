@@ -11,15 +11,20 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
+from fedelm.formats.storage import append_lines
 from fedelm.tables.account import counted
 
 _SEAL = re.compile(rb',"sha256":"([0-9a-f]{64})"\}')
 _SEAL_BYTES = len(',"sha256":""}') + 64
+_END = re.compile(rb'"line":(\d+),"previous":"[0-9a-f]*","sha256":"([0-9a-f]{64})"\}\n')
+_END_BYTES = 256
+_HEAD = "SELECT CAST(line AS INTEGER), CAST(sha256 AS TEXT) FROM head WHERE line + 0 AND sha256 NOT NULL"
 
 Entry = dict[str, Any]
 Tip = tuple[int, str]
@@ -42,19 +47,26 @@ def append(path: Path, entry: Entry | None) -> None:
         database.executescript(
             "PRAGMA synchronous = OFF; BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS head (line, sha256)"
         )
-        with database, open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with database:
+            if entry is None or not path.exists():
+                append_lines(path, b"")
             if entry is None:
                 return
-            number, previous = database.execute("SELECT * FROM head").fetchone() or _last_in(path)
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(size - 1, 0))
-            # A full disk can leave half a line, which must not spoil the next one.
-            torn = file.read(1) not in (b"", b"\n")
-            number = number + 1 if size else 1
+            head_tip = database.execute(_HEAD).fetchone() or _last_in(path)
+            # Only the file is synced, so after a power cut it can be ahead of its head.
+            number, previous = max(head_tip, _end_of(path), key=itemgetter(0))
+            number = number + 1 if path.stat().st_size else 1
             body = msgspec.json.encode(entry | {"line": number, "previous": previous})
             seal = hashlib.sha256(body).hexdigest()
-            file.write(b"\n" * torn + body[:-1] + f',"sha256":"{seal}"}}\n'.encode())
+            append_lines(path, body[:-1] + f',"sha256":"{seal}"}}\n'.encode())
             database.execute("REPLACE INTO head (rowid, line, sha256) VALUES (1, ?, ?)", (number, seal))
+
+
+def _end_of(path: Path) -> Tip:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _END_BYTES, 0))
+        found = _END.search(file.read())
+    return (int(found[1]), found[2].decode()) if found else (0, "")
 
 
 def _last_in(path: Path) -> Tip:
@@ -136,8 +148,7 @@ class Reading:
         self._before, self.tip, self._changed = (number - 1, str(previous)), (number, own), False
 
     def _head(self) -> Tip | None:
-        address = f"{head_of(self.path).absolute().as_uri()}?mode=ro"
-        with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=60, uri=True)) as database:
-            if found := database.execute("SELECT CAST(line AS INTEGER), sha256 FROM head").fetchone():
-                return found[0] or 0, found[1]
+        if (head := head_of(self.path)).is_file():
+            with suppress(sqlite3.Error), closing(sqlite3.connect(head, timeout=60)) as database:
+                return cast(Tip | None, database.execute(_HEAD).fetchone())
         return None

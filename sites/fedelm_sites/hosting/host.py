@@ -1,6 +1,7 @@
 """Opening a site, in whichever process an engine places it."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.delivery import Delivery
 from fedelm_sites.hosting.differences import Differences
 from fedelm_sites.hosting.guard import Guard
-from fedelm_sites.hosting.intake import FileIntake, folder_of
+from fedelm_sites.hosting.intake import FileIntake, folder_of, own_state
 from fedelm_sites.hosting.memory import Memory
 from fedelm_sites.hosting.policy import Policy
 
@@ -49,6 +50,11 @@ class Host(Responder):
     """
 
     def __init__(self, config: SiteConfig, observer: Observer) -> None:
+        with own_state(folder_of(config.state, config.name)) if config.state else ExitStack() as owned:
+            self._open(config, observer)
+            self._owned = owned.pop_all()
+
+    def _open(self, config: SiteConfig, observer: Observer) -> None:
         policy = config.rules()
 
         def say(text: str, warning: bool = False) -> None:
@@ -93,6 +99,10 @@ class Host(Responder):
     def wait(self) -> None:
         """Wait until the site has scored the model that it last received. Call it before exiting."""
         self._delivery.wait()
+
+    def close(self) -> None:
+        """Let go of the state folder."""
+        self._owned.close()
 
 
 def _site(config: SiteConfig, policy: Policy | None, **keywords: Any) -> Site:

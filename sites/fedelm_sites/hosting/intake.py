@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +12,7 @@ from fedelm.federation.site.stream.sorting import Verdict
 from fedelm.federation.site.stream.state import StreamState
 from fedelm.federation.site.stream.waiting import Waiting
 from fedelm.formats.record import NewerError, dumps, loads
-from fedelm.formats.storage import replacing
+from fedelm.formats.storage import own, store
 from fedelm.tables.account import counted
 from fedelm.tables.following.growing import GrowingFiles
 from fedelm.tables.following.marks import Mark
@@ -46,12 +47,16 @@ def folder_of(state: Path, site: str) -> Path:
     return folder
 
 
+def own_state(folder: Path) -> ExitStack:
+    return own(folder / STATE_FILE, "Its state is in use by another run: stop that, or give another --state.")
+
+
 class FileIntake:
+    """Call `own_state` on the folder first."""
+
     def __init__(self, data: Path, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
         self._data, self._files, self._folder, self._notify = data, files, folder, notify
         share_one_heap()
-        for draft in folder.glob(".*.tmp"):
-            draft.unlink()
         self._stored = self._load()
         self._follow(self._stored)
         self._surveying = self._growing(self._following.marks)
@@ -63,6 +68,10 @@ class FileIntake:
     @property
     def state(self) -> StreamState | None:
         return self._stored.state if self._stored else None
+
+    @property
+    def occupied(self) -> bool:
+        return (self._folder / STATE_FILE).exists()
 
     @property
     def stalled(self) -> bool:
@@ -138,8 +147,7 @@ class FileIntake:
 
     def _save(self, stored: SiteState) -> SiteState:
         try:
-            with replacing(self._folder / STATE_FILE) as draft:
-                draft.write_bytes(dumps(stored))
+            store(self._folder / STATE_FILE, dumps(stored))
         except InputError as error:
             # The message travels, and must hold no path.
             raise StorageError(

@@ -1,6 +1,6 @@
 """The account of a privacy budget: one line for each noisy reply, in an SQLite file.
 
-SQLite locks the file and syncs it, so a charge survives a crash, and no two processes spend the same part.
+The file is locked and synced, so a charge survives a crash, and no two processes spend the same part.
 """
 
 import json
@@ -8,16 +8,17 @@ import math
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedelm.errors import InputError, require
 from fedelm.federation.protocol.private.accounting import epsilon_of, rho_of
+from fedelm.formats.database import FAULTS, transaction
+from fedelm.formats.record import NewerError
 from fedelm.model.private import LEAST_EPSILON
 
-FORMAT_VERSION = 1
 _TABLE = "charges (time TEXT, site TEXT, request TEXT, rho REAL NOT NULL CHECK (rho > 0), unit TEXT)"
 
 
@@ -80,9 +81,8 @@ class Ledger:
             os.access(self.path.parent, os.W_OK),
             f"The ledger {self.path} cannot be created: set the rule `ledger` to a path that can be written.",
         )
-        with self._transaction(new=True) as database:
-            database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
-            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        with self._transaction(_TABLE):
+            pass
 
     def balance(self) -> Balance:
         with self._transaction() as database:
@@ -97,10 +97,6 @@ class Ledger:
         return paid
 
     def _balance(self, database: sqlite3.Connection) -> Balance:
-        require(
-            database.execute("PRAGMA user_version").fetchone()[0] <= FORMAT_VERSION,
-            "The budget's ledger was written by a newer fedelm: upgrade fedelm at the site.",
-        )
         lines = database.execute("SELECT rho, unit FROM charges").fetchall()
         require(
             all(unit == json.dumps(self.unit) for _, unit in lines),
@@ -109,15 +105,15 @@ class Ledger:
         return Balance(self.epsilon, self.delta, math.fsum(rho for rho, _ in lines))
 
     @contextmanager
-    def _transaction(self, new: bool = False) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.absolute().as_uri()}?mode={'rwc' if new else 'rw'}"
+    def _transaction(self, *tables: str) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(address, timeout=30, uri=True, isolation_level=None)) as database:
-                database.execute("PRAGMA synchronous = EXTRA")
-                database.execute("BEGIN IMMEDIATE")
+            with transaction(self.path, *tables) as database:
                 yield database
-                database.execute("COMMIT")
-        except sqlite3.Error as error:
+        except NewerError:
+            raise InputError(
+                "The budget's ledger was written by a newer fedelm: upgrade the site's."
+            ) from None
+        except FAULTS as error:
             raise InputError(
                 "The budget's ledger cannot be read or written, so nothing leaves: restore it at the site.",
                 detail=f"The ledger is {self.path}: {error}.",

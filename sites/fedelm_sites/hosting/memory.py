@@ -2,23 +2,20 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
-from fedelm.errors import InputError, StorageError, require
+from fedelm.errors import InputError, StorageError
+from fedelm.formats.database import FAULTS, transaction
+from fedelm.formats.record import NewerError
 from fedelm_sites.hosting.intake import folder_of
 from fedelm_sites.hosting.study import Study
 
-FORMAT_VERSION = 1
 FILE = "memory.sqlite"
-_TABLES = f"""
-    CREATE TABLE IF NOT EXISTS runs (study TEXT, run TEXT);
-    CREATE TABLE IF NOT EXISTS answers (run TEXT, day TEXT, answer BLOB UNIQUE);
-    PRAGMA user_version = {FORMAT_VERSION};
-"""
+_TABLES = "runs (study TEXT, run TEXT)", "answers (run TEXT, day TEXT, answer BLOB UNIQUE)"
 
 
 @dataclass(frozen=True)
@@ -86,23 +83,20 @@ class Memory:
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which is on disk when the block ends."""
-        path = self._state and folder_of(self._state, self._site) / FILE
+        if not self._state:
+            for table in _TABLES:
+                self._passing.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            yield self._passing
+            return
         try:
-            with closing(sqlite3.connect(path or ":memory:", timeout=60)) as stored:
-                database = stored if path else self._passing
-                (version,) = database.execute("PRAGMA user_version").fetchone()
-                require(
-                    version <= FORMAT_VERSION, f"The site's {FILE} is from a newer fedelm: upgrade this one."
-                )
-                if not version:
-                    database.executescript(_TABLES)
-                with database:
-                    database.execute("BEGIN IMMEDIATE")
-                    yield database
-        except (sqlite3.Error, msgspec.DecodeError) as error:
+            with transaction(path := folder_of(self._state, self._site) / FILE, *_TABLES) as database:
+                yield database
+        except NewerError:
+            raise InputError(f"The site's {FILE} is from a newer fedelm: upgrade this one.") from None
+        except (*FAULTS, msgspec.DecodeError) as error:
             raise StorageError(
-                f"The site cannot use its {FILE} ({error}): check --state, or restore the file.",
-                detail=f"It is {path}.",
+                f"The site cannot use its {FILE}: check --state and the disk, or restore the file.",
+                detail=f"It is {path}: {error}.",
             ) from None
 
 

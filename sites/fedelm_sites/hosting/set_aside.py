@@ -12,7 +12,7 @@ import numpy as np
 
 from fedelm.errors import InputError
 from fedelm.federation.site.stream.sorting import MOST_BAD, Verdict
-from fedelm.formats.storage import replacing
+from fedelm.formats.storage import append_lines, store
 from fedelm.tables.account import counted
 from fedelm.tables.following.new_rows import NewRows
 from fedelm.tables.names import listing
@@ -77,16 +77,12 @@ class SetAside:
         listed, now = self._entries(), datetime.now(UTC)
         new = {entry["key"]: entry for entry in entries if entry["key"] not in listed}
         lines = (msgspec.json.encode({"time": now} | entry, enc_hook=str) + b"\n" for entry in new.values())
-        with self._path.open("a+b") as file:
-            # A full disk can leave half a line, which must not spoil the next one.
-            file.seek(max(file.tell() - 1, 0))
-            file.write(b"\n" * (file.read(1) not in b"\n") + b"".join(lines))
+        append_lines(self._path, b"".join(lines))
         return bool(new)
 
     def _remove(self, hashes: list[int]) -> None:
         gone = {f"{key:016x}" for key in hashes}
-        with replacing(self._path) as draft:
-            draft.write_bytes(b"".join(line for key, line in self._entries().items() if key not in gone))
+        store(self._path, b"".join(line for key, line in self._entries().items() if key not in gone))
 
 
 def _entries_of(added: NewRows, verdict: Verdict) -> list[dict[str, Any]]:

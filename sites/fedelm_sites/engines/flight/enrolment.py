@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedelm.errors import InputError, require
-from fedelm.formats.storage import check_writable, replacing
+from fedelm.formats.storage import check_writable, replacing, store
 from fedelm.tables.account import counted
 from fedelm_sites.deployment import Location
 
@@ -129,8 +129,8 @@ class Authority:
             not out.exists() or _is_enrolment_of(name, out), f"{out} exists: move it, or give another --out."
         )
         credentials = _issue(name, self._own, days)
-        with replacing(out) as draft, replacing(self._record(name)) as record:
-            _write_secret(draft, credentials.as_file("enrolment"))
+        with replacing(out, private=True) as draft, replacing(self._record(name)) as record:
+            draft.write_bytes(credentials.as_file("enrolment"))
             record.write_bytes(pem(credentials.certificate))
         return credentials
 
@@ -185,14 +185,9 @@ def _create(path: Path) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         (path.parent / "sites").mkdir(exist_ok=True)
-        _write_secret(path, _issue("fedelm authority", None, AUTHORITY_DAYS).as_file("authority"))
     except OSError as error:
         raise InputError(f"Cannot create {path}: {error.strerror}. Check --authority.") from None
-
-
-def _write_secret(path: Path, content: bytes) -> None:
-    path.touch(mode=0o600, exist_ok=False)
-    path.write_bytes(content)
+    store(path, _issue("fedelm authority", None, AUTHORITY_DAYS).as_file("authority"))
 
 
 def _identity(name: str, serial: int) -> str:

@@ -155,7 +155,8 @@ class Caller:
                 return
             if request.ticket.coordinator != coordinator:
                 # Each run sees the files and the policy as they are when it starts.
-                self._host, coordinator = LazyHost(self._config, self._observer), request.ticket.coordinator
+                self._host.close(wait=False)
+                coordinator = request.ticket.coordinator
             self._reply(request.ticket, self._host.respond(bytes(request.data)))
 
     def _reply(self, ticket: Ticket, reply: bytes) -> None:

@@ -15,6 +15,7 @@ from fedelm.options import TrainingOptions
 from fedelm.options.definition import Group, Option, by_name
 from fedelm.options.reading import read_toml
 from fedelm.spelling import flag
+from fedelm_cli.text import printable
 
 Command = Callable[..., None]
 
@@ -103,6 +104,12 @@ def _configured(flags: dict[str, Any], own: Collection[str], command: str) -> di
         values = study_options(path, written)
     except InputError as error:
         raise InputError(f"{path}: {error.message}") from None
+    implied = [
+        f"{flag(name)} {values[name]}" for name in ("layer", "loss") if name in values.keys() - written
+    ]
+    if implied and command == "coordinate":
+        note = f"{path} is a study of version 1, which implies {' '.join(implied)}."
+        typer.echo(printable(f"{note} For today's defaults, put version = 2 under [study]."), err=True)
     # `evaluate` must not replace the training's report, and its `group` only says whom the noise protects.
     others = ["report", "json"] * (command != "coordinate")
     others += ["group"] * (command == "evaluate" and "epsilon" not in values)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from fedelm.errors import require
-from fedelm.options.definition import NOT_NEGATIVE, POSITIVE, Options, at_least, between, option
-from fedelm.options.reading import filled
+from fedelm.options.definition import NOT_NEGATIVE, POSITIVE, Options, at_least, between, filled, option
 from fedelm.spelling import flag
 
 RobustName = Literal["l21", "l1"]

@@ -8,15 +8,17 @@ A `bool` is a switch, a `Literal` a choice, and a `tuple[str, ...]` a repeatable
 import csv
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import Field, dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import Field, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 from fedelm import spelling
 from fedelm.errors import InputError
+
+T = TypeVar("T")
 
 Rule = tuple[Callable[[Any], object], str]
 """A test of a value, and what to say after the option's name when it fails."""
@@ -116,6 +118,15 @@ Group = type[Options] | list[Option]
 def by_name(*groups: Group) -> dict[str, Option]:
     lists = (group if isinstance(group, list) else group.OPTIONS.values() for group in groups)
     return {each.name: each for options in lists for each in options}
+
+
+def filled(kind: type[T], values: Mapping[str, Any]) -> T:
+    """The dataclass, from those of the values that are its fields. Files that they name are read now."""
+    own = {each.name: values[each.name] for each in fields(kind) if each.name in values}  # type: ignore[arg-type]
+    for name, each in getattr(kind, "OPTIONS", {}).items():
+        if each.load and name in own:
+            own[name] = each.load(own[name])
+    return kind(**own)
 
 
 def split_at_commas(value: object) -> list[str]:

@@ -3,7 +3,6 @@
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import fields
 from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,11 +10,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from fedelm.errors import InputError, require
-from fedelm.options.definition import Group, Option, Options, by_name
+from fedelm.options.definition import Group, Option, Options, by_name, filled
 from fedelm.spelling import flag
 from fedelm.tables.names import suggest
 
-T = TypeVar("T")
 Kind = TypeVar("Kind", bound=Options)
 
 
@@ -28,15 +26,6 @@ def given(keywords: Mapping[str, object], *groups: Group) -> dict[str, Any]:
     known = by_name(*groups)
     named = ((_find(name, known), value) for name, value in keywords.items())
     return {each.name: _converted(each, value, flag(each.name)) for each, value in named if value is not None}
-
-
-def filled(kind: type[T], values: Mapping[str, Any]) -> T:
-    """The dataclass, from those of the values that are its fields. Files that they name are read now."""
-    own = {each.name: values[each.name] for each in fields(kind) if each.name in values}  # type: ignore[arg-type]
-    for name, each in getattr(kind, "OPTIONS", {}).items():
-        if each.load and name in own:
-            own[name] = each.load(own[name])
-    return kind(**own)
 
 
 def read_toml(path: Path, option: str) -> tuple[str, dict[str, Any]]:

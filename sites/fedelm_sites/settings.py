@@ -10,8 +10,9 @@ from fedelm.losses import check_loss
 from fedelm.model.private import PrivacyOptions
 from fedelm.options import SolverOptions, StreamOptions, TrainingOptions, training_options
 from fedelm.options.commands import EvaluateOptions, FollowOptions, RunOptions
+from fedelm.options.definition import filled
 from fedelm.options.migration import migrated
-from fedelm.options.reading import filled, from_toml, given
+from fedelm.options.reading import from_toml, given
 from fedelm.spelling import flag
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import ONLY_FOR, Deployment, End

@@ -24,7 +24,8 @@ from fedelm.model.network import Model, load
 from fedelm.model.private import PrivacyOptions
 from fedelm.model.summary import Evaluation
 from fedelm.options import TrainingOptions
-from fedelm.options.reading import filled, from_keywords, given
+from fedelm.options.definition import filled
+from fedelm.options.reading import from_keywords, given
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.private.declared import declared_schema
 from fedelm.tables.schema import Schema

@@ -8,7 +8,8 @@ from fedelm.errors import require
 from fedelm.events import Notice, Observer
 from fedelm.optim.backend import Backend
 from fedelm.options.commands import ServeOptions
-from fedelm.options.reading import filled, given
+from fedelm.options.definition import filled
+from fedelm.options.reading import given
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment, Location

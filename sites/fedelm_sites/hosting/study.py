@@ -18,7 +18,8 @@ from fedelm.federation.protocol.intent import TRAINING, Analysis, settings_of
 from fedelm.federation.protocol.private.requests import Propose
 from fedelm.model.private import PrivacyOptions
 from fedelm.options import StreamOptions, TrainingOptions, training_options
-from fedelm.options.reading import filled, read_toml
+from fedelm.options.definition import filled
+from fedelm.options.reading import read_toml
 from fedelm.tables.conditions import read_condition, read_cut
 from fedelm.tables.names import canonical, suggest
 from fedelm.tables.options import ColumnOptions

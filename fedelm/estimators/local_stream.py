@@ -22,7 +22,7 @@ from fedelm.tables.readers.sources import Source
 class OneTable:
     """The `Intake` of a site that gets one table, as its first or its new rows. A bad one is an error."""
 
-    set_aside, stalled = 0, False
+    set_aside, stalled, occupied = 0, False, False
 
     def __init__(self, source: Source, state: StreamState | None) -> None:
         self._source, self.state = source, state

@@ -85,7 +85,8 @@ class Stream:
         self._idle: Federation | None = None
         """The conversation in which the last poll found too little. Each update has one of its own."""
         self._guess: GramGuess | None = None
-        self._status, self._new_stream = "", secrets.token_bytes(STREAM_BYTES)
+        self._status = ""
+        checkpoint.progress.identity = checkpoint.progress.identity or secrets.token_bytes(STREAM_BYTES)
 
     @property
     def begun(self) -> bool:
@@ -110,9 +111,10 @@ class Stream:
             federation = self.convene()
         progress = self._checkpoint.progress
         record = progress.stream
-        stream, number = (record.id, record.number + 1) if record else (self._new_stream, 0)
+        stream, number = (record.id, record.number + 1) if record else (progress.identity, 0)
         refusal = federation.refusal(Compare)
-        poll = Poll(stream, number, len(federation.sites), self._options.every, bool(record and not refusal))
+        monitored = bool(record and not refusal)
+        poll = Poll(stream, number, len(federation.sites), self._options.every, monitored, progress.refit)
         backlog = federation.total(poll)
         self._mind_stalls(int(backlog.troubles[1:].sum()))
         if status := _wanting(poll, backlog):
@@ -128,6 +130,8 @@ class Stream:
                 plan = self._with_late_classes(self._plan_after(record, federation))
             else:
                 plan = plan_for(federation, attempt, observer, None, self._classes)
+            if (path := self._checkpoint.path) and not path.exists():
+                self._checkpoint.save(now=True)  # The stream's identity, before any site stores it.
             plan, drifted = self._add_rows(plan, poll, int(backlog.ready[0]))
             if refusal:
                 plan = replace(plan, warnings=(*plan.warnings, f"{refusal}, {_UNCHECKED}"))

@@ -54,6 +54,8 @@ class Poll:
     sites: int
     every: int
     monitored: bool = False
+    replaces: bool = False
+    """Whether the site may discard another stream's state for this one."""
 
     def blank(self) -> Backlog:
         return Backlog(*zeros(1, 1, 1, self.sites, 2 * self.monitored))

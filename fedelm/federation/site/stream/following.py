@@ -50,6 +50,10 @@ class Intake(Protocol):
     def state(self) -> StreamState | None: ...
 
     @property
+    def occupied(self) -> bool:
+        """Whether some state is stored, be it a damaged one."""
+
+    @property
     def set_aside(self) -> int:
         """The bad rows of the stream so far."""
 
@@ -189,6 +193,7 @@ def _look(request: Poll, site: FollowingSite) -> Backlog:
     now, backlog = site[Update], request.blank()
     check(not site.find(Stored) and site.quorum.sites <= request.sites)
     if request.number == 0:
+        _check_vacant(site, request)
         now.snapshot = now.snapshot or site.intake.snapshot(site.quorum.rows)
         now.offered = int(now.snapshot is not None)
     else:
@@ -213,6 +218,18 @@ def _look(request: Poll, site: FollowingSite) -> Backlog:
     return backlog
 
 
+def _check_vacant(site: FollowingSite, request: Poll) -> None:
+    """A state may hold the only trace of rows whose files are gone."""
+    state = site.intake.state
+    require(
+        request.replaces
+        or not site.intake.occupied
+        or (state and (state.stream, state.number) == (request.stream, 0)),
+        "Its state holds an earlier stream. Go on with that one's --out, its .stream file and --resume; "
+        "or give another --state; or discard it with --refit.",
+    )
+
+
 def _state_for(site: FollowingSite, request: Poll) -> StreamState:
     state, remedy = site.intake.state, "restore its --state folder, or start over with --refit"
     regroup = site[Update].regroup
@@ -220,6 +237,7 @@ def _state_for(site: FollowingSite, request: Poll) -> StreamState:
     if state is None or state.stream != request.stream:
         if opening is None:
             raise InputError(f"It holds no state of this stream: {remedy}.")
+        _check_vacant(site, request)
         check(opening.stream == request.stream and _fits(opening))
         state, site.waiting = site.equipped(StreamState.empty(opening), opening), None
         site.intake.join(state)

@@ -166,6 +166,7 @@ class Stream:
 
     def _plan_after(self, record: StreamRecord, federation: Federation) -> Plan:
         summary, guess = record.latest.summary, self._guess or GramGuess(record.covariance)
+        assert summary.scale and summary.C and summary.lambda1 is not None  # No stream is private.
         return Plan(
             run=Run(federation, record.statistics, summary.options, guess, updating=True),
             layer=record.layer,

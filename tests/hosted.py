@@ -11,6 +11,9 @@ from fedelm_sites.hosting.host import Host
 from federations import settings
 from garbling import Tap
 
+_LATER_GRANTS = ("growth", "intervals", "calibration", "describe", "explain", "monitoring", "private")
+WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
+
 
 class Heard:
     """An observer."""

@@ -15,10 +15,10 @@ from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.protocol.scoring import Deliver, Score
 from fedelm.optim.folds import Folds
 from fedelm_sites.engines.lazy_host import LazyHost
-from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
+from fedelm_sites.hosting.policy import Policy, read_policy
 from fedelm_sites.hosting.preflight import check_site
 from federations import blobs, dealt, table_of, train
-from hosted import Heard, Hosted, config_of
+from hosted import WITHHELD_BY_VERSION_1, Heard, Hosted, config_of
 
 UNMASKED = "require_masking = false"
 TABLES = dealt(blobs(600), 2)
@@ -33,9 +33,7 @@ def test_a_file_sets_some_rules_and_the_rest_keep_their_defaults(tmp_path):
     path = tmp_path / "rules.toml"
     path.write_bytes('version = 1\r\nmin_rows = 50\r\ncolumns = ["Âge", "y"]\r\n'.encode("utf-8-sig"))
     policy = read_policy(path, Policy(min_sites=3))
-    assert policy == Policy(
-        min_rows=50, min_sites=3, columns=("Âge", "y"), **dict.fromkeys(_GRANTED_SINCE, False)
-    )
+    assert policy == Policy(min_rows=50, min_sites=3, columns=("Âge", "y"), **WITHHELD_BY_VERSION_1)
     path.write_text("\n".join(policy.as_toml()), encoding="utf-8")
     assert read_policy(path, Policy()) == policy
 

@@ -15,8 +15,9 @@ import fedelm_sites
 from fedelm.errors import InputError
 from fedelm.events import Tried
 from fedelm_sites.engines.flight.enrolment import Credentials
-from fedelm_sites.hosting.policy import _GRANTED_SINCE, Policy, read_policy
+from fedelm_sites.hosting.policy import Policy, read_policy
 from federations import CLASSIC, blobs, dealt
+from hosted import WITHHELD_BY_VERSION_1
 from streams import Followed, append, is_optimal, optimum
 
 OPTIONS = {"target": "y", "engine": "inline", "neurons": 6, "scale": 1, "C": 1, "lambda1": 0, "tol": 1e-6}
@@ -76,7 +77,7 @@ def test_a_policy_sets_the_same_rules(stored):
         columns=("x0", "y"),
         max_layer_size=600,
         max_exchanges=700,
-        **dict.fromkeys(_GRANTED_SINCE, False),
+        **WITHHELD_BY_VERSION_1,
     )
 
 

@@ -1,6 +1,6 @@
 """A site's own rules, and the TOML file that sets them."""
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +13,15 @@ from fedelm.tables.names import suggest
 from fedelm.tables.options import Disclosure
 
 FORMAT_VERSION = 2
-_GRANTED_SINCE = {
-    "allow_growth": 2,
-    "allow_intervals": 2,
-    "allow_calibration": 2,
-    "allow_describe": 2,
-    "allow_explain": 2,
-    "allow_monitoring": 2,
-    "allow_private": 2,
-}
-"""A file of an earlier version grants these only by name: an upgrade never widens what a site sends."""
-
-_GRANTS = {
-    "allow_gram": ("keeps its Gram matrix at home", "Use --curvature moments"),
-    "allow_relevance": ("sums nothing by class but the weights", "Use --no-relevance"),
-    "allow_growth": ("sums nothing for growing a layer", "Use --layer random"),
-    "allow_intervals": ("sends no histogram of errors", "Use --no-calibrate"),
-    "allow_calibration": ("sums nothing by threshold or by prediction", "Leave out --threshold"),
-    "allow_describe": ("sums nothing for describing its columns", "Leave this site out"),
-    "allow_explain": ("sums nothing for explaining a model", "Leave this site out"),
-    "allow_monitoring": ("sums nothing for checking a stream's updates", "Leave this site out"),
-    "allow_private": ("sums nothing with noise", "Leave out --epsilon"),
-    "allow_where": ("lets no condition choose among its rows", "Leave out --where"),
-    "allow_time_split": ("lets no time divide its rows", "Use --holdout in place of --holdout-after"),
-    "allow_by_site": ("shows no figures of one site alone", "Leave out --by-site and --leave-site-out"),
-    "allow_leave_out": ("joins no training that leaves a site out", "Leave out --leave-site-out"),
-    "allow_site_changes": ("keeps a run to the sites that it began with", "Bring the same sites"),
-}
-"""For each rule that grants a request: what the site does without it, and how a run can do so too."""
 OF_BUDGET = ("total_delta", "honest_sites", "unit", "ledger")
+
+
+def _grant(default: bool, without: str, otherwise: str = "Leave this site out", since: int = 1) -> Any:
+    """A rule that grants requests: what the site does `without` it, and how a run can do so too.
+
+    A file of a version before `since` grants it only by name: an upgrade never widens what a site sends.
+    """
+    return field(default=default, metadata={"refusal": (without, otherwise), "since": since})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,28 +34,38 @@ class Policy:
     """A level or class is named only if this many rows have it."""
     max_levels: int = 100
     """A column with more distinct values names none of them."""
-    allow_gram: bool = False
-    allow_relevance: bool = True
+    allow_gram: bool = _grant(False, "keeps its Gram matrix at home", "Use --curvature moments")
+    allow_relevance: bool = _grant(True, "sums nothing by class but the weights", "Use --no-relevance")
     """Sums of the inputs by class, for a classifier with many inputs."""
-    allow_growth: bool = True
+    allow_growth: bool = _grant(True, "sums nothing for growing a layer", "Use --layer random", since=2)
     """Histograms of the columns, and sums within candidate rules, for a grown layer."""
-    allow_intervals: bool = True
+    allow_intervals: bool = _grant(True, "sends no histogram of errors", "Use --no-calibrate", since=2)
     """A histogram of the errors, for prediction intervals."""
-    allow_calibration: bool = True
+    allow_calibration: bool = _grant(
+        True, "sums nothing by threshold or by prediction", "Leave out --threshold", since=2
+    )
     """Sums for the Brier score, the calibration, the decision curve, and a regression's bias and coverage."""
-    allow_describe: bool = True
+    allow_describe: bool = _grant(True, "sums nothing for describing its columns", since=2)
     """Counts, means and quartiles of the columns, overall and by class."""
-    allow_explain: bool = True
+    allow_explain: bool = _grant(True, "sums nothing for explaining a model", since=2)
     """Sums of predictions with a column changed, for its importance and effect."""
-    allow_monitoring: bool = True
+    allow_monitoring: bool = _grant(True, "sums nothing for checking a stream's updates", since=2)
     """In a stream, two models' errors on a sample of the rows, and the count of bad rows."""
-    allow_private: bool = True
+    allow_private: bool = _grant(True, "sums nothing with noise", "Leave out --epsilon", since=2)
     """Noisy sums, for a run under differential privacy."""
-    allow_where: bool = False
-    allow_time_split: bool = False
-    allow_by_site: bool = False
-    allow_leave_out: bool = False
-    allow_site_changes: bool = False
+    allow_where: bool = _grant(False, "lets no condition choose among its rows", "Leave out --where")
+    allow_time_split: bool = _grant(
+        False, "lets no time divide its rows", "Use --holdout in place of --holdout-after"
+    )
+    allow_by_site: bool = _grant(
+        False, "shows no figures of one site alone", "Leave out --by-site and --leave-site-out"
+    )
+    allow_leave_out: bool = _grant(
+        False, "joins no training that leaves a site out", "Leave out --leave-site-out"
+    )
+    allow_site_changes: bool = _grant(
+        False, "keeps a run to the sites that it began with", "Bring the same sites"
+    )
     """Each of these five can expose a part of the rows, or one site's own figures, whatever the masks."""
     allow_differences: bool = False
     """Under a study, a run that differs from an earlier one by under `min_sites` sites or `min_rows` rows."""
@@ -109,7 +99,7 @@ class Policy:
         if not hasattr(self, rule):
             raise PolicyError(f"The site has no rule `{rule}`, so it refuses: upgrade fedelm there.")
         if getattr(self, rule) is False:
-            reason, otherwise = _GRANTS[rule]
+            reason, otherwise = self.__dataclass_fields__[rule].metadata["refusal"]
             raise refusal(rule, reason, f"{otherwise}, or set it to true")
 
     def as_toml(self) -> list[str]:
@@ -131,13 +121,14 @@ def read_policy(path: Path, defaults: Policy) -> Policy:
         version in range(1, FORMAT_VERSION + 1),
         f"The policy {path} has a version that this fedelm does not know: correct it, or upgrade fedelm.",
     )
-    withheld: dict[str, Any] = {rule: False for rule, since in _GRANTED_SINCE.items() if version < since}
+    later = [each.name for each in fields(Policy) if version < each.metadata.get("since", 1)]
+    withheld: dict[str, Any] = dict.fromkeys(later, False)
     policy = policy_from(written, replace(defaults, **withheld), f"The policy {path}")
     return replace(policy, ledger=policy.ledger and str(path.parent / Path(policy.ledger).expanduser()))
 
 
 def policy_from(written: dict[str, Any], defaults: Policy, where: str) -> Policy:
-    rules = [field.name for field in fields(Policy)]
+    rules = [each.name for each in fields(Policy)]
     for name in written:
         hint = suggest(name, rules, noun="rules")
         require(name in rules, f"{where} has no rule {name!r}. {hint}")

@@ -1,40 +1,128 @@
-"""Parsed rows, kept for further passes in a temporary file that has no name, and so outlives no kill."""
+"""What a site keeps for further passes, in temporary files that have no name, and so outlive no kill."""
 
 import pickle
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count
+from typing import Generic, TypeVar
 
+from fedelm.errors import StorageError
 from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
 
-MEMORY_BYTES = 2**24
-"""Up to this size the file stays in memory."""
+T = TypeVar("T")
+
+MEMORY_BYTES = 2**23
+"""Up to this size a file stays in memory."""
+
+
+class Shelf(Generic[T]):
+    """A list on disk. State for each row goes into one, with an item for each block of a `Spool`."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
+        weakref.finalize(self, _discard, self._file)
+        self._spans: list[tuple[int, int]] = []
+        self._end, self._lock = 0, threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> T:
+        with self._lock:
+            start, size = self._spans[index]
+            self._file.seek(start)
+            data = self._file.read(size)
+        # Only this process can reach the file. NumPy's own format is read with `ast`, which in
+        # Python 3.11 can fail when several sites' threads use it at once.
+        item: T = pickle.loads(data)
+        return item
+
+    def __setitem__(self, index: int, item: T) -> None:
+        """An item that is no larger than the one before takes its place in the file."""
+        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        with self._lock:
+            start, room = self._spans[index]
+            self._spans[index] = self._write(data, start if len(data) <= room else self._end)
+
+    def append(self, item: T) -> int:
+        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        with self._lock:
+            self._spans.append(self._write(data, self._end))
+            return len(self._spans) - 1
+
+    def _write(self, data: bytes, start: int) -> tuple[int, int]:
+        try:
+            self._file.seek(start)
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise StorageError(
+                f"Its rows cannot be kept in the temporary folder ({error.strerror}): "
+                "make room there, or name another in the variable TMPDIR."
+            ) from None
+        self._end = max(self._end, start + len(data))
+        return start, len(data)
+
+
+def _discard(file: "tempfile.SpooledTemporaryFile[bytes]") -> None:
+    with suppress(OSError):  # Closing writes what a full disk has refused.
+        file.close()
+
+
+class Replay(Generic[T]):
+    """An iterator that can be gone through again and again. It is run once, as far as any pass needs."""
+
+    def __init__(self, items: Iterator[T], shelf: Shelf[T] | None = None) -> None:
+        self._items, self._shelf = items, Shelf[T]() if shelf is None else shelf
+        self._places: list[int] = []
+        self._failure: BaseException | None = None
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> Iterator[T]:
+        for index in count():
+            with self._lock:
+                if index == len(self._places) and not self._advance():
+                    return
+            yield self._shelf[self._places[index]]
+
+    def _advance(self) -> bool:
+        if self._failure:  # An iterator that has failed would seem to have ended.
+            raise self._failure
+        try:
+            for item in self._items:
+                self._places.append(self._shelf.append(item))
+                return True
+        except BaseException as error:
+            self._failure = error
+            raise
+        return False
 
 
 class Spool:
+    """Parsed rows, in the same blocks on every pass."""
+
     def __init__(self, schema: Schema, blocks: Iterable[Rows] = ()) -> None:
-        self._schema, self._file = schema, tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._end = 0
+        self._schema, self._shelf = schema, Shelf[Rows]()
+        self._places: list[int] = []
         self.extend(blocks)
 
     def extend(self, blocks: Iterable[Rows]) -> None:
         """Add all the blocks or, if reading them fails, none."""
-        self._file.seek(self._end)
-        for rows in blocks:
-            # Only this process can reach the file. NumPy's own format is read with `ast`, which in
-            # Python 3.11 can fail when several sites' threads use it at once.
-            pickle.dump(rows, self._file, pickle.HIGHEST_PROTOCOL)
-        self._end = self._file.tell()
+        self._places += [self._shelf.append(rows) for rows in blocks]
 
     def blocks(self) -> Iterator[Rows]:
         """Rows that came a few at a time are joined, because each block costs a pass over L x L numbers."""
         pieces: list[Rows] = []
-        place = count = 0
-        while place < self._end:
-            self._file.seek(place)
-            pieces.append(pickle.load(self._file))
-            place, count = self._file.tell(), count + len(pieces[-1])
-            if 2 * count > BLOCK_ROWS or place == self._end:
+        size = 0
+        for place in self._places:
+            pieces.append(self._shelf[place])
+            size += len(pieces[-1])
+            if 2 * size > BLOCK_ROWS or place == self._places[-1]:
                 yield Rows.joined(self._schema, pieces)
-                pieces, count = [], 0
+                pieces, size = [], 0

@@ -166,6 +166,8 @@ class Workbench:
             pytest.skip("These tests follow processes through Linux's /proc.")
         self.folder, self.names = folder, NAMES[:sites]
         self.files = write_sites(folder, self.names)
+        self.of_two = folder / "of-two.toml"
+        self.of_two.write_text("version = 2\nmin_sites = 2")
         self.cues = Cues(folder)
         self._commands = []
 

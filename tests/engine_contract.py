@@ -40,7 +40,7 @@ class Remote:
     def serve(self, name, *arguments):
         prefix = self.network.sites[name].prefix if self.network else []
         data = self.bench.files[self.bench.names.index(name)]
-        where = ["--address", self.address, *self.site_flags(name)]
+        where = ["--address", self.address, *self.site_flags(name), "--policy", self.bench.of_two]
         self.sites[name] = self.bench.start(*prefix, FEDELM, "serve-site", data, *where, *arguments)
         return self.sites[name]
 

@@ -29,7 +29,7 @@ class Loopback(ExitStack):
     def site(self, credentials, table=None, observer=None, rules=None):
         """Serve for one run. The future holds how that ends."""
         config = config_of(self.folder, credentials.name, blobs() if table is None else table, rules)
-        caller = Caller(config.on("flight"), self.link(credentials), observer or Heard(), once=True)
+        caller = Caller(config, self.link(credentials), observer or Heard(), once=True)
         self.callback(caller.stop)
         return self.threads.submit(caller.run)
 

@@ -8,11 +8,15 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.host import Host
+from fedelm_sites.hosting.policy import Policy
 from federations import settings
 from garbling import Tap
 
 _LATER_GRANTS = ("growth", "intervals", "calibration", "describe", "explain", "monitoring", "private")
 WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
+
+OF_TWO = Policy(min_sites=2)
+"""Most tests have two sites, and grant that."""
 
 
 class Heard:
@@ -35,7 +39,7 @@ def config_of(folder, name, table, rules=None, **fields):
     if rules is not None:
         policy.write_text(rules)
         fields["policy"] = policy
-    return SiteConfig(**{"name": name, "data": data, "served": True} | fields)
+    return SiteConfig(**{"name": name, "data": data, "served": True, "defaults": OF_TWO} | fields)
 
 
 class Hosted:

@@ -18,7 +18,7 @@ from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.host import Host
 from federations import settings, table_of
 from garbling import Tap
-from hosted import Heard
+from hosted import OF_TWO, Heard
 
 AS_THEY_ARE = {"recipe": "thesis", "calibrate": False}
 """With these the encoding and the layer do not depend on the rows, so a batch run solves the same problem."""
@@ -56,6 +56,7 @@ class Followed:
             if rules is not None:
                 (folder / "policy.toml").write_text(rules)
                 served = {"served": True, "policy": folder / "policy.toml", "audit": folder / f"s{j}.jsonl"}
+                served |= {"defaults": OF_TWO}
             self.configs.append(
                 SiteConfig(name=f"s{j}", data=folder / f"s{j}", state=folder / "state", **served)
             )

@@ -1,4 +1,4 @@
-"""Flight's sites, with their memory, in the test's own process."""
+"""Served sites, with their memory, in the test's own process."""
 
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
@@ -7,6 +7,7 @@ from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.replies import Fault
 from fedelm_sites.hosting.host import Host
+from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
 from garbling import Tap
 from hosted import Heard, config_of
@@ -19,9 +20,16 @@ class Approved:
         self.path, self.heard = folder / "study.toml", Heard()
         self.path.write_text(text)
         self.study = read_study(self.path)
-        fields = {"study": self.study if bound else None, "memory": folder / "state"}
+        fields = {"study": self.study if bound else None, "defaults": Policy()}
         configs = [
-            config_of(folder, f"s{j}", table, audit=folder / f"s{j}.jsonl", **fields).on("flight")
+            config_of(
+                folder,
+                f"s{j}",
+                table,
+                audit=folder / f"s{j}.jsonl",
+                memory=folder / "state" / f"s{j}",
+                **fields,
+            )
             for j, table in enumerate(tables)
         ]
         self.hosts = [Host(config, self.heard) for config in configs]

@@ -23,6 +23,7 @@ def model_record(model: Model) -> dict[str, Any]:
     summary, options, schema = model.summary, model.summary.options, model.schema
     update, found = summary.update, summary.findings
     return {
+        "fingerprint": model.fingerprint,
         "task": schema.task,
         "targets": schema.targets,
         "classes": schema.classes,

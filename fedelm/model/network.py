@@ -19,6 +19,7 @@ from fedelm.formats.record import dumps, loads
 from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
+from fedelm.model.fingerprint import fingerprint_of
 from fedelm.model.reasons import column_shifts, largest
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
@@ -78,6 +79,10 @@ class Model:
     @property
     def schema(self) -> Schema:
         return self.encoding.schema
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self)
 
     @property
     def neurons_kept(self) -> int:

@@ -39,8 +39,10 @@ class ServeOptions(Options, section="Options"):
     models: Path = option(Path("fedelm-models"), "Where to keep finished models.", "FOLDER")
     follow: bool = option(False, "Take in new files, and rows appended to a file.")
     state: Path | None = option(
-        None, "Where to remember earlier runs, and a stream.", "FOLDER", shown="fedelm-state"
+        None, "Where to keep earlier runs, a budget and a stream.", "FOLDER", shown="~/.fedelm/state"
     )
+    trust_members: bool = option(False, "Accept that all on Ray or MPI can read this site's files.")
+    withdraw: bool = option(False, "Accept that rows of earlier runs are gone or changed, and exit.")
     dry_run: bool = option(False, "Show what the site would announce, and send nothing.")
     write_dictionary: Path | None = option(None, "With --dry-run, write a first dictionary.", "FILE")
 

@@ -44,3 +44,5 @@ class Description:
     """The format omits columns of zeros, as LIBSVM does."""
     restricted: bool = False
     """The site's rules list the columns that it may describe, so it may have others."""
+    waiting: bool = False
+    """Some new rows are left out, until more like them have come."""

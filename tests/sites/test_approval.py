@@ -170,8 +170,9 @@ def test_a_study_grants_what_its_options_need_and_its_preview_lists_all_that_lea
 
 
 def test_validation_at_one_site_opens_no_training_there(tmp_path):
-    sites = Approved(tmp_path, 'target = "y"\nsite = ["s0"]\n[study]\nanalyses = ["evaluate"]', TABLES[:1])
     model = train(TABLES[1:], layer="linear")
+    terms = f'[study]\nanalyses = ["evaluate"]\nmodels = ["{model.fingerprint}"]'
+    sites = Approved(tmp_path, 'target = "y"\nsite = ["s0"]\n' + terms, TABLES[:1])
     evaluating = sites.federation("evaluate")
     scores = inquiries.evaluate(evaluating, model, Scope(model.schema.options))
     assert scores.confusion == fedelm_sites.evaluate(model, TABLES[0]).confusion

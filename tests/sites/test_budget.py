@@ -39,7 +39,8 @@ TABLE = patients(30).select(["age", "ward", "ill", "patient"])
 
 
 def started(folder, rules="total_epsilon = 2", name="a", table=TABLE, observer=ignore):
-    config = config_of(folder, name, table, ALONE + rules)
+    (folder / name).mkdir(exist_ok=True)
+    config = config_of(folder, name, table, ALONE + rules, memory=folder / name)
     check_budget(config, check_site(config, ignore).source, observer, opening=True)
     return config
 
@@ -98,12 +99,11 @@ def test_a_repeated_request_is_charged_again_whatever_was_proposed(tmp_path):
 def test_nothing_leaves_if_the_cost_cannot_be_written(tmp_path, harm):
     federation = spender_of(engine(started(tmp_path)), SCHEMA).federation
     federation.total(p.Propose(SCHEMA, (), 0.01, 1))
-    harm(ledger := tmp_path / "a.csv.ledger")
+    harm(tmp_path / "a" / "budget.ledger")
     with pytest.raises(InputError, match="ledger cannot be read or written"):
         federation.total(p.NoisyCounts(0.01, p.Basis((np.arange(2.0),), (3, 2)), 1))
-    if ledger.exists():
-        with pytest.raises(InputError, match="ledger cannot be read or written"):
-            started(tmp_path)
+    with pytest.raises(InputError, match="ledger cannot be read or written"):
+        started(tmp_path)
 
 
 def test_sites_that_share_a_ledger_cannot_overspend_it_together(tmp_path):
@@ -153,7 +153,7 @@ def test_a_site_decides_whom_its_budget_protects(tmp_path):
         describe(config)
     assert describe(config, unit=("patient",)).privacy.unit == ("patient",)
     with pytest.raises(InputError, match="another `unit`"):
-        started(tmp_path, 'total_epsilon = 2\nledger = "kept.ledger"')
+        started(tmp_path, 'total_epsilon = 2\nledger = "kept.ledger"', "b")
 
 
 def test_every_other_request_is_refused(tmp_path):
@@ -242,13 +242,12 @@ def test_a_site_is_told_what_its_budget_rules_out(tmp_path):
     assert "would be a new ledger" in heard.text and "count of 30" not in heard.text
     assert not list(tmp_path.glob("*.ledger"))
     with pytest.raises(InputError, match="cannot follow"):
-        fedelm_sites.serve(config.data, policy=config.policy, follow=True, address="127.0.0.1:1")
+        fedelm_sites.serve(
+            config.data, policy=config.policy, follow=True, trust_members=True, address="127.0.0.1:1"
+        )
     config.data.write_text("A title\n" + config.data.read_text())
     with pytest.raises(InputError, match="first line of a text file is its header"):
         fedelm_sites.serve(config.data, policy=config.policy, dry_run=True, observer=ignore)
-    started(tmp_path)
-    started(tmp_path, "", observer=heard)
-    assert "now it has none" in heard.text
 
 
 def test_a_site_without_a_budget_keeps_its_other_rules(tmp_path):

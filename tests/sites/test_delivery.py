@@ -16,7 +16,7 @@ from fedelm.tables.readers.sources import open_source
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.host import Host
 from federations import blobs, curves, dealt, settings, train
-from hosted import Hosted
+from hosted import OF_TWO, Hosted
 
 
 def scores(text, label):
@@ -68,7 +68,7 @@ def test_a_site_with_no_held_out_row_is_told_so(tmp_path):
 
 def test_the_coordinator_does_not_wait_for_the_scores(tmp_path):
     other, trained, heard = Hosted(tmp_path, dealt(blobs(), 2)).hosts[1], threading.Event(), []
-    config = SiteConfig(name="s0", data=tmp_path / "s0.csv", served=True)
+    config = SiteConfig(name="s0", data=tmp_path / "s0.csv", served=True, defaults=OF_TWO)
     host = Host(config, lambda event: "Read " in event.text or heard.append(trained.wait(30)))
     fit(Federation(InlineEngine([host, other])), *settings(holdout=0.2))
     trained.set()

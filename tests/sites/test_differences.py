@@ -24,7 +24,7 @@ def model():
 
 
 def evaluated(folder, model, tables, text=STUDY, bound=True):
-    sites = Approved(folder, text, tables, bound)
+    sites = Approved(folder, f'{text}\nmodels = ["{model.fingerprint}"]', tables, bound)
     inquiries.evaluate(sites.federation("evaluate"), model, Scope(model.schema.options))
     return sites
 
@@ -52,37 +52,26 @@ def test_as_many_new_sites_as_the_rule_asks_for_need_no_grant(tmp_path, model):
 def test_without_a_study_it_warns_and_logs(tmp_path, model):
     evaluated(tmp_path, model, TABLES[:4], bound=False)
     assert "only by 's3'" in evaluated(tmp_path, model, TABLES[:3], bound=False).heard.text
-    assert "rows may differ" in evaluated(tmp_path, model, grown(1), bound=False).heard.text
+    assert "Holding back 1 new row" in evaluated(tmp_path, model, grown(1), bound=False).heard.text
     first, second, third = fedelm_sites.audit(tmp_path / "s0.jsonl").runs
-    assert not first.notes and first.run in second.notes[0] and second.run in third.notes[-1]
+    assert not first.notes and first.run in second.notes[0] and "Holding back" in third.notes[-1]
 
 
-def test_a_few_rows_are_refused_and_a_month_of_them_is_not(tmp_path, model):
-    Approved(tmp_path, STUDY, TABLES[:3]).train()
-    relabelled = TABLES[0].set_column(4, "y", pa.array(TABLES[0]["y"].to_numpy() ^ (np.arange(60) == 7)))
-    for tables, text in [
-        (grown(1), STUDY),
-        (grown(9), STUDY),
-        ([TABLES[0][2:], *TABLES[1:3]], STUDY),
-        ([relabelled, *TABLES[1:3]], STUDY),
-        (grown(2), f'ignore = "x1"\n{STUDY}'),
-        (TABLES[:3], f"holdout = 0.05\n{STUDY}"),
-    ]:
-        sites = Approved(tmp_path, text, tables)
-        with pytest.raises(PolicyError, match=r"s0.*rows may differ.*wait until 10 more"):
-            sites.train()
-    with pytest.raises(PolicyError, match="rows may differ"):
-        evaluated(tmp_path, model, grown(1))
-    for tables in [TABLES[0][::-1], *TABLES[1:3]], grown(10), grown(30), grown(30):
-        Approved(tmp_path, STUDY, tables).train()
+@pytest.mark.parametrize("bound", [True, False])
+def test_runs_that_choose_nearly_the_same_rows_are_refused(tmp_path, bound):
+    gaps = pa.array(MORE["x0"].to_numpy().repeat(2), mask=np.arange(60) < 2)
+    tables = [table.append_column("z", gaps) for table in TABLES[:3]]
+    Approved(tmp_path, f'ignore = "z"\n{STUDY}', tables, bound).train()
+    for text in f'ignore = "z"\nholdout = 0.03\n{STUDY}', STUDY.replace('"y"', '"z"'):
+        with pytest.raises(PolicyError, match=r"rows may differ.*same rows, target and holdout"):
+            Approved(tmp_path, text, tables, bound).train()
 
 
-def test_a_memory_that_fails_stops_a_study_and_no_other_run(tmp_path, model):
+def test_a_memory_that_fails_stops_any_run(tmp_path, model):
     evaluated(tmp_path, model, TABLES[:3])
     (tmp_path / "state" / "s0" / "memory.sqlite").write_bytes(b"spoilt" * 100)
     with pytest.raises(InputError, match="cannot use its memory"):
-        evaluated(tmp_path, model, TABLES[:3])
-    assert "does not compare" in evaluated(tmp_path, model, TABLES[:3], bound=False).heard.text
+        evaluated(tmp_path, model, TABLES[:3], bound=False)
 
 
 def test_a_sketch_never_overstates_a_difference_and_never_misses_one():

@@ -22,6 +22,8 @@ from garbling import garbled
 from streams import Followed, append, is_optimal
 
 QUICK = {"tol": 0.01, "neurons": 8}
+BY_COUNT = "allow_differences = true"
+"""Only the number of rows then makes a lot. test_lots.py has the classes and the levels."""
 
 
 def labelled(label, rows, seed):
@@ -30,7 +32,7 @@ def labelled(label, rows, seed):
 
 def test_an_update_waits_for_enough_rows_at_enough_sites_and_the_rest_keep_theirs(tmp_path):
     first, new = dealt(blobs(90), 3), [blobs(rows, seed=rows) for rows in (12, 9, 4, 1, 10, 6)]
-    sites = Followed(tmp_path, first, rules="", lambda1=0.0)
+    sites = Followed(tmp_path, first, rules=BY_COUNT, lambda1=0.0)
     sites.update()
     assert sites.update(*new[:3]) is None
     assert "at 2 sites" in sites.heard.events[-1].text
@@ -44,8 +46,8 @@ def test_an_update_waits_for_enough_rows_at_enough_sites_and_the_rest_keep_their
 
 
 def test_the_strictest_site_sets_the_number_of_sites(tmp_path):
-    sites = Followed(tmp_path, dealt(blobs(90), 3), rules="", **QUICK)
-    (tmp_path / "strict.toml").write_text("min_sites = 3")
+    sites = Followed(tmp_path, dealt(blobs(90), 3), rules=BY_COUNT, **QUICK)
+    (tmp_path / "strict.toml").write_text(f"min_sites = 3\n{BY_COUNT}")
     sites.configs[2] = replace(sites.configs[2], policy=tmp_path / "strict.toml")
     sites.restart()
     sites.update()
@@ -55,7 +57,7 @@ def test_the_strictest_site_sets_the_number_of_sites(tmp_path):
 
 
 def test_a_site_adds_no_lot_of_held_out_rows_that_is_too_small(tmp_path):
-    sites = Followed(tmp_path, dealt(blobs(200), 2), rules="", holdout=0.2, **QUICK)
+    sites = Followed(tmp_path, dealt(blobs(200), 2), rules=BY_COUNT, holdout=0.2, **QUICK)
     before = sites.update().summary.rows
     assert sites.update(*dealt(blobs(50, seed=1), 2)) is None
     after = sites.update(*dealt(blobs(200, seed=2), 2)).summary.rows
@@ -68,7 +70,7 @@ def test_a_rare_class_stays_unnamed_and_its_rows_count_once_it_is_named(tmp_path
         return table.set_column(4, "y", pa.array(["a", "b", "c"]).take(table["y"]))
 
     tables = [words(seed) for seed in range(6)] + [labelled("RARE", 1, seed) for seed in range(3)]
-    sites = Followed(tmp_path, tables[:2], rules="", lambda1=0.0)
+    sites = Followed(tmp_path, tables[:2], rules=BY_COUNT, lambda1=0.0)
     sites.add(0, tables[6])
     sites.update()
     sites.add(0, tables[7])

@@ -16,7 +16,7 @@ def served(bench, flags, *sites):
 
 
 def test_a_served_site_shows_the_detail_and_the_coordinator_does_not(bench):
-    run = served(bench, FLAGS, *([file] for file in bench.files))
+    run = served(bench, FLAGS, *([file, "--policy", bench.of_two] for file in bench.files))
     assert "note" in run.error(2)
     # A site's lines begin with the time. It warns as it checks its data, and when the run reaches the cell.
     assert [line.split()[1] for line in run.err.splitlines() if SECRET in line] == ["Warning:"] * 2

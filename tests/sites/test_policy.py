@@ -121,10 +121,9 @@ def test_the_users_own_files_have_no_rules(tmp_path):
     assert Hosted(tmp_path, [blobs(9, classes=2)], served=False).train(curvature="gram").summary.converged
 
 
-def test_flight_asks_for_three_sites_unless_the_file_says_otherwise(tmp_path):
-    config = config_of(tmp_path, "a", blobs(), "min_rows = 20")
-    assert (config.on("ray").rules().min_sites, config.on("flight").rules().min_sites) == (2, 3)
-    assert config_of(tmp_path, "a", blobs(), "min_sites = 2").on("flight").rules().min_sites == 2
+def test_a_site_asks_for_three_sites_unless_the_file_says_otherwise(tmp_path):
+    for rules, least in (None, 3), ("min_sites = 2", 2):
+        assert config_of(tmp_path, "a", blobs(), rules, defaults=Policy()).rules().min_sites == least
 
 
 def test_rare_levels_become_other_and_rare_classes_are_skipped(tmp_path):

@@ -31,22 +31,22 @@ def join(bench, cluster):
 
 
 def test_the_manuals_example_runs_and_a_namesake_by_the_printed_line_is_turned_away(bench):
-    (coordinate,), (north, south) = manual.opening("docs/deployment.md")
+    (coordinate,), (north, south, _) = manual.opening("docs/deployment.md")
     here = ["--address", f"localhost:{free_port()}"]
     for seed, site in enumerate([north, south]):
         write_outcomes(bench.folder / site[1], seed)
-    run = bench.fedelm(*coordinate, *here, *QUICK)
+    run = bench.fedelm(*coordinate, *here, "--sites=2", *QUICK)
     run.says("Waiting for the sites")
     token = bench.folder / ".fedelm" / "token"
     assert token.stat().st_mode & 0o077 == 0 and token.read_text().strip() not in run.err
     shutil.copy(token, bench.folder)
-    first = bench.fedelm(*north, *here, "--once")
+    first = bench.fedelm(*north, *here, "--once", "--policy", bench.of_two)
     run.says("Site north has arrived (1 of 2)")
 
     line = shlex.split(next(line for line in run.err.splitlines() if "fedelm serve-site" in line))
     namesake = bench.fedelm(*(north[1] if word == "DATA" else word for word in line[1:]))
     assert "already called north" in namesake.error(2)
-    second = bench.fedelm(*south, *here, "--once")
+    second = bench.fedelm(*south, *here, "--once", "--policy", bench.of_two)
     assert run.json["site_names"] == ["north", "south"] and "A second site called north" in run.err
     assert (first.status, second.status) == (0, 0)
     assert not (run.processes() or first.processes() or second.processes())

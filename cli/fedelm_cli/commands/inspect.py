@@ -27,6 +27,7 @@ def inspect(model_path: ModelPath, *, json: bool = False, report: Path | None = 
     else:
         show(
             *summary_of(model),
+            f"Fingerprint: {model.fingerprint}",
             *rules(model),
             columns(model),
             *(f"Warning: {text}" for text in model.summary.warnings),

@@ -21,7 +21,7 @@ from fedelm.model.summary import RowCounts
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import agree, doubts, infer_task
-from fedelm.tables.names import find_column, suggest
+from fedelm.tables.names import find_column, listing, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
@@ -76,6 +76,9 @@ def agree_on_schema(
         columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
     descriptions = federation.ask(Describe(columns), Description)
     schema = agree(descriptions, columns, declared)
+    if waiting := [site for site, description in descriptions.items() if description.waiting]:
+        text = f"Some new rows of {listing(waiting)} are left out until more like them have come"
+        observer(Notice(f"{text}, since this run less an earlier one would show those people.", warning=True))
     for text in doubts(descriptions, schema):
         observer(Notice(text, warning=True))
     views = (c for each in descriptions.values() for c in each.columns if find_column(c.name, schema.targets))

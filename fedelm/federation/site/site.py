@@ -53,6 +53,7 @@ class Site:
     """Only this object and its handlers read the site's rows.
 
     `notify` takes warnings and `inform` the account of what was read. Both are for the site's eyes alone.
+    At a site that remembers its runs, `lots` leaves out the rows that must wait.
     """
 
     def __init__(
@@ -63,9 +64,9 @@ class Site:
         resources: Resources | None = None,
         notify: Listener | None = None,
         inform: Listener | None = None,
-        sketching: bool = False,
+        lots: Callable[[Source], Source] | None = None,
     ) -> None:
-        self._source, self.notify, self._inform, self._sketching = source, notify, inform, sketching
+        self._source, self.notify, self._inform, self._lots = source, notify, inform, lots
         self.disclosure, self.resources = disclosure or Disclosure(), resources or Resources()
         self.rows_read = 0
         self._said: set[str] = set()
@@ -103,14 +104,15 @@ class Site:
     def source(self) -> Source:
         if filtered := self.find(Filtered):
             return filtered.source
-        return self._source() if callable(self._source) else self._source
+        source = self._source() if callable(self._source) else self._source
+        return self._lots(source) if self._lots else source
 
     def rows(self, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
         """A pass over all the rows. Give the `holdout` if the others are to train."""
         timed = self.find(ByTime)
         batches = parse_batches(self.source, schema, revise=timed.place if timed else None)
         blocks = (rows for _, batch in batches for rows in in_blocks(batch))
-        return self.counted(self.sketches.of(blocks, schema, holdout) if self._sketching else blocks)
+        return self.counted(self.sketches.of(blocks, schema, holdout) if self._lots else blocks)
 
     def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         self.rows_read = 0

@@ -29,6 +29,7 @@ from fedelm.federation.protocol.columns import (
 )
 from fedelm.federation.protocol.exact import WIDE
 from fedelm.federation.protocol.limits import CODES
+from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.tables import hashing
@@ -94,7 +95,7 @@ def describe(request: Describe, site: Site) -> Description:
     description, site.facts.rows = found.describe(task), found.rows
     site.inform(found.source.account(), *(found.outcomes() if task else ()))
     site.warn(*found.doubts(task))
-    return description
+    return replace(description, waiting=waiting_rows(site.source) is not None)
 
 
 def _warn(site: Site, texts: Iterator[str]) -> None:

@@ -22,12 +22,13 @@ from fedelm.federation.protocol.intent import TRAINING, Analysis, Intent, settin
 from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.private.accounting import ROUNDING, epsilon_of, rho_of
 from fedelm.federation.protocol.private.requests import Propose
-from fedelm.federation.protocol.replies import Share
+from fedelm.federation.protocol.replies import Done, Share
 from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.protocol.scoring import Deliver, Score
 from fedelm.federation.protocol.streaming import AddRows
-from fedelm.federation.site.responder import Gate
+from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.federation.site.site import Site
+from fedelm.model.network import Model
 from fedelm.tables.conditions import read_condition, read_cut
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import ColumnOptions
@@ -87,6 +88,17 @@ class Approval(Gate):
         if declaration_of(request).reply is Share:
             self._count(request, intent.run)
 
+    def record(self, exchange: Exchange) -> None:
+        if isinstance(exchange.request, Deliver) and isinstance(exchange.reply, Done):
+            self._memory.keep_model(self._study, exchange.request.model.fingerprint)
+
+    def _admit_model(self, model: str) -> None:
+        """A model that was made to order can have one narrow rule, and so pick out one person."""
+        if model not in self._study.terms.models and not self._memory.trained(self._study, model):
+            raise self._refused(
+                f'It did not train this model here, and has no line `models = ["{model}"]` under [study].'
+            )
+
     def _admit_intent(self, intent: Intent | None) -> None:
         if intent is None:
             raise self._refusal(None, "this run does not say what it is for")
@@ -138,6 +150,10 @@ class Approval(Gate):
             self._admit_options(request.columns, _MEANING[analysis])
         if training.where and not (facts.chosen or isinstance(request, Peers | s.ChooseRows)):
             raise self._refusal("where", "this run has not applied it")
+        if analysis not in TRAINING:
+            for model in vars(request).values():
+                if isinstance(model, Model):
+                    self._admit_model(model.fingerprint)
         match request:
             case Peers():
                 self._admit_partners(request, analysis)

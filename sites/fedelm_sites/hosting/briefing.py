@@ -1,7 +1,8 @@
 """A study in plain words, for whoever must approve it. What will leave is read from the catalogue."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -10,9 +11,10 @@ from fedelm.tables.conditions import read_condition, read_cut
 from fedelm.tables.description import Description
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.private.declared import declared_schema
+from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.approval import permitted
 from fedelm_sites.hosting.policy import Policy
-from fedelm_sites.hosting.study import Study
+from fedelm_sites.hosting.study import Study, quoted
 
 _ANALYSES: dict[Analysis, str] = {
     "train": "train a model",
@@ -23,13 +25,42 @@ _ANALYSES: dict[Analysis, str] = {
 }
 
 
+def accepted(policy: Policy, deployment: Deployment) -> list[str]:
+    """The risks that no rule removes."""
+    engine = {
+        "flight": "Flight lets no other party run code on this host, or read its files.",
+        "mpi": "On MPI, EVERY rank can read this site's files, whatever its rules say. Nothing is encrypted.",
+    }.get(deployment.engine, "On Ray, EVERY member can read this site's files, whatever its rules say.")
+    partners = {
+        1: "A run may have THIS SITE ALONE, and then shows its own sums.",
+        2: "A run may have just 2 sites. THE OTHER can take its part from a total, and see this site's sums.",
+    }.get(policy.min_sites) or (
+        f"A run has {policy.min_sites} sites or more. The others together can work out this site's sums."
+    )
+    if policy.total_epsilon is None:
+        coordinator = "can remove the masks, and single out a person. Only a privacy budget stops that."
+    elif policy.honest_sites > 1:
+        coordinator = (
+            f"can remove the masks, and so learn up to {policy.honest_sites} times the budget in zCDP."
+        )
+    else:
+        coordinator = f"still learns no more than the budget of epsilon {policy.total_epsilon:g} allows."
+    return [
+        "What this site still accepts:",
+        f"  {engine}" + " With --plaintext, so can anyone on the network." * deployment.plaintext,
+        f"  {partners}",
+        f"  A coordinator who changes the program {coordinator}",
+    ]
+
+
 def briefing(study: Study, policy: Policy, usual: Policy, description: Description, rows: int) -> list[str]:
     """`usual` holds the site's rules without the study."""
     terms = study.terms
     return [
         f"Study: {study.name}",
         f"Purpose: to {', and to '.join(_ANALYSES[analysis] for analysis in terms.analyses)}.",
-        f"Target: {', '.join(study.columns.target) or 'none'}",
+        *_models(study),
+        f"Target: {_names(study.columns.target) or 'none'}",
         f"Cohort: {_cohort(study, rows)}",
         f"Partners: {_partners(study, policy)}",
         f"Ends: {f'after {terms.until}' if terms.until else 'never'}. Runs: {terms.runs or 'any number'}.",
@@ -52,8 +83,13 @@ def conflicts(study: Study, policy: Policy) -> Iterator[str]:
         if wanted is True and not getattr(policy, rule):
             yield f"The study needs `{rule}`, but this site's --policy refuses it."
     sites = len(study.switches.site) or study.switches.sites
-    if sites and study.trains and sites < policy.min_sites:
-        yield f"This site's rule `min_sites` asks for {policy.min_sites}, so the study's training is refused."
+    if sites and (study.trains or sites > 1) and sites < policy.min_sites:
+        yield (
+            f"This site's rule `min_sites` asks for {policy.min_sites}, so the study's runs are refused. "
+            f"To accept them, set min_sites = {sites} in its --policy."
+        )
+    if not (study.trains or study.terms.models) and {*study.terms.analyses} - {"describe"}:
+        yield "The study trains no model and names none, so it needs `models = [...]` under [study]."
     if policy.total_epsilon and policy.total_epsilon < (study.privacy.epsilon if study.privacy else math.inf):
         yield (
             f"This site's budget is total_epsilon = {policy.total_epsilon:g}, so the study's runs are "
@@ -67,6 +103,15 @@ def announced(name: str, kind: str, levels: tuple[str, ...]) -> str:
     if kind != "category" and not levels:
         return f"{name}: {kind}"
     return f"{name}: {kind}; names {', '.join(map(repr, levels)) or 'no level'}"
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(name if re.fullmatch(r"[\w.-]+", name) else quoted(name) for name in names)
+
+
+def _models(study: Study) -> Iterator[str]:
+    if study.terms.models:
+        yield f"Models from elsewhere: {_names(study.terms.models)}. A made-up one can single out a person."
 
 
 def _cohort(study: Study, rows: int) -> str:
@@ -83,7 +128,7 @@ def _partners(study: Study, policy: Policy) -> str:
     switches = study.switches
     fewer = f"; a run may go on with {switches.min_sites}" if switches.min_sites else ""
     if switches.site:
-        return f"{', '.join(switches.site)}{fewer}."
+        return f"{_names(switches.site)}{fewer}."
     count = f"{switches.sites} sites{fewer}" if switches.sites else f"at least {policy.min_sites} sites"
     return f"NOT NAMED, so ANY that the coordinator brings ({count}). A line `site = [...]` names them."
 

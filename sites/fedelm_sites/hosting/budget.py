@@ -1,5 +1,6 @@
 """A site under a privacy budget: it answers only with noise, and pays for each reply before that leaves."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from fedelm.errors import PolicyError, require
@@ -11,13 +12,16 @@ from fedelm.federation.protocol.private.requests import Noisy, Propose
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Gate
+from fedelm.federation.site.site import after
+from fedelm.formats.storage import store
 from fedelm.tables.names import canonical, listing, require_column
 from fedelm.tables.private.lines import open_by_lines
 from fedelm.tables.readers.sources import Source
 from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.ledger import Balance, Ledger
-from fedelm_sites.hosting.policy import Policy, refusal
+from fedelm_sites.hosting.policy import OF_BUDGET, Policy, refusal
+from fedelm_sites.hosting.state import BUDGET_FILE, LEDGER_FILE
 from fedelm_sites.overwriting import check_apart
 
 
@@ -80,21 +84,24 @@ class Budget(Gate):
 
 
 def ledger_of(config: SiteConfig, policy: Policy | None) -> Ledger | None:
-    if policy is None or policy.total_epsilon is None:
+    """One that lies beside the data is where earlier releases put it, and stays in use."""
+    if policy is None:
+        return None
+    beside = Path(f"{config.data.resolve()}.ledger")
+    if policy.total_epsilon is None:
+        require(
+            not beside.exists(),
+            f"{beside.name} shows that this data is under a privacy budget: give its --policy or --study.",
+        )
         return None
     require(config.state is None, "A site under a budget cannot follow its data: leave out --follow.")
-    path = Path(policy.ledger) if policy.ledger else _beside(config.data)
-    return Ledger(path, policy.total_epsilon, policy.total_delta, _unit(policy.unit))
+    usual = beside if beside.exists() else after(config.memory) / LEDGER_FILE
+    return Ledger(Path(policy.ledger or usual), policy.total_epsilon, policy.total_delta, _unit(policy.unit))
 
 
 def check_budget(config: SiteConfig, source: Source, observer: Observer, *, opening: bool) -> None:
     """Before a site connects, and after a pass over its `source`. Only `opening` writes anything."""
     if not (ledger := ledger_of(config, config.rules())):
-        if _beside(config.data).exists():
-            text = (
-                f"{_beside(config.data)} shows that this data was under a privacy budget, and now it has none"
-            )
-            observer(Notice(f"{text}: the site will send exact sums. Check --policy.", warning=True))
         return
     by_lines = open_by_lines(config.data, config.files)
     rows = sum(map(len, by_lines.batches()))
@@ -106,22 +113,25 @@ def check_budget(config: SiteConfig, source: Source, observer: Observer, *, open
     for name in ledger.unit:
         require_column(name, source.columns, source.name, "the rule `unit`")
     check_apart(ledger.path, [config.data], "set the rule `ledger` to another path")
-    if ledger.path.exists():
+    terms = after(config.memory) / BUDGET_FILE
+    if ledger.path.exists() or terms.exists():
         observer(Notice(f"By the ledger {ledger.path}, {ledger.balance()}."))
-        return
-    if opening:
-        ledger.create()
-    observer(
-        Notice(
-            f"{ledger.path} {'is' if opening else 'would be'} a new ledger, with nothing spent. If these "
-            "people's rows were under a budget before, stop, and name that ledger in the rule `ledger`."
+    else:
+        if opening:
+            ledger.create()
+        text = f"{ledger.path} {'is' if opening else 'would be'} a new ledger, with nothing spent."
+        remedy = (
+            "If these people's rows were under a budget before, stop, and name its file in the rule `ledger`."
         )
-    )
-
-
-def _beside(data: Path) -> Path:
-    """The account belongs to the data, whatever the site's name, working folder or coordinator."""
-    return Path(f"{data.resolve()}.ledger")
+        observer(Notice(f"{text} {remedy}"))
+    if opening:
+        # A study's lower limits end with it. Its budget is the site's only if the site had none.
+        own = after(replace(config, study=None).rules())
+        kept = own if own.total_epsilon else after(config.rules())
+        kept = replace(
+            kept, ledger=ledger.path.name if ledger.path.parent == terms.parent else str(ledger.path)
+        )
+        store(terms, "\n".join([*kept.as_toml(("total_epsilon", *OF_BUDGET)), ""]).encode())
 
 
 def _unit(columns: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,9 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.sources import name_of
 from fedelm.tables.readers.typed import arrow_table
-from fedelm_sites.deployment import Deployment, EngineName, Location
+from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.hosting.state import BUDGET_FILE
 from fedelm_sites.hosting.study import Study
 from fedelm_sites.overwriting import overlapping
 
@@ -23,8 +24,6 @@ Frame = Any
 """An Arrow table, or a pandas or Polars frame."""
 
 MAX_NAME_LENGTH = 100
-MIN_FOREIGN_SITES = 3
-"""Of two sites, each could take its own part from a total and be left with the other's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +45,7 @@ class SiteConfig:
     coordinator: str | None = None
     """Its address, for the audit log."""
     memory: Path | None = None
-    """The folder in which a served site remembers its earlier runs."""
+    """A served site's own folder, in which it remembers its earlier runs and its budget."""
     models: Path | None = None
     """The folder in which the site keeps each model that it receives."""
     state: Path | None = None
@@ -58,18 +57,16 @@ class SiteConfig:
     def table(self) -> object:
         return self.data if self.frame is None else self.frame
 
-    def on(self, engine: EngineName) -> "SiteConfig":
-        """With the engine's default rules. Flight is for sites under different owners."""
-        if engine != "flight":
-            return self
-        return replace(self, defaults=replace(self.defaults, min_sites=MIN_FOREIGN_SITES))
-
     def rules(self) -> Policy | None:
+        """A budget that the site has once been under holds until a policy sets another."""
+        defaults = self.defaults
+        if self.memory and (self.memory / BUDGET_FILE).exists():
+            defaults = read_policy(self.memory / BUDGET_FILE, defaults)
         if self.study:
-            return self.study.policy(self.policy, self.defaults)
+            return self.study.policy(self.policy, defaults)
         if self.policy:
-            return read_policy(self.policy, self.defaults)
-        return self.defaults if self.served else None
+            return read_policy(self.policy, defaults)
+        return defaults if self.served else None
 
 
 def sites_of(data: Any) -> list[Path | Frame]:

@@ -10,13 +10,18 @@ from fedelm.federation.protocol.streaming import Added
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.sketches import rows_apart
+from fedelm.model.findings import FEWEST
 from fedelm.tables.names import listing
 from fedelm_sites.hosting.memory import Answer, Memory
 from fedelm_sites.hosting.policy import Policy
 
 
 class Differences(Gate):
-    """If `strict` it refuses such a run, unless a rule grants it. Otherwise it only tells `warn`."""
+    """`Lots` keeps a table's rows apart over time. This compares runs that choose among them differently.
+
+    A difference of a few people is refused unless a rule grants it. Only if `strict`, so is one of a few
+    sites, or of under `min_rows` rows.
+    """
 
     def __init__(
         self, policy: Policy, site: Site, memory: Memory, warn: Callable[[str], None], *, strict: bool
@@ -61,7 +66,8 @@ class Differences(Gate):
                 return
 
     def _compare_rows(self, now: Answer) -> None:
-        least, answers = self._policy.min_rows, self._memory.answers()
+        least = self._policy.min_rows if self._strict else min(self._policy.min_rows, FEWEST)
+        answers = self._memory.answers()
         if any(earlier == now for *_, earlier in answers):
             return  # These very rows have been judged before.
         for run, day, earlier in answers:
@@ -76,17 +82,17 @@ class Differences(Gate):
                     "min_rows",
                     f"This run's rows may differ from those of run {run} on {day} by under {least:,} at this "
                     "site, so the difference of their totals could show those rows.",
-                    f"Use the same rows, or wait until {least:,} more go into training",
+                    "Use the same rows, target and holdout as that run",
                 )
                 return
 
     def _notice(self, rule: str, finding: str, remedy: str) -> None:
         grants = ("allow_differences", *["allow_site_changes"] * (rule == "min_sites"))
         granted = next((name for name in grants if getattr(self._policy, name)), None)
-        if self._strict and not granted:
+        if (self._strict or rule == "min_rows") and not granted:
             raise PolicyError(
-                f"{finding} The site's rule `{rule}` refuses that. {remedy}; or have the sites approve a "
-                "study with `allow_differences = true` under [study]."
+                f"{finding} The site's rule `{rule}` refuses that. {remedy}; or have the site set "
+                "`allow_differences = true`, in its policy or under [study]."
             )
         if (self._run, rule) not in self._said:
             self._said.add((self._run, rule))

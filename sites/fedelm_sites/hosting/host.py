@@ -8,7 +8,7 @@ from typing import Any
 from fedelm.events import Notice, Observer
 from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.site.responder import Exchange, Gate, Responder
-from fedelm.federation.site.site import Site
+from fedelm.federation.site.site import Site, after
 from fedelm.federation.site.stream.following import FollowingSite, Quorum
 from fedelm.tables.private.lines import open_by_lines
 from fedelm.tables.readers.sources import open_source
@@ -20,6 +20,7 @@ from fedelm_sites.hosting.delivery import Delivery
 from fedelm_sites.hosting.differences import Differences
 from fedelm_sites.hosting.guard import Guard
 from fedelm_sites.hosting.intake import FileIntake, folder_of, own_state
+from fedelm_sites.hosting.lots import Lots
 from fedelm_sites.hosting.memory import Memory
 from fedelm_sites.hosting.policy import Policy
 
@@ -60,14 +61,6 @@ class Host(Responder):
         def say(text: str, warning: bool = False) -> None:
             observer(Notice(f"Site {config.name}: {text}", warning=warning))
 
-        # Under a budget the noise hides any difference, and no refusal may depend on the rows.
-        comparing = bool(policy and (config.study or config.memory) and policy.total_epsilon is None)
-        site = _site(config, policy, notify=partial(say, warning=True), inform=say, sketching=comparing)
-
-        def reopen() -> Site:
-            return Site(open_source(config.table, config.files), resources=config.resources)
-
-        self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
         study = config.study
         heading = {"coordinator": config.coordinator, "study": study and study.name}
         log = AuditLog(config.audit, config.name, heading) if config.audit else None
@@ -77,13 +70,20 @@ class Host(Responder):
             if log:
                 log.note(f"Warning: {text}")
 
+        def reopen() -> Site:
+            return Site(open_source(config.table, config.files), resources=config.resources)
+
+        memory = Memory(config.memory) if config.memory else None
+        # Under a budget the noise hides any difference, and no refusal may depend on the rows.
+        lots = Lots(policy, memory, warn) if policy and memory and policy.total_epsilon is None else None
+        site = _site(config, policy, notify=partial(say, warning=True), inform=say, lots=lots and lots.of)
+        self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
+
         gates: list[Gate] = [Guard(policy, site)] if policy else []
-        if policy and (study or config.memory):
-            memory = Memory(config.memory, config.name, None if study else warn)
-            if study:
-                gates.insert(0, Approval(study, policy, site, memory))
-            if comparing:
-                gates.append(Differences(policy, site, memory, warn, strict=study is not None))
+        if policy and study:
+            gates.insert(0, Approval(study, policy, site, after(memory)))
+        if policy and memory and lots:
+            gates += [Differences(policy, site, memory, warn, strict=study is not None), lots]
         if policy and (ledger := ledger_of(config, policy)):
             gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer, log))
         if log:
@@ -112,5 +112,5 @@ def _site(config: SiteConfig, policy: Policy | None, **keywords: Any) -> Site:
     if config.state is None:
         return Site(open_source(config.table, config.files), **keywords)
     intake = FileIntake(config.data, config.files, folder_of(config.state, config.name), keywords["notify"])
-    quorum = Quorum(policy.min_sites, policy.min_rows) if policy else Quorum()
+    quorum = Quorum(policy.min_sites, policy.min_rows, not policy.allow_differences) if policy else Quorum()
     return FollowingSite(intake, name=config.name, quorum=quorum, **keywords)

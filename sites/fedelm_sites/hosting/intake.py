@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
 
 from fedelm.errors import InputError, StorageError
 from fedelm.federation.site.stream.sorting import Verdict
@@ -23,6 +22,7 @@ from fedelm.tables.readers.sources import Source, joined, name_of
 from fedelm.tables.table import Table
 from fedelm.threads import share_one_heap
 from fedelm_sites.hosting.set_aside import SetAside
+from fedelm_sites.hosting.state import named_folder
 
 STATE_FILE = "stream.state"
 SET_ASIDE_FILE = "set-aside.jsonl"
@@ -39,7 +39,7 @@ class SiteState:
 
 def folder_of(state: Path, site: str) -> Path:
     """Sites may share a state folder. Each has its own inside, which only its user can read."""
-    folder = state / quote(site, safe=" ()").replace(".", "%2E")
+    folder = named_folder(state, site)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:

@@ -1,7 +1,7 @@
-"""What a site remembers between runs: how often it has served each study, and whom it has answered for."""
+"""What a site remembers between runs: each study's runs and models, and whom its sums have covered."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,18 @@ from pathlib import Path
 import msgspec
 
 from fedelm.errors import InputError, StorageError
+from fedelm.federation.site.served_rows import Served
 from fedelm.formats.database import FAULTS, transaction
-from fedelm.formats.record import NewerError
-from fedelm_sites.hosting.intake import folder_of
+from fedelm.formats.record import NewerError, dumps, loads
 from fedelm_sites.hosting.study import Study
 
 FILE = "memory.sqlite"
-_TABLES = "runs (study TEXT, run TEXT)", "answers (run TEXT, day TEXT, answer BLOB UNIQUE)"
+_TABLES = (
+    "runs (study TEXT, run TEXT)",
+    "models (study TEXT, model TEXT, UNIQUE (study, model))",
+    "answers (run TEXT, day TEXT, answer BLOB UNIQUE)",
+    "served (rows BLOB)",
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Answer:
 
     sites: tuple[str, ...]
     rows: int
-    """This site's."""
+    """This site's, or 0 once they are forgotten."""
     basis: bytes = b""
     """Sketches can be compared only if this is the same."""
     sketch: bytes = b""
@@ -33,22 +38,8 @@ class Answer:
 
 
 class Memory:
-    """Without a folder it lasts as long as this object. Given `warn`, it does so too if the folder fails."""
-
-    def __init__(self, state: Path | None, site: str, warn: Callable[[str], None] | None = None) -> None:
-        self._state, self._site = state, site
-        self._passing = sqlite3.connect(":memory:", check_same_thread=False)
-        try:
-            with self._opened():
-                pass
-        except InputError as error:
-            if not warn:
-                raise
-            warn(f"{error.message} Until then, this site does not compare a run with earlier ones.")
-            self._state = None
-
-    def __del__(self) -> None:
-        self._passing.close()
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
 
     def has_room(self, study: Study, run: str) -> bool:
         with self._opened() as database:
@@ -80,23 +71,46 @@ class Memory:
                 (run, msgspec.msgpack.encode(answer)),
             )
 
+    def trained(self, study: Study, model: str) -> bool:
+        with self._opened() as database:
+            query = "SELECT 1 FROM models WHERE study = ? AND model = ?"
+            return bool(database.execute(query, (study.fingerprint, model)).fetchone())
+
+    def keep_model(self, study: Study, model: str) -> None:
+        with self._opened() as database:
+            database.execute("INSERT OR IGNORE INTO models VALUES (?, ?)", (study.fingerprint, model))
+
+    def served(self) -> dict[int, Served]:
+        """By number, the latest first."""
+        with self._opened() as database:
+            found = database.execute("SELECT rowid, rows FROM served ORDER BY rowid DESC").fetchall()
+            return {number: loads(data, Served) for number, data in found}
+
+    def keep_served(self, served: Served, number: int | None) -> int | None:
+        with self._opened() as database:
+            query = "REPLACE INTO served (rowid, rows) VALUES (?, ?)"
+            return database.execute(query, (number, dumps(served))).lastrowid
+
+    def forget_rows(self) -> None:
+        """Of the answers, keep only their sites."""
+        with self._opened() as database:
+            for number, data in database.execute("SELECT rowid, answer FROM answers").fetchall():
+                bare = msgspec.msgpack.encode(Answer(msgspec.msgpack.decode(data, type=Answer).sites, 0))
+                database.execute("UPDATE OR REPLACE answers SET answer = ? WHERE rowid = ?", (bare, number))
+
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which is on disk when the block ends."""
-        if not self._state:
-            for table in _TABLES:
-                self._passing.execute(f"CREATE TABLE IF NOT EXISTS {table}")
-            yield self._passing
-            return
         try:
-            with transaction(path := folder_of(self._state, self._site) / FILE, *_TABLES) as database:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with transaction(self._path, *_TABLES) as database:
                 yield database
         except NewerError:
             raise InputError(f"The site's {FILE} is from a newer fedelm: upgrade this one.") from None
-        except (*FAULTS, msgspec.DecodeError) as error:
+        except (*FAULTS, msgspec.DecodeError, ValueError) as error:
             raise StorageError(
                 f"The site cannot use its {FILE}: check --state and the disk, or restore the file.",
-                detail=f"It is {path}: {error}.",
+                detail=f"It is {self._path}: {error}.",
             ) from None
 
 

@@ -1,5 +1,6 @@
 """A site's own rules, and the TOML file that sets them."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -68,10 +69,10 @@ class Policy:
     )
     """Each of these five can expose a part of the rows, or one site's own figures, whatever the masks."""
     allow_differences: bool = False
-    """Under a study, a run that differs from an earlier one by under `min_sites` sites or `min_rows` rows."""
+    """A run that differs from an earlier one by a few people or, under a study, by a few sites."""
     require_masking: bool = True
-    min_sites: int = 2
-    """Sites in the run, this one included."""
+    min_sites: int = 3
+    """This one included. Of two, each could take its own part from a total and be left with the other's."""
     columns: tuple[str, ...] | None = None
     """The only columns that may be described or used."""
     max_layer_size: int = 5_000
@@ -86,7 +87,7 @@ class Policy:
     unit: tuple[str, ...] = ()
     """The columns that name whom the budget protects. Without any, it protects each row."""
     ledger: str | None = None
-    """The file that keeps the budget's account. By default DATA.ledger, beside the data."""
+    """The file that keeps the budget's account. By default it lies in the site's state."""
 
     @property
     def disclosure(self) -> Disclosure:
@@ -102,8 +103,9 @@ class Policy:
             reason, otherwise = self.__dataclass_fields__[rule].metadata["refusal"]
             raise refusal(rule, reason, f"{otherwise}, or set it to true")
 
-    def as_toml(self) -> list[str]:
+    def as_toml(self, only: Collection[str] = ()) -> list[str]:
         rules = [item for item in asdict(self).items() if self.total_epsilon or item[0] not in OF_BUDGET]
+        rules = [item for item in rules if item[0] in only or not only]
         return [
             f"{rule} = {msgspec.json.encode(value).decode()}" for rule, value in rules if value is not None
         ]

@@ -19,12 +19,12 @@ from fedelm.tables.readers.sources import Source, check_exists, open_source
 from fedelm.tables.sieve import Sieve
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.audit import AuditLog
-from fedelm_sites.hosting.briefing import announced, briefing, conflicts
+from fedelm_sites.hosting.briefing import accepted, announced, briefing, conflicts
 from fedelm_sites.hosting.budget import check_budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.intake import folder_of
 from fedelm_sites.hosting.policy import Policy, refusal
-from fedelm_sites.hosting.study import Study
+from fedelm_sites.hosting.study import Study, one_line
 from fedelm_sites.overwriting import check_apart
 
 _NO_RUN = ColumnOptions(target=())
@@ -103,11 +103,19 @@ def preview(
     config: SiteConfig, deployment: Deployment, observer: Observer, columns: ColumnOptions, draft: Path | None
 ) -> None:
     """Show what the site would announce, and its rules. Nothing is sent. `draft` takes a first dictionary."""
-    config = replace(config.on(deployment.engine), audit=None, state=None)
+    config = replace(config, audit=None, state=None)
+    policy = config.rules()
+    assert policy
+    observer(Notice("\n".join(accepted(policy, deployment))))
     if draft:
+        require(
+            policy.total_epsilon is None,
+            "A dictionary drafted from the rows would show their ranges and levels without noise, and this "
+            "site is under a privacy budget. Write it from what is publicly known.",
+        )
         require(not draft.exists(), f"{draft} exists already: delete it, or give another --write-dictionary.")
         check_apart(draft, [config.data])
-    found, policy = check_site(config, observer, columns), config.rules()
+    found = check_site(config, observer, columns)
     task = infer_task({config.name: found.describe(None)}, columns) if columns.target else None
     description = found.describe(task)
     for text in found.doubts(task):
@@ -118,10 +126,10 @@ def preview(
             file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")
         observer(Notice(f"Wrote {draft}. It names every level, however rare: read it before you share it."))
     check_budget(config, found.source, observer, opening=False)
-    if config.study and policy:
+    if config.study:
         usual = replace(config, study=None).rules() or policy
         lines = briefing(config.study, policy, usual, description, found.rows)
-        observer(Notice("\n".join([*found.outcomes(), *lines, "Nothing was sent."])))
+        observer(Notice("\n".join(map(one_line, [*found.outcomes(), *lines, "Nothing was sent."]))))
         for text in conflicts(config.study, policy):
             observer(Notice(text, warning=True))
         return
@@ -136,8 +144,8 @@ def preview(
     lines = [
         *found.outcomes(),
         *(noisy if ledger_of(config, policy) else exact),
-        "Its rules:" if policy else "It has no rules.",
-        *(f"  {rule}" for rule in (policy.as_toml() if policy else ())),
+        "Its rules:",
+        *(f"  {rule}" for rule in policy.as_toml()),
         "Nothing was sent.",
     ]
-    observer(Notice("\n".join(lines)))
+    observer(Notice("\n".join(map(one_line, lines))))

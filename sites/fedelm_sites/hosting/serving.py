@@ -11,14 +11,24 @@ from fedelm.options.commands import ServeOptions
 from fedelm.options.definition import filled
 from fedelm.options.reading import given
 from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting import preflight
 from fedelm_sites.hosting.budget import check_budget
 from fedelm_sites.hosting.config import SiteConfig, check_name, paths_of, resources_of, stem
+from fedelm_sites.hosting.lots import withdraw
 from fedelm_sites.hosting.site_log import logging_to, warn
+from fedelm_sites.hosting.state import (
+    default_state,
+    keep_sample,
+    migrate,
+    named_folder,
+    sample_of,
+    site_folder,
+)
 from fedelm_sites.hosting.study import read_study
-from fedelm_sites.overwriting import holds
+from fedelm_sites.overwriting import check_apart
 from fedelm_sites.settings import deployment_of
 
 
@@ -32,14 +42,15 @@ def serve(data: Location, *, observer: Observer | None = None, **options: Any) -
     `dictionary` is checked before anything connects.
     """
     observer = observer or warn
-    with engines.reporting_failure(None if options.get("dry_run") else options.get("engine"), observer):
+    connecting = not (options.get("dry_run") or options.get("withdraw"))
+    with engines.reporting_failure(options.get("engine") if connecting else None, observer):
         own = ColumnOptions.only("target", "positive", "dictionary")
         values = given(options, ServeOptions, own, FileOptions, Deployment)
         asked, deployment = filled(ServeOptions, values), deployment_of(values, "site")
         (path,) = paths_of([data])
-        state = (asked.state or Path("fedelm-state")).absolute()
+        state = (asked.state or default_state()).absolute()
         config = SiteConfig(
-            name=stem(path) if asked.name is None else asked.name,
+            name=_name(path, asked, deployment),
             data=path,
             files=filled(FileOptions, values),
             resources=resources_of(deployment),
@@ -47,40 +58,79 @@ def serve(data: Location, *, observer: Observer | None = None, **options: Any) -
             policy=asked.policy and asked.policy.absolute(),
             study=read_study(asked.study.absolute()) if asked.study else None,
             coordinator=deployment.address,
-            memory=state,
             audit=asked.audit and asked.audit.absolute(),
             models=asked.models.absolute(),
             state=state if asked.follow else None,
         )
         check_name(config.name)
-        if not (asked.study or asked.state or asked.follow) and holds(path, state):
-            text = (
-                "fedelm-state would lie among the data, so earlier runs are not remembered: give a --state."
-            )
-            observer(Notice(text, warning=True))
-            config = replace(config, memory=None)
         Backend(deployment.device)
         columns = filled(ColumnOptions, values)
         _check_columns(asked, columns)
         columns = config.study.columns if config.study else columns
+        require(not (asked.dry_run and asked.withdraw), "--dry-run changes nothing: give --withdraw alone.")
+        if connecting:
+            require(
+                deployment.engine != "inline",
+                "--engine inline has no remote sites: choose ray, flight or mpi.",
+            )
+            require(
+                deployment.address or deployment.engine != "ray",
+                "Give the coordinator's address, with --address HOST:PORT.",
+            )
+        config = _settled(config, state, asked, observer)
+        distrust = _distrust(config, asked, deployment)
         if asked.dry_run:
             preflight.preview(config, deployment, observer, columns, asked.write_dictionary)
+            if distrust:
+                observer(Notice(distrust, warning=True))
             return
-        require(
-            deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."
-        )
-        require(
-            deployment.address or deployment.engine != "ray",
-            "Give the coordinator's address, with --address HOST:PORT.",
-        )
+        if asked.withdraw:
+            observer(Notice(withdraw(config)))
+            return
+        require(not distrust, distrust)
         if asked.follow:
             preflight.check_config(config)
         else:
             source = preflight.check_site(config, observer, columns).source
             check_budget(config, source, observer, opening=True)
-        preflight.announce_study(config.on(deployment.engine), observer)
+        preflight.announce_study(config, observer)
         with logging_to(observer):
             engines.named(deployment.engine).serve(config, deployment, observer)
+
+
+def _name(data: Path, asked: ServeOptions, deployment: Deployment) -> str:
+    if deployment.enrolment:
+        from fedelm_sites.engines.flight.enrolment import Credentials
+
+        return Credentials.read(deployment.enrolment, "enrolment").name
+    return stem(data) if asked.name is None else asked.name
+
+
+def _settled(config: SiteConfig, state: Path, asked: ServeOptions, observer: Observer) -> SiteConfig:
+    """With the site's own folder in the state. A dry run writes nothing."""
+    check_exists(config.data)
+    check_apart(state, [config.data], "give another --state")
+    if not (asked.state or asked.dry_run) and (old := migrate(state, config.name)):
+        observer(Notice(f"Moved {old} into {state}, where this user's sites keep their state."))
+    sample = sample_of(config.data, config.files)
+    folder = site_folder(state, config.name, sample)
+    if folder != named_folder(state, config.name):
+        text = f"These rows have been served under another name, so the site goes on with {folder}."
+        observer(Notice(f"{text} If they are other people's, give another --state."))
+    if not asked.dry_run:
+        keep_sample(folder, sample)
+    return replace(config, memory=folder)
+
+
+def _distrust(config: SiteConfig, asked: ServeOptions, deployment: Deployment) -> str:
+    policy, engine = config.rules(), {"ray": "Ray", "mpi": "MPI"}.get(deployment.engine)
+    promise = "a study" if config.study else "a privacy budget" if policy and policy.total_epsilon else None
+    if asked.trust_members or not (engine and promise):
+        return ""
+    return (
+        f"On {engine} every member can read this site's files, so {promise} cannot be enforced. "
+        "Use --engine flight or, if the site trusts them all, add --trust-members."
+    )
 
 
 def _check_columns(asked: ServeOptions, columns: ColumnOptions) -> None:

@@ -28,6 +28,8 @@ from fedelm_sites.hosting.policy import OF_BUDGET, Policy, policy_from, read_pol
 from fedelm_sites.privacy import check_private, take_privacy
 from fedelm_sites.settings import study_options
 
+_TITLE_SHOWN = 120
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Switches:
@@ -50,6 +52,8 @@ class Terms:
     until: date | None = None
     """Its last day, in UTC."""
     runs: int | None = None
+    models: tuple[str, ...] = ()
+    """The fingerprints of models from elsewhere that it may evaluate or explain."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +73,8 @@ class Study:
 
     @property
     def name(self) -> str:
-        title = f'"{self.terms.title}" in ' if self.terms.title else ""
-        return f"{title}{self.file}, fingerprint {self.fingerprint}"
+        title = f"{quoted(self.terms.title[:_TITLE_SHOWN])} in " if self.terms.title else ""
+        return one_line(f"{title}{self.file}, fingerprint {self.fingerprint}")
 
     @property
     def trains(self) -> bool:
@@ -130,9 +134,10 @@ class Study:
         if "columns" in rules:
             rules["columns"] = (*rules["columns"], *self.named_columns)
         switches = self.switches
-        if sites := switches.min_sites or len(switches.site) or switches.sites:
-            # One site alone has no masks, and that takes a rule by name.
-            rules.setdefault("min_sites", min(own.min_sites, max(sites - switches.leave_site_out, 2)))
+        sites = len(switches.site) or switches.sites or 0
+        # Naming two partners is no grant of a run of two. And one site alone has no masks.
+        if fewest := switches.min_sites or (sites if sites > 2 else None):
+            rules.setdefault("min_sites", min(own.min_sites, max(fewest - switches.leave_site_out, 2)))
         for rule in (rules.keys() - OF_BUDGET) & (read_toml(path, "--policy")[1] if path else {}).keys():
             rules[rule] = _stricter(rule, getattr(own, rule), rules[rule])
         if "columns" in rules:
@@ -171,6 +176,17 @@ class Study:
             each.name for each in fields(Policy) if each.name.startswith("allow_") and not each.default
         ]
         return dict.fromkeys(granted, False) | {rule: False for rule, wanted in used.items() if not wanted}
+
+
+def quoted(text: str) -> str:
+    return msgspec.json.encode(text).decode()
+
+
+def one_line(text: str) -> str:
+    """A study is another party's text. No line break, control code or padding in it may pass for a line."""
+    return re.sub(
+        r"(?<=\S) +", " ", "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    )
 
 
 def _stricter(rule: str, own: Any, asked: Any) -> Any:

@@ -28,5 +28,5 @@ def test_the_opening_commands_train_a_model(bench, monkeypatch, capsys):
 
 def test_the_policy_shown_changes_no_default(tmp_path):
     (rules := tmp_path / "rules.toml").write_text(manual.blocks("docs/flight.md", "toml")[0])
-    defaults = SiteConfig(name="a", data=tmp_path, served=True).on("flight").defaults
+    defaults = SiteConfig(name="a", data=tmp_path, served=True).defaults
     assert read_policy(rules, defaults) == defaults

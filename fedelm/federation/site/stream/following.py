@@ -27,8 +27,10 @@ from fedelm.federation.protocol.streaming import (
     Regroup,
 )
 from fedelm.federation.protocol.wire import encode
+from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.scoring import score_sums
+from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import Site, after, answers, check
 from fedelm.federation.site.statistics import Training, describe
 from fedelm.federation.site.stream.state import Addition, StreamState, anchored
@@ -40,7 +42,7 @@ from fedelm.optim.memory import SOLVER_MATRICES, check_memory
 from fedelm.tables.description import Column, Description
 from fedelm.tables.parsing import parse_with_labels
 from fedelm.tables.readers.sources import Source
-from fedelm.tables.schema import UNKNOWN_CLASS, Schema, in_blocks
+from fedelm.tables.schema import UNKNOWN_CLASS, Rows, Schema, in_blocks
 
 
 class Intake(Protocol):
@@ -83,6 +85,8 @@ class Quorum:
 
     sites: int = 1
     rows: int = 1
+    in_lots: bool = False
+    """Whether rows also wait while they would change a class or a level by a few people."""
 
 
 @dataclass
@@ -178,8 +182,8 @@ def _describe(request: Describe, site: FollowingSite) -> Description:
 
 def _do_without_the_cause(site: FollowingSite, error: InputError) -> None:
     """If the fault lies in one file, go on without it. The first update takes its sound rows."""
-    now, names = site[Update], [table.name for table in site.source.tables]
-    if error.table not in names:
+    now = site[Update]
+    if not now.snapshot or error.table not in [table.name for table in now.snapshot.tables]:
         raise error
     now.faulty.add(error.table)
     now.snapshot = site.intake.snapshot(1, now.faulty)
@@ -260,6 +264,8 @@ def _nameable(site: FollowingSite) -> Mask:
 def _offer(site: FollowingSite) -> int:
     """The waiting rows that are sure to count, or none while either kind of them is too few."""
     waiting, schema = after(site.waiting), after(site.intake.state).schema
+    if site.quorum.in_lots and (rest := waiting.form_lot(site.quorum.rows)):
+        site.inform(why_waiting(rest, site.quorum.rows))
     counts = waiting.counts
     if can_gain_classes(schema):
         known = places(waiting.labels, schema.classes) != UNKNOWN_CLASS
@@ -283,7 +289,10 @@ def _add_rows(request: AddRows, site: FollowingSite) -> Added:
 def _open(site: FollowingSite, request: AddRows) -> Stored:
     schema, labels = request.prepare.encoding.schema, list[str]()
     check(site[Training].request == SumColumns(schema, request.holdout))
-    addition = Addition(site.equipped(StreamState.empty(request), request), request, labels)
+    state = site.equipped(StreamState.empty(request), request)
+    if rest := waiting_rows(site.source):
+        state = replace(state, waiting=Rows.joined(schema, parse_with_labels(rest, schema, labels)))
+    addition = Addition(state, request, labels)
     state, moments = addition.add(
         site.counted(parse_with_labels(site.source, schema, labels)), site.resources
     )
@@ -302,7 +311,8 @@ def _update(site: FollowingSite, request: AddRows) -> Stored:
     state = site.equipped(old.widened(schema, LOSSES[request.prepare.loss]), request)
     if not site[Update].adds:
         return Stored(request.prepare, state, np.zeros(0), None)
-    state = replace(state, bounds=waiting.bounds) if offered and waiting.bounds else state
+    if offered:
+        state = replace(state, bounds=waiting.bounds or state.bounds, waiting=waiting.rest)
     addition = Addition(state, request, list(waiting.labels if offered else old.labels))
     state, _ = addition.add(site.counted(waiting.blocks()) if offered else None, site.resources)
     site.intake.keep(state := replace(state, offered=offered), all_taken=offered > 0)

@@ -55,6 +55,8 @@ class StreamState:
     """The window of held-out rows."""
     unnamed: Rows
     """Rows of classes that no site has named yet."""
+    waiting: Rows | None = None
+    """Rows that have been read, and wait to be part of a lot."""
     offered: int = 0
     review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from fedelm.arrays import Array
+from fedelm.arrays import Array, Mask
 from fedelm.errors import InputError
 from fedelm.features.drift import ABSURD, absurd
 from fedelm.federation.protocol.classes import can_gain_classes
+from fedelm.federation.site.lots import chosen, ready
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.federation.site.stream.sorting import Sorter, Verdict
@@ -29,7 +30,27 @@ class Waiting:
         self.bounds = state.bounds
         self._schema, self._holdout, self._ranges = state.schema, state.holdout, state.ranges
         self._spool = Spool(state.schema)
-        self.blocks = self._spool.blocks
+        self._lot: Mask | None = None
+        self._take([state.waiting] if state.waiting else [], list(state.labels))
+
+    def blocks(self) -> Iterator[Rows]:
+        return self._spool.blocks() if self._lot is None else chosen(self._spool.blocks(), self._lot)
+
+    @property
+    def rest(self) -> Rows | None:
+        """The rows that `form_lot` has left out."""
+        if self._lot is None or self._lot.all():
+            return None
+        return Rows.joined(self._schema, chosen(self._spool.blocks(), ~self._lot))
+
+    def form_lot(self, least: int) -> int:
+        """Keep `blocks` and `counts` to the rows that may go together, and say how many others there are."""
+        if self._lot is None:
+            summed = np.concatenate([np.empty(0, bool), *map(labelled, self.blocks())])
+            classes = len(self.labels or self._schema.classes)
+            self._lot = ~summed | ready(self.blocks, summed, self._schema, self._holdout, classes, least)
+            self.counts = sum(map(self._count, self.blocks()), np.zeros_like(self.counts))
+        return int(np.sum(~self._lot))
 
     def add(self, source: Source) -> None:
         """Take all the rows of a source, or raise an error and take none."""
@@ -57,7 +78,7 @@ class Waiting:
             return rows
 
         self._spool.extend(map(counted, blocks))
-        self.labels, self.counts = tuple(labels), counts
+        self.labels, self.counts, self._lot = tuple(labels), counts, None
 
     def _parse(self, source: Source, labels: list[str]) -> Iterator[Rows]:
         options = self._schema.options

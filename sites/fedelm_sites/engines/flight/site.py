@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from fedelm.errors import InputError
@@ -29,7 +28,6 @@ def serve(config: SiteConfig, deployment: Deployment, observer: Observer) -> Non
         )
     credentials = Credentials.read(deployment.enrolment, "enrolment")
     credentials.check_current()
-    config = replace(config.on("flight"), name=credentials.name)
     observer(Stage(f"Calling {deployment.address} as site {config.name}"))
     Caller(config, Link(deployment.address, credentials), observer, once=deployment.once).run()
 

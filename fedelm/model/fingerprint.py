@@ -1,0 +1,24 @@
+"""A short name for all that decides a model's predictions."""
+
+import hashlib
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from fedelm.formats.codec import to_tree
+
+if TYPE_CHECKING:
+    from fedelm.model.network import Model
+
+
+def fingerprint_of(model: "Model") -> str:
+    """The same in a file, in a pickle and on the wire. The summary does not count."""
+    parts = to_tree({name: value for name, value in vars(model).items() if name != "summary"})
+    return hashlib.sha256(msgspec.msgpack.encode(_set(parts), order="sorted")).hexdigest()[:16]
+
+
+def _set(tree: Any) -> Any:
+    """Without its empty fields, so that those which a later release adds leave a fingerprint as it is."""
+    if isinstance(tree, dict):
+        return {key: value for key, each in tree.items() if (value := _set(each))}
+    return [_set(each) for each in tree] if isinstance(tree, list | tuple) else tree

@@ -1,0 +1,86 @@
+"""Holding a served site's runs to the rows that it has served, and to whole lots of new ones."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from fedelm.errors import PolicyError
+from fedelm.federation.protocol.catalogue import Request, declaration_of
+from fedelm.federation.protocol.columns import ColumnPass
+from fedelm.federation.protocol.opening import Hello
+from fedelm.federation.protocol.private.requests import Noisy, Propose
+from fedelm.federation.protocol.study import ChooseRows, SplitByTime
+from fedelm.federation.site.lots import why_waiting
+from fedelm.federation.site.responder import Gate
+from fedelm.federation.site.served_rows import Lot, View, next_lot, with_view
+from fedelm.federation.site.site import after
+from fedelm.tables.account import counted
+from fedelm.tables.conditions import Condition
+from fedelm.tables.readers.sources import Source, open_source
+from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.memory import Memory
+from fedelm_sites.hosting.policy import Policy
+
+
+class Lots(Gate):
+    """The site reads its rows through `of`. They count as served once a sum over them is about to leave."""
+
+    def __init__(self, policy: Policy, memory: Memory, warn: Callable[[str], None]) -> None:
+        self._policy, self._memory, self._warn = policy, memory, warn
+        self._run: str | None = None
+        self._found: tuple[Source, Lot] | None = None
+        self._where: tuple[Condition, ...] = ()
+        self._later: Condition | None = None
+        self._read = False
+
+    def of(self, source: Source) -> Source:
+        if not self._found or self._found[0] is not source:
+            granted = self._policy.allow_differences
+            lot = next_lot(source, self._memory.served(), None if granted else self._policy.min_rows)
+            if lot.shows and not granted:
+                raise PolicyError(
+                    "Rows that an earlier run covered are gone or changed, and the difference of the two "
+                    "runs' totals would show a few people. Restore the rows, or have the site accept that "
+                    "with `serve-site --withdraw`.",
+                    f"That goes for {counted(lot.gone, 'row')}. For another table, give another --state.",
+                )
+            if lot.waiting:
+                self._warn(why_waiting(lot.waiting, self._policy.min_rows))
+            self._found = source, lot
+        self._read = True
+        return self._found[1].source
+
+    def admit(self, request: Request) -> None:
+        match request:
+            case Hello(intent=intent):
+                self._where, self._later, self._read = (), None, False
+                if not intent or intent.run != self._run:
+                    self._run, self._found = intent and intent.run, None
+            case ChooseRows():
+                self._where = request.conditions
+            case SplitByTime():
+                self._later = request.later
+
+    def release(self, request: Request, answer: object) -> None:
+        schema = declaration_of(request).uses(request).schema
+        if not (self._found and self._read and schema) or isinstance(request, Propose | Noisy):
+            return
+        source, lot = self._found
+        holdout = request.holdout if isinstance(request, ColumnPass) else 0.0
+        served = with_view(lot.source, lot.served, View(schema, holdout, self._where, self._later))
+        if lot.changed or served is not lot.served:
+            number = self._memory.keep_served(served, lot.table)
+            self._found = source, replace(lot, served=served, table=number, changed=False)
+
+
+def withdraw(config: SiteConfig) -> str:
+    """Accept the rows that are gone or changed, and say what follows. New rows wait as before."""
+    memory = Memory(after(config.memory))
+    lot = next_lot(open_source(config.data, config.files), memory.served(), after(config.rules()).min_rows)
+    if lot.gone:
+        memory.keep_served(lot.served, lot.table)
+    memory.forget_rows()
+    found = f"Withdrew {counted(lot.gone, 'row')}." if lot.gone else "No row is known to be gone."
+    return (
+        f"{found} The next run is not held to the rows of earlier ones, so a coordinator who has kept their "
+        "totals can work out what was removed or changed. Earlier models still reflect it."
+    )

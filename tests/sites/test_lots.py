@@ -1,0 +1,183 @@
+"""Rows arrive in lots: two runs of a served site never differ by a few people."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import fedelm_sites
+from fedelm.errors import PolicyError
+from fedelm.federation.coordinator.study import inquiries
+from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.site.lots import ready
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Feature, Rows, Schema
+from hosted import Heard
+from streams import LINEAR, Followed
+from studies import Approved
+
+STUDY = 'target = "ill"\nlayer = "linear"\nC = 1\ncalibrate = false\nignore = ["patient", "note"]\n'
+GROUPED = STUDY.replace('"patient", ', "") + 'group = "patient"\n'
+
+
+def visits(rows, seed, **columns):
+    """Half are ill, and half are in each of two wards, unless `columns` say otherwise."""
+    random, turn = np.random.default_rng(seed), np.arange(rows)
+    usual = {
+        "age": random.normal(55, 15, rows),
+        "ward": np.array(["east", "west"])[turn // 2 % 2],
+        "ill": turn % 2,
+        "patient": [f"p{seed}x{row}" for row in turn],
+        "note": ["a"] * rows,
+    }
+    return pa.table(usual | columns)
+
+
+def with_first(table, name, value):
+    return table.set_column(
+        table.column_names.index(name), name, pa.array([value, *table[name].to_pylist()[1:]])
+    )
+
+
+FIRST, *OTHERS = (visits(60, seed) for seed in range(3))
+
+
+def sites_with(folder, *tables, text=STUDY):
+    """No site is under a study, and none has a policy."""
+    return Approved(folder, text, [pa.concat_tables(tables), *OTHERS], bound=False)
+
+
+def trained(folder, *tables, text=STUDY):
+    rows = sites_with(folder, *tables, text=text).train().summary.rows
+    return rows.training + rows.holdout - 120
+
+
+def test_one_new_row_waits_and_both_ends_hear_of_it(tmp_path):
+    def described(*tables):
+        sites, heard = sites_with(tmp_path, *tables), Heard()
+        cohort = inquiries.describe(sites.federation("describe"), Scope(sites.study.columns), heard)
+        return repr(cohort), heard.text, sites.heard.text
+
+    before, after = described(FIRST), described(visits(1, 9), FIRST)
+    assert after[0] == before[0]
+    assert "new rows of 's0' are left out" in after[1] and "Holding back 1 new row" in after[2]
+    assert trained(tmp_path, visits(1, 9), FIRST) == 60
+    assert trained(tmp_path, visits(1, 9), FIRST, visits(40, 10)) == 101
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"ill": [1] + [0] * 23},
+        {"ward": ["icu"] + ["east"] * 23},
+        {"age": [None, *range(30, 53)]},
+        {"age": [80.0] + [40.0] * 23},
+    ],
+    ids=["class", "level", "gap", "exception"],
+)
+def test_a_month_goes_in_without_its_odd_person(tmp_path, odd):
+    month = visits(24, 9, **odd).cast(FIRST.schema)
+    assert trained(tmp_path, FIRST) == 60
+    assert trained(tmp_path, FIRST, month) == trained(tmp_path, FIRST, month) == 83
+    # Those who waited go in with the next ones like them.
+    alike = [with_first(month, "patient", f"q{number}")[:1] for number in range(9)]
+    assert trained(tmp_path, FIRST, month, *alike, visits(40, 10)) == 133
+
+
+def test_many_visits_of_one_patient_are_one_person(tmp_path):
+    assert trained(tmp_path, FIRST, text=GROUPED) == 60
+    assert trained(tmp_path, FIRST, visits(40, 9, patient=["new"] * 40), text=GROUPED) == 60
+    with pytest.raises(PolicyError, match="gone or changed"):
+        trained(tmp_path, with_first(FIRST, "age", 99.0), text=GROUPED)
+
+
+def test_a_lot_suits_an_earlier_holdout_whichever_run_comes_first(tmp_path):
+    held, month = "holdout = 0.3\n" + STUDY, visits(48, 9, ward=["icu"] * 5 + ["east"] * 43)
+    before = sites_with(tmp_path, FIRST, text=held).train()
+    whole = trained(tmp_path, FIRST, month)
+    assert 90 < whole <= 103  # Of the five, some would be held out.
+    assert trained(tmp_path, FIRST, month, text=held) == whole
+    assert before.summary.rows.holdout
+
+
+def test_another_order_an_unused_column_and_another_table_change_nothing(tmp_path):
+    assert trained(tmp_path, FIRST) == 60
+    assert trained(tmp_path, with_first(FIRST, "note", "b")[::-1]) == 60
+    assert trained(tmp_path, visits(60, 9)) == 60
+    assert trained(tmp_path, FIRST, visits(2, 10)) == 60
+    assert trained(tmp_path, FIRST[20:], visits(20, 11)) == 60  # A window that has moved on.
+
+
+def test_a_rewritten_column_hides_no_new_row(tmp_path):
+    trained(tmp_path, FIRST)
+    older = FIRST.set_column(0, "age", pa.array(FIRST["age"].to_numpy() + 1))
+    with pytest.raises(PolicyError, match="gone or changed"):
+        trained(tmp_path, older, visits(1, 9))
+
+
+@pytest.mark.parametrize(
+    "kept", [np.arange(1, 60), np.r_[1:30:2, 30:60, 2:30:2][14:]], ids=["one", "one ill"]
+)
+def test_withdrawing_a_person_takes_the_sites_word(tmp_path, kept):
+    trained(tmp_path, FIRST)
+    with pytest.raises(PolicyError, match=r"s0.*gone or changed.*withdraw"):
+        trained(tmp_path, FIRST.take(kept))
+    fedelm_sites.serve(
+        tmp_path / "s0.csv", withdraw=True, state=tmp_path / "state", observer=(heard := Heard())
+    )
+    assert f"Withdrew {60 - len(kept)} row" in heard.text and "can work out" in heard.text
+    assert trained(tmp_path, FIRST.take(kept), visits(1, 9)) == len(kept)
+    with pytest.raises(PolicyError, match="gone or changed"):
+        trained(tmp_path, FIRST.take(kept[1:]))
+
+
+def test_a_stream_keeps_an_odd_person_waiting_across_a_restart(tmp_path):
+    options = {"target": "ill", "ignore": ("patient", "note"), **LINEAR}
+    followed = Followed(tmp_path, [FIRST, *OTHERS], rules="version = 2", **options)
+    assert followed.update().summary.rows.training == 180
+    month = with_first(visits(24, 9), "ward", "icu")
+    assert followed.update(month, visits(20, 10), visits(20, 11)).summary.rows.training == 180 + 63
+    assert "Holding back 1 new row" in followed.at_sites.text
+    followed.restart()
+    month = visits(24, 12, ward=["icu"] * 4 + ["east"] * 20)
+    assert followed.update(month, visits(20, 13), visits(20, 14)).summary.rows.training == 180 + 128
+
+
+def test_a_lot_is_the_largest_that_has_no_thin_cell():
+    """Against sets of people, thinned one row at a time."""
+    features = (Feature("a", "category", ("p", "q", "r")), Feature("x", "number"))
+    schema = Schema(
+        options=ColumnOptions(), task="classification", targets=("y",), classes=("0", "1"), features=features
+    )
+    random, sizes = np.random.default_rng(0), set()
+    for count in random.integers(5, 120, 60):
+        person = random.choice(random.random(count // 2), count)
+        rows = Rows(
+            numbers=np.where(random.random((count, 1)) < 0.1, np.nan, random.random((count, 1))),
+            levels=random.choice(np.arange(-1, 4), (count, 1), p=[0.05, 0.5, 0.3, 0.1, 0.05]),
+            targets=1.0 * (random.random((count, 1)) < 0.3),
+            weights=np.ones(count),
+            draw=person,
+            person=person,
+        )
+
+        def cells(row, rows=rows):
+            y, gap = rows.targets[row, 0], np.isnan(rows.numbers[row, 0])
+            own = [("y", y), ("a", rows.levels[row, 0]), ("gap",) if gap else ("x", y)]
+            return [*own, ("held", y)] if rows.draw[row] < 0.2 else [*own, *(("train", *c) for c in own)]
+
+        left = set(range(count))
+        while True:
+            people = defaultdict(set)
+            for row in left:
+                for cell in cells(row):
+                    people[cell].add(person[row])
+            thin = [row for row in left if any(len(people[cell]) < 5 for cell in cells(row))]
+            if not thin:
+                break
+            left.remove(thin[0])
+        found = ready(lambda rows=rows: [rows[:7], rows[7:]], np.ones(count, bool), schema, 0.2, 2, 1)
+        assert set(np.flatnonzero(found)) == left
+        sizes.add(len(left))
+    assert len(sizes) > 15

@@ -24,6 +24,10 @@ def features(graph: Graph, encoding: Encoding) -> str:
     """X: rows x inputs."""
     schema = encoding.schema
     codes = {item.name: schema.options.missing_codes(item.name) for item in schema.features}
+    # The graph takes a boolean as 0 or 1, whatever codes a file has for it.
+    codes |= {
+        name: () for name in codes if schema.options.field(name).true or schema.options.field(name).false
+    }
     numbers = [value for item in schema.features for value in _numbers(graph, item, codes[item.name])]
     fields = [schema.options.field(item.name) for item in schema.categories]
     absent = [

@@ -113,11 +113,14 @@ class _Parser:
     def cells(self, chunk: Chunk, column: str) -> Cells:
         return Cells(chunk, column, self.schema.options.field(column))
 
-    def column(self, chunk: Chunk, name: str) -> Cells:
+    def column(self, chunk: Chunk, name: str, known: tuple[str, ...]) -> Cells:
+        """A file's codes are read by their labels if the schema has `known` ones, whichever rows it holds."""
         if (column := self.found[name]) is None:
             zeros = pa.record_batch({name: np.zeros(len(chunk.batch))})
             return self.cells(Chunk(zeros, chunk.table, chunk.start), name)
-        return self.cells(chunk, column)
+        labels = tuple(chunk.table.value_labels.get(canonical(column), {}).values())
+        labelled = bool(labels) and not set(keys_of(labels)).isdisjoint(keys_of(known))
+        return Cells(chunk, column, self.schema.options.field(column), labelled)
 
     def rows(self, chunk: Chunk) -> Rows:
         schema, count = self.schema, len(chunk.batch)
@@ -129,7 +132,7 @@ class _Parser:
         tokens: dict[str, Tokens] = {}
 
         for feature in schema.features:
-            self.breaches.add(cells := self.column(chunk, feature.name))
+            self.breaches.add(cells := self.column(chunk, feature.name, feature.levels))
             if feature.kind == "category":
                 next(free_levels)[:] = cells.places(feature.levels, len(feature.levels), MISSING)
                 if self.hashed:
@@ -147,8 +150,9 @@ class _Parser:
         if not self.labelled:
             draw = np.zeros(count)
         else:
+            known = (*schema.options.positive, *schema.negative) or schema.classes
             for position, name in enumerate(schema.targets):
-                targets[:, position] = self.target(self.column(chunk, name))
+                targets[:, position] = self.target(self.column(chunk, name, known))
             draw = hashing.draw(
                 [tokens[name] for name in self.hashed]
                 or [_group_tokens(self.cells(chunk, column)) for column in self.group]

@@ -46,6 +46,10 @@ class Table:
     """Whether a column that is not listed is all zeros."""
     declares_categories: bool = False
     """Whether a dictionary type marks a category on purpose. In Parquet it may only save space."""
+    typed_cells: bool = False
+    """Whether some of its texts were numbers or times in the file, as a workbook's are."""
+    value_labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The labels that a statistics package gives a column's codes. They are keyed like `notations`."""
     options: FileOptions = field(default_factory=FileOptions)
     recodes: dict[str, dict[str, str]] = field(default_factory=dict)
     """By a column's canonical name, the cells that `--recode` replaces."""

@@ -45,7 +45,7 @@ def terms_of(request: AddRows) -> bytes:
         request.holdout,
         request.forget,
         request.window,
-        *filter(None, [schema.options.dictionary]),
+        *([schema.options.dictionary.declared] if schema.options.dictionary else ()),
         *(feature.name for feature in schema.features if feature.duration),
         *(part for part in (setup.layer.rules, setup.layer.warp, encoding.exposure) if part is not None),
     )

@@ -82,7 +82,9 @@ def check_options(options: ColumnOptions) -> None:
         for field in dictionary.fields:
             check_texts(field.levels, MAX_LEVELS, "levels of a field")
             check_texts(
-                [*field.missing, *field.true, *field.false, field.format], MAX_CODES, "codes of a field"
+                [*field.missing, *field.true, *field.false, field.format, field.grouping],
+                MAX_CODES,
+                "codes of a field",
             )
 
 

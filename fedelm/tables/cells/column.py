@@ -16,6 +16,7 @@ from fedelm.tables.cells.times import (
     LAST_YEAR,
     ORDERS,
     TICKS_PER_SECOND,
+    YEAR,
     Times,
     compact_times,
     differ,
@@ -30,6 +31,7 @@ from fedelm.tables.table import Chunk, Fault
 
 CENSORED = r"^([<>≤≥]=?|=[<>]) ?([+-]?\d[\d.,]*)$"
 """A reading beyond what an instrument can measure, such as `<0.5`."""
+_DRESSED = r"^\s*([+-]?)(?:\pL+\.|[^\d.,+\-\x{2212}])*([+\-\x{2212}]?[.,]?\d(?:.*\d)?)\D*$"
 NEAR_FUTURE = 5
 """A date with a two-digit year is doubted if it lies more years ahead than this."""
 
@@ -47,10 +49,20 @@ def _simplified(values: pa.Array) -> pa.Array:
     return values.cast(pa.string()) if kind in textual or pa.types.is_decimal(kind) else values
 
 
+def _undressed(texts: pa.Array, field: Field) -> pa.Array:
+    """Numbers without the mark between their digits, and the text around them, that the field declares."""
+    bare = pc.replace_substring(texts, field.grouping, "") if field.grouping else texts
+    bare = bare if field.bare else pc.replace_substring_regex(bare, _DRESSED, r"\1\2")
+    return pc.if_else(pc.is_in(texts, pa.array(field.missing, pa.string())), texts, bare)
+
+
 class Cells:
     """Text is read once for each distinct value, into `words`; `index` spreads the result over the rows."""
 
-    def __init__(self, chunk: Chunk, name: str, field: Field = UNDECLARED) -> None:
+    def __init__(
+        self, chunk: Chunk, name: str, field: Field = UNDECLARED, labelled: bool | None = None
+    ) -> None:
+        """Where the file gives its codes labels, `labelled` asks for those or for the codes."""
         self.chunk, self.name, self.field, self.codes = chunk, name, field, field.missing
         table, raw, key = chunk.table, chunk.batch.column(name), canonical(name)
         self.declared_category = table.declares_categories and pa.types.is_dictionary(raw.type)
@@ -61,10 +73,17 @@ class Cells:
             self.notation = Notation.declared(field.decimal)
         if pa.types.is_decimal(raw.type) or self.values.type != pa.string():
             self.notation = Notation.PLAIN
+        if (labels := table.value_labels.get(key)) and labelled == (not self.declared_category):
+            self.values = self._recoded(labels if labelled else {text: code for code, text in labels.items()})
         if key in table.recodes:
             self.values = self._recoded(table.recodes[key])
         if field.true or field.false:
-            self.values = self._recoded(dict.fromkeys(field.true, "1") | dict.fromkeys(field.false, "0"))
+            # The codes for a missing cell are those of the file, not the 0 and 1 that truths become.
+            truths = {"true": "1", "false": "0"} | dict.fromkeys(self.codes, "")
+            truths |= dict.fromkeys(field.true, "1") | dict.fromkeys(field.false, "0")
+            self.values, self.codes = self._recoded(truths), ()
+        if self.values.type == pa.string() and (field.grouping or not field.bare):
+            self.values = _undressed(self.values, field)
         kind = self.values.type
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
         self.temporal = not self.numeric and pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
@@ -127,7 +146,7 @@ class Cells:
         if field.levels:
             absent = absent & ~self.among(field.levels)
         if self.codes:
-            absent = absent | self.among(self.codes)
+            absent = absent | (self.among(self.codes) & ~words.truths)
             absent |= mask(pc.is_in(words.lower, given(self.codes).lower)) & (not words.cased)
         return absent
 
@@ -233,13 +252,20 @@ class Cells:
     @cached_property
     def _readings(self) -> dict[str, Times] | None:
         if pattern := self.field.format:
-            seconds = np.array([seconds_by(pattern, text) for text in self.words.texts.to_pylist()], float)
-            seconds[self.absent] = np.nan
-            return dict.fromkeys(ORDERS, Times(seconds, np.full(len(seconds), is_dated(pattern))))
-        unread = np.isnan(self.words.numbers) & ~self.absent
-        return readings(
-            pc.if_else(unread, self.words.lower, ""), self.chunk.table.options.last_year or LAST_YEAR
-        )
+            seconds = np.where(self.absent, np.nan, self.formatted)
+            latest = 1970 + np.nanmax(seconds, initial=0) // YEAR if "%y" in pattern else 0
+            return dict.fromkeys(ORDERS, Times(seconds, np.full(len(seconds), is_dated(pattern)), latest))
+        unread = pc.if_else(np.isnan(self.words.numbers) & ~self.absent, self.words.lower, "")
+        return readings(unread, self.chunk.table.options.last_year or LAST_YEAR)
+
+    @property
+    def formatted(self) -> Array:
+        """The seconds of each of `words`, in the field's format. A workbook's own dates come as ISO 8601."""
+        table, texts = self.chunk.table, self.words.texts.to_pylist()
+        seconds = np.array([seconds_by(self.field.format, t, table.options.last_year) for t in texts], float)
+        for at in np.flatnonzero(np.isnan(seconds) & np.isnan(self.words.numbers) & table.typed_cells):
+            seconds[at] = seconds_by("", texts[at])
+        return seconds
 
     @property
     def date_order(self) -> str | None:

@@ -1,5 +1,7 @@
 """Lengths of time as text, in seconds: 26:10:00, 1 day, 2:00:00, 1h 30min and PT1H30M."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +24,12 @@ _NO_DURATION = r"^\D*$|^-?p[^t]*m"
 SURELY = r"^-?p.*\d[dhms]$|\d ?[a-z]+,? ?\d|^-|^(2[5-9]|[3-9]\d|\d{3,}):|^24:.*[1-9]|^\d+[ .]\d+:"
 """Of the durations, those that are neither a time of day nor a plain measure such as `5 m`."""
 _SECONDS = {"hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def seconds_in(text: str) -> float | None:
+    """A length of time, or a plain number of seconds."""
+    seconds = float(text) if re.fullmatch(_AMOUNT, text) else read_durations(pa.array([text.lower()]))[0]
+    return None if np.isnan(seconds) else float(seconds)
 
 
 def read_durations(texts: pa.Array) -> Array:

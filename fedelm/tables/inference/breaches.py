@@ -41,9 +41,11 @@ def _rules(cells: Cells) -> Iterator[tuple[str, Mask]]:
     # A bound such as 0.1 must admit the same value in single precision.
     exact = np.float32 if cells.values.type == "float" else float
     if field.minimum is not None:
-        yield "is below the dictionary's minimum", values < exact(field.minimum)
+        below = np.less_equal if "minimum" in field.exclusive else np.less
+        yield "is below the dictionary's minimum", below(values, exact(field.minimum))
     if field.maximum is not None:
-        yield "is above the dictionary's maximum", values > exact(field.maximum)
+        above = np.greater_equal if "maximum" in field.exclusive else np.greater
+        yield "is above the dictionary's maximum", above(values, exact(field.maximum))
 
 
 class Breaches:

@@ -173,7 +173,7 @@ def survey(
             breaches.add(cells := Cells(chunk, weight, options.field(weight)))
             cells.weights()
         for tally in tallies:
-            breaches.add(cells := Cells(chunk, tally.name, tally.field))
+            breaches.add(cells := Cells(chunk, tally.name, tally.field, tally.role == "category" or None))
             tally.add(cells)
             if tally.crowded and tally.role == "category":
                 raise InputError(

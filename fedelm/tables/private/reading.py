@@ -18,7 +18,6 @@ from fedelm.tables.account import counted
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.cells.times import calendar, typed_times
-from fedelm.tables.dictionary import seconds_by
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.private.declared import bounds_of
 from fedelm.tables.private.lines import check_format
@@ -128,8 +127,7 @@ class PrivateReader:
         if cells.temporal:
             seconds = self._bounded(cells, typed_times(cells.values).seconds, np.zeros(1, bool))
         else:
-            read = [seconds_by(cells.field.format, text) for text in cells.words.texts.to_pylist()]
-            seconds = self._bounded(cells, cells.spread(np.array(read, float)), cells.present)
+            seconds = self._bounded(cells, cells.spread(cells.formatted), cells.present)
         return [calendar(seconds, part) for part in feature.parts]
 
     def _numbers(self, cells: Cells, duration: bool = False) -> Array:

@@ -65,7 +65,8 @@ def read_delimited(
 
     @cache
     def direct() -> bool:
-        return is_utf8(options.encoding) and separator != " " and not skipped and is_regular(path, separator)
+        plain = is_utf8(options.encoding) and separator != " " and not skipped
+        return plain and not _has_gzip_extras(path) and is_regular(path, separator)
 
     remembered: dict[bytes, list[pa.RecordBatch]] = {}
 
@@ -165,6 +166,12 @@ def _choose_separator(head: list[str]) -> str:
     if 2 * runs[best] < len(paired) and run(" ", paired) >= max(len(paired) - 1, min(len(paired), 2)):
         return " "
     return best if runs[best] else ","
+
+
+def _has_gzip_extras(path: Path) -> bool:
+    """DuckDB refuses a header that holds more than a name, such as a comment (RFC 1952, the byte FLG)."""
+    with path.open("rb") as file:
+        return is_gzipped(path) and file.read(4)[3:] not in (b"\x00", b"\x08")
 
 
 @contextmanager

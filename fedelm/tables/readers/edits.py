@@ -86,7 +86,10 @@ def edited(table: Table, options: FileOptions) -> Table:
             unmatched("--recode", value, cell.partition(":")[0], cell.count(":") > 1)
 
     notations = {canonical(renamed[old]): mark for old, mark in table.notations.items()}
-    result = replace(table, columns=columns, options=options, recodes=recodes, notations=notations)
+    labels = {canonical(renamed[old]): own for old, own in table.value_labels.items() if own}
+    result = replace(
+        table, columns=columns, options=options, recodes=recodes, notations=notations, value_labels=labels
+    )
     if columns == table.columns:
         return result
     return replace(result, read=lambda: (batch.rename_columns(columns) for batch in table.read()))

@@ -1,7 +1,8 @@
 """Workbooks, through calamine. A sheet becomes a grid of text, since its columns may mix types."""
 
+import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -36,7 +37,7 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
 
     def grid(numbers: list[int]) -> pa.RecordBatch:
         columns = zip(*(rows[number - top - 1] for number in numbers), strict=True)
-        texts = [[_text(cell, options.decimal or ".") for cell in cells] for cells in columns]
+        texts = [_texts(cells, options.decimal or ".") for cells in columns]
         return pa.record_batch({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(texts)})
 
     def filled_rows() -> list[int]:
@@ -53,11 +54,16 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
             _spread(rows[first - top : last - top + 1], start - left, end - left + 1)
         filled = filled_rows()
     cells, size = grid(kept), batch_rows(sheet.width)
+    # A dictionary's decimal mark is that of numbers stored as text.
+    below = zip(layout.columns, zip(*rows[max(header - top, 0) :], strict=True), strict=False)
+    unmarked = [column for column, own in below if not _has_marked_text(own)]
     return Table(
         name=name,
         columns=layout.columns,
         read=lambda: layout.data(cells[start : start + size] for start in range(0, len(cells), size)),
         notation=Notation.declared(options.decimal),
+        notations=dict.fromkeys(unmarked, Notation.declared(options.decimal)),
+        typed_cells=True,
         locate=layout.locate,
         preamble=layout.preamble,
         account=account,
@@ -125,6 +131,19 @@ def _choose_sheet(
     return sheets[0]
 
 
-def _text(cell: object, mark: str) -> str:
-    """Python writes the shortest text that reads back as the same float, so nothing is lost."""
-    return repr(cell).removesuffix(".0").replace(".", mark) if isinstance(cell, float) else str(cell)
+def _has_marked_text(cells: Iterable[object]) -> bool:
+    return any(isinstance(cell, str) and re.fullmatch(r"\W*\d+([.,]\d+)+\W*", cell) for cell in cells)
+
+
+def _texts(cells: Sequence[object], mark: str) -> list[str]:
+    """Python writes the shortest text that reads back as the same float, so nothing is lost.
+
+    Beside numbers that are stored as text, 1.234 becomes 1.2340, which no notation takes for thousands.
+    """
+    padded = mark == "." and _has_marked_text(cells)
+
+    def text(number: float) -> str:
+        written = repr(number).removesuffix(".0")
+        return written.replace(".", mark) + "0" * (padded and written[-4:-3] == "." and "e" not in written)
+
+    return [text(cell) if isinstance(cell, float) else str(cell) for cell in cells]

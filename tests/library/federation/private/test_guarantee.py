@@ -134,12 +134,12 @@ def test_a_cell_is_read_the_same_whatever_the_other_cells_hold():
 
 
 def test_a_cell_that_makes_a_library_fail_costs_only_its_row(monkeypatch):
-    def failing(pattern, text):
+    def failing(pattern, text, last_year):
         if text == "bad":
             raise OverflowError(text)
         return 1.7e9
 
-    monkeypatch.setattr("fedelm.tables.private.reading.seconds_by", failing)
+    monkeypatch.setattr("fedelm.tables.cells.column.seconds_by", failing)
     table = pa.table({"seen": ["x", "x", "bad", "x", "x"], "cost": [1, 2, 3, 4, 5]})
     assert read(table, schema_of(("cost",), ("seen",))).targets.ravel().tolist() == [1, 2, 4, 5]
 

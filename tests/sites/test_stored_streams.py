@@ -18,9 +18,9 @@ from fedelm.tables.schema import Rows
 from streams import GRANTED, Followed, is_optimal, line
 
 STORED = Path(__file__).with_name("stored")
-OPTIONS = {"neurons": 12, "tol": 1e-6, "calibrate": False}
+OPTIONS = {"tol": 1e-6, "calibrate": False}
 LINEAR = OPTIONS | {"layer": "linear", "C": 1.0}
-GROWN = OPTIONS | {"layer": "grown", "loss": "logistic", "lambda1": 0.0}
+GROWN = OPTIONS | {"layer": "grown", "neurons": 12, "loss": "logistic", "lambda1": 0.0}
 
 
 def resumed(name, folder, sites, **options):

@@ -30,7 +30,7 @@ def landscape(best_scale, best_C, knee):
 
 @pytest.mark.parametrize(("scale", "C", "knee"), [(4, 6.4, 10.0), (0.5, 0.00625, 0.01), (1, 0.1, 0.5)])
 def test_the_search_finds_the_best_scale_and_the_smallest_level_model(scale, C, knee):
-    found = tune(landscape(scale, C, knee), TrainingOptions(layer="random"), mass=400)
+    found = tune(landscape(scale, C, knee), TrainingOptions(layer="random", loss="squared"), mass=400)
     assert found[0] == scale
     assert knee / 2 <= found[2] / found[1] <= 1.02 * knee
 
@@ -43,7 +43,7 @@ def test_a_path_that_overfits_does_not_hand_the_win_to_the_ridge_model():
         score = candidate.score + (C > 0.3)
         return replace(candidate, score=score, scores=(score,) * 5)
 
-    _, C, lambda1 = tune(trial, TrainingOptions(layer="random"), mass=400)
+    _, C, lambda1 = tune(trial, TrainingOptions(layer="random", loss="squared"), mass=400)
     assert C < 0.3
     assert 0.025 <= lambda1 / C <= 0.05
 
@@ -57,7 +57,8 @@ def test_a_classifier_that_is_all_but_exact_is_pruned_further_than_a_regression(
         return replace(candidate, score=score, scores=(score,) * 5)
 
     classifier, regression = (
-        tune(trial, TrainingOptions(layer="random"), 400, classifying=on) for on in (True, False)
+        tune(trial, TrainingOptions(layer="random", loss="squared"), 400, classifying=on)
+        for on in (True, False)
     )
     assert trial(*regression).score < 1.1e-5
     assert trial(*classifier).score < 1.1e-3

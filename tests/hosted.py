@@ -58,7 +58,8 @@ class Hosted:
         return federation
 
     def train(self, masked=True, **options):
-        model = fit(Federation(self.tap, masked=masked), *settings(**{"neurons": 20, "tol": 0.01} | options))
+        size = {} if options.get("layer") == "linear" else {"neurons": 20}
+        model = fit(Federation(self.tap, masked=masked), *settings(**size | {"tol": 0.01} | options))
         for host in self.hosts:
             host.wait()
         return model

@@ -103,7 +103,7 @@ class ELMClassifier(ClassifierMixin, BaseELM):
         if model.schema.outputs > 1:
             model = replace(
                 model,
-                weights=model.weights[:, order],
+                weights=model.weights.take(order, axis=1),  # In C order, as a stored model has them.
                 intercept=model.intercept[order],
                 tilt=model.tilt and tuple(np.take(model.tilt, order).tolist()),
             )

@@ -226,7 +226,9 @@ def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
             {*terms.analyses} <= {*CATALOGUE[Propose].serves},
             "Only train, describe and evaluate can be private. Correct `analyses`, or remove `epsilon`.",
         )
-    content = msgspec.json.encode([written, columns.dictionary], order="sorted")
+    content = msgspec.json.encode(
+        [written, columns.dictionary and columns.dictionary.declared], order="sorted"
+    )
     study = Study(
         file=path.name,
         text=text,

@@ -1,4 +1,4 @@
-"""TLS folders for Ray, made with the openssl commands that the deployment page gives."""
+"""TLS folders for Ray, as a user would make them with openssl."""
 
 import shutil
 import subprocess

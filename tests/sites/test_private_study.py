@@ -11,12 +11,12 @@ import fedelm_sites
 from commands import NAMES, Workbench, free_port
 from fedelm.errors import InputError
 from fedelm_cli.main import main
-from fedelm_sites.hosting.policy import Policy, read_policy
+from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
 from private_runs import dictionary, patients
 
 PAGE = (Path(__file__).parents[2] / "docs" / "site.md").read_text()
-SERVICE_POLICY, STUDY = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
+(STUDY,) = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
@@ -84,8 +84,3 @@ def test_a_private_study_always_has_a_budget_and_never_widens_the_sites_own():
 def test_a_study_that_cannot_be_private_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
         study_of(text)
-
-
-def test_the_services_policy_puts_the_ledger_where_its_unit_may_write(tmp_path):
-    (path := tmp_path / "policy.toml").write_text(SERVICE_POLICY)
-    assert f"WorkingDirectory={Path(read_policy(path, Policy()).ledger).parent}\n" in PAGE

@@ -11,6 +11,7 @@ from fedelm.federation.protocol.checks import Facts
 from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.sketches import Sketches
+from fedelm.federation.site.spool import Replay
 from fedelm.tables.options import Disclosure
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
@@ -47,6 +48,16 @@ class Filtered:
 class ByTime:
     place: Callable[[Chunk, Rows], Rows]
     """Puts the rows in the holdout and the folds by their times, where their hashes otherwise would."""
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """The rows of the last pass, with what they were parsed from. Further passes replay them."""
+
+    source: Source
+    timed: ByTime | None
+    schema: Schema
+    blocks: Replay[Rows]
 
 
 class Site:
@@ -109,9 +120,13 @@ class Site:
 
     def rows(self, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
         """A pass over all the rows. Give the `holdout` if the others are to train."""
-        timed = self.find(ByTime)
-        batches = parse_batches(self.source, schema, revise=timed.place if timed else None)
-        blocks = (rows for _, batch in batches for rows in in_blocks(batch))
+        source, timed, parsed = self.source, self.find(ByTime), self.find(Parsed)
+        if not (parsed and parsed.source is source and parsed.timed is timed and parsed.schema == schema):
+            batches = parse_batches(source, schema, revise=timed.place if timed else None)
+            self.keep(
+                Parsed(source, timed, schema, Replay(b for _, rows in batches for b in in_blocks(rows)))
+            )
+        blocks = iter(self[Parsed].blocks)
         return self.counted(self.sketches.of(blocks, schema, holdout) if self._lots else blocks)
 
     def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:

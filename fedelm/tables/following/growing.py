@@ -27,7 +27,7 @@ SLOW_SECONDS, REST = 5.0, 10
 KEPT_FILES, KEPT_BYTES = 32, 2**20
 """The new rows of so many small files stay in memory, since opening a reader costs more than their rows."""
 
-Stamp = tuple[int, int]
+Stamp = tuple[int, ...]
 Take = Callable[[NewRows], None]
 """If it raises `InputError` or `OSError`, it has taken no row."""
 
@@ -206,8 +206,12 @@ class GrowingFiles:
 
 
 def _stamp(path: Path) -> Stamp | None:
-    """The change time also moves when permissions are mended, or another file takes the name."""
+    """The change time also moves when permissions are mended. On Windows it is the creation time instead."""
     with suppress(OSError):
         status = path.stat()
-        return (status.st_size, status.st_ctime_ns) if path.is_file() else None
+        return (
+            (status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+            if path.is_file()
+            else None
+        )
     return None

@@ -2,11 +2,13 @@
 
 import shutil
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
 from fedelm.errors import require
 from fedelm.tables.limits import MAX_EXPANSION, SMALL_ARCHIVE_BYTES
 from fedelm.tables.names import listing
+from fedelm.tables.readers.copies import private_copy
 from fedelm.tables.readers.formats import format_of, is_aside
 
 
@@ -20,8 +22,8 @@ def check_expansion(archive: zipfile.ZipFile, path: Path, name: str, most: float
     )
 
 
-def unpack(path: Path, name: str, folder: Path) -> tuple[Path, list[str]]:
-    """A copy of the archive's only table, and the names of its other files."""
+def unpack(path: Path, name: str, stack: ExitStack) -> tuple[Path, list[str]]:
+    """A copy of the archive's only table, which lasts until the stack closes, and its other files' names."""
     with zipfile.ZipFile(path) as archive:
         check_expansion(archive, path, name)
         files = {
@@ -37,7 +39,7 @@ def unpack(path: Path, name: str, folder: Path) -> tuple[Path, list[str]]:
         member = files[tables[0]]
         require(not member.flag_bits & 1, f"{name} has a password. Unpack it, and give the file.")
         # Not under the member's own name, which could lead out of the folder.
-        copy = folder / f"table{''.join(tables[0].suffixes[-2:])}"
+        copy = stack.enter_context(private_copy(f"table{''.join(tables[0].suffixes[-2:])}"))
         with archive.open(member) as packed, copy.open("wb") as file:
             shutil.copyfileobj(packed, file)
     return copy, [str(file) for file in shown if file not in tables]

@@ -2,7 +2,6 @@
 
 import csv
 import glob
-import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
@@ -17,6 +16,7 @@ from fedelm.tables.cells.numerals import Notation, notations_shown
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
 from fedelm.tables.names import check_width
 from fedelm.tables.options import DecimalMark, FileOptions
+from fedelm.tables.readers.copies import private_copy
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.formats import is_gzipped
 from fedelm.tables.readers.grid import Layout, Places, without_blank_rows, without_first
@@ -180,8 +180,8 @@ def _readable(text: Path | Iterator[str]) -> Iterator[Path]:
     if isinstance(text, Path):
         yield text
         return
-    with tempfile.TemporaryDirectory() as folder:
-        with (copy := Path(folder, "table.csv")).open("w", encoding="utf-8", newline="") as file:
+    with private_copy("table.csv") as copy:
+        with copy.open("w", encoding="utf-8", newline="") as file:
             file.writelines(text)
         yield copy
 

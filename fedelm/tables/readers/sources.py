@@ -1,8 +1,8 @@
 """A site's table, whether it is a file, a folder of files or a frame, as a stream of Arrow batches."""
 
 import csv
+import errno
 import os
-import tempfile
 import weakref
 import zipfile
 import zlib
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from fedelm.errors import InputError, require
+from fedelm.errors import InputError, StorageError, require
 from fedelm.tables.account import counted
 from fedelm.tables.names import LISTED, canonical, check_width, listing
 from fedelm.tables.options import FileOptions
@@ -193,7 +193,7 @@ def _is_text(path: Path, name: str) -> bool:
 
 def _read_zip(path: Path, name: str, options: FileOptions) -> Table:
     with ExitStack() as stack:
-        copy, others = unpack(path, name, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        copy, others = unpack(path, name, stack)
         table = _open(copy, name, options)
         # Every copy of the table shares its account, so the file lasts as long as any of them.
         weakref.finalize(table.account, stack.pop_all().close)
@@ -230,6 +230,8 @@ def _reading(name: str, format: str, options: FileOptions) -> Iterator[None]:
     except PermissionError:
         raise InputError(f"{name} may not be read. Check its permissions, and close it elsewhere.") from None
     except _DAMAGE as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise StorageError(f"{name} needs a temporary copy, and that disk is full: see TMPDIR.") from None
         raise InputError(
             f"{name} cannot be read as {format}: it is damaged or of another format. Save it again.",
             detail=str(error)[:400],

@@ -9,9 +9,10 @@ from fedelm.events import Notice, Observer
 from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.site.responder import Exchange, Gate, Responder
 from fedelm.federation.site.site import Site, after
+from fedelm.federation.site.snapshot import open_snapshot
 from fedelm.federation.site.stream.following import FollowingSite, Quorum
 from fedelm.tables.private.lines import open_by_lines
-from fedelm.tables.readers.sources import open_source
+from fedelm.tables.readers.sources import Source
 from fedelm_sites.hosting.approval import Approval
 from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.budget import Budget, ledger_of
@@ -70,14 +71,16 @@ class Host(Responder):
             if log:
                 log.note(f"Warning: {text}")
 
-        def reopen() -> Site:
-            return Site(open_source(config.table, config.files), resources=config.resources)
-
+        plain = not (config.state or ledger_of(config, policy))
+        source = open_snapshot(config.table, config.files) if plain else None
+        reopen = partial(Site, source, resources=config.resources) if source else None
         memory = Memory(config.memory) if config.memory else None
         # Under a budget the noise hides any difference, and no refusal may depend on the rows.
         lots = Lots(policy, memory, warn) if policy and memory and policy.total_epsilon is None else None
-        site = _site(config, policy, notify=partial(say, warning=True), inform=say, lots=lots and lots.of)
-        self._delivery = Delivery(config.name, config.models, None if config.state else reopen, observer)
+        site = _site(
+            config, policy, source, notify=partial(say, warning=True), inform=say, lots=lots and lots.of
+        )
+        self._delivery = Delivery(config.name, config.models, reopen, observer)
 
         gates: list[Gate] = [Guard(policy, site)] if policy else []
         if policy and study:
@@ -105,12 +108,10 @@ class Host(Responder):
         self._owned.close()
 
 
-def _site(config: SiteConfig, policy: Policy | None, **keywords: Any) -> Site:
+def _site(config: SiteConfig, policy: Policy | None, source: Source | None, **keywords: Any) -> Site:
     keywords |= {"disclosure": policy and policy.disclosure, "resources": config.resources}
-    if ledger_of(config, policy):
-        return Site(partial(open_by_lines, config.data, config.files), **keywords)
-    if config.state is None:
-        return Site(open_source(config.table, config.files), **keywords)
+    if source or not config.state or ledger_of(config, policy):
+        return Site(source or partial(open_by_lines, config.data, config.files), **keywords)
     intake = FileIntake(config.data, config.files, folder_of(config.state, config.name), keywords["notify"])
     quorum = Quorum(policy.min_sites, policy.min_rows, not policy.allow_differences) if policy else Quorum()
     return FollowingSite(intake, name=config.name, quorum=quorum, **keywords)

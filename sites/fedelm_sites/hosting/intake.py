@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedelm.errors import InputError, StorageError
+from fedelm.federation.site.snapshot import snapshot_of
 from fedelm.federation.site.stream.sorting import Verdict
 from fedelm.federation.site.stream.state import StreamState
 from fedelm.federation.site.stream.waiting import Waiting
@@ -109,7 +110,8 @@ class FileIntake:
                 f"This run begins without {counted(aside, 'row')} listed in {self._folder / SET_ASIDE_FILE}. "
                 "To have a row judged anew, delete its line there."
             )
-        return joined(name_of(self._data), [added.table for added in additions if len(added.hashes)])
+        tables = [added.table for added in additions if len(added.hashes)]
+        return snapshot_of(joined(name_of(self._data), tables), {})
 
     def open(self, state: StreamState) -> None:
         self._follow(self._save(SiteState(state, dict(self._surveying.marks), sum(self._left_out.values()))))

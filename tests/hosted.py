@@ -12,7 +12,16 @@ from fedelm_sites.hosting.policy import Policy
 from federations import settings
 from garbling import Tap
 
-_LATER_GRANTS = ("growth", "intervals", "calibration", "describe", "explain", "monitoring", "private")
+_LATER_GRANTS = (
+    "growth",
+    "intervals",
+    "calibration",
+    "describe",
+    "explain",
+    "monitoring",
+    "private",
+    "adjustment",
+)
 WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
 
 OF_TWO = Policy(min_sites=2)

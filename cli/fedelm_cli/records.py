@@ -46,6 +46,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "layer": options.layer,
         "exposure": options.exposure,
         "coefficients": summary.coefficients,
+        "site_adjusted_coefficients": summary.site_adjusted_coefficients,
         "rules": [{"rule": text, "effects": effect.tolist()} for text, effect in rules_in_words(model)],
         "activation": options.activation,
         "relevance": options.relevance,

@@ -1,55 +1,73 @@
 """What a model's neurons say: a linear model's coefficients, and a grown one's rules."""
 
 import math
+from statistics import NormalDist
 
 from fedelm.losses import LARGEST_SCORE
 from fedelm.model.network import Model
 from fedelm.model.reading import rules_in_words
+from fedelm.model.summary import INTERCEPT, Coefficient
 from fedelm_cli.listings import Listing
 from fedelm_cli.text import counted, figure, places_for, to_places
 
 MOST_RULES = 64
+DIFFERS = "differs from the unadjusted one by more than chance"
 _RATIOS = {"logit": "Odds ratio", "log": "Rate ratio"}
 _EFFECTS = {"logit": "Log odds", "log": "Log rate"}
 
 
 def coefficients(model: Model) -> list[Listing]:
-    terms, ratio = model.summary.coefficients, _RATIOS.get(model.link)
+    """Those adjusted for site come first."""
+    terms, ratio, classes = model.summary.coefficients, _RATIOS.get(model.link), model.schema.classes
     if not terms:
         return []
-    rows: list[tuple[str, ...]] = []
-    for term in terms:
-        name = (
-            term.name
-            + f" = {term.level}" * bool(term.level)
-            + f" (against {term.reference})" * bool(term.reference)
-        )
-        size = max(abs(term.estimate), term.se or 0)
-        value, low, high = (
-            _ratio(x, size) if ratio and x is not None else figure(x)
-            for x in (term.estimate, term.low, term.high)
-        )
-        rows.append(
-            (
-                f"{term.output}: " * bool(term.output) + name,
-                value,
-                "n/a" if term.se is None else f"{low} to {high}",
-            )
-        )
-    classes = model.schema.classes
     odds = (
         f", for {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
         if ratio and classes
         else ""
     )
-    return [
-        Listing(
-            f"Coefficients, per unit of each column{odds}",
-            rows,
-            ("Term", ratio or "Estimate", "95% interval"),
-            numeric=True,
-        )
+    title, header = f"per unit of each column{odds}", ("Term", ratio or "Estimate", "95% interval")
+    rows = [(_name(term), *_figures(term, ratio)) for term in terms]
+    adjusted = {_name(term): term for term in model.summary.site_adjusted_coefficients or ()}
+    if not adjusted:
+        return [Listing(f"Coefficients, {title}", rows, header, numeric=True)]
+    compared = [
+        (_name(term), *_figures(own, ratio), DIFFERS * _differ(own, term, len(adjusted)))
+        if (own := adjusted.get(_name(term)))
+        else (_name(term), "n/a", "n/a", "cannot be told from the site")
+        for term in terms
+        if term.name != INTERCEPT
     ]
+    noted = ("Note",) * any(row[-1] for row in compared)
+    within = [row[: len(header + noted)] for row in compared]
+    return [
+        Listing(f"Coefficients adjusted for site, {title}", within, header + noted, numeric=True),
+        Listing(
+            "Coefficients not adjusted for site, which the model predicts with", rows, header, numeric=True
+        ),
+    ]
+
+
+def _differ(adjusted: Coefficient, pooled: Coefficient, terms: int) -> bool:
+    """Hausman's test, at 5% for all the terms together. Under one standard error, no difference matters."""
+    if adjusted.se is None or pooled.se is None:
+        return False
+    chance = NormalDist().inv_cdf(1 - 0.025 / terms) * math.sqrt(abs(adjusted.se**2 - pooled.se**2))
+    return abs(adjusted.estimate - pooled.estimate) > max(chance, adjusted.se)
+
+
+def _name(term: Coefficient) -> str:
+    level = f" = {term.level}" * bool(term.level) + f" (against {term.reference})" * bool(term.reference)
+    return f"{term.output}: " * bool(term.output) + term.name + level
+
+
+def _figures(term: Coefficient, ratio: str | None) -> tuple[str, str]:
+    size = max(abs(term.estimate), term.se or 0)
+    value, low, high = (
+        _ratio(x, size) if ratio and x is not None else figure(x)
+        for x in (term.estimate, term.low, term.high)
+    )
+    return value, "n/a" if term.se is None else f"{low} to {high}"
 
 
 def _ratio(logarithm: float, size: float) -> str:

@@ -9,6 +9,7 @@ from fedelm.options import StreamOptions, TrainingOptions
 
 INTERVAL = 0.9
 """The prediction interval whose coverage is scored."""
+INTERCEPT = "(intercept)"
 
 
 @dataclass(frozen=True)
@@ -203,6 +204,8 @@ class Summary:
     history: tuple[Entry, ...] = ()
     """A stream's latest updates, this one last."""
     coefficients: tuple[Coefficient, ...] | None = None
+    site_adjusted_coefficients: tuple[Coefficient, ...] | None = None
+    """Those of the same regression with an intercept for each site."""
     date: str | None = None
     """The day of the training, in UTC."""
     exclusions: tuple[Exclusion, ...] = ()

@@ -75,6 +75,11 @@ class Newton:
         return self._point.sums.validation
 
     @property
+    def curvature(self) -> float:
+        """The sum of the rows' curvatures, at the last solution."""
+        return float(self._point.sums.sizes[0])
+
+    @property
     def expansion(self) -> SquaredTerm:
         """At the last solution, if the sites reveal it."""
         return expanded(

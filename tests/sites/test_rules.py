@@ -55,6 +55,7 @@ def runs(folders):
     table = table.append_column("lab", gaps).append_column("patient_id", [[f"p{row}" for row in range(420)]])
     sites = Hosted(folders(), dealt(table, 2), LAX, LAX)
     model = sites.train(masked=False, layer="grown", max_neurons=8)
+    sites.train(masked=False, layer="linear")
     scope, federation = Scope(model.schema.options, ("x0>-9",)), Federation(sites.tap, masked=False)
     inquiries.evaluate(federation, model, scope, findings=True)
     Scope(model.schema.options, after="x0=0").begin(federation)

@@ -13,8 +13,9 @@ from fedelm.features.encoding import Encoding, label_of, possible_inputs, refere
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
-from fedelm.model.summary import Coefficient
+from fedelm.model.summary import INTERCEPT, Coefficient
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
 from fedelm.optim.linear import BlockGram, Preconditioner, unpacked
@@ -31,7 +32,6 @@ SETTLED, VAGUE = 1e-3, 30.0
 """Under separation, the most that a term with an interval still moves, and its largest standard error."""
 OVERDISPERSED = 1.2
 """Beyond this ratio of the counts' variance to their mean, intervals are over a tenth too narrow."""
-INTERCEPT = "(intercept)"
 NO_EFFECT = (
     "The model is no better than a constant: chance alone could give all its coefficients "
     "(Wald test, p > 0.05). Check --target, or add rows or columns."
@@ -43,27 +43,37 @@ TOO_MANY = (
 )
 
 
-def unaliased(run: Run) -> tuple[Run, tuple[str, ...]]:
-    """Leave out each input that those before it imply, as no unpenalised fit can tell them apart."""
-    layer, encoding = run.layer(), run.statistics.encoding
+def implied(run: Run, layer: HiddenLayer) -> dict[int, list[int]]:
+    """Each neuron that the intercept and those before it imply, with the neurons that it follows from."""
     request = replace(run.preparation(layer, Folds.NONE), loss="squared")
     G = unpacked(run.federation.total(request).grams[0])[: 1 + layer.neurons, : 1 + layer.neurons]
-    inputs, left = np.append(-1, layer.weights.argmax(axis=0) if layer.neurons else []).astype(int), G.copy()
+    # Of an input that marks a site, only rounding is left within sites. Its variance was about 1 a row.
+    sizes, left = np.maximum(G.diagonal(), G[0, 0] * run.within_sites), G.copy()
     kept: list[int] = []
-    aliased, groups = [], []
+    found = {}
     for place in range(len(G)):
-        if left[place, place] > ALIASED * G[place, place]:
+        if left[place, place] > ALIASED * sizes[place]:
             kept.append(place)
             left -= np.outer(left[place], left[place] / left[place, place])
             continue
         shares = np.linalg.solve(G[np.ix_(kept, kept)], G[kept, place]) * np.sqrt(
-            G[kept, kept] / G[place, place]
+            G[kept, kept] / sizes[place]
         )
-        partners = [other for other, share in zip(kept, shares, strict=True) if other and abs(share) > 1e-4]
-        aliased.append(place - 1)
-        groups.append(
-            f"{_named(encoding, inputs[[place]])} follows from {_named(encoding, inputs[partners])}"
-        )
+        found[place - 1] = [
+            at - 1 for at, share in zip(kept, shares, strict=True) if at and abs(share) > 1e-4
+        ]
+    return found
+
+
+def unaliased(run: Run) -> tuple[Run, tuple[str, ...]]:
+    """Leave out each input that those before it imply, as no unpenalised fit can tell them apart."""
+    layer, encoding = run.layer(), run.statistics.encoding
+    aliased = implied(run, layer)
+    inputs = layer.weights.argmax(axis=0) if layer.neurons else np.zeros(0, np.intp)
+    groups = [
+        f"{_named(encoding, inputs[[neuron]])} follows from {_named(encoding, inputs[others])}"
+        for neuron, others in aliased.items()
+    ]
     warning = (
         f"Some columns are collinear, so each of these was left out: {'; '.join(groups[:LISTED])}"
         f"{'; and more' * (len(groups) > LISTED)}. The others' coefficients include their effects. "
@@ -169,7 +179,8 @@ def _covariance(
     """The covariance of any mix of Z's columns, its degrees of freedom, and the next Newton step."""
     L, m = Z.shape
     if not isinstance(problem.solver, Newton):
-        product, freedom = problem.products[0], plan.run.statistics.rows.training - L
+        intercepts = len(plan.run.federation.sites) if plan.run.within_sites else 1
+        product, freedom = problem.products[0], plan.run.statistics.rows.training - (L - 1) - intercepts
         errors = np.vstack([-Z, np.eye(m)])
         scatter = errors.T @ product @ errors / max(freedom, 1)
         inverse = np.linalg.pinv(product[:L, :L], hermitian=True)

@@ -11,7 +11,7 @@ from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
-from fedelm.federation.protocol.rounds import Prepare, Validate
+from fedelm.federation.protocol.rounds import Prepare, PrepareWithin, Validate
 from fedelm.layers import LAYERS
 from fedelm.layers.base import LayerKind
 from fedelm.layers.hidden import HiddenLayer
@@ -44,6 +44,8 @@ class Run:
     """The neurons that a linear model leaves out because the others imply them."""
     updating: bool = False
     """Whether it updates a stream. The earlier rows are then gone, so their moments cannot be summed."""
+    within_sites: bool = False
+    """Whether each site fits an intercept of its own."""
 
     @property
     def loss(self) -> Loss:
@@ -78,7 +80,7 @@ class Run:
 
     def preparation(self, layer: HiddenLayer, folds: Folds) -> Prepare:
         statistics, options = self.statistics, self.options
-        return Prepare(
+        return (PrepareWithin if self.within_sites else Prepare)(
             statistics.encoding,
             layer,
             self.intercept,

@@ -9,6 +9,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import SiteLostError
 from fedelm.events import Notice, Observer, Round, Stage, ignore
+from fedelm.federation.coordinator.adjustment import adjusted_for_site
 from fedelm.federation.coordinator.calibration import error_quantiles
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import assumptions, inference
@@ -55,7 +56,7 @@ def fit(
     """Train in a new conversation. After a `SiteLostError`, call it again with the same checkpoint.
 
     Given a schema, the sites do not agree on one, and so hold back the same rows as in the run that made it.
-    Unless it is to `deliver`, the sites are not left with the model.
+    Unless it is to `deliver`, the model is only to be scored, and the sites are not left with it.
     """
     checkpoint = checkpoint or Checkpoint(columns, options)
     checkpoint.match_sites(federation.sites)
@@ -64,6 +65,9 @@ def fit(
         plan = plan_for(federation, checkpoint, observer, schema, ())
         plan = replace(plan, exclusions=exclusions, warnings=(*doubts(plan.run), *plan.warnings))
         model, _ = solved(plan, checkpoint, observer)
+        if deliver:
+            adjusted = adjusted_for_site(replace(plan, lambda1=model.summary.lambda1 or 0.0), observer)
+            model = replace(model, summary=replace(model.summary, site_adjusted_coefficients=adjusted))
     model = finished(federation, model, checkpoint.began, observer)
     return delivered(federation, model, observer) if deliver else model
 

@@ -8,7 +8,7 @@ import numpy as np
 from fedelm.arrays import Array, zeros
 from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol import checks
-from fedelm.federation.protocol.catalogue import Extra, declare
+from fedelm.federation.protocol.catalogue import CATALOGUE, Extra, declare
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS, at_most, check_network, sound
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LOSSES, Likelihood
@@ -95,6 +95,23 @@ class Prepare:
         sound(self.reveal != "inputs" or self.layer.is_linear)
         if self.reveal in ("moments", "inputs"):
             at_most(len(self.layer.weights), MAX_COVARIANCE_INPUTS, "inputs in a covariance")
+
+
+@declare(
+    reveals="The sums of a linear model once more, with each site's own means taken out.",
+    grant="allow_adjustment",
+    extras=_CURVATURES,
+    narrow=CATALOGUE[Prepare].narrow,
+    release=CATALOGUE[Prepare].release,
+)
+@dataclass(frozen=True)
+class PrepareWithin(Prepare):
+    """The site fits an intercept of its own, and takes it out of these sums and of each `Linearise`."""
+
+    def check(self) -> None:
+        super().check()
+        sound(self.intercept, self.layer.activation == "linear", self.layer.rules is None)
+        sound(self.folds is Folds.NONE, self.reveal in ("inputs", "gram"), not LOSSES[self.loss].robust)
 
 
 declare(

@@ -1,15 +1,16 @@
 """A site's answers to the requests that set a problem up and solve it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fedelm.federation.protocol.rounds import Prepare, Prepared, Validate, ValidationSums
+from fedelm.federation.protocol.rounds import Prepare, Prepared, PrepareWithin, Validate, ValidationSums
 from fedelm.federation.site.row_pass import prepare
 from fedelm.federation.site.site import Site, after, answers, check
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
 from fedelm.optim.expansion import LikelihoodTerm, Term
-from fedelm.optim.linear import packed_size
+from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
+from fedelm.optim.own_intercept import OwnIntercept, eliminated
 from fedelm.optim.rounds import Linearise, Linearised, Marginals, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm
 
@@ -35,6 +36,16 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
     term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)
     site.keep(Problem(request, term, sums))
     return sums
+
+
+@answers(PrepareWithin)
+def _prepare_within(request: PrepareWithin, site: Site) -> Prepared:
+    sums, problem = _prepare(request, site), site[Problem]
+    if isinstance(term := problem.term, LikelihoodTerm):
+        problem.term = OwnIntercept(term.loss, term.batches, term.folds)
+        return sums
+    product = unpacked(sums.grams[0])
+    return replace(sums, grams=packed(eliminated(product, len(product)))[None])
 
 
 @answers(Start)

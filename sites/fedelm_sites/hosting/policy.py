@@ -13,7 +13,7 @@ from fedelm.options.reading import read_toml
 from fedelm.tables.names import suggest
 from fedelm.tables.options import Disclosure
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 OF_BUDGET = ("total_delta", "honest_sites", "unit", "ledger")
 
 
@@ -54,6 +54,8 @@ class Policy:
     """In a stream, two models' errors on a sample of the rows, and the count of bad rows."""
     allow_private: bool = _grant(True, "sums nothing with noise", "Leave out --epsilon", since=2)
     """Noisy sums, for a run under differential privacy."""
+    allow_adjustment: bool = _grant(True, "sums nothing for adjusting a regression for site", since=3)
+    """A linear model's sums once more, with the site's own means taken out."""
     allow_where: bool = _grant(False, "lets no condition choose among its rows", "Leave out --where")
     allow_time_split: bool = _grant(
         False, "lets no time divide its rows", "Use --holdout in place of --holdout-after"

@@ -171,6 +171,7 @@ class Study:
             "allow_describe": report or "describe" in analyses or "explain" in analyses,
             "allow_explain": report or "explain" in analyses,
             "allow_private": self.privacy,
+            "allow_adjustment": self.trains and training.layer == "linear" and self.terms.version > 1,
         }
         granted = [
             each.name for each in fields(Policy) if each.name.startswith("allow_") and not each.default

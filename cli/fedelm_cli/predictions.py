@@ -113,7 +113,7 @@ def predictions(
                 yield batch
         if not source.complete:
             observer(Notice(source.account()))
-        for text in (*source.doubts(), *unfamiliar.warnings()):
+        for text in (*map(str, source.doubts()), *source.notes(), *unfamiliar.warnings()):
             observer(Notice(text, warning=True))
 
     return Predictions(output, batches())

@@ -3,13 +3,14 @@
 import os
 import warnings
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_array, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedelm.arrays import Array
@@ -34,6 +35,7 @@ from fedelm.options.definition import by_name
 from fedelm.options.migration import migrated
 from fedelm.options.reading import from_keywords, given
 from fedelm.spelling import in_keywords
+from fedelm.tables.doubts import WARN_ONLY
 from fedelm.tables.names import free_name, listing
 from fedelm.tables.options import ColumnOptions, Task
 from fedelm.tables.readers.sources import open_source
@@ -59,6 +61,7 @@ class BaseELM(BaseEstimator):
     precision: Precision = TrainingOptions.precision
     device: str = Resources.device
     seed: int = TrainingOptions.seed
+    random_state: int | np.random.RandomState | None = None
     tol: float = SolverOptions.tol
     max_rounds: int | None = None
     solver_options: dict[str, Any] | None = None
@@ -88,8 +91,9 @@ class BaseELM(BaseEstimator):
     ) -> None:
         """Begin a stream with these rows, or add them to the earlier one."""
         table = self._table(X, reset=earlier is None)
+        if weights is None or isinstance(weights, Real):
+            weights = np.full(len(table), 1.0 if weights is None else float(weights))
         check_consistent_length(table, targets, weights)
-        weights = np.ones(len(table)) if weights is None else weights
         weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
         require(np.ndim(weights) == 1, "sample_weight must be one-dimensional.")
         stream = earlier or self._new_stream(table, _names(y, targets), task, more)
@@ -106,7 +110,7 @@ class BaseELM(BaseEstimator):
         # An estimator always has a column of weights, and scikit-learn defines them as counts of rows.
         kept = tuple(text for text in model.summary.warnings if not text.endswith(NOT_SURVEYS))
         model = replace(model, summary=replace(model.summary, warnings=kept))
-        self.model_: Model = with_schema(model, options=replace(model.schema.options, weight=None))
+        self.model_: Model = with_schema(model, options=replace(model.schema.options, weight=None, accept=()))
         summary = model.summary
         self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
         self.neurons_kept_, self.gap_ = model.neurons_kept, summary.gap
@@ -118,11 +122,15 @@ class BaseELM(BaseEstimator):
         weight = free_name("weight", [*table.column_names, *target])
         following = from_keywords(StreamOptions, {"forget": self.forget, "window": self.window})
         following = replace(following, window=max(following.window, len(table)))
-        columns = ColumnOptions(target=target, task=task, weight=weight)
+        columns = ColumnOptions(target=target, task=task, weight=weight, accept=(WARN_ONLY,))
         return LocalStream(Progress(columns, replace(self._options(), **more), following))
 
     def _options(self) -> TrainingOptions:
         values = given(self._changed() | (self.solver_options or {}), TrainingOptions, SolverOptions)
+        if (state := self.random_state) is not None:  # It takes the place of the seed.
+            values["seed"] = int(
+                state if isinstance(state, Integral) else check_random_state(state).randint(2**31)
+            )
         # With the Gram matrix at hand, a random layer under squared loss needs no pass for each setting.
         return training_options({"curvature": "gram" if self.layer == "random" else "moments"} | values)
 

@@ -18,7 +18,7 @@ def screened(source: Source, encoding: Encoding) -> Iterator[Rows]:
     for rows in parse(source, encoding.schema, targets="absent"):
         unfamiliar.add(rows)
         yield rows
-    for text in (*source.doubts(), *unfamiliar.warnings()):
+    for text in (*map(str, source.doubts()), *source.notes(), *unfamiliar.warnings()):
         warn(text)
 
 

@@ -1,26 +1,30 @@
 """One site's weighted statistics of every possible input and every target, gathered in one pass."""
 
-import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedelm.arrays import Array, ratio
+from fedelm.arrays import Array, Mask, ratio
 from fedelm.features.encoding import Expansion, possible_inputs
+from fedelm.features.extremes import TAIL
 from fedelm.tables.schema import Rows, Schema
 
-SCALE_MISMATCH = 50.0
-"""A column is out of scale beyond this ratio to the other sites' geometric mean. It catches metres beside
-centimetres, and leaves alone the two sites that agree when a third is off by a thousand."""
-PAIR_MISMATCH = 8.0
-"""The same for a site that has one other to compare with, where no third can mislead it."""
-UNIT_MISMATCH = 1.5
-"""The same for a column that keeps well away from zero, such as a weight: it tells pounds from kilos."""
-SWAMPED = 20.0
-"""Extreme values swamp a column if its deviation is this many times that of its ordinary values."""
-STANDS_OUT = 4.0
-"""A value such as 999 is taken for a code if it lies this many ordinary deviations from all the others."""
 SAMPLE_ROWS = 512
+CLEAR, CLEAR_ERRORS = 0.15, 3.0
+"""An input clearly goes with the target at this correlation, if that is so many standard errors."""
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """A column of numbers, with some of its values."""
+
+    name: str
+    place: int
+    """Among the possible inputs and then the targets."""
+    target: bool
+    sample: Array
+    tails: Array
 
 
 class ColumnStatistics:
@@ -35,8 +39,12 @@ class ColumnStatistics:
         self._codes, self.cells = codes, np.zeros((len(self.means), 1 + len(codes)))
         self.class_rows = np.zeros(len(schema.classes))
         """Rows, not weights: those of each class and, in `cells`, those with a value and with each code."""
-        self._extremes = np.full((2, len(schema.numbers) + len(schema.targets)), np.nan)
-        self._sample, self._stride = self._extremes[:0], 1
+        self.inputs, self.labels = len(self._inputs), schema.classes
+        self.filled, self.zeros, self._products, self._beside = np.zeros((4, len(self.means)))
+        """The rows with a value, and with 0. Then sums of the last target: times a value, and beside one."""
+        self._tails = np.full((2, TAIL, len(schema.numbers) + len(schema.targets)), np.inf)
+        """The lowest values, and the negatives of the highest."""
+        self._sample, self._stride = self._tails[0, :0], 1
         """Evenly spaced rows of the numbers and the targets, and their spacing."""
 
     def add(self, rows: Rows) -> None:
@@ -46,7 +54,11 @@ class ColumnStatistics:
             masks = ~absent, *(values == code for code in self._codes)
             self.cells += np.transpose([np.count_nonzero(mask, axis=0) for mask in masks])
         present = rows.weights @ ~absent
+        self.filled += len(values) - np.count_nonzero(absent, axis=0)
+        self.zeros += np.count_nonzero(values == 0, axis=0)
         values[absent] = 0
+        self._products += (weighted := rows.weights * values[:, -1]) @ values
+        self._beside += weighted @ ~absent
         means = ratio(rows.weights @ values, present)
         values -= means
         values[absent] = 0
@@ -62,8 +74,9 @@ class ColumnStatistics:
         self._add_sample(np.hstack([rows.numbers, rows.targets]))
 
     def _add_sample(self, values: Array) -> None:
-        for extreme, choose in zip(self._extremes, (np.fmin, np.fmax), strict=True):
-            choose(extreme, choose.reduce(values, axis=0, initial=np.nan), out=extreme)
+        for tail, signed in zip(self._tails, (values, -values), strict=True):
+            further = signed[(signed < tail[-1]).any(axis=1)]
+            tail[:] = np.sort(np.vstack([tail, further]), axis=0)[:TAIL]
         self._sample = np.vstack([self._sample, values[:: self._stride]])
         while len(self._sample) > SAMPLE_ROWS:
             self._sample, self._stride = self._sample[::2], 2 * self._stride
@@ -79,62 +92,51 @@ class ColumnStatistics:
         size = np.sqrt(ratio(self._squares, self.present) + self.means**2)
         return np.array([np.log(np.where(size > 0, size, 1)), size > 0], dtype=float)
 
-    def _quantities(self) -> Iterator[tuple[str, int, int]]:
-        """The name of each number and numeric target, its place among the inputs, and in the sample."""
+    @property
+    def deviations(self) -> Array:
+        return np.sqrt(ratio(self._squares, self.present))
+
+    @property
+    def comparable(self) -> Mask:
+        """The levels, the quantities and the targets. Gaps and times differ between sound sites."""
+        numbers = [column.place for column in self.quantities(classes=True)]
+        levels = [at for at, item in enumerate(self._inputs) if item.role == "level"]
+        return np.isin(np.arange(len(self.means)), numbers + levels)
+
+    @property
+    def directions(self) -> Array:
+        """For a single output, 1 or -1 for each input that clearly rises or falls with it. Otherwise 0."""
+        covariances = ratio(self._products - self.means * self._beside, self.present)
+        correlations = ratio(covariances, self.deviations * self.deviations[-1])
+        clear = np.abs(correlations) > np.maximum(CLEAR, CLEAR_ERRORS / np.sqrt(np.maximum(self.filled, 1)))
+        clear &= self.comparable & (np.minimum(self.filled, self.filled[-1]) >= 30)
+        clear[-1] = False
+        return np.where(
+            clear & (self._schema.outputs == len(self._schema.targets) == 1), np.sign(correlations), 0
+        )
+
+    def quantities(self, classes: bool = False) -> Iterator[Quantity]:
+        """The numbers and the numeric targets. With `classes`, a class target too, by its labels' places."""
         schema = self._schema
-        for place, item in enumerate(self._inputs):
-            if item.role == "number" and (feature := self._features[item.column]).kind == "number":
-                yield feature.name, place, item.column
-        for at, name in enumerate(schema.targets if schema.task == "regression" else ()):
-            yield name, len(self._inputs) + at, len(schema.numbers) + at
+        numbers = [
+            (self._features[item.column], at, item.column)
+            for at, item in enumerate(self._inputs)
+            if item.role == "number"
+        ]
+        places = [(feature.name, at, column) for feature, at, column in numbers if feature.kind == "number"]
+        for at, name in enumerate(schema.targets if classes or schema.task == "regression" else ()):
+            places.append((name, self.inputs + at, len(schema.numbers) + at))
+        for name, place, column in places:
+            sample, tails = self._sample[:, column], (self._tails[:, :, column] * [[1], [-1]]).ravel()
+            yield Quantity(
+                name, place, place >= self.inputs, sample[~np.isnan(sample)], tails[np.isfinite(tails)]
+            )
 
     def too_large(self, limit: float) -> Iterator[tuple[str, float]]:
         """The columns whose sum of squares reaches the limit, each with its most extreme value."""
-        for name, place, column in self._quantities():
-            value = float(max(self._extremes[:, column], key=abs))
-            if not self._squares[place] < limit:
-                yield name, value
-
-    def wild_values(self) -> Iterator[str]:
-        """Warnings about values that look like codes, or that make up nearly all of a feature's spread."""
-        deviations = np.sqrt(ratio(self._squares, self.present))
-        for name, place, column in self._quantities():
-            values = np.unique(np.append(self._sample[:, column], self._extremes[:, column]))
-            if len(values := values[~np.isnan(values)]) < 3:
-                continue
-            # Of the distinct values, so that neither many zeros nor a frequent code can set the scale.
-            middle = np.median(values)
-            usual = 1.4826 * np.median(np.abs(values - middle))
-            value, next_one = values[:2] if middle - values[0] > values[-1] - middle else values[:-3:-1]
-            nines = bool(re.fullmatch(r"-?(9+(\.9+)?|99+[78])", f"{value:.12g}"))
-            coded = nines and abs(value - next_one) > STANDS_OUT * usual
-            # The only negative value of a quantity, again and again, as -200 is in a sensor's log.
-            if values[0] <= -9 and values[1] >= 0 and np.sum(self._sample[:, column] == values[0]) > 1:
-                value, coded = values[0], True
-            # A target's outliers are what the robust losses are for.
-            if coded or (deviations[place] > SWAMPED * usual and name not in self._schema.targets):
-                yield (
-                    f"Column {name!r} has extreme values, such as {value:.12g}, that make up much of its "
-                    "spread and hide the differences between the others. If that is a code for a missing "
-                    f"cell, pass --missing {f'{name}={value!s}'!r}."
-                )
-
-    def out_of_scale(self, pooled_magnitudes: Array) -> Iterator[str]:
-        """Warnings about columns that differ from the other sites' as one unit does from another."""
-        here, there = self.magnitudes, pooled_magnitudes - self.magnitudes
-        others, deviations = ratio(*there), np.sqrt(ratio(self._squares, self.present))
-        for name, place, _ in self._quantities():
-            if not there[1, place]:
-                continue
-            apart, spread = abs(here[0, place] - others[place]), deviations[place]
-            size, theirs = abs(self.means[place]), np.exp(others[place])
-            narrow = 0 < spread < size / 2 and abs(theirs - size) > 2.5 * spread
-            limit = UNIT_MISMATCH if narrow else PAIR_MISMATCH if there[1, place] == 1 else SCALE_MISMATCH
-            if not self.present[place]:
-                yield f"Column {name} is empty here, but not at the other sites: check its export."
-            elif here[1, place] and apart > np.log(limit):
-                scale = "a wholly different" if apart > np.log(SCALE_MISMATCH) else "a different"
-                yield f"Column {name} is on {scale} scale from the other sites': check its unit."
+        for column in self.quantities():
+            if not self._squares[column.place] < limit:
+                yield column.name, float(max(column.tails, key=abs))
 
 
 def weight_below(rows: Rows, edges: Array) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import listing
 
 
@@ -20,8 +21,9 @@ class Account:
     """Rows of empty cells."""
     sheets: list[str] = field(default_factory=list)
     """A workbook's hidden sheets and those of one column, if the user chose none."""
-    doubts: dict[str, str] = field(default_factory=dict)
-    """The first warning on each subject."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    """The first doubt, and the first notice of something harmless, on each topic."""
 
     def omissions(self) -> list[str]:
         parts = (

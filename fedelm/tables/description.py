@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fedelm.tables.doubts import Doubt
+
 Kind = Literal["number", "category", "time", "identifier", "text", "empty", "mixed", "unsupported", "unread"]
 """`text` is free text. `mixed` has bad cells and appears only in a preview, since a run stops at one.
 `unsupported` holds lists, records or bytes. `unread` is named by `--ignore`."""
@@ -44,5 +46,7 @@ class Description:
     """The format omits columns of zeros, as LIBSVM does."""
     restricted: bool = False
     """The site's rules list the columns that it may describe, so it may have others."""
+    doubts: tuple[Doubt, ...] = ()
+    """Without their details."""
     waiting: bool = False
     """Some new rows are left out, until more like them have come."""

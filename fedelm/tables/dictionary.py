@@ -44,8 +44,8 @@ class Field:
     decimal: Literal[".", ","] | None = None
     true: tuple[str, ...] = ()
     false: tuple[str, ...] = ()
-    exclusive: tuple[Literal["minimum", "maximum"], ...] = ()
-    """The bounds that no value may equal."""
+    exclusive: tuple[str, ...] = ()
+    """Of `minimum` and `maximum`, those that no value may equal."""
     grouping: str = ""
     """A mark between a number's digits. A point or a comma is given through `decimal` instead."""
     bare: bool = True

@@ -58,6 +58,7 @@ class ColumnOptions(Options, section="What the columns mean"):
     dictionary: Dictionary | None = option(
         None, "A Frictionless Table Schema in JSON, which every site must meet.", "FILE", load=read_dictionary
     )
+    accept: tuple[str, ...] = option((), "This column is as it should be: stop at no doubt about it.", "COL")
     missing_flags: bool = option(
         True, "Let the model see which cells were missing, beside the values that fill them."
     )

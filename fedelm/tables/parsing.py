@@ -13,6 +13,7 @@ from fedelm.tables import hashing
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.times import calendar
 from fedelm.tables.cells.words import keys_of
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.inference.breaches import Breaches
 from fedelm.tables.inference.outcomes import check_negatives
@@ -96,18 +97,20 @@ class _Parser:
 
     def finish(self) -> None:
         """Raise what only the whole table shows, and leave the lesser doubts in its account."""
-        source, options, doubts = self.source, self.schema.options, self.source.tables[0].account.doubts
+        source, options, account = self.source, self.schema.options, self.source.tables[0].account
         self.target_breaches.check()
-        doubts |= {text: text for text in self.breaches.listed()}
+        account.notes |= {text: text for text in self.breaches.listed()}
         for target, counts in self.seen.items():
             if self.labels is None:  # A stream's few new rows may all be of one class.
                 check_table(source.name, target, counts, options.positive)
             check_negatives(source, target, counts, options, self.schema.negative)
             known = keys_of((*options.positive, *self.schema.negative), options.field(target))
             if self.schema.negative and (new := sorted(counts.keys() - known)):
-                doubts[f"labels of {target}"] = (
-                    f"{source.name}, column {target!r}: {listing(new)} counts as class 0, but the model "
-                    f"knows only {listing(self.schema.negative)} for it. If the codes differ, --recode them."
+                account.doubts[f"labels of {target}"] = Doubt(
+                    target,
+                    f"{source.name}, column {target!r}: a label would count as class 0, but the model knows "
+                    f"only {listing(self.schema.negative)} for it. If the codes differ, --recode them.",
+                    f"The new labels of {target!r} are {listing(new)}.",
                 )
 
     def cells(self, chunk: Chunk, column: str) -> Cells:

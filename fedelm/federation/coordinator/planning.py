@@ -12,6 +12,7 @@ from fedelm.events import Agreed, Notice, Observer, Stage
 from fedelm.federation.coordinator.calibration import AMPLE_ROWS, error_quantiles, sharpness
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import unaliased
+from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.stages import Growth
 from fedelm.federation.coordinator.plan import Plan
@@ -31,6 +32,7 @@ from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
 from fedelm.options import LayerChoice, TrainingOptions
+from fedelm.tables.doubts import stop_at
 from fedelm.tables.options import Task
 from fedelm.tables.schema import Schema
 
@@ -107,23 +109,30 @@ def _open(
     check_memory(asked.neurons, SOLVER_MATRICES, "The coordinator")
     observer(Stage("Reading rows"))
     tasks = LOSSES[asked.loss].tasks if asked.loss in LOSSES else get_args(Task)
-    if schema is None:
-        told = replace(columns, task=columns.task or cast(Task, tasks[0])) if len(tasks) == 1 else columns
-        schema = agree_on_schema(federation, told, classes, observer)
-    require(
-        schema.task in tasks,
-        f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: "
-        "change --loss or --task.",
-    )
-    options = _chosen(asked, schema, federation, observer)
-    found = usable(federation, schema, options, observer)
-    schema = found.schema
-    sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld)))
-    statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss))
+    # A run that goes on, or that repeats another at fewer sites, has been through its doubts.
+    doubts, fresh = Doubts(federation), schema is None and not checkpoint.progress.data
+    with doubts.before_errors(columns.accept):
+        if schema is None:
+            told = replace(columns, task=columns.task or cast(Task, tasks[0])) if len(tasks) == 1 else columns
+            schema = agree_on_schema(federation, told, classes, observer, doubts=doubts)
+        require(
+            schema.task in tasks,
+            f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: "
+            "change --loss or --task.",
+        )
+        options = _chosen(asked, schema, federation, observer)
+        found = usable(federation, schema, options, observer)
+        schema = found.schema
+        sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld)))
+        statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss))
+        if fresh:
+            pooled = pooled_figures(federation, schema, sums, statistics.columns, found.zeros)
+            doubts.review(schema, pooled, robust=LOSSES[options.loss].robust)
+    warnings = stop_at(doubts, columns.accept) if fresh else ()
     checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
     checkpoint.save(now=True)
     observer(Agreed(federation.sites, schema, statistics.rows))
-    return Run(federation, statistics, options), found.warnings
+    return Run(federation, statistics, options), warnings + found.warnings
 
 
 def _chosen(

@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from fedelm.arrays import Array, Mask
+from fedelm.arrays import Array, Mask, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.federation import Federation
@@ -37,6 +37,8 @@ class Usable:
     unused: frozenset[int] = frozenset()
     """The places of the indicators that the encoding does without."""
     warnings: tuple[str, ...] = ()
+    zeros: Array | None = None
+    """For each of `Schema.numbers` and each target, the share of the values that are 0."""
 
 
 def usable(federation: Federation, schema: Schema, options: TrainingOptions, observer: Observer) -> Usable:
@@ -83,7 +85,9 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     if merged:
         observer(Notice(f"{WHY}, so the rare levels of {listing(merged)} count with other levels."))
     places = frozenset(np.flatnonzero(np.concatenate(unused)).tolist())
-    return Usable(replace(schema, features=tuple(features)), withheld, places, tuple(warnings))
+    counts = np.vstack([values, targets])
+    zeros = ratio(counts[:, 1 + CODES.index(0)], counts[:, 0])
+    return Usable(replace(schema, features=tuple(features)), withheld, places, tuple(warnings), zeros)
 
 
 def _with_common_classes(schema: Schema, counts: Array) -> Schema:

@@ -10,6 +10,7 @@ from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
 from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
 from fedelm.features.pooled import InputStatistics
+from fedelm.federation.coordinator.doubts import Doubts
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.distributions import measure
 from fedelm.federation.coordinator.relevance import input_factors
@@ -20,7 +21,7 @@ from fedelm.losses import LOSSES
 from fedelm.model.summary import RowCounts
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
-from fedelm.tables.inference.agreement import agree, doubts, infer_task
+from fedelm.tables.inference.agreement import agree, infer_task, is_a_scale, notes
 from fedelm.tables.names import find_column, listing, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
@@ -67,20 +68,33 @@ def agree_on_schema(
     columns: ColumnOptions,
     declared: tuple[str, ...] = (),
     observer: Observer = ignore,
+    *,
+    doubts: Doubts,
 ) -> Schema:
     """A numeric target's values are named only once it is known to hold classes."""
+
+    def describe() -> dict[str, Description]:
+        descriptions = federation.ask(Describe(columns), Description)
+        for site, description in descriptions.items():
+            doubts.add(description.doubts, site)
+        return descriptions
+
     inferred = columns.task is None
     if inferred and columns.positive and columns.target:
         columns = replace(columns, task="multilabel" if columns.target[1:] else "classification")
     elif inferred:
-        columns = replace(columns, task=infer_task(federation.ask(Describe(columns), Description), columns))
-    descriptions = federation.ask(Describe(columns), Description)
+        columns = replace(columns, task=infer_task(describe(), columns))
+    descriptions = describe()
     schema = agree(descriptions, columns, declared)
     if waiting := [site for site, description in descriptions.items() if description.waiting]:
         text = f"Some new rows of {listing(waiting)} are left out until more like them have come"
         observer(Notice(f"{text}, since this run less an earlier one would show those people.", warning=True))
-    for text in doubts(descriptions, schema):
-        observer(Notice(text, warning=True))
+    if inferred and is_a_scale(schema):
+        columns = replace(columns, task="regression")
+        schema = agree(descriptions := describe(), columns)
+    doubts.compare_labels(descriptions, schema)
+    for text in notes(descriptions, schema):
+        observer(Notice(text))
     views = (c for each in descriptions.values() for c in each.columns if find_column(c.name, schema.targets))
     whole = all(column.counts or column.kind == "empty" for column in views) and not columns.positive
     if inferred and whole and (schema.task == "regression" or len(schema.classes) >= FEWEST_RATINGS):
@@ -107,7 +121,7 @@ def pool(
     require(rows.training, "The holdout took every row: lower --holdout, or --group by something finer.")
     means = ratio(sums.totals, sums.present)
     means[list(usable.withheld)] = list(usable.withheld.values())
-    squares = federation.total(SumDeviations(means, sums.magnitudes)).squares
+    squares = federation.total(SumDeviations(means)).squares
     deviations = np.sqrt(ratio(squares, sums.present))
     deviations[deviations <= CONSTANT * np.abs(means)] = 0
 

@@ -26,7 +26,8 @@ _SPLIT = (
 
 @declare(
     reply=Description,
-    reveals="The names and kinds of the site's columns, and the names of its levels and classes, unmasked.",
+    reveals="The names and kinds of the site's columns, the names of its levels and classes, and the causes"
+    " of its doubts, unmasked.",
     max_bytes=MEDIUM,
     serves=(*TRAINING, "describe"),
 )
@@ -122,8 +123,6 @@ class Deviations:
 @dataclass(frozen=True)
 class SumDeviations:
     means: Array
-    magnitudes: Array
-    """Their total, from which a site can tell whether it uses another unit than its peers."""
 
     def blank(self) -> Deviations:
         return Deviations(np.zeros_like(self.means))

@@ -10,6 +10,7 @@ from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, Site
 from fedelm.federation.protocol.limits import MAX_EDGES, MAX_TEXT, check_texts, sound
 from fedelm.federation.protocol.masking import KEY_BYTES
 from fedelm.tables.description import Description
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.limits import MAX_COLUMNS, MAX_LEVELS
 
 
@@ -44,6 +45,14 @@ class Assented:
 
 
 @dataclass(frozen=True)
+class Reviewed:
+    doubts: tuple[Doubt, ...] = ()
+    """Without their details."""
+    codes: tuple[tuple[str, int], ...] = ()
+    """The questions that the site confirms or, if there were none, its columns of so many codes from 1."""
+
+
+@dataclass(frozen=True)
 class Done:
     pass
 
@@ -56,7 +65,7 @@ class Fault:
     message: str
 
 
-Reply = Greeting | Description | Share | Done | Fault
+Reply = Greeting | Description | Reviewed | Share | Done | Fault
 
 FAULTS = {
     "policy": PolicyError,
@@ -70,6 +79,8 @@ FAULTS = {
 
 
 def check_reply(reply: Reply) -> None:
+    for doubt in getattr(reply, "doubts", ()):
+        sound(not doubt.detail, doubt.text.isprintable())
     match reply:
         case Greeting():
             sound(len(reply.public_key) == KEY_BYTES, reply.relies_on is None or reply.relies_on >= 1)

@@ -23,7 +23,7 @@ from fedelm.federation.protocol.exact import NARROW, WIDE, Digits, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound
 from fedelm.federation.protocol.masking import Masks
 from fedelm.federation.protocol.private import requests  # noqa: F401
-from fedelm.federation.protocol.replies import Done, Fault, Greeting, Reply, Share, check_reply
+from fedelm.federation.protocol.replies import Done, Fault, Greeting, Reply, Reviewed, Share, check_reply
 from fedelm.formats.codec import UNDECODABLE, seal, unpack_array, unseal
 from fedelm.optim.rounds import SumRequest
 from fedelm.tables.description import Description
@@ -32,7 +32,14 @@ T = TypeVar("T")
 
 MALFORMED = "A message is malformed: check that all ends run the same fedelm."
 
-_REPLIES = {Greeting: SMALL, Done: SMALL, Fault: SMALL, Description: LARGE, Share: MAX_MESSAGE_BYTES}
+_REPLIES = {
+    Greeting: SMALL,
+    Done: SMALL,
+    Fault: SMALL,
+    Description: LARGE,
+    Reviewed: LARGE,
+    Share: MAX_MESSAGE_BYTES,
+}
 """With the most bytes that each may take."""
 _REPLY_KINDS: dict[str, type] = {kind.__name__: kind for kind in _REPLIES}
 

@@ -112,7 +112,7 @@ def _score(request: Score, site: Site) -> ScoreSums:
     for rows in kept_rows(site, request.model.schema):
         unfamiliar.add(rows)
     site.inform(site.source.account())
-    site.warn(*site.source.doubts(), *unfamiliar.warnings())
+    site.warn(*map(str, site.source.doubts()), *site.source.notes(), *unfamiliar.warnings())
     return score_sums(request, kept_rows(site, request.model.schema))
 
 

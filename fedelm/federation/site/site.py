@@ -1,5 +1,6 @@
 """A site: its table, its one dispatcher, and the state that each stage of a conversation leaves."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.sketches import Sketches
 from fedelm.federation.site.spool import Replay
+from fedelm.tables.doubts import SHOWN, Doubt, unaccepted
 from fedelm.tables.options import Disclosure
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
@@ -143,6 +145,13 @@ class Site:
 
     def inform(self, *texts: str) -> None:
         self._say(self._inform, texts)
+
+    def tell(self, doubts: Iterable[Doubt], accept: tuple[str, ...]) -> tuple[Doubt, ...]:
+        """What may leave of the doubts. The site's log gets their causes, and its user their details."""
+        left = unaccepted(doubts, accept)[: 10 * SHOWN]
+        self._say(logging.getLogger("fedelm.site").warning, (doubt.text for doubt in left))
+        self.warn(*filter(None, (doubt.detail for doubt in left[:SHOWN])))
+        return tuple(Doubt(doubt.subject, "".join(filter(str.isprintable, doubt.text))) for doubt in left)
 
     def _say(self, listener: Listener | None, texts: Iterable[str]) -> None:
         """Once each, since a run describes its sites twice, and again after any loss."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -33,10 +32,8 @@ from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.tables import hashing
-from fedelm.tables.account import counted
 from fedelm.tables.description import Description
 from fedelm.tables.inference.survey import Survey, survey
-from fedelm.tables.names import LISTED
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Rows, Schema, in_blocks, usable
 
@@ -94,14 +91,9 @@ def describe(request: Describe, site: Site) -> Description:
     found = site[Described].survey
     description, site.facts.rows = found.describe(task), found.rows
     site.inform(found.source.account(), *(found.outcomes() if task else ()))
-    site.warn(*found.doubts(task))
+    site.inform(*found.notes())
+    description = replace(description, doubts=site.tell(found.doubts(task), options.accept))
     return replace(description, waiting=waiting_rows(site.source) is not None)
-
-
-def _warn(site: Site, texts: Iterator[str]) -> None:
-    site.warn(*islice(texts, LISTED))
-    if more := len(list(texts)):
-        site.warn(f"The same goes for {counted(more, 'more column')}.")
 
 
 def _pass(request: ColumnPass, site: Site) -> Counted:
@@ -150,7 +142,6 @@ def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
     found = _pass(request, site)
     statistics = found.statistics
     statistics.empty(list(request.withheld))
-    _warn(site, statistics.wild_values())
     site.drop(Counted)
     site.keep(Training(site, request, statistics))
     totals = statistics.present * statistics.means
@@ -163,9 +154,7 @@ def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
 @answers(SumDeviations)
 def _sum_deviations(request: SumDeviations, site: Site) -> Deviations:
     statistics = site[Training].statistics
-    check((2, *request.means.shape) == request.magnitudes.shape == statistics.magnitudes.shape)
-    if statistics.present[-1]:
-        _warn(site, statistics.out_of_scale(request.magnitudes))
+    check(request.means.shape == statistics.means.shape)
     return Deviations(statistics.squares_about(request.means))
 
 

@@ -1,8 +1,10 @@
 """One column of one batch, read as numbers, labels or times. The survey and the parser both read here."""
 
+import re
 from collections.abc import Iterator
 from datetime import date
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -26,12 +28,15 @@ from fedelm.tables.cells.times import (
 )
 from fedelm.tables.cells.words import MISSING_WORDS, Words, given
 from fedelm.tables.dictionary import UNDECLARED, Field, is_dated, seconds_by
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import canonical
 from fedelm.tables.table import Chunk, Fault
 
 CENSORED = r"^([<>≤≥]=?|=[<>]) ?([+-]?\d[\d.,]*)$"
 """A reading beyond what an instrument can measure, such as `<0.5`."""
 _DRESSED = r"^\s*([+-]?)(?:\pL+\.|[^\d.,+\-\x{2212}])*([+\-\x{2212}]?[.,]?\d(?:.*\d)?)\D*$"
+_FORMULA = re.compile(r"x(?=.)(?:([*/])(-?(?=[0.]*[1-9])\d*\.?\d+(?:e[+-]?\d\d?)?))?([+-]\d+(?:\.\d+)?)?")
+"""As in `--recode 'temperature:x=x*1.8+32'`."""
 NEAR_FUTURE = 5
 """A date with a two-digit year is doubted if it lies more years ahead than this."""
 
@@ -75,8 +80,11 @@ class Cells:
             self.notation = Notation.PLAIN
         if (labels := table.value_labels.get(key)) and labelled == (not self.declared_category):
             self.values = self._recoded(labels if labelled else {text: code for code, text in labels.items()})
+        formula = None
         if key in table.recodes:
-            self.values = self._recoded(table.recodes[key])
+            recoding = dict(table.recodes[key])
+            formula = recoding.pop("x") if _FORMULA.fullmatch(recoding.get("x", "")) else None
+            self.values = self._recoded(recoding) if recoding else self.values
         if field.true or field.false:
             # The codes for a missing cell are those of the file, not the 0 and 1 that truths become.
             truths = {"true": "1", "false": "0"} | dict.fromkeys(self.codes, "")
@@ -84,6 +92,8 @@ class Cells:
             self.values, self.codes = self._recoded(truths), ()
         if self.values.type == pa.string() and (field.grouping or not field.bare):
             self.values = _undressed(self.values, field)
+        if formula and not pa.types.is_nested(self.values.type):
+            self.values, self.codes, self.notation = self._converted(formula), (), Notation.PLAIN
         kind = self.values.type
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
         self.temporal = not self.numeric and pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
@@ -98,6 +108,17 @@ class Cells:
         old = given(tuple(recoding), self.field)
         found = pc.coalesce(pc.index_in(words.texts, old.texts), pc.index_in(words.keys, old.keys))
         return pc.coalesce(pa.array(list(recoding.values())).take(found), words.texts).take(encoded.indices)
+
+    def _converted(self, formula: str) -> pa.Array:
+        """The numbers in another unit. The codes for a missing cell are those of the file."""
+        operator, factor, shift = cast(re.Match[str], _FORMULA.fullmatch(formula)).groups()
+        encoded = pc.dictionary_encode(self.values.cast(pa.string()), null_encoding="encode")
+        words = Words.read(encoded.dictionary, self.notation)
+        numbers = words.numbers / float(factor) if operator == "/" else words.numbers * float(factor or 1)
+        texts = pc.if_else(
+            np.isnan(numbers), words.texts, pa.array(numbers + float(shift or 0)).cast(pa.string())
+        )
+        return pc.if_else(pc.is_in(words.keys, given(self.codes).keys), "", texts).take(encoded.indices)
 
     @cached_property
     def plain(self) -> Array | None:
@@ -213,14 +234,16 @@ class Cells:
             return Times(np.full(len(self.values), np.nan), np.zeros(len(self.values), dtype=bool))
         times, table = options[self.date_order or fallback or "dmy"], self.chunk.table
         if times.latest_guess > date.today().year + NEAR_FUTURE and not table.options.last_year:
-            table.account.doubts[f"century of {self.name}"] = (
+            table.account.doubts[f"century of {self.name}"] = Doubt(
+                self.name,
                 f"{table.name}, column {self.name!r}: two-digit years are read as far in the future. If they "
-                f"lie in the past, as births do, pass --last-year {date.today().year}."
+                f"lie in the past, as births do, pass --last-year {date.today().year}.",
             )
         elif times.reversed and not table.options.last_year:
-            table.account.doubts[f"century of {self.name}"] = (
+            table.account.doubts[f"century of {self.name}"] = Doubt(
+                self.name,
                 f"{table.name}, column {self.name!r}: dates are read with the year last. If it comes first, "
-                "give a `format` such as %y-%m-%d in a --dictionary; if not, --last-year confirms it."
+                "give a `format` such as %y-%m-%d in a --dictionary; if not, pass --last-year.",
             )
         return times.take(self.index)
 

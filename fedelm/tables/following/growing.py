@@ -149,7 +149,9 @@ class GrowingFiles:
             if file.name not in self.marks and file.name in self._texts and not reading.overlap.related:
                 self._refuse_extract(file, reading.mark.rows)
             take(reading.added)
-            self._report([*reading.added.table.account.doubts.values(), *self._remarks(file, reading)])
+            account = reading.added.table.account
+            self._report(map(str, [*account.doubts.values(), *account.notes.values()]))
+            self._report(self._remarks(file, reading))
             # A few rows may open two files by chance. If others follow them, they count after all.
             if file.name in self.marks or not (reading.overlap.behind and reading.mark.rows < RUN):
                 self._marks.enter(file.name, reading.mark, reading.overlap, self.present)

@@ -4,21 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from fedelm.errors import InputError, require
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS
-from fedelm.tables.cells.words import in_order, keyed, keys_of
+from fedelm.tables.cells.words import given, in_order, keyed, keys_of
 from fedelm.tables.description import Column, Description
+from fedelm.tables.dictionary import UNDECLARED
 from fedelm.tables.inference.positive import check_matches, check_sites, negatives
+from fedelm.tables.inference.tally import GRADES, Tally
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
-from fedelm.tables.names import canonical, listing, suggest
+from fedelm.tables.names import canonical, find_column, listing, suggest
 from fedelm.tables.options import ColumnOptions, Task, split_code
 from fedelm.tables.schema import Feature, LeftOut, Schema
 
 Views = dict[str, Column]
 """One column as each site that has it describes it, by site."""
 
-SCALE = 5
-"""Up to this many levels, a category is a scale or a set of answers, which every site should share."""
 _CONTENTS = {"number": "numbers", "time": "dates or times"}
 _REASONS = {
     "unsupported": "it holds lists, records or bytes",
@@ -79,6 +81,19 @@ def agree(
     )
 
 
+def is_a_scale(schema: Schema) -> bool:
+    """Whether classes are many whole numbers close together that, unlike codes, do not begin at 0 or 1."""
+    target, options = schema.targets[0] if schema.classes else "", schema.options
+    if (
+        options.field(target).levels
+        or options.field(target).type == "string"
+        or find_column(target, options.categorical)
+    ):
+        return False
+    values = given(schema.classes).numbers
+    return bool(len(values) > GRADES and values.min() not in (0, 1) and np.ptp(values) < 2 * len(values))
+
+
 def with_labels(classes: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str, ...]:
     """The classes, as they are spelled, and any further labels, all in order."""
     known = set(keys_of(classes))
@@ -86,26 +101,8 @@ def with_labels(classes: tuple[str, ...], labels: tuple[str, ...]) -> tuple[str,
     return in_order([*zip(keys_of(classes), classes, strict=True), *further.items()])
 
 
-def doubts(descriptions: Mapping[str, Description], schema: Schema) -> Iterator[str]:
-    """Warnings about columns that the sites seem to code in different ways."""
+def notes(descriptions: Mapping[str, Description], schema: Schema) -> Iterator[str]:
     columns = _by_column(descriptions)
-    for name in (*schema.targets, *(feature.name for feature in schema.categories)):
-        field = schema.options.field(name)
-        named = {site: view.levels for site, view in columns[canonical(name)].items() if len(view.levels) > 1}
-        keys = {site: set(keys_of(levels, field)) for site, levels in named.items()}
-        if field.levels or not keys:
-            continue
-        first = max(keys, key=lambda site: len(keys[site]))
-        for site, own in keys.items():
-            # A site may lack some classes. It may have levels of its own, but rarely just as many.
-            apart = len(own) == len(keys[first]) <= SCALE and not own & keys[first]
-            if apart or (name in schema.targets and not own <= keys[first]):
-                yield (
-                    f"Column {name!r} has {listing(named[first])} at site {first} but {listing(named[site])} "
-                    f"at site {site}. If these are different codes for the same things, the model is wrong: "
-                    f"make them alike with --recode 'FILE:{name}:OLD=NEW'."
-                )
-                break
     for feature in (feature for feature in schema.features if feature.duration):
         for site, view in _filled(columns[canonical(feature.name)]).items():
             if not view.duration:
@@ -262,6 +259,8 @@ def _useless(filled: Views) -> str | None:
         return "--ignore names it"
     if all(column.counter or column.kind == "identifier" for column in columns) and "number" in kinds:
         return "it looks like a row counter or an identifier; --categorical keeps it"
+    if kinds == {"number", "identifier"} and Tally(_name(filled), "feature", False, UNDECLARED).id_name:
+        return _REASONS["identifier"]  # The site whose number is 1 took it for an answer.
     if "category" in kinds:
         kinds = {column.kind for column in columns if not column.tentative}
     elif kinds & _CONTENTS.keys():

@@ -1,4 +1,4 @@
-"""Rows and cells that can be read, and still may not be data. Each check warns in its file's account."""
+"""Rows and cells that can be read, and still may not be data. A doubt goes into its file's account."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,6 +9,10 @@ from fedelm.arrays import Array
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import DAY, YEAR, Times
+from fedelm.tables.doubts import Doubt
+from fedelm.tables.inference.outcomes import MARK
+from fedelm.tables.names import canonical
+from fedelm.tables.readers.edits import skipping
 from fedelm.tables.table import Fault
 
 TERMS, ROUNDING = 8, 2e-4
@@ -30,20 +34,26 @@ def sums_in(cells: Cells, numbers: Array) -> Iterator[Fault]:
         sums, peaks = (running(values)[TERMS - 1 : -1] for running in (np.cumsum, np.maximum.accumulate))
         totals = (np.abs(values[TERMS:] - sums) < slack * sums) & (sums > 3 * peaks)
         if totals.any():
-            problem = (
-                "this is the sum of other rows. If the row holds totals, remove it and any like it, or name "
-                "their lines in --skip-rows."
+            yield cells.chunk.fault(
+                int(rows[TERMS + totals.argmax()]), cells.name, "this is the sum of other rows."
             )
-            yield cells.chunk.fault(int(rows[TERMS + totals.argmax()]), cells.name, problem)
 
 
 def check_totals(sums: list[Fault], columns: int) -> None:
-    """Among many columns of numbers, one may hold a sum by chance."""
+    """A sum may be chance in one column among many, or among small whole numbers in mid-table."""
     found = Counter((fault.table.name, fault.row) for fault in sums)
     for fault in sums:
-        doubts = fault.table.account.doubts
-        if "totals" not in doubts and COLUMNS_PER_SUM * found[fault.table.name, fault.row] >= columns:
-            doubts["totals"] = f"{fault.place}: {fault.problem}"
+        account, count = fault.table.account, found[fault.table.name, fault.row]
+        sure = (
+            count > 1 or fault.row in (0, account.rows - 1) or len(str(fault.cell[0]).removesuffix(".0")) > 2
+        )
+        if "totals" not in account.doubts and sure and COLUMNS_PER_SUM * count >= columns:
+            line = fault.table.locate(fault.row).split()[-1]
+            lined = fault.table.dialect or fault.table.typed_cells
+            remedy = f"pass {skipping(fault.table.name, [int(line)])}" if lined else "remove it"
+            account.doubts["totals"] = Doubt(
+                fault.column, f"{fault.place}: {fault.problem} If the row holds totals, {remedy}."
+            )
 
 
 def check_dates(cells: Cells, times: Times) -> None:
@@ -56,12 +66,28 @@ def check_dates(cells: Cells, times: Times) -> None:
     if len(others := dates[(dates > first) & (dates < last)]) < DATES:
         return
     for date, gap in (first, others.min() - first), (last, last - others.max()):
-        new_year = min(date % YEAR, -date % YEAR) < 3 * DAY
-        if gap > max(APART, 0 if new_year else np.ptp(others)):
-            row = int((times.seconds == date).argmax())
-            code = f"{cells.name}={cells.words.texts[cells.index[row]]}"
-            problem = f"this date lies far from the others. If it stands for none, pass --missing {code!r}."
-            doubts[subject] = f"{cells.chunk.fault(row, cells.name, problem).place}: {problem}"
+        epoch = (year := round(1970 + date / YEAR)) <= 1901 or year == 1970 or year >= 2099
+        if gap > max(APART, 0 if epoch and min(date % YEAR, -date % YEAR) < 3 * DAY else np.ptp(others)):
+            row, name = int((times.seconds == date).argmax()), cells.name
+            doubts[subject] = Doubt(
+                name,
+                f"{cells.chunk.fault(row, name, '').place}: this date lies far from the others. If it stands "
+                f"for none, pass --missing '{name}=DATE'.",
+                f"To empty that date: --missing {f'{name}={cells.words.texts[cells.index[row]]}'!r}.",
+            )
+
+
+def check_labelled(cells: Cells, numbers: Array) -> None:
+    """A number to which a statistics package gives a label such as `refused`."""
+    name, table = cells.name, cells.chunk.table
+    for code, label in table.value_labels.get(canonical(name), {}).items():
+        if cells.numeric and MARK.fullmatch(label.lower()) and (numbers == float(code)).any():
+            table.account.doubts[f"{code} in {name}"] = Doubt(
+                name,
+                f"{table.name}, column {name!r}: a number's label says that it is no value. Pass "
+                f"--missing '{name}=VALUE'.",
+                f"To empty {label!r}: --missing '{name}={code}'.",
+            )
 
 
 def check_codes(cells: Cells) -> None:
@@ -72,8 +98,10 @@ def check_codes(cells: Cells) -> None:
     spelled: dict[float, str] = {}
     for number, text in zip(words.numbers[twins], words.texts.take(twins).to_pylist(), strict=True):
         if (other := spelled.setdefault(number, text)) != text:
-            cells.chunk.table.account.doubts[f"codes in {cells.name}"] = (
-                f"{cells.chunk.table.name}, column {cells.name!r}: {other!r} and {text!r} are equal as "
-                "numbers, and so are one label. A --dictionary that calls it a string keeps them apart."
+            cells.chunk.table.account.doubts[f"codes in {cells.name}"] = Doubt(
+                cells.name,
+                f"{cells.chunk.table.name}, column {cells.name!r}: two labels are equal as numbers, and "
+                "would be one. A --dictionary that calls it a string keeps them apart.",
+                f"Those of {cells.name!r} are {other!r} and {text!r}.",
             )
             return

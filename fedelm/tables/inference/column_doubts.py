@@ -1,4 +1,4 @@
-"""What a column's tally leaves in doubt, though it can be read. These warnings stay at the site."""
+"""What a column's tally leaves in doubt, though it can be read. A plain text is a notice of no harm."""
 
 import re
 from collections.abc import Iterator
@@ -7,86 +7,85 @@ import numpy as np
 
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import MONTH
-from fedelm.tables.cells.words import given
+from fedelm.tables.cells.words import given, keyed
 from fedelm.tables.description import Column
-from fedelm.tables.inference.outcomes import marks_of_missing
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.inference.tally import FEW, MEASURE, SCATTERED, Tally
-from fedelm.tables.names import listing
+from fedelm.tables.options import Disclosure
 
 _DATE_LIKE = rf"(^|\D)(19|20)\d\d\D+\d|\d\D+(19|20)\d\d($|\D)|\d:\d\d|^{MONTH}\W\d"
 _FIGURES = r"^[^\pL\pN]{0,2}\pN{1,3}([.,]\pN+)?([^\pL\pN]{1,3}\pN{1,3}([.,]\pN+)?){0,2}[^\pL\pN]?$"
 """Such as `'54`, `120/80`, `38+2` and `5 1/2`."""
 
 
-def about_feature(tally: Tally, column: Column) -> Iterator[str]:
+def about_feature(
+    tally: Tally, column: Column, disclosure: Disclosure, in_order: bool
+) -> Iterator[Doubt | str]:
+    """`in_order` says whether the rows are sorted by their class."""
+    name = tally.name
+    if column.kind == "category" and not tally.field.levels and tally.exceeds(disclosure):
+        yield Doubt(
+            name,
+            f"Column {name!r} has more levels than the site's rule `max_levels` lets it name, so the model "
+            f"would lose them. Raise the rule, list them in a --dictionary, or pass --ignore {name!r}.",
+        )
     if tally.role != "feature" or tally.declared or tally.field.type != "any" or tally.field.levels:
         return
-    name = tally.name
     if column.kind == "number" and not column.counter and not tally.in_memory:
         if tally.serial and (tally.date_name or tally.numbers > FEW):
-            yield (
-                f"Column {name!r} is used as a quantity, though it may hold a spreadsheet's numbers for "
-                "dates. If so, format it as dates there and save it again; a --dictionary confirms a number."
-            )
-        elif tally.subject_name and tally.whole and len(tally.keys) > 2:
-            yield (
-                f"Column {name!r} is used as a quantity, though its name suggests that it numbers the "
-                f"subjects. If so, pass --ignore {name!r} --group {name!r}."
-            )
-        elif (
-            tally.consecutive
-            and tally.numbers > FEW
-            and tally.numbers == tally.rows
-            and tally.first in (0, 1)
-        ):
-            yield f"Column {name!r} is used as a quantity, though it counts the rows. --ignore leaves it out."
+            yield f"Column {name!r} is used as a quantity. If it holds a spreadsheet's dates, format it so."
+        elif in_order and tally.consecutive and FEW < tally.numbers == tally.rows:
+            problem = "counts the rows, which are sorted by their class, and so gives the class away"
+            yield Doubt(name, f"Column {name!r} {problem}. Pass --ignore {name!r}.")
     if column.kind == "time" and not column.date and tally.small_hours and not tally.evening:
-        yield (
-            f"Column {name!r} is read as times of day, though cells such as 1:20 may be lengths of time or "
-            "ratios. Give its type in a --dictionary: time, duration or string."
+        yield Doubt(
+            name,
+            f"Column {name!r} would be read as times of day, though its cells may be lengths of time or "
+            "ratios. Give its type in a --dictionary: time, duration or string.",
         )
-    if column.kind not in ("category", "identifier", "text") or tally.id_name:
-        return
-    words = given(tuple(tally.keys))
-    if 2 * matches(words.lower, _DATE_LIKE).sum() > len(tally.keys) > SCATTERED:
-        yield (
-            f"Column {name!r} seems to hold dates or times in a form that is not known, so it is read as "
-            "words. Give its `format` in a --dictionary."
-        )
-        return
-    figures = matches(words.lower, _FIGURES) & np.isnan(words.numbers)
-    if column.kind == "identifier" and not tally.counter_name and 2 * figures.sum() > len(tally.keys):
-        yield (
-            f"Column {name!r} seems to hold quantities in a form that is not known, so it is read as words. "
-            "Write one plain number in each cell, with a column for each part."
-        )
-        return
-    if len(tally.keys) == 1 < len(tally.spellings):
-        yield (
-            f"Column {name!r} has one level, since {listing(sorted(text for _, text in tally.spellings))} "
-            "are read alike. If they differ, list them as its levels in a --dictionary."
-        )
-    varied = (
-        np.isfinite(words.numbers).sum() >= SCATTERED or matches(words.lower, MEASURE).sum() > 2 * SCATTERED
-    )
-    if varied and (column.kind == "category" or tally.numbers > tally.words / 4):
-        yield (
-            f"Column {name!r} mixes numbers with words, so it is read as words and not as a quantity. "
-            "--missing or --recode turns the words into gaps or numbers; --categorical confirms labels."
-        )
+    if column.kind in ("category", "identifier", "text") and not tally.id_name:
+        yield from _about_words(tally, lost=column.kind != "category")
 
 
-def about_classes(tally: Tally) -> Iterator[str]:
-    name, field = tally.name, tally.field
-    if field.levels:
-        return
-    if marks := marks_of_missing(tally.keys):
-        yield (
-            f"The target {name!r} has the class {listing(marks)}, which may stand for a missing outcome. "
-            f"If so, pass --missing '{name}=VALUE'."
+def _about_words(tally: Tally, lost: bool) -> Iterator[Doubt | str]:
+    name, words, half = tally.name, given(tuple(tally.keys)), len(tally.keys) / 2
+    numbers = np.isfinite(words.numbers)
+    readings = numbers | matches(words.lower, MEASURE)
+    if matches(words.lower, _DATE_LIKE).sum() > half > SCATTERED / 2:
+        text = (
+            f"Column {name!r} seems to hold times in a form that is not known. Give its --dictionary format."
         )
-    if tally.not_available and any(re.fullmatch("[A-Z]{2}", text) for _, text in tally.spellings):
-        yield (
-            f"In the target {name!r}, 'NA' is read as missing, and its rows are skipped. "
-            "If it is a class, list the classes in a --dictionary."
+        yield Doubt(name, text) if lost else text
+    elif lost and not tally.counter_name and (matches(words.lower, _FIGURES) & ~numbers).sum() > half:
+        yield Doubt(
+            name,
+            f"Column {name!r} seems to hold quantities in a form that is not known, and would be left out. "
+            f"Write one plain number in each cell, or pass --ignore {name!r}.",
+        )
+    elif len(tally.keys) == 1 < len(tally.spellings):
+        text = f"Column {name!r} has one level, since its spellings are read alike."
+        remedy = "If they differ, list them as its levels in a --dictionary."
+        yield Doubt(name, f"{text} {remedy}") if len(tally.spellings) > 2 else text
+    elif tally.numbers and numbers.sum() > FEW / 2 and (~readings).sum() <= min(FEW, half):
+        others = keyed(tally.levels(Disclosure())).items()
+        flags = [
+            f"--missing {f'{name}={text}'!r}" for key, text in others if np.isnan(given((key,)).numbers[0])
+        ]
+        yield Doubt(
+            name,
+            f"Column {name!r} holds readings beside a few words, and so would be read as labels. Pass "
+            f"--missing '{name}=WORD' for each word that stands for no value, or --categorical {name!r}.",
+            f"To empty the words of {name!r}: {' '.join(flags[:FEW])}.",
+        )
+    elif not lost and (numbers.sum() >= SCATTERED or readings.sum() > 2 * SCATTERED):
+        yield f"Column {name!r} mixes numbers with words, so it is read as labels."
+
+
+def about_classes(tally: Tally) -> Iterator[Doubt]:
+    codes = [text for _, text in tally.spellings if re.fullmatch("[A-Z]{2}", text)]
+    if tally.not_available and codes and not tally.field.levels:
+        yield Doubt(
+            tally.name,
+            f"The target {tally.name!r} holds codes of two letters, yet NA would be read as missing. If it "
+            "is a class, list the classes in a --dictionary.",
         )

@@ -15,13 +15,13 @@ from fedelm.tables.table import Fault
 RARE = 5
 """A misspelling occurs at most once for this many rows with the right spelling."""
 
-_MARK = re.compile(
+MARK = re.compile(
     r"\.[a-z_]?|-+|\?+|\*+|#.*|unk(nown)?|missing|refused|declined|pending|(don.?t|do not) know|n\.?d"
     r"|not (known|recorded|available|applicable|stated|done|assessed|reported)|no (data|answer)"
 )
 _GRADE = re.compile(r"\d+|[<>+-]$|(?<=\w\W)(?:\w|[ivx]+)$")
 """What sets `stage 2`, `ER+` and `type b` apart from their siblings on purpose."""
-_SYNONYMS = ({"1", "yes", "y", "positive", "pos"}, {"0", "no", "n", "negative", "neg"})
+SYNONYMS = ({"1", "yes", "y", "positive", "pos"}, {"0", "no", "n", "negative", "neg"})
 _CODE = re.compile(r"-?(9+|9+[78]|77+|88+)|-[78]")
 
 
@@ -33,7 +33,7 @@ def marks_of_missing(counts: Mapping[str, int]) -> list[str]:
         usual = [other for other in whole if not _CODE.fullmatch(str(other))]
         return all(abs(other - code) > 2 for other in usual)
 
-    marks = [key for key in counts if _MARK.fullmatch(key) or (_CODE.fullmatch(key) and apart(int(key)))]
+    marks = [key for key in counts if MARK.fullmatch(key) or (_CODE.fullmatch(key) and apart(int(key)))]
     return marks if len(counts) - len(marks) >= 2 else []
 
 
@@ -65,7 +65,7 @@ def check_negatives(
     for key in (key for key in negatives if key not in settled):
         if key in marks:
             problem = f"looks like a mark for a missing outcome. If it is, pass --missing '{column}=VALUE'"
-        elif any({key, label} <= same for same in _SYNONYMS for label in positive if label in counts) or (
+        elif any({key, label} <= same for same in SYNONYMS for label in positive if label in counts) or (
             len(negatives) > 1
             and any(
                 RARE * counts[key] <= counts.get(label, 0) and _resembles(key, label) for label in positive

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.words import keys_of
 from fedelm.tables.description import Column, Description
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import RUN, row_hashes
 from fedelm.tables.inference.breaches import Breaches
 from fedelm.tables.inference.cell_doubts import check_totals
@@ -39,16 +41,26 @@ class Survey:
     def targets(self) -> list[Tally]:
         return [tally for tally in self.tallies if tally.role == "target"]
 
-    def doubts(self, task: Task | None) -> list[str]:
-        """Warnings for the site's eyes."""
+    def doubts(self, task: Task | None) -> list[Doubt]:
+        classes = self.targets if task == "classification" and not self.options.positive else []
+        found = (*self._findings, *(doubt for tally in classes for doubt in about_classes(tally)))
+        return [*self.source.doubts(), *(doubt for doubt in found if isinstance(doubt, Doubt))]
+
+    def notes(self) -> list[str]:
+        return [*self.source.notes(), *(text for text in self._findings if isinstance(text, str))]
+
+    @cached_property
+    def _findings(self) -> list[Doubt | str]:
         columns = {column.name: column for column in self.others}
-        texts = self.source.doubts()
-        for tally in self.tallies:
-            if tally.role != "target":
-                texts += about_feature(tally, columns[tally.name])
-            elif task == "classification" and not self.options.positive:
-                texts += about_classes(tally)
-        return texts
+        in_order = any(
+            tally.changes < 2 * len(tally.keys) <= min(2 * FEW, tally.rows / 5) for tally in self.targets
+        )
+        return [
+            found
+            for tally in self.tallies
+            if tally.role != "target"
+            for found in about_feature(tally, columns[tally.name], self.disclosure, in_order)
+        ]
 
     def outcomes(self) -> list[str]:
         """Under `--positive`, which of each target's labels went to which class, with their rows."""
@@ -90,6 +102,11 @@ class Survey:
                 f"{self.source.name}, column {tally.name!r}: the target has more than {MAX_CLASSES:,} "
                 "classes, which is the limit. Check --target, or pass --task regression for a quantity.",
             )
+            require(
+                tally.field.levels or not tally.exceeds(self.disclosure),
+                f"The target {tally.name!r} has more classes than the site's rule `max_levels` lets it name. "
+                "Raise the rule, or list them in a --dictionary.",
+            )
             levels = tally.levels(self.disclosure)
             require(
                 (numeric and tally.whole)
@@ -110,7 +127,9 @@ class Survey:
                 binary=bool(tally.field.levels) and set(tally.field.levels) <= {"0", "1"},
             )
         signs = tally.keys.keys() == {"-1", "1"}
-        few = tally.declared or (tally.whole and not tally.crowded and len(tally.keys) <= FEW)
+        few = tally.declared or (
+            tally.whole and not tally.crowded and len(tally.keys) <= FEW and not tally.graded
+        )
         return Column(
             tally.name,
             "number",
@@ -205,9 +224,10 @@ def _check_copy(chunk: Chunk, openings: dict[bytes, str]) -> None:
     if chunk.start or 2 * len(set(hashes := row_hashes(chunk.batch[:RUN]))) < RUN:
         return
     if (other := openings.setdefault(hashes.tobytes(), table.name)) != table.name:
-        table.account.doubts["copy"] = (
+        table.account.doubts["copy"] = Doubt(
+            table.name,
             f"{table.name} begins with the same rows as {other}. If it is a copy or a later export, "
-            "those rows count twice: move one of the two out."
+            "those rows count twice: move one of the two out.",
         )
 
 

@@ -17,7 +17,7 @@ from fedelm.tables.cells.times import DAY, EARLIEST_COMPACT, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
-from fedelm.tables.inference.cell_doubts import check_codes, check_dates, sums_in
+from fedelm.tables.inference.cell_doubts import check_codes, check_dates, check_labelled, sums_in
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
@@ -26,6 +26,8 @@ Role = Literal["feature", "category", "target"]
 
 FEW = 20
 """Up to this many distinct whole numbers may be classes; more than this many are measurements."""
+GRADES = 10
+"""More whole numbers than this are a quantity, if they show an order."""
 SCATTERED = 3
 """From this many distinct numbers that hardly recur, beside a few words, a column holds measurements."""
 SURE = 100
@@ -77,6 +79,8 @@ class Tally:
         self.suspect = (self.id_name or self.counter_name) and not in_memory and field.type != "number"
         """Whether the name is such that whole numbers under it may be no measurement."""
         self.numbers = self.truths = self.times = self.words = self.measures = 0
+        self.changes = 0
+        """How often a target's label differs from the one above it."""
         self.rows = self.compact = self.durations = 0
         """`compact` counts numbers such as 20240105, and `durations` texts such as 1:30:00."""
         self.lengthy = self.censored = self.not_available = self.typed_duration = False
@@ -124,6 +128,7 @@ class Tally:
                     )
             self._add_numbers(cells, numbers)
             self._add_lists(cells, numbers)
+            check_labelled(cells, numbers)
             self.sums += sums_in(cells, numbers)
             if self.role == "target" and not self.whole and not self.crowded:
                 # Too many values for classes. Counting them as labels would take longer than training.
@@ -247,6 +252,7 @@ class Tally:
     def _add_labels(self, cells: Cells) -> None:
         if not self.crowded:
             self._count(cells.labels())
+            self.changes += int(np.count_nonzero(np.diff(cells.index)))
             if self.words and not self.crowded and not self.id_name:
                 check_codes(cells)
 
@@ -274,9 +280,21 @@ class Tally:
         distinct = int(np.isfinite(given(tuple(self.keys)).numbers).sum())
         return min(self.numbers, numerals) > FEW or (distinct >= SCATTERED and 2 * distinct > self.numbers)
 
+    def exceeds(self, disclosure: Disclosure) -> bool:
+        return disclosure.max_levels is not None and len(self.keys) > disclosure.max_levels
+
+    @property
+    def graded(self) -> bool:
+        """Whether whole numbers are many, and as frequent as their neighbours but not all alike."""
+        if len(self.keys) <= GRADES:
+            return False
+        counts = np.array([self.keys[key] for key in sorted(self.keys, key=float)], float)
+        excess = counts - counts.mean()
+        return bool(excess @ excess > 3 * counts.sum() and excess[1:] @ excess[:-1] > excess @ excess / 2)
+
     def levels(self, disclosure: Disclosure) -> tuple[str, ...]:
         """The labels that may be named, each in its commonest spelling."""
-        if self.crowded or (disclosure.max_levels is not None and len(self.keys) > disclosure.max_levels):
+        if self.crowded or self.exceeds(disclosure):
             return ()
         ranked = sorted(self.spellings, key=lambda label: (self.spellings[label], label))
         named = {key: text for key, text in ranked if self.keys[key] >= disclosure.min_level_count}
@@ -321,7 +339,8 @@ class Tally:
             self.numerals.clear()
         if self.mostly_numbers or field.type in NUMBER_TYPES:
             self.check("number")
-            named = bool(coded) and self.counter_name and self.looks_unique
+            numbered = self.looks_unique or (self.subject_name and self._varied(FEW))
+            named = bool(coded) and self.counter_name and numbered
             counter = named or (self.consecutive and field.type == "any" and bool(_R_COUNTER.fullmatch(name)))
             return Column(name, "number", counter=counter, duration=self.typed_duration)
         if self.times > self.words + self.numbers:

@@ -62,7 +62,7 @@ def _read_lines(path: Path, name: str, options: FileOptions) -> Table:
             cells = _cells(line, separator)
             if len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
                 bad += 1
-                account.doubts["bad lines"] = (
+                account.notes["bad lines"] = (
                     f"{name}: left out {counted(bad, 'line')} that held no whole row."
                 )
             elif "".join(cells).strip():

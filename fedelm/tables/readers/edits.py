@@ -19,7 +19,7 @@ def for_file(options: FileOptions, path: str) -> FileOptions:
 
     def own(values: tuple[str, ...], mark: str) -> Iterator[str]:
         for value in values:
-            scoped = (rest for scope, rest in splits(value, ":") if f"/{scope.strip('/')}/" in f"/{path}/")
+            scoped = (rest for scope, rest in splits(value, ":") if _names(scope, path))
             yield next((rest for rest in scoped if mark in rest), value)
 
     return replace(
@@ -28,6 +28,11 @@ def for_file(options: FileOptions, path: str) -> FileOptions:
         rename=tuple(own(options.rename, "=")),
         recode=tuple(own(options.recode, ":")),
     )
+
+
+def _names(scope: str, path: str) -> bool:
+    """A file also answers to its site's name, which lacks its suffixes."""
+    return f"/{scope.strip('/')}/" in f"/{path}/" or path.rpartition("/")[2].startswith(f"{scope}.")
 
 
 def _of_another_file(lines: str) -> bool:
@@ -57,7 +62,7 @@ def edited(table: Table, options: FileOptions) -> Table:
     def unmatched(option: str, value: str, column: str, scoped: bool) -> None:
         if not scoped:
             hint = suggest(column, table.columns)
-            table.account.doubts[value] = f"{table.name} has no column that {option} {value!r} names. {hint}"
+            table.account.notes[value] = f"{table.name} has no column that {option} {value!r} names. {hint}"
 
     renamed = dict(zip(table.columns, table.columns, strict=True))
     for value in options.rename:

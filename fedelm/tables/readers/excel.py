@@ -14,6 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from fedelm.errors import InputError, require
 from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.limits import MAX_WORKBOOK_BYTES, batch_rows
 from fedelm.tables.names import check_cells, check_width, find_column, listing
 from fedelm.tables.options import FileOptions
@@ -98,9 +99,10 @@ def _load(path: Path, name: str, wanted: str | None, account: Account) -> tuple[
     except (CalamineError, SyntaxError) as error:
         raise OSError(str(error)) from None
     if cell:
-        account.doubts["formulas"] = (
-            f"{name} has formulas with no stored value, the first in cell {cell}, and they are read as "
-            "missing. Open the workbook in a spreadsheet program and save it, so that they are calculated."
+        account.doubts["formulas"] = Doubt(
+            name,
+            f"{name} has formulas with no stored value, the first in cell {cell}, which would be read as "
+            "missing. Open the workbook in a spreadsheet program and save it, so that they are calculated.",
         )
     return chosen, merges
 

@@ -11,6 +11,7 @@ from fedelm.errors import InputError, require
 from fedelm.tables.cells.conversions import mask
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.cells.words import Words
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import tidy
 from fedelm.tables.readers.edits import skipping
 from fedelm.tables.readers.grid import Layout, Places, filled
@@ -50,7 +51,7 @@ def find_layout(places: Places, top: pa.RecordBatch, header: bool, quoted: bool 
     names = [column[row].as_py() or "" for column in top.columns[: head.widths[row]]]
     if head.has_row_names(row):
         if not quoted:
-            places.account.doubts["row names"] = (
+            places.account.notes["row names"] = (
                 f"{name}, {places(row)}: the header is one name short, so each row's first cell is taken for "
                 "a row name, as R writes them. If another column lacks its name, add it."
             )
@@ -64,7 +65,7 @@ def find_layout(places: Places, top: pa.RecordBatch, header: bool, quoted: bool 
         )
         preamble = Preamble(len(below), bool(misfits[-len(below) :].max() > 1), advice)
     if preamble.sure:
-        places.account.doubts["preamble"] = f"{name}, {places(row + 1)}: {preamble.advice}"
+        places.account.doubts["preamble"] = Doubt(name, f"{name}, {places(row + 1)}: {preamble.advice}")
     return Layout(places, tidy(names, f"{name}, {places(row)}" if row else name), row + 1, preamble)
 
 

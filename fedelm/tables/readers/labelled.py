@@ -61,9 +61,6 @@ def read_labelled(path: Path, name: str, options: FileOptions) -> Table:
         spelled.append(_by_text(labels.get(column, {}), values.type))
         arrays.append(_labelled(values, spelled[-1]))
     table = read_frame(pa.table(arrays, list(columns)), options, name)
-    for column, own, values in zip(table.columns, spelled, arrays, strict=True):
-        if own and not pa.types.is_dictionary(values.type):
-            table.account.doubts[column] = f"{name}, column {column!r}: {own} are read as stored."
     return replace(table, value_labels=dict(zip(table.columns, spelled, strict=True)))
 
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from fedelm.errors import InputError, StorageError, require
 from fedelm.tables.account import counted
+from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import LISTED, canonical, check_width, listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.archives import unpack
@@ -85,19 +86,14 @@ class Source:
             sentences.append(f"Passed over {listing(self.aside)}: hidden, a lock or a read-me.")
         return " ".join(sentences)
 
-    def doubts(self) -> list[str]:
-        """After a pass, the warnings about its files. One file speaks for all that raise the same doubt."""
-        subjects: dict[str, list[str]] = {}
-        for table in self.tables:
-            for subject, text in table.account.doubts.items():
-                subjects.setdefault(subject, []).append(text)
-        return [
-            *self.unread,
-            *(
-                first + f" The same goes for {counted(len(others), 'more file')}." * bool(others)
-                for first, *others in subjects.values()
-            ),
-        ]
+    def doubts(self) -> list[Doubt]:
+        """After a pass, those about its files."""
+        return [doubt for table in self.tables for doubt in table.account.doubts.values()]
+
+    def notes(self) -> list[str]:
+        """After a pass, the notices about its files. One file speaks for all on the same topic."""
+        first = {topic: text for table in self.tables[::-1] for topic, text in table.account.notes.items()}
+        return [*self.unread, *first.values()]
 
 
 def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
@@ -171,7 +167,7 @@ def _open(path: Path, name: str, options: FileOptions, reader: Reader | None = N
             format = "LIBSVM" if looks_like_libsvm(path, name, options.encoding) else format
         table = (reader or _reader(format))(path, name, options)
     if options.skip_rows and format not in ("delimited text", "Excel", "zip"):
-        table.account.doubts["lines"] = f"--skip-rows does not apply to {name}, whose format is {format}."
+        table.account.notes["lines"] = f"--skip-rows does not apply to {name}, whose format is {format}."
 
     def read() -> Iterator[pa.RecordBatch]:
         with _reading(name, format, options):
@@ -198,7 +194,7 @@ def _read_zip(path: Path, name: str, options: FileOptions) -> Table:
         # Every copy of the table shares its account, so the file lasts as long as any of them.
         weakref.finalize(table.account, stack.pop_all().close)
     if others:
-        table.account.doubts["zip"] = f"Did not read {listing(others)} in {name}: no table has such a suffix."
+        table.account.notes["zip"] = f"Did not read {listing(others)} in {name}: no table has such a suffix."
     return table
 
 

@@ -10,6 +10,7 @@ from fedelm.federation.protocol.checks import too_few
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
 from fedelm.tables.conditions import read_condition
+from fedelm.tables.doubts import unaccepted
 from fedelm.tables.inference.agreement import infer_task
 from fedelm.tables.inference.drafting import table_schema
 from fedelm.tables.inference.survey import Survey, survey
@@ -70,7 +71,9 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
             f"The study's `where` excludes only {counted(excluded, 'row')}, so `min_rows` would refuse a run"
         )
         observer(Notice(f"{text}. Export the data without them.", warning=True))
-    for text in (*found.problems, *found.doubts(None)):
+    for text in found.notes():
+        observer(Notice(text))
+    for text in (*found.problems, *map(str, unaccepted(found.doubts(None), columns.accept))):
         observer(Notice(text, warning=True))
     require(
         not ((columns.dictionary or columns.target) and found.problems),
@@ -118,9 +121,9 @@ def preview(
     found = check_site(config, observer, columns)
     task = infer_task({config.name: found.describe(None)}, columns) if columns.target else None
     description = found.describe(task)
-    for text in found.doubts(task):
-        if text not in found.doubts(None):
-            observer(Notice(text, warning=True))
+    for doubt in unaccepted(found.doubts(task), columns.accept):
+        if doubt not in found.doubts(None):
+            observer(Notice(str(doubt), warning=True))
     if draft:
         with replacing(draft) as file:
             file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")

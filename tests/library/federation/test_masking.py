@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, maximum_flow
 
 from fedelm.errors import InputError, ProtocolError, RunError, SiteLostError
+from fedelm.federation.coordinator.doubts import Doubts
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import agree_on_schema
 from fedelm.federation.coordinator.training import fit
@@ -56,7 +57,11 @@ def in_conversation(sites=3):
     engine = engine_of(dealt(blobs(), sites))
     federation = Federation(engine)
     federation.begin()
-    return engine, federation, SumColumns(agree_on_schema(federation, settings()[0]), 0.0)
+    return (
+        engine,
+        federation,
+        SumColumns(agree_on_schema(federation, settings()[0], doubts=Doubts(federation)), 0.0),
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,7 +152,7 @@ def test_a_list_without_the_sites_own_key_is_refused():
 @given(st.lists(st.lists(st.floats(-1e70, 1e70), min_size=3, max_size=3), min_size=2, max_size=6))
 def test_a_masked_total_is_that_of_python_integers(values):
     masks = met(len(values))
-    request = SumDeviations(np.zeros(3), np.zeros((2, 3)))
+    request = SumDeviations(np.zeros(3))
     shares = [
         wire.share(request, Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)
     ]
@@ -191,7 +196,7 @@ def test_one_new_key_draws_the_whole_ring_anew():
 
 
 def test_sparse_masks_hide_each_reply_and_cancel_only_in_the_whole():
-    masks, request = met(50), SumDeviations(np.zeros(200), np.zeros((2, 200)))
+    masks, request = met(50), SumDeviations(np.zeros(200))
     shares = [wire.share(request, Deviations(np.full(200, -k / 4)), mask) for k, mask in enumerate(masks)]
     assert uniformity(shares[0].fields["squares"]) > CHANCE
     assert (wire.total(request, shares).squares == -sum(range(50)) / 4).all()
@@ -215,11 +220,11 @@ def test_overflow_is_an_error():
     with pytest.raises(InputError, match="'x1': a value is too large"):
         tapped(dealt(table_of(X * [1, 1e60], y=X[:, 0]), 2))
     with pytest.raises(RunError, match="too large to sum exactly"):
-        wire.share(SumDeviations(np.zeros(1), np.zeros((2, 1))), Deviations(np.array([1e80])), Masks())
+        wire.share(SumDeviations(np.zeros(1)), Deviations(np.array([1e80])), Masks())
 
 
 def test_the_coordinators_memory_does_not_grow_with_the_replies():
-    request = SumDeviations(np.zeros(4000), np.zeros((2, 4000)))
+    request = SumDeviations(np.zeros(4000))
     reply = wire.encode(wire.share(request, Deviations(np.arange(4000.0)), Masks()))
     engine = SimpleNamespace(
         sites=list(map(str, range(200))),

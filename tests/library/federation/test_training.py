@@ -65,14 +65,15 @@ def test_the_unit_and_origin_of_a_column_do_not_matter(unit, shift):
     np.testing.assert_allclose((other - shift) / unit, plain, atol=1e-2, rtol=1e-4)
 
 
-def test_a_site_in_another_unit_is_the_one_warned():
+def test_a_site_in_another_unit_is_the_one_named():
     tables = dealt(curves(), 4)
     tables[2] = tables[2].set_column(0, "x0", pa.array(1000 * tables[2]["x0"].to_numpy()))
     engine, heard = engine_of(tables), [[] for _ in tables]
     engine.responders = [
         engine_of([t], notify=h.append).responders[0] for t, h in zip(tables, heard, strict=True)
     ]
-    fit(Federation(engine), *settings(["y", "z"], neurons=5))
+    with pytest.raises(InputError, match="Site s2: Column 'x0' seems to have another unit"):
+        fit(Federation(engine), *settings(["y", "z"], neurons=5))
     assert [len(warnings) for warnings in heard] == [0, 0, 1, 0]
     assert "x0" in heard[2][0]
 

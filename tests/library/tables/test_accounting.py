@@ -19,7 +19,8 @@ import pytest
 
 from fedelm.errors import InputError
 from fedelm.tables.following.growing import GrowingFiles
-from fedelm.tables.options import FileOptions
+from fedelm.tables.inference.survey import survey
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.readers.sources import open_source
 
 AWKWARD = [
@@ -328,7 +329,9 @@ def test_a_label_on_one_value_of_a_quantity(tmp_path):
     pyreadstat.write_sav(frame, tmp_path / "a.sav", variable_value_labels={"age": {888: "refused"}})
     source, rows = read(tmp_path / "a.sav")
     np.testing.assert_array_equal(rows, frame)
-    assert "refused" in source.doubts()[0]
+    found = survey(source, ColumnOptions()).doubts(None)
+    assert "'refused': --missing 'age=888'" in found[0].detail and "888" not in found[0].text
+    assert not survey(open_source(tmp_path / "a.sav"), ColumnOptions(missing=("888",))).doubts(None)
 
 
 @pytest.mark.parametrize("name", ["a.sav", "a.dta", "a.sas7bdat", "a.zip"])

@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedelm.errors import InputError
-from fedelm.features.statistics import ColumnStatistics
-from fedelm.tables.inference.agreement import doubts
+from fedelm.features.extremes import extreme_value
 from fedelm.tables.inference.survey import survey
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.readers.sources import open_source
@@ -26,7 +25,8 @@ def labels(*cells):
 
 
 def doubted(path, **file):
-    return " ".join(survey(open_source(path, FileOptions(**file)), ColumnOptions(target=("y",))).doubts(None))
+    found = survey(open_source(path, FileOptions(**file)), ColumnOptions(target=("y",)))
+    return " ".join([*(f"Stop: {doubt}" for doubt in found.doubts(None)), *found.notes()])
 
 
 def test_readings_beyond_a_limit(load, write):
@@ -43,6 +43,21 @@ def test_numbers_among_words_are_doubted(write):
         write(column(*["negative", "trace"] * 20, *[30, 100, 300] * 3))
     )
     assert doubted(write(column(*["negative", "trace"] * 20))) == ""
+
+
+def test_readings_beside_words_stop(write):
+    path = write(column(*["No Data", "Offline", "Timeout", "Calibrating"] * 30, *NORMAL[:40].round(1)))
+    assert doubted(path).startswith("Stop: Column 'x' holds readings") and "'x=No Data'" in doubted(path)
+
+
+@pytest.mark.parametrize(
+    ("formula", "numbers"), [("x*1.8+32", [98.6, 32]), ("x/4", [9.25, 0]), ("x-1", [36, -1])]
+)
+def test_a_formula_converts_the_numbers_but_not_the_missing_codes(load, write, formula, numbers):
+    table = load(
+        write(column("37,0", 0, "NA", -99)), file={"recode": (f"site:x:x={formula}",)}, missing=("-99",)
+    )
+    np.testing.assert_allclose(table.numbers("x"), [*numbers, np.nan, np.nan])
 
 
 def test_lists_of_choices_are_not_decimals(load, write):
@@ -118,8 +133,8 @@ def test_plain_times_of_day_are_not_doubted(write, cells):
 
 
 def test_serial_numbers_of_dates_are_doubted(write):
-    assert "numbers for dates" in doubted(write(column(*range(45_000, 45_300, 7))))
-    assert "numbers for dates" in doubted(write(column(19_000, 31_000, name="birth_date")))
+    assert "spreadsheet's dates" in doubted(write(column(*range(45_000, 45_300, 7))))
+    assert "spreadsheet's dates" in doubted(write(column(19_000, 31_000, name="birth_date")))
     assert doubted(write(column(*range(20_000, 60_000, 900)))) == ""
 
 
@@ -134,8 +149,10 @@ def test_counters_and_subject_numbers(load, write):
     for name in "...1", "X", "X.1":
         assert name in load(write(column(*range(1, 9), name=name))).left_out
     assert "X" in load(write(column(4, 9, 2, 7, name="X"))).kinds
-    assert "numbers the subjects" in doubted(write(column(*[1, 2, 3] * 4, name="subject#")))
-    assert "counts the rows" in doubted(write(column(*range(1, 30), name="lfd")))
+    assert "subject#" in load(write(column(*[*range(1, 30)] * 4, name="subject#"))).left_out
+    counted = "lfd,y\n" + "".join(f"{n},{n // 20}\n" for n in range(40))
+    assert "Stop: Column 'lfd' counts the rows" in doubted(write(counted))
+    assert doubted(write(column(*range(1, 41), name="lfd"))) == ""
 
 
 @pytest.mark.parametrize(
@@ -170,30 +187,11 @@ def test_rare_labels_that_differ_on_purpose(load, texts):
     assert set(load(labels(*texts[:2] * 10, texts[2]), positive=texts[:1]).schema.negative) == set(texts[1:])
 
 
-@pytest.mark.parametrize(
-    ("other", "doubtful"), [(("1", "2"), True), (("3", "4"), True), (("1", "0"), False), (("2",), False)]
-)
-def test_sites_that_code_the_outcome_differently(load, other, doubtful):
-    table = load(labels(*"01" * 3), labels(*other * 3))
-    assert len(list(doubts(table.descriptions, table.schema))) == doubtful
-
-
 def test_recoding_is_simultaneous_and_may_name_its_file(load, write):
     first, second = write("x,y\n1.5,0\n2.5,1\n", "a.csv"), write("Dosis,y\n1.5,1.0\n2.5,2\n", "b.csv")
     edits = {"recode": ("b.csv:y:2=1", "b.csv:y:1=0"), "rename": ("dosis=x",)}
     load(first, second, file=edits).assert_same_rows(load(first, first))
     assert "no column that --recode 'yy:1=0' names" in doubted(first, recode=("yy:1=0",))
-
-
-@pytest.fixture
-def statistics(load):
-    def of(values):
-        table = load(pa.table({"x": values, "y": np.arange(len(values)) % 2}))
-        found = ColumnStatistics(table.schema)
-        found.add(table.rows)
-        return found
-
-    return of
 
 
 @pytest.mark.parametrize(
@@ -204,20 +202,19 @@ def statistics(load):
         ([*np.round(55 + 15 * NORMAL), 999], True),
         ([0, 1, -9999] * 9, True),
         ([*(1000 + 200 * NORMAL), -200, -200], True),
+        ([1, 2, 3, 4, 5, 9] * 9, True),
+        ([*np.round(55 + 9 * NORMAL), -1, -1], True),
+        ([0] * 300 + [1] * 9 + [2, 9], False),
+        ([0] * 900 + [*np.exp(8 + NORMAL[:90] / 2).round(), 99999, 99999], False),
+        (np.exp(2 * NORMAL), False),
         (NORMAL, False),
         (np.exp(NORMAL), False),
         ([0] * 300 + [1, 2, 3], False),
         (list(range(100)), False),
     ],
 )
-def test_extreme_values(statistics, values, wild):
-    assert len(list(statistics(values).wild_values())) == wild
-
-
-@pytest.mark.parametrize(("factor", "odd"), [(1.1, False), (2.2, True), (18, True)])
-def test_another_unit_at_another_site(statistics, factor, odd):
-    here, there = statistics(75 + 12 * NORMAL), statistics(factor * (75 + 12 * NORMAL))
-    assert len(list(here.out_of_scale(here.magnitudes + there.magnitudes))) == odd
+def test_extreme_values(values, wild):
+    assert bool(extreme_value("x", np.array(values, float), np.zeros(0), target=False)) == wild
 
 
 @pytest.mark.parametrize(
@@ -276,7 +273,7 @@ def test_a_copy_in_a_folder_is_doubted_in_any_format(write):
     pq.write_table(
         pa.table({"y": np.arange(30) % 2, "x": NORMAL[:30], "z": np.arange(30) / 8}), folder / "c.parquet"
     )
-    assert doubted(folder).startswith("ward/c.parquet begins with the same rows as ward/a.csv")
+    assert doubted(folder).startswith("Stop: ward/c.parquet begins with the same rows as ward/a.csv")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.events import Notice, Observer, Stage, ignore
+from fedelm.federation.coordinator.doubts import Doubts, cohort_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import NothingToScoreError, scored
 from fedelm.federation.coordinator.statistics import agree_on_schema
@@ -18,6 +19,7 @@ from fedelm.federation.protocol.study import Appraise, Explain, Tabulate
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation, Findings, Metrics
+from fedelm.tables.doubts import unaccepted
 from fedelm.tables.schema import Schema
 from fedelm.threads import single_threaded_blas
 
@@ -37,10 +39,17 @@ def describe(federation: Federation, scope: Scope, observer: Observer = ignore) 
     if not columns.target:
         require(not (columns.positive or columns.task), "--positive and --task need a --target: name it.")
         columns = replace(columns, task="regression")  # The one task that asks nothing of its targets.
-    schema = agree_on_schema(federation, columns, observer=observer)
+    doubts = Doubts(federation)
+    with doubts.before_errors(columns.accept):
+        schema = agree_on_schema(federation, columns, observer=observer, doubts=doubts)
     for column in schema.left_out:
         observer(Notice(f"Left out {column.name}: {column.reason}"))
-    return _cohort(federation, schema, scope, observer)
+    table = _cohort(federation, schema, scope, observer)
+    scope.begin(federation)
+    doubts.review(schema, cohort_figures(table, schema) if federation.sites[1:] else None)
+    for doubt in unaccepted(doubts, columns.accept):
+        observer(Notice(f"Training would stop here. {doubt}", warning=True))
+    return table
 
 
 def evaluate(

@@ -46,7 +46,7 @@ def _propose(request: p.Propose, site: Site) -> Assent:
         spool = Spool(request.schema, (block for rows in reader for block in in_blocks(rows)))
     site.keep(Proposed(request, spool))
     site.facts.rows = reader.rows
-    site.warn(*source.doubts(), *reader.doubts())
+    site.warn(*map(str, source.doubts()), *source.notes(), *reader.doubts())
     return Assent()
 
 

@@ -1,0 +1,124 @@
+"""Gathering the doubts of the first stages, so that one stop lists them all."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.errors import InputError
+from fedelm.features.coding import Pooled
+from fedelm.features.encoding import possible_inputs
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.protocol.columns import ColumnSums
+from fedelm.federation.protocol.replies import Reviewed
+from fedelm.federation.protocol.review import CountDirections, Review
+from fedelm.model.findings import Cohort
+from fedelm.tables.description import Description
+from fedelm.tables.doubts import Doubt, stop_at
+from fedelm.tables.inference.label_doubts import Suspect, label_doubts, recoding
+from fedelm.tables.schema import Schema
+
+
+def pooled_figures(
+    federation: Federation, schema: Schema, sums: ColumnSums, columns: Array, zeros: Array | None
+) -> Pooled | None:
+    """For the sites to compare themselves with. `columns` holds the means and the deviations."""
+    if zeros is None:
+        return None
+    shares, numbers = np.zeros_like(sums.present), len(schema.numbers)
+    shares[: 2 * numbers : 2], shares[-len(schema.targets) :] = zeros[:numbers], zeros[numbers:]
+    asked = schema.outputs == 1 and not federation.refusal(CountDirections)
+    directions = federation.total(CountDirections(schema)).votes if asked else 0 * shares
+    return Pooled(sums.present, columns[0], columns[1], shares, sums.magnitudes, directions)
+
+
+def cohort_figures(cohort: Cohort, schema: Schema) -> Pooled:
+    """The same, as far as a cohort's table shows them."""
+    inputs = possible_inputs(schema)
+    numbers = {schema.numbers[item.column]: at for at, item in enumerate(inputs) if item.role == "number"}
+    places = numbers | {name: at for at, name in enumerate(schema.targets, len(inputs))}
+    groups = [group for group in cohort.groups if group.by != "outcome"]
+    figures = np.zeros((len(groups), 4, len(inputs) + len(schema.targets)))
+    for group, own in zip(groups, figures, strict=True):
+        for column in (column for column in group.columns if column.name in places and group.rows):
+            levels, at = column.levels or {}, places[column.name]
+            if column.mean is not None and column.sd is not None:
+                own[:, at] = (group.rows or 0) - (column.missing or 0), column.mean, column.sd, -1
+            elif (
+                levels and None not in levels.values() and (rows := np.array([*levels.values()], float)).any()
+            ):
+                codes = np.array([*levels], float) if column.name in numbers else np.arange(len(rows))
+                mean = np.average(codes, weights=rows)
+                own[:, at] = (
+                    rows.sum(),
+                    mean,
+                    np.average((codes - mean) ** 2, weights=rows) ** 0.5,
+                    rows[codes == 0].sum() / rows.sum(),
+                )
+    sizes = np.hypot(figures[1:, 1], figures[1:, 2])
+    magnitudes = np.array([np.log(np.where(sizes > 0, sizes, 1)).sum(axis=0), (sizes > 0).sum(axis=0)])
+    rows, means, deviations, zeros = figures[0]
+    return Pooled(rows, means, deviations, zeros, magnitudes, 0 * rows)
+
+
+class Doubts:
+    def __init__(self, federation: Federation) -> None:
+        self._federation = federation
+        self._sites: dict[Doubt, dict[str, None]] = defaultdict(dict)
+        self._suspects: list[Suspect] = []
+
+    def __iter__(self) -> Iterator[Doubt]:
+        """Those that several sites share come once."""
+        for doubt, sites in self._sites.items():
+            where = f"Site{'s' * (len(sites) > 1)} {', '.join(sites)}: "
+            named = sites and len(self._federation.sites) > 1
+            yield replace(doubt, text=where + doubt.text) if named else doubt
+
+    def add(self, doubts: Iterable[Doubt], site: str | None = None) -> None:
+        for doubt in doubts:
+            self._sites[doubt].update(dict.fromkeys(filter(None, [site])))
+
+    @contextmanager
+    def before_errors(self, accept: tuple[str, ...]) -> Iterator[None]:
+        """An error may follow from a doubt, such as a row of units, so the doubts so far come with it."""
+        try:
+            yield
+        except InputError as error:
+            try:
+                stop_at(self, accept)
+            except InputError as stop:
+                error.message = f"{error.message}\n{stop.message}"
+            raise
+
+    def compare_labels(self, descriptions: Mapping[str, Description], schema: Schema) -> None:
+        for found in label_doubts(descriptions, schema):
+            if isinstance(found, Doubt):
+                self.add([found])
+            else:
+                self._suspects.append(found)
+
+    def review(self, schema: Schema, pooled: Pooled | None, *, robust: bool = False) -> None:
+        """Have each site check its values, and put to them what one site's answer alone cannot settle."""
+        request, from_one = Review(schema, pooled, robust), defaultdict(list)
+        for site, reply in self._federation.ask(request, Reviewed).items():
+            self.add(reply.doubts, site)
+            for codes in reply.codes:
+                from_one[codes].append(site)
+        questions = tuple(dict.fromkeys([*from_one, *(suspect.question for suspect in self._suspects)]))
+        if not (questions and pooled):
+            return
+        replies = self._federation.ask(replace(request, questions=questions), Reviewed)
+        self.add(each.doubt for each in self._suspects if each.question in replies[each.site].codes)
+        for (name, count), ones in from_one.items():
+            zeros = [site for site, reply in replies.items() if (name, count) in reply.codes]
+            # Of many sites, one may lack the first code and another the last by chance.
+            if zeros and 3 * len(zeros + ones) > 2 * len(replies):
+                flags = " ".join(recoding(site, name, {"x": "x-1"}) for site in ones)
+                text = (
+                    f"Column {name!r} has {count} codes from 0 at {', '.join(zeros)}, but as many other "
+                    f"codes at {', '.join(ones)}. If those begin at 1 and mean the same, pass {flags}."
+                )
+                self.add([Doubt(name, text)])

@@ -1,0 +1,58 @@
+"""A site's doubts about its own columns. Their causes leave it, and the values behind them do not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fedelm.features.coding import Comparison
+from fedelm.features.extremes import extreme_value
+from fedelm.features.statistics import ColumnStatistics
+from fedelm.federation.protocol.replies import Reviewed
+from fedelm.federation.protocol.review import CountDirections, Directions, Review
+from fedelm.federation.site.site import Site, answers, check
+from fedelm.federation.site.statistics import Training
+from fedelm.tables.schema import Schema, usable
+
+
+@answers(CountDirections)
+def _count_directions(request: CountDirections, site: Site) -> Directions:
+    check(request.schema == site[Training].schema)
+    return Directions(site[Training].statistics.directions)
+
+
+@answers(Review)
+def _review(request: Review, site: Site) -> Reviewed:
+    own, pooled, accept = _statistics(request.schema, site), request.pooled, request.schema.options.accept
+    check(not pooled or all(part.shape[-1:] == own.means.shape for part in vars(pooled).values()))
+    comparison = pooled and Comparison(own, pooled, "TABLE" if site.source.in_memory else site.source.name)
+    if comparison and request.questions:
+        codes = comparison.codes(0)
+        confirmed = (
+            ask for ask in request.questions if (codes.get(ask[0]) == ask[1] if ask[1] else comparison.alike)
+        )
+        return Reviewed(codes=tuple(confirmed))
+    doubts = [
+        doubt
+        for column in own.quantities()
+        if not (column.target and request.robust)
+        if (doubt := extreme_value(column.name, column.sample, column.tails, target=column.target))
+    ]
+    if not comparison:
+        return Reviewed(site.tell(doubts, accept))
+    site.inform(*comparison.notes())
+    wild = {doubt.subject for doubt in doubts}
+    doubts += [doubt for doubt in comparison.doubts() if doubt.subject not in wild]
+    return Reviewed(site.tell(doubts, accept), tuple(comparison.without_zero().items()))
+
+
+def _statistics(schema: Schema, site: Site) -> ColumnStatistics:
+    """Those of the training rows or else, as for a cohort, of all rows without their weights."""
+    if training := site.find(Training):
+        check(schema == training.schema)
+        return training.statistics
+    statistics = ColumnStatistics(schema)
+    for block in site.rows(schema):
+        rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            statistics.add(replace(rows, weights=np.ones(len(rows))))
+    return statistics

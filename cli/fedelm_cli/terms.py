@@ -27,7 +27,7 @@ def coefficients(model: Model) -> list[Listing]:
         else ""
     )
     title, header = f"per unit of each column{odds}", ("Term", ratio or "Estimate", "95% interval")
-    rows = [(_name(term), *_figures(term, ratio)) for term in terms]
+    rows: list[tuple[str, ...]] = [(_name(term), *_figures(term, ratio)) for term in terms]
     adjusted = {_name(term): term for term in model.summary.site_adjusted_coefficients or ()}
     if not adjusted:
         return [Listing(f"Coefficients, {title}", rows, header, numeric=True)]

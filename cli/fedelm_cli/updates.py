@@ -48,6 +48,9 @@ def _for_a_monitor(entry: Entry) -> dict[str, Any]:
         "time": entry.time,
         "published_update": entry.published,
         "held_back": entry.held_back,
+        "alert": entry.alert,
+        "renewed_from": entry.renewed_from,
+        "woken": entry.woken,
         "stream_rows": entry.rows,
         "drifted": entry.drifted,
         "set_aside_rows": entry.set_aside,
@@ -70,7 +73,10 @@ def _line(model: Model, entry: Entry) -> str:
     sentences = [
         f"Update {entry.number}: the previous model had {worded(model.schema, entry.score)} "
         f"on {counted(entry.new_rows, 'new row')}",
-        "The later rows bear the newer model out" * (was_held and not entry.held_back),
+        f"Alert: {entry.alert}" if entry.alert else "",
+        f"Renewed from the rows since update {entry.renewed_from}"
+        if entry.renewed_from
+        else "The later rows bear the newer model out" * (was_held and not entry.held_back),
         f"Held back: the model of update {entry.published} stays"
         if entry.held_back
         else f"Now {', '.join(filter(None, parts))}",

@@ -35,6 +35,9 @@ class OneTable:
 
     join = open
 
+    def rewind(self) -> None:
+        """Each look hands over the table."""
+
     def look(self, waiting: Waiting) -> None:
         waiting.add(self._source)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -162,13 +161,9 @@ def whole_categories(encoding: Encoding) -> set[int]:
 
 def reference_levels(encoding: Encoding) -> Mask:
     """The first level of each whole category, with which a linear model compares the others."""
-    whole = whole_categories(encoding)
-    columns = [
-        item.column if item.role == "level" and item.column in whole else None for item in encoding.inputs
-    ]
-    return np.array(
-        [column is not None and column != before for before, column in pairwise([None, *columns])], bool
-    )
+    levels = [(item.column, place) for place, item in enumerate(encoding.inputs) if item.role == "level"]
+    firsts = dict(reversed(levels))
+    return np.isin(np.arange(len(encoding.inputs)), [firsts[column] for column in whole_categories(encoding)])
 
 
 def label_of(schema: Schema, item: Input) -> tuple[str, str | None]:

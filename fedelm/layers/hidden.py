@@ -46,6 +46,11 @@ class HiddenLayer:
         return len(self.biases) + len(self.rules or ())
 
     @property
+    def rules_end(self) -> int:
+        """The place among the neurons at which a stream adds its own."""
+        return len(self.biases) + len(self.rules or ())
+
+    @property
     def is_linear(self) -> bool:
         """Whether H holds no more than the inputs, perhaps clipped."""
         if self.rules is None:

@@ -21,6 +21,12 @@ class Entry:
     drifted: tuple[str, ...] = ()
     held_back: str | None = None
     """Why, if it was."""
+    alert: str | None = None
+    """What is wrong, while the published model is lastingly worse on new rows."""
+    renewed_from: int | None = None
+    """If a model of only the rows since some update has just taken its place, that update."""
+    woken: tuple[str, ...] = ()
+    """The columns that have begun to vary or have a new level, and enter the model with this update."""
     set_aside: int | None = None
     """The bad rows so far, at the sites that took part."""
     stalled: int | None = None

@@ -36,6 +36,8 @@ class Column:
     """A target whose few values recur, as classes do, or are declared to be classes, or are -1 and 1."""
     counts: bool = False
     """A target of whole numbers, none of them negative."""
+    scale: tuple[float, float] | None = None
+    """Of a number that begins to vary in a stream: a rough centre, less any earlier constant, and spread."""
 
 
 @dataclass(frozen=True)

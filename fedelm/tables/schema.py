@@ -15,6 +15,8 @@ MISSING = -1
 """In `Rows.levels`, an empty cell."""
 UNKNOWN_CLASS = -1
 """In `Rows.targets`, a label that is not among the schema's classes."""
+EMPTY = "it is empty"
+"""Why a column with no value is left out. A stream watches such a one."""
 
 
 @dataclass(frozen=True)

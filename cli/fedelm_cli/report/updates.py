@@ -22,6 +22,7 @@ def live_record(model: Model) -> list[Part]:
         f"On the {counted(last.new_rows, 'new row')} of update {last.number}, "
         f"the model before it had {worded(model.schema, score)}."
     )
+    verdict += f" Alert: {last.alert}." if last.alert else ""
     note = (
         "Each update's rows were scored by the model that stood when they came, which had not seen them. "
         f"The record keeps the last {KEPT_UPDATES} updates."
@@ -35,6 +36,7 @@ def live_record(model: Model) -> list[Part]:
         Line([Point(at.x, at.y, at.label, chosen) for at in dots], style, title, joined=False)
         for title, style, chosen, dots in (
             ("Held back", "goal", True, [at for entry, at in points.items() if entry.held_back]),
+            ("Lastingly worse", "c2", True, [at for entry, at in points.items() if entry.alert]),
             ("Drift warning", "c1", False, [at for entry, at in points.items() if entry.drifted]),
         )
         if dots
@@ -80,7 +82,13 @@ def _events(history: Sequence[Entry]) -> list[Listing]:
 
 
 def _news(before: Entry | None, entry: Entry) -> Iterator[str]:
-    if entry.held_back:
+    if entry.alert:
+        yield f"Alert: {entry.alert}."
+    if entry.woken:
+        yield f"New values of {some(entry.woken)} enter the model."
+    if entry.renewed_from:
+        yield f"Renewed from the rows since update {entry.renewed_from}, which did better on unseen rows."
+    elif entry.held_back:
         yield f"Held back: {entry.held_back}."
     elif before and before.held_back:
         yield "Published, since later rows bore the newer model out."

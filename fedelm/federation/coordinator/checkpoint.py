@@ -11,6 +11,7 @@ from fedelm.arrays import Array
 from fedelm.errors import InputError, require
 from fedelm.federation.coordinator.judging import Held
 from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.federation.coordinator.watching import Watch
 from fedelm.formats.record import NewerError, dumps, loads
 from fedelm.formats.storage import store
 from fedelm.layers.hidden import HiddenLayer
@@ -36,6 +37,12 @@ class StreamRecord:
     """With the layer, over all the neurons, so that a pruned one can come back."""
     model: Model
     held: Held | None = None
+    added: int = 0
+    woken: tuple[str, ...] = ()
+    """The neurons that the layer has gained, and the columns that have entered since the last update."""
+    renewals: int = 0
+    since: int = 0
+    """How often a rival has won, and the update with which the last one's rows begin."""
 
     @property
     def latest(self) -> Model:
@@ -73,6 +80,9 @@ class Progress:
     options: TrainingOptions
     following: StreamOptions | None = None
     stream: StreamRecord | None = None
+    watch: Watch = field(default_factory=Watch)
+    rivals: tuple[StreamRecord, ...] = ()
+    """Trained on the rows since the model got worse, and on trial."""
     identity: bytes = b""
     """That of a stream with no model yet. Its sites know it again after a kill, and let it begin anew."""
     refit: bool = False

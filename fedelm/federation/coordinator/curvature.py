@@ -1,6 +1,7 @@
 """The `moments` curvature: a guess at the pooled Gram matrix from synthetic rows like the sites'."""
 
 import numpy as np
+import scipy.linalg
 import scipy.special
 
 from fedelm.arrays import Array, ratio
@@ -75,7 +76,7 @@ def copula_rows(statistics: InputStatistics, covariance: Array | None, count: in
     for places in levels.values():
         # A row has one level of a category: the first to arrive, in a race at the levels' own rates.
         means = np.array([inputs[place].mean for place in places])
-        first = np.argmin(-np.log(shares[:, places]) / means, axis=1)
+        first = np.argmin(-np.log(shares[:, places]) / np.maximum(means, 1e-12), axis=1)
         named = np.random.default_rng([seed, places[0]]).random(count) < means.sum()
         X[:, places] = ((first[:, None] == np.arange(len(places))) & named[:, None]) - means
     return X
@@ -90,8 +91,10 @@ def synthetic_gram(layer: HiddenLayer, means: Array, covariance: Array, intercep
         variances, axes = np.linalg.eigh(covariance)
         root = np.sqrt(np.maximum(variances, 0))[:, None] * (axes.T @ layer.weights)
     whitened = HiddenLayer(root, layer.biases + means @ layer.weights, layer.activation)
-    gram = np.zeros((layer.neurons + intercept,) * 2)
+    gram = np.zeros((whitened.neurons + intercept,) * 2)
     for _ in range(ROWS_PER_NEURON):
         H = with_intercept(whitened(random.standard_normal((layer.neurons, len(root)))), intercept)
         gram += H.T @ H
-    return gram / (ROWS_PER_NEURON * layer.neurons)
+    # Of the rules that a stream has added, nothing is known.
+    rules = np.eye(layer.neurons - whitened.neurons)
+    return np.asarray(scipy.linalg.block_diag(gram / (ROWS_PER_NEURON * layer.neurons), rules))

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.protocol.streaming import Compare, Comparison
+from fedelm.arrays import Array
+from fedelm.federation.protocol.streaming import Comparison
 from fedelm.model.network import Model
 
 LEAST_HARM, MOST_HARM = 0.02, 0.5
@@ -38,15 +38,14 @@ class Held:
     """On those rows: the published model's, and that of the model which was held when they came."""
 
 
-def judged(federation: Federation, published: Model, held: Held | None, candidate: Model) -> Held | None:
-    """None if the candidate is to be published."""
-    sums = federation.total(Compare((published, held.model if held else candidate)))
+def judged(sums: Comparison, held: Held | None, candidate: Model) -> Held | None:
+    """None if the candidate is to be published. The sums' second model is the held one, or else this."""
     if held is None:
         if not _harmed(sums):
             return None
-        reason = f"its error on the earlier rows is {_factor(*sums.losses[0])}"
+        reason = f"its error on the earlier rows is {_factor(*sums.losses[0, :2])}"
         return Held(candidate, reason, float(_constant(sums) / sums.rows[0]))
-    rows, (old, new) = held.rows + sums.rows[1], np.add(held.losses, sums.losses[1]).tolist()
+    rows, (old, new) = held.rows + sums.rows[1], np.add(held.losses, sums.losses[1, :2]).tolist()
     if rows < TRIAL_ROWS:
         return replace(held, model=candidate, rows=float(rows), losses=(old, new))
     if new <= old * (1 / LEVEL if old > NOISE * held.usual * rows else LEVEL):
@@ -57,12 +56,16 @@ def judged(federation: Federation, published: Model, held: Held | None, candidat
 
 def _constant(sums: Comparison) -> float:
     """The error on the earlier rows of their mean, or of the published model if that is more."""
-    totals, squares = sums.targets
-    return float(max(np.sum(squares - totals**2 / sums.rows[0]), sums.losses[0, 0]))
+    return max(constant_error(sums.rows[0], sums.targets[0]), float(sums.losses[0, 0]))
+
+
+def constant_error(rows: float, targets: Array) -> float:
+    """That of the rows' own mean, from the totals of their targets and of the squares."""
+    return max(float(np.sum(targets[1] - targets[0] ** 2 / max(rows, 1))), 0.0)
 
 
 def _harmed(sums: Comparison) -> bool:
-    rows, (old, new) = sums.rows[0], sums.losses[0]
+    rows, (old, new) = sums.rows[0], sums.losses[0, :2]
     if not rows:
         return False
     constant = _constant(sums)

@@ -2,8 +2,8 @@
 
 An update is the ordinary training, started from the last Z, once the sites have added their new rows:
 
-    Poll, until sites are ready;  Describe, for late classes;  AddRows;  Prepare, Start, Step...;
-    Compare, with the published model;  Deliver
+    Poll, until sites are ready;  DescribeNew and Describe, for late columns and classes;  AddRows;
+    Prepare, Start, Step...;  Compare, with the published model and any rivals;  Deliver
 
 The first training is update 0. It tunes on a snapshot, and then adds that snapshot to empty statistics.
 """
@@ -11,41 +11,49 @@ The first training is update 0. It tunes on a snapshot, and then adds that snaps
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from operator import attrgetter
 
 import numpy as np
 
-from fedelm.errors import ProtocolError, StorageError, require
+from fedelm.arrays import Array
+from fedelm.errors import InputError, ProtocolError, StorageError, require
 from fedelm.events import Notice, Observer, Stage, ignore
 from fedelm.features.drift import drifted, ranges
 from fedelm.features.encoding import Encoding
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress, StreamRecord
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Engine, Federation
-from fedelm.federation.coordinator.history import entry_for, with_entry
-from fedelm.federation.coordinator.judging import judged
+from fedelm.federation.coordinator.history import entry_for, reviewed
 from fedelm.federation.coordinator.metrics import metrics
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.planning import NOT_VALIDATED, plan_for
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.regrouping import regroup
-from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.coordinator.training import delivered, finished, solved
-from fedelm.federation.protocol.classes import can_gain_classes, places, widened_weights
+from fedelm.federation.coordinator.watching import Watch
+from fedelm.federation.coordinator.widening import with_classes, with_columns
+from fedelm.federation.protocol.classes import can_gain_classes
 from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.intent import Intent, settings_of
-from fedelm.federation.protocol.streaming import STREAM_BYTES, Added, AddRows, Backlog, Compare, Poll
+from fedelm.federation.protocol.streaming import (
+    STREAM_BYTES,
+    Added,
+    AddRows,
+    Backlog,
+    Compare,
+    DescribeNew,
+    Poll,
+    Recall,
+    Revise,
+)
 from fedelm.model.network import Model
 from fedelm.model.summary import RowCounts, Update
 from fedelm.optim.folds import Folds
 from fedelm.options import StreamOptions
-from fedelm.tables.description import Description
+from fedelm.tables.description import Column, Description
 from fedelm.tables.inference.agreement import with_labels
 from fedelm.tables.names import listing
-from fedelm.tables.schema import Schema
 from fedelm.threads import single_threaded_blas
 
-_WHO = attrgetter("sites", "changed", "granting")
 _UNCHECKED = "so each update is published unchecked, and only a site's own log tells of its bad rows."
 
 
@@ -95,22 +103,31 @@ class Stream:
     def convene(self) -> Federation:
         """Open a conversation with the engine's sites as they are now."""
         federation = Federation(self._engine, masked=self._masked, intent=self._intent)
-        progress = self._checkpoint.progress
-        record, before, opening = progress.stream, replace(progress), None
-        if record and (progress.changed or set(progress.sites) != set(federation.sites)):
-            opening = self._addition(self._plan_after(record, federation), record.id, record.number + 1, 0)
-        regroup(federation, progress, opening, own=self._own)
-        if record and _WHO(progress) != _WHO(before):
-            self._save(before)
+        progress = replace(self._checkpoint.progress)
+        record = progress.stream
+        changed = progress.changed or set(progress.sites) != set(federation.sites)
+        terms = self._terms(self._plan_after(record, federation), record.number + 1) if record else None
+        regroup(federation, progress, terms if changed else None, own=self._own)
+        who = {"sites": progress.sites, "changed": progress.changed, "granting": progress.granting}
+        if record and any(value != getattr(self._checkpoint.progress, name) for name, value in who.items()):
+            self._save(**who)
+        vars(self._checkpoint.progress).update(who)
+        if terms and (terms.added or terms.renewals):
+            federation.total(Revise(terms))
         return federation
 
     def update(self) -> Model | None:
         """Look once for new rows, and return the model to use if they are enough. It can follow any error."""
+        with single_threaded_blas():
+            return self._update()
+
+    def _update(self) -> Model | None:
         federation, self._idle = self._idle, None
+        progress, observer = self._checkpoint.progress, self._observer
+        if (record := progress.stream) and progress.watch.due and not progress.rivals:
+            self._train_rivals(record)
         if federation is None or federation.sites != tuple(self._engine.sites):
             federation = self.convene()
-        progress = self._checkpoint.progress
-        record = progress.stream
         stream, number = (record.id, record.number + 1) if record else (progress.identity, 0)
         refusal = federation.refusal(Compare)
         monitored = bool(record and not refusal)
@@ -119,42 +136,59 @@ class Stream:
         self._mind_stalls(int(backlog.troubles[1:].sum()))
         if status := _wanting(poll, backlog):
             if status != self._status:
-                self._observer(Stage(status))
+                observer(Stage(status))
             self._idle, self._status = federation, status
             return None
-        self._status, observer = "", self._observer
+        if record and not backlog.begun[0] and self._widen(federation, record):
+            return self._update()
         # Tuning is not kept on disk, because another attempt would see another snapshot.
-        attempt = Checkpoint(progress.columns, progress.options)
-        with single_threaded_blas():
-            if record:
-                plan = self._with_late_classes(self._plan_after(record, federation))
-            else:
-                plan = plan_for(federation, attempt, observer, None, self._classes)
+        self._status, attempt = "", Checkpoint(progress.columns, progress.options)
+        if record:
+            plan = self._with_late_classes(self._plan_after(record, federation))
+        else:
+            plan = plan_for(federation, attempt, observer, None, self._classes)
+            progress.watch = Watch(validated=_unexplained(attempt.progress))
             if (path := self._checkpoint.path) and not path.exists():
-                self._checkpoint.save(now=True)  # The stream's identity, before any site stores it.
-            plan, drifted = self._add_rows(plan, poll, int(backlog.ready[0]))
-            if refusal:
-                plan = replace(plan, warnings=(*plan.warnings, f"{refusal}, {_UNCHECKED}"))
-            (model, Z), held = solved(plan, attempt, observer), None
-            if self._watchful:
-                if record and not refusal:
-                    held = judged(federation, record.model, record.held, model)
-                model = with_entry(model, entry_for(plan, record, backlog, drifted), record, held)
-        model = delivered(federation, finished(federation, model, attempt.began, observer), observer)
+                self._save()  # The stream's identity, before any site stores it.
+        plan, drifted = self._add_rows(plan, number, int(backlog.ready[0]))
+        if refusal:
+            plan = replace(plan, warnings=(*plan.warnings, f"{refusal}, {_UNCHECKED}"))
+        model, Z = solved(plan, attempt, observer)
+        after = replace(progress, stream=replace(self._record(plan, model, Z), number=number))
+        if self._watchful:
+            after = reviewed(
+                federation if monitored else None, record, after, entry_for(plan, record, backlog, drifted)
+            )
+        assert after.stream
+        model = delivered(
+            federation, finished(federation, after.stream.model, attempt.began, observer), observer
+        )
         if self._publish:
             self._publish(model)
-        self._guess, statistics, before = plan.run.guess, plan.run.statistics, replace(progress)
-        covariance, progress.changed = self._guess.covariance, ()
-        progress.stream = StreamRecord(stream, number, statistics, covariance, plan.layer, Z, model, held)
-        self._save(before)
+        self._save(
+            stream=replace(after.stream, model=model), watch=after.watch, rivals=after.rivals, changed=()
+        )
+        self._guess = plan.run.guess if after.stream.layer is plan.layer else None
         return model
 
-    def _save(self, before: Progress) -> None:
+    def _record(self, plan: Plan, model: Model, Z: Array) -> StreamRecord:
+        progress = self._checkpoint.progress
+        solution = plan.run.statistics, plan.run.guess.covariance, plan.layer, Z, model
+        if not (old := progress.stream):
+            return StreamRecord(progress.identity, 0, *solution)
+        return StreamRecord(
+            old.id, old.number, *solution, added=old.added, renewals=old.renewals, since=old.since
+        )
+
+    def _save(self, **changes: object) -> None:
         """Memory must never be ahead of the disk, or the sites could get two updates ahead of it."""
+        progress = vars(self._checkpoint.progress)
+        before = dict(progress)
+        progress.update(changes)
         try:
             self._checkpoint.save(now=True)
         except StorageError:
-            vars(self._checkpoint.progress).update(vars(before))
+            progress.update(before)
             raise
 
     def _mind_stalls(self, stalled: int) -> None:
@@ -181,27 +215,58 @@ class Stream:
         )
 
     def _with_late_classes(self, plan: Plan) -> Plan:
-        run, sharpness, old = plan.run, plan.sharpness, plan.run.statistics.encoding.schema
-        if not can_gain_classes(old):
+        schema = plan.run.statistics.encoding.schema
+        if not can_gain_classes(schema):
             return plan
-        descriptions = run.federation.ask(Describe(old.options), Description).values()
-        named = (level for each in descriptions for column in each.columns for level in column.levels)
-        new = replace(old, classes=with_labels(old.classes, tuple(sorted(set(named)))))
-        if not (late := [label for label in new.classes if label not in old.classes]):
+        named = (
+            level
+            for column in _described(plan.run.federation, Describe(schema.options))
+            for level in column.levels
+        )
+        classes = with_labels(schema.classes, tuple(sorted(set(named))))
+        if not (late := [label for label in classes if label not in schema.classes]):
             return plan
         self._observer(Notice(f"New {'classes' if late[1:] else 'class'}: {listing(late)}."))
-        assert plan.Z is not None
-        Z = widened_weights(plan.Z, old, new, run.intercept)
-        if run.loss.link == "logit":
-            Z /= 2 if old.outputs == 1 else 1
-        elif sharpness and old.outputs == 1:
-            # One score becomes two of opposite sign, which lie twice as far apart.
-            sharpness = (sharpness[0] / 2,)
-        return replace(
-            plan, run=replace(run, statistics=_widened(run.statistics, new)), Z=Z, sharpness=sharpness
-        )
+        return with_classes(plan, classes)
 
-    def _add_rows(self, plan: Plan, poll: Poll, ready: int) -> tuple[Plan, list[str]]:
+    def _widen(self, federation: Federation, record: StreamRecord) -> bool:
+        """Whether some column has entered the layer. The sites catch up in the next conversation."""
+        wider = (
+            record
+            if federation.refusal(DescribeNew)
+            else with_columns(record, _described(federation, DescribeNew()))
+        )
+        if wider is not record:
+            self._save(stream=wider)
+            self._guess = None
+            self._observer(Notice(f"New values of {listing(wider.woken)} enter the model."))
+        return wider is not record
+
+    def _train_rivals(self, record: StreamRecord) -> None:
+        """On the rows since the change: the same layer, which so forgets the others, and a new one."""
+        progress, rivals = self._checkpoint.progress, []
+        for anew in (False, True)[record.since == progress.watch.since :]:
+            if (federation := self.convene()).refusal(Recall):
+                break
+            self._observer(Stage(f"Trying {'a new layer on' if anew else 'only'} the rows since the change"))
+            plan, attempt = (
+                self._plan_after(record, federation),
+                Checkpoint(progress.columns, progress.options),
+            )
+            try:
+                counts = federation.total(Recall(self._terms(plan, record.number), anew)).counts
+                if anew:
+                    plan = plan_for(federation, attempt, ignore, plan.run.statistics.encoding.schema, ())
+                model, Z = solved(plan if anew else _counted(plan, counts), attempt, ignore)
+            except StorageError:
+                raise
+            except InputError as error:  # Those rows may be too few for a site's rules, or lack a class.
+                self._observer(Notice(f"That could not be tried. {error.message}"))
+            else:
+                rivals.append(replace(self._record(plan, model, Z), added=0 if anew else record.added))
+        self._save(rivals=tuple(rivals), watch=replace(progress.watch, tried=progress.watch.kept))
+
+    def _add_rows(self, plan: Plan, number: int, ready: int) -> tuple[Plan, list[str]]:
         """With the columns that have drifted."""
         statistics = plan.run.statistics
         # A class that has no rows yet would keep a weight of zero for ever.
@@ -213,46 +278,51 @@ class Stream:
         if plan.Z is None and plan.run.loss.expanded:
             plan = replace(plan, Z=plan.run.constant(plan.layer, Folds.NONE))
         plan = replace(plan, run=replace(plan.run, statistics=statistics))
-        request = self._addition(plan, poll.stream, poll.number, ready)
+        record = self._checkpoint.progress.stream
+        request = replace(self._terms(plan, number), ready=ready, previous=record.model if record else None)
         added, previous = plan.run.federation.total(request), request.previous
         names = drifted(added.outside, added.rows[0], statistics.encoding.schema)
         scores = metrics(added, previous) if previous else None
         return replace(
-            plan,
-            run=replace(plan.run, statistics=replace(statistics, rows=RowCounts(*map(int, added.counts)))),
-            update=Update(options=self._options, number=poll.number, previous=scores),
+            _counted(plan, added.counts),
+            update=Update(options=self._options, number=number, previous=scores),
             warnings=plan.warnings + _drift_warnings(added, names, statistics.encoding),
         ), names
 
-    def _addition(self, plan: Plan, stream: bytes, number: int, ready: int) -> AddRows:
-        record, statistics = self._checkpoint.progress.stream, plan.run.statistics
+    def _terms(self, plan: Plan, number: int) -> AddRows:
+        progress, statistics = self._checkpoint.progress, plan.run.statistics
+        record = progress.stream
         return AddRows(
-            stream=stream,
+            stream=record.id if record else progress.identity,
             number=number,
-            ready=ready,
+            ready=0,
             prepare=plan.run.preparation(plan.layer, Folds.NONE),
             holdout=plan.run.options.holdout,
             forget=self._options.forget,
             window=self._options.window,
             ranges=ranges(statistics.encoding.schema, *statistics.columns),
-            previous=record.model if record else None,
+            previous=None,
             Z=plan.Z if plan.run.loss.expanded else None,
+            keep_from=0 if plan.run.federation.refusal(Recall) else progress.watch.since,
+            added=record.added if record else 0,
+            renewals=record.renewals if record else 0,
         )
 
 
-def _widened(statistics: PooledStatistics, schema: Schema) -> PooledStatistics:
-    """Under balanced weights, a late class gets the average row's."""
+def _described(federation: Federation, request: Describe | DescribeNew) -> list[Column]:
+    replies = federation.ask(request, Description)
+    return [column for site in sorted(replies) for column in replies[site].columns]
 
-    def widened(weights: tuple[float, ...]) -> tuple[float, ...]:
-        wide = np.ones(len(schema.classes))
-        wide[places(statistics.encoding.schema.classes, schema.classes)] = weights or 1
-        return tuple(wide.tolist()) if weights else ()
 
-    encoding = Encoding(schema, statistics.encoding.inputs, (0.0,) * schema.outputs, (1.0,) * schema.outputs)
-    weights = widened(statistics.class_weights), widened(statistics.decision_weights)
-    return replace(
-        statistics, encoding=encoding, class_weights=weights[0], decision_weights=weights[1], classes=None
-    )
+def _counted(plan: Plan, counts: Array) -> Plan:
+    statistics = replace(plan.run.statistics, rows=RowCounts(*map(int, counts)))
+    return replace(plan, run=replace(plan.run, statistics=statistics))
+
+
+def _unexplained(tuning: Progress) -> float:
+    """The validation loss as a share of a constant's, or 0 if nothing was validated."""
+    scores = [candidate.score for candidate in tuning.candidates]
+    return min(scores) / tuning.constant if scores and tuning.constant else 0.0
 
 
 def _drift_warnings(added: Added, names: list[str], encoding: Encoding) -> tuple[str, ...]:

@@ -37,6 +37,8 @@ class Facts:
     chosen: bool = False
     timed: bool = False
     """Whether conditions have chosen among the rows, and whether a time divides them."""
+    idle: bool = False
+    """Whether it has no row among those that a stream recalls. Its sums are then all zero."""
     exchanges: int = 0
     rows: float = 0
     training_rows: float = 0
@@ -77,7 +79,9 @@ def too_few(rows: float, least: int) -> Objection:
 @enforces("min_rows")
 def counted_rows(case: Case, least: int) -> Objection:
     """For sums over rows that an earlier request counted. Under a budget, no refusal may depend on a row."""
-    return too_few(case.facts.rows, least) if case.rules.total_epsilon is None else None
+    return (
+        too_few(case.facts.rows, least) if case.rules.total_epsilon is None and not case.facts.idle else None
+    )
 
 
 def rows(count: Callable[[Case], float]) -> Check:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.tables.cells.words import given
-from fedelm.tables.schema import UNKNOWN_CLASS, Rows, Schema
+from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Rows, Schema
 
 UNSEEN = -3.0
 """Under a softmax, the score of a late class on the earlier rows."""
@@ -30,6 +30,25 @@ def in_classes(rows: Rows, labels: tuple[str, ...], schema: Schema) -> Rows:
         return rows
     lookup = np.append(places(labels, schema.classes), np.nan)
     return replace(rows, targets=lookup[np.nan_to_num(rows.targets, nan=len(labels)).astype(np.intp)])
+
+
+def in_columns(rows: Rows, old: Schema, new: Schema) -> Rows:
+    """Rows of one schema under another. What the first lacks is missing, or an "other" level."""
+    if old.features == new.features:
+        return rows
+    numbers, levels = (
+        np.full((len(rows), len(new.numbers)), np.nan),
+        np.full((len(rows), len(new.categories)), MISSING),
+    )
+    values = dict(zip(old.numbers, rows.numbers.T, strict=True))
+    for column, name in zip(numbers.T, new.numbers, strict=True):
+        column[:] = values.get(name, np.nan)
+    for feature, own in zip(old.categories, rows.levels.T, strict=True):
+        for column, other in zip(levels.T, new.categories, strict=True):
+            if other.name == feature.name:
+                found = np.append(places(feature.levels, other.levels), UNKNOWN_CLASS)
+                column[:] = np.append(np.where(found < 0, len(other.levels), found), MISSING)[own]
+    return replace(rows, numbers=numbers, levels=levels)
 
 
 def widening(old: Schema, new: Schema) -> Array:

@@ -1,6 +1,7 @@
 """The requests by which a stream takes new rows and judges an update, and a run changes its sites."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.protocol.scoring import SCORES, Score, ScoreSums
 from fedelm.model.network import Model
 from fedelm.options import MAX_SITES, MAX_WINDOW
+from fedelm.tables.description import Description
 
 STREAM_BYTES = 16
 
@@ -119,6 +121,11 @@ class AddRows:
     previous: Model | None
     Z: Array | None = None
     """For a likelihood loss, where its expansion is taken until `Anchor` comes."""
+    keep_from: int = 0
+    """If not 0, the site keeps the rows from this update on, for `Recall`."""
+    added: int = 0
+    renewals: int = 0
+    """The neurons that the layer has gained, and how often the stream has begun anew from recalled rows."""
 
     def blank(self) -> Added:
         scores = Score(self.previous, None).blank() if self.previous else ScoreSums(*zeros(3, 0, 0, 0, 0))
@@ -148,12 +155,12 @@ class Comparison:
     losses: Array
     """Those two parts x models."""
     targets: Array
-    """On the earlier rows, the totals of the first model's encoded targets and of their squares."""
+    """In each part, the totals of the first model's encoded targets and of their squares."""
 
 
 @declare(
-    reveals="The squared error of two models on a sample of the earlier rows and of the new ones, "
-    "and the earlier sample's mean and variance of the targets.",
+    reveals="The squared error of some models on a sample of the earlier rows and of the new ones, "
+    "and each sample's mean and variance of the targets.",
     grant="allow_monitoring",
     serves=("follow",),
 )
@@ -161,10 +168,64 @@ class Comparison:
 class Compare:
     """After an update's solve, to learn whether its model is worse than the published one."""
 
-    models: tuple[Model, Model]
+    models: tuple[Model, ...]
+    """The published one, the latest, and any rivals."""
 
     def blank(self) -> Comparison:
-        return Comparison(*zeros(2, (2, 2), (2, self.models[0].schema.outputs)))
+        return Comparison(*zeros(2, (2, len(self.models)), (2, 2, self.models[0].schema.outputs)))
+
+    def check(self) -> None:
+        sound(2 <= len(self.models) <= 4)
+
+
+_RENEWAL: dict[str, Any] = {"grant": "allow_renewal", "serves": ("follow",), "release": ()}
+
+
+@declare(
+    reveals="The new levels that enough people have, and which columns that were constant or empty now vary, "
+    "with their size to within a factor of two.",
+    reply=Description,
+    **_RENEWAL,
+)
+@dataclass(frozen=True)
+class DescribeNew:
+    """Before an update, what its rows and the earlier ones hold that the encoding cannot see."""
+
+
+@declare(
+    reveals="Only that the site's statistics now suit a wider or a renewed layer.",
+    uses=lambda request: Use(within=(request.terms.prepare,)),
+    metered=False,
+    **_RENEWAL,
+)
+@dataclass(frozen=True)
+class Revise(Assented):
+    """Comes before `Poll`, once a stream's layer is no longer its first. A site that is behind catches up."""
+
+    terms: AddRows
+
+    def check(self) -> None:
+        self.terms.check()
+
+
+@declare(
+    reveals="How many rows have come since a stream got worse. The sums that follow cover only those.",
+    uses=lambda request: Use(within=(request.terms.prepare,)),
+    **_RENEWAL,
+)
+@dataclass(frozen=True)
+class Recall:
+    """The rows kept since `terms.keep_from` stand for the site's, to train a rival. Nothing is stored."""
+
+    terms: AddRows
+    anew: bool
+    """Whether a layer is planned on them. Otherwise `Prepare` follows, with the stream's own."""
+
+    def blank(self) -> Added:
+        return replace(self.terms, previous=None).blank()
+
+    def check(self) -> None:
+        self.terms.check()
 
 
 @declare(

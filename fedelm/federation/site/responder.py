@@ -15,6 +15,7 @@ from fedelm.federation.protocol.opening import Hello, Peers, Subset
 from fedelm.federation.protocol.replies import FAULTS, Done, Fault, Greeting, Reply
 from fedelm.federation.protocol.review import Review
 from fedelm.federation.protocol.scoring import Deliver
+from fedelm.federation.protocol.streaming import DescribeNew
 from fedelm.federation.site import growth, review, rounds, scoring, statistics, study  # noqa: F401  (The handlers.)
 from fedelm.federation.site.private import mechanism  # noqa: F401
 from fedelm.federation.site.site import Site
@@ -111,7 +112,7 @@ class Responder:
                 if keys:
                     self._masks.meet(keys)
                 self._met = True
-            case Describe() | Review():
+            case Describe() | DescribeNew() | Review():
                 description: Reply = self._site.answer(request)
                 self._gate.release(request, description)
                 return description

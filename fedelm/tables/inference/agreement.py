@@ -16,7 +16,7 @@ from fedelm.tables.inference.tally import GRADES, Tally
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.names import canonical, find_column, listing, suggest
 from fedelm.tables.options import ColumnOptions, Task, split_code
-from fedelm.tables.schema import Feature, LeftOut, Schema
+from fedelm.tables.schema import EMPTY, Feature, LeftOut, Schema
 
 Views = dict[str, Column]
 """One column as each site that has it describes it, by site."""
@@ -254,7 +254,7 @@ def _useless(filled: Views) -> str | None:
     columns = filled.values()
     kinds = {column.kind for column in columns}
     if not kinds:
-        return "it is empty"
+        return EMPTY
     if "unread" in kinds:
         return "--ignore names it"
     if all(column.counter or column.kind == "identifier" for column in columns) and "number" in kinds:

@@ -49,8 +49,11 @@ class Delivery(Gate):
                 self._trained = SumColumns(request.prepare.encoding.schema, request.holdout)
             case Deliver(model):
                 schema = model.schema
-                if self._trained and model.summary.update:  # The last good model may lack a late class.
-                    schema = replace(schema, classes=self._trained.schema.classes)
+                if self._trained and model.summary.update:  # A stream's classes and columns change.
+                    now = self._trained.schema
+                    schema = replace(
+                        schema, classes=now.classes, features=now.features, left_out=now.left_out
+                    )
                 if self._trained != SumColumns(schema, model.summary.options.holdout):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
 

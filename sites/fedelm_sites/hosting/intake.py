@@ -130,6 +130,9 @@ class FileIntake:
         self._mind_absence()
         self._following.look(take)
 
+    def rewind(self) -> None:
+        self._follow(self._stored)
+
     def keep(self, state: StreamState, *, all_taken: bool) -> None:
         assert self._stored
         taken = SiteState(state, dict(self._following.marks), self.set_aside)

@@ -52,6 +52,8 @@ class Policy:
     """Sums of predictions with a column changed, for its importance and effect."""
     allow_monitoring: bool = _grant(True, "sums nothing for checking a stream's updates", since=2)
     """In a stream, two models' errors on a sample of the rows, and the count of bad rows."""
+    allow_renewal: bool = _grant(True, "keeps a stream to its first layer", since=3)
+    """In a stream, new levels and columns, and training anew on the rows since its model got worse."""
     allow_private: bool = _grant(True, "sums nothing with noise", "Leave out --epsilon", since=2)
     """Noisy sums, for a run under differential privacy."""
     allow_adjustment: bool = _grant(True, "sums nothing for adjusting a regression for site", since=3)

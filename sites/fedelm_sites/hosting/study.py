@@ -171,6 +171,7 @@ class Study:
             "allow_describe": report or "describe" in analyses or "explain" in analyses,
             "allow_explain": report or "explain" in analyses,
             "allow_private": self.privacy,
+            "allow_renewal": self.terms.version > 1,
             "allow_adjustment": self.trains and training.layer == "linear" and self.terms.version > 1,
         }
         granted = [

@@ -1,6 +1,6 @@
 """The site's half of a stream."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -9,7 +9,7 @@ import numpy as np
 from fedelm.arrays import Array, Mask
 from fedelm.errors import InputError, require
 from fedelm.features.encoding import possible_inputs
-from fedelm.federation.protocol.classes import can_gain_classes, in_classes, places
+from fedelm.federation.protocol.classes import can_gain_classes, places
 from fedelm.federation.protocol.columns import Describe, SumColumns
 from fedelm.federation.protocol.digests import terms_of
 from fedelm.federation.protocol.intent import Intent
@@ -23,19 +23,23 @@ from fedelm.federation.protocol.streaming import (
     Backlog,
     Compare,
     Comparison,
+    DescribeNew,
     Poll,
+    Recall,
     Regroup,
+    Revise,
 )
 from fedelm.federation.protocol.wire import encode
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.served_rows import waiting_rows
-from fedelm.federation.site.site import Site, after, answers, check
+from fedelm.federation.site.site import Filtered, Site, after, answers, check
 from fedelm.federation.site.statistics import Training, describe
 from fedelm.federation.site.stream.state import Addition, StreamState, anchored
 from fedelm.federation.site.stream.waiting import Waiting
 from fedelm.losses import LOSSES
+from fedelm.model.findings import FEWEST
 from fedelm.optim.expansion import LikelihoodTerm
 from fedelm.optim.folds import Folds
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
@@ -75,6 +79,9 @@ class Intake(Protocol):
     def look(self, waiting: Waiting) -> None:
         """Add the rows that came since the last look."""
 
+    def rewind(self) -> None:
+        """Have the next look hand over all the rows again that the stored state does not cover."""
+
     def keep(self, state: StreamState, *, all_taken: bool) -> None:
         """Store a state that covers all that was handed over, or else only what the last one did."""
 
@@ -102,6 +109,8 @@ class Update:
     """The new rows that the site adds, as of that poll."""
     adds: bool = False
     """Whether the update is still open to the site's rows."""
+    recalled: StreamState | None = None
+    """Its `kept` rows then stand for the site's."""
 
 
 @dataclass
@@ -142,6 +151,11 @@ class FollowingSite(Site):
     def updating(self) -> bool:
         return (polled := self[Update].polled) is not None and polled.number > 0
 
+    def rows(self, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
+        if not (state := self[Update].recalled):
+            return super().rows(schema, holdout)
+        return in_blocks(state.seen_by(schema, state.kept or Rows.joined(state.schema)))
+
     def equipped(self, state: StreamState, request: AddRows) -> StreamState:
         return state.watchful(request.prepare) if self._watchful else state
 
@@ -180,6 +194,42 @@ def _describe(request: Describe, site: FollowingSite) -> Description:
             _do_without_the_cause(site, error)
 
 
+@answers(DescribeNew, given=Update)
+def _describe_new(request: DescribeNew, site: FollowingSite) -> Description:
+    common = after(site.waiting).novelties.common(after(site.intake.state).schema, site.disclosure)
+    return Description(tuple(common) if site[Update].offered else ())
+
+
+@answers(Revise, given=Update)
+def _revise(request: Revise, site: FollowingSite) -> Assent:
+    state, terms = site.intake.state, request.terms
+    check(_fits(terms) and site[Update].polled is None)
+    if (
+        state
+        and state.stream == terms.stream
+        and (state.renewals, state.added) != (terms.renewals, terms.added)
+    ):
+        site.intake.keep(state.revised(terms, site.resources), all_taken=False)
+        site.intake.rewind()  # The new rows were parsed without the new levels and columns.
+        site.waiting = None
+    return Assent()
+
+
+@answers(Recall, given=Update)
+def _recall(request: Recall, site: FollowingSite) -> Added:
+    state, terms = after(site.intake.state), request.terms
+    check(terms_of(terms) == state.terms and site[Update].polled is None)
+    state = state if state.keep_from == terms.keep_from else replace(state, kept=None)
+    site.facts.rows, site.facts.idle = len(state.kept or ()), not state.kept
+    if request.anew:
+        site[Update].recalled = state
+        site.keep(Filtered(Source(site.name, (), ())))
+        return request.blank()
+    anew, term = state.recalled(terms, site.resources)
+    site.keep(Stored(terms.prepare, anew, np.zeros(0), term))
+    return anew.review
+
+
 def _do_without_the_cause(site: FollowingSite, error: InputError) -> None:
     """If the fault lies in one file, go on without it. The first update takes its sound rows."""
     now = site[Update]
@@ -214,6 +264,7 @@ def _look(request: Poll, site: FollowingSite) -> Backlog:
             "It has too few rows that this stream can use: see the site's own log.",
         )
         site.facts.rows = sum(state.counts[:2]) + now.offered
+        site.facts.idle = state.renewals > 0 and not site.facts.rows
         backlog.rows[0] = min(now.offered, request.every)
         if request.monitored:
             backlog.troubles[:] = site.intake.set_aside, site.intake.stalled
@@ -258,7 +309,8 @@ def _nameable(site: FollowingSite) -> Mask:
     size = len(waiting.labels)
     unnamed = after(site.intake.state).unnamed.targets[:, 0].astype(np.intp)
     counts = np.bincount(unnamed, minlength=size) + waiting.counts.sum(axis=0)[:size]
-    return np.asarray((counts >= rules.min_level_count) & (size <= (rules.max_levels or size)))
+    enough = (counts >= rules.min_level_count) & (waiting.people.counts[:size] >= FEWEST)
+    return np.asarray(enough & (size <= (rules.max_levels or size)))
 
 
 def _offer(site: FollowingSite) -> int:
@@ -305,14 +357,16 @@ def _update(site: FollowingSite, request: AddRows) -> Stored:
     old, waiting, offered = after(site.intake.state), after(site.waiting), site[Update].offered
     schema, previous = request.prepare.encoding.schema, after(request.previous).schema
     check(terms_of(request) == old.terms and request.prepare.reveal != "moments")
-    check(_precedes(previous, schema))
+    check(_alike(previous, schema))
     kept = places(old.schema.classes, schema.classes)
-    check(UNKNOWN_CLASS not in kept and (can_gain_classes(schema) or schema == old.schema))
+    check(UNKNOWN_CLASS not in kept and (can_gain_classes(schema) or schema.classes == old.schema.classes))
     state = site.equipped(old.widened(schema, LOSSES[request.prepare.loss]), request)
     if not site[Update].adds:
         return Stored(request.prepare, state, np.zeros(0), None)
     if offered:
-        state = replace(state, bounds=waiting.bounds or state.bounds, waiting=waiting.rest)
+        state = replace(
+            state, bounds=waiting.bounds or state.bounds, waiting=waiting.rest, novelties=waiting.novelties
+        )
     addition = Addition(state, request, list(waiting.labels if offered else old.labels))
     state, _ = addition.add(site.counted(waiting.blocks()) if offered else None, site.resources)
     site.intake.keep(state := replace(state, offered=offered), all_taken=offered > 0)
@@ -342,15 +396,15 @@ def _anchor(request: Anchor, site: FollowingSite) -> Assent:
 @answers(Compare, given=Stored)
 def _compare(request: Compare, site: Site) -> Comparison:
     state = site[Stored].state
-    check(all(_precedes(model.schema, state.schema) for model in request.models))
-    return after(state.samples).compare(request, state.labels)
+    check(all(_alike(model.schema, state.schema) for model in request.models))
+    return after(state.samples).compare(request, state.seen_by)
 
 
 @answers(Score, given=Stored)
 def _score(request: Score, site: Site) -> ScoreSums:
     state, schema = site[Stored].state, request.model.schema
-    check(_precedes(schema, state.schema) and request.holdout == state.holdout)
-    return score_sums(request, in_blocks(in_classes(state.held, state.labels, schema)))
+    check(_alike(schema, state.schema) and request.holdout == state.holdout)
+    return score_sums(request, in_blocks(state.seen_by(schema, state.held)))
 
 
 def _fits(request: AddRows) -> bool:
@@ -359,6 +413,6 @@ def _fits(request: AddRows) -> bool:
     return request.prepare.folds is Folds.NONE and request.ranges.shape == (2, columns)
 
 
-def _precedes(earlier: Schema, schema: Schema) -> bool:
-    """Whether the two differ at most by their classes."""
-    return replace(earlier, classes=schema.classes) == schema
+def _alike(one: Schema, other: Schema) -> bool:
+    """Whether both can belong to one stream, whose classes, levels and columns change."""
+    return replace(one, classes=other.classes, features=other.features, left_out=other.left_out) == other

@@ -1,10 +1,10 @@
 """The few rows that a site keeps, so that an update's model can be compared with the one before it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedelm.federation.protocol.classes import in_classes
 from fedelm.federation.protocol.streaming import Compare, Comparison
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 
@@ -20,19 +20,21 @@ class Samples:
     fresh: Rows
     """A sample of the last update's rows. Their classes index the site's own labels."""
 
-    def compare(self, request: Compare, labels: tuple[str, ...]) -> Comparison:
+    def compare(self, request: Compare, seen_by: Callable[[Schema, Rows], Rows]) -> Comparison:
         """The loss is the squared error of the expected targets, which for classes is four Brier scores."""
-        sums = request.blank()
+        sums, first = request.blank(), request.models[0].encoding.target_spreads
         for part, own in enumerate((self.earlier, self.fresh)):
             sums.rows[part] = len(own)
             for place, model in enumerate(request.models):
-                schema, rows = model.schema, in_classes(own, labels, model.schema)
+                schema, rows = model.schema, seen_by(model.schema, own)
                 rows = rows[usable(rows, schema)]
                 T, share = model.encoding.targets(rows), 0.5 if schema.outputs > len(schema.targets) else 1
-                errors = np.sum((model.expected(model.scores(rows)) - T) ** 2)
+                # A renewed model has other spreads of the targets, so all take the first one's.
+                units = np.divide(model.encoding.target_spreads, first) if schema.task == "regression" else 1
+                errors = np.sum((units * (model.expected(model.scores(rows)) - T)) ** 2)
                 sums.losses[part, place] = share * errors + WORST * (len(own) - len(rows))
-                if part == place == 0:
-                    sums.targets[:] = T.sum(axis=0) * share**0.5, np.sum(T**2, axis=0) * share
+                if place == 0:
+                    sums.targets[part] = T.sum(axis=0) * share**0.5, np.sum(T**2, axis=0) * share
         return sums
 
 

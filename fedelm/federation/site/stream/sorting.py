@@ -19,6 +19,7 @@ MOST_BAD = 1000
 
 Parse = Callable[[Source, list[str]], Iterator[Rows]]
 """As `parse_with_labels`."""
+Notice = Callable[[Chunk, Rows], None]
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ class Sorter:
     """The parser is the only judge of a cell. Where it refuses some rows, halving them finds which."""
 
     def __init__(
-        self, source: Source, schema: Schema, bounds: Bounds, parse: Parse, labels: list[str]
+        self, source: Source, schema: Schema, bounds: Bounds, parse: Parse, labels: list[str], notice: Notice
     ) -> None:
         self._source, self._schema, self._parse, self._labels = source, schema, parse, labels
-        self.bounds, self.verdict = bounds, Verdict()
+        self.bounds, self.verdict, self._notice = bounds, Verdict(), notice
 
     def blocks(self, hashes: Tokens) -> Iterator[Rows]:
         """A fault of the whole table, such as a column that it lacks, is an error."""
@@ -62,6 +63,7 @@ class Sorter:
                         return
                 rows = self._rows(chunk, chunk.batch.filter(sound))
             places = np.flatnonzero(sound)
+            self._notice(chunk if sound.all() else chunk.keeping(sound), rows)
             self.bounds, screened = self.bounds.screen(rows, hashes[chunk.start + places], self._schema)
             for row, column in screened.wild.items():
                 problem = f"column {column!r}: the value lies far beyond all the earlier ones."

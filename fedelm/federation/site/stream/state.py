@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.drift import outside
-from fedelm.federation.protocol.classes import in_classes, widened_expansion, widened_product
+from fedelm.federation.protocol.classes import in_classes, in_columns, widened_expansion, widened_product
 from fedelm.federation.protocol.digests import terms_of
 from fedelm.federation.protocol.rounds import Prepare, Prepared
 from fedelm.federation.protocol.scoring import Score
@@ -18,6 +19,7 @@ from fedelm.federation.site.row_pass import Resources, loss_of, prepare, sum_blo
 from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.site import after, check
 from fedelm.federation.site.spool import Spool
+from fedelm.federation.site.stream.novelties import Novelties
 from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.federation.site.stream.samples import Reservoir, Samples
 from fedelm.losses import LOSSES, Likelihood, Loss
@@ -28,6 +30,10 @@ from fedelm.tables.schema import Rows, Schema, in_blocks, labelled, usable
 
 FORGOTTEN = 1e-3
 """A robust loss drops the rows whose weight has been discounted to less than this share."""
+_OF_ROWS = "product", "counts", "recent", "sizes", "held", "unnamed"
+"""What a state holds in place of its rows."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +69,13 @@ class StreamState:
     bounds: Bounds | None = None
     samples: Samples | None = None
     """An estimator has neither, and a state of format 1 gains both at its next update."""
+    novelties: Novelties = field(default_factory=Novelties)
+    kept: Rows | None = None
+    keep_from: int = 0
+    """While the model is in doubt, the window of rows since that update."""
+    added: int = 0
+    renewals: int = 0
+    """These two are as in the last `AddRows` or `Revise`."""
 
     @classmethod
     def empty(cls, request: AddRows) -> "StreamState":
@@ -85,6 +98,8 @@ class StreamState:
             held=none,
             unnamed=none,
             review=request.blank(),
+            added=request.added,
+            renewals=request.renewals,
         )
 
     def watchful(self, setup: Prepare) -> "StreamState":
@@ -111,14 +126,57 @@ class StreamState:
     def expansions(self) -> Array:
         return np.array(list(map(unpacked, self.product.reshape(self.schema.outputs, -1))))
 
-    def blocks(self, rows: Rows) -> Iterator[Rows]:
-        return in_blocks(in_classes(rows, self.labels, self.schema))
+    def seen_by(self, schema: Schema, rows: Rows) -> Rows:
+        """Some of the state's rows, as another model's schema would have parsed them."""
+        return in_columns(in_classes(rows, self.labels, schema), self.schema, schema)
+
+    def revised(self, terms: AddRows, resources: Resources) -> "StreamState":
+        """Under the coordinator's latest encoding and layer."""
+        old, new = self.schema, terms.prepare.encoding.schema
+
+        def moved(part: T) -> T:
+            rows = {name: own for name, own in vars(part).items() if isinstance(own, Rows)} if part else {}
+            return part and replace(part, **{name: in_columns(own, old, new) for name, own in rows.items()})  # type: ignore[type-var]
+
+        state = replace(moved(self), schema=new, samples=moved(self.samples), bounds=moved(self.bounds))
+        if bounds := state.bounds:
+            reach = dict(zip((*old.numbers, *old.targets), bounds.extent.T.tolist(), strict=True))
+            extent = [reach.get(name, [-np.inf, np.inf]) for name in (*new.numbers, *new.targets)]
+            state = replace(state, bounds=replace(bounds, extent=np.transpose(extent)))
+        if terms.renewals != self.renewals:
+            anew = state.recalled(terms, resources)[0]
+            state = replace(state, **{name: getattr(anew, name) for name in _OF_ROWS})
+        else:
+            check(terms.added > self.added)
+            state = replace(state, product=self._padded(terms, LOSSES[terms.prepare.loss]))
+        same = {name: getattr(terms, name) for name in ("ranges", "added", "renewals")}
+        return replace(state, terms=terms_of(terms), novelties=Novelties(), **same)
+
+    def _padded(self, terms: AddRows, loss: Loss) -> Array:
+        """The product with the added neurons, which are zero on all its rows."""
+        if not self.product.size:
+            return self.product
+        state = self.widened(replace(self.schema, classes=terms.prepare.encoding.schema.classes), loss)
+        products = state.expansions if isinstance(loss, Likelihood) else unpacked(state.product)[None]
+        count = terms.added - self.added
+        places = [1 + terms.prepare.layer.rules_end - count] * count
+        return packed(np.insert(np.insert(products, places, 0, axis=1), places, 0, axis=2)).ravel()
+
+    def recalled(self, terms: AddRows, resources: Resources) -> "tuple[StreamState, LikelihoodTerm | None]":
+        """A state of the `kept` rows alone. One that was away when they began has none."""
+        terms = replace(terms, previous=None)
+        addition = Addition(StreamState.empty(terms), terms, list(self.labels))
+        return addition.add(in_blocks(self.kept) if self.kept else (), resources)[0], addition.term
 
     def term(self, request: Prepare, resources: Resources) -> tuple[Term, Prepared]:
         """As `row_pass.prepare` would give on all the rows, but for the moments of squared loss."""
         if LOSSES[request.loss].robust:
             return prepare(
-                request, lambda: self.blocks(self.recent), self.holdout, resources, len(self.recent)
+                request,
+                lambda: in_blocks(self.seen_by(self.schema, self.recent)),
+                self.holdout,
+                resources,
+                len(self.recent),
             )
         if isinstance(loss := loss_of(request), Likelihood):
             sums = request.blank()
@@ -147,6 +205,9 @@ class Addition:
         self._recent.add(replace(old.recent, weights=self._decay * old.recent.weights))
         self._reservoir, self._bounds = Reservoir(old.schema), old.bounds
         self._held.add(old.held)
+        self._kept = _Window(old.schema, request.window) if request.keep_from else None
+        if self._kept and old.kept and old.keep_from == request.keep_from:
+            self._kept.add(old.kept)
         self.term: LikelihoodTerm | None = None
         """For a likelihood loss, the new rows beside the expansion of the earlier ones."""
         self._added, self._robust = 0, LOSSES[request.prepare.loss].robust
@@ -187,6 +248,8 @@ class Addition:
             sizes=sizes,
             held=self._held.rows(),
             unnamed=old.unnamed if blocks is None else self._unnamed.rows(),
+            kept=self._kept.rows() if self._kept else None,
+            keep_from=request.keep_from,
             review=self._review,
             bounds=self._bounds,
             samples=old.samples and self._reservoir.after(old.samples),
@@ -199,6 +262,8 @@ class Addition:
         for own in blocks:
             self._assess(own)
             self._reservoir.add(own)
+            if self._kept:
+                self._kept.add(own[labelled(own)])
             self._bounds = self._bounds and self._bounds.around(own)
             yield from self._sorted_out(own)
 
@@ -219,12 +284,12 @@ class Addition:
         request, review = self._request, self._review
         if model := request.previous:
             rows = in_classes(own[labelled(own)], tuple(self._labels), model.schema)
-            scores = score_sums(Score(model, None), in_blocks(rows))
-            for field in fields(scores):
-                getattr(review, field.name)[:] += getattr(scores, field.name)
+            blocks = in_blocks(in_columns(rows, self._old.schema, model.schema))
+            for name, sums in vars(score_sums(Score(model, None), blocks)).items():
+                getattr(review, name)[:] += sums
             review.rows[1] += len(own) - len(rows)
             for block in in_blocks(rows):
-                review.outside[:] += outside(block, model.schema, request.ranges)
+                review.outside[:] += outside(block, self._old.schema, request.ranges)
 
 
 def anchored(term: LikelihoodTerm, Z: Array) -> Array:

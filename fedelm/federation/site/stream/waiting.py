@@ -1,6 +1,7 @@
 """New rows between their arrival and the update that takes them. They are parsed once, on arrival."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from fedelm.errors import InputError
 from fedelm.features.drift import ABSURD, absurd
 from fedelm.federation.protocol.classes import can_gain_classes
 from fedelm.federation.site.lots import chosen, ready
+from fedelm.federation.site.people import People
 from fedelm.federation.site.spool import Spool
+from fedelm.federation.site.stream.novelties import Novelties
 from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.federation.site.stream.sorting import Sorter, Verdict
 from fedelm.federation.site.stream.state import StreamState
@@ -19,6 +22,7 @@ from fedelm.tables.names import require_column
 from fedelm.tables.parsing import parse_with_labels
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, labelled
+from fedelm.tables.table import Chunk
 
 
 class Waiting:
@@ -27,10 +31,12 @@ class Waiting:
         """The site's own, which the rows' classes index. They include those too rare to be named."""
         self.counts = np.zeros((2, MAX_CLASSES))
         """The rows to train on and to hold out, by label. Without labels, all count under the first."""
-        self.bounds = state.bounds
+        self.bounds, self.novelties = state.bounds, state.novelties
         self._schema, self._holdout, self._ranges = state.schema, state.holdout, state.ranges
         self._spool = Spool(state.schema)
         self._lot: Mask | None = None
+        self._noticed: Novelties
+        self._unnamed = state.unnamed
         self._take([state.waiting] if state.waiting else [], list(state.labels))
 
     def blocks(self) -> Iterator[Rows]:
@@ -42,6 +48,14 @@ class Waiting:
         if self._lot is None or self._lot.all():
             return None
         return Rows.joined(self._schema, chosen(self._spool.blocks(), ~self._lot))
+
+    @property
+    def people(self) -> People:
+        """Those of each label, among these rows and the earlier ones whose class has no name yet."""
+        people = People(MAX_CLASSES)
+        for rows in chain([self._unnamed], (block[labelled(block)] for block in self.blocks())):
+            people.add(rows.targets[:, 0].astype(np.intp), rows.person)
+        return people
 
     def form_lot(self, least: int) -> int:
         """Keep `blocks` and `counts` to the rows that may go together, and say how many others there are."""
@@ -55,13 +69,19 @@ class Waiting:
     def add(self, source: Source) -> None:
         """Take all the rows of a source, or raise an error and take none."""
         labels = list(self.labels)
-        self._take(self._parse(source, labels), labels)
+
+        def blocks() -> Iterator[Rows]:
+            for rows, chunk in zip(self._parse(source, labels), source.chunks(), strict=True):
+                self._notice(chunk, rows)
+                yield rows
+
+        self._take(blocks(), labels)
 
     def sort(self, source: Source, hashes: Tokens, settle: Callable[[Verdict], None]) -> None:
         """Take one table's sound rows, or none if `settle` raises an error as it hears of the others."""
         labels = list(self.labels)
         bounds = self.bounds or Bounds.first(self._schema, self._ranges, None)
-        sorter = Sorter(source, self._schema, bounds, self._parse, labels)
+        sorter = Sorter(source, self._schema, bounds, self._parse, labels, self._notice)
 
         def blocks() -> Iterator[Rows]:
             yield from sorter.blocks(hashes)
@@ -70,15 +90,18 @@ class Waiting:
         self._take(blocks(), labels)
         self.bounds = sorter.bounds
 
+    def _notice(self, chunk: Chunk, rows: Rows) -> None:
+        self._noticed = self._noticed.adding(chunk, rows, self._schema, self._ranges)
+
     def _take(self, blocks: Iterable[Rows], labels: list[str]) -> None:
-        counts = self.counts.copy()
+        counts, self._noticed = self.counts.copy(), self.novelties
 
         def counted(rows: Rows) -> Rows:
             counts[:] += self._count(rows)
             return rows
 
         self._spool.extend(map(counted, blocks))
-        self.labels, self.counts, self._lot = tuple(labels), counts, None
+        self.labels, self.counts, self.novelties, self._lot = tuple(labels), counts, self._noticed, None
 
     def _parse(self, source: Source, labels: list[str]) -> Iterator[Rows]:
         options = self._schema.options

@@ -177,7 +177,7 @@ def test_a_lot_is_the_largest_that_has_no_thin_cell():
             if not thin:
                 break
             left.remove(thin[0])
-        found = ready(lambda rows=rows: [rows[:7], rows[7:]], np.ones(count, bool), schema, 0.2, 2, 1)
+        found = ready(lambda rows=rows: [rows[:7], rows[7:]], np.ones(count, bool), schema, 0.2, 2, 5)
         assert set(np.flatnonzero(found)) == left
         sizes.add(len(left))
     assert len(sizes) > 15

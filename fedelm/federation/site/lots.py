@@ -73,7 +73,7 @@ def ready(
         people = People(census.size)
         for rows in chosen(blocks(), new):
             people.add(census.cells(rows), rows.person[:, None])
-        thin = (people.counts > 0) & (people.counts < FEWEST)
+        thin = (people.counts > 0) & (people.counts < min(least, FEWEST))
         thin[0] = False
         judged = [
             (thin[census.cells(rows)].any(axis=1), rows.draw < holdout) for rows in chosen(blocks(), new)
@@ -90,7 +90,7 @@ def ready(
 def why_waiting(rows: int, least: int) -> str:
     return (
         f"Holding back {counted(rows, 'new row')}. Rows join the totals {least:,} or more at a time, and "
-        f"only with {FEWEST} people in each class, level and kind of value that they change."
+        f"only with {min(least, FEWEST)} people in each class, level and kind of value that they change."
     )
 
 

@@ -50,7 +50,7 @@ class Counted:
     view: View
     usual: Array
     counts: Array
-    """These two are of the view's `Census`."""
+    """These two are of the view's `Census`, without a holdout: a row can change sides as others come."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def with_view(source: Source, served: Served, view: View) -> Served:
     columns = tuple(sorted({*served.columns, *present}))
     hashes = served.rows if columns == served.columns else np.sort(_hashes(source, columns)[0])
     blocks = _parsed(source, view)[0].blocks
-    census = Census.like(blocks(), view.schema, view.holdout, len(view.schema.classes))
+    census = Census.like(blocks(), view.schema, 0.0, len(view.schema.classes))
     return Served(
         columns, hashes.tobytes(), (*served.views, Counted(view, census.usual, _count(census, blocks())))
     )
@@ -141,7 +141,7 @@ def _grown(
     views, shows = [], False
     for counted, (spool, places) in zip(served.views, parsed, strict=True):
         view = counted.view
-        census = Census(view.schema, view.holdout, len(view.schema.classes) or 1, counted.usual)
+        census = Census(view.schema, 0.0, len(view.schema.classes) or 1, counted.usual)
         stayed, came = (_count(census, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
         left = _people(np.maximum(counted.counts - stayed, 0))
         shows |= bool(gone and np.any((left > 0) & (np.maximum(left, _people(came)) < FEWEST)))

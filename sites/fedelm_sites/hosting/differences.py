@@ -82,7 +82,7 @@ class Differences(Gate):
                     "min_rows",
                     f"This run's rows may differ from those of run {run} on {day} by under {least:,} at this "
                     "site, so the difference of their totals could show those rows.",
-                    "Use the same rows, target and holdout as that run",
+                    "Use the same rows, target and holdout, or have the site accept it once with --withdraw",
                 )
                 return
 

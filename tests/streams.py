@@ -35,6 +35,11 @@ def line(rows, seed=0, level=3):
     return table_of(X[:, :2], y=level + X @ [1, -0.5, 0.3])
 
 
+def process(rows, seed, slope=1.0, noise=0.3, scale=1.0):
+    X = np.random.default_rng(seed).normal(size=(rows, 3)) * [scale, scale, noise]
+    return table_of(X[:, :2], y=X @ [2 * slope, -0.5, 1])
+
+
 def append(path, table):
     header = not path.exists()
     with path.open("ab") as file:

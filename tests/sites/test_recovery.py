@@ -11,16 +11,10 @@ from sklearn.linear_model import LinearRegression
 import fedelm
 from fedelm.formats.record import loads
 from fedelm_sites.hosting.intake import SiteState
-from federations import table_of
-from streams import Followed
+from streams import Followed, process
 
 LINEAR = {"layer": "linear", "C": 100.0}
 GRANTED = "version = 3\nmin_sites = 2"
-
-
-def process(rows, seed, slope=1.0, noise=0.3, scale=1.0):
-    X = np.random.default_rng(seed).normal(size=(rows, 3)) * [scale, scale, noise]
-    return table_of(X[:, :2], y=X @ [2 * slope, -0.5, 1])
 
 
 def error(model, table):

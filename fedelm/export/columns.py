@@ -46,6 +46,10 @@ def features(graph: Graph, encoding: Encoding) -> str:
 
     def raw(item: Input) -> str:
         match item.role:
+            case "number" if (limit := item.limit) is not None:
+                return graph(
+                    "Where", graph("Greater", numbers[item.column], limit), limit, numbers[item.column]
+                )
             case "number":
                 return numbers[item.column]
             case "number missing":

@@ -30,6 +30,8 @@ class Input:
     mean: float = 0.0
     centre: float = 0.0
     spread: float = 1.0
+    limit: float | None = None
+    """A later time counts as this one, so that a trend does not run away."""
 
     @property
     def of_numbers(self) -> bool:
@@ -105,6 +107,8 @@ class Encoding:
         """X: rows x inputs."""
         X = self._expansion(rows)
         means, centres, spreads = self._statistics
+        for place, limit in self._limits:
+            X[:, place] = np.minimum(X[:, place], limit)
         np.copyto(X, means, where=np.isnan(X))
         X -= centres
         X /= spreads
@@ -140,6 +144,10 @@ class Encoding:
     @property
     def _target_statistics(self) -> tuple[Array, Array]:
         return np.array(self.target_centres), np.array(self.target_spreads)
+
+    @cached_property
+    def _limits(self) -> list[tuple[int, float]]:
+        return [(place, item.limit) for place, item in enumerate(self.inputs) if item.limit is not None]
 
     @cached_property
     def _expansion(self) -> Expansion:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from fedelm.errors import require
 from fedelm.options.definition import Options, option
 from fedelm.tables.dictionary import UNDECLARED, Dictionary, Field, read_dictionary
 from fedelm.tables.names import canonical, splits
@@ -55,6 +56,10 @@ class ColumnOptions(Options, section="What the columns mean"):
         "COL,...",
         commas=True,
     )
+    time: str | None = option(
+        None, "The column by which the latest rows are held out.", "COL", shown="a date that the site finds"
+    )
+    independent_rows: bool = option(False, "Infer no groups, twins or order in time.")
     dictionary: Dictionary | None = option(
         None, "A Frictionless Table Schema in JSON, which every site must meet.", "FILE", load=read_dictionary
     )
@@ -62,6 +67,10 @@ class ColumnOptions(Options, section="What the columns mean"):
     missing_flags: bool = option(
         True, "Let the model see which cells were missing, beside the values that fill them."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not (self.time and self.independent_rows), "Give --time or --independent-rows, and not both.")
 
     def field(self, column: str) -> Field:
         """All that the dictionary and `missing` say about a column."""

@@ -23,6 +23,9 @@ from fedelm.tables.names import canonical, listing, repeats, same_name, suggest
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
 from fedelm.tables.table import Chunk
+from fedelm.tables.units.draws import Draws, Units
+from fedelm.tables.units.finding import find_units
+from fedelm.tables.units.values import Values, quiet_cells
 
 Targets = Literal["required", "absent"]
 
@@ -39,12 +42,14 @@ def parse_batches(
     targets: Targets = "required",
     on_rows: Callable[[int], None] | None = None,
     revise: Callable[[Chunk, Rows], Rows] | None = None,
+    units: Units | None = None,
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
     """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once.
 
     `on_rows` hears the count so far. `revise` may change the rows by cells that the schema does not hold.
+    Unless the `units` are given, finding them takes a pass of its own.
     """
-    parser = _Parser(source, schema, labelled=targets == "required")
+    parser = _Parser(source, schema, labelled=targets == "required", units=units)
 
     def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
         for chunk in source.chunks(on_rows):
@@ -55,9 +60,11 @@ def parse_batches(
     return batches()
 
 
-def parse_with_labels(source: Source, schema: Schema, labels: list[str]) -> Iterator[Rows]:
+def parse_with_labels(
+    source: Source, schema: Schema, labels: list[str], units: Units | None = None
+) -> Iterator[Rows]:
     """As `parse`, but a class is an index into `labels`, to which each unknown one is appended."""
-    parser = _Parser(source, schema, labelled=True, labels=labels)
+    parser = _Parser(source, schema, labelled=True, labels=labels, units=units)
     yield from map(parser.rows, source.chunks())
     parser.breaches.check()
     parser.finish()
@@ -65,7 +72,12 @@ def parse_with_labels(source: Source, schema: Schema, labels: list[str]) -> Iter
 
 class _Parser:
     def __init__(
-        self, source: Source, schema: Schema, labelled: bool, labels: list[str] | None = None
+        self,
+        source: Source,
+        schema: Schema,
+        labelled: bool,
+        labels: list[str] | None = None,
+        units: Units | None = None,
     ) -> None:
         self.source, self.schema, self.labelled, self.labels = source, schema, labelled, labels
         options = schema.options
@@ -89,7 +101,11 @@ class _Parser:
         # The survey insists on these columns for training. A file that is only scored may do without.
         group = sorted(map(canonical, options.group))
         self.group = [present[key] for key in group] if present.keys() >= set(group) else []
-        self.hashed = sorted(used, key=canonical) if labelled and not self.group else []
+        ungrouped, by_inputs = labelled and not self.group, schema.split == "inputs"
+        self.hashed = sorted(used, key=canonical) if ungrouped and by_inputs else []
+        self.draws = None
+        if ungrouped and not by_inputs:
+            self.draws = Draws(units or find_units(source, schema), source.columns)
         self.width, self.categories = len(schema.numbers), len(schema.categories)
         self.seen: dict[str, Counter[str]] = {}
         """With `--positive`, the rows of each label met so far in each target."""
@@ -133,6 +149,7 @@ class _Parser:
         targets = np.full((count, len(schema.targets)), np.nan)
         free_numbers, free_levels = iter(numbers.T), iter(levels.T)
         tokens: dict[str, Tokens] = {}
+        read: dict[str, Cells] = {}
 
         for feature in schema.features:
             self.breaches.add(cells := self.column(chunk, feature.name, feature.levels))
@@ -143,6 +160,7 @@ class _Parser:
                 continue
             if feature.kind == "number":
                 next(free_numbers)[:] = values = cells.numbers(feature.duration)
+                read[cells.name] = cells
             else:
                 values = _seconds(cells, feature)
                 for part in feature.parts:
@@ -163,6 +181,10 @@ class _Parser:
             )
         weights = np.array(self.cells(chunk, self.weight).weights()) if self.weight else np.ones(count)
         person = draw * bool(self.group)
+        if self.draws:
+            draw, person = self.draws(
+                lambda name: Values.of(read.get(name) or quiet_cells(chunk, name, schema.options)), count
+            )
         return Rows(
             numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw, person=person
         )

@@ -18,6 +18,12 @@ UNKNOWN_CLASS = -1
 EMPTY = "it is empty"
 """Why a column with no value is left out. A stream watches such a one."""
 
+Unit = Literal["rows", "groups", "twins", "cells", "time"]
+"""What validation holds out."""
+Split = Literal["inputs", "groups", "units"]
+"""How far a site looks for its units: not at all, for all but time, or for all. Under the first, rows with
+equal inputs stay together, so that a weight of 2 is the same as a repeated row."""
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -51,6 +57,7 @@ class Schema:
     features: tuple[Feature, ...]
     """In order of name, whatever their order in any file."""
     left_out: tuple[LeftOut, ...] = ()
+    split: Split = "inputs"
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -93,7 +100,7 @@ class Rows:
     weights: Array
     """Finite and not negative; 1 without a weight column."""
     draw: Array
-    """A hash of the row's parsed values, spread evenly over [0, 1), that chooses its holdout and fold."""
+    """Chooses the row's holdout and fold. Even over [0, 1), shared by a unit, and low for late times."""
     person: Array = field(default_factory=lambda: np.zeros(0))
     """A hash of the row's group, between 0 and 1. It is 0, as by default, where the row is its own person."""
 

@@ -57,7 +57,13 @@ class Use:
         if not (schema := self.schema):
             return [*self.columns]
         features, options = (feature.name for feature in schema.features), schema.options
-        return [*self.columns, *schema.targets, *features, *options.group, *filter(None, [options.weight])]
+        return [
+            *self.columns,
+            *schema.targets,
+            *features,
+            *options.group,
+            *filter(None, [options.weight, options.time]),
+        ]
 
 
 def carried(request: Request) -> Use:

@@ -74,7 +74,13 @@ def check_options(options: ColumnOptions) -> None:
     check_texts(options.target, MAX_TARGETS, "targets")
     check_texts(options.missing, MAX_CODES, "codes for missing cells")
     check_texts(options.positive, MAX_CLASSES, "positive labels")
-    for names in (options.ignore, options.categorical, options.group, options.accept, [options.weight or ""]):
+    for names in (
+        options.ignore,
+        options.categorical,
+        options.group,
+        options.accept,
+        [options.weight or "", options.time or ""],
+    ):
         check_texts(names, MAX_COLUMNS, "columns")
     if dictionary := options.dictionary:
         check_texts([field.name for field in dictionary.fields], MAX_COLUMNS, "fields in the dictionary")

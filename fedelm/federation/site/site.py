@@ -19,6 +19,8 @@ from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, Schema, in_blocks
 from fedelm.tables.table import Chunk
+from fedelm.tables.units.draws import Units
+from fedelm.tables.units.finding import find_units
 from fedelm.threads import single_threaded_blas
 
 T = TypeVar("T")
@@ -60,6 +62,13 @@ class Parsed:
     timed: ByTime | None
     schema: Schema
     blocks: Replay[Rows]
+
+
+@dataclass(frozen=True)
+class Found:
+    source: Source
+    basis: object
+    units: Units
 
 
 class Site:
@@ -124,12 +133,22 @@ class Site:
         """A pass over all the rows. Give the `holdout` if the others are to train."""
         source, timed, parsed = self.source, self.find(ByTime), self.find(Parsed)
         if not (parsed and parsed.source is source and parsed.timed is timed and parsed.schema == schema):
-            batches = parse_batches(source, schema, revise=timed.place if timed else None)
+            batches = parse_batches(
+                source, schema, revise=timed.place if timed else None, units=self.units(schema)
+            )
             self.keep(
                 Parsed(source, timed, schema, Replay(b for _, rows in batches for b in in_blocks(rows)))
             )
         blocks = iter(self[Parsed].blocks)
         return self.counted(self.sketches.of(blocks, schema, holdout) if self._lots else blocks)
+
+    def units(self, schema: Schema) -> Units:
+        """What it holds out together. That does not depend on the schema's features."""
+        source, found = self.source, self.find(Found)
+        basis = schema.options, schema.targets, schema.task, schema.split
+        if not (found and found.source is source and found.basis == basis):
+            self.keep(Found(source, basis, find_units(source, schema)))
+        return self[Found].units
 
     def counted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         self.rows_read = 0

@@ -1,0 +1,1 @@
+"""What validation holds out at a site: rows, groups, twins or stretches of time."""

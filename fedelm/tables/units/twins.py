@@ -1,0 +1,108 @@
+"""Twins: rows that agree in several columns of many values, as one subject's visits do.
+
+The evidence is that rows which agree in two or more such columns nearly always agree in yet another. Columns
+that merely follow from each other do so too, and are told apart in two ways: by smoothness, or by arithmetic.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices, Mask
+from fedelm.tables.units.values import Sample, Values
+
+VARIETY, COMMON = 10, 0.15
+"""A column must have so many values. One that this share of the rows has, as 0 often does, is no evidence."""
+FEWEST_PAIRS, FEWEST_TWINS = 20, 0.05
+"""A smaller share of the rows cannot flatter a score by much."""
+MOSTLY, ALWAYS = 0.7, 0.95
+SMOOTH = 0.1
+"""A column follows another if their neighbours' ranks lie this close. By chance they lie a third apart."""
+BEYOND_CHANCE = 5
+
+
+def twin_columns(sample: Sample) -> tuple[str, ...]:
+    """The fewest columns that tell the sets of twins apart, if there are any."""
+    ranks = {name: own for name, values in sample.columns.items() if (own := _ranks(values)) is not None}
+    if len(ranks) < 3:
+        return ()
+    # Sorted and then shuffled, so that the file's order has no say in which rows are compared.
+    order = np.random.default_rng(0).permutation(np.argsort(sample.keys(*ranks)))
+    names, R = np.array(list(ranks)), np.array(list(ranks.values()))[:, order]
+    kept = _independent(R)
+    names, R = names[kept], R[kept]
+    keys = [key for start in range(len(R)) if (key := _key_from(R, start))]
+    best = max(keys, key=lambda key: _twinned(R[key]), default=[])
+    enough = best and _twinned(R[best]) >= max(FEWEST_TWINS * sample.share * len(sample), FEWEST_PAIRS)
+    return tuple(sorted(names[best].tolist())) if enough else ()
+
+
+def _ranks(values: Values) -> Array | None:
+    """Between 0 and 1, or NaN where a cell is no evidence."""
+    _, places, counts = np.unique(values.numbers, return_inverse=True, return_counts=True)
+    telling = ~np.isnan(values.numbers) & (counts[places] <= COMMON * len(places))
+    if telling.mean() < 0.5 or values[telling].variety < VARIETY or values[telling].counts.max() < 2:
+        return None
+    return np.where(telling, np.cumsum(counts)[places] / len(places), np.nan)
+
+
+def _neighbours(R: Array, column: int) -> tuple[Array, Array]:
+    ordered = R[:, np.argsort(R[column], kind="stable")]
+    return ordered[:, :-1], ordered[:, 1:]
+
+
+def _independent(R: Array) -> Mask:
+    """Without the columns that are smooth functions of another, such as a length in two units."""
+    kept = np.ones(len(R), bool)
+    for column in range(len(R)):
+        if kept[column]:
+            one, other = _neighbours(R, column)
+            steps = np.abs(one - other)[:, one[column] < other[column]]
+            kept &= np.nansum(steps, axis=1) >= SMOOTH * np.sum(~np.isnan(steps), axis=1)
+            kept[column] = True
+    return kept
+
+
+def _key_from(R: Array, start: int) -> list[int]:
+    """Narrow down the pairs that agree in one column, each time by the column in which most agree."""
+    agree, key = np.equal(*_neighbours(R, start)), [start]
+    while len(key) < len(R) and (agree := agree[:, agree[key[-1]]]).shape[1] >= FEWEST_PAIRS:
+        shares = agree.mean(axis=1)
+        best = int(np.argmax(shares - 2 * np.isin(np.arange(len(R)), key)))
+        if len(key) > 1 and shares[best] >= MOSTLY:
+            alike = shares >= MOSTLY
+            return [] if _computed(R[alike]) else key + [best] * bool(shares[best] >= ALWAYS)
+        key.append(best)
+    return []
+
+
+def _computed(R: Array) -> bool:
+    """Whether two columns settle the others and agree only by chance, as height and weight do with BMI."""
+    R = R[:, ~np.isnan(R).any(axis=0)]
+    chances = np.array([_agreeing(row[None]) for row in R])
+    together = _agreeing(R)
+    for pair in map(list, combinations(np.argsort(-chances)[:5], 2)):
+        both, chance = _agreeing(R[pair]), chances[pair].prod()
+        # Twins are no part of the pairs that chance gives, so they cannot outnumber the others.
+        if (
+            together > max(1.5 * (both - chance), both / 3)
+            or both * ALWAYS <= together < BEYOND_CHANCE * chance
+        ):
+            return True
+    return False
+
+
+def _sizes(R: Array) -> Indices:
+    ordered = R[:, np.lexsort(R)]
+    return np.diff(np.flatnonzero(np.r_[True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0), True]))
+
+
+def _agreeing(R: Array) -> float:
+    """The share of all pairs of rows."""
+    sizes = _sizes(R)
+    return float(sizes @ (sizes - 1) / max(R.shape[1], 1) ** 2)
+
+
+def _twinned(R: Array) -> int:
+    sizes = _sizes(R)
+    return int(sizes[sizes > 1].sum())

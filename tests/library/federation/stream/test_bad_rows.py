@@ -8,7 +8,7 @@ import pytest
 
 from fedelm.errors import StorageError
 from fedelm.federation.site.stream import sorting
-from fedelm.tables.readers import growing
+from fedelm.tables.following import growing
 from streams import LINEAR, Followed, is_optimal, line
 
 pytestmark = pytest.mark.filterwarnings("error")

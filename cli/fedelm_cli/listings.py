@@ -127,13 +127,8 @@ def scores(
     rows_are: str,
     widest_matrix: int,
     linear: Metrics | None = None,
-    *,
-    shared: bool = False,
 ) -> list[Listing]:
-    """The overall scores, and then those by class or by target. `rows_are` is a noun, such as "row".
-
-    If they are to be `shared`, no count from 1 to 4 is shown.
-    """
+    """The overall scores, and then those by class or by target. `rows_are` is a noun, such as "row"."""
     own, others = _overall(metrics), [_overall(linear)] if linear else []
     rows = [(name, text, *(other.get(name, "") for other in others)) for name, text in own.items()]
     header: tuple[str, ...] = ("", "This model", "Ordinary regression") if linear else ()
@@ -149,13 +144,9 @@ def scores(
     listings = [Listing(title, rows or [("None", "")], header, numeric=True)]
     if metrics.classes and metrics.confusion:
         by_class = _confusion if len(metrics.classes) <= widest_matrix else _recalls
-        counts, listing = metrics.confusion, by_class(metrics.classes, metrics.confusion)
-        if shared and any(0 < count < FEWEST for row in counts for count in row):
-            # Exact neighbours would give a small count back, by subtraction.
-            counts = tuple(tuple(FEWEST * round(count / FEWEST) for count in row) for row in counts)
-            listing = by_class(metrics.classes, counts)
-            listing = replace(listing, title=f"{listing.title}, from counts rounded to the nearest {FEWEST}")
-        listings.append(listing)
+        listing = by_class(metrics.classes, metrics.confusion)
+        rounded = f", rounded like its rates to hide counts under {FEWEST}" * metrics.blurred
+        listings.append(replace(listing, title=listing.title + rounded))
     if metrics.by_target and len(metrics.by_target) > 1:
         listings.append(_by_output(metrics.by_target, "Label" if metrics.rmse is None else "Target"))
     if metrics.by_class and len(metrics.by_class) <= widest_matrix:

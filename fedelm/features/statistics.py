@@ -30,15 +30,12 @@ class Quantity:
 class ColumnStatistics:
     """Blocks are merged by Chan's update, which keeps the variance of a column that lies far from zero."""
 
-    def __init__(self, schema: Schema, codes: tuple[int, ...] = ()) -> None:
+    def __init__(self, schema: Schema) -> None:
         self._schema, self._inputs = schema, possible_inputs(schema)
         self._features = schema.number_features
         self._expand = Expansion(self._inputs)
         self.present, self.means, self._squares = np.zeros((3, len(self._inputs) + len(schema.targets)))
         self.classes = np.zeros(len(schema.classes))
-        self._codes, self.cells = codes, np.zeros((len(self.means), 1 + len(codes)))
-        self.class_rows = np.zeros(len(schema.classes))
-        """Rows, not weights: those of each class and, in `cells`, those with a value and with each code."""
         self.inputs, self.labels = len(self._inputs), schema.classes
         self.filled, self.zeros, self._products, self._beside = np.zeros((4, len(self.means)))
         """The rows with a value, and with 0. Then sums of the last target: times a value, and beside one."""
@@ -50,9 +47,6 @@ class ColumnStatistics:
     def add(self, rows: Rows) -> None:
         values = np.hstack([self._expand(rows), rows.targets])
         absent = np.isnan(values)
-        if self._codes:
-            masks = ~absent, *(values == code for code in self._codes)
-            self.cells += np.transpose([np.count_nonzero(mask, axis=0) for mask in masks])
         present = rows.weights @ ~absent
         self.filled += len(values) - np.count_nonzero(absent, axis=0)
         self.zeros += np.count_nonzero(values == 0, axis=0)
@@ -70,7 +64,6 @@ class ColumnStatistics:
         if self._schema.task == "classification":
             labels = rows.targets[:, 0].astype(np.intp)
             self.classes += np.bincount(labels, rows.weights, len(self.classes))
-            self.class_rows += np.bincount(labels, minlength=len(self.classes))
         self._add_sample(np.hstack([rows.numbers, rows.targets]))
 
     def _add_sample(self, values: Array) -> None:

@@ -99,6 +99,8 @@ class Metrics(Scores):
     classes: tuple[str, ...] | None = None
     confusion: tuple[tuple[int, ...], ...] | None = None
     """Counts by true class (rows) and predicted class (columns)."""
+    blurred: bool = False
+    """Whether it had a count from 1 to 4. It, its rates and the curves then come from rounded counts."""
     unknown_class_rows: int | None = None
     """Rows of a class that the model does not know. They count as wrong."""
     arrmse: float | None = None

@@ -35,8 +35,8 @@ def parts(model: Model, evaluation: Evaluation | None) -> list[Part]:
     if evaluation:
         seen = [site for site in evaluation.site_names if site in summary.site_names]
         note = "If these are the rows that it was trained on, the scores flatter it." * bool(seen)
-        sites_are, several = f"At {some(evaluation.site_names)}", len(evaluation.site_names) > 1
-        part = _pooled("On the rows evaluated", sites_are, note, evaluation, None, several)
+        sites_are = f"At {some(evaluation.site_names)}"
+        part = _pooled("On the rows evaluated", sites_are, note, evaluation, None)
         origin = (
             f"It was trained at {some(seen)} too." if seen else "No site so named took part in the training."
         )
@@ -57,21 +57,17 @@ def parts(model: Model, evaluation: Evaluation | None) -> list[Part]:
             "a later time may see worse."
         )
         title = "On later rows" if later else "On held-out rows"
-        result.append(
-            _pooled(title, title, note, summary.holdout, found.linear_holdout, len(summary.site_names) > 1)
-        )
+        result.append(_pooled(title, title, note, summary.holdout, found.linear_holdout))
     return result
 
 
-def _pooled(
-    title: str, opening: str, note: str, metrics: Metrics, linear: Metrics | None, shared: bool
-) -> Part:
+def _pooled(title: str, opening: str, note: str, metrics: Metrics, linear: Metrics | None) -> Part:
     name, value = headline(metrics)
     score = listings.auc_of(metrics) if name == "AUC" else decimals(value)
     verdict = f"{opening}, the {name} is {score}, over {counted(metrics.rows, 'row')}."
     if linear:
         verdict += f" An ordinary regression has {decimals(headline(linear)[1])}."
-    overall, *details = listings.scores(metrics, "row", WIDEST_MATRIX, linear, shared=shared)
+    overall, *details = listings.scores(metrics, "row", WIDEST_MATRIX, linear)
     if metrics.rmse is None and len(metrics.curves) > 1:
         lines = {curves.name: curves for curves in metrics.curves}
         charts = list(filter(None, [_roc(lines), _calibration(lines), _decision(lines)]))

@@ -56,6 +56,11 @@ class Federation:
         return self._masking and len(self.sites) > 1
 
     @property
+    def guarded(self) -> bool:
+        """Whether small cells are kept out of the sums. A lone site's rows are the user's own."""
+        return len(self.everyone) > 1
+
+    @property
     def exchanges(self) -> int:
         return self._asked.total()
 

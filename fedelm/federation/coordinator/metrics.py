@@ -2,32 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
+from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.errors import InputError, require
+from fedelm.errors import require
+from fedelm.federation.coordinator.cells import REFINEMENTS, NothingToScoreError, cells_of
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import appraisal
 from fedelm.federation.coordinator.study.appraisal import MOST_CURVES
-from fedelm.federation.protocol.scoring import SCORE_EDGES, Score, ScoreSums
+from fedelm.federation.coordinator.study.suppression import WHY, blurred, small
+from fedelm.federation.protocol.scoring import CountScores, ScoreSums
 from fedelm.federation.protocol.study import Appraise
+from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Curves, Metrics, Scores, TargetMetrics
 
-AUC_DOUBT = 5e-4
-"""The bins are split until the order of the rows within them could move an AUC by no more than this."""
-REFINEMENTS, NEW_EDGES = 5, 1024
-"""Rows whose scores are equal never part, so the splitting needs an end."""
 NORMAL_95 = 1.959963984540054
 ROC_POINTS = 120
 _AVERAGED = ("accuracy", "balanced_accuracy", "auc", "brier", "rmse", "r2", "interval_coverage")
 """The scores whose mean over several outputs says something."""
-
-
-class NothingToScoreError(InputError):
-    pass
 
 
 def scored(
@@ -37,42 +34,46 @@ def scored(
     threshold: float | None = None,
     *,
     appraised: bool = True,
+    refinements: int = REFINEMENTS,
 ) -> Metrics:
     """On the rows that this share holds back, or on all. A threshold replaces the model's own decision.
 
     Unless they are `appraised`, the figures on calibration and bias are left out, and so are their passes.
     """
-    schema, (sums, edges) = model.schema, _finely(federation, Score(model, holdout))
-    appraised = threshold is not None or (appraised and not federation.refusal(Appraise))
-    if sums.rows[0] == sums.rows[2] or not appraised:
-        return metrics(sums, model)
-    if schema.task == "regression":
-        found, curves = appraisal.of_values(federation, model, holdout, sums)
-        return replace(metrics(sums, model, found), curves=tuple(curves))
-    if not model.sharpness:
-        return metrics(sums, model)
-    risks = sums
-    if len(schema.targets) < schema.outputs <= MOST_CURVES and not model.ranks_by_probability:
-        risks, edges = _finely(federation, Score(model, holdout, by_probability=True))
-    found, more = appraisal.of_probabilities(federation, model, holdout, risks.histograms, edges, threshold)
-    if threshold is not None:
-        called = more.reached[:, :, -1]
-        sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
-    result = metrics(sums, model, found, threshold)
-    drawn = (appraisal.with_appraisal(each, more, at) for at, each in enumerate(result.curves))
-    return replace(result, curves=tuple(drawn))
-
-
-def _finely(federation: Federation, request: Score) -> tuple[ScoreSums, Array]:
-    """The sums, and the edges of their histograms."""
-    sums, edges = federation.total(request), np.tile(SCORE_EDGES, (request.model.schema.outputs, 1))
-    for _ in range(REFINEMENTS):
-        doubts = list(map(_doubts, sums.histograms))
-        if all(doubt.sum() <= AUC_DOUBT for doubt in doubts):
-            break
-        edges = np.array(list(map(_finer, edges, doubts)))
-        sums = federation.total(replace(request, edges=edges))
-    return sums, edges
+    schema, cells = model.schema, cells_of(federation, CountScores(model, holdout), refinements)
+    sums, found, curves = federation.total(cells.request), None, None
+    require(
+        threshold is None or not cells.apart,
+        f"{WHY}, and the model sets so few apart: leave out --threshold.",
+    )
+    appraised = threshold is not None or (appraised and not cells.apart and not federation.refusal(Appraise))
+    appraised &= bool(sums.rows[0] > sums.rows[2])
+    if appraised and schema.task == "regression":
+        found, drawn = appraisal.of_values(federation, cells, sums.rows[0])
+        return replace(metrics(sums, model, found), curves=tuple(drawn))
+    if appraised and model.sharpness:
+        risks, histograms = cells, sums.histograms
+        if len(schema.targets) < schema.outputs <= MOST_CURVES and not model.ranks_by_probability:
+            risks = cells_of(federation, CountScores(model, holdout, by_probability=True))
+            histograms = federation.total(risks.request).histograms
+        found, curves = appraisal.of_probabilities(federation, risks, histograms, threshold)
+        if threshold is not None:
+            called = curves.reached[:, :, -1]
+            sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
+    hiding = federation.guarded and (cells.moved or bool(small(sums.confusion).any()))
+    result = metrics(sums, model, found, threshold, hiding=hiding)
+    if cells.apart:
+        return replace(result, log_loss=None)
+    if curves is None:
+        return result
+    sizes = sums.histograms.sum(axis=2, keepdims=True)
+    if hiding:
+        curves.reached[:] = blurred(curves.reached, sizes)
+        curves.groups[:, 2] = blurred(curves.groups[:, 2], curves.groups[:, 0], FEWEST)
+    return replace(
+        result,
+        curves=tuple(appraisal.with_appraisal(own, curves, at) for at, own in enumerate(result.curves)),
+    )
 
 
 def check_threshold(model: Model, threshold: float | None) -> None:
@@ -86,24 +87,15 @@ def check_threshold(model: Model, threshold: float | None) -> None:
         require(model.sharpness, "--threshold needs probabilities: train again, with calibration on.")
 
 
-def _doubts(histogram: Array) -> Array:
-    """For each bin, how far the order of its rows could move the AUC."""
-    negative, positive = histogram
-    return np.asarray(negative * positive / (2 * negative.sum() * positive.sum() or 1))
-
-
-def _finer(edges: Array, doubts: Array) -> Array:
-    """More edges, in the bins that leave most doubt. Steps are even near zero, and grow far from it."""
-    places = np.arcsinh(np.concatenate([[-1e18], edges, [1e18]]))
-    shares = np.append(0, np.cumsum(np.sqrt(doubts))) / (np.sqrt(doubts).sum() or 1)
-    return np.sort(
-        np.append(edges, np.sinh(np.interp((np.arange(NEW_EDGES) + 0.5) / NEW_EDGES, shares, places)))
-    )
-
-
 def metrics(
-    sums: ScoreSums, model: Model, found: appraisal.Found | None = None, threshold: float | None = None
+    sums: ScoreSums,
+    model: Model,
+    found: appraisal.Found | None = None,
+    threshold: float | None = None,
+    *,
+    hiding: bool = False,
 ) -> Metrics:
+    """If `hiding`, every rate and curve comes from blurred counts, so that none gives a small one back."""
     rows, skipped, unknown = map(int, sums.rows)
     schema = model.schema
     if not rows:
@@ -113,7 +105,7 @@ def metrics(
     if schema.task == "regression":
         each = list(map(_regression, schema.targets, sums.errors.T / rows, model.encoding.target_spreads))
     else:
-        each = _classification(sums, model, threshold)
+        each = _classification(sums, model, threshold, hiding)
     outputs = tuple(replace(own, **more) for own, more in zip(each, found or [{}] * len(each), strict=True))
     names = [field.name for field in fields(Scores)] if len(outputs) == 1 else _AVERAGED
     overall: dict[str, Any] = {name: _mean(getattr(own, name) for own in outputs) for name in names}
@@ -131,15 +123,25 @@ def metrics(
         # The error of a mean is at most the mean of the errors.
         **_interval(result.auc, _mean(map(auc_error, sums.histograms))),
         log_loss=float(sums.log_loss[0] / scored) if model.sharpness and scored else None,
-        curves=tuple(map(_curves, outputs, sums.histograms)) if len(outputs) <= MOST_CURVES else (),
+        curves=tuple(map(partial(_curves, hiding), outputs, sums.histograms))
+        if len(outputs) <= MOST_CURVES
+        else (),
+        blurred=hiding,
     )
     if schema.task == "multilabel":
         return replace(result, by_target=outputs)
     several, counts = len(outputs) > 1, sums.confusion[0]
+    right, recall = counts.trace(), _recall(counts)
+    if hiding and several:
+        right = blurred(right, counts.sum()) if small(min(right, counts.sum() - right)) else right
+        counts, recall = FEWEST * np.round(counts / FEWEST), recall and round(recall, 2)
+    elif hiding:
+        counts = _blurred_tables(counts)
+        right, recall = counts.trace(), _recall(counts)
     return replace(
         result,
-        accuracy=float(counts.trace() / rows),
-        balanced_accuracy=_recall(counts),
+        accuracy=float(right / rows),
+        balanced_accuracy=recall,
         brier=result.brier and result.brier * len(outputs),
         classes=schema.classes,
         confusion=tuple(map(tuple, counts.astype(int).tolist())),
@@ -148,7 +150,16 @@ def metrics(
     )
 
 
-def _classification(sums: ScoreSums, model: Model, threshold: float | None) -> list[TargetMetrics]:
+def _blurred_tables(tables: Array, step: int = 1) -> Array:
+    """Each true class keeps its size."""
+    wholes = tables.sum(axis=-1)
+    called = blurred(tables[..., 1], wholes, step)
+    return np.stack([wholes - called, called], axis=-1)
+
+
+def _classification(
+    sums: ScoreSums, model: Model, threshold: float | None, hiding: bool
+) -> list[TargetMetrics]:
     """Each label, or each class against the rest."""
     schema, tables, thresholds = model.schema, sums.confusion, [threshold] * model.schema.outputs
     if schema.outputs > len(schema.targets):
@@ -157,12 +168,14 @@ def _classification(sums: ScoreSums, model: Model, threshold: float | None) -> l
         tables = np.transpose(cells).reshape(-1, 2, 2)
     elif threshold is None and model.sharpness:
         thresholds = model.probabilities(np.zeros((1, schema.outputs)))[0, -schema.outputs :].tolist()
-    results = []
-    for name, table, histogram, cut in zip(
-        schema.classes[-schema.outputs :] or schema.targets, tables, sums.histograms, thresholds, strict=True
+    # Among several classes, each one's exact errors would give the rounded matrix back.
+    step = FEWEST if schema.outputs > len(schema.targets) else 1
+    results, tables = [], _blurred_tables(tables, step) if hiding else tables
+    for name, table, histogram, cut, ranks in zip_longest(
+        schema.classes[-schema.outputs :] or schema.targets, tables, sums.histograms, thresholds, sums.ranks
     ):
         (tn, fp), (fn, tp) = table.tolist()
-        rows, auc = tn + fp + fn + tp, _auc(histogram)
+        rows, auc = tn + fp + fn + tp, _auc(histogram, ranks)
         benefit = appraisal.net_benefit(tp / rows, fp / rows, cut) if rows and cut and cut < 1 else None
         results.append(
             TargetMetrics(
@@ -199,11 +212,14 @@ def _recall(confusion: Array) -> float | None:
     return _mean(row[k] / row.sum() for k, row in enumerate(confusion) if row.any())
 
 
-def _auc(histogram: Array) -> float | None:
+def _auc(histogram: Array, ranks: float | None) -> float | None:
     """The chance that a positive row outscores a negative one; rows in the same bin count half."""
     negative, positive = histogram
     pairs = negative.sum() * positive.sum()
-    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else None
+    won = (
+        positive @ (np.cumsum(negative) - negative / 2) if ranks is None else ranks - positive.sum() ** 2 / 2
+    )
+    return float(won / pairs) if pairs else None
 
 
 def auc_error(histogram: Array) -> float | None:
@@ -223,13 +239,14 @@ def _interval(auc: float | None, error: float | None) -> dict[str, Any]:
     return {"auc_low": max(auc - NORMAL_95 * error, 0.0), "auc_high": min(auc + NORMAL_95 * error, 1.0)}
 
 
-def _curves(scores: TargetMetrics, histogram: Array) -> Curves:
+def _curves(hiding: bool, scores: TargetMetrics, histogram: Array) -> Curves:
     """The points of the ROC curve are some of the true ones, evenly spaced along it."""
     counts = histogram.sum(axis=1, keepdims=True)
     curves = Curves(name=scores.name, prevalence=_share(*counts[::-1, 0].tolist()))
-    if not counts.all():
+    if not counts.all() or (hiding and small(counts).any()):
         return curves
-    rates = np.cumsum(np.pad(histogram[:, ::-1], ((0, 0), (1, 0))), axis=1) / counts
+    above = np.cumsum(np.pad(histogram[:, ::-1], ((0, 0), (1, 0))), axis=1)
+    rates = (np.sort(blurred(above, counts)) if hiding else above) / counts
     places = np.unique(np.searchsorted(rates.sum(axis=0), np.linspace(0, 2, ROC_POINTS)))
     return replace(curves, roc=tuple(map(tuple, rates.T[places].tolist())))
 

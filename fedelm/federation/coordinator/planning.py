@@ -123,7 +123,7 @@ def _open(
         options = _chosen(asked, schema, federation, observer)
         found = usable(federation, schema, options, observer)
         schema = found.schema
-        sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld)))
+        sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld), found.folds))
         statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss))
         if fresh:
             pooled = pooled_figures(federation, schema, sums, statistics.columns, found.zeros)

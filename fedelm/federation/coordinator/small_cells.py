@@ -1,9 +1,10 @@
-"""Counting before summing, so that several sites never add up the values of only a few rows.
+"""Counting before summing, so that several sites never add up the values of only a few people.
 
-The mean and spread of two values give both away. An input that marks a few rows, such as a rare level, does
-the same for all their columns, once it is multiplied by them. So such columns and inputs are left unused.
+The mean and spread of two values give both away. An input that marks a few people, such as a rare level,
+does the same for all their columns, once it is multiplied by them. So such columns and inputs go unused.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
@@ -13,18 +14,18 @@ from fedelm.arrays import Array, Mask, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.study.suppression import few_values, small
-from fedelm.federation.protocol.columns import CountCells
+from fedelm.federation.coordinator.study.suppression import WHY, joined, small
+from fedelm.federation.protocol.columns import CellCounts, CountCells
 from fedelm.federation.protocol.limits import CODES
+from fedelm.federation.protocol.study import CountCohort
 from fedelm.layers import LAYERS
 from fedelm.model.findings import FEWEST
+from fedelm.optim.folds import SLICES
 from fedelm.options import TrainingOptions
 from fedelm.tables.names import listing
 from fedelm.tables.schema import Feature, Schema
 
-WHY = f"Several sites sum nothing over fewer than {FEWEST} rows"
 _REMEDY = "Add rows or, if all the files are yours, put them in one folder, which is then one site"
-_ONES = 1 + CODES.index(1)
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,47 @@ class Usable:
     warnings: tuple[str, ...] = ()
     zeros: Array | None = None
     """For each of `Schema.numbers` and each target, the share of the values that are 0."""
+    folds: tuple[int, ...] = tuple(range(SLICES))
+
+
+@dataclass(frozen=True)
+class Counts:
+    people: CellCounts
+    usual: Array
+    """G x N: the value that a column's people are likeliest to share."""
+
+    @property
+    def few(self) -> Mask:
+        """Whether a column's sums would be a few people's own, as when all the rest have one value."""
+        return np.asarray(small(self.people.numbers[..., 0]) | small(self.people.numbers[..., 2]))
+
+
+def counted(
+    federation: Federation, request: CountCells | CountCohort, first: CellCounts | None = None
+) -> Counts:
+    """Sites that share no value among enough people offer none, and then the commonest code is tried."""
+    first = first or federation.total(request)
+    sites, total = np.moveaxis(first.shared, 2, 0)
+    usual = np.where(sites > 0, ratio(total, sites), np.take(CODES, first.numbers[..., 3:].argmax(axis=2)))
+    return Counts(federation.total(replace(request, usual=usual)), usual)
+
+
+def by_category(schema: Schema, levels: Array) -> list[Array]:
+    """Each category's part of the last axis: its levels, any other, and none."""
+    return np.split(levels, np.cumsum([len(each.levels) + 2 for each in schema.categories]), axis=-1)[:-1]
+
+
+def with_levels(schema: Schema, levels: Array, keep: Callable[[Feature, Array], Mask]) -> Schema:
+    """Given the people of each level. Those that are not kept count as any other."""
+    kept = {
+        each.name: replace(each, levels=tuple(compress(each.levels, keep(each, people[:-2]))))
+        for each, people in zip(schema.categories, by_category(schema, levels), strict=True)
+    }
+    return replace(schema, features=tuple(kept.get(each.name, each) for each in schema.features))
 
 
 def usable(federation: Federation, schema: Schema, options: TrainingOptions, observer: Observer) -> Usable:
-    if len(federation.everyone) == 1:
+    if not federation.guarded:
         return Usable(schema)
     named, linear = schema.classes, LAYERS[options.layer].has_coefficients
     if len(named) > 2:
@@ -50,44 +88,51 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
         sums = federation.total(CountCells(schema, options.holdout, cells=False))
         schema = _with_common_classes(schema, sums.classes)
     sums = federation.total(CountCells(schema, options.holdout))
-    require(not small(sums.rows[0]), f"{WHY}, and there are fewer to train on. {_REMEDY}.")
+    require(not small(sums.groups[0]), f"{WHY}, and there are fewer to train on. {_REMEDY}.")
     schema = _with_common_classes(schema, sums.classes) if len(named) == 2 else schema
-    numbers, levels, targets = np.split(sums.cells, [2 * len(schema.numbers), -len(schema.targets)])
-    few = [] if schema.classes else list(compress(schema.targets, few_values(targets)))
+    asked, listed = schema, schema.options.field
+    schema = with_levels(
+        schema, sums.levels[0], lambda each, people: (people >= FEWEST) | bool(listed(each.name).levels)
+    )
+    counts = counted(federation, CountCells(schema, options.holdout), sums)
+    sparse, targets = np.split(counts.few[0], [len(schema.numbers)])
+    few = list(compress(schema.targets, targets))
     require(not few, f"{WHY}, and the target {listing(few)} is the same in all but so few. {_REMEDY}.")
 
-    values, gaps = numbers[::2], numbers[1::2, _ONES]
-    sparse = few_values(values)
-    withheld = {2 * int(at): _usual(values[at]) for at in np.flatnonzero(sparse)}
-    unused = [np.column_stack([np.zeros_like(sparse), small(gaps) | small(values[:, 0])]).ravel()]
-    features, merged, joined, start = list(schema.features), [], [], 0
+    values, gaps = counts.people.numbers[0, : len(sparse), :2].T
+    withheld = {
+        2 * int(at): float(counts.usual[0, at] * (values[at] >= FEWEST)) for at in np.flatnonzero(sparse)
+    }
+    unused = [np.column_stack([np.zeros_like(sparse), small(gaps) | small(values)]).ravel()]
+    merged, referred = [], []
     unflagged = [feature.name for feature in compress(schema.number_features, small(gaps) & ~sparse)]
-    for at, feature in enumerate(schema.features):
-        if feature.kind == "category":
-            counts = levels[start : (start := start + len(feature.levels) + 2), _ONES]
-            features[at], flags = _category(feature, counts, schema, linear)
-            unused.append(flags)
-            if linear and flags[:-1].any():
-                joined.append(feature.name)
-            elif small(counts[:-1]).any():
-                merged.append(feature.name)
-            unflagged += [feature.name] * bool(small(counts[-1]))
+    before, after = by_category(asked, sums.levels[0]), by_category(schema, counts.people.levels[0])
+    for feature, first, people in zip(schema.categories, before, after, strict=True):
+        unused.append(flags := _unused(people, linear))
+        if linear and flags[:-1].any():
+            referred.append(feature.name)
+        elif small(first[:-1]).any():
+            merged.append(feature.name)
+        unflagged += [feature.name] * bool(small(people[-1]))
     warnings = []
     if lost := len(named) - len(schema.classes):
         warnings.append(f"{WHY}, so the model skips the rows of {lost:,} rare class{'es' * (lost > 1)}.")
     if names := list(dict.fromkeys(feature.name for feature in compress(schema.number_features, sparse))):
         warnings.append(f"{WHY}, so the model does without the values of {listing(names)}.")
-    if joined:  # It changes what each of those coefficients means, so the model must keep saying it.
-        warnings.append(f"{WHY}, so the rare levels of {listing(joined)} count as the reference level.")
+    if referred:  # It changes what each of those coefficients means, so the model must keep saying it.
+        warnings.append(f"{WHY}, so the rare levels of {listing(referred)} count as the reference level.")
     if unflagged and linear and schema.options.missing_flags:
         names = list(dict.fromkeys(unflagged))
         observer(Notice(f"{WHY}, so the few gaps in {listing(names)} take the mean, and have no term."))
     if merged:
         observer(Notice(f"{WHY}, so the rare levels of {listing(merged)} count with other levels."))
     places = frozenset(np.flatnonzero(np.concatenate(unused)).tolist())
-    counts = np.vstack([values, targets])
-    zeros = ratio(counts[:, 1 + CODES.index(0)], counts[:, 0])
-    return Usable(replace(schema, features=tuple(features)), withheld, places, tuple(warnings), zeros)
+    zeros = np.append(ratio(*counts.people.zeros), [-1] * bool(schema.classes))
+    folds = joined(sums.folds) if small(sums.folds).any() else np.arange(SLICES)
+    # A single split validates on the first fold, so each joins the first of its cell.
+    return Usable(
+        schema, withheld, places, tuple(warnings), zeros, tuple(np.searchsorted(folds, folds).tolist())
+    )
 
 
 def _with_common_classes(schema: Schema, counts: Array) -> Schema:
@@ -101,19 +146,12 @@ def _with_common_classes(schema: Schema, counts: Array) -> Schema:
     return replace(schema, classes=kept) if len(kept) >= 2 else schema
 
 
-def _usual(counts: Array) -> float:
-    return float(CODES[counts[1:].argmax()]) if counts[0] >= FEWEST else 0.0
-
-
-def _category(feature: Feature, counts: Array, schema: Schema, linear: bool) -> tuple[Feature, Mask]:
-    """Given the rows of each level, of any other and of none: the feature, and which inputs go unused."""
-    named, (other, missing) = counts[:-2], counts[-2:]
-    kept = (named >= FEWEST) | bool(schema.options.field(feature.name).levels)
-    rows = np.append(named[kept], other + named[~kept].sum())
-    unused, common = small(rows), np.flatnonzero(rows >= FEWEST)
-    # The inputs of a category add up to 1, so those that are unused must together mark enough rows.
+def _unused(people: Array, linear: bool) -> Mask:
+    """Of a category's inputs, given the people of each level, of any other and of none."""
+    levels = people[:-1]
+    unused, common = small(levels), np.flatnonzero(levels >= FEWEST)
+    # The inputs of a category add up to 1, so those that are unused must together mark enough people.
     # A linear model compares the rest with them, and then the first level must be among them.
-    if unused.any() and len(common) and (linear or small(rows[unused].sum())):
-        unused[common[0 if linear else rows[common].argmin()]] = True
-    flag = small(missing) | small(rows.sum())
-    return replace(feature, levels=tuple(compress(feature.levels, kept))), np.append(unused, flag)
+    if unused.any() and len(common):
+        unused[common[0 if linear else levels[common].argmin()]] = True
+    return np.append(unused, small(people[-1]) | small(levels.max()))

@@ -19,11 +19,12 @@ from fedelm.errors import InputError, ProtocolError, StorageError, require
 from fedelm.events import Notice, Observer, Stage, ignore
 from fedelm.features.drift import drifted, ranges
 from fedelm.features.encoding import Encoding
+from fedelm.federation.coordinator.cells import NothingToScoreError
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress, StreamRecord
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Engine, Federation
 from fedelm.federation.coordinator.history import entry_for, reviewed
-from fedelm.federation.coordinator.metrics import metrics
+from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.planning import NOT_VALIDATED, plan_for
 from fedelm.federation.coordinator.problems import Run
@@ -46,7 +47,7 @@ from fedelm.federation.protocol.streaming import (
     Revise,
 )
 from fedelm.model.network import Model
-from fedelm.model.summary import RowCounts, Update
+from fedelm.model.summary import Metrics, RowCounts, Update
 from fedelm.optim.folds import Folds
 from fedelm.options import StreamOptions
 from fedelm.tables.description import Column, Description
@@ -282,7 +283,7 @@ class Stream:
         request = replace(self._terms(plan, number), ready=ready, previous=record.model if record else None)
         added, previous = plan.run.federation.total(request), request.previous
         names = drifted(added.outside, added.rows[0], statistics.encoding.schema)
-        scores = metrics(added, previous) if previous else None
+        scores = _on_new_rows(plan.run.federation, previous, added) if previous else None
         return replace(
             _counted(plan, added.counts),
             update=Update(options=self._options, number=number, previous=scores),
@@ -323,6 +324,14 @@ def _unexplained(tuning: Progress) -> float:
     """The validation loss as a share of a constant's, or 0 if nothing was validated."""
     scores = [candidate.score for candidate in tuning.candidates]
     return min(scores) / tuning.constant if scores and tuning.constant else 0.0
+
+
+def _on_new_rows(federation: Federation, previous: Model, added: Added) -> Metrics:
+    """The sites have kept only sums of them, in bins that cannot be split."""
+    try:
+        return scored(federation, previous, None, appraised=False, refinements=0)
+    except NothingToScoreError:
+        return Metrics(rows=int(added.rows[0]), skipped_rows=int(added.rows[1]))
 
 
 def _drift_warnings(added: Added, names: list[str], encoding: Encoding) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from fedelm.errors import SiteLostError
 from fedelm.events import Notice, Observer, Round, Stage, ignore
 from fedelm.federation.coordinator.adjustment import adjusted_for_site
 from fedelm.federation.coordinator.calibration import error_quantiles
+from fedelm.federation.coordinator.cells import NothingToScoreError
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import assumptions, inference
 from fedelm.federation.coordinator.federation import Federation
@@ -18,7 +19,6 @@ from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.planning import plan_for
 from fedelm.federation.coordinator.problems import Problem
-from fedelm.federation.coordinator.small_cells import WHY
 from fedelm.federation.coordinator.study.doubts import doubts
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
@@ -26,7 +26,6 @@ from fedelm.federation.coordinator.validation import folds_for
 from fedelm.federation.protocol.replies import Done
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import Anchor
-from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics, Summary
 from fedelm.optim.consensus import Solution
@@ -115,12 +114,13 @@ def solved(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Mode
 def finished(federation: Federation, model: Model, began: float, observer: Observer) -> Model:
     """Score the holdout, and complete the summary."""
     summary, holdout = model.summary, None
-    if 0 < summary.rows.holdout < FEWEST and len(federation.everyone) > 1:
-        text = f"{WHY}, and the holdout took fewer, so there are no scores: raise --holdout."
-        summary = replace(summary, warnings=(*summary.warnings, text))
-    elif summary.rows.holdout:
+    if summary.rows.holdout:
         observer(Stage("Scoring the holdout"))
-        holdout = scored(federation, model, summary.options.holdout, appraised=not summary.update)
+        try:
+            holdout = scored(federation, model, summary.options.holdout, appraised=not summary.update)
+        except NothingToScoreError as error:
+            text = f"{error.message} So the holdout has no scores: raise --holdout."
+            summary = replace(summary, warnings=(*summary.warnings, text))
     summary = replace(
         summary,
         holdout=holdout,

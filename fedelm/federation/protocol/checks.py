@@ -39,6 +39,8 @@ class Facts:
     """Whether conditions have chosen among the rows, and whether a time divides them."""
     idle: bool = False
     """Whether it has no row among those that a stream recalls. Its sums are then all zero."""
+    added: bool = False
+    """Whether a stream has added its new rows, of which this site may have had none."""
     exchanges: int = 0
     rows: float = 0
     training_rows: float = 0
@@ -112,7 +114,7 @@ def scored(count: Callable[[Case], float]) -> Check:
     part, whole = parts(lambda case: [count(case)]), rows(count)
 
     def objection(case: Case, least: int) -> Objection:
-        held = case.facts.split == (case.request.model.schema, case.request.holdout)
+        held = case.facts.added or case.facts.split == (case.request.model.schema, case.request.holdout)
         return (part if held else whole).objection(case, least)
 
     return Check("min_rows", objection)

@@ -10,6 +10,7 @@ from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.intent import TRAINING
 from fedelm.federation.protocol.limits import CODES, LARGE, MAX_EDGES, MEDIUM, at_most, sound
+from fedelm.optim.folds import SLICES
 from fedelm.tables.description import Description
 from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.options import ColumnOptions
@@ -17,8 +18,7 @@ from fedelm.tables.schema import Schema
 
 CASE_BINS = 1024
 
-_SPLIT = (
-    checks.counted_rows,
+_PARTS = (
     checks.parts(lambda case: [case.facts.training_rows, *case.answer.rows[:2]]),
     checks.sides(lambda case: case.answer.rows[:2] if case.facts.timed else ()),
 )
@@ -55,28 +55,58 @@ class ColumnPass:
 
 @dataclass(frozen=True)
 class CellCounts:
+    """Of people. G groups are everyone and then any classes; N numbers end with any numeric targets."""
+
     rows: Array
-    """Training, held-out and skipped rows."""
+    """These are rows: those counted, held out and skipped."""
+    zeros: Array
+    """Likewise, 2 x N: those with 0, and with any value."""
+    groups: Array
     classes: Array
-    """The training rows of each class."""
-    cells: Array
-    """For each possible input and then each target: the training rows with a value, and with each code."""
+    folds: Array
+    numbers: Array
+    """G x N x (with a value, with a gap, with another value than the usual one, with each of `CODES`)."""
+    levels: Array
+    """G x the categories' levels, each category's followed by any other value and by none."""
+    shared: Array
+    """G x N x (1, and the value), if `FEWEST` of the site's first people have the same one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counting:
+    """Before any value is summed, to learn which sums would cover only a few people."""
+
+    cells: bool = True
+    usual: Array | None = None
+    """G x N: the value that most people may share."""
+
+    def counts(self, schema: Schema, groups: int = 1) -> CellCounts:
+        shape, levels = (
+            (groups * self.cells, measures(schema)),
+            sum(len(c.levels) + 2 for c in schema.categories),
+        )
+        sound(self.usual is None or self.usual.shape == shape)
+        cells = (*shape, 3 + len(CODES)), (shape[0], levels), (*shape, 2)
+        return CellCounts(*zeros(3, (2, shape[1] * self.cells), groups, len(schema.classes), SLICES, *cells))
+
+
+def measures(schema: Schema) -> int:
+    return len(schema.numbers) + (0 if schema.classes else len(schema.targets))
 
 
 @declare(
-    reveals="The counts of rows, classes, levels and filled cells, and of each number's 0s, 1s and 2s.",
-    narrow=("cells",),
+    reveals="The people in each class, fold and level, with each gap, and without a column's usual value.",
+    narrow=("numbers", "levels"),
     max_bytes=LARGE,
-    release=_SPLIT,
+    release=(checks.rows(lambda case: case.answer.rows[:2].sum()), *_PARTS),
 )
 @dataclass(frozen=True)
-class CountCells(ColumnPass):
-    """Before any value is summed, to learn which sums would cover only a few rows."""
-
-    cells: bool = True
-
+class CountCells(ColumnPass, Counting):
     def blank(self) -> CellCounts:
-        return CellCounts(*zeros(3, len(self.schema.classes), (self.columns * self.cells, 1 + len(CODES))))
+        return self.counts(self.schema)
+
+    def check(self) -> None:
+        self.blank()
 
 
 @dataclass(frozen=True)
@@ -99,12 +129,14 @@ class ColumnSums:
     reveals="The counts of rows, classes and filled cells, each column's mean and order of magnitude, and a"
     " checksum of the targets.",
     max_bytes=LARGE,
-    release=_SPLIT,
+    release=(checks.counted_rows, *_PARTS),
 )
 @dataclass(frozen=True)
 class SumColumns(ColumnPass):
     withheld: tuple[int, ...] = field(default=(), compare=False)
     """The possible inputs that count as empty, here and in the spreads and histograms that follow."""
+    folds: tuple[int, ...] = field(default=tuple(range(SLICES)), compare=False)
+    """The fold in which each fold's rows count. One of a few people would show them, so it joins another."""
 
     def blank(self) -> ColumnSums:
         columns = self.columns

@@ -3,15 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from fedelm.arrays import Array, zeros
 from fedelm.federation.protocol.catalogue import Extra, Use, declare
 from fedelm.federation.protocol.checks import Case, Objection, enforces
 from fedelm.federation.protocol.limits import SMALL, check_texts, sound
 from fedelm.federation.protocol.replies import Assented
 from fedelm.federation.protocol.rounds import Prepare
-from fedelm.federation.protocol.scoring import SCORES, Score, ScoreSums
+from fedelm.federation.protocol.scoring import Score, ScoreSums
 from fedelm.model.network import Model
 from fedelm.options import MAX_SITES, MAX_WINDOW
 from fedelm.tables.description import Description
@@ -96,8 +94,6 @@ def _wide_window(case: Case, least: int) -> Objection:
         within=(request.prepare, *[Score(model, None) for model in [request.previous] if model])
     ),
     name="Fold",
-    extras=SCORES,
-    narrow=("confusion", "histograms"),
     serves=("follow",),
     admit=(_enough_ready, _wide_window),
 )
@@ -128,8 +124,15 @@ class AddRows:
     """The neurons that the layer has gained, and how often the stream has begun anew from recalled rows."""
 
     def blank(self) -> Added:
-        scores = Score(self.previous, None).blank() if self.previous else ScoreSums(*zeros(3, 0, 0, 0, 0))
-        return Added(**vars(scores), counts=np.zeros(3), outside=np.zeros(self.ranges.shape[1]))
+        return Added(*zeros(3, 0, 0, 0, 0, 3, self.ranges.shape[1]))
+
+    def review(self) -> Added:
+        """With room for the previous model's scores. They stay at the site until people have been counted."""
+        return (
+            replace(self.blank(), **vars(Score(self.previous, None).blank()))
+            if self.previous
+            else self.blank()
+        )
 
     def check(self) -> None:
         sound(len(self.stream) == STREAM_BYTES, self.ranges.ndim == 2)

@@ -5,14 +5,15 @@ Shapes: m outputs; G groups of rows, which are all of them and then any classes;
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from fedelm.arrays import Array, zeros
 from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import Extra, Use, declare
+from fedelm.federation.protocol.columns import CellCounts, Counting, measures
 from fedelm.federation.protocol.limits import (
-    CODES,
     LARGE,
     MAX_CODES,
     MAX_EDGES,
@@ -22,7 +23,7 @@ from fedelm.federation.protocol.limits import (
     check_texts,
     sound,
 )
-from fedelm.federation.protocol.scoring import MAX_SCORE_EDGES
+from fedelm.federation.protocol.scoring import MAX_SCORE_EDGES, without_targets
 from fedelm.model.network import Model
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
@@ -130,62 +131,83 @@ class SplitByTime:
 # The cohort
 
 
+def _check_cohort(schema: Schema) -> None:
+    """Its schema may lack a target."""
+    spare = free_name("target", [feature.name for feature in schema.features])
+    check_schema(replace(schema, targets=schema.targets or (spare,)))
+
+
+_of_cohort = partial(
+    declare,
+    grant="allow_describe",
+    limits=lambda request: request.check(),
+    serves=_BATCH,
+    release=(checks.rows(lambda case: case.answer.rows[0]),),
+    alone=True,
+)
+
+
+@_of_cohort(
+    reveals="The rows and people with each level, gap and usual value, overall and in each class.",
+    narrow=("numbers", "levels"),
+)
+@dataclass(frozen=True)
+class CountCohort(Counting):
+    """A count by class gives the outcomes of a cell's people, so cells and classes of a few are joined."""
+
+    schema: Schema
+    in_rows: bool = False
+    classes: tuple[int, ...] = ()
+    """To count by class too: the class in which each class's rows count."""
+    levels: tuple[int, ...] = ()
+    """Likewise for each of `CellCounts.levels`, within the classes."""
+    withheld: tuple[int, ...] = ()
+    """The numbers whose values are not counted within the classes."""
+
+    def blank(self) -> CellCounts:
+        return self.counts(self.schema, 1 + len(self.classes))
+
+    def check(self) -> None:
+        _check_cohort(self.schema)
+        sound(len(self.classes) in (0, len(self.schema.classes)))
+        sound(len(self.levels) == self.blank().levels.shape[1] * bool(self.classes))
+        sound(all(0 <= at < len(own) for own in (self.classes, self.levels) for at in own))
+        sound(all(0 <= at < measures(self.schema) for at in self.withheld))
+
+
 @dataclass(frozen=True)
 class Tabulated:
     rows: Array
-    """Those in each group, and then those skipped."""
-    filled: Array
-    """G x N x (any value, and then each of `CODES`): counts of cells."""
-    levels: Array
-    """G x the categories' levels, each category's followed by any other value and by none: counts."""
     moments: Array
     """G x N x 2: the sums of the distances from the centres, and of their squares."""
     below: Array
     """The counts of the values that are at most each edge."""
 
 
-@declare(
-    reveals="The counts of rows, filled cells and levels, overall and in each class.",
-    grant="allow_describe",
-    extras={
-        "moments": Extra("Each column's mean and variance, overall and in each class.", "allow_describe"),
-        "below": Extra("Histograms of each column around its quantiles, likewise.", "allow_describe"),
-    },
-    limits=lambda request: request.check(),
-    narrow=("filled", "levels", "below"),
-    serves=_BATCH,
-    release=(checks.rows(lambda case: case.answer.rows[0]),),
-    alone=True,
+@_of_cohort(
+    reveals="Each column's mean and variance, and histograms around its quantiles, overall and by class.",
+    narrow=("below",),
 )
 @dataclass(frozen=True)
 class Tabulate:
-    """The schema may lack a target. Targets that are not classes count among the N columns, and come last."""
-
     schema: Schema
-    by_class: bool
+    wanted: Array
+    """G x N: 1 for the cells to sum. Those of a few people would show them."""
     centres: Array | None = None
-    """G x N x (centre, whether the moments are wanted). Those of a few cells would show the cells."""
     edges: Array | None = None
     """G x N x edges."""
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        schema = self.schema
-        numbers = len(schema.numbers) + (0 if schema.classes else len(schema.targets))
-        return 1 + self.by_class * len(schema.classes), numbers
-
     def blank(self) -> Tabulated:
-        groups, levels = self.shape[0], sum(len(feature.levels) + 2 for feature in self.schema.categories)
-        asked = (0 if part is None else part.shape for part in (self.centres, self.edges))
-        return Tabulated(*zeros(groups + 1, (*self.shape, 1 + len(CODES)), (groups, levels), *asked))
+        moments = 0 if self.centres is None else (*self.wanted.shape, 2)
+        return Tabulated(*zeros(1, moments, 0 if self.edges is None else self.edges.shape))
 
     def check(self) -> None:
-        schema = self.schema
-        spare = free_name("target", [feature.name for feature in schema.features])
-        check_schema(replace(schema, targets=schema.targets or (spare,)))
-        sound(self.centres is None or self.centres.shape == (*self.shape, 2))
+        _check_cohort(self.schema)
+        shape = self.wanted.shape
+        sound(shape in [(groups, measures(self.schema)) for groups in (1, 1 + len(self.schema.classes))])
+        sound(self.centres is None or self.centres.shape == shape)
         if self.edges is not None:
-            sound(self.edges.shape[:-1] == self.shape)
+            sound(self.edges.shape[:-1] == shape)
             at_most(self.edges.shape[2], 2 * MAX_EDGES, "edges in a histogram")
 
 
@@ -335,9 +357,3 @@ class Explain:
     def check(self) -> None:
         at_most(len(self.settings), MAX_SETTINGS, "values to try")
         sound(0 < self.share <= 1, all(setting.fits(self.model.schema) for setting in self.settings))
-
-
-def without_targets(schema: Schema) -> Schema:
-    """The schema for rows that need no target, weight or group."""
-    options = replace(schema.options, target=(), positive=(), weight=None, group=())
-    return Schema(options=options, task="regression", targets=(), features=schema.features)

@@ -1,7 +1,7 @@
 """What a site adds up over its rows, for a model's scores."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,13 +11,17 @@ from fedelm.federation.protocol.scoring import (
     ERROR_EDGES,
     SCORE_EDGES,
     SHARPNESS_GRID,
+    Binning,
     Calibrate,
     CountErrors,
+    CountScores,
     ErrorCounts,
     LogLosses,
     Score,
+    ScoreCounts,
     ScoreSums,
 )
+from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import row_weights
 from fedelm.federation.site.site import Site, answers, check
@@ -47,14 +51,52 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
         np.add.at(sums.confusion, (np.arange(truth.shape[1]), truth, choices(scores, schema)), 1)
         if model.sharpness:
             sums.log_loss[:] += _surprise(model.log_odds(scores), truth, schema).sum()
-            if schema.outputs > len(schema.targets) and (
-                model.ranks_by_probability or request.by_probability
-            ):
-                scores = log_probabilities(model.log_odds(scores), schema)[:, 0]
-        edges = [SCORE_EDGES] * schema.outputs if request.edges is None else request.edges
-        for histogram, own, score, target in zip(sums.histograms, edges, scores.T, T.T, strict=True):
-            np.add.at(histogram, ((target > 0).astype(np.intp), np.searchsorted(own, score, "right")), 1)
+        np.add.at(sums.histograms, (np.arange(schema.outputs), 1 * (T > 0), _bins(request, scores)), 1)
+    return with_joins(sums, request)
+
+
+def with_joins(sums: ScoreSums, request: Score) -> ScoreSums:
+    if not (request.joins and sums.confusion.size):
+        return sums
+    joins, wide = request.joins, request.blank()
+    for own, places, joined in (
+        *zip(sums.histograms, joins.into, wide.histograms, strict=True),
+        *zip(sums.confusion, joins.called, wide.confusion, strict=True),
+    ):
+        np.add.at(joined.T, places.astype(np.intp), own.T)
+    if joins.ranks is not None:
+        wide.ranks[:], wide.log_loss[:] = np.sum(joins.ranks * sums.histograms[:, 1], axis=1), sums.log_loss
+    return replace(wide, rows=sums.rows)
+
+
+def score_counts(request: CountScores, blocks: Iterable[Rows]) -> ScoreCounts:
+    model, sums = request.model, request.blank()
+    everyone, people, called = People(1), People(sums.people.size), People(sums.called.size)
+    for block in blocks:
+        rows = block[usable(block, model.schema)] if request.labelled else block
+        scores, person, outputs = model.scores(rows), rows.person[:, None], np.arange(model.schema.outputs)
+        bins = _bins(request, scores)
+        bins = bins if request.into is None else request.into[outputs, bins].astype(np.intp)
+        sums.everyone[0] += len(rows)
+        np.add.at(sums.rows, (outputs, bins), 1)
+        everyone.add(np.zeros(1, np.intp), person)
+        people.add(outputs * request.bins[1] + bins, person)
+        if sums.called.size:
+            called.add(
+                np.arange(0, sums.called.size, sums.called.shape[1]) + choices(scores, model.schema), person
+            )
+    sums.everyone[1:], sums.people.flat[:], sums.called.flat[:] = everyone.counts, people.counts, called.counts
     return sums
+
+
+def _bins(request: Binning, scores: Array) -> Indices:
+    """Rows x outputs."""
+    model, schema = request.model, request.model.schema
+    several = schema.outputs > len(schema.targets)
+    if several and model.sharpness and (model.ranks_by_probability or request.by_probability):
+        scores = log_probabilities(model.log_odds(scores), schema)[:, 0]
+    edges = [SCORE_EDGES] * schema.outputs if request.edges is None else request.edges
+    return np.column_stack([np.searchsorted(*each, "right") for each in zip(edges, scores.T, strict=True)])
 
 
 @answers(Calibrate)
@@ -102,6 +144,11 @@ def _out_of_fold(request: Calibrate | CountErrors, folds: Folds, site: Site) -> 
 def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
     """Minus the log probability of the true class, rows x targets."""
     return -np.take_along_axis(log_probabilities(log_odds, schema), truth[:, :, None], axis=2)[:, :, 0]
+
+
+@answers(CountScores)
+def _count_scores(request: CountScores, site: Site) -> ScoreCounts:
+    return score_counts(request, kept_rows(site, request.schema, request.holdout))
 
 
 @answers(Score)

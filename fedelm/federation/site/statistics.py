@@ -6,18 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices
+from fedelm.arrays import Indices
 from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol.columns import (
     CASE_BINS,
     CaseCounts,
-    CellCounts,
     ClassSums,
-    ColumnPass,
     ColumnSums,
     CountCases,
-    CountCells,
     CountTargets,
     Describe,
     Deviations,
@@ -27,10 +24,10 @@ from fedelm.federation.protocol.columns import (
     TargetCounts,
 )
 from fedelm.federation.protocol.exact import WIDE
-from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
+from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables import hashing
 from fedelm.tables.description import Description
 from fedelm.tables.inference.survey import Survey, survey
@@ -42,17 +39,6 @@ from fedelm.tables.schema import Rows, Schema, in_blocks, usable
 class Described:
     options: ColumnOptions
     survey: Survey
-
-
-@dataclass(frozen=True)
-class Counted:
-    """What a pass over the columns found. The `SumColumns` after a `CountCells` needs no pass of its own."""
-
-    schema: Schema
-    holdout: float
-    statistics: ColumnStatistics
-    rows: Array
-    checksum: float
 
 
 @dataclass
@@ -72,9 +58,11 @@ class Training:
         return self.request.holdout
 
     def rows(self) -> Iterator[Rows]:
-        for rows in self.site.rows(self.schema):
+        steps = (np.array(self.request.folds) - np.arange(SLICES)) * (1 - self.holdout) / SLICES
+        for block in self.site.rows(self.schema):
+            rows = block[usable(block, self.schema) & (block.draw >= self.holdout) & (block.weights > 0)]
             yield from in_blocks(
-                rows[usable(rows, self.schema) & (rows.draw >= self.holdout) & (rows.weights > 0)]
+                replace(rows, draw=rows.draw + steps[Folds.CROSS.part_of(rows.draw, self.holdout)])
             )
 
     @cached_property
@@ -96,12 +84,13 @@ def describe(request: Describe, site: Site) -> Description:
     return replace(description, waiting=waiting_rows(site.source) is not None)
 
 
-def _pass(request: ColumnPass, site: Site) -> Counted:
-    check(0 <= request.holdout < 1)
-    split = request.schema, request.holdout
-    if (earlier := site.find(Counted)) and (earlier.schema, earlier.holdout) == split:
-        return earlier
-    statistics = ColumnStatistics(request.schema, CODES if isinstance(request, CountCells) else ())
+@answers(SumColumns)
+def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
+    check(
+        0 <= request.holdout < 1 and all(0 <= at < 2 * len(request.schema.numbers) for at in request.withheld)
+    )
+    check(len(request.folds) == SLICES and all(0 <= fold < SLICES for fold in request.folds))
+    split, statistics = (request.schema, request.holdout), ColumnStatistics(request.schema)
     counts, with_weight = np.zeros(3), np.zeros(2)
     checksum, weightless = 0, False
     for rows in site.rows(*split):
@@ -125,29 +114,16 @@ def _pass(request: ColumnPass, site: Site) -> Counted:
             detail=f"The most extreme is {value!r}.",
         )
     site.facts.rows, site.facts.training_rows, site.facts.split = with_weight.sum(), with_weight[0], split
-    return Counted(*split, statistics, counts, float(checksum))
-
-
-@answers(CountCells)
-def _count_cells(request: CountCells, site: Site) -> CellCounts:
-    site.keep(found := _pass(request, site))
-    site.drop(Training)
-    cells = found.statistics.cells[: request.columns * request.cells]
-    return CellCounts(found.rows, found.statistics.class_rows, cells)
-
-
-@answers(SumColumns)
-def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
-    check(all(0 <= place < 2 * len(request.schema.numbers) for place in request.withheld))
-    found = _pass(request, site)
-    statistics = found.statistics
     statistics.empty(list(request.withheld))
-    site.drop(Counted)
     site.keep(Training(site, request, statistics))
     totals = statistics.present * statistics.means
-    checksum = np.array([found.checksum])
     return ColumnSums(
-        found.rows, statistics.present, totals, statistics.classes, statistics.magnitudes, checksum
+        counts,
+        statistics.present,
+        totals,
+        statistics.classes,
+        statistics.magnitudes,
+        np.array([1.0 * checksum]),
     )
 
 

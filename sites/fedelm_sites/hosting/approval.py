@@ -24,7 +24,7 @@ from fedelm.federation.protocol.private.accounting import ROUNDING, epsilon_of, 
 from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.protocol.replies import Done, Share
 from fedelm.federation.protocol.rounds import Prepare
-from fedelm.federation.protocol.scoring import Deliver, Score
+from fedelm.federation.protocol.scoring import Binning, Deliver
 from fedelm.federation.protocol.streaming import AddRows
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.federation.site.site import Site
@@ -165,7 +165,7 @@ class Approval(Gate):
                     raise self._refusal("holdout_after", f"this run has {str(later)!r}")
             case ColumnPass(holdout=holdout):
                 self._admit_holdout(holdout)
-            case Score(holdout=holdout) | s.Appraise(holdout=holdout):
+            case Binning(holdout=holdout) | s.Appraise(holdout=holdout):
                 if analysis == "evaluate" and holdout is not None:
                     raise self._refusal("analyses", "this run would score only some of the rows")
                 if analysis == "train" and not (facts.alone and holdout is None):

@@ -1,5 +1,6 @@
 """Calibration, net benefit and a regression's bias, from a further pass over the scored rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,10 +8,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fedelm.arrays import Array
+from fedelm.federation.coordinator.cells import Cells
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.protocol.scoring import SCORE_EDGES, ScoreSums
 from fedelm.federation.protocol.study import Appraisal, Appraise
-from fedelm.model.network import Model
 from fedelm.model.odds import odds_of
 from fedelm.model.summary import Curves
 
@@ -27,23 +27,14 @@ Found = list[dict[str, Any]]
 """For each output, some fields of its `Scores`."""
 
 
-def of_values(
-    federation: Federation, model: Model, holdout: float | None, scored: ScoreSums
-) -> tuple[Found, list[Curves]]:
-    outputs, rows = model.schema.outputs, scored.rows[0]
-    _, means, squares = scored.errors / rows
-    grid = means + np.sqrt(np.maximum(squares - means**2, 0)) * SCORE_EDGES[:, None]
-    cuts, nothing = model.encoding.in_target_units(grid).T, np.zeros((outputs, 0))
-    drawn = outputs <= MOST_CURVES and rows >= 2 * GROUP_ROWS
-    request = Appraise(model, holdout, cuts if drawn else nothing, nothing, np.zeros((outputs, 0, 2)))
-    sums, curves = federation.total(request), []
-    if drawn:
-        edges = _group_edges(cuts, rows - sums.reached[:, 0], rows)
-        sums = federation.total(replace(request, cuts=nothing, edges=edges))
-        curves = [
-            Curves(name=name, calibration=_calibration(groups))
-            for name, groups in zip(model.schema.targets, sums.groups, strict=True)
-        ]
+def of_values(federation: Federation, cells: Cells, rows: float) -> tuple[Found, list[Curves]]:
+    model, holdout = cells.request.model, cells.request.holdout
+    outputs = model.schema.outputs
+    nothing, drawn = np.zeros((outputs, 0)), outputs <= MOST_CURVES and rows >= 2 * GROUP_ROWS
+    edges = _group_edges(_predicted(cells, model.decide), cells.below, rows) if drawn else nothing
+    sums = federation.total(Appraise(model, holdout, nothing, edges, np.zeros((outputs, 0, 2))))
+    named = zip(model.schema.targets, sums.groups, strict=True)
+    curves = [Curves(name=name, calibration=_calibration(groups)) for name, groups in named if drawn]
     return [
         {"bias": error, "interval_coverage": covered if model.errors else None}
         for error, _, covered in (sums.totals / rows).tolist()
@@ -51,22 +42,22 @@ def of_values(
 
 
 def of_probabilities(
-    federation: Federation,
-    model: Model,
-    holdout: float | None,
-    histograms: Array,
-    edges: Array,
-    threshold: float | None,
+    federation: Federation, cells: Cells, histograms: Array, threshold: float | None
 ) -> tuple[Found, Appraisal]:
-    """`histograms` and `edges` are those of `Score`. The threshold is the last of the cuts."""
+    """`histograms` are those of the cells' request. The threshold is the last of the cuts."""
+    model, holdout = cells.request.model, cells.request.holdout
     outputs, rows = model.schema.outputs, histograms[0].sum()
     nothing, fitted = np.zeros((outputs, 0)), outputs <= MOST_CURVES
     cuts = np.tile([*(THRESHOLDS if fitted else ()), *filter(None, [threshold])], (outputs, 1))
     lines, exists, groups = np.zeros((outputs, 0, 2)), np.zeros((outputs, 2), bool), nothing
+    log_odds = odds_of if outputs > len(model.schema.targets) else model.log_odds
+    risks = _predicted(cells, lambda scores: expit(log_odds(scores)))
+    if cells.request.joins:
+        cuts = np.array(list(map(_nearest, cuts, risks)))
     if fitted:
-        odds = odds_of(edges) if outputs > len(model.schema.targets) else model.log_odds(edges.T).T
-        groups = _group_edges(expit(odds), np.cumsum(histograms.sum(axis=1), axis=1)[:, :-1], rows)
-        lines = np.array(list(map(_first_lines, histograms, odds)))
+        groups = _group_edges(risks, cells.below, rows)
+        assert cells.request.edges is not None
+        lines = np.array(list(map(_first_lines, histograms, log_odds(cells.request.edges.T).T)))
         exists[:] = ~np.isnan(lines).any(axis=2)
     request = Appraise(model, holdout, cuts, groups, np.nan_to_num(lines))
     sums = latest = federation.total(request)
@@ -101,13 +92,27 @@ def net_benefit(true: Any, false: Any, threshold: Any) -> Any:
     return true - false * threshold / (1 - threshold)
 
 
-def _group_edges(edges: Array, below: Array, rows: float) -> Array:
+def _predicted(cells: Cells, prediction: Callable[[Array], Array]) -> list[Array]:
+    """For each output, the prediction at each edge of its cells."""
+    outputs = len(cells.edges)
+    with np.errstate(over="ignore"):
+        each = [prediction(np.tile(edges[:, None], outputs))[:, at] for at, edges in enumerate(cells.edges)]
+    return list(map(np.nan_to_num, each))
+
+
+def _nearest(cuts: Array, risks: Array) -> Array:
+    """Two cuts that only a few people lay between would show their outcomes."""
+    allowed = np.concatenate([[0], risks, [BEYOND]])
+    return np.asarray(allowed[np.abs(cuts[:, None] - np.minimum(allowed, 1)).argmin(axis=1)])
+
+
+def _group_edges(edges: list[Array], below: list[Array], rows: float) -> Array:
     """For each output, the edges nearest its quantiles. None leaves a group of only a few rows."""
     count = int(np.clip(rows // GROUP_ROWS, 1, GROUPS))
     chosen = np.full((len(edges), count - 1), BEYOND)
     for own, counts, out in zip(edges, below, chosen, strict=True):
         taken, behind = 0, 0.0
-        for wanted in rows * np.arange(1, count) / count:
+        for wanted in rows * np.arange(1, count if len(own) else 1) / count:
             at = np.abs(counts - wanted).argmin()
             if min(counts[at] - behind, rows - counts[at]) >= GROUP_ROWS / 2:
                 out[taken], taken, behind = own[at], taken + 1, counts[at]

@@ -8,17 +8,13 @@ import numpy as np
 from fedelm.arrays import Array, Mask
 from fedelm.errors import require
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.small_cells import by_category, counted, with_levels
 from fedelm.federation.coordinator.study.columns import FINENESS, measured, rounded
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.coordinator.study.suppression import (
-    few_values,
-    hidden_counts,
-    small,
-    uncoded,
-    with_partner,
-)
+from fedelm.federation.coordinator.study.suppression import hidden_counts, small, with_partner
+from fedelm.federation.protocol.columns import CellCounts
 from fedelm.federation.protocol.limits import CODES
-from fedelm.federation.protocol.study import Tabulate, Tabulated
+from fedelm.federation.protocol.study import CountCohort
 from fedelm.model.findings import FEWEST, Cohort, ColumnSummary, Exclusion, Group
 from fedelm.tables.names import free_name
 from fedelm.tables.schema import Schema
@@ -36,9 +32,11 @@ class _Counted:
     name: str
     counts: Array
     """Levels x groups. The last level is that of the missing cells."""
+    people: Array
+    """The same, but a cell of a few people counts as so few."""
     levels: tuple[str, ...] | None = None
     number: int | None = None
-    """For a column that has a mean, its place among those of `Tabulate`."""
+    """For a column that has a mean, its place among the numbers."""
     dated: bool = False
 
 
@@ -49,38 +47,57 @@ def cohort(
     by_site: Scope | None = None,
 ) -> Cohort:
     """In the open conversation. Given its scope, each site is then tabulated in conversations of its own."""
-    request = Tabulate(schema, by_class=True)
-    sums, sites = federation.total(request), federation.sites if by_site else ()
-    require(sums.rows[0], "No row has a value for the target and a weight above 0: check --target.")
+    first, sites = federation.total(CountCohort(schema)), federation.sites if by_site else ()
+    require(first.rows[0], "No row has a value for the target and a weight above 0: check --target.")
     require(
-        sums.rows[0] >= FEWEST, f"There are under {FEWEST} rows, so every count would be hidden: give more."
+        first.groups[0] >= FEWEST,
+        f"There are under {FEWEST} people, so every count would be hidden: give more.",
     )
-    own = [by_site.opened(federation.alone(site)).total(request) for site in sites] if by_site else []
+    common = federation.total(CountCohort(schema, in_rows=True)).levels[0] * (first.levels[0] >= FEWEST)
+    schema = with_levels(
+        schema,
+        common,
+        lambda _, rows: (rows > 0) & (np.argsort(np.argsort(-rows, kind="stable")) < MOST_LEVELS),
+    )
     classes = schema.classes if len(schema.classes) <= MOST_CLASSES else ()
-    shown = 1 + len(classes)
-    columns = list(_counted(schema, sums, own, shown))
-    sizes = np.array([*sums.rows[:shown], *(each.rows[0] for each in own)])
+    overall = counted(federation, CountCohort(schema), first)
+    request = _by_class(schema, overall.people, overall.few[0]) if classes else CountCohort(schema)
+    asked = [
+        (
+            counted(federation, request) if classes else overall,
+            federation.total(replace(request, in_rows=True)),
+        )
+    ]
+    for site in sites:
+        assert by_site
+        among = by_site.opened(federation.alone(site))
+        asked.append((counted(among, CountCohort(schema)), among.total(CountCohort(schema, in_rows=True))))
+    sums, shown = asked[0][1], 1 + len(classes)
+
+    def stacked(field: Callable[[CellCounts], Array]) -> tuple[Array, Array]:
+        """The rows in each group, and the same with a few people's counted as so few."""
+        rows = np.concatenate([field(own) for _, own in asked])
+        people = np.concatenate([field(own.people) for own, _ in asked])
+        return rows, np.where(small(people), people, rows)
+
+    sizes, people = stacked(lambda own: np.append(own.groups[0], own.classes[: len(own.groups) - 1]))
+    columns = list(_counted(schema, stacked, request.withheld, shown))
     parts = [part for part in np.split(np.arange(len(sizes)), [1, shown]) if len(part)]
-
-    def by_part(rule: Callable[[Array], Mask], counts: Array) -> Mask:
-        return np.concatenate([rule(counts[part]) for part in parts])
-
-    filled, wanted = np.zeros((len(sizes), request.shape[1])), np.zeros((len(sizes), request.shape[1]), bool)
-    cells = np.concatenate([sums.filled[:shown], *(each.filled[:1] for each in own)])
-    few, varied = few_values(cells), uncoded(cells)
+    secrets = np.concatenate([with_partner(people[part]) for part in parts])
+    numbers, few = stacked(lambda own: own.numbers)[0], np.concatenate([own.few for own, _ in asked])
+    few[:shown, list(request.withheld)] = True
+    varied = np.concatenate([own.people.numbers[..., 2] for own, _ in asked])
+    filled, wanted = numbers[..., 0], np.zeros(few.shape, bool)
     for at in (column.number for column in columns if column.number is not None):
-        filled[:, at] = cells[:, at, 0]
         closed = np.concatenate([with_partner(varied[part, at], few[part, at]) for part in parts])
-        wanted[:, at] = (filled[:, at] > 0) & ~closed
-    wanted &= ~by_part(with_partner, sizes)[:, None]
+        wanted[:, at] = (filled[:, at] > 0) & ~closed & ~secrets
 
     def measure(among: Federation, groups: slice) -> Array:
         counts = filled[groups]
         if not wanted[groups].any():
             return np.full((*counts.shape, 5), np.nan)
-        asked = replace(request, by_class=len(counts) > 1)
         among = by_site.opened(among) if by_site else among
-        found = measured(among, asked, counts, wanted[groups], counts >= FEWEST_RANKED, QUARTILES)
+        found = measured(among, schema, counts, wanted[groups], counts >= FEWEST_RANKED, QUARTILES)
         return np.dstack([found.means, found.deviations, found.quantiles])
 
     figures = np.vstack(
@@ -89,7 +106,7 @@ def cohort(
             *(measure(federation.alone(site), slice(at, at + 1)) for at, site in enumerate(sites, shown)),
         ]
     )
-    hidden = [np.hstack(hidden_counts([column.counts[:, part] for part in parts])) for column in columns]
+    hidden = [np.hstack(hidden_counts([column.people[:, part] for part in parts])) for column in columns]
     groups = [
         Group(
             by="all" if not at else "outcome" if at < shown else "site",
@@ -101,49 +118,66 @@ def cohort(
                 if not (0 < at < shown and column.name in schema.targets)
             ),
         )
-        for at, (name, secret) in enumerate(
-            zip(("All", *classes, *sites), by_part(with_partner, sizes), strict=True)
-        )
+        for at, (name, secret) in enumerate(zip(("All", *classes, *sites), secrets, strict=True))
     ]
     return Cohort(
         site_names=federation.sites,
         targets=schema.targets,
         groups=tuple(groups),
-        skipped_rows=_unless_small(sums.rows[-1]),
-        exclusions=tuple(replace(each, rows=_unless_small(each.rows or 0)) for each in exclusions),
+        skipped_rows=_unless_small(sums.rows[2]),
+        exclusions=tuple(replace(each, rows=each.rows and _unless_small(each.rows)) for each in exclusions),
     )
 
 
-def _counted(schema: Schema, sums: Tabulated, own: list[Tabulated], shown: int) -> Iterator[_Counted]:
+def _by_class(schema: Schema, people: CellCounts, few: Mask) -> CountCohort:
+    """Cells that the table hides are counted together, since their counts by class would give outcomes."""
+
+    def together(counts: Array) -> Array:
+        hidden = with_partner(counts)
+        return np.where(hidden, hidden.argmax(), np.arange(len(counts)))
+
+    levels: list[int] = []
+    for cells in by_category(schema, people.levels[0]):
+        levels += (len(levels) + together(cells)).tolist()
+    return CountCohort(
+        schema,
+        False,
+        tuple(together(people.classes).tolist()),
+        tuple(levels),
+        tuple(np.flatnonzero(few).tolist()),
+    )
+
+
+def _counted(
+    schema: Schema, stacked: Callable[..., tuple[Array, Array]], withheld: tuple[int, ...], shown: int
+) -> Iterator[_Counted]:
     """The targets, and then the features in their order."""
-
-    def stacked(field: str) -> Array:
-        return np.concatenate([getattr(sums, field)[:shown], *(getattr(each, field)[:1] for each in own)])
-
-    sizes, filled, levels = stacked("rows"), stacked("filled"), stacked("levels").T
+    numbers, levels = np.array(stacked(lambda own: own.numbers)), np.array(stacked(lambda own: own.levels))
 
     def number(name: str, place: int, measurable: bool = True) -> _Counted:
-        given, coded = filled[:, place, 0], filled[:, place, 1:].T
-        used = coded[:, 0] > 0
-        if measurable and used.sum() in (1, 2) and coded[:, 0].sum() == given[0]:
+        cells = numbers[:, :, place].transpose(0, 2, 1)
+        used = np.flatnonzero(cells[0, 3:, 0])
+        if measurable and len(used) in (1, 2) and cells[0, 3:, 0].sum() == cells[0, 0, 0]:
             # The mean of two codes would give their counts away.
-            codes = tuple(map(str, np.compress(used, CODES)))
-            return _Counted(name, np.vstack([coded[used], sizes - given]), codes)
-        return _Counted(name, np.array([given, sizes - given]), number=place if measurable else None)
+            rows, people = cells[:, [*(3 + used), 1]]
+            people[:-1, 1:shown] = 1 if place in withheld else people[:-1, 1:shown]
+            return _Counted(name, rows, people, tuple(map(str, np.take(CODES, used))))
+        return _Counted(name, cells[0, :2], cells[1, :2], number=place if measurable else None)
 
     if schema.classes:
-        by_class = np.array([sums.rows[1:-1], *(each.rows[1:-1] for each in own)]).T
-        within = np.diag(by_class[:, 0])[:, : shown - 1]
-        counts = np.vstack([np.hstack([by_class[:, :1], within, by_class[:, 1:]]), 0 * sizes])
-        yield _Counted(schema.targets[0], counts, schema.classes)
+
+        def by_class(own: CellCounts) -> Array:
+            counts = np.vstack([own.classes, np.diag(own.classes)[: len(own.groups) - 1]])
+            return np.pad(counts, ((0, 0), (0, 1)))
+
+        rows, people = stacked(by_class)
+        yield _Counted(schema.targets[0], rows.T, people.T, schema.classes)
     else:
         yield from (number(name, at) for at, name in enumerate(schema.targets, len(schema.numbers)))
-    place = start = 0
+    place, categories = 0, iter(by_category(schema, levels))
     for feature in schema.features:
         if feature.kind == "category":
-            end = start + len(feature.levels) + 2
-            yield _category(feature.name, feature.levels, levels[start:end])
-            start = end
+            yield _category(feature.name, feature.levels, next(categories).transpose(2, 0, 1))
         else:
             dated = "year" in feature.parts
             at = place + (feature.parts.index("year") if dated else 0)
@@ -151,15 +185,11 @@ def _counted(schema: Schema, sums: Tabulated, own: list[Tabulated], shown: int) 
             place += len(feature.parts) or 1
 
 
-def _category(name: str, levels: tuple[str, ...], counts: Array) -> _Counted:
-    """Rare levels are not even named."""
-    totals = counts[: len(levels), 0]
-    kept = (totals >= FEWEST) & (np.argsort(np.argsort(-totals, kind="stable")) < MOST_LEVELS)
-    names = [level for level, keep in zip(levels, kept, strict=True) if keep]
-    named = counts[: len(levels)][kept]
-    if (other := counts[:-1].sum(axis=0) - named.sum(axis=0)).any():
-        names, named = [*names, free_name("(other)", names)], np.vstack([named, other])
-    return _Counted(name, np.vstack([named, counts[-1]]), tuple(names))
+def _category(name: str, levels: tuple[str, ...], cells: Array) -> _Counted:
+    """Given cells x (rows, people) x groups."""
+    names = (*levels, free_name("(other)", levels))[: len(levels) + bool(cells[-2].any())]
+    kept = cells[[*range(len(names)), -1]]
+    return _Counted(name, kept[:, 0], kept[:, 1], names)
 
 
 def _summary(column: _Counted, group: int, hidden: Mask, figures: Array) -> ColumnSummary:

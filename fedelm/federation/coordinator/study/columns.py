@@ -7,6 +7,7 @@ import numpy as np
 from fedelm.arrays import Array, Mask, ratio
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.study import Tabulate
+from fedelm.tables.schema import Schema
 
 SPLITS, PASSES = 16, 8
 REACH = 5.0
@@ -26,13 +27,13 @@ class Measured:
 
 
 def measured(
-    federation: Federation, request: Tabulate, filled: Array, wanted: Mask, ranked: Mask, shares: Array
+    federation: Federation, schema: Schema, filled: Array, wanted: Mask, ranked: Mask, shares: Array
 ) -> Measured:
     """The moments of the `wanted` cells, and the quantiles of those that are `ranked` too."""
+    request = Tabulate(schema, wanted.astype(float))
 
     def moments(centres: Array) -> Array:
-        asked = replace(request, centres=np.stack([centres, wanted], axis=2))
-        return federation.total(asked).moments
+        return federation.total(replace(request, centres=centres)).moments
 
     means = ratio(moments(np.zeros(filled.shape))[:, :, 0], filled)
     deviations = np.sqrt(ratio(moments(means)[:, :, 1], np.maximum(filled - 1, 0)))

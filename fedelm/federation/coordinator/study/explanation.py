@@ -8,12 +8,15 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.features.encoding import feature_names
+from fedelm.federation.coordinator.cells import cells_of
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.small_cells import by_category, counted
 from fedelm.federation.coordinator.study.cohort import FEWEST_RANKED, MOST_LEVELS
 from fedelm.federation.coordinator.study.columns import measured
-from fedelm.federation.coordinator.study.suppression import few_values
+from fedelm.federation.protocol.columns import CellCounts
 from fedelm.federation.protocol.limits import CODES
-from fedelm.federation.protocol.study import Explain, Setting, Tabulate, Tabulated, without_targets
+from fedelm.federation.protocol.scoring import CountScores, without_targets
+from fedelm.federation.protocol.study import CountCohort, Explain, Setting
 from fedelm.model.findings import FEWEST, Effect, Explanation
 from fedelm.model.network import Model
 from fedelm.tables.cells.times import DAY, YEAR, calendar
@@ -37,14 +40,16 @@ Trial = tuple[Effect, list[Setting]]
 
 def explanation(federation: Federation, model: Model) -> Explanation:
     schema = model.schema
-    request = Tabulate(without_targets(schema), by_class=False)
-    counts = federation.total(request)
-    require(counts.rows[0] >= FEWEST_RANKED, f"It takes {FEWEST_RANKED} rows to explain a model: give more.")
-    filled = counts.filled[:, :, 0]
-    ample = (filled >= FEWEST_RANKED) & ~few_values(counts.filled)
-    quantiles = measured(federation, request, filled, ample, ample, _shares(filled)).quantiles[0]
+    request = CountCohort(without_targets(schema))
+    found, counts = counted(federation, request), federation.total(replace(request, in_rows=True))
+    people, filled = found.people, counts.numbers[:, :, 0]
+    enough = counts.rows[0] >= FEWEST_RANKED and people.groups[0] >= FEWEST
+    require(enough, f"It takes {FEWEST_RANKED} rows of {FEWEST} people to explain a model: give more.")
+    ample = (filled >= FEWEST_RANKED) & ~found.few
+    quantiles = measured(federation, request.schema, filled, ample, ample, _shares(filled)).quantiles[0]
+    cells_of(federation, CountScores(model, None, labelled=False))
     used = set(feature_names(schema, model.encoding.inputs))
-    trials = [*_of_numbers(schema, counts, quantiles), *_of_categories(schema, counts)]
+    trials = [*_of_numbers(schema, counts, people, quantiles), *_of_categories(schema, counts, people)]
     trials = [(effect, settings) for effect, settings in trials if settings[1:] and effect.column in used]
     settings = tuple(setting for _, own in trials for setting in own)
     sample = max(PREDICTIONS / (len(settings) + len(used) + 1), FEWEST_SAMPLED)
@@ -75,15 +80,16 @@ def _shares(filled: Array) -> Array:
     return np.asarray(np.round((np.minimum(np.arange(POINTS), runs - 1) + 0.5) / runs * last) / last)
 
 
-def _of_numbers(schema: Schema, counts: Tabulated, quantiles: Array) -> Iterator[Trial]:
+def _of_numbers(schema: Schema, counts: CellCounts, people: CellCounts, quantiles: Array) -> Iterator[Trial]:
     parts = [part for item in schema.features if item.kind != "category" for part in item.parts or [None]]
     for column, (feature, part) in enumerate(zip(schema.number_features, parts, strict=True)):
-        given, *coded = counts.filled[0, column]
+        given, all_coded = counts.numbers[0, column, 0], counts.numbers[0, column, 3:].sum()
+        _, lacking, _, *coded = people.numbers[0, column]
         if part in (None, "year"):
             values = np.unique(quantiles[column][~np.isnan(quantiles[column])]).tolist()
-            if sum(coded) == given:
+            if all_coded == given:
                 values = [float(code) for code, count in zip(CODES, coded, strict=True) if count >= FEWEST]
-            gaps = [None] * int(part is None and counts.rows[0] - given >= FEWEST)
+            gaps = [None] * int(part is None and lacking >= FEWEST)
             effect = Effect(
                 column=feature.name,
                 part=part,
@@ -101,11 +107,10 @@ def _of_numbers(schema: Schema, counts: Tabulated, quantiles: Array) -> Iterator
             yield effect, [Setting(True, columns, tuple(point)) for point in points.T.tolist()]
 
 
-def _of_categories(schema: Schema, counts: Tabulated) -> Iterator[Trial]:
-    start = 0
-    for column, feature in enumerate(schema.categories):
+def _of_categories(schema: Schema, counts: CellCounts, people: CellCounts) -> Iterator[Trial]:
+    cells = by_category(schema, counts.levels[0] * (people.levels[0] >= FEWEST))
+    for column, (feature, rows) in enumerate(zip(schema.categories, cells, strict=True)):
         names, codes = (*feature.levels, "(other)", GAP), (*range(len(feature.levels) + 1), MISSING)
-        rows = counts.levels[0, start : (start := start + len(names))]
         common = [at for at in np.sort(np.argsort(-rows, kind="stable")[:MOST_LEVELS]) if rows[at] >= FEWEST]
         effect = Effect(column=feature.name, levels=tuple(names[at] for at in common), predictions=())
         yield effect, [Setting(False, (column,), (float(codes[at]),)) for at in common]

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.events import Notice, Observer, Stage, ignore
+from fedelm.federation.coordinator.cells import NothingToScoreError
 from fedelm.federation.coordinator.doubts import Doubts, cohort_figures
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.metrics import NothingToScoreError, scored
+from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.statistics import agree_on_schema
 from fedelm.federation.coordinator.study.cohort import cohort
 from fedelm.federation.coordinator.study.explanation import explanation
@@ -76,7 +77,7 @@ def evaluate(
         each = {site: at_site(federation, site, model, scope, threshold) for site in federation.sites}
         sites = {site: own for site, own in each.items() if own}
         for site in sorted(each.keys() - sites.keys()):
-            observer(Notice(f"Site {site} has no row to score.", warning=True))
+            observer(Notice(f"Site {site} has too few people to score.", warning=True))
     found = described(federation, model, scope, observer) if findings else Findings()
     return Evaluation(
         **vars(metrics),

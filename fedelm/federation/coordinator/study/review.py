@@ -96,8 +96,7 @@ class Review:
             try:
                 model = self._fit(self.federation.without(site), options)
                 metrics = at_site(self.federation, site, model, self._scope)
-                few = f"{lacking} It has {f'under {FEWEST} rows' if metrics else 'no row'} to score."
-                self.scores[site, linear] = metrics if metrics and metrics.rows >= FEWEST else few
+                self.scores[site, linear] = metrics or f"{lacking} It has under {FEWEST} people to score."
             except InputError as error:
                 remedy = "" if isinstance(error, PolicyError) else "Without it: "
                 self.scores[site, linear] = f"{lacking} {remedy}{error.message}"

@@ -48,7 +48,8 @@ class Scope:
         )
         if self.after:
             self._order(federation, SplitByTime(self.columns, read_cut(self.after), SPANS), observer)
-        return exclusions
+        hidden = range(1, FEWEST) if federation.guarded else ()
+        return tuple(replace(step, rows=None) if step.rows in hidden else step for step in exclusions)
 
     def opened(self, federation: Federation) -> Federation:
         """The same for scores and tables alone, where it is no fault to have no rows."""

@@ -1,4 +1,4 @@
-"""Which counts of a table to hide, so that none from 1 to 4 shows or follows from the others by subtraction.
+"""The one filter: how cells are joined, and counts hidden, so that none from 1 to 4 shows or follows.
 
 A hidden count is safe if some rows could move between hidden cells and leave every shown figure as it is.
 So each small count is hidden with others that leave room for such a move, and all look alike.
@@ -8,22 +8,33 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedelm.arrays import Array, Mask
+from fedelm.arrays import Array, Indices, Mask
 from fedelm.model.findings import FEWEST
+
+WHY = f"Several sites sum nothing over fewer than {FEWEST} people"
+STAND_IN = 2
+"""What a small count is taken to be, where a figure needs one."""
 
 
 def small(counts: Array) -> Mask:
     return np.asarray((counts > 0) & (counts < FEWEST))
 
 
-def uncoded(counts: Array) -> Array:
-    """Given each column's rows with a value and with each of `CODES`: those without its commonest code."""
-    return np.asarray(counts[..., 0] - counts[..., 1:].max(axis=-1))
+def joined(counts: Array, least: int = FEWEST) -> Indices:
+    """Join neighbours until each cell has so many. For each place, the middle one of its cell."""
+    below, ends = np.append(0, np.cumsum(counts)), [0]
+    while (end := int(np.searchsorted(below, below[ends[-1]] + least))) < len(below):
+        ends.append(end)
+    ends[max(len(ends) - 1, 1) :] = [len(counts)]
+    middles = np.searchsorted(below[1:], (below[ends[:-1]] + below[ends[1:]]) / 2)
+    return np.repeat(np.maximum(middles, ends[:-1]), np.diff(ends))
 
 
-def few_values(counts: Array) -> Mask:
-    """Whether a column's sums would be a few rows' own, as they also are when all the others hold 0."""
-    return np.asarray(small(counts[..., 0]) | small(uncoded(counts)))
+def blurred(parts: Array, wholes: Array, step: int = 1) -> Array:
+    """Parts of known wholes. Sides from 1 to 4 all come out alike, and others are rounded to the step."""
+    least = np.minimum(parts, wholes - parts)
+    rough = np.where(small(least), np.minimum(STAND_IN, wholes / 2), step * np.round(least / step))
+    return np.where(small(wholes), wholes / 2, np.where(parts == least, rough, wholes - rough))
 
 
 def with_partner(counts: Array, hidden: Mask | None = None) -> Mask:

@@ -15,7 +15,7 @@ from fedelm.federation.protocol.digests import terms_of
 from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.replies import Assent
 from fedelm.federation.protocol.rounds import Prepare, Prepared
-from fedelm.federation.protocol.scoring import Score, ScoreSums
+from fedelm.federation.protocol.scoring import CountScores, Score, ScoreCounts, ScoreSums
 from fedelm.federation.protocol.streaming import (
     Added,
     AddRows,
@@ -32,7 +32,7 @@ from fedelm.federation.protocol.streaming import (
 from fedelm.federation.protocol.wire import encode
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.rounds import Problem
-from fedelm.federation.site.scoring import score_sums
+from fedelm.federation.site.scoring import score_counts, score_sums, with_joins
 from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import Filtered, Site, after, answers, check
 from fedelm.federation.site.statistics import Training, describe
@@ -335,7 +335,8 @@ def _add_rows(request: AddRows, site: FollowingSite) -> Added:
     check_memory(setup.layer.neurons, SOLVER_MATRICES, "It")
     site.keep(stored := (_update if site.updating else _open)(site, request))
     site.facts.split = setup.encoding.schema, request.holdout
-    return stored.state.review
+    review, site.facts.added = stored.state.review, True
+    return replace(request.blank(), rows=review.rows, counts=review.counts, outside=review.outside)
 
 
 def _open(site: FollowingSite, request: AddRows) -> Stored:
@@ -400,11 +401,22 @@ def _compare(request: Compare, site: Site) -> Comparison:
     return after(state.samples).compare(request, state.seen_by)
 
 
-@answers(Score, given=Stored)
-def _score(request: Score, site: Site) -> ScoreSums:
+@answers(Score, CountScores, given=Stored)
+def _score(request: Score | CountScores, site: Site) -> ScoreSums | ScoreCounts:
     state, schema = site[Stored].state, request.model.schema
-    check(_alike(schema, state.schema) and request.holdout == state.holdout)
-    return score_sums(request, in_blocks(state.seen_by(schema, state.held)))
+    check(_alike(schema, state.schema) and request.holdout in (None, state.holdout))
+    if request.holdout is not None:
+        held = in_blocks(state.seen_by(schema, state.held))
+        return score_sums(request, held) if isinstance(request, Score) else score_counts(request, held)
+    review, shaped = state.review, Score(request.model, None, request.edges).blank()
+    check(all(getattr(review, name).shape == sums.shape for name, sums in vars(shaped).items()))
+    if isinstance(request, Score):
+        return with_joins(ScoreSums(**{name: getattr(review, name) for name in vars(shaped)}), request)
+    counts = replace(request.blank(), everyone=np.full(2, review.rows[0] - review.rows[2]))
+    if counts.called.size:
+        counts.rows[:] = counts.people[:] = review.histograms.sum(axis=1)
+        counts.called[:] = review.confusion.sum(axis=1)
+    return counts
 
 
 def _fits(request: AddRows) -> bool:

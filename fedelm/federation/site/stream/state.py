@@ -97,7 +97,7 @@ class StreamState:
             recent=none,
             held=none,
             unnamed=none,
-            review=request.blank(),
+            review=request.review(),
             added=request.added,
             renewals=request.renewals,
         )
@@ -196,7 +196,7 @@ class Addition:
 
     def __init__(self, old: StreamState, request: AddRows, labels: list[str]) -> None:
         self._old, self._request, self._labels = old, request, labels
-        self._review = request.blank()
+        self._review = request.review()
         self._review.counts[:] = old.counts
         self._recent, self._held, self._unnamed = (_Window(old.schema, request.window) for _ in range(3))
         # A site that was away ages its rows by the updates that it missed.

@@ -7,12 +7,14 @@ import numpy as np
 from scipy.special import expit
 
 from fedelm.arrays import Array
-from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting, without_targets
+from fedelm.federation.protocol.scoring import without_targets
+from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting
 from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers
 from fedelm.model.network import Model
 from fedelm.model.odds import against_the_rest
 from fedelm.model.summary import INTERVAL
+from fedelm.tables import hashing
 from fedelm.tables.schema import Rows, usable
 from fedelm.threads import in_order
 
@@ -69,7 +71,9 @@ def _explain(request: Explain, site: Site) -> Explained:
     model, sums = request.model, request.blank()
     schema, sample = without_targets(model.schema), []
     for block in kept_rows(site, schema):
-        sample.append(block[block.draw < request.share])
+        # A group's rows share a draw, and a sample of whole groups might be only a few people.
+        draw = hashing.draw(list(map(hashing.number_tokens, (block.draw, *block.numbers.T))))
+        sample.append(block[draw < request.share])
         sums.rows[:] += len(block), len(sample[-1])
         if sum(map(len, sample)) >= len(block):  # A call for each setting is too dear for a few rows.
             _add(sums, request, Rows.joined(schema, sample), site.resources.threads)

@@ -8,8 +8,8 @@ import numpy as np
 from fedelm.errors import InputError
 from fedelm.federation.protocol.study import ChooseRows, Chosen, Divided, SplitByTime
 from fedelm.federation.site.scoring import Scored
-from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
-from fedelm.federation.site.statistics import Counted, Described, Training
+from fedelm.federation.site.site import ByTime, Filtered, Parsed, Site, answers, check
+from fedelm.federation.site.statistics import Described, Training
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
@@ -56,7 +56,7 @@ def _split_by_time(request: SplitByTime, site: Site) -> Divided:
 
 def _untouched(site: Site) -> bool:
     """Sums over two sets of rows must not mix in one training."""
-    return not site.stages & {Described, Counted, Training, Scored}
+    return not site.stages & {Described, Parsed, Training, Scored}
 
 
 def _in_time_order(request: SplitByTime, chunk: Chunk, rows: Rows) -> Rows:

@@ -72,7 +72,9 @@ def _line(model: Model, entry: Entry) -> str:
     ]
     sentences = [
         f"Update {entry.number}: the previous model had {worded(model.schema, entry.score)} "
-        f"on {counted(entry.new_rows, 'new row')}",
+        f"on {counted(entry.new_rows, 'new row')}"
+        if entry.score is not None
+        else f"Update {entry.number}: {counted(entry.new_rows, 'new row')}, with no score",
         f"Alert: {entry.alert}" if entry.alert else "",
         f"Renewed from the rows since update {entry.renewed_from}"
         if entry.renewed_from

@@ -236,7 +236,7 @@ def test_a_target_of_a_few_rows_trains_at_one_site_alone(target, cause):
 def test_a_holdout_of_a_few_rows_is_not_scored():
     summary = train(dealt(TABLE.select(["age", "cost"]), 3), "cost", holdout=0.012).summary
     assert 0 < summary.rows.holdout < 5 and summary.holdout is None
-    assert "the holdout took fewer" in summary.warnings[-1]
+    assert "the holdout has no scores" in summary.warnings[-1]
 
 
 def test_a_report_rounds_a_confusion_matrix_that_has_a_small_count(tmp_path, monkeypatch):
@@ -252,7 +252,7 @@ def test_a_report_rounds_a_confusion_matrix_that_has_a_small_count(tmp_path, mon
         "--lambda1=0",
         "--holdout=0.3",
     )
-    assert any(0 < count < 5 for row in model.summary.holdout.confusion for count in row)
-    matrix = report.split("rounded to the nearest 5")[1].split("</table>")[0]
+    assert model.summary.holdout.blurred and not np.any(np.mod(model.summary.holdout.confusion, 5))
+    matrix = report.split("rounded like its rates")[1].split("</table>")[0]
     counts = [int(text) for text in re.findall(r">(\d+)</td>", matrix)]
     assert len(counts) == 9 and not any(count % 5 for count in counts)

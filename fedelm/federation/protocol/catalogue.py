@@ -9,7 +9,7 @@ Shapes: L neurons (the intercept first, if there is one), K problems solved toge
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from fedelm.errors import ProtocolError
@@ -27,6 +27,7 @@ from fedelm.federation.protocol.replies import Share
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.tables.conditions import Condition
+from fedelm.tables.names import free_name
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
@@ -86,8 +87,9 @@ def within_limits(request: Request) -> None:
                 check_network(part.encoding, part.layer)
             case Encoding():
                 check_encoding(part)
-            case Schema():
-                check_schema(part)
+            case Schema():  # That of a cohort or a private run may lack a target.
+                spare = free_name("target", [feature.name for feature in part.features])
+                check_schema(replace(part, targets=part.targets or (spare,)))
             case ColumnOptions():
                 check_options(part)
     if hasattr(request, "check"):

@@ -52,6 +52,9 @@ class ColumnPass:
     def columns(self) -> int:
         return len(possible_inputs(self.schema)) + len(self.schema.targets)
 
+    def check(self) -> None:
+        sound(bool(self.schema.targets), 0 <= self.holdout < 1)
+
 
 @dataclass(frozen=True)
 class CellCounts:
@@ -106,6 +109,7 @@ class CountCells(ColumnPass, Counting):
         return self.counts(self.schema)
 
     def check(self) -> None:
+        super().check()
         self.blank()
 
 

@@ -4,7 +4,7 @@ Shapes: m outputs; G groups of rows, which are all of them and then any classes;
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,6 @@ from fedelm.federation.protocol.limits import (
     MAX_EDGES,
     MEDIUM,
     at_most,
-    check_schema,
     check_texts,
     sound,
 )
@@ -27,7 +26,6 @@ from fedelm.federation.protocol.scoring import MAX_SCORE_EDGES, without_targets
 from fedelm.model.network import Model
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
-from fedelm.tables.names import free_name
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
@@ -131,16 +129,9 @@ class SplitByTime:
 # The cohort
 
 
-def _check_cohort(schema: Schema) -> None:
-    """Its schema may lack a target."""
-    spare = free_name("target", [feature.name for feature in schema.features])
-    check_schema(replace(schema, targets=schema.targets or (spare,)))
-
-
 _of_cohort = partial(
     declare,
     grant="allow_describe",
-    limits=lambda request: request.check(),
     serves=_BATCH,
     release=(checks.rows(lambda case: case.answer.rows[0]),),
     alone=True,
@@ -168,7 +159,6 @@ class CountCohort(Counting):
         return self.counts(self.schema, 1 + len(self.classes))
 
     def check(self) -> None:
-        _check_cohort(self.schema)
         sound(len(self.classes) in (0, len(self.schema.classes)))
         sound(len(self.levels) == self.blank().levels.shape[1] * bool(self.classes))
         sound(all(0 <= at < len(own) for own in (self.classes, self.levels) for at in own))
@@ -202,7 +192,6 @@ class Tabulate:
         return Tabulated(*zeros(1, moments, 0 if self.edges is None else self.edges.shape))
 
     def check(self) -> None:
-        _check_cohort(self.schema)
         shape = self.wanted.shape
         sound(shape in [(groups, measures(self.schema)) for groups in (1, 1 + len(self.schema.classes))])
         sound(self.centres is None or self.centres.shape == shape)

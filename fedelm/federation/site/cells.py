@@ -12,7 +12,7 @@ from fedelm.federation.protocol.columns import CellCounts, CountCells
 from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.protocol.study import CountCohort
 from fedelm.federation.site.people import People
-from fedelm.federation.site.site import Site, answers, check
+from fedelm.federation.site.site import Site, answers
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import Folds
 from fedelm.tables.schema import MISSING, Rows, Schema, usable
@@ -24,7 +24,6 @@ _SUMMABLE = 1e30
 
 @answers(CountCells)
 def _count_cells(request: CountCells, site: Site) -> CellCounts:
-    check(0 <= request.holdout < 1)
     sums = request.blank()
     folds = People(len(sums.folds))
 

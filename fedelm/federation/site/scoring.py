@@ -85,7 +85,11 @@ def score_counts(request: CountScores, blocks: Iterable[Rows]) -> ScoreCounts:
             called.add(
                 np.arange(0, sums.called.size, sums.called.shape[1]) + choices(scores, model.schema), person
             )
-    sums.everyone[1:], sums.people.flat[:], sums.called.flat[:] = everyone.counts, people.counts, called.counts
+    sums.everyone[1:], sums.people.flat[:], sums.called.flat[:] = (
+        everyone.counts,
+        people.counts,
+        called.counts,
+    )
     return sums
 
 

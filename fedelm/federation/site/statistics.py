@@ -86,9 +86,7 @@ def describe(request: Describe, site: Site) -> Description:
 
 @answers(SumColumns)
 def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
-    check(
-        0 <= request.holdout < 1 and all(0 <= at < 2 * len(request.schema.numbers) for at in request.withheld)
-    )
+    check(all(0 <= at < 2 * len(request.schema.numbers) for at in request.withheld))
     check(len(request.folds) == SLICES and all(0 <= fold < SLICES for fold in request.folds))
     split, statistics = (request.schema, request.holdout), ColumnStatistics(request.schema)
     counts, with_weight = np.zeros(3), np.zeros(2)

@@ -48,10 +48,11 @@ def logistic():
 def test_classification(classes):
     model, test = train([blobs(classes=classes)]), blobs(900, classes, seed=1)
     y, predicted, scores = test["y"].to_numpy(), model.predict(test), model.decision_function(test)
-    got = scored(model, test)
+    got, alone = scored(model, test), scored(model, test, sites=1)
     assert got.accuracy == pytest.approx(metrics.accuracy_score(y, predicted))
-    assert got.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(y, predicted))
-    np.testing.assert_array_equal(got.confusion, metrics.confusion_matrix(y, predicted))
+    assert alone.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(y, predicted))
+    np.testing.assert_allclose(got.confusion, alone.confusion, atol=2 * got.blurred)
+    np.testing.assert_array_equal(alone.confusion, metrics.confusion_matrix(y, predicted))
     assert got.log_loss == pytest.approx(metrics.log_loss(y, model.predict_proba(test)))
     one_against_rest = y[:, None] == np.arange(classes)[-scores.shape[1] :]
     assert got.auc == pytest.approx(metrics.roc_auc_score(one_against_rest, scores), abs=1e-3)
@@ -63,10 +64,11 @@ def test_each_of_several_classes_against_the_rest(options):
     y, p, got = test["y"].to_numpy(), model.predict_proba(test), scored(model, test)
     ranked = p if options else model.decision_function(test)
     assert got.brier == pytest.approx(np.sum((p - np.eye(4)[y]) ** 2) / len(y))
-    for k, own in enumerate(got.by_class):
+    for k, (own, alone) in enumerate(zip(got.by_class, scored(model, test, sites=1).by_class, strict=True)):
         assert own.auc == pytest.approx(metrics.roc_auc_score(y == k, ranked[:, k]), abs=1e-3)
         assert (own.auc_low, own.auc_high) == pytest.approx(delong(y == k, ranked[:, k]), abs=2e-3)
-        assert own.sensitivity == pytest.approx(metrics.recall_score(y == k, model.predict(test) == k))
+        assert own.sensitivity == pytest.approx(alone.sensitivity, abs=2.01 / np.sum(y == k))
+        assert alone.sensitivity == pytest.approx(metrics.recall_score(y == k, model.predict(test) == k))
         line = own.calibration_slope, own.calibration_intercept
         assert line == pytest.approx(calibration(y == k, p[:, k]), abs=1e-4)
 
@@ -87,7 +89,7 @@ def test_what_a_clinician_asks_of_a_risk(logistic, rows, steepness, base):
     test = risks(rows, 2, steepness, base)
     y, p = test["y"].to_numpy() == 1, logistic.predict_proba(test)[:, 1]
     got, (tn, fp, fn, tp) = (
-        scored(logistic, test, threshold=0.3),
+        scored(logistic, test, sites=1, threshold=0.3),
         metrics.confusion_matrix(y, p >= 0.3).ravel(),
     )
     assert (got.auc_low, got.auc_high) == pytest.approx(delong(y, p), abs=2e-3)
@@ -107,6 +109,15 @@ def test_what_a_clinician_asks_of_a_risk(logistic, rows, steepness, base):
     groups = np.split(np.argsort(p), np.cumsum([size for *_, size in drawn.calibration])[:-1])
     np.testing.assert_allclose(drawn.calibration, [(p[at].mean(), y[at].mean(), len(at)) for at in groups])
     assert min(map(len, groups)) > 12 and len(groups) == min(rows // 25, 10)
+
+
+@pytest.mark.parametrize(("rows", "steepness", "base"), [(60, 1, 0), (900, 0.4, 1), (3000, 2, -5)])
+def test_joined_cells_move_a_threshold_by_a_few_rows_and_leave_the_rest(logistic, rows, steepness, base):
+    got, alone = (scored(logistic, risks(rows, 2, steepness, base), sites, threshold=0.3) for sites in (3, 1))
+    for name in "auc", "brier", "log_loss", "calibration_slope", "calibration_intercept":
+        assert getattr(got, name) == pytest.approx(getattr(alone, name), abs=2e-4)
+    assert got.auc_high - got.auc_low == pytest.approx(alone.auc_high - alone.auc_low, rel=0.1)
+    np.testing.assert_allclose(got.confusion, alone.confusion, atol=5)
 
 
 def test_what_the_rows_leave_undefined_is_none(logistic):

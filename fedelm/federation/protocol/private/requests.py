@@ -19,7 +19,6 @@ from fedelm.federation.protocol.limits import (
     MAX_ALL_LEVELS,
     MAX_EDGES,
     at_most,
-    check_schema,
     check_texts,
     sound,
 )
@@ -27,7 +26,6 @@ from fedelm.federation.protocol.private.accounting import LEAST_RHO, MOST_RHO
 from fedelm.federation.protocol.replies import Assented
 from fedelm.model.network import Model
 from fedelm.options import MAX_SITES
-from fedelm.tables.names import free_name
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
@@ -48,7 +46,6 @@ ERROR_KNOTS = 0.1 * np.sinh(np.linspace(-5, 5, 21))
     reveals="Only that each site has the dictionary's columns, and enough of its budget left for the run.",
     grant="allow_private",
     uses=lambda request: Use(replace(request.schema, options=request.options)),
-    limits=lambda request: request.check(),
     max_bytes=LARGE,
     serves=("train", "describe", "evaluate"),
 )
@@ -71,8 +68,6 @@ class Propose(Assented):
 
     def check(self) -> None:
         schema = self.schema
-        spare = free_name("target", [feature.name for feature in schema.features])
-        check_schema(replace(schema, targets=schema.targets or (spare,)))
         check_texts(self.unit, MAX_PRIVATE_COLUMNS, "columns in --group")
         at_most(len(schema.features), MAX_PRIVATE_COLUMNS, "columns in a private run", "--ignore some")
         at_most(schema.outputs, MAX_OUTPUTS, "classes or targets in a private run")

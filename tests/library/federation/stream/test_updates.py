@@ -56,8 +56,10 @@ def test_scores_on_new_rows_and_on_the_holdout_are_those_of_a_pass_over_the_rows
     assert second.summary.update.previous.log_loss == pytest.approx(direct.log_loss)
     pooled = Federation(engine_of(parts))
     pooled.begin()
-    np.testing.assert_array_equal(
-        second.summary.holdout.confusion, pooled.total(Score(second, 0.3)).confusion[0]
+    np.testing.assert_allclose(
+        second.summary.holdout.confusion,
+        pooled.total(Score(second, 0.3)).confusion[0],
+        atol=2 * second.summary.holdout.blurred,
     )
 
 

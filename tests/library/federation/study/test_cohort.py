@@ -65,7 +65,7 @@ def test_nothing_shows_a_few_rows():
     for got in map(columns_of, cohort.groups):
         assert got["sex"].levels == {"0": None, "1": None}
         assert got["sex"].mean is got["dose"].mean is got["dose"].missing is got["dose"].missing_share is None
-    with pytest.raises(InputError, match="under 5 rows"):
+    with pytest.raises(InputError, match="under 5 people"):
         describe(frame, where="sex=1")
 
 

@@ -55,4 +55,5 @@ def _statistics(schema: Schema, site: Site) -> ColumnStatistics:
         rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
         with np.errstate(over="ignore", invalid="ignore"):
             statistics.add(replace(rows, weights=np.ones(len(rows))))
+    site.facts.rows = statistics.present[-1]
     return statistics

@@ -1,6 +1,7 @@
 """Rows arrive in lots: two runs of a served site never differ by a few people."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import fedelm_sites
 from fedelm.errors import PolicyError
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.site.lots import ready
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature, Rows, Schema
@@ -19,6 +21,10 @@ from studies import Approved
 
 STUDY = 'target = "ill"\nlayer = "linear"\nC = 1\ncalibrate = false\nignore = ["patient", "note"]\n'
 GROUPED = STUDY.replace('"patient", ', "") + 'group = "patient"\n'
+FEATURES = (Feature("age", "number"), Feature("ward", "category", ("east", "north", "west")))
+SCHEMA = Schema(
+    options=ColumnOptions(), task="classification", targets=("ill",), classes=("0", "1"), features=FEATURES
+)
 
 
 def visits(rows, seed, **columns):
@@ -48,9 +54,12 @@ def sites_with(folder, *tables, text=STUDY):
     return Approved(folder, text, [pa.concat_tables(tables), *OTHERS], bound=False)
 
 
-def trained(folder, *tables, text=STUDY):
-    rows = sites_with(folder, *tables, text=text).train().summary.rows
-    return rows.training + rows.holdout - 120
+def summed(folder, *tables, text=STUDY):
+    """The first site's rows in a training's first sums."""
+    sites = sites_with(folder, *tables, text=text)
+    (federation := sites.federation()).begin()
+    schema = replace(SCHEMA, options=sites.study.columns)
+    return federation.total(SumColumns(schema, sites.study.training.holdout)).rows.sum() - 120
 
 
 def test_one_new_row_waits_and_both_ends_hear_of_it(tmp_path):
@@ -62,8 +71,8 @@ def test_one_new_row_waits_and_both_ends_hear_of_it(tmp_path):
     before, after = described(FIRST), described(visits(1, 9), FIRST)
     assert after[0] == before[0]
     assert "new rows of 's0' are left out" in after[1] and "Holding back 1 new row" in after[2]
-    assert trained(tmp_path, visits(1, 9), FIRST) == 60
-    assert trained(tmp_path, visits(1, 9), FIRST, visits(40, 10)) == 101
+    assert summed(tmp_path, visits(1, 9), FIRST) == 60
+    assert summed(tmp_path, visits(1, 9), FIRST, visits(40, 10)) == 101
 
 
 @pytest.mark.parametrize(
@@ -78,58 +87,57 @@ def test_one_new_row_waits_and_both_ends_hear_of_it(tmp_path):
 )
 def test_a_month_goes_in_without_its_odd_person(tmp_path, odd):
     month = visits(24, 9, **odd).cast(FIRST.schema)
-    assert trained(tmp_path, FIRST) == 60
-    assert trained(tmp_path, FIRST, month) == trained(tmp_path, FIRST, month) == 83
+    assert summed(tmp_path, FIRST) == 60
+    assert summed(tmp_path, FIRST, month) == summed(tmp_path, FIRST, month) == 83
     # Those who waited go in with the next ones like them.
     alike = [with_first(month, "patient", f"q{number}")[:1] for number in range(9)]
-    assert trained(tmp_path, FIRST, month, *alike, visits(40, 10)) == 133
+    assert summed(tmp_path, FIRST, month, *alike, visits(40, 10)) == 133
 
 
 def test_many_visits_of_one_patient_are_one_person(tmp_path):
-    assert trained(tmp_path, FIRST, text=GROUPED) == 60
-    assert trained(tmp_path, FIRST, visits(40, 9, patient=["new"] * 40), text=GROUPED) == 60
+    assert summed(tmp_path, FIRST, text=GROUPED) == 60
+    assert summed(tmp_path, FIRST, visits(40, 9, patient=["new"] * 40), text=GROUPED) == 60
     with pytest.raises(PolicyError, match="gone or changed"):
-        trained(tmp_path, with_first(FIRST, "age", 99.0), text=GROUPED)
+        summed(tmp_path, with_first(FIRST, "age", 99.0), text=GROUPED)
 
 
 def test_a_lot_suits_an_earlier_holdout_whichever_run_comes_first(tmp_path):
     held, month = "holdout = 0.3\n" + STUDY, visits(48, 9, ward=["icu"] * 5 + ["east"] * 43)
-    before = sites_with(tmp_path, FIRST, text=held).train()
-    whole = trained(tmp_path, FIRST, month)
+    summed(tmp_path, FIRST, text=held)
+    whole = summed(tmp_path, FIRST, month)
     assert 90 < whole <= 103  # Of the five, some would be held out.
-    assert trained(tmp_path, FIRST, month, text=held) == whole
-    assert before.summary.rows.holdout
+    assert summed(tmp_path, FIRST, month, text=held) == whole
 
 
 def test_another_order_an_unused_column_and_another_table_change_nothing(tmp_path):
-    assert trained(tmp_path, FIRST) == 60
-    assert trained(tmp_path, with_first(FIRST, "note", "b")[::-1]) == 60
-    assert trained(tmp_path, visits(60, 9)) == 60
-    assert trained(tmp_path, FIRST, visits(2, 10)) == 60
-    assert trained(tmp_path, FIRST[20:], visits(20, 11)) == 60  # A window that has moved on.
+    assert summed(tmp_path, FIRST) == 60
+    assert summed(tmp_path, with_first(FIRST, "note", "b")[::-1]) == 60
+    assert summed(tmp_path, visits(60, 9)) == 60
+    assert summed(tmp_path, FIRST, visits(2, 10)) == 60
+    assert summed(tmp_path, FIRST[20:], visits(20, 11)) == 60  # A window that has moved on.
 
 
 def test_a_rewritten_column_hides_no_new_row(tmp_path):
-    trained(tmp_path, FIRST)
+    summed(tmp_path, FIRST)
     older = FIRST.set_column(0, "age", pa.array(FIRST["age"].to_numpy() + 1))
     with pytest.raises(PolicyError, match="gone or changed"):
-        trained(tmp_path, older, visits(1, 9))
+        summed(tmp_path, older, visits(1, 9))
 
 
 @pytest.mark.parametrize(
     "kept", [np.arange(1, 60), np.r_[1:30:2, 30:60, 2:30:2][14:]], ids=["one", "one ill"]
 )
 def test_withdrawing_a_person_takes_the_sites_word(tmp_path, kept):
-    trained(tmp_path, FIRST)
+    summed(tmp_path, FIRST)
     with pytest.raises(PolicyError, match=r"s0.*gone or changed.*withdraw"):
-        trained(tmp_path, FIRST.take(kept))
+        summed(tmp_path, FIRST.take(kept))
     fedelm_sites.serve(
         tmp_path / "s0.csv", withdraw=True, state=tmp_path / "state", observer=(heard := Heard())
     )
     assert f"Withdrew {60 - len(kept)} row" in heard.text and "can work out" in heard.text
-    assert trained(tmp_path, FIRST.take(kept), visits(1, 9)) == len(kept)
+    assert summed(tmp_path, FIRST.take(kept), visits(1, 9)) == len(kept)
     with pytest.raises(PolicyError, match="gone or changed"):
-        trained(tmp_path, FIRST.take(kept[1:]))
+        summed(tmp_path, FIRST.take(kept[1:]))
 
 
 def test_a_stream_keeps_an_odd_person_waiting_across_a_restart(tmp_path):
@@ -146,10 +154,6 @@ def test_a_stream_keeps_an_odd_person_waiting_across_a_restart(tmp_path):
 
 def test_a_lot_is_the_largest_that_has_no_thin_cell():
     """Against sets of people, thinned one row at a time."""
-    features = (Feature("a", "category", ("p", "q", "r")), Feature("x", "number"))
-    schema = Schema(
-        options=ColumnOptions(), task="classification", targets=("y",), classes=("0", "1"), features=features
-    )
     random, sizes = np.random.default_rng(0), set()
     for count in random.integers(5, 120, 60):
         person = random.choice(random.random(count // 2), count)
@@ -177,7 +181,7 @@ def test_a_lot_is_the_largest_that_has_no_thin_cell():
             if not thin:
                 break
             left.remove(thin[0])
-        found = ready(lambda rows=rows: [rows[:7], rows[7:]], np.ones(count, bool), schema, 0.2, 2, 5)
+        found = ready(lambda rows=rows: [rows[:7], rows[7:]], np.ones(count, bool), SCHEMA, 0.2, 2, 5)
         assert set(np.flatnonzero(found)) == left
         sizes.add(len(left))
     assert len(sizes) > 15

@@ -15,13 +15,13 @@ from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE
 from fedelm.federation.protocol.opening import Hello
 from fedelm.federation.protocol.replies import Fault, Share
-from fedelm.federation.protocol.streaming import Poll, Regroup
+from fedelm.federation.protocol.streaming import Poll, Regroup, Revise
 from fedelm.federation.site.responder import Responder
 from fedelm_sites.hosting.guard import Guard
 from fedelm_sites.hosting.policy import Policy
 from federations import blobs, curves, dealt, table_of
 from hosted import Hosted
-from streams import Followed
+from streams import Followed, process
 
 GRANTS = [rule for rule in vars(Policy()) if rule.startswith("allow_")]
 LAX = "version = 2\nrequire_masking = false\nmin_sites = 1\nmin_rows = 2\n"
@@ -66,6 +66,9 @@ def runs(folders):
     stream.update()
     stream.seat(0, 1)
     stream.update(*dealt(blobs(80, classes=2, seed=1), 2))
+    stream = Followed(folders(), [process(100, 0)], rules=LAX, layer="linear")
+    for seed in range(5):
+        stream.update(*[process(40, seed, slope=-1)] * bool(seed))
 
     sites, schema = Hosted(folders(), [private_runs.patients(60)], LAX), private_runs.schema_of()
     model = private_runs.train(sites.tap, schema)
@@ -103,7 +106,7 @@ def test_a_site_that_breaks_a_requests_rule_refuses_it(verdicts, kind):
     assert kind in verdicts, "Add a run that asks for it."
     for rule, refusal in verdicts[kind].items():
         assert f"The site's rule `{rule}`" in refusal
-    sums_rows = CATALOGUE[kind].reply is Share and kind not in (Poll, Regroup)
+    sums_rows = CATALOGUE[kind].reply is Share and kind not in (Poll, Revise, Regroup)
     assert "min_rows" in verdicts[kind] or not sums_rows
 
 

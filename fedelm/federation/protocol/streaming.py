@@ -1,7 +1,6 @@
 """The requests by which a stream takes new rows and judges an update, and a run changes its sites."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from fedelm.arrays import Array, zeros
 from fedelm.federation.protocol.catalogue import Extra, Use, declare
@@ -181,14 +180,12 @@ class Compare:
         sound(2 <= len(self.models) <= 4)
 
 
-_RENEWAL: dict[str, Any] = {"grant": "allow_renewal", "serves": ("follow",), "release": ()}
-
-
 @declare(
     reveals="The new levels that enough people have, and which columns that were constant or empty now vary, "
     "with their size to within a factor of two.",
     reply=Description,
-    **_RENEWAL,
+    grant="allow_renewal",
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class DescribeNew:
@@ -199,7 +196,9 @@ class DescribeNew:
     reveals="Only that the site's statistics now suit a wider or a renewed layer.",
     uses=lambda request: Use(within=(request.terms.prepare,)),
     metered=False,
-    **_RENEWAL,
+    release=(),
+    grant="allow_renewal",
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class Revise(Assented):
@@ -214,7 +213,8 @@ class Revise(Assented):
 @declare(
     reveals="How many rows have come since a stream got worse. The sums that follow cover only those.",
     uses=lambda request: Use(within=(request.terms.prepare,)),
-    **_RENEWAL,
+    grant="allow_renewal",
+    serves=("follow",),
 )
 @dataclass(frozen=True)
 class Recall:

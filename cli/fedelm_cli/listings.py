@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from fedelm.features.encoding import Encoding, Input, feature_names
@@ -57,6 +58,8 @@ def _solved(model: Model) -> list[tuple[str, ...]]:
     kind, exchanges = LAYERS[options.layer], counted(summary.rounds, "exchange")
     if summary.privacy:
         return [("Privacy", guarantee_of(summary.privacy)), ("Run", exchanges)]
+    if origin := summary.origin:
+        return [("Own model", f"It is {origin}"), ("Shared model", f"fingerprint {origin.shared}")]
     settings = {
         "scale": summary.scale,
         "C": summary.C,
@@ -114,12 +117,21 @@ def gap_of(model: Model) -> str:
 
 def sent_by(model: Model) -> str:
     summary = model.summary
+    if summary.origin:
+        return "nothing: this model was fitted at its site"
     masked = "masked" + " except for the figures by site" * shows_sites(summary)
     return f"{size(summary.bytes_per_site)} per site, {masked if summary.masked else 'not masked'}"
 
 
 def shows_sites(run: Summary | Evaluation) -> bool:
     return "Alone" in dict(run.bytes_by_request)
+
+
+def where_to_use(model: Model, out: Path) -> list[Listing]:
+    paths = model.summary.own_models or {}
+    rows: list[tuple[str, ...]] = [(site, path) for site, path in paths.items() if path]
+    others = ("Every other site", f"{out}; `fedelm adapt` fits it to a new one")
+    return [Listing("Which model to use where", [*rows, others])] if rows else []
 
 
 def scores(

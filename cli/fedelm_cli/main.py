@@ -13,6 +13,7 @@ import typer
 
 from fedelm.errors import FedelmError, InputError
 from fedelm_cli.commands import (
+    adapt,
     audit,
     coordinate,
     demo,
@@ -38,6 +39,7 @@ COMMANDS = (
     predict.predict,
     evaluate.evaluate,
     explain.explain,
+    adapt.adapt,
     inspect.inspect,
     export.export,
 )

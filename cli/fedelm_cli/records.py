@@ -24,6 +24,8 @@ def model_record(model: Model) -> dict[str, Any]:
     update, found = summary.update, summary.findings
     return {
         "fingerprint": model.fingerprint,
+        "shared_model": summary.origin and summary.origin.shared,
+        "own_models": summary.own_models,
         "task": schema.task,
         "targets": schema.targets,
         "classes": schema.classes,

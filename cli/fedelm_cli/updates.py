@@ -10,6 +10,7 @@ from fedelm.events import Notice
 from fedelm.model.history import Entry
 from fedelm.model.network import Model
 from fedelm_cli.display import show, show_json, summary_of
+from fedelm_cli.listings import where_to_use
 from fedelm_cli.records import model_record
 from fedelm_cli.report import write_report
 from fedelm_cli.terminal import Terminal
@@ -40,7 +41,7 @@ def _show(model: Model, out: Path, json: bool) -> None:
     elif entry.number:
         show(_line(model, entry))
     else:
-        show(*summary_of(model), f"Wrote {out}, which each update will replace")
+        show(*summary_of(model), *where_to_use(model, out), f"Wrote {out}, which each update will replace")
 
 
 def _for_a_monitor(entry: Entry) -> dict[str, Any]:

@@ -104,6 +104,10 @@ class Loss(ABC):
         """What the scores predict: a value, a count or a probability."""
         return S
 
+    def value(self, S: Array, T: Array) -> Array:
+        """Each row's loss."""
+        return np.asarray(np.sum((T - S) ** 2, axis=-1) / 2)
+
     def descent(self, means: Array, T: Array) -> Array:
         """Minus the derivative by each score."""
         return T - means

@@ -45,8 +45,16 @@ class Robust(Loss):
         )
 
     def residuals(self, S: Array, T: Array) -> tuple[Array, Array]:
-        sizes = np.linalg.norm(T - S, axis=1, keepdims=True) if self.r == 2 else np.abs(T - S)
-        return (T - S) / np.maximum(sizes, HUBER_THRESHOLD), np.ones(len(T))
+        return (T - S) / np.maximum(self._sizes(T - S), HUBER_THRESHOLD), np.ones(len(T))
+
+    def value(self, S: Array, T: Array) -> Array:
+        """Huber's, of which `residuals` is the descent."""
+        sizes = self._sizes(T - S)
+        inner = np.minimum(sizes, HUBER_THRESHOLD)
+        return np.asarray(np.sum(inner**2 / (2 * HUBER_THRESHOLD) + sizes - inner, axis=-1))
+
+    def _sizes(self, E: Array) -> Array:
+        return np.asarray(np.linalg.norm(E, axis=-1, keepdims=True) if self.r == 2 else np.abs(E))
 
     def constant_scores(self, means: Array) -> Array:
         return np.zeros_like(means)  # Its targets are centred on their medians.

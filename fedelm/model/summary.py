@@ -1,6 +1,7 @@
 """The record of a training run that a model carries, and the scores of a model on some rows."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.history import Entry
@@ -130,6 +131,8 @@ class Findings:
     linear_site_validation: dict[str, Metrics] | None = None
     linear_holdout: Metrics | None = None
     """The scores of an ordinary regression on the same rows, for comparison."""
+    own_models: dict[str, str | None] | None = field(default=None, compare=False)
+    """For each local site, the path of its own model. None says to use the shared one there."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +178,31 @@ class Update:
     """The scores of the model before, on the rows that are new in this one."""
 
 
+Fitted = Literal["intercept", "calibration", "columns", "neurons", "alone"]
+_FITTED: dict[Fitted, str] = {
+    "intercept": "the shared one with a new intercept",
+    "calibration": "the shared one, recalibrated",
+    "columns": "the shared one with a new intercept and new slopes",
+    "neurons": "the shared one with new weights",
+    "alone": "trained on its rows alone",
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a site's own model came about."""
+
+    shared: str
+    """The shared model's fingerprint."""
+    fitted: Fitted
+    gain: float
+    """The share of the shared model's loss that it saves on the site's validation rows."""
+
+    def __str__(self) -> str:
+        least = "over " * (self.fitted == "alone")
+        return f"{_FITTED[self.fitted]}, and has {least}{self.gain:.1%} less loss there than the shared model"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     options: TrainingOptions
@@ -214,6 +242,12 @@ class Summary:
     findings: Findings = Findings()
     privacy: Guarantee | None = None
     """With one, the count of rows is noisy. No setting is tuned, and no solver's figure or duration kept."""
+    origin: Origin | None = None
+    """Only a site's own model has one."""
+
+    @property
+    def own_models(self) -> dict[str, str | None] | None:
+        return self.findings.own_models
 
     @property
     def site_validation(self) -> dict[str, Metrics] | None:

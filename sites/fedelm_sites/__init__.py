@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from fedelm_sites.coordinating.runs import describe, evaluate, explain, train
     from fedelm_sites.engines.flight.enrolment import Authority
     from fedelm_sites.hosting.logbook import audit
+    from fedelm_sites.hosting.offline import adapt
     from fedelm_sites.hosting.serving import serve
 else:
     __getattr__ = on_first_use(
         __name__,
         Authority="engines.flight.enrolment",
+        adapt="hosting.offline",
         audit="hosting.logbook",
         describe="coordinating.runs",
         evaluate="coordinating.runs",
@@ -23,4 +25,4 @@ else:
         train="coordinating.runs",
     )
 
-__all__ = ["Authority", "audit", "describe", "evaluate", "explain", "follow", "serve", "train"]
+__all__ = ["Authority", "adapt", "audit", "describe", "evaluate", "explain", "follow", "serve", "train"]

@@ -31,7 +31,7 @@ def held_out(table, model):
 def test_the_site_keeps_the_model_of_each_run(tmp_path):
     sites = Hosted(tmp_path, dealt(blobs(), 2), models=tmp_path / "models")
     models = [sites.train(), sites.train(seed=1)]
-    for path, model in zip(sorted((tmp_path / "models").iterdir()), models, strict=True):
+    for path, model in zip(sorted((tmp_path / "models").glob("*.parquet")), models, strict=True):
         np.testing.assert_array_equal(fedelm.load(path).weights, model.weights)
     assert "held back no rows" in sites.heard[0].text
 
@@ -43,17 +43,17 @@ def test_the_scores_are_those_of_two_models_on_the_same_held_out_rows(tmp_path):
     held = held_out(tables[0], shared)
     test, alone = tables[0].filter(held), train([tables[0].filter(~held)], neurons=20, tol=1e-8)
     expected = [
-        np.sqrt(np.mean((model.predict(test) - test["y"].to_numpy()) ** 2)) for model in (shared, alone)
+        np.sqrt(np.mean((model.predict(test) - test["y"].to_numpy()) ** 2)) for model in (alone, shared)
     ]
     assert f"site's {held.sum()} held-out rows" in sites.heard[0].text
     assert scores(sites.heard[0].text, "RMSE") == pytest.approx(expected, rel=5e-3)
     assert b"held-out" not in sites.tap.traffic
 
 
-def test_a_site_with_one_class_is_told_why_its_own_model_looks_perfect(tmp_path):
+def test_a_site_with_one_class_is_told_why_training_alone_looks_perfect(tmp_path):
     sites = Hosted(tmp_path, dealt(blobs(), 4, by="y"))
     sites.train(holdout=0.3)
-    assert scores(sites.heard[0].text, "accuracy")[1] == 1
+    assert scores(sites.heard[0].text, "accuracy")[0] == 1
     assert "hold one class" in sites.heard[0].text
 
 
@@ -63,7 +63,7 @@ def test_a_site_with_no_held_out_row_is_told_so(tmp_path):
     sites = Hosted(tmp_path, [table.filter(~held), table.filter(held)])
     sites.train(holdout=0.3)
     assert "None of this site's rows fell in the holdout" in sites.heard[0].text
-    assert "no training rows" in sites.heard[1].text
+    assert "too few training rows" in sites.heard[1].text
 
 
 def test_the_coordinator_does_not_wait_for_the_scores(tmp_path):

@@ -41,6 +41,7 @@ def coordinate(
 
     import fedelm_sites
     from fedelm_cli.display import show, show_json, summary_of
+    from fedelm_cli.listings import where_to_use
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
@@ -65,4 +66,5 @@ def coordinate(
     if json:
         show_json(model_record(model))
     else:
-        show(*summary_of(model), f"Wrote {out} and {report}" if report else f"Wrote {out}")
+        wrote = f"Wrote {out} and {report}" if report else f"Wrote {out}"
+        show(*summary_of(model), *where_to_use(model, out), wrote)

@@ -26,13 +26,15 @@ def connected(
     deployment: Deployment,
     observer: Observer,
     state: Path | None = None,
+    out: Path | None = None,
 ) -> Iterator[engines.Connection]:
     if deployment.address and deployment.site:
         deployment = replace(deployment, sites=len(deployment.site))
     _check_sites(paths, files, deployment)
     engine = engines.named(deployment.engine)
     configs = local_sites([deployment.node_data] if deployment.node_data else paths, files, deployment)
-    configs = [replace(config, state=state) for config in configs]
+    out = out.absolute() if out and paths else None
+    configs = [replace(config, state=state, out=out) for config in configs]
     if deployment.site and paths and deployment.engine != "mpi":
         _check_named(deployment, [config.name for config in configs])
         configs = [config for config in configs if config.name in deployment.site]

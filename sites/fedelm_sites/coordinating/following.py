@@ -20,6 +20,7 @@ from fedelm_sites.coordinating.connecting import connected
 from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Location
+from fedelm_sites.hosting.adapting import with_own_models
 from fedelm_sites.hosting.config import Data, paths_of
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.overwriting import check_apart, check_model_path
@@ -70,6 +71,10 @@ def follow(
         state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."
     )
     require(not (resume and refit), "--resume goes on and --refit starts over: give one of them.")
+
+    def listed(model: Model) -> Model:
+        return with_own_models(model, destination) if paths else model
+
     began = time.monotonic()
     share_one_heap()
     with ExitStack() as stack:
@@ -78,7 +83,9 @@ def follow(
         checkpoint.open_stream(resume=resume, refit=refit)
         if resume and not checkpoint.progress.stream:
             observer(Notice(f"There is no stream in {path} yet, so one begins."))
-        connection = stack.enter_context(connected(paths, settings.files, deployment, observer, folder))
+        connection = stack.enter_context(
+            connected(paths, settings.files, deployment, observer, folder, destination)
+        )
         rejoining = Rejoining(connection, deployment, observer)
         membership = Membership(rejoining)
         membership.gather(checkpoint.progress.sites, began)
@@ -87,12 +94,12 @@ def follow(
             checkpoint,
             masked=deployment.masking,
             observer=observer,
-            publish=lambda model: model.save(destination),
+            publish=lambda model: listed(model).save(destination),
             changing=deployment.min_sites is not None,
             own=bool(paths) and deployment.engine != "mpi",
         )
         with suppress(GeneratorExit):
-            yield from _updates(stream, rejoining, membership)
+            yield from map(listed, _updates(stream, rejoining, membership))
 
 
 def _updates(stream: Stream, rejoining: Rejoining, membership: Membership) -> Iterator[Model]:

@@ -34,6 +34,7 @@ from fedelm_sites.coordinating.connecting import connected
 from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Deployment, Location
+from fedelm_sites.hosting.adapting import with_own_models
 from fedelm_sites.hosting.config import Data, Frame, paths_among, sites_of
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.overwriting import check_model_path
@@ -66,7 +67,8 @@ def train(
     Each path or frame in `data` is one site. The options are named as the flags are: see `ColumnOptions`,
     `FileOptions`, `TrainingOptions`, `SolverOptions` and `Deployment`. Given `out`, the model is saved there,
     and a run that fails leaves a checkpoint beside it for `resume`. The observer hears `fedelm.events`;
-    without one, warnings are issued as `FitWarning`.
+    without one, warnings are issued as `FitWarning`. A site that does clearly better with a model of its own
+    writes that beside `out`: see `summary.own_models`.
 
     `leave_site_out` fills `summary.site_validation`. `findings` gathers what `--report` does into
     `summary.findings`: the cohort, the explanation, and the scores of an ordinary regression.
@@ -88,7 +90,7 @@ def train(
     checkpoint = _checkpoint(settings, paths, destination, resume)
     asked = checkpoint.progress.options
     intent = Intent("train", settings_of(settings.columns, asked, leave_site_out=leave_site_out))
-    with connected(sites, settings.files, settings.deployment, observer) as connection:
+    with connected(sites, settings.files, settings.deployment, observer, out=destination) as connection:
         rejoining = Rejoining(connection, settings.deployment, observer)
 
         def run(federation: Federation) -> Model:
@@ -102,6 +104,7 @@ def train(
             return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
 
         model = Membership(rejoining).train(run, checkpoint, intent)
+        model = with_own_models(model, destination) if sites else model
         if destination:
             model.save(destination)
         checkpoint.remove()

@@ -48,6 +48,8 @@ class SiteConfig:
     """A served site's own folder, in which it remembers its earlier runs and its budget."""
     models: Path | None = None
     """The folder in which the site keeps each model that it receives."""
+    out: Path | None = None
+    """For a local file, where the shared model will be written. The site's own goes beside it."""
     state: Path | None = None
     """Given this folder, the site follows its data as it grows, and stores a stream's statistics there."""
     defaults: Policy = field(default_factory=Policy)

@@ -80,7 +80,7 @@ class Host(Responder):
         site = _site(
             config, policy, source, notify=partial(say, warning=True), inform=say, lots=lots and lots.of
         )
-        self._delivery = Delivery(config.name, config.models, reopen, observer)
+        self._delivery = Delivery(config, site, reopen, observer)
 
         gates: list[Gate] = [Guard(policy, site)] if policy else []
         if policy and study:
@@ -91,7 +91,7 @@ class Host(Responder):
             gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer, log))
         if log:
             gates.append(log)
-        if config.served:
+        if config.served or config.out:
             gates.append(self._delivery)
         super().__init__(config.name, site, _Gates(gates))
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import msgspec
 
 from fedelm.errors import require
-from fedelm.events import Notice, Observer
+from fedelm.events import Observer
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines.mpi import job
 from fedelm_sites.engines.reporter import Reporter
@@ -40,7 +40,7 @@ class MpiConnection:
         for _ in self.sites:
             rank, message = job.receive(self._listen, lambda rank: self._silences[rank - 1].end())
             answer = msgspec.msgpack.decode(message, type=job.Answer)
-            for event in (*(Notice(text, True) for text in answer.warnings), *answer.logged):
+            for event in (*answer.notices, *answer.logged):
                 self._observer(event)
             yield rank - 1, answer.reply
         job.lead().abort_status = 0

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from mpi4py import MPI
 
+from fedelm.events import Notice
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.site_log import Logged
 
@@ -56,9 +57,9 @@ class Opening:
 @dataclass(frozen=True)
 class Answer:
     reply: bytes
-    warnings: list[str]
+    notices: list[Notice]
     logged: list[Logged]
-    """Like `warnings`, only from the user's own files. A served site shows both itself."""
+    """Like `notices`, only from the user's own files. A served site shows both itself."""
 
 
 class Lead:

@@ -111,9 +111,9 @@ class _Rank:
                 while not wait([work], PULSE_SECONDS / 2).done:
                     self._beat()
                 kept, self._kept = self._kept, []
-                warnings = [event.text for event in kept if not isinstance(event, Logged)]
+                notices = [event for event in kept if not isinstance(event, Logged)]
                 logged = [event for event in kept if isinstance(event, Logged)]
-                job.send(msgspec.msgpack.encode(job.Answer(work.result(), warnings, logged)), self._beat)
+                job.send(msgspec.msgpack.encode(job.Answer(work.result(), notices, logged)), self._beat)
 
     def _open(self, data: bytes) -> bytes:
         openings = msgspec.msgpack.decode(

@@ -1,0 +1,184 @@
+"""A site's own model: the shared one, corrected on the site's rows as far as those clearly advise.
+
+Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is sent.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import combinations
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices, ratio
+from fedelm.layers import LAYERS
+from fedelm.layers.rules import Rules
+from fedelm.losses import Loss, loss_for, weighs_rows
+from fedelm.model.network import ERROR_LEVELS, Model, error_scale, expected_targets
+from fedelm.model.summary import Fitted, Origin, RowCounts, Summary
+from fedelm.optim.folds import SLICES
+from fedelm.optim.pulled import STRETCHES, Correction, Pulled, lead
+from fedelm.tables.schema import Rows, usable
+
+ROWS_NEEDED: dict[Fitted, int] = {"intercept": 5, "calibration": 31, "columns": 51, "neurons": 150}
+"""What a site may fit anew, in order."""
+RICHER, CLEAR = 1.0, 1.65
+"""The standard errors by which a model must beat a plainer one of the site's, and the shared one."""
+WORTH = 0.002
+"""It must also save this share of the shared model's loss."""
+APART = 0.1
+"""If the columns and neurons save this share of the loss, the site may do better still by training alone."""
+CELLS = 2**23
+"""The fit holds about this many numbers of H. A site with more rows takes an even sample."""
+WIDEST, PAIRED = 250, 8
+"""The most features of a block, and the most columns whose pairs are among them."""
+REACH = 5.0
+"""A column's ramp ends this many deviations from the site's mean."""
+LEAST_SPREAD = 0.1
+"""Standardising enlarges no feature more than this would, so that a rare level is pulled harder."""
+
+Alone = Callable[[float], Model | None]
+"""Trains the site alone, with this holdout."""
+
+
+def sample(model: Model, blocks: Callable[[], Iterable[Rows]], holdout: float) -> Rows:
+    """The rows to fit on."""
+
+    def training() -> Iterable[Rows]:
+        return (
+            rows[usable(rows, model.schema) & (rows.draw >= holdout) & (rows.weights > 0)]
+            for rows in blocks()
+        )
+
+    width = model.neurons_kept + min(len(model.encoding.inputs), WIDEST) + 100 + 20 * model.schema.outputs
+    stride = 1 + sum(map(len, training())) * width // CELLS
+    return Rows.joined(model.schema, (rows[::stride] for rows in training()))
+
+
+def own_model(
+    shared: Model, rows: Rows, name: str, holdout: float, alone: Alone | None = None
+) -> Model | None:
+    """None if the shared model is as good. Only where the site is far apart is it also trained `alone`."""
+    stretches = ((rows.draw - holdout) / (1 - holdout) * STRETCHES).astype(np.intp).clip(0, STRETCHES - 1)
+    allowed = [fitted for fitted, least in ROWS_NEEDED.items() if len(rows) >= least]
+    if not allowed or len(set(stretches // SLICES)) < 3:
+        return None
+    X, T, weights = shared.encoding.features(rows), shared.encoding.targets(rows), _weights(shared, rows)
+    loss, S = _loss(shared), shared.layer.times(X, shared.weights)
+    wide, columns, neurons = _widened(shared, X, S)
+    H, places = wide.layer(X), np.concatenate([columns, neurons])
+    S = H @ wide.weights
+    F = np.column_stack([np.ones(len(H)), S, H[:, places]])
+    centres, spreads = F[:, 1:].mean(axis=0), np.hypot(F[:, 1:].std(axis=0), LEAST_SPREAD)
+    F[:, 1:] = (F[:, 1:] - centres) / spreads
+    ends = np.cumsum([1, S.shape[1], len(columns), len(neurons)])[: len(allowed)]
+
+    scale = np.array(shared.sharpness or 1.0)
+    S = (S + shared.intercept + shared.encoding.offsets(rows)[:, None]) * scale
+    losses = loss.value(S, T)
+    found = list(Pulled(loss, S, T, weights, stretches).by_block(F, ends))
+    fitted, best = allowed[0], found[0]
+    for richer, other in zip(allowed, found, strict=True):
+        if lead(best.losses - other.losses, weights, stretches) > RICHER:
+            fitted, best = richer, other
+    gain = 1 - float(ratio(weights @ best.losses, weights @ losses))
+    if gain < WORTH or lead(losses - best.losses, weights, stretches) < CLEAR:
+        return None
+    origin = Origin(shared.fingerprint, fitted, gain)
+
+    apart = allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * weights @ found[1].losses
+    if apart and alone and (trial := alone(holdout + (1 - holdout) / SLICES)):
+        unseen = stretches < SLICES
+        gains = best.losses[unseen] - loss.value(_scores_as(shared, trial, rows[unseen]), T[unseen])
+        if lead(gains, weights[unseen], stretches[unseen]) > RICHER and (model := alone(holdout)):
+            summary = replace(model.summary, site_names=(name,), origin=replace(origin, fitted="alone"))
+            return replace(model, summary=summary)
+
+    D = np.pad(best.D, [(0, F.shape[1] - len(best.D)), (0, 0)]) / scale
+    slopes, outputs = D[1:] / spreads[:, None], S.shape[1]
+    Z = wide.weights + wide.weights @ slopes[:outputs]
+    Z[places] += slopes[outputs:]
+    kept = np.asarray(Z.any(axis=1))
+    summary = Summary(
+        options=replace(shared.summary.options, holdout=holdout),
+        site_names=(name,),
+        rows=RowCounts(len(rows), 0, 0),
+        date=datetime.now(UTC).date().isoformat(),
+        origin=origin,
+    )
+    return replace(
+        shared,
+        layer=wide.layer.keeping(kept),
+        weights=Z[kept],
+        intercept=shared.intercept + D[0] - centres @ slopes,
+        errors=_errors(shared, best, T) if shared.errors else None,
+        summary=summary,
+    )
+
+
+def _loss(model: Model) -> Loss:
+    """Whatever trained it, a model that has log odds is corrected on those."""
+    name = model.summary.options.loss
+    return loss_for("logistic" if model.sharpness else "squared" if name == "auto" else name, model.schema)
+
+
+def _weights(model: Model, rows: Rows) -> Array:
+    weights, options = rows.weights, model.summary.options
+    if options.class_weight and weighs_rows(options.loss) and not model.tilt:
+        classes = rows.targets[:, 0].astype(np.intp)
+        weights = weights / np.bincount(classes, weights)[classes]
+    return np.asarray(weights / weights.mean())
+
+
+def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]:
+    """The same model with more neurons, of weight zero; and the places of the columns and of the others.
+
+    Pruning has dropped what did not help all sites, so each column comes back: whole, bent at its mean, and
+    in pairs. A regression stays one.
+    """
+    layer, none = model.layer, np.zeros(0, np.intp)
+    strongest = np.argsort(-np.linalg.norm(model.weights, axis=1), kind="stable")[:WIDEST]
+    if LAYERS[model.summary.options.layer].has_coefficients:
+        return model, strongest, none
+    roles = np.array([item.role for item in model.encoding.inputs], dtype=str)
+    means, spreads = X.mean(axis=0), X.std(axis=0)
+    ties = ratio(np.linalg.norm(X.T @ (S - S.mean(axis=0)), axis=1), spreads)
+    order = np.argsort(-ties, kind="stable")
+    inputs = order[(np.ptp(X, axis=0) > 0)[order] & (roles[order] != "code")][:WIDEST]
+    starts = np.where(roles == "number", means - REACH * spreads, X.min(axis=0))
+    ends = np.where(roles == "number", means + REACH * spreads, X.max(axis=0))
+    numbers = inputs[roles[inputs] == "number"][: WIDEST // 5]
+    halves = [[(at, means[at], (means[at] + end[at]) / 2) for at in numbers] for end in (starts, ends)]
+    pairs = np.reshape([pair for half in halves for pair in combinations(half[:PAIRED], 2)], (-1, 2, 3))
+    products = Rules.of_ramps(pairs[:, 0], REACH)
+    products.conditions[:, 1] = pairs[:, 1]
+    rules = Rules.of_ramps(np.column_stack([inputs, starts[inputs], ends[inputs]]))
+    rules += Rules.of_ramps(np.reshape(halves, (-1, 3))) + products
+    at, added = layer.rules_end, layer.rules_end + np.arange(len(rules))
+    wide = replace(
+        model,
+        layer=replace(layer, rules=layer.rules + rules if layer.rules else rules),
+        weights=np.insert(model.weights, [at] * len(rules), 0, axis=0),
+    )
+    return (
+        wide,
+        added[: len(inputs)],
+        np.append(strongest + len(rules) * (strongest >= at), added[len(inputs) :]),
+    )
+
+
+def _scores_as(shared: Model, other: Model, rows: Rows) -> Array:
+    """Another model's scores, on the scale that the shared one is corrected on."""
+    scores = other.scores(rows)
+    if other.sharpness:
+        return other.log_odds(scores)
+    centres, spreads = np.array([shared.encoding.target_centres, shared.encoding.target_spreads])
+    return np.asarray((other.encoding.in_target_units(scores) - centres) / spreads)
+
+
+def _errors(model: Model, best: Correction, T: Array) -> tuple[tuple[float, ...], ...]:
+    """Few rows widen them, as in conformal prediction."""
+    expected = expected_targets(best.scores, model.link)
+    levels = np.clip(0.5 + (ERROR_LEVELS - 0.5) * (1 + 2 / len(T)), 0, 1)
+    quantiles = np.quantile((T - expected) / error_scale(expected, model.link), levels, axis=0)
+    return tuple(map(tuple, quantiles.T.tolist()))

@@ -1,0 +1,126 @@
+"""What a shared model is worth to one site: its own model, and how both compare with training alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import quote
+
+from fedelm.errors import InputError
+from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.metrics import NothingToScoreError, scored
+from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.inline import InlineEngine
+from fedelm.federation.site.own_model import own_model
+from fedelm.federation.site.responder import Responder
+from fedelm.federation.site.site import Site
+from fedelm.layers import LAYERS
+from fedelm.model.network import Model
+from fedelm.model.summary import Metrics
+from fedelm.options import SolverOptions, TrainingOptions
+from fedelm.tables.schema import Rows
+from fedelm.threads import single_threaded_blas
+
+FEW_ROWS = 100
+"""Below this, the standard error of an accuracy can be over five points."""
+AS_GOOD = "No model of this site's own is clearly better than the shared one."
+
+_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "rmse": "RMSE",
+    "r2": "R2",
+    "deviance": "deviance",
+    "arrmse": "aRRMSE",
+}
+
+
+@dataclass
+class Adapting:
+    """All of it happens in the site's process, and its text is for the site alone.
+
+    `reopen` gives the site's rows afresh. A stream has none, as it does not read old rows again.
+    """
+
+    name: str
+    shared: Model
+    options: TrainingOptions
+    """They say which rows count, and which are held out."""
+    reopen: Callable[[], Site] | None
+    _alone: dict[float, Model | None] = field(default_factory=dict)
+
+    def own(self, rows: Rows) -> tuple[Model | None, list[str]]:
+        """With the lines that tell of it."""
+        options = self.options
+        # Only a grown layer can find alone what the shared one lacks. A time leaves no rows to judge it by.
+        rival = self.reopen and LAYERS[options.layer].grows and not options.holdout_after
+        with single_threaded_blas():
+            own = own_model(self.shared, rows, self.name, options.holdout, self.alone if rival else None)
+        lines = [f"Its own model is {own.summary.origin}." if own else AS_GOOD]
+        if self.reopen and (options.holdout or options.holdout_after):
+            lines += self._compared(own, rows)
+        return own, lines
+
+    def alone(self, holdout: float) -> Model | None:
+        if holdout not in self._alone:
+            summary, schema = self.shared.summary, self.shared.schema
+            options = replace(self.options, holdout=holdout, solver=SolverOptions())
+            if not LAYERS[options.layer].grows:
+                fixed = {"scale": summary.scale, "C": summary.C, "lambda1": summary.lambda1}
+                options = replace(options, max_neurons=None, curvature="gram", **cast(Any, fixed))
+            try:  # The schema decides each row's draw, so with any other it would train on held-out rows.
+                self._alone[holdout] = fit(
+                    self._site(), schema.options, options, schema=schema, deliver=False
+                )
+            except InputError:  # The site's rows are too few.
+                self._alone[holdout] = None
+        return self._alone[holdout]
+
+    def _site(self) -> Federation:
+        assert self.reopen
+        return Federation(InlineEngine([Responder(self.name, self.reopen())]))
+
+    def _compared(self, own: Model | None, rows: Rows) -> list[str]:
+        options = self.options
+        site = Scope(self.shared.schema.options, options.where, options.holdout_after).opened(self._site())
+        try:
+            shared = scored(site, self.shared, options.holdout, appraised=False)
+        except NothingToScoreError:
+            return ["None of this site's rows fell in the holdout, so it has none to score the models on."]
+        alone = self.alone(options.holdout) if len(rows) else None
+        ours = scored(site, own, options.holdout, appraised=False) if own else shared
+        lines = [f"Scores on this site's {shared.rows:,} held-out rows, which are not sent:"]
+        lines += _table({"alone": alone and alone.summary.holdout, "shared": shared, "own": ours})
+        if alone is None:
+            lines.append("This site has too few training rows to train alone.")
+        elif self.shared.schema.task == "classification" and len(set(rows.targets[:, 0])) == 1:
+            lines.append("This site's training rows hold one class, so alone it can predict no other.")
+        elif not LAYERS[options.layer].grows:
+            lines.append("Alone it had the shared model's settings, which were not tuned for this site.")
+        return lines + ["With so few rows, a small difference may be chance."] * (shared.rows < FEW_ROWS)
+
+
+def _table(models: dict[str, Metrics | None]) -> list[str]:
+    rows = [["", *models]]
+    for key, label in _SCORES.items():
+        if getattr(models["shared"], key) is not None:
+            values = (getattr(metrics, key, None) for metrics in models.values())
+            rows.append([label, *("-" if value is None else f"{value:#.4g}" for value in values)])
+    return [f"  {label:<17}" + "".join(f"{cell:>11}" for cell in cells) for label, *cells in rows]
+
+
+def own_path(out: Path, site: str) -> Path:
+    """Where a local site's own model lies, beside the shared one."""
+    name = "".join(quote(char, "") if char in '%/\\:*?"<>|' else char for char in site)
+    return Path(f"{out}.own", f"{name}.parquet")
+
+
+def with_own_models(model: Model, out: Path | None) -> Model:
+    """For local sites, which have by now written their own models beside `out`, or removed earlier ones."""
+    summary = model.summary
+    paths = {site: out and own_path(out, site) for site in summary.site_names}
+    found = {site: str(path) if path and path.is_file() else None for site, path in paths.items()}
+    return replace(model, summary=replace(summary, findings=replace(summary.findings, own_models=found)))

@@ -123,7 +123,7 @@ class BaseELM(BaseEstimator):
         following = from_keywords(StreamOptions, {"forget": self.forget, "window": self.window})
         following = replace(following, window=max(following.window, len(table)))
         columns = ColumnOptions(target=target, task=task, weight=weight, accept=(WARN_ONLY,))
-        return LocalStream(Progress(columns, replace(self._options(), **more), following))
+        return LocalStream(Progress(columns, replace(self._options(), **more), following, split="inputs"))
 
     def _options(self) -> TrainingOptions:
         values = given(self._changed() | (self.solver_options or {}), TrainingOptions, SolverOptions)

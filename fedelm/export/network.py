@@ -80,6 +80,8 @@ def _decided(graph: Graph, model: Model, scores: str) -> tuple[str, int]:
     if schema.task == "regression":
         scores = graph("Exp", graph("Min", scores, LARGEST_SCORE)) if model.link == "log" else scores
         values = graph("Add", graph("Mul", scores, encoding.target_spreads), encoding.target_centres)
+        if encoding.ranges:
+            values = graph("Min", graph("Max", values, encoding.ends[0]), encoding.ends[1])
         return values, TensorProto.DOUBLE
     if schema.outputs > len(schema.targets):
         chosen = graph("ArgMax", scores, axis=1)

@@ -91,6 +91,8 @@ class Encoding:
     """With the centres, one per output. Only regression has other values than 0 and 1."""
     exposure: int | None = None
     """For counts, the column of `Rows.numbers` that each was taken over. It is not among the inputs."""
+    ranges: tuple[tuple[float | None, float | None], ...] = ()
+    """The natural ends of each regression target, in its own units."""
 
     def __post_init__(self) -> None:
         numbers, categories = len(self.schema.numbers), len(self.schema.categories)
@@ -139,7 +141,18 @@ class Encoding:
         return np.log(exposures)
 
     def in_target_units(self, T: Array) -> Array:
-        return T * self._target_statistics[1] + self._target_statistics[0]
+        centres, spreads = self._target_statistics
+        return np.clip(T * spreads + centres, *self.ends)
+
+    def within_range(self, T: Array) -> Array:
+        centres, spreads = self._target_statistics
+        return np.clip(T, *(self.ends - centres) / spreads)
+
+    @cached_property
+    def ends(self) -> Array:
+        """Two rows, infinite where a target has none."""
+        ends = np.array(self.ranges or [(None, None)], dtype=float).T
+        return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
 
     @property
     def _target_statistics(self) -> tuple[Array, Array]:

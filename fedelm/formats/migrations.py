@@ -22,12 +22,22 @@ def changed(renamed: Mapping[str, str] = {}, absent: Mapping[str, Any] = {}, dro
 _WITHOUT_SOLVE = changed(dropped="scale C lambda1 objective converged primal_residual dual_residual")
 """A private run has none of these, and version 2 stored constants in their place."""
 
+
+def _in_one_band(old: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, a target's errors were pooled whatever the prediction."""
+    if not old.get("errors") or isinstance(old["errors"][0][0], dict):
+        return old
+    return old | {"errors": [[{"centre": 0.0, "quantiles": own}] for own in old["errors"]]}
+
+
 MIGRATIONS: dict[str, Migration] = {
     "ColumnOptions": changed(absent={"missing_flags": True}),
     "TrainingOptions": changed(absent={"layer": "random"}),
-    "Model": changed(absent={"link": "identity"}),
+    "Model": lambda old: _in_one_band({"link": "identity", **old}),
     "Summary": lambda old: _WITHOUT_SOLVE(old) if old.get("privacy") else old,
-    "Progress": changed({"course": "stream"}, absent={"counted": False}),
+    "Progress": lambda old: changed(
+        {"course": "stream"}, absent={"counted": False, "split": "inputs", "sifts_inputs": False}
+    )(_in_one_band(old)),
     "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
     "StreamState": changed({"strays": "unnamed", "fences": "bounds", "witnesses": "samples"}),
     "Bounds": changed({"prints": "hashes"}),

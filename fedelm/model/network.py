@@ -20,6 +20,7 @@ from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
 from fedelm.model.fingerprint import fingerprint_of
+from fedelm.model.intervals import Errors, error_ends
 from fedelm.model.reasons import column_shifts, largest
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
@@ -28,7 +29,6 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema, in_blocks
 
-ERROR_LEVELS = np.linspace(0.005, 0.995, 199)
 LEAST_COUNT = 1e-3
 PLAIN_SHARPNESS = 2.0
 """Under squared loss a score estimates 2p - 1, which is half the log odds near p = 1/2."""
@@ -57,8 +57,7 @@ class Model:
     """Scores are targets, log odds (`logit`) or the logarithms of counts (`log`)."""
     tilt: tuple[float, ...] | None = None
     """Added to the scores, so that class weights move the decision. The probabilities leave it out."""
-    errors: tuple[tuple[float, ...], ...] | None = None
-    """For each target, the quantiles of its errors over `error_scale` at `ERROR_LEVELS`, on unseen rows."""
+    errors: Errors | None = None
 
     def __post_init__(self) -> None:
         outputs = self.schema.outputs
@@ -68,7 +67,7 @@ class Model:
             and self.intercept.shape == (outputs,)
             and (self.sharpness is None or len(self.sharpness) == len(self.schema.targets))
             and (self.tilt is None or len(self.tilt) == outputs)
-            and (self.errors is None or np.shape(self.errors) == (outputs, len(ERROR_LEVELS)))
+            and (self.errors is None or (len(self.errors) == outputs and all(self.errors)))
         )
         require(consistent, "The model's parts differ in shape.")
 
@@ -148,7 +147,7 @@ class Model:
         """What the scores estimate of the encoded targets."""
         if self.link == "logit":
             return 2 * self.probabilities(scores)[:, -self.schema.outputs :] - 1
-        return expected_targets(scores, self.link)
+        return self.encoding.within_range(expected_targets(scores, self.link))
 
     def decide(self, scores: Array) -> Labels:
         """The predictions for some scores, rows x targets."""
@@ -172,12 +171,9 @@ class Model:
             self.schema.task == "regression",
             "--interval is for numbers and counts: for classes, use `predict --proba` or `predict_proba`.",
         )
-        most = ERROR_LEVELS[-1] - ERROR_LEVELS[0]
-        require(0 < level <= most, f"--interval is a share above 0 and at most {most:g}, like 0.9.")
         require(self.errors, "This model holds no record of its errors: train it again, with calibration on.")
-        shares, expected = [(1 - level) / 2, (1 + level) / 2], self.expected(scores)
-        errors = np.array([np.interp(shares, ERROR_LEVELS, each) for each in self.errors or ()]).T
-        ends = expected + errors[:, None] * error_scale(expected, self.link)
+        expected = self.expected(scores)
+        ends = expected + error_ends(self.errors or (), expected, level) * error_scale(expected, self.link)
         low, high = self.encoding.in_target_units(np.maximum(ends, 0) if self.link == "log" else ends)
         return low, high
 

@@ -40,6 +40,15 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """What the holdout and the folds were made of, at so many sites."""
+
+    unit: Unit
+    columns: tuple[str, ...]
+    sites: int
+
+
+@dataclass(frozen=True)
 class LeftOut:
     name: str
     reason: str

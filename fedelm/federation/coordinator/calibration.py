@@ -1,14 +1,27 @@
 """Probabilities and prediction intervals, from each fold's scores on the rows that it left out."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
 from fedelm.arrays import Array, ratio
 from fedelm.federation.coordinator.problems import Run
-from fedelm.federation.protocol.scoring import ERROR_EDGES, SHARPNESS_GRID, Calibrate, CountErrors
+from fedelm.federation.protocol.scoring import (
+    ERROR_EDGES,
+    MOST_BANDS,
+    PREDICTION_EDGES,
+    SHARPNESS_GRID,
+    Calibrate,
+    CountErrors,
+)
 from fedelm.layers.hidden import HiddenLayer
-from fedelm.model.network import ERROR_LEVELS
+from fedelm.model.intervals import AT_BOUND, ERROR_LEVELS, Band, Errors
 from fedelm.optim.folds import SLICES, Folds
 
+BAND_ROWS = 200
+"""With so many, the coverage of a 90% interval is known to two points."""
+BEYOND = np.finfo(float).max
 AMPLE_ROWS = 50
 """With this many rows for each neuron, a model's errors on its own rows are within 2% of those on others."""
 
@@ -19,20 +32,49 @@ def sharpness(run: Run, layer: HiddenLayer, Z: Array) -> tuple[float, ...]:
     return tuple(SHARPNESS_GRID[run.federation.total(request).by_sharpness.argmin(axis=0)].tolist())
 
 
-def error_quantiles(
-    run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretch: float = 1.0
-) -> tuple[tuple[float, ...], ...]:
-    """For each target, at `ERROR_LEVELS`. Few rows widen them, as in conformal prediction."""
-    distributions = run.statistics.distributions
-    cases = (distributions.cases if distributions else run.statistics.rows.training) * folds.shares[
-        :SLICES
-    ].sum()
-    levels = np.clip(0.5 + (ERROR_LEVELS - 0.5) * (1 + 1 / cases), 1e-9, 1 - 1e-9)
-    edges = np.pad(ERROR_EDGES, 1, mode="edge")
-    quantiles = []
-    for histogram in run.federation.total(CountErrors(Z, layer, folds)).histograms:
-        below = np.append(0, np.cumsum(histogram)) / (histogram.sum() or 1)
-        bins = np.searchsorted(below, levels).clip(1, len(histogram)) - 1
-        within = ratio(levels - below[bins], np.diff(below)[bins])
-        quantiles.append(tuple((stretch * (edges[bins] + within * np.diff(edges)[bins])).tolist()))
-    return tuple(quantiles)
+def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretch: float = 1.0) -> Errors:
+    """In bands of about equal size by prediction, since errors often grow with it."""
+    statistics, outputs = run.statistics, Z.shape[2]
+    rows = statistics.distributions.cases if statistics.distributions else statistics.rows.training
+    rows *= folds.shares[:SLICES].sum()
+    sums = run.federation.total(request := CountErrors(Z, layer, folds, np.zeros((outputs, 0))))
+    count, predictions = int(np.clip(rows // BAND_ROWS, 1, MOST_BANDS)), sums.predictions
+    if count > 1:
+        cuts = np.array(
+            [
+                np.pad(own := _cuts(each, count), (0, count - 1 - len(own)), constant_values=BEYOND)
+                for each in predictions
+            ]
+        )
+        sums = run.federation.total(request := replace(request, cuts=cuts))
+    # One stretch of time shares its level, which the next one will not.
+    drifting = folds is Folds.SPLIT and any(each.unit == "time" for each in statistics.held_out)
+
+    def bands(histograms: Array, predicted: Array, cuts: Array) -> Iterator[Band]:
+        places = np.searchsorted(cuts, np.append(PREDICTION_EDGES, PREDICTION_EDGES[-1]))
+        for at in np.flatnonzero(histograms.any(axis=1)):
+            # Few rows widen the levels, as in conformal prediction.
+            levels = 0.5 + (ERROR_LEVELS - 0.5) * (1 + count / rows)
+            errors = _quantiles(histograms[at], ERROR_EDGES, levels)
+            if drifting and abs(median := np.median(errors)) < AT_BOUND / 2:
+                errors = errors - np.where((ERROR_LEVELS - 0.5) * median < 0, median, 0)
+            centre = _quantiles(predicted * (places == at), PREDICTION_EDGES, np.array([0.5]))[0]
+            yield Band(float(centre), tuple((stretch * errors).tolist()))
+
+    return tuple(map(tuple, map(bands, sums.histograms, predictions, request.cuts)))
+
+
+def _cuts(histogram: Array, count: int) -> Array:
+    """The edges nearest the quantiles, less any that would leave a band under half its size."""
+    below, places = np.cumsum(histogram)[:-1] / histogram.sum() * count, list[int]()
+    for at in np.abs(below - np.arange(1, count)[:, None]).argmin(axis=1):
+        if min(below[at] - (below[places[-1]] if places else 0), count - below[at]) >= 0.5:
+            places.append(at)
+    return PREDICTION_EDGES[places]
+
+
+def _quantiles(histogram: Array, edges: Array, levels: Array) -> Array:
+    edges, levels = np.pad(edges, 1, mode="edge"), levels.clip(1e-9, 1 - 1e-9)
+    below = np.append(0, np.cumsum(histogram)) / (histogram.sum() or 1)
+    bins = np.searchsorted(below, levels).clip(1, len(histogram)) - 1
+    return np.asarray(edges[bins] + ratio(levels - below[bins], np.diff(below)[bins]) * np.diff(edges)[bins])

@@ -15,11 +15,13 @@ from fedelm.federation.coordinator.watching import Watch
 from fedelm.formats.record import NewerError, dumps, loads
 from fedelm.formats.storage import store
 from fedelm.layers.hidden import HiddenLayer
+from fedelm.model.intervals import Errors
 from fedelm.model.network import Model
 from fedelm.model.summary import Candidate
 from fedelm.options import StreamOptions, TrainingOptions, inapplicable
 from fedelm.spelling import flag
 from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Split
 
 SAVE_EVERY_SECONDS = 1.0
 
@@ -98,14 +100,20 @@ class Progress:
     """The same for their labels and targets."""
     counted: bool = True
     """False in a run that began with no count of small cells. It goes on only if it has none."""
+    split: Split = "units"
+    sifts_inputs: bool = True
+    """A run that began with every input, and with its rows split by them, goes on that way."""
     candidates: list[Candidate] = field(default_factory=list)
     constant: float | None = None
     """The validation score of the model that uses no neuron."""
     growth: Grown | None = None
-    errors: tuple[tuple[float, ...], ...] | None = None
+    errors: Errors | None = None
     sharpness: tuple[float, ...] | None = None
     Z: Array | None = None
     """The last weights of the final solve."""
+
+    def splitting(self, *, timeless: bool) -> Split:
+        return "groups" if timeless and self.split == "units" else self.split
 
 
 class Checkpoint:

@@ -14,6 +14,7 @@ from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.layers.hidden import HiddenLayer
+from fedelm.model.intervals import mean_square
 from fedelm.model.network import Model
 from fedelm.model.summary import INTERCEPT, Coefficient
 from fedelm.optim.consensus import Solution
@@ -147,7 +148,7 @@ def assumptions(model: Model) -> Iterator[str]:
         meaning = "each row's precision" if model.link == "identity" else "a count of like rows"
         yield f"The coefficients' intervals take {columns.weight!r} for {meaning}. {NOT_SURVEYS}"
     # A count's errors are Pearson's residuals. Their quantiles leave out the tails, so this errs low.
-    dispersion = np.mean(np.square(model.errors), axis=1).max() if model.link == "log" and model.errors else 0
+    dispersion = max(map(mean_square, model.errors)) if model.link == "log" and model.errors else 0
     if dispersion > OVERDISPERSED + 4 * (2 / model.summary.rows.training) ** 0.5:
         yield (
             f"The counts vary at least {dispersion:.1f} times as much as Poisson's law allows, so the "

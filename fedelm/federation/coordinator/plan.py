@@ -6,6 +6,7 @@ from fedelm.arrays import Array
 from fedelm.federation.coordinator.problems import Run
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.findings import Exclusion
+from fedelm.model.intervals import Errors
 from fedelm.model.summary import Candidate, Update
 
 
@@ -22,7 +23,7 @@ class Plan:
     candidates: tuple[Candidate, ...] = ()
     Z: Array | None = None
     """Weights for the whole layer: where the solve starts or, once it is over, where it ended."""
-    errors: tuple[tuple[float, ...], ...] | None = None
+    errors: Errors | None = None
     own_errors: bool = False
     """Whether the errors are still to be counted, on the model's own rows."""
     warnings: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast, get_args
 
 import numpy as np
@@ -20,6 +21,7 @@ from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
+from fedelm.federation.coordinator.units import earned, held_out
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
 from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.digests import labels_of, statistics_of
@@ -63,7 +65,8 @@ def plan_for(
         counting = False
     sharpening = options.calibrate and schema.task != "regression" and run.loss.link == "identity"
     ample = run.statistics.rows.training >= AMPLE_ROWS * options.neurons or run.kind.has_coefficients
-    own_errors = counting and ample and not options.tuned and not run.kind.grows
+    independent = all(each.unit == "rows" for each in run.statistics.held_out)
+    own_errors = counting and ample and independent and not options.tuned and not run.kind.grows
     try:
         plan, weights = run.kind.plan(_Planner(run, checkpoint, observer), options)
     except TooFewCasesError:
@@ -115,16 +118,22 @@ def _open(
         if schema is None:
             told = replace(columns, task=columns.task or cast(Task, tasks[0])) if len(tasks) == 1 else columns
             schema = agree_on_schema(federation, told, classes, observer, doubts=doubts)
+            schema = replace(schema, split=checkpoint.progress.splitting(timeless=bool(asked.holdout_after)))
         require(
             schema.task in tasks,
             f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: "
             "change --loss or --task.",
         )
         options = _chosen(asked, schema, federation, observer)
+        schema, units = held_out(federation, schema, options)
         found = usable(federation, schema, options, observer)
         schema = found.schema
         sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld), found.folds))
-        statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss))
+        sift = (
+            partial(earned, federation, schema, units, observer) if checkpoint.progress.sifts_inputs else None
+        )
+        statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss), sift=sift)
+        statistics = replace(statistics, held_out=units)
         if fresh:
             pooled = pooled_figures(federation, schema, sums, statistics.columns, found.zeros)
             doubts.review(schema, pooled, robust=LOSSES[options.loss].robust)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
+from scipy.special import ndtr
 
 from fedelm.arrays import Array, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
-from fedelm.features.encoding import CONSTANT, Encoding, possible_inputs
+from fedelm.features.encoding import CONSTANT, Encoding, Input, possible_inputs
 from fedelm.features.pooled import InputStatistics
 from fedelm.federation.coordinator.doubts import Doubts
 from fedelm.federation.coordinator.federation import Federation
@@ -24,8 +26,9 @@ from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import agree, infer_task, is_a_scale, notes
 from fedelm.tables.names import find_column, listing, suggest
 from fedelm.tables.options import ColumnOptions
-from fedelm.tables.schema import Schema
+from fedelm.tables.schema import HeldOut, Schema
 
+CEILINGS, FEWEST_FOR_RANGE = (1.0, 100.0), 50
 MAD_TO_DEVIATION = 1.4826
 FEWEST_RATINGS = 4
 """Fewer whole numbers than this are taken for codes without a word."""
@@ -33,6 +36,9 @@ MEDIAN_BINS = 32
 MEDIAN_REFINEMENTS = 8
 MEDIAN_BIN_SHARE = 0.1
 """Refining stops at a bin with this share of the rows, so that it does not home in on one row's value."""
+
+Sift = Callable[[dict[int, Input], Array], dict[int, Input]]
+"""Given the inputs by their places among the possible ones, and the deviations of all those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +54,7 @@ class PooledStatistics(InputStatistics):
     """The weight of each class."""
     decision_weights: tuple[float, ...] = ()
     """Class weights that move only the decision, where `class_weights` would weigh the rows."""
+    held_out: tuple[HeldOut, ...] = ()
 
     @property
     def target_means(self) -> Array:
@@ -107,7 +114,13 @@ def agree_on_schema(
 
 
 def pool(
-    federation: Federation, usable: Usable, sums: ColumnSums, options: TrainingOptions, *, weighing: bool
+    federation: Federation,
+    usable: Usable,
+    sums: ColumnSums,
+    options: TrainingOptions,
+    *,
+    weighing: bool,
+    sift: Sift | None = None,
 ) -> PooledStatistics:
     """If `weighing`, class weights weigh the rows."""
     schema, rows, mass = usable.schema, RowCounts(*map(int, sums.rows)), float(sums.present[-1])
@@ -140,6 +153,7 @@ def pool(
         and not (item.of_numbers and item.column == exposure)
         if schema.options.missing_flags or not item.role.endswith("missing")
     }
+    kept = sift(kept, deviations) if sift else kept
     kind, centre, distributions = LAYERS[options.layer], LOSSES[options.loss].centre, None
     if kind.grows:
         kept, distributions = measure(federation, schema, kept, sums.present, rows.training)
@@ -156,6 +170,9 @@ def pool(
     encoding = Encoding(
         schema, tuple(kept.values()), tuple(centres.tolist()), tuple(spreads.tolist()), exposure
     )
+    if standard and schema.task == "regression":
+        moments = means[-schema.outputs :], deviations[-schema.outputs :]
+        encoding = replace(encoding, ranges=_natural_ranges(federation, *moments, rows.training, mass))
     variances = np.array([squares[index] / mass / item.spread**2 for index, item in kept.items()])
     if distributions:  # A wild cell sets a variance, but is clipped before any neuron sees it.
         variances = np.minimum(variances, 1.0)
@@ -174,6 +191,20 @@ def pool(
         class_weights=balancing if weighing else (),
         decision_weights=() if weighing else balancing,
     )
+
+
+def _natural_ranges(
+    federation: Federation, means: Array, deviations: Array, rows: int, mass: float
+) -> tuple[tuple[float | None, float | None], ...]:
+    """Zero is a floor, and 1 or 100 a ceiling, if no row passes it though a bell curve would."""
+    edges = np.array([-np.finfo(float).tiny, *CEILINGS])
+    gaps = ratio((edges - means[:, None]) * [-1, 1, 1], np.tile(deviations[:, None], 3))
+    pressed = (gaps > 0) & (rows * ndtr(-gaps) >= 2) & (rows >= FEWEST_FOR_RANGE)
+    if not pressed.any():
+        return ()
+    below = federation.total(CountTargets(np.where(pressed, edges, edges[0]))).below / mass
+    ends = pressed & (np.abs(below - [0, 1, 1]) < 1e-10) & (below[:, :1] < 1e-10)
+    return tuple((0.0 if floor else None, next(compress(CEILINGS, tops), None)) for floor, *tops in ends)
 
 
 def _exposure(schema: Schema, name: str | None) -> int | None:

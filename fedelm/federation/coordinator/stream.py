@@ -147,6 +147,8 @@ class Stream:
         if record:
             plan = self._with_late_classes(self._plan_after(record, federation))
         else:
+            # The latest rows cannot stay held out while later ones keep coming.
+            attempt.progress.split = progress.splitting(timeless=progress.options.holdout > 0)
             plan = plan_for(federation, attempt, observer, None, self._classes)
             progress.watch = Watch(validated=_unexplained(attempt.progress))
             if (path := self._checkpoint.path) and not path.exists():

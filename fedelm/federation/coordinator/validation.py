@@ -89,6 +89,6 @@ def check_cases(run: Run, problem: Problem) -> None:
     mass, expected = problem.mass, problem.mass.sum() * problem.folds.shares
     copies = np.sum(ratio((mass - expected) ** 2, expected)) / (len(problem.folds.parts) - 1)
     repetitive = copies > MANY_COPIES and mass.sum() / copies < FEW_CASES
-    clustered = run.statistics.encoding.schema.options.group or run.options.holdout_after
+    clustered = any(each.unit not in ("rows", "cells") for each in run.statistics.held_out)
     if np.count_nonzero(mass[:SLICES]) < 2 or (repetitive and not clustered):
         raise TooFewCasesError

@@ -170,10 +170,12 @@ class TargetCounts:
     """The weight of the training rows whose target is at most each edge."""
 
 
-@declare(reveals="Histograms of each target around its median.", max_bytes=LARGE)
+@declare(
+    reveals="Histograms of each target around its median, and its share below 0, 1 and 100.", max_bytes=LARGE
+)
 @dataclass(frozen=True)
 class CountTargets:
-    """For robust losses, which centre and scale the targets by quantiles."""
+    """For a target's natural range, and for robust losses, which centre and scale it by quantiles."""
 
     edges: Array
     """Targets x edges."""

@@ -23,6 +23,8 @@ SCORE_EDGES[len(SCORE_EDGES) // 2] = DECISION
 MAX_SCORE_EDGES = 8192
 ERROR_EDGES = 1e-6 * np.sinh(np.linspace(-21, 21, 1400))
 """Each bin is 3% wider than the last, from a millionth of the targets' spread to hundreds of them."""
+PREDICTION_EDGES = 1e-2 * np.sinh(np.linspace(-20, 20, 800))
+MOST_BANDS = 10
 SHARPNESS_GRID = np.geomspace(0.25, 32, 57)
 
 
@@ -49,14 +51,15 @@ class Calibrate:
 @dataclass(frozen=True)
 class ErrorCounts:
     histograms: Array
-    """Targets x bins: the weight of the validation rows, by their error."""
+    """Targets x bands x bins: the weight of the validation rows, by their error."""
+    predictions: Array
+    """Targets x bins: the same by their prediction, while there is one band."""
 
 
 @declare(
-    reveals="A histogram of each target's errors on the validation rows.",
+    reveals="Histograms of the validation rows' predictions, and of their errors in up to ten bands.",
     grant="allow_intervals",
-    limits=lambda request: sound(request.Z.ndim == 3),
-    narrow=("histograms",),
+    narrow=("histograms", "predictions"),
 )
 @dataclass(frozen=True)
 class CountErrors:
@@ -65,9 +68,16 @@ class CountErrors:
     Z: Array
     layer: HiddenLayer
     folds: Folds
+    cuts: Array
+    """Targets x the predictions that lie between the bands."""
 
     def blank(self) -> ErrorCounts:
-        return ErrorCounts(np.zeros((self.Z.shape[2], len(ERROR_EDGES) + 1)))
+        (targets, cuts), bins = self.cuts.shape, len(PREDICTION_EDGES) + 1
+        return ErrorCounts(*zeros((targets, cuts + 1, len(ERROR_EDGES) + 1), (targets, bins * (not cuts))))
+
+    def check(self) -> None:
+        sound(self.Z.ndim == 3, self.cuts.ndim == 2)
+        sound(len(self.cuts) == self.Z.shape[2], self.cuts.shape[1] < MOST_BANDS)
 
 
 SCORES = {

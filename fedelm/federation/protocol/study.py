@@ -31,7 +31,7 @@ from fedelm.tables.schema import Schema
 
 MAX_CONDITIONS = 100
 MAX_SETTINGS = 2**20
-MOST_IDENTIFIERS = 16
+
 CHECKED_LABELS = 32
 _BATCH = ("train", "evaluate", "describe", "explain")
 
@@ -221,30 +221,6 @@ class CompareGaps:
 
     def blank(self) -> Unevenness:
         return Unevenness(np.zeros_like(self.means))
-
-
-@dataclass(frozen=True)
-class Repeats:
-    counts: Array
-    """Columns x (filled cells, distinct values). Among very many values, a sample of them is counted."""
-
-
-@declare(
-    reveals="For each described column that looks like an identifier, even one that is left out, the counts "
-    "of its filled cells and distinct values.",
-    grant="allow_describe",
-    limits=lambda request: check_texts(request.names, MOST_IDENTIFIERS, "identifiers"),
-    narrow=("counts",),
-    max_bytes=MEDIUM,
-    serves=("train",),
-)
-@dataclass(frozen=True)
-class CountRepeats:
-    names: tuple[str, ...]
-    """A column that the site has not described in this conversation is not read, and counts nothing."""
-
-    def blank(self) -> Repeats:
-        return Repeats(np.zeros((len(self.names), 2)))
 
 
 # A finished model

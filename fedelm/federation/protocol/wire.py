@@ -11,7 +11,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError, RunError
-from fedelm.federation.protocol import columns, growth, opening, streaming, study  # noqa: F401  (They declare.)
+from fedelm.federation.protocol import columns, growth, opening, streaming, study, units  # noqa: F401  (They declare.)
 from fedelm.federation.protocol.catalogue import (
     CATALOGUE,
     REQUESTS,

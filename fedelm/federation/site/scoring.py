@@ -9,6 +9,7 @@ from fedelm.arrays import Array, Indices
 from fedelm.features.drift import Unfamiliar
 from fedelm.federation.protocol.scoring import (
     ERROR_EDGES,
+    PREDICTION_EDGES,
     SCORE_EDGES,
     SHARPNESS_GRID,
     Binning,
@@ -119,12 +120,19 @@ def _calibrate(request: Calibrate, site: Site) -> LogLosses:
 @answers(CountErrors)
 def _count_errors(request: CountErrors, site: Site) -> ErrorCounts:
     prepared, sums = site[Problem].setup, request.blank()
-    link = LOSSES[prepared.loss].link
+    link, encoding = LOSSES[prepared.loss].link, prepared.encoding
     for rows, scores in _out_of_fold(request, request.folds, site):
         expected = expected_targets(scores + prepared.encoding.offsets(rows)[:, None], link)
-        errors = (prepared.encoding.targets(rows) - expected) / error_scale(expected, link)
-        for histogram, column in zip(sums.histograms, errors.T, strict=True):
-            histogram += np.bincount(np.searchsorted(ERROR_EDGES, column), rows.weights, len(histogram))
+        expected = encoding.within_range(expected)
+        errors = (encoding.targets(rows) - expected) / error_scale(expected, link)
+        if link != "log":  # A count's scale already shrinks towards its bound.
+            errors[rows.targets <= encoding.ends[0]] = -np.inf
+            errors[rows.targets >= encoding.ends[1]] = np.inf
+        for target, (own, cuts) in enumerate(zip(expected.T, request.cuts, strict=True)):
+            bins = np.searchsorted(cuts, own), np.searchsorted(ERROR_EDGES, errors[:, target])
+            np.add.at(sums.histograms[target], bins, rows.weights)
+            if sums.predictions.size:
+                np.add.at(sums.predictions[target], np.searchsorted(PREDICTION_EDGES, own), rows.weights)
     return sums
 
 

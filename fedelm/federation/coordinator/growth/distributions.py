@@ -34,7 +34,8 @@ DECADES = np.array(
 )
 """The first pass knows nothing of a column, so its edges span every unit that a table may use."""
 MANY_CASES = 200
-"""Above this, the hashes' estimate of the distinct rows is poor, and the rows themselves are counted."""
+"""Above this, the hashes' estimate of the distinct rows is poor, and the rows themselves are counted.
+So they are where a hash stands for a unit: growth follows the rows, and its standard errors the units."""
 
 
 @dataclass
@@ -129,7 +130,7 @@ def _histograms(
     sizes = np.union1d(FIRST_EDGES, DECADES)
     histograms, first = counted(np.tile([*-sizes[::-1], 0, *sizes], (len(filled), 1)), first=True)
     distinct = float(round(first.cases.sum() ** 2 / np.sum(first.cases**2), 6))
-    cases = rows if distinct > MANY_CASES else distinct
+    cases = rows if distinct > MANY_CASES or schema.split != "inputs" else distinct
     for _ in range(PASSES - 1):
         wanted = [
             histogram.finer(_tail(known), int(np.clip(known, KNOTS, MAX_EDGES)))

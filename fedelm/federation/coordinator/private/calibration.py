@@ -8,7 +8,8 @@ from scipy.special import expit
 from fedelm.arrays import Array
 from fedelm.federation.coordinator.private.spending import Measured, Spender
 from fedelm.federation.protocol.private.requests import ERROR_KNOTS, SHARPENINGS, WIDEST, NoisyCalibration
-from fedelm.model.network import ERROR_LEVELS, Model
+from fedelm.model.intervals import ERROR_LEVELS, Band
+from fedelm.model.network import Model
 
 LOG_ODDS = np.array([-6, -4.5, -3.5, -2.75, -2, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.75, 3.5, 4.5, 6])
 VALUES = np.linspace(-3, 3, 19)
@@ -32,7 +33,7 @@ def calibrated(spender: Spender, model: Model, share: float) -> Model:
     quantiles = (
         _quantiles(counts, errors.noise) - shift for counts, shift in zip(errors.values, shifts, strict=True)
     )
-    return replace(model, errors=tuple(tuple(each.tolist()) for each in quantiles))
+    return replace(model, errors=tuple((Band(0.0, tuple(each.tolist())),) for each in quantiles))
 
 
 def _line(centres: Array, bins: Array, noise: float, regression: bool) -> Array:

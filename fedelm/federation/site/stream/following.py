@@ -47,6 +47,7 @@ from fedelm.tables.description import Column, Description
 from fedelm.tables.parsing import parse_with_labels
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import UNKNOWN_CLASS, Rows, Schema, in_blocks
+from fedelm.tables.units.draws import Units
 
 
 class Intake(Protocol):
@@ -155,6 +156,11 @@ class FollowingSite(Site):
         if not (state := self[Update].recalled):
             return super().rows(schema, holdout)
         return in_blocks(state.seen_by(schema, state.kept or Rows.joined(state.schema)))
+
+    def units(self, schema: Schema) -> Units:
+        return (
+            (after(self.intake.state).units or Units()).after(0) if self.updating else super().units(schema)
+        )
 
     def equipped(self, state: StreamState, request: AddRows) -> StreamState:
         return state.watchful(request.prepare) if self._watchful else state
@@ -342,12 +348,14 @@ def _add_rows(request: AddRows, site: FollowingSite) -> Added:
 def _open(site: FollowingSite, request: AddRows) -> Stored:
     schema, labels = request.prepare.encoding.schema, list[str]()
     check(site[Training].request == SumColumns(schema, request.holdout))
-    state = site.equipped(StreamState.empty(request), request)
+    state = replace(site.equipped(StreamState.empty(request), request), units=site.units(schema))
     if rest := waiting_rows(site.source):
-        state = replace(state, waiting=Rows.joined(schema, parse_with_labels(rest, schema, labels)))
+        state = replace(
+            state, waiting=Rows.joined(schema, parse_with_labels(rest, schema, labels, state.units))
+        )
     addition = Addition(state, request, labels)
     state, moments = addition.add(
-        site.counted(parse_with_labels(site.source, schema, labels)), site.resources
+        site.counted(parse_with_labels(site.source, schema, labels, state.units)), site.resources
     )
     site.intake.open(state)
     site.waiting = None

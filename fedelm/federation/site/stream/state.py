@@ -27,6 +27,7 @@ from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.optim.terms import SquaredTerm
 from fedelm.tables.schema import Rows, Schema, in_blocks, labelled, usable
+from fedelm.tables.units.draws import Units
 
 FORGOTTEN = 1e-3
 """A robust loss drops the rows whose weight has been discounted to less than this share."""
@@ -63,6 +64,8 @@ class StreamState:
     """Rows of classes that no site has named yet."""
     waiting: Rows | None = None
     """Rows that have been read, and wait to be part of a lot."""
+    units: Units | None = None
+    """Those of the first rows. A site that joins later finds them in each file."""
     offered: int = 0
     review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""

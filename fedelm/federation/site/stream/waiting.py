@@ -23,6 +23,7 @@ from fedelm.tables.parsing import parse_with_labels
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, labelled
 from fedelm.tables.table import Chunk
+from fedelm.tables.units.finding import find_units
 
 
 class Waiting:
@@ -33,6 +34,7 @@ class Waiting:
         """The rows to train on and to hold out, by label. Without labels, all count under the first."""
         self.bounds, self.novelties = state.bounds, state.novelties
         self._schema, self._holdout, self._ranges = state.schema, state.holdout, state.ranges
+        self._units, self._taken = state.units, sum(state.counts)
         self._spool = Spool(state.schema)
         self._lot: Mask | None = None
         self._noticed: Novelties
@@ -109,7 +111,8 @@ class Waiting:
             require_column(name, source.columns, source.name, "--group")
         if options.weight:
             require_column(options.weight, source.columns, source.name, "--weight")
-        for rows in parse_with_labels(source, self._schema, labels):
+        units = (self._units or find_units(source, self._schema)).after(self._taken + int(self.counts.sum()))
+        for rows in parse_with_labels(source, self._schema, labels, units):
             if columns := absurd(rows, self._schema, self._ranges):
                 raise InputError(
                     f"{source.name}, column {columns[0]!r}: a value is over {ABSURD:.0e} times the size of "

@@ -2,7 +2,6 @@
 
 from fedelm.federation.site.study import (  # noqa: F401  (They hold the handlers.)
     appraisal,
-    recurrence,
     selection,
     tabulation,
 )

@@ -103,23 +103,6 @@ def test_a_time_that_divides_nothing_is_refused(options, words):
         quietly(hospital(50, 0), **options)
 
 
-@pytest.mark.parametrize(
-    ("name", "visits", "options", "doubted"),
-    [
-        ("patient_id", 3, {}, True),
-        ("patient_id", 3, {"ignore": "patient_id"}, True),
-        ("subject", 3, {}, True),
-        ("patient_id", 3, {"group": "patient_id"}, False),
-        ("patient_id", 1, {}, False),
-        ("height", 3, {}, False),
-    ],
-)
-def test_an_identifier_that_recurs(tmp_path, name, visits, options, doubted):
-    hospital(120, 0).assign(**{name: 1000 + np.arange(120) // visits}).to_csv(tmp_path / "a.csv", index=False)
-    model = quietly(tmp_path / "a.csv", layer="linear", engine="inline", **options)
-    assert any(f"--group {name!r}" in text for text in model.summary.warnings) == doubted
-
-
 def test_gaps_that_mark_a_site_and_a_row_that_is_all_gaps():
     sites = [hospital(100, 0), hospital(100, 1)]
     sites[0].loc[:80, "b"] = sites[0].loc[::5, "a"] = sites[1].loc[::5, "a"] = np.nan

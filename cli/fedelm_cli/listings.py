@@ -11,6 +11,7 @@ from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.private import Interval
 from fedelm.model.summary import INTERVAL, Evaluation, Metrics, Scores, Summary, TargetMetrics, Update
+from fedelm.tables.names import listing
 from fedelm.tables.schema import Feature, Schema
 from fedelm_cli.guarantees import NOISE, guarantee_of
 from fedelm_cli.text import counted, decimals, figure, percent, size, some, task_of
@@ -37,6 +38,15 @@ class Listing:
     """For a heat map, a value from 0 to 1 for each figure."""
 
 
+_UNITS = {
+    "rows": "on single rows, taken as independent",
+    "groups": "on whole groups by {}",
+    "twins": "on whole sets of twins, rows that agree in {} far beyond chance",
+    "cells": "on whole cells of a table of counts",
+    "time": "on the latest rows and blocks of time, by {}",
+}
+
+
 def overview(model: Model) -> Listing:
     summary = model.summary
     return Listing(
@@ -45,12 +55,26 @@ def overview(model: Model) -> Listing:
             ("Task", task_of(model.schema)),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", rows_of(model)),
+            *([("Validated", validation_of(model))] if summary.held_out else []),
             ("Neurons", _neurons(model)),
             *_solved(model),
             ("Sent", sent_by(model)),
             *_stream(summary.update),
         ],
     )
+
+
+def validation_of(model: Model) -> str:
+    """What the holdout and the folds were made of."""
+    found = model.summary.held_out
+    texts = (
+        _UNITS[each.unit].format(listing(each.columns) if each.columns else "columns that are not described")
+        + f", at {counted(each.sites, 'site')}" * (len(found) > 1)
+        for each in found
+    )
+    inferred = model.schema.split == "units" and not model.schema.options.group
+    hint = "; --independent-rows infers none" * (inferred and model.summary.validated_by != "rows")
+    return "; ".join(texts) + hint
 
 
 def _solved(model: Model) -> list[tuple[str, ...]]:

@@ -65,6 +65,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "bytes_per_site": summary.bytes_per_site,
         "seconds": summary.seconds,
         "holdout": summary.holdout and metrics_record(summary.holdout, model),
+        "validated_by": summary.validated_by,
         "holdout_after": options.holdout_after,
         "site_validation": _by_site(found.site_validation, model),
         "linear_site_validation": _by_site(found.linear_site_validation, model),

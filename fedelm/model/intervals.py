@@ -8,6 +8,8 @@ from fedelm.arrays import Array
 from fedelm.errors import require
 
 ERROR_LEVELS = np.linspace(0.005, 0.995, 199)
+BAND_ROWS, MOST_BANDS = 200, 10
+"""With so many rows, the coverage of a 90% interval is known to two points."""
 AT_BOUND = 600.0
 """A row whose target lies at an end of its natural range counts with this error, beyond all true ones."""
 
@@ -36,6 +38,12 @@ class Band:
 
 Errors = tuple[tuple[Band, ...], ...]
 """For each target, its bands in rising order."""
+
+
+def bands_for(rows: float) -> tuple[int, Array]:
+    """How many, and the levels at which to take their quantiles. Few rows widen those."""
+    count = int(np.clip(rows // BAND_ROWS, 1, MOST_BANDS))
+    return count, np.clip(0.5 + (ERROR_LEVELS - 0.5) * (1 + 2 * count / rows), 0, 1)
 
 
 def error_ends(errors: Errors, expected: Array, level: float) -> Array:

@@ -20,7 +20,7 @@ from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
 from fedelm.model.fingerprint import fingerprint_of
-from fedelm.model.intervals import Errors, error_ends
+from fedelm.model.intervals import AT_BOUND, Errors, error_ends
 from fedelm.model.reasons import column_shifts, largest
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
@@ -229,6 +229,16 @@ def expected_targets(scores: Array, link: Link) -> Array:
 def error_scale(expected: Array, link: Link) -> Array:
     """An error is counted in this unit. That of a count grows with the count's root."""
     return np.sqrt(np.maximum(expected, LEAST_COUNT)) if link == "log" else np.ones_like(expected)
+
+
+def scaled_errors(encoding: Encoding, T: Array, scores: Array, link: Link) -> tuple[Array, Array]:
+    """The predictions, and their errors as a `Band` counts them."""
+    expected = encoding.within_range(expected_targets(scores, link))
+    errors = (T - expected) / error_scale(expected, link)
+    if link != "log":  # A count's scale already shrinks towards its bound.
+        floor, ceiling = encoding.within_range(np.array([[-np.inf], [np.inf]]))
+        errors[floor >= T], errors[ceiling <= T] = -2 * AT_BOUND, 2 * AT_BOUND
+    return expected, errors
 
 
 def choices(scores: Array, schema: Schema) -> Indices:

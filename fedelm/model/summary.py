@@ -7,6 +7,7 @@ from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.history import Entry
 from fedelm.model.private import Guarantee, Interval
 from fedelm.options import StreamOptions, TrainingOptions
+from fedelm.tables.schema import HeldOut
 
 INTERVAL = 0.9
 """The prediction interval whose coverage is scored."""
@@ -223,6 +224,7 @@ class Summary:
     """All exchanges with the sites, tuning included."""
     candidates: tuple[Candidate, ...] = ()
     holdout: Metrics | None = None
+    held_out: tuple[HeldOut, ...] = ()
     masked: bool = False
     bytes_by_request: tuple[tuple[str, int], ...] = ()
     """What one site sent on average, by the request that it answered."""
@@ -248,6 +250,11 @@ class Summary:
     @property
     def own_models(self) -> dict[str, str | None] | None:
         return self.findings.own_models
+
+    @property
+    def validated_by(self) -> str | None:
+        """Such as `time`, or `rows, groups` where the sites differ. Early and private models do not say."""
+        return ", ".join(each.unit for each in self.held_out) or None
 
     @property
     def site_validation(self) -> dict[str, Metrics] | None:

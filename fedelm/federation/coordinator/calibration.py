@@ -9,18 +9,15 @@ from fedelm.arrays import Array, ratio
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.protocol.scoring import (
     ERROR_EDGES,
-    MOST_BANDS,
     PREDICTION_EDGES,
     SHARPNESS_GRID,
     Calibrate,
     CountErrors,
 )
 from fedelm.layers.hidden import HiddenLayer
-from fedelm.model.intervals import AT_BOUND, ERROR_LEVELS, Band, Errors
+from fedelm.model.intervals import AT_BOUND, ERROR_LEVELS, Band, Errors, bands_for
 from fedelm.optim.folds import SLICES, Folds
 
-BAND_ROWS = 200
-"""With so many, the coverage of a 90% interval is known to two points."""
 BEYOND = np.finfo(float).max
 AMPLE_ROWS = 50
 """With this many rows for each neuron, a model's errors on its own rows are within 2% of those on others."""
@@ -38,7 +35,7 @@ def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretc
     rows = statistics.distributions.cases if statistics.distributions else statistics.rows.training
     rows *= folds.shares[:SLICES].sum()
     sums = run.federation.total(request := CountErrors(Z, layer, folds, np.zeros((outputs, 0))))
-    count, predictions = int(np.clip(rows // BAND_ROWS, 1, MOST_BANDS)), sums.predictions
+    (count, levels), predictions = bands_for(rows), sums.predictions
     if count > 1:
         cuts = np.array(
             [
@@ -53,8 +50,6 @@ def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretc
     def bands(histograms: Array, predicted: Array, cuts: Array) -> Iterator[Band]:
         places = np.searchsorted(cuts, np.append(PREDICTION_EDGES, PREDICTION_EDGES[-1]))
         for at in np.flatnonzero(histograms.any(axis=1)):
-            # Few rows widen the levels, as in conformal prediction.
-            levels = 0.5 + (ERROR_LEVELS - 0.5) * (1 + count / rows)
             errors = _quantiles(histograms[at], ERROR_EDGES, levels)
             if drifting and abs(median := np.median(errors)) < AT_BOUND / 2:
                 errors = errors - np.where((ERROR_LEVELS - 0.5) * median < 0, median, 0)

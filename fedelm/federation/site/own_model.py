@@ -14,7 +14,8 @@ from fedelm.arrays import Array, Indices, ratio
 from fedelm.layers import LAYERS
 from fedelm.layers.rules import Rules
 from fedelm.losses import Loss, loss_for, weighs_rows
-from fedelm.model.network import ERROR_LEVELS, Model, error_scale, expected_targets
+from fedelm.model.intervals import Band, Errors, bands_for
+from fedelm.model.network import Model, scaled_errors
 from fedelm.model.summary import Fitted, Origin, RowCounts, Summary
 from fedelm.optim.folds import SLICES
 from fedelm.optim.pulled import STRETCHES, Correction, Pulled, lead
@@ -176,9 +177,15 @@ def _scores_as(shared: Model, other: Model, rows: Rows) -> Array:
     return np.asarray((other.encoding.in_target_units(scores) - centres) / spreads)
 
 
-def _errors(model: Model, best: Correction, T: Array) -> tuple[tuple[float, ...], ...]:
-    """Few rows widen them, as in conformal prediction."""
-    expected = expected_targets(best.scores, model.link)
-    levels = np.clip(0.5 + (ERROR_LEVELS - 0.5) * (1 + 2 / len(T)), 0, 1)
-    quantiles = np.quantile((T - expected) / error_scale(expected, model.link), levels, axis=0)
-    return tuple(map(tuple, quantiles.T.tolist()))
+def _errors(model: Model, best: Correction, T: Array) -> Errors:
+    expected, errors = scaled_errors(model.encoding, T, best.scores, model.link)
+    count, levels = bands_for(len(T))
+    return tuple(
+        tuple(
+            Band(
+                float(np.median(own[band])), tuple(np.quantile(made[band], levels, method="nearest").tolist())
+            )
+            for band in np.array_split(np.argsort(own), count)
+        )
+        for own, made in zip(expected.T, errors.T, strict=True)
+    )

@@ -30,7 +30,7 @@ from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
 from fedelm.losses.poisson import Poisson
-from fedelm.model.network import choices, error_scale, expected_targets, log_probabilities
+from fedelm.model.network import choices, log_probabilities, scaled_errors
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 from fedelm.threads import in_order
@@ -122,12 +122,8 @@ def _count_errors(request: CountErrors, site: Site) -> ErrorCounts:
     prepared, sums = site[Problem].setup, request.blank()
     link, encoding = LOSSES[prepared.loss].link, prepared.encoding
     for rows, scores in _out_of_fold(request, request.folds, site):
-        expected = expected_targets(scores + prepared.encoding.offsets(rows)[:, None], link)
-        expected = encoding.within_range(expected)
-        errors = (encoding.targets(rows) - expected) / error_scale(expected, link)
-        if link != "log":  # A count's scale already shrinks towards its bound.
-            errors[rows.targets <= encoding.ends[0]] = -np.inf
-            errors[rows.targets >= encoding.ends[1]] = np.inf
+        scores = scores + encoding.offsets(rows)[:, None]
+        expected, errors = scaled_errors(encoding, encoding.targets(rows), scores, link)
         for target, (own, cuts) in enumerate(zip(expected.T, request.cuts, strict=True)):
             bins = np.searchsorted(cuts, own), np.searchsorted(ERROR_EDGES, errors[:, target])
             np.add.at(sums.histograms[target], bins, rows.weights)

@@ -21,6 +21,7 @@ _LATER_GRANTS = (
     "monitoring",
     "private",
     "adjustment",
+    "renewal",
 )
 WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
 

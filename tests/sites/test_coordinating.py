@@ -100,10 +100,10 @@ def test_bad_input_is_named_and_leaves_nothing(bench, train, options, words):
     assert not left(bench)
 
 
-def test_bad_input_found_late_leaves_no_checkpoint(bench, train):
+def test_bad_input_found_late_keeps_the_checkpoint(bench, train):
     with pytest.raises(InputError):
         train(observer=raising(InputError("Late.")))
-    assert not left(bench)
+    assert left(bench) == ["model.parquet.checkpoint"]
 
 
 def test_an_interrupted_runs_checkpoint_survives_mistakes_until_it_is_resumed(bench, train):

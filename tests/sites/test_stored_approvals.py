@@ -21,6 +21,8 @@ def test_a_policy_sets_the_same_rules():
     assert read_policy(STORED / "policy-2.toml", Policy()) == Policy(
         min_rows=20,
         allow_growth=False,
+        allow_renewal=False,
+        allow_adjustment=False,
         allow_where=True,
         allow_by_site=True,
         allow_differences=True,

@@ -48,6 +48,7 @@ def test_each_kind_of_bad_row_costs_that_row_through_a_kill_and_a_refit(sites):
 
     (sites.folder / "model.stream").unlink()
     sites.restart()
+    sites.checkpoint.open_stream(resume=False, refit=True)
     assert sites.update().summary.rows.training == 140 and "begins without 5 rows" in sites.at_sites.text
     assert sites.update(line(5, seed=3)).summary.history[-1].set_aside == 5 == len(listed(sites))
     assert b"SECRET" not in sites.tap.traffic
@@ -94,10 +95,10 @@ def test_a_shift_in_level_is_learned_from_its_first_row(tmp_path, lots):
     sites.update()
     write(sites, "0,0,999999\n")
     for rows in np.array_split(np.arange(24), lots):
-        sites.update(line(24, seed=1, level=1000).take(rows))
+        taken = sites.update(line(24, seed=1, level=1000).take(rows))
     for seed in (2, 3):
         model = sites.update(line(50, seed, level=1000))
-    assert model.summary.rows.training == 224 and model.summary.history[-1].set_aside == 1
+    assert taken.summary.history[-1].rows == 124 and model.summary.history[-1].set_aside == 1
     assert [entry["row"]["y"] for entry in listed(sites)] == ["999999"]
     assert model.predict(line(50, seed=4)).mean() == pytest.approx(1000, rel=0.03)
 

@@ -145,8 +145,10 @@ def test_only_columns_far_outside_the_first_range_are_named(tmp_path):
     sites = Followed(tmp_path, [weather(0, 0, 3)])
     sites.update()
     assert not sites.update(weather(1, 1, 3)).summary.warnings
-    (warning,) = sites.update(weather(2, 4, 8)).summary.warnings
-    assert "'month'" in warning and "'x1'" in warning and "'x0'" not in warning and "--refit" in warning
+    summary = sites.update(weather(2, 4, 8)).summary
+    (warning,) = summary.warnings
+    assert summary.history[-1].woken == ("month",)
+    assert "'x1'" in warning and "'x0'" not in warning and "--refit" in warning
     assert warning in sites.heard.text
 
 

@@ -130,6 +130,12 @@ def test_few_rows_only_recalibrate(shared, rows, fitted):
     assert slope > 2 if fitted == "calibration" else slope == pytest.approx(1)
 
 
+def test_a_new_site_is_not_held_to_the_others_range():
+    shared, new = train([plant(0, level=9)], layer="linear"), plant(1, level=-3)
+    assert shared.predict(plant(2, level=9).set_column(0, "x0", [np.full(300, -50.0)])).min() == 0
+    assert rmse(fedelm_sites.adapt(shared, new), new) < 1.1 * NOISE
+
+
 def test_sites_like_the_others_seldom_get_a_model_of_their_own(shared):
     assert sum(fedelm_sites.adapt(shared, plant(seed, 100)) is not shared for seed in range(10, 30)) <= 2
 

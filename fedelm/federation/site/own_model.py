@@ -11,6 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from fedelm.arrays import Array, Indices, ratio
+from fedelm.features.encoding import Encoding
 from fedelm.layers import LAYERS
 from fedelm.layers.rules import Rules
 from fedelm.losses import Loss, loss_for, weighs_rows
@@ -72,7 +73,7 @@ def own_model(
     F = np.column_stack([np.ones(len(H)), S, H[:, places]])
     centres, spreads = F[:, 1:].mean(axis=0), np.hypot(F[:, 1:].std(axis=0), LEAST_SPREAD)
     F[:, 1:] = (F[:, 1:] - centres) / spreads
-    ends = np.cumsum([1, S.shape[1], len(columns), len(neurons)])[: len(allowed)]
+    ends = np.cumsum([1, S.shape[1], len(columns), len(neurons)])[: len(allowed)].tolist()
 
     scale = np.array(shared.sharpness or 1.0)
     S = (S + shared.intercept + shared.encoding.offsets(rows)[:, None]) * scale
@@ -91,7 +92,7 @@ def own_model(
     if apart and alone and (trial := alone(holdout + (1 - holdout) / SLICES)):
         unseen = stretches < SLICES
         gains = best.losses[unseen] - loss.value(_scores_as(shared, trial, rows[unseen]), T[unseen])
-        if lead(gains, weights[unseen], stretches[unseen]) > RICHER and (model := alone(holdout)):
+        if weights[unseen] @ gains > 0 and (model := alone(holdout)):
             summary = replace(model.summary, site_names=(name,), origin=replace(origin, fitted="alone"))
             return replace(model, summary=summary)
 
@@ -107,14 +108,15 @@ def own_model(
         date=datetime.now(UTC).date().isoformat(),
         origin=origin,
     )
-    return replace(
+    own = replace(
         shared,
+        encoding=_with_range_of(rows, shared.encoding),
         layer=wide.layer.keeping(kept),
         weights=Z[kept],
         intercept=shared.intercept + D[0] - centres @ slopes,
-        errors=_errors(shared, best, T) if shared.errors else None,
         summary=summary,
     )
+    return replace(own, errors=_errors(own, best, T)) if shared.errors else own
 
 
 def _loss(model: Model) -> Loss:
@@ -173,8 +175,24 @@ def _scores_as(shared: Model, other: Model, rows: Rows) -> Array:
     scores = other.scores(rows)
     if other.sharpness:
         return other.log_odds(scores)
-    centres, spreads = np.array([shared.encoding.target_centres, shared.encoding.target_spreads])
-    return np.asarray((other.encoding.in_target_units(scores) - centres) / spreads)
+    theirs, ours = other.encoding, shared.encoding
+    values = scores * theirs.target_spreads + theirs.target_centres
+    return np.asarray((values - ours.target_centres) / ours.target_spreads)
+
+
+def _with_range_of(rows: Rows, encoding: Encoding) -> Encoding:
+    """An end that was natural at the other sites is none if this one's targets pass it."""
+    if not encoding.ranges:
+        return encoding
+    holds = zip(
+        rows.targets.min(axis=0) >= encoding.ends[0],
+        rows.targets.max(axis=0) <= encoding.ends[1],
+        strict=True,
+    )
+    ranges = zip(encoding.ranges, holds, strict=True)
+    return replace(
+        encoding, ranges=tuple((low if a else None, high if b else None) for (low, high), (a, b) in ranges)
+    )
 
 
 def _errors(model: Model, best: Correction, T: Array) -> Errors:

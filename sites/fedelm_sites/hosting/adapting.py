@@ -7,8 +7,9 @@ from typing import Any, cast
 from urllib.parse import quote
 
 from fedelm.errors import InputError
+from fedelm.federation.coordinator.cells import NothingToScoreError
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.metrics import NothingToScoreError, scored
+from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
@@ -93,7 +94,7 @@ class Adapting:
         alone = self.alone(options.holdout) if len(rows) else None
         ours = scored(site, own, options.holdout, appraised=False) if own else shared
         lines = [f"Scores on this site's {shared.rows:,} held-out rows, which are not sent:"]
-        lines += _table({"alone": alone and alone.summary.holdout, "shared": shared, "own": ours})
+        lines += _table({"alone": alone.summary.holdout if alone else None, "shared": shared, "own": ours})
         if alone is None:
             lines.append("This site has too few training rows to train alone.")
         elif self.shared.schema.task == "classification" and len(set(rows.targets[:, 0])) == 1:

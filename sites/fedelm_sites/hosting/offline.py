@@ -41,7 +41,7 @@ def adapt(
     """
     observer, sites = observer or warn, sites_of(data)
     require(len(sites) == 1, "A model is adapted to one site: give one file, or a folder of its files.")
-    if destination := out and Path(out).expanduser():
+    if destination := None if out is None else Path(out).expanduser():
         check_model_path(destination, paths_among(sites))
     shared = model if isinstance(model, Model) else load(model)
     training = replace(shared.summary.options, where=(), holdout=holdout, holdout_after=None)

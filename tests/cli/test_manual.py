@@ -42,7 +42,15 @@ def run(fedelm):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/commands.md", "docs/data.md", "docs/layers.md", "docs/study.md"]
+    "page",
+    [
+        "README.md",
+        "docs/commands.md",
+        "docs/data.md",
+        "docs/layers.md",
+        "docs/own-models.md",
+        "docs/study.md",
+    ],
 )
 def test_the_opening_commands_run(page, run):
     run(blocks(page, "sh")[0], "--tol=0.01", "--no-masking")

@@ -131,8 +131,11 @@ def test_few_rows_only_recalibrate(shared, rows, fitted):
 
 
 def test_a_new_site_is_not_held_to_the_others_range():
-    shared, new = train([plant(0, level=9)], layer="linear"), plant(1, level=-3)
-    assert shared.predict(plant(2, level=9).set_column(0, "x0", [np.full(300, -50.0)])).min() == 0
+    shared, new = (
+        train([plant(0, 1000, level=-2, kind="count")], layer="linear", task="regression"),
+        plant(1, level=-3),
+    )
+    assert shared.encoding.ranges == ((0, None),)
     assert rmse(fedelm_sites.adapt(shared, new), new) < 1.1 * NOISE
 
 

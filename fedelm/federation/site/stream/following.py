@@ -158,9 +158,9 @@ class FollowingSite(Site):
         return in_blocks(state.seen_by(schema, state.kept or Rows.joined(state.schema)))
 
     def units(self, schema: Schema) -> Units:
-        return (
-            (after(self.intake.state).units or Units()).after(0) if self.updating else super().units(schema)
-        )
+        if self.updating or self[Update].recalled:
+            return (after(self.intake.state).units or Units()).after(0)
+        return super().units(schema)
 
     def equipped(self, state: StreamState, request: AddRows) -> StreamState:
         return state.watchful(request.prepare) if self._watchful else state

@@ -4,7 +4,6 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -54,11 +53,8 @@ class Delivery(Gate):
                 self._trained = SumColumns(request.prepare.encoding.schema, request.holdout)
             case Deliver(model):
                 schema = model.schema
-                if self._trained and model.summary.update:  # A stream's classes and columns change.
-                    now = self._trained.schema
-                    schema = replace(
-                        schema, classes=now.classes, features=now.features, left_out=now.left_out
-                    )
+                if self._trained and model.summary.update and schema.options == self._trained.schema.options:
+                    schema = self._trained.schema  # A stream's classes and columns change.
                 if self._trained != SumColumns(schema, model.summary.options.holdout):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
                 self._rows = self._to_fit_on(model)

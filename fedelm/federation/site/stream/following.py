@@ -435,4 +435,4 @@ def _fits(request: AddRows) -> bool:
 
 def _alike(one: Schema, other: Schema) -> bool:
     """Whether both can belong to one stream, whose classes, levels and columns change."""
-    return replace(one, classes=other.classes, features=other.features, left_out=other.left_out) == other
+    return (one.task, one.targets, one.options) == (other.task, other.targets, other.options)

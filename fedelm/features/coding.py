@@ -1,32 +1,24 @@
 """A site compares its columns with the other sites': another unit, another zero, shifted or swapped codes.
 
-It knows the others only by the pooled figures, less its own. Sites may differ in any way, so a difference
-counts only if one conversion explains it in full: the mean, the spread and the sites' magnitudes together.
+It knows the others only by the pooled figures, less its own.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedelm.arrays import Array, ratio
+from fedelm.features.conversions import Contrast
 from fedelm.features.statistics import ColumnStatistics, Quantity
-from fedelm.tables.doubts import Doubt
+from fedelm.tables.doubts import Doubt, recoding
 from fedelm.tables.names import listing
 
 FEWEST_ROWS, FEWEST_OF_A_CODE, MOST_CODES = 10, 5, 11
 ALIKE, PECULIAR = 0.8, 1.5
 """Distances between the means here and elsewhere, in standard deviations, beyond what chance gives."""
-ANY_FACTOR, SURE_FACTOR = 8.0, 30.0
-"""A factor under the first must be that of a known unit. One over the second counts at any kind of site."""
-_FACTORS = (1.609, 2.2046, 2.54, 3.281, 3.785, 4.184, 7.5)
-"""Miles, pounds, inches, feet, gallons, calories and mmHg."""
-_ZEROS = ((1.8, 32.0), (1.0, 273.15), (1.8, -459.67), (1.0, 1900.0), (1.0, 2000.0))
-"""Between Celsius, Fahrenheit and Kelvin, and to a year of four digits."""
-_ROUND = (10, 12, 17.1, 18.02, 24, 38.67, 52.18, 60, 88.4, 100, 365.25, 1e3, 3600, 1e4, 1e6)
-_AGES = (12, 52.18, 365.25)
-_AGE = re.compile(r"(?i)(\b|_)(age|alter|edad)(\b|_)")
+SURE_FACTOR = 30.0
+"""Beyond this a conversion counts even at a site that holds one class, or is otherwise peculiar."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +34,21 @@ class Pooled:
     """Two rows: the sum of the logarithms of the sites' root mean squares, and how many sites have one."""
     directions: Array
     """The sites at which it clearly rises with the target, less those at which it clearly falls."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """What one site suspects of a column, and only the others can confirm.
+
+    With `codes`: that it has so many from 0. With `sites`: that it is like the rest, once so many are
+    converted. With neither: that the site's features are like the others'.
+    """
+
+    column: str
+    codes: int = 0
+    factor: float = 1.0
+    shift: float = 0.0
+    sites: int = 0
 
 
 class Comparison:
@@ -66,36 +73,65 @@ class Comparison:
         self._directions = pooled.directions - own.directions
         self._known = np.minimum(self._rows, self._other_rows) >= FEWEST_ROWS
         self._error = np.sqrt(1 / np.maximum(self._rows, 1) + 1 / np.maximum(self._other_rows, 1))
+        self._luck = np.sqrt(2 * np.log(len(mass) + 1))
         self._quantities = [column for column in own.quantities() if self._known[column.place]]
+        self._contrasts = {
+            c.name: self._contrast(c) for c in self._quantities if self._magnitudes[1, c.place]
+        }
         self._conversions = {c: found for c in self._quantities if (found := self._conversion(c))}
 
         # A level that only some sites have, like a constant, marks the site and says nothing of its rows.
         spread = np.sqrt((own.deviations**2 + self._deviations**2) / 2)
         distances = ratio(np.abs(own.means - self._means), spread)
-        distances -= np.sqrt(2 * np.log(len(mass) + 1)) * self._error
-        distances[[column.place for column in self._conversions]] = 0
+        distances -= self._luck * self._error
+        explained = [
+            c.place for c, found in self._conversions.items() if not c.target or self._sure(c, *found[:2])
+        ]
+        distances[explained] = 0
         shared = own.comparable & self._known & (own.deviations > 0) & (self._deviations > 0)
         self._distance = distances[: own.inputs][shared[: own.inputs]].max(initial=0)
-        narrow = 2 * own.deviations < self._deviations
-        narrow[[column.place for column in self._conversions]] = False
+        narrow = (2 * own.deviations < self._deviations) | (own.deviations > 3 * self._deviations)
+        narrow[explained] = False
         self._stretch = bool(((distances > ALIKE) | narrow)[own.inputs :].any())
         """Whether the site holds one class, or one stretch of the target. Its columns then differ too."""
 
-    @property
-    def alike(self) -> bool:
-        """Whether its features are like the others', as they would not be if it held other classes."""
-        return bool(self._known.any() and self._distance < ALIKE)
+    def confirms(self, question: Question) -> bool:
+        if question.codes:
+            return self._codes(0).get(question.column) == question.codes
+        if not question.sites:
+            return bool(self._known.any() and self._distance < ALIKE)
+        contrast = self._contrasts.get(question.column)
+        return not (contrast and any(contrast.here)) or contrast.allows(
+            question.factor, question.shift, question.sites
+        )
+
+    def questions(self) -> Iterator[Question]:
+        # Where all amounts are larger or smaller, as in a larger town, one may be so by a round factor.
+        rest = [
+            each.apart
+            for name, each in self._contrasts.items()
+            if name not in {c.name for c in self._conversions}
+        ]
+        larger = len(rest) > 2 and abs(np.median(rest)) > 0.4
+        for column, (factor, shift, sites) in self._conversions.items():
+            dealt = self._contrasts[column.name].is_cut(factor) if column.target else self._stretch
+            if self._sure(column, factor, shift) or not (dealt or larger or self._distance > PECULIAR):
+                yield Question(column.name, 0, factor, shift, sites)
+        # Its codes begin at 1, and the other sites have a 0 that would have turned up here too.
+        expected = {c.name: self._zeros[c.place] * self._rows[c.place] for c in self._quantities}
+        for name, count in () if self._stretch else self._codes(1).items():
+            if expected.get(name, 0) >= FEWEST_OF_A_CODE:
+                yield Question(name, count)
 
     def notes(self) -> Iterator[str]:
         if empty := [column.name for column in self._own.quantities() if self._empty[column.place]]:
             yield f"Unlike other sites, this one has no value of {listing(empty)}."
 
     def doubts(self) -> Iterator[Doubt]:
-        yield from self._units()
         yield from self._zeros_for_gaps()
         yield from self._swaps()
 
-    def codes(self, first: int) -> dict[str, int]:
+    def _codes(self, first: int) -> dict[str, int]:
         """The columns whose values are a few codes in a row, from 0 or else not, each with their number."""
         found = {}
         for column in self._own.quantities(classes=True):
@@ -108,78 +144,29 @@ class Comparison:
                 found[column.name] = len(codes)
         return found
 
-    def without_zero(self) -> dict[str, int]:
-        """Its codes from 1, where other sites have a 0 that would have turned up here too."""
-        expected = {c.name: self._zeros[c.place] * self._rows[c.place] for c in self._quantities}
-        found = {} if self._stretch else self.codes(1)
-        return {name: count for name, count in found.items() if expected.get(name, 0) >= FEWEST_OF_A_CODE}
-
-    def _conversion(self, column: Quantity) -> tuple[float, float] | None:
-        """The factor and the shift that take this site's values to those of most others, if there are any."""
+    def _contrast(self, column: Quantity) -> Contrast:
         at, own = column.place, self._own
-        mean, deviation, (total, sites) = own.means[at], own.deviations[at], self._magnitudes[:, at]
-        logs = np.log(np.abs(column.sample[column.sample != 0]))
-        if not deviation or sites < 1 or len(logs) < FEWEST_ROWS:
-            return None
-        apart, size = total / sites - own.magnitudes[0, at], np.hypot(mean, deviation)
-        filling = (1 - self._zeros[at]) / (1 - own.zeros[at] / self._rows[at])
-        if abs(apart) < 0.2 or not 2 / 3 < filling < 3 / 2:
-            return None
-        # The standard error of the logarithm of a deviation.
-        noise = np.sqrt(max(np.mean(((column.sample - mean) / deviation) ** 4) - 1, 1)) / 2 * self._error[at]
-        for like in range((int(sites) + 1) // 2):  # The other sites that have this site's unit.
-            seen = apart * sites / (sites - like)
-            slack = (
-                0.04
-                + 0.03 * abs(seen)
-                + 2 * deviation / size * max(self._error[at], noise * deviation / size)
-            )
-            for factor, shift in _candidates(column.name, seen):
-                theirs, spread = factor * mean + shift, factor * deviation
-                if shift:  # Temperatures differ by more than a share of their size.
-                    distinct = abs(theirs - mean) > 2.2 * max(spread, deviation) and noise < 0.25
-                    off = (
-                        abs(np.log(np.hypot(theirs, spread) / size) - seen)
-                        - spread / np.hypot(theirs, spread) / 2
-                    )
-                else:
-                    needed = 2.2 * logs.std() if abs(seen) > np.log(ANY_FACTOR) else 3 * deviation / size
-                    distinct, off = abs(seen) > max(needed, 5 * noise), abs(np.log(factor) - seen)
-                if (
-                    distinct
-                    and off < slack
-                    and self._explains(at, theirs, spread, like / sites, 0.1 * abs(seen) + 2 * noise)
-                ):
-                    return factor, shift
-        return None
+        total, sites = self._magnitudes[:, at]
+        here, there = (own.means[at], own.deviations[at]), (self._means[at], self._deviations[at])
+        apart = total / sites - np.log(np.hypot(*here) or 1)
+        return Contrast(
+            column.name, column.sample, here, there, round(sites), apart, self._error[at], self._luck
+        )
 
-    def _explains(self, at: int, theirs: float, spread: float, like: float, slack: float) -> bool:
-        """Whether the others' rows could be a mixture of this site's and of ones with that mean and spread.
+    def _conversion(self, column: Quantity) -> tuple[float, float, int] | None:
+        """No factor turns a 0 into anything else."""
+        here, there = (
+            1 - self._own.zeros[column.place] / self._rows[column.place],
+            1 - self._zeros[column.place],
+        )
+        contrast = self._contrasts.get(column.name)
+        return contrast.conversion() if contrast and 2 * here < 3 * there < 4.5 * here else None
 
-        `like` is the share of the sites with the first, and their share of the rows is within thrice that.
-        """
-        mean, deviation = self._own.means[at], self._own.deviations[at]
-        shares = np.minimum(like * np.geomspace(1 / 3, 3, 200), 0.9)
-        means = shares * mean + (1 - shares) * theirs
-        within = shares * deviation**2 + (1 - shares) * spread**2
-        spreads = np.sqrt(within + shares * (1 - shares) * (theirs - mean) ** 2)
-        centred = np.abs(means - self._means[at]) < 0.75 * np.sqrt(within) + slack * np.abs(means) / 2
-        return bool((centred & (np.abs(np.log(self._deviations[at] / spreads + 1e-9)) < 0.2 + slack)).any())
-
-    def _units(self) -> Iterator[Doubt]:
-        for column, (factor, shift) in self._conversions.items():
-            at, name = column.place, column.name
-            mean, deviation = self._own.means[at], self._own.deviations[at]
-            far = abs((factor - 1) * mean + shift) > SURE_FACTOR * deviation
-            sure = far if shift else max(factor, 1 / factor) > SURE_FACTOR
-            unusual = self._stretch or self._distance > PECULIAR
-            if sure or not (unusual or (column.target and _is_cut(column.sample, factor))):
-                formula = f"x*{factor:.6g}" if factor >= 1 else f"x/{1 / factor:.6g}"
-                yield self._recoding(
-                    name,
-                    "seems to have another unit than at other sites",
-                    formula + f"{shift:+.6g}" * bool(shift),
-                )
+    def _sure(self, column: Quantity, factor: float, shift: float) -> bool:
+        mean, deviation = self._contrasts[column.name].here
+        return (
+            abs((factor - 1) * mean + shift) / deviation if shift else max(factor, 1 / factor)
+        ) > SURE_FACTOR
 
     def _zeros_for_gaps(self) -> Iterator[Doubt]:
         for column in self._quantities:
@@ -190,7 +177,8 @@ class Comparison:
                 continue
             mean = self._means[at] / (1 - theirs)
             variance = (self._deviations[at] ** 2 + self._means[at] ** 2) / (1 - theirs) - mean**2
-            rest = column.sample[column.sample != 0]
+            if len(rest := column.sample[column.sample != 0]) and self._stretch:
+                continue
             if mean > FEWEST_ROWS and 1e-3 < variance / mean**2 < 1 / 9 and (rest > mean / 4).all():
                 yield Doubt(
                     name,
@@ -201,47 +189,26 @@ class Comparison:
     def _swaps(self) -> Iterator[Doubt]:
         """Codes whose relation to the target is the reverse of that at most other sites."""
         own, sites = self._own, self._magnitudes[1, -1]
-        agreed = own.directions * self._directions * (2 * np.abs(self._directions) >= sites)
+        agreed = (
+            own.directions * self._directions * (np.abs(self._directions) >= max(min(sites, 2), sites / 2))
+        )
         if not (agreed < 0).any() or self._distance > PECULIAR:
             return
-        codes = self.codes(0) | self.codes(1)
+        coded = self._codes(0) | self._codes(1)
         *features, target = own.quantities(classes=True)
-        swapped = [column for column in features if agreed[column.place] < 0 and column.name in codes]
+        swapped = [column for column in features if agreed[column.place] < 0 and column.name in coded]
         if (agreed < 0).sum() > max(5 * (agreed > 0).sum(), len(swapped) == 1):
-            swapped = [target] * (target.name in codes)
+            swapped = [target] * (target.name in coded)
         for column in swapped if not self._stretch or swapped == [target] else ():
-            problem = "goes with the other columns in reverse to other sites, so its codes seem swapped"
-            ends = column.sample.min() + column.sample.max()
-            yield self._recoding(column.name, problem, f"x*-1{ends:+g}", own.labels if column.target else ())
-
-    def _recoding(self, name: str, problem: str, formula: str, classes: tuple[str, ...] = ()) -> Doubt:
-        changes = [f"{old}={new}" for old, new in zip(classes, classes[::-1], strict=True)] or [
-            f"x={formula}"
-        ]
-        flags = " ".join(f"--recode {f'{self._file}:{name}:{change}'!r}" for change in changes)
-        text = f"Column {name!r} {problem}. Make the sites alike with --recode, as the site is shown."
-        return Doubt(name, text, f"To make {name!r} here like the others, if they stay as they are: {flags}.")
-
-
-def _candidates(name: str, seen: float) -> Iterator[tuple[float, float]]:
-    """Factors and shifts, for values whose magnitude differs by `seen` in logarithms. Ages come in groups."""
-    age = _AGE.search(name)
-    for factor in sorted(
-        _AGES if age else _FACTORS + _ROUND, key=lambda known: abs(np.log(known) - abs(seen))
-    )[:1]:
-        yield factor if seen > 0 else 1 / factor, 0.0
-    if not age:
-        if abs(seen) > np.log(ANY_FACTOR):
-            yield float(f"{np.exp(seen):.2g}"), 0.0
-        for factor, shift in _ZEROS:
-            yield from ((factor, shift), (1 / factor, -shift / factor))
-
-
-def _is_cut(sample: Array, factor: float) -> bool:
-    """Whether the values end abruptly about where the others' would begin, as if dealt out in order."""
-    positive = sample[sample > 0]
-    if len(positive) < FEWEST_ROWS:
-        return True
-    edge, near, middle = np.quantile(np.log(positive), [1, 0.9, 0.5] if factor > 1 else [0, 0.1, 0.5])
-    reach = factor * (sample.mean() + (-2 if factor > 1 else 3) * sample.std())
-    return bool(abs(edge - near) <= abs(near - middle) / 2 and (reach < np.exp(edge)) == (factor > 1))
+            codes = (
+                own.labels
+                if column.target and own.labels
+                else [f"{code:g}" for code in np.unique(column.sample)]
+            )
+            flags = recoding(self._file, column.name, dict(zip(codes, codes[::-1], strict=True)))
+            yield Doubt(
+                column.name,
+                f"Column {column.name!r} goes with the others in reverse to other sites, so its codes seem "
+                "swapped. Turn them round with --recode.",
+                f"To turn {column.name!r} round here: {flags}.",
+            )

@@ -9,8 +9,8 @@ from fedelm.tables.doubts import Doubt
 
 STANDS_OUT = 4.0
 """A value such as 999 is taken for a code if it lies this many ordinary deviations from all the others."""
-WILD_TARGET, WILD_FEATURE = 30.0, 100.0
-"""Any value is doubted this many times as far out as all but a few. A long tail has no such gap."""
+WILD_TARGET, WILD_FEATURE = 30.0, 300.0
+"""Any value is doubted this many times as large as all but a few. A long tail has no such gap."""
 TAIL = 8
 """The values that are kept from each end of a column."""
 
@@ -22,25 +22,22 @@ def extreme_value(name: str, sample: Array, tails: Array, *, target: bool) -> Do
     if len(distinct := np.unique(np.append(sample, tails))) < 3:
         return None
     if codes := _codes(distinct, sample) or _codes(distinct[::-1], sample):
-        flags = " ".join(f"--missing {f'{name}={code!r}'.removesuffix('.0')!r}" for code in codes).replace(
-            ".0'", "'"
-        )
+        flags = " ".join(f"--missing {f'{name}={code!r}'.removesuffix('.0')!r}" for code in codes)
         return Doubt(
             name,
             f"Column {name!r} has a value apart from all others, like a code for a missing cell. "
             f"Pass --missing '{name}=VALUE'.",
             f"To empty the code in {name!r}: {flags}.",
         )
-    # Of the distinct values, so that neither many zeros nor a frequent code can set the scale.
-    distances = np.abs(distinct - np.median(distinct))
-    furthest = np.sort(distances)[::-1][: 2 + min(TAIL, len(distinct) // 4)]
-    if (furthest[:-1] > (WILD_TARGET if target else WILD_FEATURE) * furthest[1:])[furthest[1:] > 0].any():
+    sizes = np.unique(np.abs(distinct[distinct != 0]))[::-1]
+    furthest = sizes[: 1 + min(TAIL, len(sizes) // 5)]
+    if (furthest[:-1] > (WILD_TARGET if target else WILD_FEATURE) * furthest[1:]).any():
         robust = ", or train with --loss l21" * target
         return Doubt(
             name,
             f"Column {name!r} has a few values so far out that they hide the differences between the others. "
             f"Correct them, or pass --missing '{name}=VALUE'{robust}.",
-            f"The most extreme value of {name!r} is {float(distinct[distances.argmax()])!r}.",
+            f"The most extreme value of {name!r} is {float(distinct[np.abs(distinct).argmax()])!r}.",
         )
     return None
 
@@ -56,10 +53,11 @@ def _codes(ordered: Array, sample: Array) -> list[float]:
         return []
     code, rows = values[count - 1], np.isin(sample, values[:count]).sum()
     gap, usual = abs(code - rest[0]), 1.4826 * np.median(np.abs(rest - np.median(rest)))
-    if negative and rows > 1 and (code <= -9 or (gap > max(usual, 2) and 2 * rows < len(sample))):
+    if negative and rows > 2 and (code <= -9 or (gap > max(usual, 2) and 2 * rows < len(sample))):
         found = True
     elif abs(code) < 10:  # As 9 is beside the answers 1 to 5.
-        found = code > 0 and rows > 2 and gap >= 3 and rest[0] < code and not (rest % 1).any()
+        answers = rest[-1] in (0, 1) and (np.diff(rest) == -1).all() and np.sum(sample == rest[0]) >= 5
+        found = values[0] == 9 and answers and gap >= 4 and 2 < rows < len(sample) / 3
     elif 2 * np.sum(sample == 0) > len(sample) and len(rest) > 2:
         found = abs(code) > 100 * abs(rest[0])  # An amount that most rows lack has a long tail, and a cap.
     else:

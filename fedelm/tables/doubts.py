@@ -1,6 +1,6 @@
 """The one rule for doubts: where the evidence is strong and the result would be wrong, the run stops."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from fedelm.errors import InputError
@@ -22,6 +22,10 @@ class Doubt:
 
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
+
+
+def recoding(file: str, column: str, changes: Mapping[str, str]) -> str:
+    return " ".join(f"--recode {f'{file}:{column}:{old}={new}'!r}" for old, new in changes.items())
 
 
 def unaccepted(doubts: Iterable[Doubt], accept: Iterable[str]) -> list[Doubt]:

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError
-from fedelm.features.coding import Pooled
+from fedelm.features.coding import Pooled, Question
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.columns import ColumnSums
@@ -17,8 +18,8 @@ from fedelm.federation.protocol.replies import Reviewed
 from fedelm.federation.protocol.review import CountDirections, Review
 from fedelm.model.findings import Cohort
 from fedelm.tables.description import Description
-from fedelm.tables.doubts import Doubt, stop_at
-from fedelm.tables.inference.label_doubts import Suspect, label_doubts, recoding
+from fedelm.tables.doubts import Doubt, recoding, stop_at
+from fedelm.tables.inference.label_doubts import Suspect, label_doubts
 from fedelm.tables.schema import Schema
 
 
@@ -102,23 +103,47 @@ class Doubts:
 
     def review(self, schema: Schema, pooled: Pooled | None, *, robust: bool = False) -> None:
         """Have each site check its values, and put to them what one site's answer alone cannot settle."""
-        request, from_one = Review(schema, pooled, robust), defaultdict(list)
+        request, askers = Review(schema, pooled, robust), defaultdict[Question, list[str]](list)
         for site, reply in self._federation.ask(request, Reviewed).items():
             self.add(reply.doubts, site)
-            for codes in reply.codes:
-                from_one[codes].append(site)
-        questions = tuple(dict.fromkeys([*from_one, *(suspect.question for suspect in self._suspects)]))
-        if not (questions and pooled):
+            for question in reply.questions:
+                askers[next(filter(partial(_same, question), askers), question)].append(site)
+        # Of two camps that each suspect the other, the later one is told to change.
+        asked = {
+            question if question.codes else replace(question, sites=len(sites)): sites
+            for question, sites in reversed(askers.items())
+            if 2 * len(sites) > question.sites
+        }
+        suspects = {each: Question(*each.question) for each in self._suspects}
+        if not (pooled and (questions := tuple(dict.fromkeys([*asked, *suspects.values()])))):
             return
         replies = self._federation.ask(replace(request, questions=questions), Reviewed)
-        self.add(each.doubt for each in self._suspects if each.question in replies[each.site].codes)
-        for (name, count), ones in from_one.items():
-            zeros = [site for site, reply in replies.items() if (name, count) in reply.codes]
+        self.add(each.doubt for each, asks in suspects.items() if asks in replies[each.site].questions)
+        found: dict[str, Doubt] = {}
+        for question, sites in sorted(asked.items(), key=lambda item: not item[0].codes):
+            agreed = {*sites, *(site for site, reply in replies.items() if question in reply.questions)}
             # Of many sites, one may lack the first code and another the last by chance.
-            if zeros and 3 * len(zeros + ones) > 2 * len(replies):
-                flags = " ".join(recoding(site, name, {"x": "x-1"}) for site in ones)
-                text = (
-                    f"Column {name!r} has {count} codes from 0 at {', '.join(zeros)}, but as many other "
-                    f"codes at {', '.join(ones)}. If those begin at 1 and mean the same, pass {flags}."
-                )
-                self.add([Doubt(name, text)])
+            enough = len(agreed) > max(len(sites), len(replies) * (0.66 if question.codes else 0.9))
+            if enough and question.column not in found:
+                found[question.column] = _confirmed(question, sites)
+        self.add(found.values())
+
+
+def _same(one: Question, other: Question) -> bool:
+    """Sites of one unit may each find it nearest to another known factor."""
+    return (
+        replace(one, factor=other.factor, sites=other.sites) == other
+        and 0.75 < one.factor / other.factor < 1.33
+    )
+
+
+def _confirmed(question: Question, sites: list[str]) -> Doubt:
+    name, factor, shift = question.column, question.factor, question.shift
+    formula = (f"x*{factor:.6g}" if factor >= 1 else f"x/{1 / factor:.6g}") + f"{shift:+.6g}" * bool(shift)
+    flags = " ".join(recoding(site, name, {"x": "x-1" if question.codes else formula}) for site in sites)
+    where = f"at site{'s' * (len(sites) > 1)} {', '.join(sites)}"
+    if question.codes:
+        text = f"has {question.codes} codes from 0, but as many others {where}. If those begin at 1, pass"
+    else:
+        text = f"seems to have another unit {where}. Check the conversion, and pass"
+    return Doubt(name, f"Column {name!r} {text} {flags}.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError, StorageError
+from fedelm.features.coding import Question
 from fedelm.federation.protocol.limits import MAX_EDGES, MAX_TEXT, check_texts, sound
 from fedelm.federation.protocol.masking import KEY_BYTES
 from fedelm.tables.description import Description
@@ -48,8 +49,8 @@ class Assented:
 class Reviewed:
     doubts: tuple[Doubt, ...] = ()
     """Without their details."""
-    codes: tuple[tuple[str, int], ...] = ()
-    """The questions that the site confirms or, if there were none, its columns of so many codes from 1."""
+    questions: tuple[Question, ...] = ()
+    """Those that the site confirms or, if it was asked none, its own."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ FAULTS = {
 def check_reply(reply: Reply) -> None:
     for doubt in getattr(reply, "doubts", ()):
         sound(not doubt.detail, doubt.text.isprintable())
+    for question in getattr(reply, "questions", ()):
+        sound(question.factor > 0)
     match reply:
         case Greeting():
             sound(len(reply.public_key) == KEY_BYTES, reply.relies_on is None or reply.relies_on >= 1)

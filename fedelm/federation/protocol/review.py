@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.features.coding import Pooled
+from fedelm.features.coding import Pooled, Question
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.intent import TRAINING
-from fedelm.federation.protocol.limits import LARGE
+from fedelm.federation.protocol.limits import LARGE, check_texts, sound
 from fedelm.federation.protocol.replies import Reviewed
+from fedelm.tables.limits import MAX_COLUMNS
 from fedelm.tables.schema import Schema
 
 
@@ -34,21 +35,21 @@ class CountDirections:
 
 @declare(
     reply=Reviewed,
-    reveals="Unmasked, but with no figure: the columns that seem to hold a wild value, or to be coded"
-    " otherwise than at the other sites.",
+    reveals="Unmasked: the columns that seem to hold a wild value or other codes than at the other sites,"
+    " and any round or well-known factor between their units.",
     max_bytes=LARGE,
     serves=(*TRAINING, "describe"),
 )
 @dataclass(frozen=True)
 class Review:
-    """With `questions`, the site only says which of them it confirms.
-
-    Each is a column and a number of codes: whether the column holds just so many from 0. With no codes,
-    it is whether the site's features are like the others'.
-    """
+    """With `questions`, the site only says which of them it confirms."""
 
     schema: Schema
     pooled: Pooled | None
     robust: bool = False
     """Whether the loss withstands wild targets."""
-    questions: tuple[tuple[str, int], ...] = ()
+    questions: tuple[Question, ...] = ()
+
+    def check(self) -> None:
+        check_texts([question.column for question in self.questions], MAX_COLUMNS, "questions")
+        sound(all(question.factor > 0 for question in self.questions))

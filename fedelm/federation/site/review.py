@@ -26,11 +26,7 @@ def _review(request: Review, site: Site) -> Reviewed:
     check(not pooled or all(part.shape[-1:] == own.means.shape for part in vars(pooled).values()))
     comparison = pooled and Comparison(own, pooled, "TABLE" if site.source.in_memory else site.source.name)
     if comparison and request.questions:
-        codes = comparison.codes(0)
-        confirmed = (
-            ask for ask in request.questions if (codes.get(ask[0]) == ask[1] if ask[1] else comparison.alike)
-        )
-        return Reviewed(codes=tuple(confirmed))
+        return Reviewed(questions=tuple(filter(comparison.confirms, request.questions)))
     doubts = [
         doubt
         for column in own.quantities()
@@ -42,7 +38,9 @@ def _review(request: Review, site: Site) -> Reviewed:
     site.inform(*comparison.notes())
     wild = {doubt.subject for doubt in doubts}
     doubts += [doubt for doubt in comparison.doubts() if doubt.subject not in wild]
-    return Reviewed(site.tell(doubts, accept), tuple(comparison.without_zero().items()))
+    return Reviewed(
+        site.tell(doubts, accept), tuple(q for q in comparison.questions() if q.column not in wild)
+    )
 
 
 def _statistics(schema: Schema, site: Site) -> ColumnStatistics:

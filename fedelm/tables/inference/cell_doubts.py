@@ -1,5 +1,6 @@
 """Rows and cells that can be read, and still may not be data. A doubt goes into its file's account."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -40,13 +41,12 @@ def sums_in(cells: Cells, numbers: Array) -> Iterator[Fault]:
 
 
 def check_totals(sums: list[Fault], columns: int) -> None:
-    """A sum may be chance in one column among many, or among small whole numbers in mid-table."""
+    """A sum may be chance in one column among many, or among round numbers in mid-table."""
     found = Counter((fault.table.name, fault.row) for fault in sums)
     for fault in sums:
         account, count = fault.table.account, found[fault.table.name, fault.row]
-        sure = (
-            count > 1 or fault.row in (0, account.rows - 1) or len(str(fault.cell[0]).removesuffix(".0")) > 2
-        )
+        digits = len(re.sub(r"\D", "", str(fault.cell[0])).strip("0"))
+        sure = digits > 2 or count > columns / 2 > 0.5 or fault.row in (0, account.rows - 1)
         if "totals" not in account.doubts and sure and COLUMNS_PER_SUM * count >= columns:
             line = fault.table.locate(fault.row).split()[-1]
             lined = fault.table.dialect or fault.table.typed_cells

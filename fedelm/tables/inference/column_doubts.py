@@ -43,7 +43,7 @@ def about_feature(
             f"Column {name!r} would be read as times of day, though its cells may be lengths of time or "
             "ratios. Give its type in a --dictionary: time, duration or string.",
         )
-    if column.kind in ("category", "identifier", "text") and not tally.id_name:
+    if column.kind in ("category", "identifier", "text") and not (tally.id_name or tally.of_codes):
         yield from _about_words(tally, lost=column.kind != "category")
 
 

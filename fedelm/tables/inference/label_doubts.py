@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fedelm.tables.cells.words import keyed, keys_of
 from fedelm.tables.description import Description
-from fedelm.tables.doubts import Doubt
+from fedelm.tables.doubts import Doubt, recoding
 from fedelm.tables.inference.outcomes import SYNONYMS, marks_of_missing
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.schema import Schema
@@ -21,15 +21,11 @@ Labels = dict[str, str]
 
 @dataclass(frozen=True)
 class Suspect:
-    """A doubt that holds only if the site confirms the question, which is one of `Review`'s."""
+    """A doubt that holds only if the site confirms the question, a column and its number of codes, if any."""
 
     doubt: Doubt
     site: str
     question: tuple[str, int]
-
-
-def recoding(site: str, column: str, changes: Mapping[str, str]) -> str:
-    return " ".join(f"--recode {f'{site}:{column}:{old}={new}'!r}" for old, new in changes.items())
 
 
 def label_doubts(descriptions: Mapping[str, Description], schema: Schema) -> Iterator[Doubt | Suspect]:
@@ -79,9 +75,10 @@ def _conflicts(name: str, labels: dict[str, Labels], target: bool) -> Iterator[D
 def _may_be_recoded(own: list[str], usual: list[str], sets: Counter[frozenset[str]], target: bool) -> bool:
     """Of two sets of as many labels. A feature's may be a site's own, as its wards or its machines are."""
     if target:
-        # Classes that are dealt out in order leave the sites uneven numbers of them, and no two the same.
-        dealt = sets[frozenset(usual)] == 1 and len(set(map(len, sets))) > 1
-        return not dealt and (bool(_shift(own, usual)) or len(own) == 2 or not set(own) & set(usual))
+        # Classes that are dealt out in order give each site other ones.
+        dealt = sets[frozenset(usual)] == 1 and len(sets) > 2
+        worded = not set(own) & set(usual) and not all(key.isdigit() for key in own + usual)
+        return not dealt and (abs(_shift(own, usual)) == 1 or len(own) == 2 or worded)
     if _shift(own, usual):
         return abs(_shift(own, usual)) == 1
     numbered = any(re.search(r"\d", key) for key in own) and any(re.search(r"\d", key) for key in usual)

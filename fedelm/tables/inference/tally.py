@@ -54,6 +54,7 @@ _R_COUNTER = re.compile(r"X(\.?\d+)?|\.\.\.\d+|V1")
 """What R calls a column of row names. The name alone proves nothing."""
 _DATE = re.compile(r"\b(date|datum|fecha|dob|born|birth(day|date))\b")
 _SUBJECT = re.compile(r"(subject|patient|participant|record|sample|case) ?(no|nr|num|number)?")
+_LETTERED = r"^[A-HJ-NP-Z]\d{2,3}(\.\d+)?$"
 _ANSWERS = {"0", "1", "yes", "no", "y", "n", "none"}
 """Under a name such as `telephone` or `has_id`, these say whether there is one."""
 MEASURE = r"^([<>~(]=?|[a-z]{1,3} |r\$)? ?[+-]?\d+([.,]\d+)* ?([-)*]|°?[a-zµ]{1,4}(/[a-z]{1,3})?)?$"
@@ -79,6 +80,8 @@ class Tally:
         self.suspect = (self.id_name or self.counter_name) and not in_memory and field.type != "number"
         """Whether the name is such that whole numbers under it may be no measurement."""
         self.numbers = self.truths = self.times = self.words = self.measures = 0
+        self.lettered = 0
+        """The words such as `V57`, which stand among numbers in a classification of diseases."""
         self.changes = 0
         """How often a target's label differs from the one above it."""
         self.rows = self.compact = self.durations = 0
@@ -225,6 +228,7 @@ class Tally:
         self.truths += int((present & words.truths[index]).sum())
         self.words += int((unread & ~timed & ~unsettled).sum())
         self.measures += int((unread & ~unsettled & matches(words.lower, MEASURE)[index]).sum())
+        self.lettered += int((unread & matches(words.texts, _LETTERED)[index]).sum())
         self._add_percents(cells, np.abs(numbers) > 0)
         return numbers
 
@@ -337,6 +341,8 @@ class Tally:
             keys = given(tuple(map(repr, self.numerals))).keys.to_pylist()
             self._count(zip(keys, keys, self.numerals.values(), strict=True))
             self.numerals.clear()
+        if self.of_codes and field.type == "any" and not self.crowded and not self.looks_unique:
+            return Column(name, "category", self.levels(disclosure))
         if self.mostly_numbers or field.type in NUMBER_TYPES:
             self.check("number")
             numbered = self.looks_unique or (self.subject_name and self._varied(FEW))
@@ -369,6 +375,10 @@ class Tally:
             self.check("percent")
         if kind == "number" and self.field.type == "any" and self._holds_lists:
             self.check("list")
+
+    @property
+    def of_codes(self) -> bool:
+        return 1 < self.lettered == self.words and self.numbers > 0
 
     @property
     def _of_durations(self) -> bool:

@@ -72,10 +72,9 @@ def test_a_site_in_another_unit_is_the_one_named():
     engine.responders = [
         engine_of([t], notify=h.append).responders[0] for t, h in zip(tables, heard, strict=True)
     ]
-    with pytest.raises(InputError, match="Site s2: Column 'x0' seems to have another unit"):
+    with pytest.raises(InputError, match="'x0' seems to have another unit at site s2"):
         fit(Federation(engine), *settings(["y", "z"], neurons=5))
-    assert [len(warnings) for warnings in heard] == [0, 0, 1, 0]
-    assert "x0" in heard[2][0]
+    assert [len(warnings) for warnings in heard] == [0, 0, 0, 0]
 
 
 def test_the_holdout_is_the_same_however_the_rows_are_dealt_and_is_not_trained_on():

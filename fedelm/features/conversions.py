@@ -1,0 +1,129 @@
+"""Whether another unit or another zero explains how a site's column differs from the other sites'.
+
+Sites may differ in any way, so a conversion must explain the mean, the spread and the sites' magnitudes
+together. A magnitude is the logarithm of a root mean square.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedelm.arrays import Array
+
+ANY_FACTOR = 8.0
+"""A smaller factor must be that of a known unit."""
+_FACTORS = (1.609, 2.2046, 2.54, 3.281, 3.785, 4.184, 7.5)
+"""Miles, pounds, inches, feet, gallons, calories and mmHg."""
+_FACTORS_OF_LABS = (17.1, 18.02, 38.67, 59.48, 88.4)
+"""Bilirubin, glucose, cholesterol, uric acid and creatinine, between mg/dL and moles."""
+_AGES = (12, 52.18, 365.25)
+_KNOWN = (*_FACTORS, *_FACTORS_OF_LABS, *_AGES, 24, 60, 3600, *(10.0**power for power in range(1, 10)))
+_ZEROS = ((1.8, 32.0), (1.0, 273.15), (1.8, -459.67), (1.0, 1900.0), (1.0, 2000.0))
+"""Between Celsius, Fahrenheit and Kelvin, and to a year of four digits."""
+WIDEST = 30.0
+"""The deviation of temperatures or years."""
+_AGE = re.compile(r"(?i)(\b|_)(age|alter|edad)(\b|_)")
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One column: some of its values here, and its mean and deviation here and over the other sites."""
+
+    name: str
+    sample: Array
+    here: tuple[float, float]
+    there: tuple[float, float]
+    sites: int
+    apart: float
+    """The other sites' mean magnitude, less this site's."""
+    error: float
+    """The standard error of the difference of the means, in deviations."""
+    luck: float
+    """The standard errors by which one of so many columns may differ by chance."""
+
+    def conversion(self) -> tuple[float, float, int] | None:
+        """The factor and the shift that take these values to most sites', and how many sites need them."""
+        if abs(self.apart) < 0.2 or not self.here[1] or np.count_nonzero(self.sample) < 10:
+            return None
+        for like in range((self.sites + 1) // 2):  # The other sites that have this site's unit.
+            seen = self.apart * self.sites / (self.sites - like)
+            for factor, shift in self._candidates(seen):
+                if self._tells(factor, shift, seen) and self._mixes(factor, shift, like / self.sites):
+                    return factor, shift, like + 1
+        return None
+
+    def allows(self, factor: float, shift: float, converted: int) -> bool:
+        """Whether this site is like the rest, once so many sites are converted. It may be one of them."""
+        up, down, everyone = (
+            self._step(factor, shift),
+            self._step(1 / factor, -shift / factor),
+            self.sites + 1,
+        )
+        # The mean magnitude of all sites, less this one's, if it is among the converted and if it is not.
+        expected = np.array([(everyone - converted) * up, converted * down]) / everyone
+        off = np.abs(self.apart * self.sites / everyone - expected).min()
+        return bool(off < min(max(abs(up), abs(down)) / 7, 0.5) + 3 * self._chance)
+
+    def is_cut(self, factor: float) -> bool:
+        """Whether the values end abruptly about where the others' would begin, as if dealt out in order."""
+        if len(logs := np.log(self.sample[self.sample > 0])) < 10:
+            return True
+        edge, near, middle = np.quantile(logs, [1, 0.9, 0.5] if factor > 1 else [0, 0.1, 0.5])
+        reach = factor * (self.here[0] + (-2 if factor > 1 else 3) * self.here[1])
+        return bool(abs(edge - near) <= abs(near - middle) / 2 and (reach < np.exp(edge)) == (factor > 1))
+
+    @property
+    def _noise(self) -> float:
+        """The standard error of the logarithm of a deviation."""
+        kurtosis = np.mean(((self.sample - self.here[0]) / (self.here[1] or 1)) ** 4)
+        return float(np.sqrt(max(kurtosis - 1, 1)) / 2 * self.error)
+
+    @property
+    def _chance(self) -> float:
+        """That of a magnitude."""
+        share = self.here[1] / (np.hypot(*self.here) or 1)
+        return float(share * max(self.error, share * self._noise))
+
+    def _step(self, factor: float, shift: float) -> float:
+        """What a conversion adds to this site's magnitude."""
+        mean, deviation = self.here
+        return float(np.log(np.hypot(factor * mean + shift, factor * deviation) / np.hypot(mean, deviation)))
+
+    def _candidates(self, seen: float) -> Iterator[tuple[float, float]]:
+        """Sites may hold age groups, so an age converts only to other units of time."""
+        age, sign = _AGE.search(self.name), 1 if seen > 0 else -1
+        yield min(_AGES if age else _KNOWN, key=lambda known: abs(np.log(known) - abs(seen))) ** sign, 0.0
+        if not age and abs(seen) > np.log(ANY_FACTOR):
+            yield float(f"{np.exp(abs(seen)):.1g}") ** sign, 0.0
+        for factor, shift in () if age else _ZEROS:
+            yield from ((factor, shift), (1 / factor, -shift / factor))
+
+    def _tells(self, factor: float, shift: float, seen: float) -> bool:
+        """Whether the conversion takes the values well clear of themselves, and as far as was seen."""
+        (mean, deviation), step = self.here, self._step(factor, shift)
+        slack = 0.04 + 0.03 * abs(seen) + 2 * self._chance
+        if shift:
+            theirs, spread = factor * mean + shift, max(factor, 1) * deviation
+            near = abs(step - seen) < slack + spread / np.hypot(theirs, spread) / 2
+            clear = abs(theirs - mean) > 2 * spread * (1 + 3 * self.luck * self._noise)
+            return bool(near and clear and spread < WIDEST and self._noise < 1.5 * self.error)
+        # A magnitude that a few rows make up says nothing of the unit.
+        logs = np.log(np.abs(self.sample[self.sample != 0]))
+        width = max(logs.std(), np.log(np.hypot(mean, deviation)) - logs.mean())
+        needed = 2.2 * width if abs(step) > np.log(ANY_FACTOR) else 3 * deviation / np.hypot(mean, deviation)
+        return bool(abs(step - seen) < slack and abs(step) > max(needed, 3 * self.luck * self._noise))
+
+    def _mixes(self, factor: float, shift: float, like: float) -> bool:
+        """Whether the others' rows could be a mixture of this site's and of converted ones.
+
+        `like` is the share of the sites with the first, and their share of the rows is within thrice that.
+        """
+        (mean, deviation), slack = self.here, 0.1 * abs(np.log(factor)) + 2 * self._noise
+        theirs, shares = factor * mean + shift, np.minimum(like * np.geomspace(1 / 3, 3, 200), 0.9)
+        means = shares * mean + (1 - shares) * theirs
+        within = (shares + (1 - shares) * factor**2) * deviation**2
+        spreads = np.sqrt(within + shares * (1 - shares) * (theirs - mean) ** 2)
+        centred = np.abs(means - self.there[0]) < 0.75 * np.sqrt(within) + slack * np.abs(means - shift) / 2
+        return bool((centred & (np.abs(np.log(self.there[1] / spreads + 1e-9)) < 0.2 + slack)).any())

@@ -45,6 +45,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "dual_residual": summary.dual_residual,
         "neurons": options.neurons,
         "neurons_kept": model.neurons_kept,
+        "leaves": model.layer.forest.leaves if model.layer.forest else 0,
         "layer": options.layer,
         "exposure": options.exposure,
         "coefficients": summary.coefficients,

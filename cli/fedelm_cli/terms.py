@@ -79,7 +79,7 @@ def _ratio(logarithm: float, size: float) -> str:
 def rules(model: Model) -> list[Listing]:
     """A small grown model in full. A larger one is not for reading."""
     described, schema = rules_in_words(model), model.schema
-    if not described or model.neurons_kept > MOST_RULES:
+    if not described or model.layer.forest or model.neurons_kept > MOST_RULES:
         return []
     outputs = schema.classes[-schema.outputs :] or schema.targets
     header = [

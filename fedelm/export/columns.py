@@ -56,6 +56,9 @@ def features(graph: Graph, encoding: Encoding) -> str:
                 return _indicator(graph, graph("IsNaN", numbers[item.column]))
             case "level":
                 return graph("Where", absent[item.column], math.nan, has_level(item.column, item.level))
+            case "code":
+                codes = (graph("Mul", has_level(item.column, at), at + 1.0) for at in range(item.level))
+                return graph("Where", absent[item.column], 0.0, graph("Max", *codes))
             case "level missing":
                 return _indicator(graph, absent[item.column])
 

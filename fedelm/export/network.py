@@ -8,6 +8,7 @@ from onnx import ModelProto, TensorProto
 from fedelm.arrays import ratio
 from fedelm.errors import require
 from fedelm.export.columns import cosine, features
+from fedelm.export.forest import forest_neurons
 from fedelm.export.graph import Graph
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.rules import NO_INPUT, Rules
@@ -28,8 +29,13 @@ def network(model: Model) -> ModelProto:
     )
     X, dense = features(graph, model.encoding), len(layer.biases)
     scores = graph("Add", graph("MatMul", _dense(graph, layer, X), model.weights[:dense]), model.intercept)
+    if layer.forest:
+        fitted = forest_neurons(graph, layer.forest, X)
+        scores = graph("Add", scores, graph("MatMul", fitted, model.weights[dense : layer.first_rule]))
     if layer.rules:
-        scores = graph("Add", scores, graph("MatMul", _rules(graph, layer.rules, X), model.weights[dense:]))
+        scores = graph(
+            "Add", scores, graph("MatMul", _rules(graph, layer.rules, X), model.weights[layer.first_rule :])
+        )
     if model.encoding.exposure is not None:
         scores = graph(
             "Add", scores, graph("Unsqueeze", graph("Log", schema.numbers[model.encoding.exposure]), [1])

@@ -13,7 +13,7 @@ from fedelm.tables.schema import MISSING, Rows, Schema
 CONSTANT = 1e-13
 """A value that is within this share of its column's mean differs from it by rounding alone."""
 
-Role = Literal["number", "number missing", "level", "level missing"]
+Role = Literal["number", "number missing", "level", "level missing", "code"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Input:
 
     `number` is a column of `Rows.numbers`. `level` is 1 where a column of `Rows.levels` has that level;
     the index after the named levels is "other". The two `missing` roles are 1 where the cell is missing.
+    `code` stands for all the levels of a category that has many: 1 plus a named level's index, or else 0.
+    Its `level` is the number of those.
     """
 
     role: Role
@@ -56,6 +58,8 @@ class Expansion:
         where, columns = self._with_role("level")
         levels = rows.levels[:, columns]
         raw[:, where] = np.where(levels == MISSING, np.nan, levels == self._levels[where])
+        where, columns = self._with_role("code")
+        raw[:, where] = (rows.levels[:, columns] + 1) * (rows.levels[:, columns] < self._levels[where])
         where, columns = self._with_role("level missing")
         raw[:, where] = rows.levels[:, columns] == MISSING
         return raw

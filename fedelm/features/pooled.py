@@ -23,6 +23,8 @@ class Distributions:
     """One ramp over all of each input."""
     cases: float
     """The number of rows, with those that repeat counted once."""
+    edges: Array | None = None
+    """Inputs x the edges of a forest's bins."""
 
 
 @dataclass(frozen=True, kw_only=True)

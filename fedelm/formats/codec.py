@@ -14,6 +14,8 @@ T = TypeVar("T")
 MAX_AXES = 3
 MAX_EMPTY_SIZE = 2**20
 """What the other axes of an empty array may multiply to. No bytes back them, yet they can size a reply."""
+NARROW_TYPES = ("|i1", "|u1", "<i2", "<i4", "<f4")
+"""A forest's arrays are large, and keep these types."""
 UNDECODABLE = (KeyError, TypeError, ValueError, EOFError, RecursionError, msgspec.DecodeError)
 
 
@@ -33,9 +35,11 @@ def to_tree(value: object) -> Any:
 
 
 def pack_array(array: np.ndarray[Any, Any] | np.generic) -> object:
-    """The shape and the little-endian doubles, with a third entry for an array of indices."""
+    """The shape and the little-endian doubles. A third entry marks indices, or names a narrow type."""
     if isinstance(array, np.generic):
         return array.item()
+    if array.dtype.str in NARROW_TYPES:
+        return array.shape, array.tobytes(), array.dtype.str
     packed = array.shape, np.asarray(array, dtype="<f8").tobytes()
     return (*packed, "indices") if array.dtype.kind == "i" else packed
 
@@ -43,7 +47,8 @@ def pack_array(array: np.ndarray[Any, Any] | np.generic) -> object:
 def unpack_array(kind: type, packed: Any) -> np.ndarray[Any, Any]:
     """In JSON the bytes are Base64."""
     shape, data = msgspec.convert(packed[:2], type=tuple[tuple[int, ...], bytes])
-    array = np.frombuffer(data, dtype="<f8")
+    narrow = len(packed) > 2 and packed[2] in NARROW_TYPES
+    array = np.frombuffer(data, dtype=packed[2] if narrow else "<f8")
     if (
         len(shape) > MAX_AXES
         or min(shape, default=0) < 0
@@ -51,4 +56,4 @@ def unpack_array(kind: type, packed: Any) -> np.ndarray[Any, Any]:
         or math.prod(filter(None, shape)) > max(array.size, MAX_EMPTY_SIZE)
     ):
         raise ValueError("not an array of the stated shape")
-    return array.reshape(shape).astype(np.intp) if packed[2:] else array.reshape(shape)
+    return array.reshape(shape).astype(np.intp) if packed[2:] and not narrow else array.reshape(shape)

@@ -30,14 +30,24 @@ def _in_one_band(old: dict[str, Any]) -> dict[str, Any]:
     return old | {"errors": [[{"centre": 0.0, "quantiles": own}] for own in old["errors"]]}
 
 
+def _without_search(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 went on to search for rules. A run that had begun to keeps the better of its layers."""
+    if "simple" not in old:
+        return old
+    better = old.get("best") and old["best"]["candidate"]["score"] < old["baseline"]["score"]
+    return {"number": 2 * min(old["number"], 1), "best": old["best" if better else "simple"]}
+
+
 MIGRATIONS: dict[str, Migration] = {
     "ColumnOptions": changed(absent={"missing_flags": True}),
     "TrainingOptions": changed(absent={"layer": "random"}),
     "Model": lambda old: _in_one_band({"link": "identity", **old}),
     "Summary": lambda old: _WITHOUT_SOLVE(old) if old.get("privacy") else old,
     "Progress": lambda old: changed(
-        {"course": "stream"}, absent={"counted": False, "split": "inputs", "sifts_inputs": False}
+        {"course": "stream"},
+        absent={"counted": False, "split": "inputs", "sifts_inputs": False, "coding": False},
     )(_in_one_band(old)),
+    "Grown": _without_search,
     "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
     "StreamState": changed({"strays": "unnamed", "fences": "bounds", "witnesses": "samples"}),
     "Bounds": changed({"prints": "hashes"}),

@@ -33,8 +33,14 @@ class Grown(LayerKind):
 
     def describe(self, kept: HiddenLayer, options: TrainingOptions) -> str:
         dense, rules = len(kept.biases), counted(len(kept.rules or ()), "rule")
-        kinds = f": {rules} and {dense:,} dense ({options.activation})" if dense else ", all of them rules"
-        return f"{kept.neurons:,} grown{kinds}"
+        kinds = [rules, *[f"{dense:,} dense ({options.activation})"] * bool(dense)]
+        if forest := kept.forest:
+            parts = {
+                f"a forest of {forest.leaves:,} leaves": forest.trees,
+                "the levels' effects": forest.effects,
+            }
+            kinds.append(f"{len(forest):,} for {' and '.join(text for text, part in parts.items() if part)}")
+        return f"{kept.neurons:,} grown" + (f": {', '.join(kinds)}" if kinds[1:] else ", all of them rules")
 
 
 LAYER = Grown()

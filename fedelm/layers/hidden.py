@@ -1,7 +1,7 @@
-"""The hidden layer: dense neurons h(X A + b), and then any rules.
+"""The hidden layer: dense neurons h(X A + b), then any forest's, and then any rules.
 
 A random layer has dense neurons alone. So has a linear one, whose h does nothing and whose A picks inputs.
-A grown layer has both kinds, and its dense neurons see the inputs warped.
+A grown layer has all kinds, and its dense neurons see the inputs warped.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Mask
 from fedelm.errors import require
+from fedelm.layers.forest import Forest
 from fedelm.layers.rules import Rules
 from fedelm.options import Activation
 
@@ -27,6 +28,7 @@ class HiddenLayer:
     rules: Rules | None = None
     warp: Array | None = None
     """Inputs x points x (input, output): a broken line for each input, which is flat beyond its ends."""
+    forest: Forest | None = None
 
     def __post_init__(self) -> None:
         matched = self.weights.ndim == 2 and self.biases.shape == self.weights.shape[1:]
@@ -43,16 +45,15 @@ class HiddenLayer:
 
     @property
     def neurons(self) -> int:
-        return len(self.biases) + len(self.rules or ())
+        return self.first_rule + len(self.rules or ())
 
     @property
-    def rules_end(self) -> int:
-        """The place among the neurons at which a stream adds its own."""
-        return len(self.biases) + len(self.rules or ())
+    def first_rule(self) -> int:
+        return len(self.biases) + len(self.forest or ())
 
     @property
     def is_linear(self) -> bool:
-        """Whether H holds no more than the inputs, perhaps clipped."""
+        """Whether H holds no more than the inputs, perhaps clipped, and a forest's few scores."""
         if self.rules is None:
             return self.activation == "linear"
         firsts = self.rules.conditions[:, 0, 0]
@@ -61,11 +62,12 @@ class HiddenLayer:
         )
 
     def keeping(self, neurons: Mask) -> "HiddenLayer":
-        dense, rules = np.split(neurons, [len(self.biases)])
+        dense, fitted, rules = np.split(neurons, [len(self.biases), self.first_rule])
         kept = self.rules[rules] if self.rules else self.rules
         # Laid out as a loaded layer is, so that both give the same products, bit for bit.
         weights = np.ascontiguousarray(self.weights[:, dense])
-        return replace(self, weights=weights, biases=self.biases[dense], rules=kept)
+        forest = self.forest and self.forest.keeping(fitted)
+        return replace(self, weights=weights, biases=self.biases[dense], rules=kept, forest=forest)
 
     def warped(self, X: Array) -> Array:
         """What the dense neurons see."""
@@ -77,13 +79,16 @@ class HiddenLayer:
         return warped
 
     def __call__(self, X: Array, product: Product = np.matmul) -> Array:
-        dense = self.dense(X, product)
-        return np.hstack([dense, self.rules(X)]) if self.rules else dense
+        dense, others = self.dense(X, product), [kind(X) for kind in (self.forest, self.rules) if kind]
+        return np.hstack([dense, *others]) if others else dense
 
-    def times(self, X: Array, B: Array) -> Array:
-        """H B, without joining the two kinds of neurons."""
+    def times(self, X: Array, B: Array, fitted: Array | None = None) -> Array:
+        """H B, without joining the kinds of neurons. Training rows bring the forest's values for them."""
         dense = len(self.biases)
-        return self.dense(X) @ B[:dense] + (self.rules(X) @ B[dense:] if self.rules else 0)
+        scores = self.dense(X) @ B[:dense]
+        if self.forest:
+            scores += (self.forest(X) if fitted is None else fitted) @ B[dense : self.first_rule]
+        return scores + self.rules(X) @ B[self.first_rule :] if self.rules else scores
 
     def dense(self, X: Array, product: Product = np.matmul) -> Array:
         if not len(self.biases):

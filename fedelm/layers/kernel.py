@@ -34,7 +34,7 @@ class BlockKernel:
             centre = layer.activate(np, mean @ weights).astype(np.float32).astype(float)
             centre[dense.stop :] = 0
         self._weights, self._centre = (
-            backend.put(weights[:, : dense.stop] if layer.rules else weights),
+            backend.put(weights[:, : dense.stop] if layer.neurons >= dense.stop else weights),
             backend.put(centre),
         )
         self._gains, self._offsets = np.ones(self.width), np.zeros(self.width)
@@ -42,9 +42,12 @@ class BlockKernel:
         self._offsets[dense] = gain * centre[dense] + offset
         self._local = threading.local()
 
-    def products(self, X: Array, T: Array, weights: Array, groups: Indices) -> dict[int, Block]:
+    def products(
+        self, X: Array, fitted: Array, T: Array, weights: Array, groups: Indices
+    ) -> dict[int, Block]:
+        """`fitted` has the values of any forest's neurons."""
         order = np.argsort(groups, kind="stable")
-        A = self._activated(X[order])
+        A = self._activated(X[order], fitted[order])
         A[:, self._neurons.stop :] = self.backend.put(T[order])
         if np.any(weights != 1):
             A *= self.backend.put(np.sqrt(weights[order])[:, None])
@@ -63,22 +66,27 @@ class BlockKernel:
                 side += np.outer(side[:, 0], self._offsets)
         return products
 
-    def hidden(self, X: Array, intercept: bool) -> Block:
+    def hidden(self, X: Array, fitted: Array, intercept: bool) -> Block:
         columns = slice(int(not intercept), self._neurons.stop)
-        return self._activated(X)[:, columns] * self.backend.put(self._gains[columns]) + self.backend.put(
-            self._offsets[columns]
-        )
+        return self._activated(X, fitted)[:, columns] * self.backend.put(
+            self._gains[columns]
+        ) + self.backend.put(self._offsets[columns])
 
-    def _activated(self, X: Array) -> Block:
+    def _activated(self, X: Array, fitted: Array) -> Block:
         """The result lives in the calling thread's buffer, until that thread's next block."""
         backend = self.backend
         if len(getattr(self._local, "buffer", ())) < len(X):
             self._local.buffer = backend.zeros(len(X), self.width)
         A = self._local.buffer[: len(X)]
-        inputs = backend.put(np.column_stack([np.ones(len(X)), self._layer.warped(X)]))
-        if rules := self._layer.rules:
+        inputs = backend.put(
+            np.column_stack([np.ones(len(X)), self._layer.warped(X) if len(self._layer.biases) else X])
+        )
+        if self._neurons != self._dense:
+            first_rule = self._dense.stop + fitted.shape[1]
             A[:, : self._dense.stop] = self._layer.activate(backend.xp, inputs @ self._weights)
-            A[:, self._dense.stop : self._neurons.stop] = backend.put(rules(X))
+            A[:, self._dense.stop : first_rule] = backend.put(fitted)
+            if rules := self._layer.rules:
+                A[:, first_rule : self._neurons.stop] = backend.put(rules(X))
         else:
             self._layer.activate(backend.xp, backend.xp.matmul(inputs, self._weights, out=A))
         if backend.single:

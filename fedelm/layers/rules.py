@@ -18,6 +18,8 @@ from fedelm.errors import require
 
 MAX_CONDITIONS = 4
 NO_INPUT = -1
+SHARP = 1e-7
+"""The width of a ramp that stands for a tree's split."""
 
 
 @dataclass(frozen=True)

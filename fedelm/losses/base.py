@@ -117,9 +117,9 @@ class Loss(ABC):
         return np.ones_like(means)
 
     def residuals(self, S: Array, T: Array) -> tuple[Array, Array]:
-        """The loss's steepest descent at the scores S, and the curvature of each row."""
+        """The loss's steepest descent at the scores S, and its curvature in each."""
         means = self.mean(S)
-        return self.descent(means, T), self.curvature(means).mean(axis=1)
+        return self.descent(means, T), self.curvature(means)
 
     # The constant model. `means` are those of T.
 

@@ -45,7 +45,8 @@ class Robust(Loss):
         )
 
     def residuals(self, S: Array, T: Array) -> tuple[Array, Array]:
-        return (T - S) / np.maximum(self._sizes(T - S), HUBER_THRESHOLD), np.ones(len(T))
+        bends = np.ones_like(S) / np.maximum(self._sizes(T - S), HUBER_THRESHOLD)  # Reweighted least squares.
+        return (T - S) * bends, bends
 
     def value(self, S: Array, T: Array) -> Array:
         """Huber's, of which `residuals` is the descent."""

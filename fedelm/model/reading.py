@@ -6,7 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.encoding import Input, label_of
-from fedelm.layers.rules import NO_INPUT
+from fedelm.layers.rules import NO_INPUT, SHARP
 from fedelm.model.network import Model
 from fedelm.tables.schema import Schema
 
@@ -16,7 +16,7 @@ def rules_in_words(model: Model) -> list[tuple[str, Array]]:
     rules, encoding = model.layer.rules, model.encoding
     if not rules:
         return []
-    effects = model.weights[len(model.layer.biases) :] * rules.gains[:, None] * encoding.target_spreads
+    effects = model.weights[model.layer.first_rule :] * rules.gains[:, None] * encoding.target_spreads
     described = []
     for conditions, effect in zip(rules.conditions, effects, strict=True):
         ramps = [
@@ -53,6 +53,9 @@ def _condition(schema: Schema, item: Input, start: float, end: float) -> str:
         return f"{name} is {'missing' if end > start else 'given'}"
     if level is not None:
         return f"{name} {'=' if end > start else '!='} {level}"
+    if abs(end - start) < 2 * SHARP:
+        edge = _number(item.centre + item.spread * start, item.spread / 1e4)
+        return f"{name} {'>' if end > start else '<='} {edge}"
     middle = _number(item.centre + item.spread * (start + end) / 2, item.spread * abs(end - start))
     return f"{name} {'>' if end > start else '<'} {middle}"
 

@@ -164,7 +164,7 @@ def test_a_study_grants_what_its_options_need_and_its_preview_lists_all_that_lea
     heard = Heard()
     fedelm_sites.serve(tmp_path / "s0.csv", study=sites.path, engine="flight", dry_run=True, observer=heard)
     listed = set(re.findall(r"^  ([A-Z]\w+): ", heard.text, re.MULTILINE))
-    assert {kind.__name__ for kind in sites.answered} <= listed and not {"Poll", "TryNeurons"} & listed
+    assert {kind.__name__ for kind in sites.answered} <= listed and not {"Poll", "GrowTrees"} & listed
     for part in "x0 > -9", "s0, s1, s2", "x3: not read", "allow_gram = true", "min_sites = 2, from 3":
         assert part in heard.text
 

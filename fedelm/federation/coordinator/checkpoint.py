@@ -66,14 +66,8 @@ class Grown:
     """Growth as of its last whole stage."""
 
     number: int
-    simple: Fitted
-    """The best layer whose neurons were not chosen by the targets."""
-    baseline: Candidate | None = None
-    """Its score on the rows that the later stages do not see."""
-    latest: Fitted | None = None
-    best: Fitted | None = None
-    idle: int = 0
-    """The stages since the last that helped."""
+    best: Fitted
+    covariance: Array | None = None
 
 
 @dataclass
@@ -103,6 +97,8 @@ class Progress:
     split: Split = "units"
     sifts_inputs: bool = True
     """A run that began with every input, and with its rows split by them, goes on that way."""
+    coding: bool = True
+    """False in a run that began with an input for each level, however many."""
     candidates: list[Candidate] = field(default_factory=list)
     constant: float | None = None
     """The validation score of the model that uses no neuron."""

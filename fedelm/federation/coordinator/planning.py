@@ -15,7 +15,7 @@ from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import unaliased
 from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.growth.stages import Growth
+from fedelm.federation.coordinator.growth.stages import Growth, is_readable
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.small_cells import usable
@@ -25,7 +25,7 @@ from fedelm.federation.coordinator.units import earned, held_out
 from fedelm.federation.coordinator.validation import TooFewCasesError, Validation
 from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.digests import labels_of, statistics_of
-from fedelm.federation.protocol.growth import TryNeurons
+from fedelm.federation.protocol.growth import CountValues
 from fedelm.federation.protocol.scoring import CountErrors
 from fedelm.layers import LAYERS
 from fedelm.losses import LOSSES, check_loss, weighs_rows
@@ -95,7 +95,9 @@ def plan_for(
         errors=progress.errors,
         own_errors=own_errors,
         candidates=tuple(progress.candidates),
-        Z=progress.Z if progress.Z is not None else plan.Z,
+        Z=progress.Z
+        if progress.Z is not None and len(progress.Z) == run.intercept + plan.layer.neurons
+        else plan.Z,
     )
 
 
@@ -132,7 +134,10 @@ def _open(
         sift = (
             partial(earned, federation, schema, units, observer) if checkpoint.progress.sifts_inputs else None
         )
-        statistics = pool(federation, found, sums, options, weighing=weighs_rows(asked.loss), sift=sift)
+        coding = checkpoint.progress.coding and not is_readable(options)
+        statistics = pool(
+            federation, found, sums, options, weighing=weighs_rows(asked.loss), coding=coding, sift=sift
+        )
         statistics = replace(statistics, held_out=units)
         if fresh:
             pooled = pooled_figures(federation, schema, sums, statistics.columns, found.zeros)
@@ -149,7 +154,7 @@ def _chosen(
 ) -> TrainingOptions:
     """The options with the layer and the loss that fedelm picks, where the user left them to it."""
     layer: LayerChoice = "grown" if asked.layer == "auto" else asked.layer
-    if (fallback := LAYERS[layer].fallback) and (refusal := federation.refusal(TryNeurons)):
+    if (fallback := LAYERS[layer].fallback) and (refusal := federation.refusal(CountValues)):
         observer(
             Notice(f"{refusal}, so the layer is drawn at random, and may be less accurate.", warning=True)
         )
@@ -199,12 +204,15 @@ class _Planner:
 
     def grow(self) -> tuple[Plan, Callable[[], Array]]:
         self.observer(Stage("Growing the layer"))
-        best, constant = Growth(self.run, self.checkpoint, self.observer).finish()
+        best, constant = (
+            Growth(self.run, self.checkpoint, self.observer).finish(),
+            self.checkpoint.progress.constant,
+        )
         chosen, Z = best.candidate, best.Z.mean(axis=1, keepdims=True)
         plan = Plan(
             run=self.run, layer=best.layer, scale=chosen.scale, C=chosen.C, lambda1=chosen.lambda1, Z=Z
         )
-        return replace(plan, warnings=self._doubts(chosen, constant)), lambda: best.Z
+        return replace(plan, warnings=self._doubts(chosen, constant or 0)), lambda: best.Z
 
     def _doubts(self, chosen: Candidate, constant: float) -> tuple[str, ...]:
         rows, loss = self.run.statistics.rows.training, self.run.loss

@@ -89,6 +89,7 @@ class Run:
             folds,
             self._reveal(layer),
             options.precision,
+            not self.updating,
         )
 
     def _reveal(self, layer: HiddenLayer) -> Literal["nothing", "moments", "inputs", "gram"]:

@@ -43,7 +43,7 @@ def input_factors(federation: Federation, encoding: Encoding, variances: Array) 
 
     F = _variance_ratios(totals / histograms.sum(axis=1, keepdims=True), _cases(histograms), variances)
     # Which cells are missing says more of a site's habits than of its rows, and carries over to no other.
-    F *= [not item.role.endswith("missing") for item in encoding.inputs]
+    F *= [item.role in ("number", "level") for item in encoding.inputs]
     shares = (1 + np.maximum(F - _least_discovery(F, len(totals) - 1), 0)) ** 2
     shares /= np.average(shares, weights=variances)
     factors: Array = np.sqrt(shares + (1 - shares) * EVEN_COLUMNS / columns)

@@ -120,9 +120,10 @@ def pool(
     options: TrainingOptions,
     *,
     weighing: bool,
+    coding: bool,
     sift: Sift | None = None,
 ) -> PooledStatistics:
-    """If `weighing`, class weights weigh the rows."""
+    """If `weighing`, class weights weigh the rows. If `coding`, one input stands for many levels."""
     schema, rows, mass = usable.schema, RowCounts(*map(int, sums.rows)), float(sums.present[-1])
     require(
         rows.training or not schema.options.weight,
@@ -156,7 +157,7 @@ def pool(
     kept = sift(kept, deviations) if sift else kept
     kind, centre, distributions = LAYERS[options.layer], LOSSES[options.loss].centre, None
     if kind.grows:
-        kept, distributions = measure(federation, schema, kept, sums.present, rows.training)
+        kept, distributions = measure(federation, schema, kept, sums.present, rows.training, coding)
     centres, spreads = np.zeros(schema.outputs), np.ones(schema.outputs)
     if standard and schema.task == "regression" and centre:
         centres, spreads = means[-schema.outputs :], deviations[-schema.outputs :]

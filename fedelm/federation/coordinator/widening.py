@@ -130,9 +130,7 @@ def _with_inputs(record: StreamRecord, schema: Schema, inputs: list[Input]) -> S
         statistics=statistics,
         covariance=None if covariance is None else scipy.linalg.block_diag(covariance, np.eye(count)),
         layer=layer,
-        Z=np.insert(
-            record.Z, [len(record.Z) - record.layer.neurons + record.layer.rules_end] * added, 0, axis=0
-        ),
+        Z=_padded(record.Z, added),
         added=record.added + added,
     )
 

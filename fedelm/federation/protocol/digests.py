@@ -48,6 +48,7 @@ def terms_of(request: AddRows) -> bytes:
         *([schema.options.dictionary.declared] if schema.options.dictionary else ()),
         *(feature.name for feature in schema.features if feature.duration),
         *(part for part in (setup.layer.rules, setup.layer.warp, encoding.exposure) if part is not None),
+        *([setup.layer.forest] if setup.layer.forest else ()),
     )
 
 

@@ -76,6 +76,19 @@ class FixedPoint:
         return np.frombuffer(data, dtype="<u4").reshape(self.digits, -1)
 
 
+class Wrapping(FixedPoint):
+    """Whole numbers of 32 bits. Whoever asks for them picks units in which their total fits."""
+
+    limit = 2.0**31
+
+    def encode(self, values: Array, name: str) -> Digits:
+        return values.astype(np.int64)[None]
+
+    def decode(self, digits: Digits) -> Array:
+        return np.asarray(digits[0].astype(np.int32))
+
+
+WHOLE = Wrapping(digits=1, fraction_bits=0)
 NARROW = FixedPoint(digits=4, fraction_bits=72)
 """For large arrays on the standardised scale: steps of 2e-22, up to 1.8e13."""
 WIDE = FixedPoint(digits=16, fraction_bits=256)

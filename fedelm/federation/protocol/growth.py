@@ -4,14 +4,10 @@ from dataclasses import dataclass
 
 from fedelm.arrays import Array, zeros
 from fedelm.features.encoding import possible_inputs
-from fedelm.federation.protocol.catalogue import Use, declare
+from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.columns import CASE_BINS
 from fedelm.federation.protocol.limits import MAX_EDGES, at_most, sound
-from fedelm.layers.hidden import HiddenLayer
-from fedelm.layers.rules import Rules
 from fedelm.tables.schema import Schema
-
-MAX_CANDIDATES = 2048
 
 
 @dataclass(frozen=True)
@@ -45,38 +41,3 @@ class CountValues:
     def check(self) -> None:
         sound(self.edges.ndim == 2 and len(self.edges) == len(self.schema.numbers))
         at_most(self.edges.shape[1], MAX_EDGES, "edges in a histogram")
-
-
-@dataclass(frozen=True)
-class Pulls:
-    """Over the rows that the first problem trains on, with h a candidate's output."""
-
-    splits: Array
-    """Parents x steps x (2 + m), for h = parent * step: the sums of h, of h times each row's weighted
-    curvature, and of h times the loss's descent."""
-    dense: Array
-    """Neurons x (2 + m): the sums of h and of its square times that curvature, and of h times the descent."""
-
-
-@declare(
-    reveals="For each candidate rule or neuron, the rows that it covers and the total of their residuals.",
-    grant="allow_growth",
-    narrow=("splits", "dense"),
-    uses=lambda request: Use(),  # Candidates are no part of the layer.
-)
-@dataclass(frozen=True)
-class TryNeurons:
-    """How hard the rows pull on neurons that the prepared layer lacks, at its weights Z."""
-
-    Z: Array
-    parents: Rules
-    steps: Rules
-    dense: HiddenLayer
-
-    def blank(self) -> Pulls:
-        sums = 2 + self.Z.shape[2]
-        return Pulls(*zeros((len(self.parents), len(self.steps), sums), (self.dense.neurons, sums)))
-
-    def check(self) -> None:
-        sound(self.Z.ndim == 3, not self.dense.rules)
-        at_most(max(len(self.parents), len(self.steps), self.dense.neurons), MAX_CANDIDATES, "candidates")

@@ -42,7 +42,7 @@ def check_size(name: str, size: int, limit: int = MAX_MESSAGE_BYTES) -> None:
 def check_network(encoding: Encoding, layer: HiddenLayer) -> None:
     check_encoding(encoding)
     at_most(layer.neurons, MAX_NEURONS, "neurons")
-    sound(len(layer.weights) == len(encoding.inputs))
+    sound(len(layer.weights) == len(encoding.inputs), len(layer.forest or ()) <= 2 * encoding.schema.outputs)
 
 
 def check_encoding(encoding: Encoding) -> None:

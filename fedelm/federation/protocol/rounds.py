@@ -66,6 +66,8 @@ class Prepare:
     folds: Folds
     reveal: Literal["nothing", "moments", "inputs", "gram"]
     precision: Precision = "double"
+    grew: bool = True
+    """Whether these are the rows that the layer was grown on, and not a stream's later ones."""
 
     def blank(self) -> Prepared:
         inputs, neurons, loss = len(self.layer.weights), self.layer.neurons, LOSSES[self.loss]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError, RunError
-from fedelm.federation.protocol import columns, growth, opening, streaming, study, units  # noqa: F401  (They declare.)
+from fedelm.federation.protocol import columns, forest, growth, opening, streaming, study, units  # noqa: F401
 from fedelm.federation.protocol.catalogue import (
     CATALOGUE,
     REQUESTS,
@@ -19,12 +19,12 @@ from fedelm.federation.protocol.catalogue import (
     declaration_of,
     with_those_within,
 )
-from fedelm.federation.protocol.exact import NARROW, WIDE, Digits, FixedPoint
+from fedelm.federation.protocol.exact import NARROW, WHOLE, WIDE, Digits, FixedPoint
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound
 from fedelm.federation.protocol.masking import Masks
 from fedelm.federation.protocol.private import requests  # noqa: F401
 from fedelm.federation.protocol.replies import Done, Fault, Greeting, Reply, Reviewed, Share, check_reply
-from fedelm.formats.codec import UNDECODABLE, seal, unpack_array, unseal
+from fedelm.formats.codec import NARROW_TYPES, UNDECODABLE, seal, unpack_array, unseal
 from fedelm.optim.rounds import SumRequest
 from fedelm.tables.description import Description
 
@@ -76,7 +76,7 @@ def decode(data: bytes) -> Request | Reply:
 
 def _finite_array(kind: type, packed: Any) -> Array:
     array = unpack_array(kind, packed)
-    sound(len(packed) == 2, bool(np.isfinite(array).all()))
+    sound(len(packed) == 2 or packed[2] in NARROW_TYPES, bool(np.isfinite(array).all()))
     return array
 
 
@@ -170,7 +170,8 @@ def total(request: SumRequest[T], shares: Iterable[Share]) -> T:
 def _by_form(request: object, sums: Any) -> dict[FixedPoint, dict[str, Array]]:
     narrow, groups = declaration_of(request).narrow, dict[FixedPoint, dict[str, Array]]()
     for name, values in vars(sums).items():
-        groups.setdefault(NARROW if name in narrow else WIDE, {})[name] = values
+        form = WHOLE if values.dtype == np.int32 else NARROW if name in narrow else WIDE
+        groups.setdefault(form, {})[name] = values
     return groups
 
 

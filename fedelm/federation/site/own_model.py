@@ -157,7 +157,7 @@ def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]
     products.conditions[:, 1] = pairs[:, 1]
     rules = Rules.of_ramps(np.column_stack([inputs, starts[inputs], ends[inputs]]))
     rules += Rules.of_ramps(np.reshape(halves, (-1, 3))) + products
-    at, added = layer.rules_end, layer.rules_end + np.arange(len(rules))
+    at, added = layer.neurons, layer.neurons + np.arange(len(rules))
     wide = replace(
         model,
         layer=replace(layer, rules=layer.rules + rules if layer.rules else rules),

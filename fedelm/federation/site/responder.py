@@ -16,7 +16,7 @@ from fedelm.federation.protocol.replies import FAULTS, Done, Fault, Greeting, Re
 from fedelm.federation.protocol.review import Review
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import DescribeNew
-from fedelm.federation.site import growth, review, rounds, scoring, statistics, study, units  # noqa: F401  (The handlers.)
+from fedelm.federation.site import forest, growth, review, rounds, scoring, statistics, study, units  # noqa: F401  (The handlers.)
 from fedelm.federation.site.private import mechanism  # noqa: F401
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.stream import following  # noqa: F401

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from fedelm.federation.protocol.rounds import Prepare, Prepared, PrepareWithin, Validate, ValidationSums
 from fedelm.federation.site.row_pass import prepare
 from fedelm.federation.site.site import Site, after, answers, check
+from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
 from fedelm.optim.expansion import LikelihoodTerm, Term
@@ -33,6 +34,8 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
     check(request.encoding.schema == training.schema)
     again = request.layer.rules is not None or LOSSES[request.loss].expanded
     blocks = training.spool.blocks if again else training.rows
+    if (forest := request.layer.forest) and forest.is_lone:
+        blocks = Spool(training.schema, (b[forest.unseen(b.draw, training.holdout)] for b in blocks())).blocks
     term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)
     site.keep(Problem(request, term, sums))
     return sums

@@ -13,6 +13,7 @@ import numpy as np
 from fedelm.arrays import Array, Indices
 from fedelm.errors import RunError
 from fedelm.federation.protocol.rounds import Prepare, Prepared
+from fedelm.layers.forest import Effects, folds_of
 from fedelm.layers.kernel import BlockKernel, self_product
 from fedelm.losses import LOSSES, Loss, loss_for
 from fedelm.optim.backend import Backend, Block
@@ -88,7 +89,7 @@ class _Design:
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * request.encoding.schema.outputs, "It")
 
         def batch(rows: Rows) -> Batch:
-            H = kernel.backend.fetch(kernel.hidden(request.encoding.features(rows), request.intercept))
+            H = kernel.backend.fetch(kernel.hidden(*encoded(request, rows, self.holdout), request.intercept))
             parts = request.folds.part_of(rows.draw, self.holdout)
             return Batch(
                 H,
@@ -114,11 +115,11 @@ def sum_blocks(
     kernel, sums = _kernel(request, resources), request.blank()
 
     def work(rows: Rows) -> tuple[Rows, Indices, dict[int, Block]]:
-        X, T = request.encoding.features(rows), request.encoding.targets(rows)
+        (X, own), T = encoded(request, rows, holdout), request.encoding.targets(rows)
         weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, holdout)
         if LOSSES[request.loss].robust:
-            return rows, parts, kernel.products(X, T, np.ones(len(X)), np.zeros_like(parts))
-        return rows, parts, kernel.products(X, T, weights, parts - request.folds.parts[0])
+            return rows, parts, kernel.products(X, own, T, np.ones(len(X)), np.zeros_like(parts))
+        return rows, parts, kernel.products(X, own, T, weights, parts - request.folds.parts[0])
 
     totals = kernel.backend.accumulator(len(sums.grams), kernel.width, kernel.width)
     for rows, parts, products in in_order(work, blocks(), resources.threads):
@@ -147,6 +148,26 @@ def row_weights(request: Prepare, rows: Rows) -> Array:
         return rows.weights
     by_class: Array = np.take(request.class_weights, rows.targets[:, 0].astype(np.intp))
     return rows.weights * by_class
+
+
+def encoded(request: Prepare, rows: Rows, holdout: float) -> tuple[Array, Array]:
+    """X, and the values that any forest's neurons have for these rows in training."""
+    X, forest = request.encoding.features(rows), request.layer.forest
+    if forest is None:
+        return X, X[:, :0]
+    folds, effects = folds_of(rows.draw, holdout, forest.folds), request.grew and forest.effects
+    return X, forest(X, folds, effects_left_out(request, effects, rows, X, folds) if effects else None)
+
+
+def effects_left_out(request: Prepare, effects: Effects, rows: Rows, X: Array, folds: Indices) -> Array:
+    return effects.left_out(X, folds, rows.person == 0, *derivatives(request, rows, effects.scores(X)))
+
+
+def derivatives(request: Prepare, rows: Rows, scores: Array) -> tuple[Array, Array]:
+    """The weighted loss's descent and curvature."""
+    encoding, weights = request.encoding, row_weights(request, rows)[:, None]
+    G, H = loss_of(request).residuals(scores + encoding.offsets(rows)[:, None], encoding.targets(rows))
+    return weights * G, weights * H
 
 
 class _KeptRows:
@@ -184,7 +205,7 @@ class _KeptRows:
         return RobustTerm(r, self._all_H, gram, T, weights, parts, request.folds, backend)
 
     def _hidden(self, rows: Rows) -> Block:
-        return self._kernel.hidden(self._request.encoding.features(rows), self._request.intercept)
+        return self._kernel.hidden(*encoded(self._request, rows, self._holdout), self._request.intercept)
 
     def _all_H(self) -> Iterable[Block]:
         yield from self._H

@@ -24,7 +24,7 @@ from fedelm.federation.protocol.scoring import (
 )
 from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
-from fedelm.federation.site.row_pass import row_weights
+from fedelm.federation.site.row_pass import encoded, row_weights
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
@@ -142,7 +142,10 @@ def _out_of_fold(request: Calibrate | CountErrors, folds: Folds, site: Site) -> 
 
     def scored(block: Rows) -> tuple[Rows, Array]:
         rows = block[folds.part_of(block.draw, site[Training].holdout) < SLICES]
-        scores = request.layer.times(encoding.features(rows), weights) + intercept.sum(axis=0)
+        if forest := request.layer.forest:
+            rows = rows[forest.unseen(rows.draw, site[Training].holdout)]
+        X, fitted = encoded(replace(prepared, layer=request.layer), rows, site[Training].holdout)
+        scores = request.layer.times(X, weights, fitted) + intercept.sum(axis=0)
         own = folds.part_of(rows.draw, site[Training].holdout) % problems
         return rows, scores.reshape(len(rows), problems, outputs)[np.arange(len(rows)), own]
 

@@ -16,10 +16,11 @@ from fedelm.features.pooled import QUANTILES, Distributions
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.growth import CountValues, ValueCounts
 from fedelm.federation.protocol.limits import MAX_EDGES
+from fedelm.forest.binning import EDGES, padded
+from fedelm.forest.splitting import FEWEST_ROWS
+from fedelm.forest.steps import CELLS
 from fedelm.tables.schema import Schema
 
-FEWEST_ROWS = 10
-"""No rule covers fewer."""
 KNOTS = 32
 """A column has at most this many steps."""
 PASSES = 5
@@ -33,6 +34,10 @@ DECADES = np.array(
     [float(f"1e{power}") for power in (-30, -20, -12, -9, -6, -4, -3, 5, 6, 7, 9, 12, 20, 30, 40)]
 )
 """The first pass knows nothing of a column, so its edges span every unit that a table may use."""
+MANY_LEVELS = 64
+"""A category with more has a shrunken effect for each level, in place of a neuron."""
+JUST_ABOVE = 1e-9
+"""A value may equal an edge, and must fall below it on any processor."""
 MANY_CASES = 200
 """Above this, the hashes' estimate of the distinct rows is poor, and the rows themselves are counted.
 So they are where a hash stands for a unit: growth follows the rows, and its standard errors the units."""
@@ -65,14 +70,14 @@ class _Histogram:
         ]
         return np.concatenate([np.empty(0), *parts])[:count]
 
-    def knots(self, levels: Array, *, evenly: bool = False) -> Array:
-        """The edges at these shares. If `evenly`, a value that fills many rows counts as one step's worth."""
-        below = self.below - evenly * np.cumsum(np.maximum(self.at - 1 / KNOTS, 0))
+    def knots(self, levels: Array, most: float = np.inf) -> Array:
+        """The edges at these shares. A value that fills many rows counts for this share at the `most`."""
+        below = self.below - np.cumsum(np.maximum(self.at - most, 0))
         return self.edges.take(np.searchsorted(below / below[-1], levels - 1e-9), mode="clip")
 
 
 def measure(
-    federation: Federation, schema: Schema, inputs: dict[int, Input], present: Array, rows: int
+    federation: Federation, schema: Schema, inputs: dict[int, Input], present: Array, rows: int, coding: bool
 ) -> tuple[dict[int, Input], Distributions]:
     """The inputs worth keeping, centred on their medians, and their distributions.
 
@@ -81,9 +86,17 @@ def measure(
     filled = present[: 2 * len(schema.numbers) : 2]
     histograms, first, cases = _histograms(federation, schema, filled, present[-1], rows)
     kept: dict[int, Input] = {}
-    quantiles, warp, steps, links = [], [], [], []
+    quantiles, warp, steps, links, edges = [], [], [], [], []
+    coded = set[int]()
     for index, item in inputs.items():
-        if item.role == "number":
+        named = len(schema.categories[item.column].levels) if item.role == "level" else 0
+        if coding and named > MANY_LEVELS:
+            if item.column in coded:
+                continue
+            coded.add(item.column)
+            item, stepped, common = Input("code", item.column, named), False, False
+            knots, ends, values, cuts = np.zeros(2), np.zeros(2), 0 * QUANTILES, np.empty(0)
+        elif item.role == "number":
             histogram, known = histograms[item.column], cases * filled[item.column] / present[-1]
             tail = _tail(known)
             knots, values = _knots(histogram, known), histogram.knots(QUANTILES.clip(tail, 1 - tail))
@@ -93,6 +106,7 @@ def measure(
             ends = _ends(knots, values, tail)
             spread = float(f"{max(values.clip(*ends).std(), (ends[1] - ends[0]) / WIDEST):.2g}")
             item = replace(item, mean=median, centre=median, spread=spread)
+            cuts = (_cuts(histogram, knots, known) - median) / spread + JUST_ABOVE
             knots, values, ends = ((x - median) / spread for x in (knots, values.clip(*ends), ends))
             stepped = known > 2 * FEWEST_ROWS - 0.5
             common = stepped or known > cases / 2
@@ -103,9 +117,10 @@ def measure(
             if not common and rows > FEWEST_ROWS / TAILS[1] ** 2 / 2:
                 continue  # In a small table the dense neurons may still use it.
             knots = ends = np.array([0.0, 1.0]) - item.centre
-            values = np.where(item.mean > 1 - QUANTILES, 1.0, 0.0) - item.centre
+            values, cuts = np.where(item.mean > 1 - QUANTILES, 1.0, 0.0) - item.centre, ends[:1] + 0.5
         place, kept[index] = len(kept), item
         quantiles.append(values)
+        edges.append(padded(cuts if stepped else cuts[:0]))
         warp.append(
             _warp(values, knots, ends)
             if item.role == "number"
@@ -116,7 +131,8 @@ def measure(
         if common:
             links.append((place, *ends))
     tables = np.reshape(quantiles, (-1, len(QUANTILES))), np.reshape(warp, (-1, KNOTS // 2 + 3, 2))
-    return kept, Distributions(*tables, np.reshape(steps, (-1, 3)), np.reshape(links, (-1, 3)), cases)
+    ramps = np.reshape(steps, (-1, 3)), np.reshape(links, (-1, 3))
+    return kept, Distributions(*tables, *ramps, cases, np.reshape(edges, (-1, EDGES)))
 
 
 def _histograms(
@@ -166,8 +182,16 @@ def _knots(histogram: _Histogram, known: float) -> Array:
     within_tail = int(np.searchsorted(histogram.below - histogram.at, tail + 1e-9, "right"))
     bottom = histogram.edges[max(within_tail - 1, 0)]
     count = int(np.clip(known / FEWEST_ROWS + 1e-6, 2, KNOTS))
-    inner = histogram.knots(np.arange(1, count) / count, evenly=True)
+    inner = histogram.knots(np.arange(1, count) / count, most=1 / KNOTS)
     return np.unique(np.clip([bottom, *inner, top], min(bottom, top), top))
+
+
+def _cuts(histogram: _Histogram, knots: Array, known: float) -> Array:
+    """The edges of a forest's bins. A frequent value repeats its edge, so that cells end there more often."""
+    count = int(np.clip(known / FEWEST_ROWS, 2, EDGES))
+    cuts = histogram.knots(np.arange(1, count) / count, most=1 / CELLS).clip(knots[0], knots[-1])
+    cuts = cuts[np.interp(cuts, histogram.edges, histogram.below) < 1 - 1e-9]
+    return np.unique(cuts) if len(np.unique(cuts)) <= KNOTS else cuts
 
 
 def _ends(knots: Array, values: Array, tail: float) -> Array:

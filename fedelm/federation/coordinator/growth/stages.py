@@ -1,7 +1,7 @@
-"""Growing the layer, in stages: propose, sum each candidate's pull, admit the best, solve warm, and score.
+"""Growing the layer, in stages: the columns, a forest, and drawn neurons. Each is kept only if it helps.
 
-The first two stages choose no neuron by the targets, so every row can validate them. The later ones never see
-a fifth of the rows, which decide when to stop. Only the final solve is certified; growth itself is a search.
+No row's own target has shaped the values that the neurons have for it, so every row can validate every stage.
+Only the final solve is certified; growth itself is a search.
 """
 
 from dataclasses import replace
@@ -12,8 +12,8 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.events import Observer, Tried
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
+from fedelm.federation.coordinator.growth.forest import grown_forest, rules_of
 from fedelm.federation.coordinator.growth.proposals import (
-    admitted,
     boosted,
     condensed,
     drawn,
@@ -35,38 +35,37 @@ from fedelm.federation.protocol.columns import SumClasses
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds
+from fedelm.options import TrainingOptions
 
-SMALL_ROWS = 4000
-"""Up to here a fifth of the rows is a noisy judge, so a layer drawn blindly gets a stage of its own."""
 DRAWN = 400
-"""The most neurons that this stage draws."""
+"""The most neurons that are drawn."""
 OVER_DRAWN = 1.7
 """Columns and steps get this much more gain there, so that they, and not the draw, explain what they can."""
 BY_DEGREES = 0.2, 1.6
 """The drawn neurons count for nothing at the first lead, in standard errors, and in full at the second."""
 FEWEST_CASES = 400
 """With fewer, no neuron is chosen by the targets."""
-STAGES, PATIENCE = 6, 2
-"""The most stages that choose neurons, and how many in a row may fail to help."""
 LARGEST_LAYER = 700
-"""A pass over the rows costs the square of this. Beyond it, the weakest neurons make room for new ones."""
-ROWS_PER_NEW_NEURON, NEW_NEURONS = 40, (24, 160)
-"""A stage admits one rule for so many rows, within these limits, and a third as many dense neurons."""
+"""A pass over the rows costs the square of this."""
 STAGE_ROUNDS = 12
 """A stage is only scored and grown from, so it needs no certificate."""
 C_STEP = 3.5
 WORTH = 0.005
-"""A step in C, or a stage, must lower the score by this share to be followed by another."""
-FIRST_RIDGE = 30.0
-"""The first stage with rules holds each weight back as this many rows would."""
+"""A step in C must lower the score by this share to be followed by another."""
+FOREST_RIDGE = 100.0
+"""Beside a forest the columns have little left to add. The walk starts with a ridge of so many rows."""
 READABLE = 64
 """Under a `max_neurons` up to this, the layer has rules alone."""
-SURE = 1.0
-"""A richer layer must beat a simpler one by this many standard errors."""
+SURE = 0.5
+"""A forest must beat the columns alone by this many standard errors."""
 COMPACT, COMPACT_SHARE = 440, 0.01
 """A larger layer is cut to this size, if that raises the score by no more than this share."""
 PRUNING_FACTORS, PRUNING_SHARE = (3.0, 9.0), 0.003
 """The factors by which C rises while lambda1 takes over, as long as the score rises by under this share."""
+
+
+def is_readable(options: TrainingOptions) -> bool:
+    return (options.max_neurons or np.inf) <= READABLE
 
 
 class Growth:
@@ -74,56 +73,22 @@ class Growth:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
         self._cases, options = run.distributions.cases, run.options
         self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
-        self._dense = (options.max_neurons or np.inf) > READABLE
-        self._small = run.statistics.rows.training <= SMALL_ROWS
+        self._dense = not is_readable(options)
         self._links = len(run.distributions.links)
         self._curvature = run.loss.typical_curvature(run.statistics.target_means)
         self._problem: Problem | None = None
 
-    def finish(self) -> tuple[Fitted, float]:
-        """The layer to train, and the score that a constant model has on the same rows, if that is known."""
+    def finish(self) -> Fitted:
         progress = self._checkpoint.progress
-        while (grown := self._next(progress.growth)) is not None:
-            progress.growth = grown
+        if grown := progress.growth:
+            self._run.guess.covariance = grown.covariance
+        else:
+            grown = Grown(0, self._plain())
+        if grown.number == 0:
+            grown = progress.growth = Grown(1, self._with_forest(grown.best), self._run.guess.covariance)
+            self._problem = None  # What follows must not depend on whether the run was resumed here.
             self._checkpoint.save()
-        grown = progress.growth
-        assert grown and progress.constant is not None
-        if grown.best and grown.baseline and self._beats(grown.best.candidate, grown.baseline):
-            return self._pruned(grown.best), np.inf
-        return self._pruned(grown.simple), progress.constant
-
-    def _next(self, grown: Grown | None) -> Grown | None:
-        if grown is None:
-            return Grown(0, self._plain())
-        run, number = self._run, grown.number + 1
-        random = np.random.default_rng([run.options.seed, 2, number])
-        if number == 1:
-            if not (
-                self._small and len(grown.simple.layer.weights) and grown.simple.layer.neurons < self._cap
-            ):
-                return replace(grown, number=number)
-            return Grown(number, self._drawn(grown.simple, random))
-        if (
-            self._cases < FEWEST_CASES
-            or number > 1 + STAGES
-            or grown.idle >= PATIENCE
-            or not run.statistics.encoding.inputs
-        ):
-            return None
-        if grown.latest is None:
-            # The first fold of a cross-validation leaves out the same rows as the split does.
-            layer, Z, tried = grown.simple.layer, grown.simple.Z[:, :1], grown.simple.candidate
-            baseline = self._holding(layer, Folds.SPLIT, Z).candidate(Z, tried.scale, tried.C, tried.lambda1)
-            grown = replace(grown, baseline=baseline, latest=Fitted(layer, Z, baseline))
-        assert grown.latest
-        latest, best = self._extended(grown.latest, number, random), grown.best or grown.latest
-        gain = best.candidate.score - latest.candidate.score
-        helped = gain > WORTH * self._unit(best.candidate)
-        idle = 0 if helped else grown.idle + 1
-        if self._small and grown.baseline and not self._beats(latest.candidate, grown.baseline):
-            # A small gain may be chance, and a loss shows that choosing neurons fits the noise.
-            idle = grown.idle + 1 if latest.candidate.score < grown.baseline.score else PATIENCE
-        return replace(grown, number=number, latest=latest, best=latest if gain > 0 else best, idle=idle)
+        return self._pruned(self._drawn(grown.best) if grown.number == 1 else grown.best)
 
     def _plain(self) -> Fitted:
         run, layer = self._run, self._run.layer()
@@ -145,12 +110,38 @@ class Growth:
         factors = input_factors(run.federation, statistics.encoding, statistics.variances) if wanted else None
         return np.ones(len(statistics.variances)) if factors is None else factors
 
-    def _drawn(self, simple: Fitted, random: np.random.Generator) -> Fitted:
+    def _with_forest(self, plain: Fitted) -> Fitted:
+        run, tried, folds = self._run, plain.candidate, _folds_of(plain)
+        if self._cases < FEWEST_CASES or not run.statistics.encoding.inputs:
+            return plain
+        self._holding(plain.layer, folds, plain.Z)
+        if not (forest := grown_forest(run, plain, readable=not self._dense)):
+            return plain
+        assert plain.layer.rules is not None
+        if self._dense:
+            more = replace(plain.layer, rules=plain.layer.rules[np.arange(0)], forest=forest)
+        else:
+            more = replace(plain.layer, rules=rules_of(run, forest, plain.layer, self._cap // 2))
+        if more.neurons >= self._cap:
+            return plain
+        # Rules come from the first fold's trees, whose unseen rows are those that a split validates on.
+        folds = Folds.CROSS if forest.is_lone else folds if self._dense else Folds.SPLIT
+        layer, Z = joined(*strongest(run, plain.layer, plain.Z, self._cap - more.neurons), more)
+        Z = Z[:, np.arange(len(folds.trains)) % Z.shape[1]]
+        problem = self._holding(layer, folds, Z)
+        baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
+        richer = self._tuned(problem, min(tried.C, run.options.lambda2 / self._curvature / FOREST_RIDGE))
+        return richer if self._lead(richer.candidate, baseline) > SURE else plain
+
+    def _drawn(self, simple: Fitted) -> Fitted:
         room = int(min(self._cap - simple.layer.neurons, min(60 + self._cases / 2, DRAWN)))
+        if room <= 0 or not len(simple.layer.weights):
+            return simple
+        random = np.random.default_rng([self._run.options.seed, 2, 1])
         steps = room // 3 if self._dense else room
         more = drawn(self._run, simple.layer, room - steps, steps, self._factors, random)
         layer, Z = joined(simple.layer, simple.Z, more)
-        folds = folds_for(self._run)
+        folds = _folds_of(simple)
         layer, Z = boosted(layer, Z, slice(None), OVER_DRAWN)
         # Any large C fits a few columns alike, so theirs may be far too large for the drawn neurons.
         # The walk starts where the ridge holds a weight back as at least one row would.
@@ -160,29 +151,13 @@ class Growth:
         share = round(float(np.interp(self._lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2)
         if share in (0, 1):
             return richer if share else simple
-        layer, Z = boosted(richer.layer, richer.Z, slice(simple.layer.neurons), share**-0.5)
+        layer, Z = boosted(richer.layer, richer.Z, slice(len(simple.layer.rules or ())), share**-0.5)
         return self._fitted(self._holding(layer, folds, Z), share * richer.candidate.C)
-
-    def _extended(self, latest: Fitted, number: int, random: np.random.Generator) -> Fitted:
-        run, C = self._run, latest.candidate.C
-        if latest.layer.neurons <= self._links:
-            C = run.options.C or run.options.lambda2 / self._curvature / FIRST_RIDGE
-        count = int(min(np.clip(self._cases / ROWS_PER_NEW_NEURON, *NEW_NEURONS), self._cap // 3 + 1))
-        self._holding(latest.layer, Folds.SPLIT, latest.Z)
-        more = admitted(run, latest.layer, latest.Z, count, count // 3 * self._dense, random)
-        kept = strongest(run, latest.layer, latest.Z, self._cap - more.neurons)
-        layer, Z = joined(*kept, more)
-        problem = self._holding(layer, Folds.SPLIT, Z)
-        # Each stage fits its rows' noise a little, so later ones want a stronger ridge.
-        steps = {2: C_STEP, 4: 1 / C_STEP}
-        if self._small and latest.layer.neurons > self._links:
-            del steps[2]  # Every row has judged C on the drawn neurons already.
-        return self._tuned(problem, C, steps[number]) if number in steps else self._fitted(problem, C)
 
     def _pruned(self, best: Fitted) -> Fitted:
         """Cut the layer to `max_neurons`, or else let the shrinkage take all that leaves the score level."""
         run, options, C = self._run, self._run.options, best.candidate.C
-        folds = Folds.CROSS if best.Z.shape[1] > 1 else Folds.SPLIT
+        folds = _folds_of(best)
         while options.max_neurons and best.layer.neurons > options.max_neurons:
             count = max(2 * best.layer.neurons // 3, options.max_neurons)
             layer, Z = condensed(run, best.layer, best.Z, self._ridge(C), count)
@@ -210,7 +185,7 @@ class Growth:
         one, other = smaller.candidate, larger.candidate
         return one.score <= other.score + max(share * self._unit(other), standard_error(one, other))
 
-    def _tuned(self, problem: Problem, start: float, step: float = C_STEP) -> Fitted:
+    def _tuned(self, problem: Problem, start: float) -> Fitted:
         if self._run.options.C:
             return self._fitted(problem, self._run.options.C)
         tried: dict[float, Fitted] = {}
@@ -221,7 +196,7 @@ class Growth:
             return fitted.candidate
 
         best = tried[
-            walk(at, start, step, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C
+            walk(at, start, C_STEP, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C
         ]
         C = _lowest([each.candidate for each in tried.values()], best.candidate)
         return replace(best, candidate=replace(best.candidate, C=C))
@@ -240,9 +215,6 @@ class Growth:
             self._problem = Problem(self._run, layer, folds, Z)
         return self._problem
 
-    def _beats(self, richer: Candidate, simpler: Candidate) -> bool:
-        return self._lead(richer, simpler) > SURE
-
     def _lead(self, richer: Candidate, simpler: Candidate) -> float:
         """In standard errors."""
         error = max(standard_error(richer, simpler), WORTH_A_STEP * self._unit(simpler))
@@ -254,6 +226,10 @@ class Growth:
     def _ridge(self, C: float) -> float:
         """lambda2 / C for each unit of the rows' curvature."""
         return self._run.options.lambda2 / C / self._run.statistics.mass / self._curvature
+
+
+def _folds_of(fitted: Fitted) -> Folds:
+    return Folds.CROSS if fitted.Z.shape[1] > 1 else Folds.SPLIT
 
 
 def _lowest(walked: list[Candidate], best: Candidate) -> float:

@@ -162,7 +162,7 @@ class StreamState:
         state = self.widened(replace(self.schema, classes=terms.prepare.encoding.schema.classes), loss)
         products = state.expansions if isinstance(loss, Likelihood) else unpacked(state.product)[None]
         count = terms.added - self.added
-        places = [1 + terms.prepare.layer.rules_end - count] * count
+        places = [1 + terms.prepare.layer.neurons - count] * count
         return packed(np.insert(np.insert(products, places, 0, axis=1), places, 0, axis=2)).ravel()
 
     def recalled(self, terms: AddRows, resources: Resources) -> "tuple[StreamState, LikelihoodTerm | None]":
@@ -276,6 +276,8 @@ class Addition:
         sound, held = usable(rows, self._old.schema), rows.draw < self._old.holdout
         training = sound & ~held & (rows.weights > 0)
         self._review.counts[:] += np.sum(training), np.sum(sound & held), np.sum(~(training | sound & held))
+        if (setup := self._request.prepare).grew and setup.layer.forest:
+            training &= setup.layer.forest.unseen(rows.draw, self._old.holdout)
         self._held.add(own[sound & held])
         self._unnamed.add(own[labelled(rows) & ~sound])
         if self._robust:

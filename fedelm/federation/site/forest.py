@@ -1,0 +1,90 @@
+"""A site's answers to the requests that grow a forest and fit the effects of levels."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from fedelm.arrays import Array
+from fedelm.federation.protocol.forest import (
+    CountLevels,
+    LevelCounts,
+    LevelSums,
+    Planted,
+    PlantForest,
+    SumLevels,
+)
+from fedelm.federation.site.people import People
+from fedelm.federation.site.rounds import Problem
+from fedelm.federation.site.row_pass import derivatives, effects_left_out, loss_of, row_weights
+from fedelm.federation.site.site import Site, answers, check
+from fedelm.federation.site.statistics import Training
+from fedelm.forest import histogram
+from fedelm.forest.histogram import Block, Histograms, hashed
+from fedelm.forest.steps import Advance, TreeSums
+from fedelm.layers.forest import folds_of
+from fedelm.tables.schema import BLOCK_ROWS, Rows
+
+
+def _encoded(site: Site) -> Iterator[tuple[Rows, Array]]:
+    encoding = site[Problem].setup.encoding
+    return ((rows, encoding.features(rows)) for rows in site[Training].spool.blocks())
+
+
+@answers(CountLevels)
+def _count_levels(request: CountLevels, site: Site) -> LevelCounts:
+    shape = request.blank().people.shape
+    people = People(shape[0] * shape[1])
+    check([item.role for item in site[Problem].setup.encoding.inputs[request.input :][:1]] == ["code"])
+    for rows, X in _encoded(site):
+        folds = folds_of(rows.draw, site[Training].holdout, request.folds)
+        people.add(np.ravel_multi_index((X[:, request.input].astype(np.intp), folds), shape), rows.person)
+    return LevelCounts(people.counts.reshape(shape))
+
+
+@answers(SumLevels)
+def _sum_levels(request: SumLevels, site: Site) -> LevelSums:
+    sums, effects = request.blank(), request.effects
+    for rows, X in _encoded(site):
+        folds = folds_of(rows.draw, site[Training].holdout, len(effects.outside))
+        cells = request.cells[X[:, request.input].astype(np.intp), folds]
+        G, H = (each[cells >= 0] for each in derivatives(site[Problem].setup, rows, effects.scores(X)))
+        for total, terms in (sums.rows, 1.0), (sums.G, G), (sums.H, H):
+            np.add.at(total, cells[cells >= 0], terms)
+        sums.squares[:] += np.sum(G**2, axis=0)
+    return sums
+
+
+@answers(PlantForest)
+def _plant_forest(request: PlantForest, site: Site) -> Planted:
+    setup, encoded, sums = site[Problem].setup, _encoded(site), request.blank()
+    check(request.constant.shape == (setup.encoding.schema.outputs,))
+
+    def block(rows: Rows, X: Array) -> Block:
+        bins, T = request.binning(X), setup.encoding.targets(rows)
+        scores = np.tile(request.constant + setup.encoding.offsets(rows)[:, None], (request.folds, 1, 1))
+        for fold in range(request.folds if request.effects else 0):
+            assert request.effects
+            scores[fold] += effects_left_out(setup, request.effects, rows, X, np.full(len(X), fold))
+        keys = hashed(rows.draw, *rows.targets.T, *rows.numbers.T, *rows.levels.T)
+        persons = np.where(rows.person != 0, hashed(rows.person), keys)
+        sums.grouped[0] = sums.grouped[0] or rows.person.any()
+        folds = folds_of(rows.draw, site[Training].holdout, request.folds)
+        return Block(bins, T, row_weights(setup, rows), scores.swapaxes(0, 1), folds, keys, persons)
+
+    def blocks() -> Iterator[Block]:
+        # The spool joins small blocks, so one of its own may be half as large again.
+        while parts := [
+            block(*each) for each in islice(encoded, 2 * histogram.BLOCK_ROWS // BLOCK_ROWS // 3)
+        ]:
+            yield Block(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    site.drop(Histograms)
+    site.keep(Histograms(blocks(), loss_of(setup), request.depth, request.sample, site.resources.threads))
+    return sums
+
+
+@answers(Advance)
+def _advance(request: Advance, site: Site) -> TreeSums:
+    check(site[Histograms].can_take(request))
+    return site[Histograms].advance(request)

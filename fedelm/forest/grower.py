@@ -1,0 +1,194 @@
+"""The coordinator's half of the forest's growth. It sees only totals, and moves all trees on at once."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from fedelm.arrays import Array, Indices, Mask, Whole
+from fedelm.forest.predictor import LEAF, Trees
+from fedelm.forest.splitting import FEWEST_ROWS, best_splits, drawn_tries, joined_cells, leaf_steps
+from fedelm.forest.steps import CLOSED, DIRECTIONS, MAX_TRIES, Advance, Level, TreeSums
+
+LONGEST_STEP = 4.0
+"""A leaf with a rare class has next to no curvature, and Newton's step would go far beyond it."""
+HEADROOM = 16
+"""A row counts up to 3 / 2 times, and the gradients may grow from one step to the next."""
+RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 100
+"""Over so many steps the rate rises, and a parent's pull on a node's step falls, counted in rows. So a noisy
+table is done while the steps are cautious, and one that has much to learn goes on with bold ones."""
+SPLIT_RIDGE = 5.0
+"""In rows."""
+PATIENCE, OVERRUN = 12, 1.3
+"""Growth ends so many trees after the best. It keeps up to this multiple of those, since the folds' mean has
+less noise than the single forests that were scored."""
+FOCUS, MEMORY, CHANCE = 0.75, 0.95, 4.0
+"""A column is tried at a rate that follows this power of its gains. Those fade by this factor a step, and
+count beyond what chance gives, in variances of the noise."""
+FEWEST_TRIES = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    folds: int
+    steps: int
+    depth: int
+    width: int
+    """The most nodes on one level of a tree."""
+    sample: float
+
+
+@dataclass
+class _Nodes:
+    """Those at one step, in the order of their rounds."""
+
+    rounds: Indices
+    folds: Indices
+    depths: Indices
+    places: Indices
+    """Where each lies in its level of its round."""
+    rows: Indices
+    ranges: Whole
+
+    def __getitem__(self, which: Indices | Mask) -> "_Nodes":
+        return _Nodes(*(value[which] for value in vars(self).values()))
+
+    def __add__(self, other: "_Nodes") -> "_Nodes":
+        return _Nodes(
+            *(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self))
+        )
+
+
+class Grower:
+    """`ranges` has each column's first and last bin, and `allowed` says which columns each fold may use."""
+
+    def __init__(
+        self, settings: Settings, ranges: Whole, allowed: Mask, rows: int, outputs: int, seed: int
+    ) -> None:
+        self._settings, self._ranges, self._allowed, self._outputs = settings, ranges, allowed, outputs
+        self._rows = rows * max(settings.folds - 1, 1)
+        self._random = np.random.default_rng([seed, 3])
+        self._won, self._tried = np.zeros(allowed.shape), np.zeros(allowed.shape)
+        self._levels: list[list[Whole]] = []
+        """For each round and level, the nodes' columns and cuts."""
+        self._deepest: list[int] = []
+        self._finished: deque[Trees] = deque()
+
+    def grow(self, total: Callable[[Advance], TreeSums], *, grouped: bool) -> Trees | None:
+        """None if no tree lowers the loss of the rows that are left out."""
+        settings, none = self._settings, self._roots([])
+        counted, tries, counts = none, self._tries(none), np.zeros((0, 1), np.int32)
+        children, splits = none, np.zeros((0, 4), np.int16)
+        units, values, rounds, losses = np.ones(2), np.zeros((0, self._outputs)), list[Trees](), list[float]()
+        for number in range(settings.steps):
+            roots = self._roots(self._depths_to_start(number))
+            nodes = children + roots
+            level = Level(splits, nodes.folds.astype(np.int8), len(roots.folds), self._tries(nodes))
+            joins = joined_cells(tries, counts, counted.ranges)
+            finished = self._finished.popleft() if self._finished else None
+            sums = total(Advance(number, values, finished, level, grouped, joins, self._projection(), units))
+            if len(losses) == len(rounds):
+                losses.append(float(f"{sums.sizes[3]:.9g}"))
+            if len(losses) - np.argmin(losses) > PATIENCE or not sums.sizes[:3].all():
+                break
+            values = self._values(finished, sums, units, number) if finished else values[:0]
+            rounds += [replace(finished, values=values)] if finished else []
+            children, splits = self._split(counted, tries, counts, joins, sums, units)
+            counted, tries, counts = nodes, level.tries, sums.counts
+            # Powers of two, so that the last digits of a sum of floats decide nothing.
+            units = 2.0 ** np.ceil(np.log2(sums.sizes[::2] / settings.folds * HEADROOM) - 31)
+        kept = min(int(np.argmin(losses) * (OVERRUN if settings.folds > 1 else 1)), len(losses) - 1)
+        return Trees.joined(rounds[:kept]) if kept else None
+
+    def _depths_to_start(self, number: int) -> list[int]:
+        """One round a step. The first steps start shallow ones too, which end while the pipeline fills."""
+        depth = self._settings.depth
+        if number < 2:
+            return list(range(2, depth + 1))
+        return [depth] if number + 2 * depth + 2 <= self._settings.steps else []
+
+    def _roots(self, depths: list[int]) -> _Nodes:
+        count, first = self._settings.folds, len(self._levels)
+        self._deepest += depths
+        self._levels += [[np.full((2, count), LEAF)] for _ in depths]
+        rounds, folds = np.divmod(np.arange(count * len(depths)), count)
+        ranges = np.tile(self._ranges, (len(folds), 1, 1))
+        return _Nodes(first + rounds, folds, 0 * folds, folds, np.full_like(folds, self._rows), ranges)
+
+    def _tries(self, nodes: _Nodes) -> Whole:
+        typical = self._won.sum(axis=1, keepdims=True) / (self._tried.sum(axis=1, keepdims=True) + 1) + 1e-300
+        rates = ((self._won / typical + 10) / (self._tried + 10)) ** FOCUS * self._allowed
+        columns = int(self._allowed.sum(axis=1).max())
+        count = min(columns, max(FEWEST_TRIES, round(columns**0.5)), MAX_TRIES)
+        return drawn_tries(nodes.ranges, nodes.rows, nodes.folds, rates, count, self._random)
+
+    def _projection(self) -> Array:
+        """Orthonormal, and of an odd width, which fills whole words beside the curvature."""
+        width = 1 if self._outputs == 1 else DIRECTIONS
+        square = np.linalg.qr(self._random.standard_normal((max(self._outputs, width), width))).Q
+        return np.ascontiguousarray(square[: self._outputs])
+
+    def _values(self, finished: Trees, sums: TreeSums, units: Array, number: int) -> Array:
+        rate, shrinkage = (np.interp(number, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
+        leaves = sums.leaves * units[:, None]
+        curvatures = np.maximum(leaves[:, 1].sum(axis=0), units[1]) / self._rows
+        curvatures = np.maximum(curvatures, curvatures.mean())
+        words, _, places = finished.layout
+        steps = leaf_steps(words, places, leaves, shrinkage * curvatures)
+        return np.asarray(rate * steps.clip(-LONGEST_STEP, LONGEST_STEP), np.float32)
+
+    def _split(
+        self, nodes: _Nodes, tries: Whole, counts: Whole, joins: Whole, sums: TreeSums, units: Array
+    ) -> tuple[_Nodes, Whole]:
+        """The children that may split in turn, and `Level.splits`."""
+        settings, (_, squares, curvature, _) = self._settings, sums.sizes
+        directions = sums.cells.shape[1] - 1
+        cells = sums.cells * np.array([units[1], *[units[0]] * directions])
+        gains, found = best_splits(tries, counts, joins, cells, SPLIT_RIDGE * curvature / self._rows)
+        each, best = np.arange(len(gains)), gains.argmax(axis=1)
+        noise = squares / curvature * min(directions / self._outputs, 1)
+        gains, columns, (cuts, *rows) = (
+            (gains[each, best] / noise).round(6),
+            tries[each, best, 0],
+            found[each, best].T,
+        )
+        trees = nodes.rounds * settings.folds + nodes.folds
+        order = np.lexsort((-gains, trees))
+        ranks = np.empty_like(order)
+        ranks[order] = each - np.searchsorted(trees, trees[order])
+        chosen = np.flatnonzero((gains > 0) & (ranks < settings.width // 2))
+
+        self._tried *= MEMORY
+        self._won *= MEMORY
+        np.add.at(self._tried, (nodes.folds[:, None], tries[:, :, 0]), 1.0 * (tries[:, :, 3] > 0))
+        np.add.at(self._won, (nodes.folds, columns), np.maximum(gains - CHANCE, 0))
+
+        children = nodes[np.repeat(chosen, 2)]
+        pairs = 2 * np.arange(len(chosen))
+        children.ranges[pairs, columns[chosen], 1] = cuts[chosen]
+        children.ranges[pairs + 1, columns[chosen], 0] = cuts[chosen] + 1
+        children.rows = np.transpose(rows)[chosen].ravel()
+        children.depths += 1
+        children.places = np.arange(2 * len(chosen)) - np.searchsorted(children.rounds, children.rounds)
+        opened = (children.rows >= 2 * FEWEST_ROWS) & (
+            children.depths < np.take(self._deepest, children.rounds)
+        )
+        for number in np.unique(nodes.rounds):
+            own, levels = chosen[nodes.rounds[chosen] == number], self._levels[number]
+            levels[-1][:, nodes.places[own]] = columns[own], cuts[own]
+            levels.append(np.full((2, 2 * len(own)), LEAF))
+            if not opened[children.rounds == number].any():
+                self._finish(np.hstack(levels))
+                levels.clear()
+        splits = np.tile(np.array([0, 0, CLOSED, CLOSED], np.int16), (len(each), 1))
+        onward = np.where(opened, np.cumsum(opened) - 1, CLOSED).reshape(-1, 2)
+        splits[chosen] = np.column_stack([columns[chosen], cuts[chosen], onward])
+        return children[opened], splits
+
+    def _finish(self, nodes: Whole) -> None:
+        columns, cuts = nodes[0].astype(np.int16), nodes[1].astype(np.uint8)
+        values = np.zeros((np.count_nonzero(columns == LEAF), 0))
+        self._finished.append(
+            Trees(self._settings.folds, np.array([len(cuts)], np.int32), columns, cuts, values)
+        )

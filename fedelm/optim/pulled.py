@@ -20,6 +20,8 @@ STRETCHES = SLICES**2
 """Each holds whole units. The spread of their gains gives a standard error that respects groups and time."""
 PULLS = 3.0 * 0.25 ** np.arange(8)
 """The values of mu, as shares of all the rows' curvature."""
+LEVEL = 0.003
+"""A strong pull changes little either way, so mu falls on until the loss is this share above its least."""
 INTERCEPT_PULL = 0.1
 """In rows. It only keeps the intercept of a class without rows finite."""
 STEPS, HALVINGS, SETTLED = 8, 12, 1e-4
@@ -64,12 +66,15 @@ class Pulled:
         for end in ends[1:]:
             D = np.pad(D, [(0, end - len(D)), (0, 0), (0, 0)])
             earlier = pulls = np.pad(pulls, (0, end - len(pulls)), constant_values=np.inf)
+            further = D
             for pull in PULLS * curvature:
                 tried = np.minimum(earlier, pull + INTERCEPT_PULL)
-                further, found = self._solved(F[:, :end], tried, D)
-                if self._weights @ (best.losses - found.losses) <= 0:
+                further, found = self._solved(F[:, :end], tried, further)
+                loss, least = self._weights @ found.losses, self._weights @ best.losses
+                if loss >= (1 + LEVEL) * least:
                     break
-                D, best, pulls = further, found, tried
+                if loss < least:
+                    D, best, pulls = further, found, tried
             yield best
 
     def _solved(self, F: Array, pulls: Array, D: Array) -> tuple[Array, Correction]:

@@ -10,11 +10,12 @@ import pytest
 
 import fedelm
 import fedelm_sites
+import private_runs
 from fedelm.federation.protocol import wire
 from fedelm.losses import LOSSES
 from fedelm.optim.pulled import INTERCEPT_PULL, PULLS, Pulled
 from fedelm_cli.main import main
-from federations import table_of, train
+from federations import engine_of, table_of, train
 from hosted import Heard, Hosted
 
 NOISE = 0.3
@@ -137,6 +138,16 @@ def test_a_new_site_is_not_held_to_the_others_range():
     )
     assert shared.encoding.ranges == ((0, None),)
     assert rmse(fedelm_sites.adapt(shared, new), new) < 1.1 * NOISE
+
+
+def test_a_private_model_is_adapted_without_claiming_its_guarantee(tmp_path):
+    shared = private_runs.train(engine_of([private_runs.patients(300)]), private_runs.schema_of(("cost",)))
+    table = private_runs.patients(100, seed=1)
+    table = table.drop_columns("cost").append_column("cost", [table["cost"].to_numpy() + 80])
+    own = fedelm_sites.adapt(shared, table, out=(out := tmp_path / "own.parquet"), holdout=0.2)
+    assert own.summary.privacy is None
+    assert abs(np.mean(own.predict(table) - table["cost"].to_numpy())) < 10
+    assert not main(["inspect", str(out)])
 
 
 def test_sites_like_the_others_seldom_get_a_model_of_their_own(shared):

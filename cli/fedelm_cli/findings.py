@@ -162,7 +162,7 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
         mean = mean_of(linear, lambda metrics: headline(metrics)[1])
         columns[f"Linear {headline(first)[0]}"] = list(map(decimals, [*values, mean]))
     rows = list(zip([*sites, "Mean of the sites"], *columns.values(), strict=True))
-    return Listing(title, rows, ("Site", *columns), numeric=True)
+    return Listing(f"{title} (each site counts once in the mean)", rows, ("Site", *columns), numeric=True)
 
 
 def evaluated_by_site(sites: Sites) -> list[Listing]:

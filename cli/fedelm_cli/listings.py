@@ -177,6 +177,7 @@ def scores(
         ]
         header = ("", "Score", NOISE)
     title = f"Scores on {about}{counted(metrics.rows, rows_are)}"
+    title += f", by their weights ({figure(metrics.weight)} in all)" if metrics.weight else ""
     listings = [Listing(title, rows or [("None", "")], header, numeric=True)]
     if metrics.classes and metrics.confusion:
         by_class = _confusion if len(metrics.classes) <= widest_matrix else _recalls

@@ -14,7 +14,7 @@ from fedelm.model.summary import Evaluation, Metrics
 from fedelm_cli import guarantees
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance", "bias", "interval_coverage"}
-_ANY_TASK = {"rows", "skipped_rows", "name", "by_target", "intervals"}
+_ANY_TASK = {"rows", "skipped_rows", "weight", "training_sites", "name", "by_target", "intervals"}
 _NOT_PRIVATE = ("skipped_rows", "seconds", "lambda2", "norm", "curvature")
 """A private run measures neither of the first two, and has none of the others."""
 

@@ -97,6 +97,10 @@ class Metrics(Scores):
 
     rows: int
     skipped_rows: int
+    weight: float | None = None
+    """That of the rows, if they have weights. All the scores then use them."""
+    training_sites: int = 0
+    """The sites whose rows are the very ones that the model was trained on."""
     log_loss: float | None = None
     classes: tuple[str, ...] | None = None
     confusion: tuple[tuple[int, ...], ...] | None = None
@@ -225,6 +229,8 @@ class Summary:
     candidates: tuple[Candidate, ...] = ()
     holdout: Metrics | None = None
     held_out: tuple[HeldOut, ...] = ()
+    marks: tuple[int, ...] = field(default=(), compare=False)
+    """By these a site can tell that it is scoring the very rows that it trained on."""
     masked: bool = False
     bytes_by_request: tuple[tuple[str, int], ...] = ()
     """What one site sent on average, by the request that it answered."""

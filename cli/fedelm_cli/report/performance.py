@@ -84,6 +84,7 @@ def _unseen(model: Model, sites: Sites, linear: Sites) -> Part:
     if values:
         verdict = (
             f"At a site that it never saw, the {name} is {decimals(fmean(values))} on average, "
+            "with each site counted once, "
             f"from {decimals(min(values))} to {decimals(max(values))}."
         )
         if linear:

@@ -42,7 +42,7 @@ def cells_of(federation: Federation, request: CountScores, refinements: int = RE
     schema = request.model.schema
     request, counts = _finely(federation, request, refinements)
     assert request.edges is not None
-    score = Score(request.model, request.holdout, request.edges, request.by_probability)
+    score = Score(request.model, request.holdout, request.edges, request.by_probability, whole=True)
     below = counts.rows.cumsum(axis=1)
     if not (federation.guarded and counts.everyone[1]):
         return Cells(score, list(request.edges), list(below[:, :-1]))
@@ -80,6 +80,7 @@ def _finely(
     edges = np.tile(SCORE_EDGES, (request.model.schema.outputs, 1))
     for left in range(refinements, -1, -1):
         counts = federation.total(request := replace(request, edges=edges))
+        counts.rows[:] *= counts.everyone[0] / (counts.rows[0].sum() or 1)  # Weights get a mean of 1.
         ties = counts.rows * np.maximum(counts.rows - 1, 0) / (2 * counts.everyone[0] ** 2 or 1)
         if not (left and counts.called.size and ties.sum(axis=1).max() > TIES):
             break

@@ -41,7 +41,7 @@ def scored(
     Unless they are `appraised`, the figures on calibration and bias are left out, and so are their passes.
     """
     schema, cells = model.schema, cells_of(federation, CountScores(model, holdout), refinements)
-    sums, found, curves = federation.total(cells.request), None, None
+    (sums, unit), found, curves = _in_rows(federation.total(cells.request)), None, None
     require(
         threshold is None or not cells.apart,
         f"{WHY}, and the model sets so few apart: leave out --threshold.",
@@ -50,18 +50,19 @@ def scored(
     appraised &= bool(sums.rows[0] > sums.rows[2])
     if appraised and schema.task == "regression":
         found, drawn = appraisal.of_values(federation, cells, sums.rows[0])
-        return replace(metrics(sums, model, found), curves=tuple(drawn))
+        return replace(metrics(sums, model, found, unit=unit), curves=tuple(drawn))
     if appraised and model.sharpness:
         risks, histograms = cells, sums.histograms
         if len(schema.targets) < schema.outputs <= MOST_CURVES and not model.ranks_by_probability:
             risks = cells_of(federation, CountScores(model, holdout, by_probability=True))
-            histograms = federation.total(risks.request).histograms
+            histograms = _in_rows(federation.total(risks.request))[0].histograms
         found, curves = appraisal.of_probabilities(federation, risks, histograms, threshold)
         if threshold is not None:
             called = curves.reached[:, :, -1]
             sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
-    hiding = federation.guarded and (cells.moved or bool(small(sums.confusion).any()))
-    result = metrics(sums, model, found, threshold, hiding=hiding)
+    counted = sums.counted if sums.counted.any() and threshold is None else sums.confusion
+    hiding = federation.guarded and (cells.moved or bool(small(counted).any()))
+    result = metrics(sums, model, found, threshold, hiding=hiding, unit=unit)
     if cells.apart:
         return replace(result, log_loss=None)
     if curves is None:
@@ -74,6 +75,17 @@ def scored(
         result,
         curves=tuple(appraisal.with_appraisal(own, curves, at) for at, own in enumerate(result.curves)),
     )
+
+
+def _in_rows(sums: ScoreSums) -> tuple[ScoreSums, float]:
+    """The sums under weights whose mean is 1, and the true mean."""
+    rows, mass = sums.rows[0] - sums.rows[2], sums.confusion[0] if sums.confusion.size else sums.mass
+    unit = float(mass.sum() / rows) if rows and mass.size else 1.0
+    if not unit:
+        raise NothingToScoreError("Every row has a weight of zero, so there is nothing to score.")
+    names = "errors", "confusion", "histograms", "log_loss", "ranks"
+    design = sums.design / [unit, 1] if sums.design.size else sums.design
+    return replace(sums, design=design, **{name: getattr(sums, name) / unit for name in names}), unit
 
 
 def check_threshold(model: Model, threshold: float | None) -> None:
@@ -94,6 +106,7 @@ def metrics(
     threshold: float | None = None,
     *,
     hiding: bool = False,
+    unit: float = 1.0,
 ) -> Metrics:
     """If `hiding`, every rate and curve comes from blurred counts, so that none gives a small one back."""
     rows, skipped, unknown = map(int, sums.rows)
@@ -109,7 +122,10 @@ def metrics(
     outputs = tuple(replace(own, **more) for own, more in zip(each, found or [{}] * len(each), strict=True))
     names = [field.name for field in fields(Scores)] if len(outputs) == 1 else _AVERAGED
     overall: dict[str, Any] = {name: _mean(getattr(own, name) for own in outputs) for name in names}
-    result = Metrics(rows=rows, skipped_rows=skipped, **overall)
+    weight = None if unit == 1 else unit * (rows - unknown)
+    result = Metrics(
+        rows=rows, skipped_rows=skipped, weight=weight, training_sites=int(sums.trained.sum()), **overall
+    )
     if schema.task == "regression":
         return replace(
             result,
@@ -121,7 +137,7 @@ def metrics(
     result = replace(
         result,
         # The error of a mean is at most the mean of the errors.
-        **_interval(result.auc, _mean(map(auc_error, sums.histograms))),
+        **_interval(result.auc, _mean(map(auc_error, sums.histograms)), sums.design),
         log_loss=float(sums.log_loss[0] / scored) if model.sharpness and scored else None,
         curves=tuple(map(partial(_curves, hiding), outputs, sums.histograms))
         if len(outputs) <= MOST_CURVES
@@ -144,7 +160,7 @@ def metrics(
         balanced_accuracy=recall,
         brier=result.brier and result.brier * len(outputs),
         classes=schema.classes,
-        confusion=tuple(map(tuple, counts.astype(int).tolist())),
+        confusion=tuple(map(tuple, np.round(counts * max(unit, 1)).astype(int).tolist())),
         unknown_class_rows=unknown,
         by_class=outputs if several else None,
     )
@@ -183,7 +199,7 @@ def _classification(
                 accuracy=_share(tn + tp, fn + fp),
                 balanced_accuracy=_recall(table),
                 auc=auc,
-                **_interval(auc, auc_error(histogram)),
+                **_interval(auc, auc_error(histogram), sums.design),
                 threshold=cut,
                 sensitivity=_share(tp, fn),
                 specificity=_share(tn, fp),
@@ -233,9 +249,10 @@ def auc_error(histogram: Array) -> float | None:
     return float(variance**0.5)
 
 
-def _interval(auc: float | None, error: float | None) -> dict[str, Any]:
+def _interval(auc: float | None, error: float | None, design: Array) -> dict[str, Any]:
     if auc is None or error is None:
         return {}
+    error *= float(design[0] / design[1]) ** 0.5 if design.any() else 1
     return {"auc_low": max(auc - NORMAL_95 * error, 0.0), "auc_high": min(auc + NORMAL_95 * error, 1.0)}
 
 
@@ -247,7 +264,7 @@ def _curves(hiding: bool, scores: TargetMetrics, histogram: Array) -> Curves:
         return curves
     above = np.cumsum(np.pad(histogram[:, ::-1], ((0, 0), (1, 0))), axis=1)
     rates = (np.sort(blurred(above, counts)) if hiding else above) / counts
-    places = np.unique(np.searchsorted(rates.sum(axis=0), np.linspace(0, 2, ROC_POINTS)))
+    places = np.unique(np.searchsorted(rates.sum(axis=0), np.linspace(0, rates[:, -1].sum(), ROC_POINTS)))
     return replace(curves, roc=tuple(map(tuple, rates.T[places].tolist())))
 
 

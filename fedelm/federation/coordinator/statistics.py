@@ -55,6 +55,7 @@ class PooledStatistics(InputStatistics):
     decision_weights: tuple[float, ...] = ()
     """Class weights that move only the decision, where `class_weights` would weigh the rows."""
     held_out: tuple[HeldOut, ...] = ()
+    marks: tuple[int, ...] = ()
 
     @property
     def target_means(self) -> Array:
@@ -189,6 +190,7 @@ def pool(
         mass=mass,
         columns=np.array([means, deviations]),
         classes=sums.classes,
+        marks=tuple(np.flatnonzero(sums.marks).tolist()),
         class_weights=balancing if weighing else (),
         decision_weights=() if weighing else balancing,
     )

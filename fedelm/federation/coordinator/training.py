@@ -162,6 +162,8 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
             options=run.options,
             site_names=run.federation.sites,
             rows=run.statistics.rows,
+            held_out=run.statistics.held_out,
+            marks=run.statistics.marks,
             scale=plan.scale,
             C=plan.C,
             lambda1=plan.lambda1,

@@ -20,7 +20,7 @@ from fedelm.tables.units.names import BIRTH, CALENDAR, is_named, words_of
 LEAST_CYCLES = 1.9
 """Two, less what rounding and uneven times may take."""
 LEAST_GAIN = 0.01
-"""The share of the later rows' error that a trend must save."""
+"""The share of the later rows' error that a trend must save. It must also save more than it ever adds."""
 END = 1.8
 """Evenly spread times end 1.73 deviations above their mean. From here on a trend is held level."""
 
@@ -75,7 +75,8 @@ def earned(
     if trends:
         others = (item.column for item in inputs.values() if item.role == "number")
         sums = federation.total(TryTrends(tuple(trends), tuple(sorted({*others} - idle - {*trends}))))
-        wins = (sums.gains[:, -1] > 0) & (sums.gains.mean(axis=1) > LEAST_GAIN * sums.rows)
+        bars = np.maximum(LEAST_GAIN * sums.rows, -sums.gains.min(axis=1))
+        wins = (sums.gains[:, -1] > 0) & (sums.gains.mean(axis=1) > bars)
         idle.update(compress(trends, ~wins))
     kept = {
         at: replace(item, limit=item.mean + END * float(deviations[at]))

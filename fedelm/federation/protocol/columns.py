@@ -16,7 +16,7 @@ from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
 
-CASE_BINS = 1024
+CASE_BINS = MARKS = 1024
 
 _PARTS = (
     checks.parts(lambda case: [case.facts.training_rows, *case.answer.rows[:2]]),
@@ -127,6 +127,8 @@ class ColumnSums:
     """Two rows: the logarithm of each column's root mean square, and 1 where the column has one."""
     checksum: Array
     """The sum of a hash of each row and its targets, by which a checkpoint notices changed labels."""
+    marks: Array
+    """Each site adds 1 in four places, which a hash of all its rows chooses."""
 
 
 @declare(
@@ -144,7 +146,7 @@ class SumColumns(ColumnPass):
 
     def blank(self) -> ColumnSums:
         columns = self.columns
-        return ColumnSums(*zeros(3, columns, columns, len(self.schema.classes), (2, columns), 1))
+        return ColumnSums(*zeros(3, columns, columns, len(self.schema.classes), (2, columns), 1, MARKS))
 
 
 @dataclass(frozen=True)

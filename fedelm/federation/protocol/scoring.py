@@ -101,6 +101,14 @@ class ScoreSums:
     """Or, for counts, half the deviance."""
     ranks: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
     """For each output, the total rank of its positive rows. It gives the AUC where bins are joined."""
+    mass: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    """For a weighted regression, the rows' weight. All the sums above but `rows` use the weights."""
+    counted: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    """For weighted classes, the confusion matrix without weights, which shows whether a cell is thin."""
+    design: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    """For classes, the design effect times the weight, and the weight."""
+    trained: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    """The sites whose rows are the very ones that the model was trained on."""
 
 
 def without_targets(schema: Schema) -> Schema:
@@ -139,7 +147,7 @@ class ScoreCounts:
     """Rows and people."""
     rows: Array
     people: Array
-    """Both are outputs x bins."""
+    """Both are outputs x bins. The rows count by their weights."""
     called: Array
     """Targets x classes: the people who are predicted to have each."""
 
@@ -183,7 +191,7 @@ class Joins:
 
 
 @declare(
-    reveals="The number of rows scored.",
+    reveals="The number, weight and design effect of the rows scored, and the sites whose rows trained.",
     extras=SCORES,
     narrow=("confusion", "histograms"),
     serves=SCORING,
@@ -193,6 +201,8 @@ class Joins:
 @dataclass(frozen=True)
 class Score(Binning):
     joins: Joins | None = None
+    whole: bool = False
+    """Whether the last three fields of the reply are wanted."""
 
     def check(self) -> None:
         super().check()
@@ -201,13 +211,17 @@ class Score(Binning):
             sound(joins.ranks is None or joins.ranks.shape == self.bins)
 
     def blank(self) -> ScoreSums:
-        schema = self.model.schema
+        schema, trained = self.model.schema, np.zeros(int(self.whole))
+        weighted, counts = bool(schema.options.weight), self.model.link == "log"
         if schema.task == "regression":
-            return ScoreSums(*zeros(3, (3, schema.outputs), 0, 0, int(self.model.link == "log")))
+            sums = zeros(3, (3, schema.outputs), 0, 0, int(counts))
+            return ScoreSums(*sums, mass=np.zeros(int(weighted)), trained=trained)
         classes = max(len(schema.classes), 2)
         confusion = (len(schema.targets), classes, classes)
         ranks = np.zeros(schema.outputs * bool(self.joins and self.joins.ranks is not None))
-        return ScoreSums(*zeros(3, 0, confusion, (schema.outputs, 2, self.bins[1]), 1), ranks=ranks)
+        counted, design = zeros(confusion if weighted and self.whole else 0, 2 * self.whole)
+        sums = zeros(3, 0, confusion, (schema.outputs, 2, self.bins[1]), 1)
+        return ScoreSums(*sums, ranks=ranks, counted=counted, design=design, trained=trained)
 
 
 @declare(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from fedelm.federation.protocol.scoring import (
     ScoreCounts,
     ScoreSums,
 )
+from fedelm.federation.site.dependence import design_effect, marks_of
 from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import encoded, row_weights
@@ -41,28 +43,33 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
     for chosen in blocks:
         rows, complete = chosen[usable(chosen, schema)], labelled(chosen).sum()
         sums.rows[:] += complete, len(chosen) - complete, complete - len(rows)
-        scores, T = model.scores(rows), model.encoding.targets(rows)
+        scores, T, weights = model.scores(rows), model.encoding.targets(rows), rows.weights[:, None]
         if schema.task == "regression":
-            sums.errors[:] += np.sum([(model.expected(scores) - T) ** 2, T, T**2], axis=1)
+            sums.errors[:] += rows.weights @ np.array([(model.expected(scores) - T) ** 2, T, T**2])
+            sums.mass[:] += weights.sum()
             if sums.log_loss.size:
                 Poisson().check_targets(T)
-                sums.log_loss[:] += Poisson().value(scores, T).sum()
+                sums.log_loss[:] += (rows.weights @ Poisson().value(scores, T)).sum()
             continue
         truth = rows.targets.astype(np.intp)
-        np.add.at(sums.confusion, (np.arange(truth.shape[1]), truth, choices(scores, schema)), 1)
+        cells = np.arange(truth.shape[1]), truth, choices(scores, schema)
+        np.add.at(sums.confusion, cells, weights)
+        if sums.counted.size:
+            np.add.at(sums.counted, cells, weights > 0)
         if model.sharpness:
-            sums.log_loss[:] += _surprise(model.log_odds(scores), truth, schema).sum()
-        np.add.at(sums.histograms, (np.arange(schema.outputs), 1 * (T > 0), _bins(request, scores)), 1)
+            sums.log_loss[:] += np.sum(weights * _surprise(model.log_odds(scores), truth, schema))
+        np.add.at(sums.histograms, (np.arange(schema.outputs), 1 * (T > 0), _bins(request, scores)), weights)
     return with_joins(sums, request)
 
 
 def with_joins(sums: ScoreSums, request: Score) -> ScoreSums:
-    if not (request.joins and sums.confusion.size):
-        return sums
     joins, wide = request.joins, request.blank()
+    if not (joins and sums.confusion.size):
+        return replace(wide, **{name: own for name, own in vars(sums).items() if own.size})
     for own, places, joined in (
         *zip(sums.histograms, joins.into, wide.histograms, strict=True),
         *zip(sums.confusion, joins.called, wide.confusion, strict=True),
+        *zip(sums.counted, joins.called, wide.counted, strict=False),
     ):
         np.add.at(joined.T, places.astype(np.intp), own.T)
     if joins.ranks is not None:
@@ -75,11 +82,12 @@ def score_counts(request: CountScores, blocks: Iterable[Rows]) -> ScoreCounts:
     everyone, people, called = People(1), People(sums.people.size), People(sums.called.size)
     for block in blocks:
         rows = block[usable(block, model.schema)] if request.labelled else block
+        sums.everyone[0] += len(rows)
+        rows = rows[rows.weights > 0]
         scores, person, outputs = model.scores(rows), rows.person[:, None], np.arange(model.schema.outputs)
         bins = _bins(request, scores)
         bins = bins if request.into is None else request.into[outputs, bins].astype(np.intp)
-        sums.everyone[0] += len(rows)
-        np.add.at(sums.rows, (outputs, bins), 1)
+        np.add.at(sums.rows, (outputs, bins), rows.weights[:, None])
         everyone.add(np.zeros(1, np.intp), person)
         people.add(outputs * request.bins[1] + bins, person)
         if sums.called.size:
@@ -164,14 +172,19 @@ def _count_scores(request: CountScores, site: Site) -> ScoreCounts:
 
 @answers(Score)
 def _score(request: Score, site: Site) -> ScoreSums:
-    if request.holdout is not None or not site.notify:
-        return score_sums(request, kept_rows(site, request.model.schema, request.holdout))
-    unfamiliar = Unfamiliar(request.model.encoding)
-    for rows in kept_rows(site, request.model.schema):
-        unfamiliar.add(rows)
-    site.inform(site.source.account())
-    site.warn(*map(str, site.source.doubts()), *site.source.notes(), *unfamiliar.warnings())
-    return score_sums(request, kept_rows(site, request.model.schema))
+    model, blocks = request.model, partial(kept_rows, site, request.model.schema, request.holdout)
+    if request.holdout is None and site.notify:
+        unfamiliar = Unfamiliar(model.encoding)
+        for rows in blocks():
+            unfamiliar.add(rows)
+        site.inform(site.source.account())
+        site.warn(*map(str, site.source.doubts()), *site.source.notes(), *unfamiliar.warnings())
+    sums = score_sums(request, blocks())
+    if sums.design.size:
+        sums.design[:] = design_effect(model, blocks(), timed=bool(site.units(model.schema).time))
+    if sums.trained.size and request.holdout is None and model.summary.marks:
+        sums.trained[0] = np.isin(marks_of(blocks()), model.summary.marks).all()
+    return sums
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol.columns import (
     CASE_BINS,
+    MARKS,
     CaseCounts,
     ClassSums,
     ColumnSums,
@@ -24,6 +25,7 @@ from fedelm.federation.protocol.columns import (
     TargetCounts,
 )
 from fedelm.federation.protocol.exact import WIDE
+from fedelm.federation.site.dependence import marks_of
 from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
@@ -122,6 +124,7 @@ def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
         statistics.classes,
         statistics.magnitudes,
         np.array([1.0 * checksum]),
+        1.0 * np.bincount(marks_of(site.rows(request.schema)), minlength=MARKS),
     )
 
 

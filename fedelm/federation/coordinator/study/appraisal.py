@@ -32,7 +32,7 @@ def of_values(federation: Federation, cells: Cells, rows: float) -> tuple[Found,
     outputs = model.schema.outputs
     nothing, drawn = np.zeros((outputs, 0)), outputs <= MOST_CURVES and rows >= 2 * GROUP_ROWS
     edges = _group_edges(_predicted(cells, model.decide), cells.below, rows) if drawn else nothing
-    sums = federation.total(Appraise(model, holdout, nothing, edges, np.zeros((outputs, 0, 2))))
+    sums = _total(federation, Appraise(model, holdout, nothing, edges, np.zeros((outputs, 0, 2))))
     named = zip(model.schema.targets, sums.groups, strict=True)
     curves = [Curves(name=name, calibration=_calibration(groups)) for name, groups in named if drawn]
     return [
@@ -60,7 +60,7 @@ def of_probabilities(
         lines = np.array(list(map(_first_lines, histograms, log_odds(cells.request.edges.T).T)))
         exists[:] = ~np.isnan(lines).any(axis=2)
     request = Appraise(model, holdout, cuts, groups, np.nan_to_num(lines))
-    sums = latest = federation.total(request)
+    sums = latest = _total(federation, request)
     for _ in range(STEPS * fitted):
         steps = np.array([[_step(own[0], True), _step(own[1], False)] for own in latest.fits])
         exists &= ~np.isnan(steps).any(axis=2)
@@ -79,6 +79,15 @@ def of_probabilities(
         }
         for at in range(outputs)
     ], sums
+
+
+def _total(federation: Federation, request: Appraise) -> Appraisal:
+    """With weights whose mean is 1."""
+    sums: Appraisal = federation.total(request)
+    factor = sums.rows[0] / (sums.groups[0, 0].sum() or 1)
+    return replace(
+        sums, totals=factor * sums.totals, reached=factor * sums.reached, groups=factor * sums.groups
+    )
 
 
 def with_appraisal(curves: Curves, sums: Appraisal, output: int) -> Curves:
@@ -120,7 +129,7 @@ def _group_edges(edges: list[Array], below: list[Array], rows: float) -> Array:
 
 
 def _calibration(groups: Array) -> tuple[tuple[float, float, int], ...]:
-    return tuple((told / rows, seen / rows, int(rows)) for rows, told, seen in groups.T.tolist() if rows)
+    return tuple((told / rows, seen / rows, round(rows)) for rows, told, seen in groups.T.tolist() if rows)
 
 
 def _first_lines(histogram: Array, odds: Array) -> Array:

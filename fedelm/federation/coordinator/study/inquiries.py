@@ -20,6 +20,7 @@ from fedelm.federation.protocol.study import Appraise, Explain, Tabulate
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation, Findings, Metrics
+from fedelm.tables.account import counted
 from fedelm.tables.doubts import unaccepted
 from fedelm.tables.schema import Schema
 from fedelm.threads import single_threaded_blas
@@ -73,6 +74,11 @@ def evaluate(
     if threshold is None and (refusal := federation.refusal(Appraise)):
         observer(Notice(f"{refusal}, so there are no figures on calibration or bias."))
     metrics = scored(federation, model, None, threshold)
+    if count := metrics.training_sites:
+        text = (
+            f"At {counted(count, 'site')} these are the rows that trained the model, so the scores flatter it"
+        )
+        observer(Notice(f"{text}: score other rows, or train with --holdout.", warning=True))
     if by_site:
         each = {site: at_site(federation, site, model, scope, threshold) for site in federation.sites}
         sites = {site: own for site, own in each.items() if own}

@@ -36,27 +36,26 @@ def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
             positive = model.encoding.targets(rows) > 0
             observed = positive.astype(float)
         sums.rows[0] += len(rows)
-        sums.totals[:, :2] += np.sum([predicted - observed, (predicted - observed) ** 2], axis=1).T
+        sums.totals[:, :2] += (rows.weights @ np.array([predicted - observed, (predicted - observed) ** 2])).T
         if model.errors:
             low, high = model.interval(scores, INTERVAL)
-            sums.totals[:, 2] += np.sum((low <= observed) & (observed <= high), axis=0)
+            sums.totals[:, 2] += rows.weights @ ((low <= observed) & (observed <= high))
         for output, own in enumerate(predicted.T):
-            for side, counts in enumerate(sums.reached[output]):
-                values = np.sort(own[positive[:, output] == side])
-                counts += len(values) - np.searchsorted(values, request.cuts[output])
+            reached = own[:, None] >= request.cuts[output]
+            sums.reached[output] += (rows.weights * [~positive[:, output], positive[:, output]]) @ reached
             groups = np.searchsorted(request.edges[output], own, "right")
-            for totals, weights in zip(sums.groups[output], (None, own, observed[:, output]), strict=True):
-                totals += np.bincount(groups, weights, len(totals))
+            for totals, values in zip(sums.groups[output], (1, own, observed[:, output]), strict=True):
+                totals += np.bincount(groups, rows.weights * values, len(totals))
         if request.lines.size:
-            sums.fits[:] += _fits(request.lines, against_the_rest(model, scores), positive)
+            sums.fits[:] += _fits(request.lines, against_the_rest(model, scores), positive, rows.weights)
     return sums
 
 
-def _fits(lines: Array, log_odds: Array, outcomes: Array) -> Array:
+def _fits(lines: Array, log_odds: Array, outcomes: Array, weights: Array) -> Array:
     z = log_odds[:, :, None]
     fitted = expit(lines[:, :, 0] + lines[:, :, 1] * z)
     error, weight = outcomes[:, :, None] - fitted, fitted * (1 - fitted)
-    return np.asarray(np.stack([error, error * z, weight, weight * z, weight * z**2], axis=3).sum(axis=0))
+    return np.tensordot(weights, np.stack([error, error * z, weight, weight * z, weight * z**2], axis=3), 1)
 
 
 def _predictions(model: Model, scores: Array) -> Array:

@@ -62,7 +62,7 @@ class Pulled:
         pulls = np.array([INTERCEPT_PULL])
         D, best = self._solved(F[:, :1], pulls, np.zeros((1, SLICES + 1, self._T.shape[2])))
         yield best
-        curvature = self._weights @ self._loss.residuals(best.scores, self._T[:, 0])[1]
+        curvature = self._weights @ self._loss.residuals(best.scores, self._T[:, 0])[1].mean(axis=1)
         for end in ends[1:]:
             D = np.pad(D, [(0, end - len(D)), (0, 0), (0, 0)])
             earlier = pulls = np.pad(pulls, (0, end - len(pulls)), constant_values=np.inf)
@@ -89,7 +89,7 @@ class Pulled:
         for _ in range(STEPS):
             residuals, curvatures = self._loss.residuals(S.reshape(T.shape), T)
             if not solvers or len(D) == 1:
-                solvers = self._solvers(F, pulls, curvatures.reshape(self._c.shape)[:, -1])
+                solvers = self._solvers(F, pulls, curvatures.reshape(S.shape)[:, -1].mean(axis=1))
             descent = times(F.T, self._c[:, :, None] * residuals.reshape(S.shape)) - pulls[:, None, None] * D
             step = np.stack([solve(descent[:, k]) for k, solve in enumerate(solvers)], axis=1)
             if np.vdot(step, descent) <= SETTLED * now.sum():

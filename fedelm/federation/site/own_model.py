@@ -4,7 +4,7 @@ Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is 
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import combinations
 
@@ -12,7 +12,10 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.encoding import Encoding
+from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.site.row_pass import encoded
 from fedelm.layers import LAYERS
+from fedelm.layers.forest import HELD
 from fedelm.layers.rules import Rules
 from fedelm.losses import Loss, loss_for, weighs_rows
 from fedelm.model.intervals import Band, Errors, bands_for
@@ -43,33 +46,52 @@ Alone = Callable[[float], Model | None]
 """Trains the site alone, with this holdout."""
 
 
-def sample(model: Model, blocks: Callable[[], Iterable[Rows]], holdout: float) -> Rows:
-    """The rows to fit on."""
+@dataclass(frozen=True)
+class Sample:
+    """The rows that a site fits on."""
+
+    rows: Rows
+    forest: Array | None
+    """The values of a forest that grew on them, each from trees that never saw its row."""
+    count: int
+    """All the site's training rows."""
+
+
+def sample(
+    model: Model, blocks: Callable[[], Iterable[Rows]], holdout: float, setup: Prepare | None
+) -> Sample:
+    """Give the `setup` of the model's training if these rows took part in it."""
+    schema, forest = model.schema, model.layer.forest if setup else None
 
     def training() -> Iterable[Rows]:
-        return (
-            rows[usable(rows, model.schema) & (rows.draw >= holdout) & (rows.weights > 0)]
-            for rows in blocks()
-        )
+        return (rows[usable(rows, schema) & (rows.draw >= holdout) & (rows.weights > 0)] for rows in blocks())
 
-    width = model.neurons_kept + min(len(model.encoding.inputs), WIDEST) + 100 + 20 * model.schema.outputs
-    stride = 1 + sum(map(len, training())) * width // CELLS
-    return Rows.joined(model.schema, (rows[::stride] for rows in training()))
+    count = sum(map(len, training()))
+    width = model.neurons_kept + min(len(model.encoding.inputs), WIDEST) + 100 + 20 * schema.outputs
+    stride = 1 + int(count * (HELD if forest and forest.is_lone else 1) * width / CELLS)
+    honest = (rows[forest.unseen(rows.draw, holdout)] if forest else rows for rows in training())
+    rows = Rows.joined(schema, (rows[::stride] for rows in honest))
+    if not (setup and forest):
+        return Sample(rows, None, count)
+    return Sample(
+        rows, encoded(replace(setup, encoding=model.encoding, layer=model.layer), rows, holdout)[1], count
+    )
 
 
-def own_model(
-    shared: Model, rows: Rows, name: str, holdout: float, alone: Alone | None = None
-) -> Model | None:
+def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alone | None) -> Model | None:
     """None if the shared model is as good. Only where the site is far apart is it also trained `alone`."""
-    stretches = ((rows.draw - holdout) / (1 - holdout) * STRETCHES).astype(np.intp).clip(0, STRETCHES - 1)
-    allowed = [fitted for fitted, least in ROWS_NEEDED.items() if len(rows) >= least]
+    rows, layer = own.rows, shared.layer
+    # A group's rows share their draw, and rows in time are ordered by it.
+    stretches = np.searchsorted(np.sort(rows.draw), rows.draw) * STRETCHES // max(len(rows), 1)
+    allowed = [fitted for fitted, least in ROWS_NEEDED.items() if own.count >= least]
     if not allowed or len(set(stretches // SLICES)) < 3:
         return None
     X, T, weights = shared.encoding.features(rows), shared.encoding.targets(rows), _weights(shared, rows)
-    loss, S = _loss(shared), shared.layer.times(X, shared.weights)
+    loss, S = _loss(shared), layer.times(X, shared.weights, own.forest)
     wide, columns, neurons = _widened(shared, X, S)
     H, places = wide.layer(X), np.concatenate([columns, neurons])
-    S = H @ wide.weights
+    if own.forest is not None:
+        H[:, len(layer.biases) : layer.first_rule] = own.forest
     F = np.column_stack([np.ones(len(H)), S, H[:, places]])
     centres, spreads = F[:, 1:].mean(axis=0), np.hypot(F[:, 1:].std(axis=0), LEAST_SPREAD)
     F[:, 1:] = (F[:, 1:] - centres) / spreads
@@ -89,8 +111,8 @@ def own_model(
     origin = Origin(shared.fingerprint, fitted, gain)
 
     apart = allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * weights @ found[1].losses
-    if apart and alone and (trial := alone(holdout + (1 - holdout) / SLICES)):
-        unseen = stretches < SLICES
+    if apart and alone and (trial := alone(fifth := holdout + (1 - holdout) / SLICES)):
+        unseen = rows.draw < fifth
         gains = best.losses[unseen] - loss.value(_scores_as(shared, trial, rows[unseen]), T[unseen])
         if weights[unseen] @ gains > 0 and (model := alone(holdout)):
             summary = replace(model.summary, site_names=(name,), origin=replace(origin, fitted="alone"))
@@ -104,11 +126,11 @@ def own_model(
     summary = Summary(
         options=replace(shared.summary.options, holdout=holdout),
         site_names=(name,),
-        rows=RowCounts(len(rows), 0, 0),
+        rows=RowCounts(own.count, 0, 0),
         date=datetime.now(UTC).date().isoformat(),
         origin=origin,
     )
-    own = replace(
+    model = replace(
         shared,
         encoding=_with_range_of(rows, shared.encoding),
         layer=wide.layer.keeping(kept),
@@ -116,7 +138,7 @@ def own_model(
         intercept=shared.intercept + D[0] - centres @ slopes,
         summary=summary,
     )
-    return replace(own, errors=_errors(own, best, T)) if shared.errors else own
+    return replace(model, errors=_errors(model, best, T)) if shared.errors else model
 
 
 def _loss(model: Model) -> Loss:
@@ -157,17 +179,13 @@ def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]
     products.conditions[:, 1] = pairs[:, 1]
     rules = Rules.of_ramps(np.column_stack([inputs, starts[inputs], ends[inputs]]))
     rules += Rules.of_ramps(np.reshape(halves, (-1, 3))) + products
-    at, added = layer.neurons, layer.neurons + np.arange(len(rules))
     wide = replace(
         model,
         layer=replace(layer, rules=layer.rules + rules if layer.rules else rules),
-        weights=np.insert(model.weights, [at] * len(rules), 0, axis=0),
+        weights=np.pad(model.weights, [(0, len(rules)), (0, 0)]),
     )
-    return (
-        wide,
-        added[: len(inputs)],
-        np.append(strongest + len(rules) * (strongest >= at), added[len(inputs) :]),
-    )
+    columns, others = np.split(layer.neurons + np.arange(len(rules)), [len(inputs)])
+    return wide, columns, np.append(strongest, others)
 
 
 def _scores_as(shared: Model, other: Model, rows: Rows) -> Array:

@@ -13,14 +13,13 @@ from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.site.own_model import own_model
+from fedelm.federation.site.own_model import Sample, own_model
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
 from fedelm.layers import LAYERS
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics
 from fedelm.options import SolverOptions, TrainingOptions
-from fedelm.tables.schema import Rows
 from fedelm.threads import single_threaded_blas
 
 FEW_ROWS = 100
@@ -53,16 +52,16 @@ class Adapting:
     reopen: Callable[[], Site] | None
     _alone: dict[float, Model | None] = field(default_factory=dict)
 
-    def own(self, rows: Rows) -> tuple[Model | None, list[str]]:
+    def own(self, sample: Sample) -> tuple[Model | None, list[str]]:
         """With the lines that tell of it."""
         options = self.options
         # Only a grown layer can find alone what the shared one lacks. A time leaves no rows to judge it by.
         rival = self.reopen and LAYERS[options.layer].grows and not options.holdout_after
         with single_threaded_blas():
-            own = own_model(self.shared, rows, self.name, options.holdout, self.alone if rival else None)
+            own = own_model(self.shared, sample, self.name, options.holdout, self.alone if rival else None)
         lines = [f"Its own model is {own.summary.origin}." if own else AS_GOOD]
         if self.reopen and (options.holdout or options.holdout_after):
-            lines += self._compared(own, rows)
+            lines += self._compared(own, sample)
         return own, lines
 
     def alone(self, holdout: float) -> Model | None:
@@ -84,20 +83,20 @@ class Adapting:
         assert self.reopen
         return Federation(InlineEngine([Responder(self.name, self.reopen())]))
 
-    def _compared(self, own: Model | None, rows: Rows) -> list[str]:
+    def _compared(self, own: Model | None, sample: Sample) -> list[str]:
         options = self.options
         site = Scope(self.shared.schema.options, options.where, options.holdout_after).opened(self._site())
         try:
             shared = scored(site, self.shared, options.holdout, appraised=False)
         except NothingToScoreError:
             return ["None of this site's rows fell in the holdout, so it has none to score the models on."]
-        alone = self.alone(options.holdout) if len(rows) else None
+        alone = self.alone(options.holdout) if sample.count else None
         ours = scored(site, own, options.holdout, appraised=False) if own else shared
         lines = [f"Scores on this site's {shared.rows:,} held-out rows, which are not sent:"]
         lines += _table({"alone": alone.summary.holdout if alone else None, "shared": shared, "own": ours})
         if alone is None:
             lines.append("This site has too few training rows to train alone.")
-        elif self.shared.schema.task == "classification" and len(set(rows.targets[:, 0])) == 1:
+        elif self.shared.schema.task == "classification" and len(set(sample.rows.targets[:, 0])) == 1:
             lines.append("This site's training rows hold one class, so alone it can predict no other.")
         elif not LAYERS[options.layer].grows:
             lines.append("Alone it had the shared model's settings, which were not tuned for this site.")

@@ -16,8 +16,9 @@ from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.protocol.replies import Done
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import AddRows
-from fedelm.federation.site.own_model import sample
+from fedelm.federation.site.own_model import Sample, sample
 from fedelm.federation.site.responder import Exchange, Gate
+from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.site import Site, after
 from fedelm.federation.site.statistics import Training
 from fedelm.federation.site.stream.following import Stored
@@ -35,7 +36,8 @@ class Delivery(Gate):
         self, config: SiteConfig, site: Site, reopen: Callable[[], Site] | None, observer: Observer
     ) -> None:
         self._config, self._site, self._reopen, self._observer = config, site, reopen, observer
-        self._rows: Rows | None = None
+        self._failure = f"Site {config.name}: it could fit no model of its own."
+        self._rows: Sample | None = None
         self._trained: SumColumns | None = None
         self._scoring: threading.Thread | None = None
         self.final = False
@@ -57,7 +59,8 @@ class Delivery(Gate):
                     schema = self._trained.schema  # A stream's classes and columns change.
                 if self._trained != SumColumns(schema, model.summary.options.holdout):
                     raise ProtocolError("The delivered model is not the one that this run trained.")
-                self._rows = self._to_fit_on(model)
+                with self._warning(self._failure):
+                    self._rows = self._to_fit_on(model)
 
     def record(self, exchange: Exchange) -> None:
         self.final = False
@@ -76,16 +79,17 @@ class Delivery(Gate):
         if self._scoring:
             self._scoring.join()
 
-    def _to_fit_on(self, model: Model) -> Rows | None:
+    def _to_fit_on(self, model: Model) -> Sample | None:
         """They are taken before the conversation ends. An update has only the sample that a stream keeps."""
         summary, site = model.summary, self._site
         if summary.privacy or not (self._config.served or summary.site_names[1:]):
             return None
+        holdout, setup = summary.options.holdout, site[Problem].setup
         if summary.update and summary.update.number:
             state = site[Stored].state
             kept = Rows.joined(state.schema, vars(after(state.samples)).values())
-            return sample(model, lambda: [state.seen_by(model.schema, kept)], summary.options.holdout)
-        return sample(model, site[Training].rows, summary.options.holdout)
+            return sample(model, lambda: [state.seen_by(model.schema, kept)], holdout, setup)
+        return sample(model, site[Training].rows, holdout, setup)
 
     def _keep(self, model: Model) -> Path | None:
         """Returns the place for the site's own model."""
@@ -100,12 +104,12 @@ class Delivery(Gate):
         return folder / "own" / path.name
 
     def _adapt(
-        self, model: Model, rows: Rows | None, path: Path | None, earlier: threading.Thread | None = None
+        self, model: Model, rows: Sample | None, path: Path | None, earlier: threading.Thread | None = None
     ) -> None:
         if earlier:
             earlier.join()
         config, options = self._config, model.summary.options
-        with self._warning(f"Site {config.name}: it could fit no model of its own."):
+        with self._warning(self._failure):
             if path and path.exists() and not config.served:
                 check_not_a_table(path)
                 path.unlink()  # It came from an earlier shared model.

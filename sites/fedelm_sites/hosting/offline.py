@@ -53,7 +53,7 @@ def adapt(
         # Rows that cannot be scored cannot be learnt from, and scoring says why.
         federation = Federation(InlineEngine([Responder(config.name, site)]))
         inquiries.evaluate(federation, shared, Scope(shared.schema.options))
-        rows = sample(shared, partial(site.rows, shared.schema), holdout)
+        rows = sample(shared, partial(site.rows, shared.schema), holdout, None)
         own, lines = Adapting(config.name, shared, training, reopen).own(rows)
     observer(Notice("\n".join(lines)))
     if destination:

@@ -58,7 +58,7 @@ def summed(folder, *tables, text=STUDY):
     """The first site's rows in a training's first sums."""
     sites = sites_with(folder, *tables, text=text)
     (federation := sites.federation()).begin()
-    schema = replace(SCHEMA, options=sites.study.columns)
+    schema = replace(SCHEMA, options=sites.study.columns, split="units")
     return federation.total(SumColumns(schema, sites.study.training.holdout)).rows.sum() - 120
 
 
@@ -99,6 +99,14 @@ def test_many_visits_of_one_patient_are_one_person(tmp_path):
     assert summed(tmp_path, FIRST, visits(40, 9, patient=["new"] * 40), text=GROUPED) == 60
     with pytest.raises(PolicyError, match="gone or changed"):
         summed(tmp_path, with_first(FIRST, "age", 99.0), text=GROUPED)
+
+
+def test_a_patient_whom_no_option_names_is_one_person_too(tmp_path):
+    returning = visits(120, 8, patient=[f"r{row // 3}" for row in range(120)])
+    regulars = [visits(20, 9 + n, patient=[f"regular{n}"] * 20) for n in range(2)]
+    assert summed(tmp_path, returning, regulars[0]) == summed(tmp_path, returning, *regulars) == 140
+    with pytest.raises(PolicyError, match="gone or changed"):
+        summed(tmp_path, returning)
 
 
 def test_a_lot_suits_an_earlier_holdout_whichever_run_comes_first(tmp_path):

@@ -159,17 +159,17 @@ def _grown(
 
 
 def _count(census: Census, blocks: Iterable[Rows]) -> Array:
-    """The rows in each cell, and under groups in each bucket of people. Unlike people, these subtract."""
-    counts = np.zeros((census.size, BUCKETS if census.schema.options.group else 1))
+    """Each cell's rows that are a person each, and the others by buckets of people. These subtract."""
+    counts = np.zeros((census.size, 1 + BUCKETS))
     for rows in blocks:
-        buckets = (rows.person * 2**32).astype(np.intp) % counts.shape[1]
+        buckets = (rows.person > 0) * (1 + (rows.person * 2**32).astype(np.intp) % BUCKETS)
         np.add.at(counts, (census.cells(rows), buckets[:, None]), 1)
-    return counts[1:]
+    return counts[1 : 1 + census.size // 2]  # Those of the training rows repeat these.
 
 
 def _people(counts: Array) -> Array:
     """In each cell, at least so many."""
-    return np.asarray(counts[:, 0] if counts.shape[1] == 1 else np.count_nonzero(counts, axis=1))
+    return np.asarray(counts[:, 0] + np.count_nonzero(counts[:, 1:], axis=1))
 
 
 def _hashes(source: Source, columns: tuple[str, ...]) -> tuple[Indices, list[int]]:
@@ -200,7 +200,11 @@ def _only(source: Source, taken: Mask, sizes: list[int]) -> Source:
 
 def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:
     """The rows that the view sums, and their places in the source."""
-    schema, options = view.schema, view.schema.options
+    # Whatever the run looked for, rows that recur as one person's do count as one.
+    schema, options = (
+        view.schema if view.holdout else replace(view.schema, split="groups"),
+        view.schema.options,
+    )
     where = [_as_spelled(condition, source) for condition in view.where]
     # With accounts of their own, so that the doubts of an earlier run are not raised in this one.
     tables = [replace(t, account=Account(), sieve=Sieve(where, options)) for t in source.tables]

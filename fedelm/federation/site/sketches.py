@@ -22,10 +22,14 @@ class Sketch:
     def __init__(self) -> None:
         self.cells = np.zeros((2, BUCKETS), "<u8")
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, *, by_value: bool = False) -> None:
+        """A draw can stand for a row's inputs only where it is their hash."""
         if len(rows):
-            columns = (rows.draw % 1, rows.weights, *rows.targets.T)
-            hashes = (hashing.draw(list(map(hashing.number_tokens, columns))) * 2**53).astype(np.uint64)
+            inputs = [*rows.numbers.T, *rows.levels.T] if by_value else [rows.draw % 1]
+            columns = (*inputs, rows.weights, *rows.targets.T)
+            hashes = (
+                hashing.draw([hashing.number_tokens(1.0 * column) for column in columns]) * 2**53
+            ).astype(np.uint64)
             buckets = (hashes % BUCKETS).astype(np.intp)
             np.add.at(self.cells[0], buckets, 1)
             np.add.at(self.cells[1], buckets, hashes)
@@ -52,12 +56,12 @@ class Sketches:
             yield from blocks
             return
         self._seen |= {(schema, holdout), (schema, None)}
-        whole, training = Sketch(), Sketch()
+        whole, training, by_value = Sketch(), Sketch(), schema.split != "inputs"
         for block in blocks:
             rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
-            whole.add(rows)
+            whole.add(rows, by_value=by_value)
             if holdout is not None:
-                training.add(rows[rows.draw >= holdout])
+                training.add(rows[rows.draw >= holdout], by_value=by_value)
             yield block
         trained = b"" if holdout is None else training.cells.tobytes()
         self.new.append((int(whole.cells[0].sum()), _basis(schema), whole.cells.tobytes(), trained))
@@ -68,4 +72,5 @@ def _basis(schema: Schema) -> bytes:
     hashed = options.group or [f"{feature.name} {feature.kind}" for feature in schema.features]
     names = (sorted(map(canonical, hashed)), *map(canonical, (*schema.targets, options.weight or "")))
     meaning = (names, schema.classes, options.positive, options.missing)
-    return hashlib.sha256(msgspec.msgpack.encode(meaning)).digest()
+    features = () if schema.split == "inputs" else (schema.features,)
+    return hashlib.sha256(msgspec.msgpack.encode((*meaning, *features))).digest()

@@ -1,9 +1,12 @@
 """Noticing a run whose totals, less an earlier run's, would be those of a few sites or a few rows."""
 
+from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 from fedelm.errors import PolicyError
-from fedelm.federation.protocol.catalogue import Request
+from fedelm.federation.protocol.catalogue import Request, declaration_of
+from fedelm.federation.protocol.columns import ColumnPass
 from fedelm.federation.protocol.intent import new_run
 from fedelm.federation.protocol.opening import Hello, Peers, Subset
 from fedelm.federation.protocol.streaming import Added
@@ -12,6 +15,7 @@ from fedelm.federation.site.site import Site
 from fedelm.federation.site.sketches import rows_apart
 from fedelm.model.findings import FEWEST
 from fedelm.tables.names import listing
+from fedelm_sites.hosting.lots import Lots
 from fedelm_sites.hosting.memory import Answer, Memory
 from fedelm_sites.hosting.policy import Policy
 
@@ -24,10 +28,17 @@ class Differences(Gate):
     """
 
     def __init__(
-        self, policy: Policy, site: Site, memory: Memory, warn: Callable[[str], None], *, strict: bool
+        self,
+        policy: Policy,
+        site: Site,
+        memory: Memory,
+        lots: Lots,
+        warn: Callable[[str], None],
+        *,
+        strict: bool,
     ) -> None:
         self._policy, self._site, self._memory, self._warn = policy, site, memory, warn
-        self._strict = strict
+        self._lots, self._strict = lots, strict
         self._run, self._said = new_run(), set[tuple[str, str]]()
         self._sites: tuple[str, ...] = ()
         self._update: Answer | None = None
@@ -47,9 +58,16 @@ class Differences(Gate):
             self._memory.keep(
                 self._run, self._update, before if before and before.sites == self._sites else None
             )
+        if not (self._site.sketches.new and (schema := declaration_of(request).uses(request).schema)):
+            return
+        holdout = request.holdout if isinstance(request, ColumnPass) else None
+        if self._memory.answers() and not self._memory.served():
+            # A memory of version 1 has only sketches, and those are of this split.
+            deque(self._site.rows(replace(schema, split="inputs"), holdout), maxlen=0)
         while self._sites and self._site.sketches.new:
             self._compare_rows(given := Answer(self._sites, *self._site.sketches.new.pop()))
             self._memory.keep(self._run, given)
+        self._lots.keep(schema, holdout or 0.0)
 
     def _compare_sites(self) -> None:
         policy = self._policy

@@ -86,7 +86,7 @@ class Host(Responder):
         if policy and study:
             gates.insert(0, Approval(study, policy, site, after(memory)))
         if policy and memory and lots:
-            gates += [Differences(policy, site, memory, warn, strict=study is not None), lots]
+            gates += [Differences(policy, site, memory, lots, warn, strict=study is not None), lots]
         if policy and (ledger := ledger_of(config, policy)):
             gates.insert(0, Budget(ledger, policy.honest_sites, config.name, observer, log))
         if log:

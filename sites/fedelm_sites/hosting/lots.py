@@ -1,13 +1,12 @@
 """Holding a served site's runs to the rows that it has served, and to whole lots of new ones."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
 from fedelm.errors import PolicyError
-from fedelm.federation.protocol.catalogue import Request, declaration_of
-from fedelm.federation.protocol.columns import ColumnPass
+from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.protocol.opening import Hello
-from fedelm.federation.protocol.private.requests import Noisy, Propose
 from fedelm.federation.protocol.study import ChooseRows, SplitByTime
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.responder import Gate
@@ -16,13 +15,14 @@ from fedelm.federation.site.site import after
 from fedelm.tables.account import counted
 from fedelm.tables.conditions import Condition
 from fedelm.tables.readers.sources import Source, open_source
+from fedelm.tables.schema import Schema
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.memory import Memory
 from fedelm_sites.hosting.policy import Policy
 
 
 class Lots(Gate):
-    """The site reads its rows through `of`. They count as served once a sum over them is about to leave."""
+    """The site reads its rows through `of`. Call `keep` when a sum over them is about to leave."""
 
     def __init__(self, policy: Policy, memory: Memory, warn: Callable[[str], None]) -> None:
         self._policy, self._memory, self._warn = policy, memory, warn
@@ -30,7 +30,6 @@ class Lots(Gate):
         self._found: tuple[Source, Lot] | None = None
         self._where: tuple[Condition, ...] = ()
         self._later: Condition | None = None
-        self._read = False
 
     def of(self, source: Source) -> Source:
         if not self._found or self._found[0] is not source:
@@ -46,26 +45,21 @@ class Lots(Gate):
             if lot.waiting:
                 self._warn(why_waiting(lot.waiting, self._policy.min_rows))
             self._found = source, lot
-        self._read = True
         return self._found[1].source
 
     def admit(self, request: Request) -> None:
         match request:
             case Hello(intent=intent):
-                self._where, self._later, self._read = (), None, False
+                self._where, self._later = (), None
                 if not intent or intent.run != self._run:
-                    self._run, self._found = intent and intent.run, None
+                    self._run, self._found = intent.run if intent else None, None
             case ChooseRows():
                 self._where = request.conditions
             case SplitByTime():
                 self._later = request.later
 
-    def release(self, request: Request, answer: object) -> None:
-        schema = declaration_of(request).uses(request).schema
-        if not (self._found and self._read and schema) or isinstance(request, Propose | Noisy):
-            return
-        source, lot = self._found
-        holdout = request.holdout if isinstance(request, ColumnPass) else 0.0
+    def keep(self, schema: Schema, holdout: float) -> None:
+        source, lot = after(self._found)
         served = with_view(lot.source, lot.served, View(schema, holdout, self._where, self._later))
         if lot.changed or served is not lot.served:
             number = self._memory.keep_served(served, lot.table)
@@ -73,9 +67,9 @@ class Lots(Gate):
 
 
 def withdraw(config: SiteConfig) -> str:
-    """Accept the rows that are gone or changed, and say what follows. New rows wait as before."""
+    """Accept the rows that are gone or changed, and say what follows. No new row goes in."""
     memory = Memory(after(config.memory))
-    lot = next_lot(open_source(config.data, config.files), memory.served(), after(config.rules()).min_rows)
+    lot = next_lot(open_source(config.data, config.files), memory.served(), least=sys.maxsize)
     if lot.gone:
         memory.keep_served(lot.served, lot.table)
     memory.forget_rows()

@@ -68,7 +68,7 @@ def sample_of(data: Path, files: FileOptions) -> Indices:
             # A stored number keeps 52 bits.
             lowest = np.sort(np.append(lowest, (hashes >> np.uint64(12)).astype(np.intp)))[:SAMPLE_ROWS]
     hashes, counts = np.unique(lowest, return_counts=True)
-    return hashes[counts == 1]
+    return np.asarray(hashes[counts == 1])
 
 
 def site_folder(state: Path, site: str, sample: Indices) -> Path:

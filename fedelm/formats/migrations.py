@@ -43,10 +43,11 @@ MIGRATIONS: dict[str, Migration] = {
     "TrainingOptions": changed(absent={"layer": "random"}),
     "Model": lambda old: _in_one_band({"link": "identity", **old}),
     "Summary": lambda old: _WITHOUT_SOLVE(old) if old.get("privacy") else old,
-    "Progress": lambda old: changed(
+    "Progress": changed(
         {"course": "stream"},
         absent={"counted": False, "split": "inputs", "sifts_inputs": False, "coding": False},
-    )(_in_one_band(old)),
+        dropped="errors sharpness Z",  # A resumed run finds these again.
+    ),
     "Grown": _without_search,
     "StreamRecord": changed({"stream": "id", "pool": "statistics"}),
     "StreamState": changed({"strays": "unnamed", "fences": "bounds", "witnesses": "samples"}),

@@ -10,12 +10,12 @@ import msgspec
 from fedelm.arrays import Array
 from fedelm.errors import InputError, require
 from fedelm.federation.coordinator.judging import Held
+from fedelm.federation.coordinator.plan import Settled
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.coordinator.watching import Watch
 from fedelm.formats.record import NewerError, dumps, loads
 from fedelm.formats.storage import store
 from fedelm.layers.hidden import HiddenLayer
-from fedelm.model.intervals import Errors
 from fedelm.model.network import Model
 from fedelm.model.summary import Candidate
 from fedelm.options import StreamOptions, TrainingOptions, inapplicable
@@ -103,10 +103,10 @@ class Progress:
     constant: float | None = None
     """The validation score of the model that uses no neuron."""
     growth: Grown | None = None
-    errors: Errors | None = None
-    sharpness: tuple[float, ...] | None = None
-    Z: Array | None = None
-    """The last weights of the final solve."""
+    settled: Settled | None = None
+    aliased: tuple[int, ...] = ()
+    covariance: Array | None = None
+    """Once planning is over: its result, and these two of its `Run`."""
 
     def splitting(self, *, timeless: bool) -> Split:
         return "groups" if timeless and self.split == "units" else self.split
@@ -162,10 +162,18 @@ class Checkpoint:
         self.progress.data, self.progress.labels = data, labels
 
     def save(self, *, now: bool = False) -> None:
-        """Write atomically, but at most once a second unless `now`."""
+        """Call it only where the run goes on from `progress` alone, so that a resumed one ends the same.
+
+        It writes at most once a second, unless `now`.
+        """
+        self._last = replace(self.progress, candidates=list(self.progress.candidates))
         if self.path and (now or time.monotonic() - self._saved >= SAVE_EVERY_SECONDS):
             store(self.path, dumps(self.progress))
             self._saved = time.monotonic()
+
+    def rewind(self) -> None:
+        """Forget what has come since the last `save`."""
+        vars(self.progress).update(vars(self._last), candidates=list(self._last.candidates))
 
     def remove(self) -> None:
         if self.path:

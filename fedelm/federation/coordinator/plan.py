@@ -11,10 +11,9 @@ from fedelm.model.summary import Candidate, Update
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    """All that is settled before the solve on all rows."""
+class Settled:
+    """All that is settled before the solve on all rows, as a checkpoint holds it."""
 
-    run: Run
     layer: HiddenLayer
     scale: float
     C: float
@@ -22,10 +21,15 @@ class Plan:
     sharpness: tuple[float, ...] | None = None
     candidates: tuple[Candidate, ...] = ()
     Z: Array | None = None
-    """Weights for the whole layer: where the solve starts or, once it is over, where it ended."""
+    """Weights for the whole layer: where the solve starts."""
     errors: Errors | None = None
     own_errors: bool = False
     """Whether the errors are still to be counted, on the model's own rows."""
     warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Settled):
+    run: Run
     update: Update | None = None
     exclusions: tuple[Exclusion, ...] = ()

@@ -1,7 +1,7 @@
 """All that comes before the solve on all rows: the encoding, the layer, the settings and the calibration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import cast, get_args
 
@@ -13,10 +13,11 @@ from fedelm.events import Agreed, Notice, Observer, Stage
 from fedelm.federation.coordinator.calibration import AMPLE_ROWS, error_quantiles, sharpness
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import unaliased
+from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.stages import Growth, is_readable
-from fedelm.federation.coordinator.plan import Plan
+from fedelm.federation.coordinator.plan import Plan, Settled
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
@@ -58,9 +59,23 @@ def plan_for(
     classes: tuple[str, ...],
 ) -> Plan:
     (run, omissions), progress = _open(federation, checkpoint, observer, schema, classes), checkpoint.progress
+    if not progress.settled:
+        try:
+            plan = _planned(run, checkpoint, observer)
+        except BaseException:
+            checkpoint.rewind()
+            raise
+        progress.settled = Settled(**{each.name: getattr(plan, each.name) for each in fields(Settled)})
+        progress.aliased, progress.covariance = plan.run.aliased, plan.run.guess.covariance
+        checkpoint.save(now=True)
+    run = replace(run, aliased=progress.aliased, guess=GramGuess(progress.covariance))
+    return replace(Plan(run=run, **vars(progress.settled)), warnings=omissions + progress.settled.warnings)
+
+
+def _planned(run: Run, checkpoint: Checkpoint, observer: Observer) -> Plan:
     options, schema = run.options, run.statistics.encoding.schema
     counting = options.calibrate and schema.task == "regression"
-    if counting and (refusal := federation.refusal(CountErrors)):
+    if counting and (refusal := run.federation.refusal(CountErrors)):
         observer(Notice(f"{refusal}, so the model will have no prediction intervals.", warning=True))
         counting = False
     sharpening = options.calibrate and schema.task != "regression" and run.loss.link == "identity"
@@ -77,27 +92,21 @@ def plan_for(
     else:
         run = plan.run
         try:
-            if sharpening and progress.sharpness is None:
+            if sharpening:
                 observer(Stage("Calibrating"))
-                progress.sharpness = sharpness(run, plan.layer, weights())
-            if counting and not own_errors and progress.errors is None:
+                plan = replace(plan, sharpness=sharpness(run, plan.layer, weights()))
+            if counting and not own_errors:
                 Z = weights()
-                progress.errors = error_quantiles(
-                    run, plan.layer, Z, Folds.CROSS if Z.shape[1] > 1 else Folds.SPLIT
-                )
+                folds = Folds.CROSS if Z.shape[1] > 1 else Folds.SPLIT
+                plan = replace(plan, errors=error_quantiles(run, plan.layer, Z, folds))
         except TooFewCasesError:
             plan = replace(plan, warnings=(NOT_VALIDATED,) * sharpening)
     plain = (PLAIN_SHARPNESS if sharpening else 1.0,) * len(schema.targets)
     return replace(
         plan,
-        warnings=omissions + plan.warnings,
-        sharpness=progress.sharpness or (plain if sharpening or run.loss.link == "logit" else None),
-        errors=progress.errors,
+        sharpness=plan.sharpness or (plain if sharpening or run.loss.link == "logit" else None),
         own_errors=own_errors,
-        candidates=tuple(progress.candidates),
-        Z=progress.Z
-        if progress.Z is not None and len(progress.Z) == run.intercept + plan.layer.neurons
-        else plan.Z,
+        candidates=tuple(checkpoint.progress.candidates),
     )
 
 
@@ -192,7 +201,7 @@ class _Planner:
         point = tune(
             validation.candidate, options, run.statistics.mass, classifying=classifying, constant=against
         )
-        if options.calibrate and classifying and run.loss.link == "identity" and progress.sharpness is None:
+        if options.calibrate and classifying and run.loss.link == "identity":
             validation.weights(*point)  # Calibration needs them, and they are a good start too.
         if options.tuned:
             warnings += self._doubts(validation.candidate(*point), constant)

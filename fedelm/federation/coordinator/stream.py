@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.errors import InputError, ProtocolError, StorageError, require
+from fedelm.errors import FedelmError, ProtocolError, SiteLostError, StorageError, require
 from fedelm.events import Notice, Observer, Stage, ignore
 from fedelm.features.drift import drifted, ranges
 from fedelm.features.encoding import Encoding
@@ -93,7 +93,6 @@ class Stream:
         self._intent = Intent("follow", settings_of(checkpoint.progress.columns, asked, self._options))
         self._idle: Federation | None = None
         """The conversation in which the last poll found too little. Each update has one of its own."""
-        self._guess: GramGuess | None = None
         self._status = ""
         checkpoint.progress.identity = checkpoint.progress.identity or secrets.token_bytes(STREAM_BYTES)
 
@@ -156,7 +155,7 @@ class Stream:
         plan, drifted = self._add_rows(plan, number, int(backlog.ready[0]))
         if refusal:
             plan = replace(plan, warnings=(*plan.warnings, f"{refusal}, {_UNCHECKED}"))
-        model, Z = solved(plan, attempt, observer)
+        model, Z = solved(plan, observer)
         after = replace(progress, stream=replace(self._record(plan, model, Z), number=number))
         if self._watchful:
             after = reviewed(
@@ -171,7 +170,6 @@ class Stream:
         self._save(
             stream=replace(after.stream, model=model), watch=after.watch, rivals=after.rivals, changed=()
         )
-        self._guess = plan.run.guess if after.stream.layer is plan.layer else None
         return model
 
     def _record(self, plan: Plan, model: Model, Z: Array) -> StreamRecord:
@@ -202,7 +200,7 @@ class Stream:
         self._stalled = stalled
 
     def _plan_after(self, record: StreamRecord, federation: Federation) -> Plan:
-        summary, guess = record.latest.summary, self._guess or GramGuess(record.covariance)
+        summary, guess = record.latest.summary, GramGuess(record.covariance)
         assert summary.scale and summary.C and summary.lambda1 is not None  # No stream is private.
         return Plan(
             run=Run(federation, record.statistics, summary.options, guess, updating=True),
@@ -221,12 +219,8 @@ class Stream:
         schema = plan.run.statistics.encoding.schema
         if not can_gain_classes(schema):
             return plan
-        named = (
-            level
-            for column in _described(plan.run.federation, Describe(schema.options))
-            for level in column.levels
-        )
-        classes = with_labels(schema.classes, tuple(sorted(set(named))))
+        columns = _described(plan.run.federation, Describe(schema.options))
+        classes = with_labels(schema.classes, tuple(sorted({each for c in columns for each in c.levels})))
         if not (late := [label for label in classes if label not in schema.classes]):
             return plan
         self._observer(Notice(f"New {'classes' if late[1:] else 'class'}: {listing(late)}."))
@@ -234,14 +228,11 @@ class Stream:
 
     def _widen(self, federation: Federation, record: StreamRecord) -> bool:
         """Whether some column has entered the layer. The sites catch up in the next conversation."""
-        wider = (
-            record
-            if federation.refusal(DescribeNew)
-            else with_columns(record, _described(federation, DescribeNew()))
-        )
+        if federation.refusal(DescribeNew):
+            return False
+        wider = with_columns(record, _described(federation, DescribeNew()))
         if wider is not record:
             self._save(stream=wider)
-            self._guess = None
             self._observer(Notice(f"New values of {listing(wider.woken)} enter the model."))
         return wider is not record
 
@@ -252,18 +243,16 @@ class Stream:
             if (federation := self.convene()).refusal(Recall):
                 break
             self._observer(Stage(f"Trying {'a new layer on' if anew else 'only'} the rows since the change"))
-            plan, attempt = (
-                self._plan_after(record, federation),
-                Checkpoint(progress.columns, progress.options),
-            )
+            plan = self._plan_after(record, federation)
             try:
                 counts = federation.total(Recall(self._terms(plan, record.number), anew)).counts
                 if anew:
+                    attempt = Checkpoint(progress.columns, progress.options)
                     plan = plan_for(federation, attempt, ignore, plan.run.statistics.encoding.schema, ())
-                model, Z = solved(plan if anew else _counted(plan, counts), attempt, ignore)
-            except StorageError:
+                model, Z = solved(plan if anew else _counted(plan, counts), ignore)
+            except (StorageError, SiteLostError):
                 raise
-            except InputError as error:  # Those rows may be too few for a site's rules, or lack a class.
+            except FedelmError as error:  # Those rows may be too few for a site's rules, or lack a class.
                 self._observer(Notice(f"That could not be tried. {error.message}"))
             else:
                 rivals.append(replace(self._record(plan, model, Z), added=0 if anew else record.added))

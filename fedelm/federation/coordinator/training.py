@@ -63,7 +63,7 @@ def fit(
     with single_threaded_blas():
         plan = plan_for(federation, checkpoint, observer, schema, ())
         plan = replace(plan, exclusions=exclusions, warnings=(*doubts(plan.run), *plan.warnings))
-        model, _ = solved(plan, checkpoint, observer)
+        model, _ = solved(plan, observer)
         if deliver:
             adjusted = adjusted_for_site(replace(plan, lambda1=model.summary.lambda1 or 0.0), observer)
             model = replace(model, summary=replace(model.summary, site_adjusted_coefficients=adjusted))
@@ -77,13 +77,11 @@ def evaluate(federation: Federation, model: Model) -> Metrics:
     return scored(federation, model, holdout=None)
 
 
-def solved(plan: Plan, checkpoint: Checkpoint, observer: Observer) -> tuple[Model, Array]:
+def solved(plan: Plan, observer: Observer) -> tuple[Model, Array]:
     """The model, and the weights of the whole layer before any neuron is dropped."""
     observer(Stage(f"Update {plan.update.number}" if plan.update and plan.update.number else "Training"))
 
     def on_round(number: int, gap: float, Z: Array) -> None:
-        checkpoint.progress.Z = Z
-        checkpoint.save()
         observer(Round(number, gap))
 
     run, options = plan.run, plan.run.options

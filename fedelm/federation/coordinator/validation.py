@@ -42,7 +42,6 @@ class Validation:
         Z = self._solved((scale, C, lambda1), COMPARING_TOL, self._run.loss.rounds_to_compare)
         candidate = self._at(scale).candidate(Z, scale, C, lambda1)
         known.append(candidate)
-        self._checkpoint.save()
         self._observer(Tried(candidate))
         return candidate
 
@@ -72,6 +71,9 @@ class Validation:
 
     def _at(self, scale: float) -> Problem:
         if self._problem is None or self._scale != scale:
+            if self._problem:
+                self._weights.clear()
+                self._checkpoint.save()  # Each scale starts cold.
             self._problem = None  # Frees its matrices before the next ones are made.
             self._problem, self._scale = Problem(self._run, self._run.layer(scale), self._folds), scale
             check_cases(self._run, self._problem)

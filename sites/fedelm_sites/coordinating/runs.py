@@ -278,7 +278,7 @@ def _fit(federation: Federation, rejoining: Rejoining, checkpoint: Checkpoint) -
 
     def save() -> object:
         checkpoint.save(now=True)
-        return len(progress.candidates), progress.Z is None or progress.Z.tobytes()
+        return len(progress.candidates), progress.settled is None
 
     return rejoining.persist(
         lambda: training.fit(

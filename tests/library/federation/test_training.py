@@ -183,21 +183,26 @@ def test_no_reply_grows_with_the_rows_and_only_gram_sends_an_L_by_L_array(curvat
     assert (largest >= 8 * neurons**2 / 2) == (curvature == "gram")
 
 
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.95])
-def test_a_run_goes_on_from_its_checkpoint(share, tmp_path):
-    tables, path = dealt(blobs(), 3, by="y"), tmp_path / "checkpoint"
-    columns, options = settings(C=None, lambda1=None, neurons=20)
-    whole = fit(Federation(engine_of(tables)), columns, options).summary
-    checkpoint = Checkpoint(columns, options, path)
-    with pytest.raises(SiteLostError):
-        fit(Federation(Recorded(tables, int(share * whole.rounds))), columns, options, checkpoint=checkpoint)
-    checkpoint.save(now=True)
-
-    again = Checkpoint(columns, options, path, resume=True)
-    resumed = fit(Federation(engine_of(tables)), columns, options, checkpoint=again).summary
-    assert (resumed.C, resumed.lambda1) == (whole.C, whole.lambda1)
-    assert resumed.objective == pytest.approx(whole.objective, rel=1e-4)
-    assert resumed.rounds < (1.4 - share) * whole.rounds
+@pytest.mark.parametrize(
+    "asked", [{"C": None, "lambda1": None, "scale": None, "neurons": 12}, {"layer": "grown", "neurons": 20}]
+)
+def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit(asked, tmp_path):
+    tables, (columns, options) = dealt(blobs(150), 2, by="y"), settings(**asked)
+    whole = fit(Federation(engine_of(tables)), columns, options)
+    for share in 0.35, 0.7, 0.98:
+        checkpoint = Checkpoint(columns, options, tmp_path / "checkpoint")
+        engine = Recorded(tables, int(share * whole.summary.rounds))
+        with pytest.raises(SiteLostError):
+            fit(Federation(engine), columns, options, checkpoint=checkpoint)
+        checkpoint.save(now=True)
+        checkpoint = Checkpoint(columns, options, checkpoint.path, resume=True)
+        model = fit(Federation(engine_of(tables)), columns, options, checkpoint=checkpoint)
+        np.testing.assert_array_equal(model.predict_proba(tables[0]), whole.predict_proba(tables[0]))
+        assert (model.summary.candidates, model.summary.gaps) == (
+            whole.summary.candidates,
+            whole.summary.gaps,
+        )
+    assert model.summary.rounds < 0.5 * whole.summary.rounds
 
 
 def test_a_checkpoint_refuses_other_options_sites_rows_and_damage(tmp_path):

@@ -195,10 +195,12 @@ class Workbench:
     def mpi(self, ranks, *arguments, **environment):
         return self.start(MPIRUN, "-n", ranks, FEDELM, *arguments, "--engine=mpi", **environment)
 
-    def reached_the_optimum(self, command):
+    def ends_as_undisturbed(self, command):
         record, summary = command.json, self.undisturbed.summary
-        gap = max(record["gap"], summary.gap)
-        return record["converged"] and record["objective"] == pytest.approx(summary.objective, rel=1.01 * gap)
+        return record["converged"] and (record["objective"], record["gap"]) == (
+            summary.objective,
+            summary.gap,
+        )
 
 
 class Cues:

@@ -46,8 +46,9 @@ def replay(data: Path, scratch: Path) -> Iterator[str]:
     years = errors.groupby([f"year {2 + place // 12}" for place in range(len(errors))]).mean()
     yield from pd.concat([errors, years, errors.mean().to_frame("mean").T]).round(2).to_string().splitlines()
     for name, run in ("stream", kept), (f"--forget {FORGET}", forgetful):
-        yield f"{name}: {run['held'].sum()} updates held back, {run['drifted'].sum()} with a drift warning"
-        yield from run.iloc[:, 4:].round(2).to_string().splitlines()
+        held, alerts, drifts = run[["held", "alert", "drifted"]].sum()
+        yield f"{name}: {held} updates held back, {alerts} with an alert, {drifts} with a drift warning"
+        yield from run.iloc[:, 5:].round(2).to_string().splitlines()
 
 
 def _months(data: Path) -> list[Month]:
@@ -72,6 +73,7 @@ def _streamed(data: Path, scratch: Path, forget: float) -> pd.DataFrame:
             entry, states = model.summary.history[-1], folder.glob("*.sites/*/stream.state")
             records[name] = scores | {
                 "held": bool(entry.held_back),
+                "alert": bool(entry.alert),
                 "drifted": bool(entry.drifted),
                 "rows": entry.rows,
                 "set aside": entry.set_aside,

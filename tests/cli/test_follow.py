@@ -86,7 +86,7 @@ def test_a_monitor_gets_one_line_for_each_update_with_the_keys_of_the_manual(mod
     assert [bool(record["held_back"]) for record in records] == [False, False, True, False]
     section = (ROOT / PAGE).read_text().partition("## Watching")[2].partition("\n## ")[0]
     named = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", section, re.MULTILINE)))
-    assert len(named) == 11 and set(named) <= set(records[-1])
+    assert len(named) == 14 and set(named) <= set(records[-1])
 
 
 def test_the_lines_and_the_report_tell_what_happened(models, folder, capsys):

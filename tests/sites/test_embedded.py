@@ -70,7 +70,7 @@ def test_sites_share_an_actor_which_is_started_again_when_it_dies_or_hangs(bench
     bench.cues.give("b", "hold")
     os.kill(bench.cues.holding("b", run), signal.SIGSTOP)
     bench.cues.withdraw("b")
-    assert bench.reached_the_optimum(run)
+    assert bench.ends_as_undisturbed(run)
     assert run.json["site_names"] == ["a", "b", "c"]
     assert re.findall(r"Sites a, b(?:, c)? have (stopped|been silent)", run.err) == ["stopped", "been silent"]
     assert not run.processes()

@@ -69,7 +69,7 @@ def test_a_hung_rank_ends_the_job_and_the_run_resumes_with_a_serve_site_on_each_
     assert run.error(1).startswith("Site b has been silent")
     run.leaves_nothing()
     bench.cues.withdraw("b")
-    assert bench.reached_the_optimum(served(bench, [*SOUND, "--resume"], *([file] for file in bench.files)))
+    assert bench.ends_as_undisturbed(served(bench, [*SOUND, "--resume"], *([file] for file in bench.files)))
     assert list((bench.folder / "fedelm-models").iterdir())
 
 

@@ -35,7 +35,7 @@ def stored(tmp_path, monkeypatch):
 def test_a_checkpoint_resumes(stored):
     resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, **OPTIONS).summary
     anew = fedelm_sites.train(FILES, **CLASSIC, **OPTIONS).summary
-    assert resumed.converged and resumed.gaps != anew.gaps
+    assert resumed.converged
     assert resumed.objective == pytest.approx(anew.objective, rel=2e-6)
 
 

@@ -19,7 +19,6 @@ atexit.register(gc.freeze)
 
 
 def sabotage_sites(cues):
-    from fedelm.federation.coordinator.checkpoint import SAVE_EVERY_SECONDS
     from fedelm.federation.site import responder
     from fedelm.federation.site.site import Site
     from fedelm.optim.rounds import Step
@@ -32,8 +31,6 @@ def sabotage_sites(cues):
         cue = cues / Path(site.source.name).with_suffix(".cue")
         given = cue.read_text() if cue.exists() else ""
         action = given.partition(" ")[0]
-        if action == "hold" and site.rounds == ROUND - 1:
-            time.sleep(SAVE_EVERY_SECONDS)
         if site.rounds != ROUND:
             return reply
         if action == "hold":

@@ -27,7 +27,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 def unseen(data: Path, scratch: Path) -> Iterator[str]:
     """The AUC at each hospital of a model that was trained at the other three."""
-    frames = [frame.assign(chol=frame["chol"].where(frame["chol"] > 0)) for frame in _hospitals(data)]
+    frames = [frame.assign(chol=frame["chol"].where(frame["chol"] > 0)) for frame in hospital_frames(data)]
     pooled = []
     for at, frame in enumerate(frames):
         regression = _pooled(pd.concat(frames[:at] + frames[at + 1 :]))
@@ -48,7 +48,7 @@ def unseen(data: Path, scratch: Path) -> Iterator[str]:
 def flamby(data: Path, scratch: Path) -> Iterator[str]:
     """The accuracy on each hospital's test rows, as FLamby's Fed-Heart-Disease chooses them."""
     splits = []
-    for frame in _hospitals(data):
+    for frame in hospital_frames(data):
         whole = frame.drop(columns=["slope", "ca", "thal"]).dropna()
         even = whole["num"] if whole["num"].value_counts().min() > 2 else None
         splits.append(
@@ -64,7 +64,7 @@ def flamby(data: Path, scratch: Path) -> Iterator[str]:
         yield f"fedelm, seed {seed}: {_listed([own.accuracy or 0 for own in sites.values()])}"
 
 
-def _hospitals(data: Path) -> list[pd.DataFrame]:
+def hospital_frames(data: Path) -> list[pd.DataFrame]:
     frames = (pd.read_csv(path, na_values="?") for path in sorted(data.glob("heart-disease/*.csv")))
     return [frame.assign(num=(frame["num"] > 0).astype(int)) for frame in frames]
 

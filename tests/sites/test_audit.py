@@ -51,8 +51,8 @@ def test_refusals_garbage_and_unmasked_replies_are_logged_as_such(tmp_path):
     with pytest.raises(PolicyError):
         sites.train(masked=False, curvature="gram")
     sites.hosts[0].respond(b"garbage")
-    *_, summed, refused, garbage = entries(log)
-    assert summed["reply"]["masked"] is False
+    *earlier, refused, garbage = entries(log)
+    assert {each["reply"]["masked"] for each in earlier if each["reply"]["kind"] == "Share"} == {False}
     assert "`allow_gram`" in refused["reply"]["content"]["message"]
     assert garbage["request"] == {"kind": None, **digest(b"garbage")}
 

@@ -11,7 +11,7 @@ from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.opening import Hello, Peers
-from fedelm.federation.protocol.scoring import Score
+from fedelm.federation.protocol.scoring import CountScores, Score
 from fedelm.model.summary import Findings
 from federations import blobs, dealt, settings, train
 from flights import Loopback
@@ -52,7 +52,7 @@ def test_a_policy_from_before_these_rules_sends_only_the_scores_that_it_did(tmp_
     sites = Hosted(tmp_path, TABLES, "min_rows = 10")
     got = evaluated(sites, model, findings=True)
     assert got.auc_low and got.brier is None and got.findings == Findings()
-    assert set(sites.tap.first_of_each_kind()) == {Hello, Peers, Score}
+    assert set(sites.tap.first_of_each_kind()) == {Hello, Peers, CountScores, Score}
     with pytest.raises(PolicyError, match="allow_calibration"):
         evaluated(sites, model, threshold=0.3)
 

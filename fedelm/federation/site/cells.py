@@ -78,11 +78,10 @@ def _count(request: CountCohort, blocks: Iterable[Rows], sums: CellCounts) -> in
             if group >= len(numbers):
                 continue
             values, cells, who = numbers_of(rows[own], schema), places[own], person[own]
-            gaps = np.isnan(values)
             if group:
                 cells = np.array(request.levels, np.intp)[cells]
                 values = np.where(np.isin(np.arange(values.shape[1]), request.withheld), np.nan, values)
-            usual = np.nan if request.usual is None else request.usual[group]
+            gaps, usual = np.isnan(values), np.nan if request.usual is None else request.usual[group]
             marks = [
                 ~gaps,
                 gaps,

@@ -156,11 +156,12 @@ def _counted(
 
     def number(name: str, place: int, measurable: bool = True) -> _Counted:
         cells = numbers[:, :, place].transpose(0, 2, 1)
+        if place in withheld:
+            cells[1, :, 1:shown] = 1
         used = np.flatnonzero(cells[0, 3:, 0])
         if measurable and len(used) in (1, 2) and cells[0, 3:, 0].sum() == cells[0, 0, 0]:
             # The mean of two codes would give their counts away.
             rows, people = cells[:, [*(3 + used), 1]]
-            people[:-1, 1:shown] = 1 if place in withheld else people[:-1, 1:shown]
             return _Counted(name, rows, people, tuple(map(str, np.take(CODES, used))))
         return _Counted(name, cells[0, :2], cells[1, :2], number=place if measurable else None)
 

@@ -95,7 +95,7 @@ class Disclosure:
     """What a site is willing to name when it describes its table. The defaults hold nothing back."""
 
     min_level_count: int = 1
-    """A level or class is named only if this many rows have it."""
+    """A level or class is named only if this many people have it."""
     max_levels: int | None = None
     """A column with more distinct values than this names none of them."""
     columns: tuple[str, ...] | None = None

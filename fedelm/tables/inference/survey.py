@@ -184,16 +184,21 @@ def survey(
         report(InputError(f"{problem} Add it, or pass --rename OLD=NEW or --ignore. {hint}".strip()))
 
     rows, breaches, openings = 0, Breaches(), dict[bytes, str]()
+    keys = set(map(canonical, options.group if disclosure.min_level_count > 1 else ()))
+    grouping = sorted(name for name in source.columns if canonical(name) in keys)
     for chunk in source.chunks(on_rows):
         rows += len(chunk.batch)
         if source.tables[1:]:
             _check_copy(chunk, openings)
+        groups = row_hashes(chunk.batch.select(grouping)) if grouping else None
         if weight:
             breaches.add(cells := Cells(chunk, weight, options.field(weight)))
             cells.weights()
         for tally in tallies:
             breaches.add(cells := Cells(chunk, tally.name, tally.field, tally.role == "category" or None))
             tally.add(cells)
+            if groups is not None:
+                tally.add_groups(cells, groups, disclosure.min_level_count)
             if tally.crowded and tally.role == "category":
                 raise InputError(
                     f"{source.name}, column {tally.name!r}: a category may have {MAX_LEVELS:,} levels of "

@@ -17,6 +17,7 @@ from fedelm.tables.cells.times import DAY, EARLIEST_COMPACT, compact_times
 from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
+from fedelm.tables.hashing import Tokens
 from fedelm.tables.inference.cell_doubts import check_codes, check_dates, check_labelled, sums_in
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
@@ -105,6 +106,8 @@ class Tally:
         self.spellings: Counter[tuple[str, str]] = Counter()
         """Rows by a label's key and spelling, until there are too many and the column is `crowded`."""
         self.keys: Counter[str] = Counter()
+        self.groups: dict[str, set[int]] | None = None
+        """Where rows are grouped, enough of the groups that have each key."""
         self.numerals: Counter[float] = Counter()
         """Some values of batches that held only numbers. They are labels if other batches hold words."""
         self.sums: list[Fault] = []
@@ -260,6 +263,14 @@ class Tally:
             if self.words and not self.crowded and not self.id_name:
                 check_codes(cells)
 
+    def add_groups(self, cells: Cells, groups: Tokens, enough: int) -> None:
+        """Given each row's group."""
+        if self.keys and not self.crowded:
+            self.groups, keys = self.groups or {}, cells.words.keys.to_pylist()
+            for place, group in set(zip(cells.index.tolist(), groups.tolist(), strict=True)):
+                if len(known := self.groups.setdefault(keys[place], set())) < enough:
+                    known.add(group)
+
     def _count(self, labels: Iterable[tuple[str, str, int]]) -> None:
         for key, spelling, count in labels:
             self.spellings[key, spelling] += count
@@ -301,7 +312,8 @@ class Tally:
         if self.crowded or self.exceeds(disclosure):
             return ()
         ranked = sorted(self.spellings, key=lambda label: (self.spellings[label], label))
-        named = {key: text for key, text in ranked if self.keys[key] >= disclosure.min_level_count}
+        people = self.keys if self.groups is None else {key: len(own) for key, own in self.groups.items()}
+        named = {key: text for key, text in ranked if people.get(key, 0) >= disclosure.min_level_count}
         return in_order(named.items())
 
     def feature(self, disclosure: Disclosure) -> Column:

@@ -31,8 +31,8 @@ class Policy:
 
     min_rows: int = 10
     """Rows at the site; when replies are not masked, also in each fold and holdout that has any."""
-    min_level_count: int = 3
-    """A level or class is named only if this many rows have it."""
+    min_level_count: int = 5
+    """A level or class is named only if this many people have it."""
     max_levels: int = 100
     """A column with more distinct values names none of them."""
     allow_gram: bool = _grant(False, "keeps its Gram matrix at home", "Use --curvature moments")

@@ -54,16 +54,13 @@ def test_the_protocol_changes_with_any_message():
 
 
 @pytest.mark.parametrize("kind", CATALOGUE)
-def test_a_request_has_a_handler_and_its_line_in_the_threat_model(kind):
+def test_a_request_has_a_handler_and_its_line_in_the_threat_models_listing(kind, capsys):
     entry = CATALOGUE[kind]
     assert entry.reply is not Share or HANDLERS[kind]
-    lines = [line for line in PRIVACY.read_text().splitlines() if line.startswith(f"| `{entry.name}` |")]
-    for part in entry, *entry.extras.values():
-        assert any(part.reveals in line and (part.grant or "") in line for line in lines)
-
-
-def test_the_threat_model_lists_no_other_request():
-    assert set(re.findall(r"^\| `([A-Z]\w+)` \|", PRIVACY.read_text(), re.MULTILINE)) == REQUESTS.keys()
+    exec(re.search(r"```python\n(.*?)```", PRIVACY.read_text(), re.DOTALL)[1], {})
+    lines = capsys.readouterr().out.splitlines()
+    for part in entry.parts:
+        assert part.reveals.endswith(".") and f"{entry.name} {part.reveals} {part.grant or ''}" in lines
 
 
 def test_what_is_not_declared_is_refused():

@@ -32,7 +32,7 @@ class Pooled:
     """The share of the values that are 0, or -1 if that is not known."""
     magnitudes: Array
     """Two rows: the sum of the logarithms of the sites' root mean squares, and how many sites have one."""
-    directions: Array
+    directions: Array | None = None
     """The sites at which it clearly rises with the target, less those at which it clearly falls."""
 
 
@@ -66,11 +66,13 @@ class Comparison:
         self._zeros = ratio(
             pooled.zeros * (self._rows + self._other_rows) - own.zeros, self._other_rows
         ).clip(0, 0.999)
+        # If it is not known, it is this site's share, or what a lower mean suggests for codes.
+        self._lower = np.where(pooled.zeros < 0, (own.means - self._means) / MOST_CODES, self._zeros)
         self._zeros = np.where(pooled.zeros < 0, ratio(own.zeros, own.filled).clip(0, 0.999), self._zeros)
         # Without the sites' magnitudes, the others count as one site.
         as_one = np.log(np.maximum(np.hypot(self._means, self._deviations), 1e-300)), mass > 0
         self._magnitudes = np.where(pooled.magnitudes[1] > 0, pooled.magnitudes - own.magnitudes, as_one)
-        self._directions = pooled.directions - own.directions
+        self._directions = 0 * mass if pooled.directions is None else pooled.directions - own.directions
         self._known = np.minimum(self._rows, self._other_rows) >= FEWEST_ROWS
         self._error = np.sqrt(1 / np.maximum(self._rows, 1) + 1 / np.maximum(self._other_rows, 1))
         self._luck = np.sqrt(2 * np.log(len(mass) + 1))
@@ -118,7 +120,7 @@ class Comparison:
             if self._sure(column, factor, shift) or not (dealt or larger or self._distance > PECULIAR):
                 yield Question(column.name, 0, factor, shift, sites)
         # Its codes begin at 1, and the other sites have a 0 that would have turned up here too.
-        expected = {c.name: self._zeros[c.place] * self._rows[c.place] for c in self._quantities}
+        expected = {c.name: self._lower[c.place] * self._rows[c.place] for c in self._quantities}
         for name, count in () if self._stretch else self._codes(1).items():
             if expected.get(name, 0) >= FEWEST_OF_A_CODE:
                 yield Question(name, count)
@@ -172,7 +174,7 @@ class Comparison:
         for column in self._quantities:
             at, name, theirs = column.place, column.name, self._zeros[column.place]
             if column.target or self._own.zeros[at] < max(
-                FEWEST_OF_A_CODE, (0.05 + 4 * theirs) * self._rows[at]
+                FEWEST_OF_A_CODE, (0.05 + 2.5 * theirs) * self._rows[at]
             ):
                 continue
             mean = self._means[at] / (1 - theirs)

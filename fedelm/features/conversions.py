@@ -49,9 +49,10 @@ class Contrast:
             return None
         for like in range((self.sites + 1) // 2):  # The other sites that have this site's unit.
             seen = self.apart * self.sites / (self.sites - like)
-            for factor, shift in self._candidates(seen):
-                if self._tells(factor, shift, seen) and self._mixes(factor, shift, like / self.sites):
-                    return factor, shift, like + 1
+            told = (found for found in self._candidates(seen) if self._tells(*found, seen))
+            fits = [(self._misfit(*found, like / self.sites), *found) for found in told]
+            if fits and min(fits)[0] < np.inf:
+                return *min(fits)[1:], like + 1
         return None
 
     def allows(self, factor: float, shift: float, converted: int) -> bool:
@@ -92,10 +93,11 @@ class Contrast:
         return float(np.log(np.hypot(factor * mean + shift, factor * deviation) / np.hypot(mean, deviation)))
 
     def _candidates(self, seen: float) -> Iterator[tuple[float, float]]:
-        """Sites may hold age groups, so an age converts only to other units of time."""
+        """Sites may hold age groups, so a small factor on an age must be one between units of time."""
         age, sign = _AGE.search(self.name), 1 if seen > 0 else -1
-        yield min(_AGES if age else _KNOWN, key=lambda known: abs(np.log(known) - abs(seen))) ** sign, 0.0
-        if not age and abs(seen) > np.log(ANY_FACTOR):
+        known = min(_AGES if age else _KNOWN, key=lambda known: abs(np.log(known) - abs(seen)))
+        yield known**sign, 0.0
+        if abs(seen) > np.log(ANY_FACTOR * (10 if age else 1)) and abs(np.log(known) - abs(seen)) > 0.18:
             yield float(f"{np.exp(abs(seen)):.1g}") ** sign, 0.0
         for factor, shift in () if age else _ZEROS:
             yield from ((factor, shift), (1 / factor, -shift / factor))
@@ -115,8 +117,8 @@ class Contrast:
         needed = 2.2 * width if abs(step) > np.log(ANY_FACTOR) else 3 * deviation / np.hypot(mean, deviation)
         return bool(abs(step - seen) < slack and abs(step) > max(needed, 3 * self.luck * self._noise))
 
-    def _mixes(self, factor: float, shift: float, like: float) -> bool:
-        """Whether the others' rows could be a mixture of this site's and of converted ones.
+    def _misfit(self, factor: float, shift: float, like: float) -> float:
+        """How far the others' rows are from a mixture of this site's and converted ones, or else infinity.
 
         `like` is the share of the sites with the first, and their share of the rows is within thrice that.
         """
@@ -125,5 +127,6 @@ class Contrast:
         means = shares * mean + (1 - shares) * theirs
         within = (shares + (1 - shares) * factor**2) * deviation**2
         spreads = np.sqrt(within + shares * (1 - shares) * (theirs - mean) ** 2)
-        centred = np.abs(means - self.there[0]) < 0.75 * np.sqrt(within) + slack * np.abs(means - shift) / 2
-        return bool((centred & (np.abs(np.log(self.there[1] / spreads + 1e-9)) < 0.2 + slack)).any())
+        off, wider = np.abs(means - self.there[0]), np.abs(np.log(self.there[1] / spreads + 1e-9))
+        fits = (off < 0.75 * np.sqrt(within) + slack * np.abs(means - shift) / 2) & (wider < 0.2 + slack)
+        return float((wider + off / spreads)[fits].min(initial=np.inf))

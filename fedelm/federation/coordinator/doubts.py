@@ -32,7 +32,7 @@ def pooled_figures(
     shares, numbers = np.zeros_like(sums.present), len(schema.numbers)
     shares[: 2 * numbers : 2], shares[-len(schema.targets) :] = zeros[:numbers], zeros[numbers:]
     asked = schema.outputs == 1 and not federation.refusal(CountDirections)
-    directions = federation.total(CountDirections(schema)).votes if asked else 0 * shares
+    directions = federation.total(CountDirections(schema)).votes if asked else None
     return Pooled(sums.present, columns[0], columns[1], shares, sums.magnitudes, directions)
 
 
@@ -47,22 +47,17 @@ def cohort_figures(cohort: Cohort, schema: Schema) -> Pooled:
         for column in (column for column in group.columns if column.name in places and group.rows):
             levels, at = column.levels or {}, places[column.name]
             if column.mean is not None and column.sd is not None:
-                own[:, at] = (group.rows or 0) - (column.missing or 0), column.mean, column.sd, -1
-            elif (
-                levels and None not in levels.values() and (rows := np.array([*levels.values()], float)).any()
-            ):
-                codes = np.array([*levels], float) if column.name in numbers else np.arange(len(rows))
-                mean = np.average(codes, weights=rows)
-                own[:, at] = (
-                    rows.sum(),
-                    mean,
-                    np.average((codes - mean) ** 2, weights=rows) ** 0.5,
-                    rows[codes == 0].sum() / rows.sum(),
-                )
+                filled = (group.rows or 0) - (column.missing or 0)
+                own[:, at] = filled, column.mean, column.sd * np.sqrt(1 - 1 / filled), -1
+            elif None not in levels.values() and (counts := np.array([*levels.values()], float)).any():
+                codes = np.array([*levels], float) if column.name in numbers else np.arange(len(counts))
+                shares = counts / counts.sum()
+                mean = shares @ codes
+                own[:, at] = counts.sum(), mean, np.sqrt(shares @ (codes - mean) ** 2), shares @ (codes == 0)
     sizes = np.hypot(figures[1:, 1], figures[1:, 2])
     magnitudes = np.array([np.log(np.where(sizes > 0, sizes, 1)).sum(axis=0), (sizes > 0).sum(axis=0)])
     rows, means, deviations, zeros = figures[0]
-    return Pooled(rows, means, deviations, zeros, magnitudes, 0 * rows)
+    return Pooled(rows, means, deviations, zeros, magnitudes)
 
 
 class Doubts:
@@ -79,7 +74,9 @@ class Doubts:
             yield replace(doubt, text=where + doubt.text) if named else doubt
 
     def add(self, doubts: Iterable[Doubt], site: str | None = None) -> None:
-        for doubt in doubts:
+        """A site's later doubts about a column tend to follow from its first, as from a row of sums."""
+        earlier = {doubt.subject for doubt, sites in self._sites.items() if site in sites}
+        for doubt in (doubt for doubt in doubts if doubt.subject not in earlier):
             self._sites[doubt].update(dict.fromkeys(filter(None, [site])))
 
     @contextmanager

@@ -23,7 +23,10 @@ def _count_directions(request: CountDirections, site: Site) -> Directions:
 @answers(Review)
 def _review(request: Review, site: Site) -> Reviewed:
     own, pooled, accept = _statistics(request.schema, site), request.pooled, request.schema.options.accept
-    check(not pooled or all(part.shape[-1:] == own.means.shape for part in vars(pooled).values()))
+    check(
+        not pooled
+        or all(part is None or part.shape[-1:] == own.means.shape for part in vars(pooled).values())
+    )
     comparison = pooled and Comparison(own, pooled, "TABLE" if site.source.in_memory else site.source.name)
     if comparison and request.questions:
         return Reviewed(questions=tuple(filter(comparison.confirms, request.questions)))

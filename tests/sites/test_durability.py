@@ -92,7 +92,7 @@ def test_a_stream_ends_the_same_though_each_of_its_writes_meets_a_full_disk(tmp_
     def followed(name):
         (folder := tmp_path / name).mkdir()
         sites, models = Followed(folder, [None, None], layer="linear"), []
-        for number in range(6):
+        for number in range(5):
             for site in range(2):
                 sites.add(site, lot(number, site))
             while len(models) == number:

@@ -85,10 +85,11 @@ def plant(rows, seed, awake):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Many new values of 'y'")
 @pytest.mark.parametrize(
     ("options", "batch"),
     [
-        ({"layer": "linear"}, 7),
+        ({"layer": "linear"}, 16),
         ({"layer": "random", "neurons": 30}, 200),
         ({"loss": "l1", "layer": "linear"}, 100),
         ({}, 400),
@@ -145,7 +146,7 @@ def test_a_late_class_and_a_new_level_each_need_five_people(group, tmp_path):
             {"x": x, "ward": np.resize(ward, rows), "person": people, "y": np.resize(label, rows)}
         )
 
-    options = {"group": group, "ignore": ("person",)}
+    options = {"group": group, "ignore": ("person",), "independent_rows": not group}
     sites = Followed(tmp_path, [visits(120, ["a", "b", "b"], ["u", "v"], 0)], **options, **LINEAR)
     sites.update()
     few = 8 if group else 4

@@ -10,6 +10,7 @@ from fedelm.options import SolverOptions
 if TYPE_CHECKING:
     from fedelm.estimators.elm import ELMClassifier, ELMRegressor
     from fedelm.estimators.solving import solve
+    from fedelm.estimators.survival import ELMSurvival
     from fedelm.model.network import Model, load
     from fedelm.optim.consensus import Solution
 else:
@@ -17,6 +18,7 @@ else:
         __name__,
         ELMClassifier="estimators.elm",
         ELMRegressor="estimators.elm",
+        ELMSurvival="estimators.survival",
         Model="model.network",
         Solution="optim.consensus",
         load="model.network",
@@ -28,6 +30,7 @@ keep_old_paths()
 __all__ = [
     "ELMClassifier",
     "ELMRegressor",
+    "ELMSurvival",
     "FedelmError",
     "FitWarning",
     "InputError",

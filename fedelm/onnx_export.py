@@ -17,6 +17,7 @@ def export_onnx(model: Model, path: str | os.PathLike[str], *, observer: Observe
     It has one input per feature column, named as the column, with one entry per row: strings for a
     category, and doubles for a number or a time. Its outputs are `prediction` and, for a calibrated
     classifier, `probabilities`, shaped as those of `Model.predict` and `Model.predict_proba`.
+    For a time to an event they are the relative hazard and the `risk` at the horizon of `Model.at`.
     The observer hears of columns that the graph cannot take as they are written.
     """
     require(
@@ -28,6 +29,12 @@ def export_onnx(model: Model, path: str | os.PathLike[str], *, observer: Observe
 
     with replacing(Path(path)) as draft:
         draft.write_bytes(network(model).SerializeToString())
+    if model.horizon:
+        observer(
+            Notice(
+                f"The output `risk` is that of an event by {model.horizon:,.12g}. --horizon sets the time."
+            )
+        )
     if times := [feature.name for feature in model.schema.features if feature.kind == "time"]:
         text = (
             f"ONNX cannot read dates or times. Give it {listing(times)} as seconds since 1970-01-01 "

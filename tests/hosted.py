@@ -22,6 +22,8 @@ _LATER_GRANTS = (
     "private",
     "adjustment",
     "renewal",
+    "survival",
+    "sandwich",
 )
 WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
 

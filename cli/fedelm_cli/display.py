@@ -47,7 +47,7 @@ def summary_of(model: Model) -> list[Listing]:
         *terms.coefficients(model),
         *(scores_of(summary.holdout, rows_are, found.linear_holdout) if summary.holdout else []),
         *(
-            [findings.by_site(unseen, sites, found.linear_site_validation)]
+            [findings.by_site(unseen, sites, found.linear_site_validation), *findings.across_sites(sites)]
             if (sites := found.site_validation)
             else []
         ),
@@ -64,13 +64,17 @@ def evaluation_of(evaluation: Evaluation) -> list[Listing | str]:
             if sites
             else [f"These are the rows of {some(evaluation.site_names)}."]
         ),
+        *findings.compared(evaluation),
         *guarantees.notes(evaluation.privacy),
     ]
 
 
 def explanation_of(explanation: Explanation) -> list[Listing | str]:
     effects = explanation.effects
-    outputs = ["Probability of " * (explanation.unit == "log odds") + name for name in explanation.outputs]
+    outputs = [
+        "Probability of " * (explanation.unit in ("log odds", "log hazard")) + name
+        for name in explanation.outputs
+    ]
     shown = effects[:MOST_EFFECTS] if len(outputs) <= WIDEST_MATRIX else ()
     return [
         *findings.exclusions(explanation.exclusions),

@@ -7,15 +7,24 @@ from statistics import fmean
 import numpy as np
 
 from fedelm.model.findings import Cohort, ColumnSummary, Effect, Exclusion, Explanation, Group
-from fedelm.model.summary import Metrics
+from fedelm.model.pooling import across
+from fedelm.model.summary import Evaluation, Metrics
 from fedelm.tables.cells.times import YEAR
 from fedelm_cli import guarantees
-from fedelm_cli.listings import INDENT, Listing, auc_of
+from fedelm_cli.listings import INDENT, Listing, with_interval
 from fedelm_cli.text import counted, decimals, figure, percent, places_for, some, to_places
 
 HIDDEN = "*"
 HIDING = f"{HIDDEN} Hidden: a count from 1 to 4, a figure of so few rows, or one that would give those away."
 _PARTS = {"season": "month"}
+_SCORES = {
+    "c_index": "C-index",
+    "auc": "AUC",
+    "rmse": "RMSE",
+    "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+    "observed_over_expected": "Observed over expected",
+}
 _NAMES = {
     "season": "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec",
     "weekday": "Mon Tue Wed Thu Fri Sat Sun",
@@ -30,12 +39,34 @@ def exclusions(steps: Sequence[Exclusion]) -> list[Listing]:
 
 
 def cohort_tables(cohort: Cohort) -> list[Listing]:
-    whole, outcomes, sites = ([g for g in cohort.groups if g.by == by] for by in ("all", "outcome", "site"))
-    outcomes = [replace(group, name=f"{cohort.targets[0]} = {group.name}") for group in outcomes]
+    whole, outcomes, sites = ([g for g in _named(cohort) if g.by == by] for by in ("all", "outcome", "site"))
     tables = [_table(f"The cohort at {some(cohort.site_names)}", [*whole, *(outcomes or sites)], whole[0])]
     if outcomes and sites:
         tables.append(_table("By site", sites, whole[0]))
-    return [*exclusions(cohort.exclusions), *tables]
+    return [*exclusions(cohort.exclusions), *tables, *survival_tables(cohort)]
+
+
+def whole_table(cohort: Cohort) -> Listing:
+    return _table("The cohort", _named(cohort), cohort.groups[0])
+
+
+def _named(cohort: Cohort) -> list[Group]:
+    return [
+        replace(g, name=f"{cohort.targets[0]} = {g.name}") if g.by == "outcome" else g for g in cohort.groups
+    ]
+
+
+def survival_tables(cohort: Cohort) -> list[Listing]:
+    rows: list[tuple[str, ...]] = []
+    for name, curve in (cohort.survival or {}).items():
+        shares = dict(zip(curve.times, zip(curve.survival, curve.low, curve.high, strict=True), strict=True))
+        for time, followed in curve.at_risk:
+            share, low, high = map(percent, shares.get(time, (1, 1, 1)))
+            rows.append(
+                (name * (not time), f"{time:,.12g}", f"{followed:,}", share, f"{low} to {high}" * bool(time))
+            )
+    header = ("", "Time", "At risk", "Without the event", "95% interval")
+    return [Listing("Survival, by Kaplan and Meier", rows, header, numeric=True)] * bool(rows)
 
 
 def cohort_notes(cohort: Cohort) -> list[str]:
@@ -126,6 +157,8 @@ def _count(count: int | None, rows: int | None = None) -> str:
 
 def headline(metrics: Metrics) -> tuple[str, float | None]:
     """The one score by which models and sites are compared."""
+    if metrics.horizon:
+        return "C-index", metrics.c_index
     return ("AUC", metrics.auc) if metrics.rmse is None else ("R2", metrics.r2)
 
 
@@ -134,16 +167,19 @@ def mean_of(sites: Sites, score: Callable[[Metrics], float | None]) -> float | N
     return fmean(values) if values else None
 
 
-def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
+def by_site(title: str, sites: Sites, linear: Sites | None = None, noun: str = "Site") -> Listing:
     first = next(iter(sites.values()))
     alone = len(first.by_target or ()) <= 1
     unknown = any(metrics.unknown_class_rows for metrics in sites.values())
     scores = [
-        ("AUC (95% interval)", "auc", decimals),
+        ("C-index (95% interval)", "c_index", decimals)
+        if first.horizon
+        else ("AUC (95% interval)", "auc", decimals),
         ("Accuracy", "accuracy", percent),
         ("Brier", "brier", decimals),
         ("Cal. slope", "calibration_slope", "{:.2f}".format),
         ("Cal. intercept", "calibration_intercept", "{:+z.2f}".format),
+        ("O/E", "observed_over_expected", "{:.2f}".format),
         ("R2", "r2", decimals),
         *[("RMSE", "rmse", figure)] * alone,
         ("Bias", "bias", figure),
@@ -156,18 +192,62 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None) -> Listing:
         if known := [value for value in values if value is not None]:
             cells = ("n/a" if value is None else show(value) for value in values)
             last = "" if name == "unknown_class_rows" else show(fmean(known))
-            columns[label] = [*(map(auc_of, sites.values()) if name == "auc" else cells), last]
+            columns[label] = [
+                *((with_interval(own, name) for own in sites.values()) if "95%" in label else cells),
+                last,
+            ]
     if linear:
         values = [headline(linear[site])[1] if site in linear else None for site in sites]
         mean = mean_of(linear, lambda metrics: headline(metrics)[1])
         columns[f"Linear {headline(first)[0]}"] = list(map(decimals, [*values, mean]))
     rows = list(zip([*sites, "Mean of the sites"], *columns.values(), strict=True))
-    return Listing(f"{title} (each site counts once in the mean)", rows, ("Site", *columns), numeric=True)
+    if noun != "Site":
+        return Listing(title, rows[:-1], (noun, *columns), numeric=True)
+    return Listing(f"{title} (each site counts once in the mean)", rows, (noun, *columns), numeric=True)
+
+
+def across_sites(sites: Sites) -> list[Listing]:
+    rows: list[tuple[str, ...]] = [
+        (
+            _SCORES[name],
+            decimals(own.mean),
+            *(
+                f"{decimals(a)} to {decimals(b)}"
+                for a, b in [(own.low, own.high), (own.new_low, own.new_high)]
+            ),
+        )
+        for name, own in across(sites.values()).items()
+    ]
+    header = ("", "Mean", "95% interval", "At a new site, 95%")
+    return [Listing("Over the sites, with random effects", rows, header, numeric=True)] * bool(rows)
+
+
+def compared(evaluation: Evaluation) -> list[Listing]:
+    """The subgroups, and the existing score."""
+    tables = (
+        [by_site(f"By {evaluation.by}", groups, noun=f"{evaluation.by} =")]
+        if (groups := evaluation.by_group)
+        else []
+    )
+    if found := evaluation.against:
+        show = figure if found.score == "rmse" else decimals
+        interval = f" ({show(found.low)} to {show(found.high)})" * (found.low is not None)
+        row = (_SCORES[found.score], show(found.model), show(found.other), show(found.difference) + interval)
+        header = ("", "This model", found.column, "Difference" + " (95% interval)" * bool(interval))
+        tables.append(
+            Listing(
+                f"Against {found.column}, on the {counted(found.rows, 'row')} that have it",
+                [row],
+                header,
+                numeric=True,
+            )
+        )
+    return tables
 
 
 def evaluated_by_site(sites: Sites) -> list[Listing]:
     """The scores, and then those that depend on the threshold, if one serves."""
-    tables = [by_site("By site", sites)]
+    tables = [by_site("By site", sites), *across_sites(sites)]
     if (threshold := next(iter(sites.values())).threshold) is not None:
         rows = [
             (

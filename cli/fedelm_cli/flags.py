@@ -19,6 +19,9 @@ from fedelm_cli.text import printable
 
 Command = Callable[..., None]
 
+Horizon = Annotated[
+    float | None, typer.Option(metavar="T", help="For a time to an event, give the risk of it by this time.")
+]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, as written by coordinate.")]
 SitePaths = Annotated[
     list[Path] | None,

@@ -56,7 +56,7 @@ def overview(model: Model) -> Listing:
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", rows_of(model)),
             *([("Validated", validation_of(model))] if summary.held_out else []),
-            ("Neurons", _neurons(model)),
+            *[("Neurons", _neurons(model))] * (summary.coefficients is None),
             *_solved(model),
             ("Sent", sent_by(model)),
             *_stream(summary.update),
@@ -99,8 +99,7 @@ def _solved(model: Model) -> list[tuple[str, ...]]:
     penalty = "no penalty" if plain else f"norm {','.join(map(str, options.norm))}, {', '.join(shown)}"
     return [
         ("Problem", f"{options.loss} loss, {penalty}"),
-        ("Objective", f"{summary.objective:.8g}"),
-        ("Gap", gap_of(model)),
+        *[("Objective", f"{summary.objective:.8g}"), ("Gap", gap_of(model))] * (not kind.has_coefficients),
         ("Run", f"{exchanges} in {summary.seconds:.1f} s"),
     ]
 
@@ -196,16 +195,30 @@ def _end(intervals: dict[str, Interval], side: int) -> dict[str, Any]:
 
 
 def _overall(metrics: Metrics) -> dict[str, str]:
+    def ranged(name: str) -> Callable[[Any], str]:
+        return lambda _: with_interval(metrics, name)
+
     interval = f"{decimals(metrics.auc_low)} to {decimals(metrics.auc_high)}"
     overall: list[tuple[str, Any, Callable[[Any], str]]] = [
+        ("C-index (95% interval)", metrics.c_index, ranged("c_index")),
+        ("For the risk by the time", metrics.horizon, "{:,.12g}".format),
         ("Accuracy", metrics.accuracy, percent),
         ("Balanced accuracy", metrics.balanced_accuracy, percent),
         ("AUC", metrics.auc, figure),
         (f"{INDENT}95% interval", metrics.auc_low, lambda _: interval),
         ("Log loss", metrics.log_loss, figure),
         ("Brier score", metrics.brier, figure),
-        ("Calibration slope (1 is ideal)", metrics.calibration_slope, decimals),
-        ("Calibration intercept (0 is ideal)", metrics.calibration_intercept, decimals),
+        ("Calibration slope (1 is ideal)", metrics.calibration_slope, ranged("calibration_slope")),
+        (
+            "Calibration intercept (0 is ideal)",
+            metrics.calibration_intercept,
+            ranged("calibration_intercept"),
+        ),
+        (
+            "Observed over expected (1 is ideal)",
+            metrics.observed_over_expected,
+            ranged("observed_over_expected"),
+        ),
         ("Threshold", metrics.threshold, figure),
         *(
             (INDENT * bool(metrics.threshold) + label, getattr(metrics, name), percent)
@@ -225,9 +238,13 @@ def _overall(metrics: Metrics) -> dict[str, str]:
     return {name: show(value) for name, value, show in overall if value is not None}
 
 
+def with_interval(scores: Scores, name: str) -> str:
+    value, low, high = (getattr(scores, name + end) for end in ("", "_low", "_high"))
+    return decimals(value) + f" ({decimals(low)} to {decimals(high)})" * (low is not None)
+
+
 def auc_of(scores: Scores) -> str:
-    interval = f" ({decimals(scores.auc_low)} to {decimals(scores.auc_high)})"
-    return decimals(scores.auc) + interval * (scores.auc_low is not None)
+    return with_interval(scores, "auc")
 
 
 def _confusion(classes: tuple[str, ...], counts: tuple[tuple[int, ...], ...]) -> Listing:
@@ -296,6 +313,8 @@ def columns(model: Model, figures: bool = True) -> Listing:
         (name, role, "; ".join(filter(None, [*notes, _codes(name, schema)]))) for name, role, notes in treated
     ]
     rows += [(item.name, "left out", item.reason) for item in schema.left_out]
+    if options.duration:
+        rows.insert(1, (options.duration, "duration", "the time to the event, or to the end of follow-up"))
     if options.weight and options.weight not in (row[0] for row in rows):
         rows.append((options.weight, "weight", "multiplies the row's loss"))
     title = "Columns, from noisy counts" if model.summary.privacy and figures else "Columns"

@@ -36,14 +36,24 @@ def predictions(
     keep: Sequence[str],
     proba: bool,
     residuals: bool,
+    threshold: float | None,
+    horizon: float | None,
     interval: float | None,
     reasons: int | None,
     observer: Observer,
 ) -> Predictions:
     """The kept columns, one per target, and then any intervals, probabilities, residuals and reasons."""
-    schema = model.schema
+    model, schema = model.at(horizon), model.schema
     labels = schema.classes or schema.targets
     names = list(schema.targets)
+    if model.baseline:
+        require(
+            not residuals, "--residuals is not for a time to an event: `fedelm evaluate` scores such a model."
+        )
+        require(
+            horizon or not (proba or threshold), "A risk is that of an event by some time: add --horizon."
+        )
+        names = [*names * (threshold is not None), *["risk"] * bool(horizon), "relative_hazard"]
     if interval is not None:
         names += [f"{target}_{end}" for target in schema.targets for end in ("low", "high")]
     if proba:
@@ -62,8 +72,12 @@ def predictions(
         ]
 
     def computed(rows: Rows) -> list[pa.Array]:
-        decided = model.decide(scores := model.scores(rows))
+        decided = model.decide(scores := model.scores(rows), threshold)
         columns = [pa.array(column, pa.string() if decided.dtype == object else None) for column in decided.T]
+        if model.baseline:
+            outputs = model.outputs(rows)[:, 0]
+            risks = [pa.array(model.risks(outputs))] * bool(horizon)
+            columns = [*columns * (threshold is not None), *risks, pa.array(np.exp(outputs))]
         if interval is not None:
             columns += (
                 pa.array(end)
@@ -91,7 +105,7 @@ def predictions(
     output = pa.schema([*fields, *zip(names, types, strict=True)])
 
     # Residuals need the targets, but not the columns that weighed or grouped the training rows.
-    reading = replace(schema, options=replace(schema.options, weight=None, group=()))
+    reading = replace(schema, complete=False, options=replace(schema.options, weight=None, group=()))
     parsed = parse_batches(
         source,
         reading,

@@ -9,12 +9,14 @@ import msgspec
 
 from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.network import Model
+from fedelm.model.pooling import across
 from fedelm.model.reading import rules_in_words
 from fedelm.model.summary import Evaluation, Metrics
 from fedelm_cli import guarantees
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance", "bias", "interval_coverage"}
 _ANY_TASK = {"rows", "skipped_rows", "weight", "training_sites", "name", "by_target", "intervals"}
+_OF_EVENTS = {"c_index", "c_index_low", "c_index_high", "horizon"}
 _NOT_PRIVATE = ("skipped_rows", "seconds", "lambda2", "norm", "curvature")
 """A private run measures neither of the first two, and has none of the others."""
 
@@ -48,6 +50,11 @@ def model_record(model: Model) -> dict[str, Any]:
         "leaves": model.layer.forest.leaves if model.layer.forest else 0,
         "layer": options.layer,
         "exposure": options.exposure,
+        "duration": schema.options.duration,
+        "baseline": model.baseline,
+        "standard_errors": summary.standard_errors,
+        "proportional_hazards": summary.proportional_hazards,
+        "incomplete_rows": summary.incomplete_rows,
         "coefficients": summary.coefficients,
         "site_adjusted_coefficients": summary.site_adjusted_coefficients,
         "rules": [{"rule": text, "effects": effect.tolist()} for text, effect in rules_in_words(model)],
@@ -69,6 +76,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "validated_by": summary.validated_by,
         "holdout_after": options.holdout_after,
         "site_validation": _by_site(found.site_validation, model),
+        "across_sites": across((found.site_validation or {}).values()) or None,
         "linear_site_validation": _by_site(found.linear_site_validation, model),
         "linear_holdout": found.linear_holdout and metrics_record(found.linear_holdout, model),
         "update": update and update.number,
@@ -92,7 +100,8 @@ def metrics_record(metrics: Metrics, model: Model) -> dict[str, Any]:
     regression = model.schema.task == "regression"
 
     def applying(scores: dict[str, Any]) -> dict[str, Any]:
-        return {key: scores[key] for key in scores if key in _ANY_TASK or (key in _REGRESSION) == regression}
+        keys = (key for key in scores if model.baseline or key not in _OF_EVENTS)
+        return {key: scores[key] for key in keys if key in _ANY_TASK or (key in _REGRESSION) == regression}
 
     scores = {field.name: getattr(metrics, field.name) for field in fields(Metrics) if field.name != "curves"}
     record = applying(msgspec.to_builtins(scores))
@@ -106,6 +115,9 @@ def evaluation_record(evaluation: Evaluation, model: Model) -> dict[str, Any]:
         "site_names": evaluation.site_names,
         **_excluded(evaluation.exclusions),
         "by_site": _by_site(evaluation.by_site, model),
+        "across_sites": evaluation.across_sites or None,
+        "by_group": _by_site(evaluation.by_group, model),
+        "against": evaluation.against,
         "curves": evaluation.curves,
         **guarantees.record(evaluation.privacy),
         **dict.fromkeys(["skipped_rows"] if evaluation.privacy else ()),

@@ -12,29 +12,32 @@ from fedelm_cli.text import counted, figure, places_for, to_places
 
 MOST_RULES = 64
 DIFFERS = "differs from the unadjusted one by more than chance"
-_RATIOS = {"logit": "Odds ratio", "log": "Rate ratio"}
-_EFFECTS = {"logit": "Log odds", "log": "Log rate"}
+RATIOS = {"logit": "Odds ratio", "log": "Rate ratio", "hazard": "Hazard ratio"}
+_ERRORS = {"sandwich": ", with robust errors", "grouped": ", with errors clustered by group"}
+_EFFECTS = {"logit": "Log odds", "log": "Log rate", "hazard": "Log hazard"}
 
 
 def coefficients(model: Model) -> list[Listing]:
     """Those adjusted for site come first."""
-    terms, ratio, classes = model.summary.coefficients, _RATIOS.get(model.link), model.schema.classes
+    terms, ratio, classes = model.summary.coefficients, RATIOS.get(model.link), model.schema.classes
     if not terms:
         return []
     odds = (
         f", for {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
-        if ratio and classes
+        if ratio and classes and not model.baseline
         else ""
     )
-    title, header = f"per unit of each column{odds}", ("Term", ratio or "Estimate", "95% interval")
+    title = f"per unit of each column{odds}{_ERRORS.get(model.summary.standard_errors or '', '')}"
+    title += ", stratified by site" * bool(model.baseline and model.summary.site_names[1:])
+    header = ("Term", ratio or "Estimate", "95% interval", "P")
     rows: list[tuple[str, ...]] = [(_name(term), *_figures(term, ratio)) for term in terms]
     adjusted = {_name(term): term for term in model.summary.site_adjusted_coefficients or ()}
     if not adjusted:
-        return [Listing(f"Coefficients, {title}", rows, header, numeric=True)]
+        return [Listing(f"Coefficients, {title}", rows, header, numeric=True), *_proportional(model)]
     compared = [
         (_name(term), *_figures(own, ratio), DIFFERS * _differ(own, term, len(adjusted)))
         if (own := adjusted.get(_name(term)))
-        else (_name(term), "n/a", "n/a", "cannot be told from the site")
+        else (_name(term), "n/a", "n/a", "n/a", "cannot be told from the site")
         for term in terms
         if term.name != INTERCEPT
     ]
@@ -61,13 +64,25 @@ def _name(term: Coefficient) -> str:
     return f"{term.output}: " * bool(term.output) + term.name + level
 
 
-def _figures(term: Coefficient, ratio: str | None) -> tuple[str, str]:
+def _figures(term: Coefficient, ratio: str | None) -> tuple[str, str, str]:
     size = max(abs(term.estimate), term.se or 0)
     value, low, high = (
         _ratio(x, size) if ratio and x is not None else figure(x)
         for x in (term.estimate, term.low, term.high)
     )
-    return value, "n/a" if term.se is None else f"{low} to {high}"
+    return value, "n/a" if term.se is None else f"{low} to {high}", _p(term.p)
+
+
+def _p(value: float | None) -> str:
+    return "n/a" if value is None else "<0.001" if value < 0.001 else f"{value:.{2 + (value < 0.1)}f}"
+
+
+def _proportional(model: Model) -> list[Listing]:
+    rows: list[tuple[str, ...]] = [
+        (name, _p(p)) for name, p in (model.summary.proportional_hazards or {}).items()
+    ]
+    title = "Test of proportional hazards: a small P says that the ratio changes with time, and is an average"
+    return [Listing(title, rows, ("Column", "P"), numeric=True)] * bool(rows)
 
 
 def _ratio(logarithm: float, size: float) -> str:
@@ -81,7 +96,7 @@ def rules(model: Model) -> list[Listing]:
     described, schema = rules_in_words(model), model.schema
     if not described or model.layer.forest or model.neurons_kept > MOST_RULES:
         return []
-    outputs = schema.classes[-schema.outputs :] or schema.targets
+    outputs = schema.targets if model.baseline else schema.classes[-schema.outputs :] or schema.targets
     header = [
         f"{_EFFECTS.get(model.link, 'Score' if schema.task != 'regression' else 'Change')} of {name}"
         for name in outputs
@@ -90,7 +105,7 @@ def rules(model: Model) -> list[Listing]:
     rows: list[tuple[str, ...]] = [
         (text, *(f"{value:+.3g}" for value in effect)) for text, effect in described
     ]
-    if not len(model.layer.biases):
+    if not (len(model.layer.biases) or model.baseline):
         start = model.encoding.in_target_units(model.intercept)
         rows.insert(0, ("(baseline)", *(f"{value:+.3g}" for value in start)))
     others = f", beside {counted(len(model.layer.biases), 'dense neuron')}" * bool(len(model.layer.biases))

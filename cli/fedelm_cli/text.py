@@ -34,6 +34,8 @@ def some(names: Sequence[str], most: int = LISTED) -> str:
 
 
 def task_of(schema: "Schema") -> str:
+    if duration := schema.options.duration:
+        return f"time to the event {schema.targets[0]}, in {duration}"
     task = "multilabel classification" if schema.task == "multilabel" else schema.task
     classes = f", {counted(len(schema.classes), 'class', 'classes')} ({some(schema.classes)})"
     return f"{task} of {some(schema.targets)}{classes if schema.classes else ''}"

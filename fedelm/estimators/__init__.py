@@ -2,4 +2,4 @@
 
 from fedelm.lazy import on_first_use
 
-__getattr__ = on_first_use(__name__, ELMClassifier="elm", ELMRegressor="elm")
+__getattr__ = on_first_use(__name__, ELMClassifier="elm", ELMRegressor="elm", ELMSurvival="survival")

@@ -17,7 +17,6 @@ from fedelm.arrays import Array
 from fedelm.errors import FitWarning, require
 from fedelm.estimators.local_stream import LocalStream
 from fedelm.federation.coordinator.checkpoint import Progress
-from fedelm.federation.coordinator.coefficients import NOT_SURVEYS
 from fedelm.federation.site.row_pass import Resources
 from fedelm.model.network import Labels, Model
 from fedelm.options import (
@@ -56,6 +55,8 @@ class BaseELM(BaseEstimator):
     lambda2: float | None = None
     norm: tuple[int, int] | None = None
     max_neurons: int | None = None
+    reference: str | list[str] | None = None
+    fill_gaps: bool = TrainingOptions.fill_gaps
     recipe: Recipe = TrainingOptions.recipe
     calibrate: bool = TrainingOptions.calibrate
     precision: Precision = TrainingOptions.precision
@@ -91,11 +92,8 @@ class BaseELM(BaseEstimator):
     ) -> None:
         """Begin a stream with these rows, or add them to the earlier one."""
         table = self._table(X, reset=earlier is None)
-        if weights is None or isinstance(weights, Real):
-            weights = np.full(len(table), 1.0 if weights is None else float(weights))
-        check_consistent_length(table, targets, weights)
-        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
-        require(np.ndim(weights) == 1, "sample_weight must be one-dimensional.")
+        check_consistent_length(table, targets)
+        weights = sample_weights(weights, len(table))
         stream = earlier or self._new_stream(table, _names(y, targets), task, more)
         columns, targets = stream.progress.columns, targets.reshape(len(targets), -1)
         require(
@@ -105,17 +103,15 @@ class BaseELM(BaseEstimator):
         for name, column in zip((*columns.target, columns.weight), (*targets.T, weights), strict=True):
             table = table.append_column(name, pa.array(column))
         self._stream = stream.fed(open_source(table), Resources(device=self.device), classes)
+        self._keep(self._stream.model)
 
-        model = self._stream.model
-        # An estimator always has a column of weights, and scikit-learn defines them as counts of rows.
-        kept = tuple(text for text in model.summary.warnings if not text.endswith(NOT_SURVEYS))
-        model = replace(model, summary=replace(model.summary, warnings=kept))
+    def _keep(self, model: Model) -> None:
         self.model_: Model = with_schema(model, options=replace(model.schema.options, weight=None, accept=()))
         summary = model.summary
         self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
         self.neurons_kept_, self.gap_ = model.neurons_kept, summary.gap
         for warning in summary.warnings:
-            warnings.warn(in_keywords(warning), FitWarning, stacklevel=4)
+            warnings.warn(in_keywords(warning), FitWarning, stacklevel=5)
 
     def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
         target = tuple(free_name(name, table.column_names) for name in names)
@@ -123,7 +119,9 @@ class BaseELM(BaseEstimator):
         following = from_keywords(StreamOptions, {"forget": self.forget, "window": self.window})
         following = replace(following, window=max(following.window, len(table)))
         columns = ColumnOptions(target=target, task=task, weight=weight, accept=(WARN_ONLY,))
-        return LocalStream(Progress(columns, replace(self._options(), **more), following, split="inputs"))
+        # scikit-learn defines weights as counts of rows, which need no sandwich.
+        options = replace(self._options(), sandwich=False, **more)
+        return LocalStream(Progress(columns, options, following, split="inputs"))
 
     def _options(self) -> TrainingOptions:
         values = given(self._changed() | (self.solver_options or {}), TrainingOptions, SolverOptions)
@@ -150,6 +148,7 @@ class BaseELM(BaseEstimator):
             now = migrated(before | (self.solver_options or {}))
             for name in {*before, "layer", "loss"}:
                 setattr(self, name, now.get(name, getattr(type(self), name)))
+            self.fill_gaps = self.layer == "linear"
 
     @property
     def _earlier(self) -> LocalStream | None:
@@ -188,6 +187,15 @@ class BaseELM(BaseEstimator):
             names == known and len(names) == self.n_features_in_,
             f"X must have the {self.n_features_in_} columns of fit, in the same order: {listing(known)}.",
         )
+
+
+def sample_weights(weights: ArrayLike | None, rows: int) -> Array:
+    if weights is None or isinstance(weights, Real):
+        weights = np.full(rows, 1.0 if weights is None else float(weights))
+    check_consistent_length(range(rows), weights)
+    checked: Array = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    require(checked.ndim == 1, "sample_weight must be one-dimensional.")
+    return checked
 
 
 def _names(y: Any, targets: Labels) -> list[str]:

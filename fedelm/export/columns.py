@@ -62,7 +62,13 @@ def features(graph: Graph, encoding: Encoding) -> str:
             case "level missing":
                 return _indicator(graph, absent[item.column])
 
-    X = graph("Concat", *(graph("Unsqueeze", raw(item), [1]) for item in encoding.inputs), axis=1)
+    def known(item: Input) -> str:
+        if item.of_numbers or item.column not in encoding.closed:
+            return raw(item)
+        other = has_level(item.column, len(schema.categories[item.column].levels))
+        return graph("Where", graph("Greater", other, 0.5), math.nan, raw(item))
+
+    X = graph("Concat", *(graph("Unsqueeze", known(item), [1]) for item in encoding.inputs), axis=1)
     means, centres, spreads = np.array([(item.mean, item.centre, item.spread) for item in encoding.inputs]).T
     return graph("Div", graph("Sub", graph("Where", graph("IsNaN", X), means, X), centres), spreads)
 

@@ -41,6 +41,14 @@ def network(model: Model) -> ModelProto:
             "Add", scores, graph("Unsqueeze", graph("Log", schema.numbers[model.encoding.exposure]), [1])
         )
 
+    if model.baseline and model.horizon:
+        hazard = graph("Exp", graph("Min", graph("Squeeze", scores, [1]), LARGEST_SCORE))
+        survival = graph(
+            "Exp", graph("Mul", hazard, -np.exp(model.baseline.log_hazard(model.horizon)).item())
+        )
+        graph.output("prediction", hazard, TensorProto.DOUBLE)
+        graph.output("risk", graph("Sub", 1.0, survival), TensorProto.DOUBLE)
+        return graph.finished({"targets": json.dumps(schema.targets), "horizon": str(model.horizon)})
     decided, kind = _decided(graph, model, graph("Add", scores, model.tilt) if model.tilt else scores)
     if len(schema.targets) == 1:
         graph.output("prediction", graph("Squeeze", decided, [1]), kind)

@@ -11,7 +11,8 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.features.blanks import Blanks
 from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs, whole_categories
-from fedelm.tables.names import listing
+from fedelm.tables.account import counted
+from fedelm.tables.names import LISTED, listing
 from fedelm.tables.schema import MISSING, Rows, Schema
 
 DEVIATIONS = 3.0
@@ -105,10 +106,15 @@ class Unfamiliar:
         reach = (WILD - 1) * (high - low) / 2
         self._far, self._wild = (low - reach, high + reach), np.zeros(len(low), dtype=bool)
         self._blanks = Blanks(encoding)
+        self._unknown = dict.fromkeys(encoding.closed, 0)
 
     def add(self, rows: Rows) -> None:
         self._rows += len(rows)
         self._blanks.add(rows)
+        for column in self._unknown:
+            self._unknown[column] += int(
+                np.sum(rows.levels[:, column] == len(self._schema.categories[column].levels))
+            )
         rows = replace(rows, numbers=_with_codes_inside(rows.numbers, *self._usual))
         self._counts += outside(rows, self._schema, self._bounds)
         self._wild |= ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).any(axis=0)
@@ -132,5 +138,15 @@ class Unfamiliar:
             texts.append(
                 f"A few values of {listing(names)} lie far outside those of training, so the predictions for "
                 "their rows may be poor. Empty a code for a missing cell with --recode 'COL:VALUE='."
+            )
+        many = drifted(self._counts * np.isin(roles, ["level"]), self._rows, self._schema, eager=True)
+        unknown = {
+            self._schema.categories[column].name: rows for column, rows in self._unknown.items() if rows
+        }
+        if found := [
+            f"{name!r} in {counted(rows, 'row')}" for name, rows in unknown.items() if name not in many
+        ]:
+            texts.append(
+                f"A level that is unknown to the model gets a typical value: {', '.join(found[:LISTED])}."
             )
         return texts + self._blanks.warnings()

@@ -1,6 +1,6 @@
 """From parsed rows to the matrices X and T, with statistics that the sites pooled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -34,6 +34,8 @@ class Input:
     spread: float = 1.0
     limit: float | None = None
     """A later time counts as this one, so that a trend does not run away."""
+    reference: bool = False
+    """Whether a linear model compares the column's other levels with this one."""
 
     @property
     def of_numbers(self) -> bool:
@@ -97,6 +99,8 @@ class Encoding:
     """For counts, the column of `Rows.numbers` that each was taken over. It is not among the inputs."""
     ranges: tuple[tuple[float | None, float | None], ...] = ()
     """The natural ends of each regression target, in its own units."""
+    closed: tuple[int, ...] = ()
+    """The categories that have no input for an unknown level. It gets the mean of each of their inputs."""
 
     def __post_init__(self) -> None:
         numbers, categories = len(self.schema.numbers), len(self.schema.categories)
@@ -105,7 +109,9 @@ class Encoding:
             for item in self.inputs
         )
         require(
-            consistent and (self.exposure is None or 0 <= self.exposure < numbers),
+            consistent
+            and {*self.closed} <= {*range(categories)}
+            and (self.exposure is None or 0 <= self.exposure < numbers),
             "The encoding does not match its schema.",
         )
 
@@ -115,10 +121,21 @@ class Encoding:
         means, centres, spreads = self._statistics
         for place, limit in self._limits:
             X[:, place] = np.minimum(X[:, place], limit)
+        for column in self.closed:
+            if (unknown := rows.levels[:, column] == len(self.schema.categories[column].levels)).any():
+                X[
+                    np.ix_(unknown, [not item.of_numbers and item.column == column for item in self.inputs])
+                ] = np.nan
         np.copyto(X, means, where=np.isnan(X))
         X -= centres
         X /= spreads
         return X
+
+    def for_new_rows(self) -> "Encoding":
+        """With `closed` set. A level that training never saw would otherwise pass for the reference."""
+        levels = {(item.column, item.level) for item in self.inputs if item.role == "level"}
+        ends = [len(feature.levels) for feature in self.schema.categories]
+        return replace(self, closed=tuple(sorted({at for at, _ in levels if (at, ends[at]) not in levels})))
 
     def targets(self, rows: Rows) -> Array:
         """T: rows x outputs. Classes are coded -1 and +1."""
@@ -133,9 +150,9 @@ class Encoding:
         return np.where(rows.targets == classes, 1.0, -1.0)
 
     def offsets(self, rows: Rows) -> Array:
-        """What is added to each row's scores: the logarithm of its exposure."""
+        """What is added to each row's scores: the logarithm of its exposure, or of its baseline hazard."""
         if self.exposure is None:
-            return np.zeros(len(rows))
+            return rows.baselines
         exposures = rows.numbers[:, self.exposure]
         require(
             np.all(exposures > 0),
@@ -185,10 +202,12 @@ def whole_categories(encoding: Encoding) -> set[int]:
 
 
 def reference_levels(encoding: Encoding) -> Mask:
-    """The first level of each whole category, with which a linear model compares the others."""
-    levels = [(item.column, place) for place, item in enumerate(encoding.inputs) if item.role == "level"]
-    firsts = dict(reversed(levels))
-    return np.isin(np.arange(len(encoding.inputs)), [firsts[column] for column in whole_categories(encoding)])
+    """The level of each whole category that a regression compares the others with: by default the first."""
+    whole, chosen = whole_categories(encoding), {}
+    for place, item in enumerate(encoding.inputs):
+        if item.role == "level" and item.column in whole and (item.reference or item.column not in chosen):
+            chosen[item.column] = place
+    return np.isin(np.arange(len(encoding.inputs)), list(chosen.values()))
 
 
 def label_of(schema: Schema, item: Input) -> tuple[str, str | None]:

@@ -40,7 +40,7 @@ def _without_search(old: dict[str, Any]) -> dict[str, Any]:
 
 MIGRATIONS: dict[str, Migration] = {
     "ColumnOptions": changed(absent={"missing_flags": True}),
-    "TrainingOptions": changed(absent={"layer": "random"}),
+    "TrainingOptions": lambda old: {"layer": "random", "fill_gaps": old.get("layer") == "linear"} | old,
     "Model": lambda old: _in_one_band({"link": "identity", **old}),
     "Summary": lambda old: _WITHOUT_SOLVE(old) if old.get("privacy") else old,
     "Progress": changed(

@@ -29,8 +29,14 @@ def weighs_rows(name: str) -> bool:
     return name in LOSSES and LOSSES[name].weighs_rows
 
 
-def check_loss(options: TrainingOptions) -> None:
-    loss = LOSSES.get(options.loss)
+def check_loss(options: TrainingOptions, timed: bool = False) -> None:
+    """It is `timed` if the rows have durations."""
+    loss = LOSSES.get("cox" if timed and options.loss == "auto" else options.loss)
+    require(
+        timed == bool(loss and loss.link == "hazard"),
+        "--duration and --loss cox go together: give the first, and leave out --loss.",
+    )
+    require(not (timed and options.class_weight), "--class-weight is for classes, and not for --duration.")
     require(
         not options.exposure or (loss and loss.link == "log"), "--exposure is for counts: add --loss poisson."
     )

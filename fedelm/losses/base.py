@@ -17,7 +17,7 @@ from fedelm.optim.rounds import Start, Total
 from fedelm.optim.terms import RobustTerm, SquaredTerm
 from fedelm.options import LossName
 
-Link = Literal["identity", "logit", "log"]
+Link = Literal["identity", "logit", "log", "hazard"]
 Solver = CentralSolver | Consensus | Newton
 
 
@@ -63,6 +63,8 @@ class Loss(ABC):
     """Whether class weights multiply the loss. Otherwise they move only the decision, and no probability."""
     free_intercept = False
     """Whether the penalty spares the intercept. A solve then starts from the constant model."""
+    stratified = False
+    """Whether each site has a baseline of its own. Nothing that is the same throughout a site then counts."""
 
     # Solving
 

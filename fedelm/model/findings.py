@@ -45,6 +45,18 @@ class Group:
     """With noise, how far each count may be from the true one, 19 times in 20."""
 
 
+@dataclass(frozen=True)
+class SurvivalCurve:
+    """Kaplan and Meier's estimate at some round times, with its 95% interval."""
+
+    times: tuple[float, ...]
+    survival: tuple[float, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    at_risk: tuple[tuple[float, int], ...]
+    """For a few of those times, the rows that are followed beyond it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cohort:
     """A study's first table. The first group holds all the rows."""
@@ -56,6 +68,8 @@ class Cohort:
     """Those without a target, or of weight 0."""
     exclusions: tuple[Exclusion, ...] = ()
     privacy: Guarantee | None = None
+    survival: dict[str, SurvivalCurve] | None = None
+    """With --duration, by the name of a group of rows."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,18 @@
 """A short name for all that decides a model's predictions."""
 
 import hashlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from fedelm.formats.codec import to_tree
 
-if TYPE_CHECKING:
-    from fedelm.model.network import Model
 
-
-def fingerprint_of(model: "Model") -> str:
-    """The same in a file, in a pickle and on the wire. The summary does not count."""
-    parts = to_tree({name: value for name, value in vars(model).items() if name != "summary"})
+def fingerprint_of(model: object) -> str:
+    """The same in a file, in a pickle and on the wire. The summary and the horizon do not count."""
+    parts = to_tree(
+        {name: value for name, value in vars(model).items() if name not in ("summary", "horizon")}
+    )
     return hashlib.sha256(msgspec.msgpack.encode(_set(parts), order="sorted")).hexdigest()[:16]
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ from fedelm.formats.record import dumps, loads
 from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LARGEST_SCORE, Link
+from fedelm.model.baseline import Baseline
 from fedelm.model.fingerprint import fingerprint_of
 from fedelm.model.intervals import AT_BOUND, Errors, error_ends
 from fedelm.model.reasons import column_shifts, largest
@@ -58,6 +59,10 @@ class Model:
     tilt: tuple[float, ...] | None = None
     """Added to the scores, so that class weights move the decision. The probabilities leave it out."""
     errors: Errors | None = None
+
+    baseline: Baseline | None = None
+    horizon: float | None = None
+    """With these the outputs are log hazards, and the scores the log odds of an event by the horizon."""
 
     def __post_init__(self) -> None:
         outputs = self.schema.outputs
@@ -100,14 +105,35 @@ class Model:
         whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels)
         return labels.astype(np.int64) if whole else labels
 
-    def predict(self, table: object, **options: Any) -> Labels:
-        """Labels or values: a vector for one target, and rows x targets for several."""
-        predictions = self.decide(self.decision_function(table, **options))
+    def at(self, horizon: float | None) -> "Model":
+        """The same model of a time to an event, with its risks for another horizon."""
+        if horizon is None:
+            return self
+        require(self.baseline, "--horizon is for a model that was trained with --duration: leave it out.")
+        assert self.baseline
+        self.baseline.log_hazard(horizon)
+        return replace(self, horizon=float(horizon))
+
+    def predict(
+        self, table: object, *, horizon: float | None = None, threshold: float | None = None, **options: Any
+    ) -> Labels:
+        """Labels or values: a vector for one target, and rows x targets for several.
+
+        For a time to an event they are relative hazards or, given a horizon, the risks of an event by then.
+        A threshold gives the labels of the rows whose probability reaches it.
+        """
+        model = self.at(horizon)
+        if self.baseline and threshold is None:
+            outputs = self._of_table(self.outputs, table, options)[:, 0]
+            return np.exp(outputs) if horizon is None else model.risks(outputs)
+        require(horizon or not self.baseline, "--threshold is for the risk by some time: add --horizon.")
+        predictions = model.decide(model.decision_function(table, **options), threshold)
         return predictions[:, 0] if len(self.schema.targets) == 1 else predictions
 
-    def predict_proba(self, table: object, **options: Any) -> Array:
+    def predict_proba(self, table: object, *, horizon: float | None = None, **options: Any) -> Array:
         """Rows x classes, or rows x labels for multilabel."""
-        return self.probabilities(self.decision_function(table, **options))
+        require(horizon or not self.baseline, "A risk is that of an event by some time: add --horizon.")
+        return self.probabilities(self.at(horizon).decision_function(table, **options))
 
     def predict_interval(self, table: object, interval: float = 0.9, **options: Any) -> tuple[Array, Array]:
         """The low and the high ends, each shaped as `predict` gives."""
@@ -123,9 +149,11 @@ class Model:
 
     def decision_function(self, table: object, **options: Any) -> Array:
         """The network's outputs, rows x outputs, on the scale of the encoded targets."""
-        source = open_source(table, from_keywords(FileOptions, options))
-        batches = screened(source, self.encoding)
-        return np.concatenate([np.empty((0, self.schema.outputs)), *map(self.scores, batches)])
+        return self._of_table(self.scores, table, options)
+
+    def _of_table(self, values: Callable[[Rows], Array], table: object, options: dict[str, Any]) -> Array:
+        batches = screened(open_source(table, from_keywords(FileOptions, options)), self.encoding)
+        return np.concatenate([np.empty((0, self.schema.outputs)), *map(values, batches)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically."""
@@ -138,10 +166,19 @@ class Model:
     def __setstate__(self, state: bytes | dict[str, Any]) -> None:
         vars(self).update(vars(loads(pickled_record(state), Model)))
 
-    def scores(self, rows: Rows) -> Array:
+    def outputs(self, rows: Rows) -> Array:
         blocks = [self.layer.times(self.encoding.features(block), self.weights) for block in in_blocks(rows)]
         scores = np.concatenate([np.empty((0, self.schema.outputs)), *blocks]) + self.intercept
         return scores + np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
+
+    def scores(self, rows: Rows) -> Array:
+        outputs = self.outputs(rows)
+        return self.baseline.log_odds(outputs, self.horizon) if self.baseline and self.horizon else outputs
+
+    def risks(self, outputs: Array) -> Array:
+        """Of an event by the horizon."""
+        assert self.baseline and self.horizon
+        return self.baseline.risks(outputs, self.horizon)
 
     def expected(self, scores: Array) -> Array:
         """What the scores estimate of the encoded targets."""
@@ -149,11 +186,24 @@ class Model:
             return 2 * self.probabilities(scores)[:, -self.schema.outputs :] - 1
         return self.encoding.within_range(expected_targets(scores, self.link))
 
-    def decide(self, scores: Array) -> Labels:
+    def check_threshold(self, threshold: float | None) -> None:
+        if threshold is not None:
+            schema = self.schema
+            require(0 < threshold < 1, "--threshold is a probability above 0 and below 1, like 0.2.")
+            require(
+                schema.task != "regression" and schema.outputs == len(schema.targets),
+                "--threshold is for two classes, or for labels of 0 and 1: leave it out.",
+            )
+            require(self.sharpness, "--threshold needs probabilities: train again, with calibration on.")
+
+    def decide(self, scores: Array, threshold: float | None = None) -> Labels:
         """The predictions for some scores, rows x targets."""
+        self.check_threshold(threshold)
         if self.schema.task == "regression":
             return self.encoding.in_target_units(self.expected(scores))
         chosen = choices(scores, self.schema)
+        if threshold is not None:
+            chosen = (self.probabilities(scores)[:, -self.schema.outputs :] >= threshold).astype(np.intp)
         return chosen if self.schema.task == "multilabel" else self.classes[chosen]
 
     def probabilities(self, scores: Array) -> Array:

@@ -5,10 +5,14 @@ from typing import Literal
 
 from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.history import Entry
+from fedelm.model.pooling import Summarised, across
 from fedelm.model.private import Guarantee, Interval
 from fedelm.options import StreamOptions, TrainingOptions
 from fedelm.tables.schema import HeldOut
 
+Errors = Literal["model", "sandwich", "grouped"]
+"""Whether standard errors trust the model, or allow for any variance in each row or in each group."""
+ALL_COLUMNS = "(all)"
 INTERVAL = 0.9
 """The prediction interval whose coverage is scored."""
 INTERCEPT = "(intercept)"
@@ -41,6 +45,12 @@ class Candidate:
 class Scores:
     """Those that do not apply, or are undefined on these rows, are None."""
 
+    c_index: float | None = None
+    c_index_low: float | None = None
+    c_index_high: float | None = None
+    """For a time to an event: Harrell's C, and its 95% interval."""
+    horizon: float | None = None
+    """The other scores are then for an event by this time, with weights that allow for censoring."""
     accuracy: float | None = None
     balanced_accuracy: float | None = None
     auc: float | None = None
@@ -51,6 +61,13 @@ class Scores:
     calibration_slope: float | None = None
     calibration_intercept: float | None = None
     """From logistic regressions of the outcome on the log odds. The intercept's has its slope fixed at 1."""
+    calibration_slope_low: float | None = None
+    calibration_slope_high: float | None = None
+    calibration_intercept_low: float | None = None
+    calibration_intercept_high: float | None = None
+    observed_over_expected: float | None = None
+    observed_over_expected_low: float | None = None
+    observed_over_expected_high: float | None = None
     threshold: float | None = None
     """The probability from which a row counts as positive."""
     sensitivity: float | None = None
@@ -140,12 +157,32 @@ class Findings:
     """For each local site, the path of its own model. None says to use the shared one there."""
 
 
+@dataclass(frozen=True)
+class Against:
+    """A model beside the score in a column, on the same rows."""
+
+    column: str
+    rows: int
+    score: str
+    """Its name in `Scores`."""
+    model: float
+    other: float
+    difference: float
+    low: float | None = None
+    high: float | None = None
+    """The 95% interval of the difference, paired over the people."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Metrics):
     """The scores of a finished model, and whose rows they cover."""
 
     site_names: tuple[str, ...] = field(compare=False)
     by_site: dict[str, Metrics] | None = None
+    by: str | None = None
+    by_group: dict[str, Metrics] | None = None
+    """By the levels of the column `by`."""
+    against: Against | None = None
     exclusions: tuple[Exclusion, ...] = ()
     findings: Findings = Findings()
     masked: bool = field(default=False, compare=False)
@@ -153,6 +190,10 @@ class Evaluation(Metrics):
     revealed: tuple[str, ...] = ()
     """These three say what left the sites, as those of a `Summary` do."""
     privacy: Guarantee | None = None
+
+    @property
+    def across_sites(self) -> dict[str, Summarised]:
+        return across((self.by_site or {}).values())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +210,9 @@ class Coefficient:
     se: float | None = None
     low: float | None = None
     high: float | None = None
-    """With `low`, the 95% interval. A penalised or a separated fit has none."""
+    """With `low`, the 95% interval. A penalised fit has none, and nor has a separated term."""
+    p: float | None = None
+    """Wald's, two-sided."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,13 +226,14 @@ class Update:
     """The scores of the model before, on the rows that are new in this one."""
 
 
-Fitted = Literal["intercept", "calibration", "columns", "neurons", "alone"]
+Fitted = Literal["intercept", "calibration", "columns", "neurons", "alone", "baseline"]
 _FITTED: dict[Fitted, str] = {
     "intercept": "the shared one with a new intercept",
     "calibration": "the shared one, recalibrated",
     "columns": "the shared one with a new intercept and new slopes",
     "neurons": "the shared one with new weights",
     "alone": "trained on its rows alone",
+    "baseline": "the shared one with a new baseline hazard",
 }
 
 
@@ -244,6 +288,11 @@ class Summary:
     coefficients: tuple[Coefficient, ...] | None = None
     site_adjusted_coefficients: tuple[Coefficient, ...] | None = None
     """Those of the same regression with an intercept for each site."""
+    incomplete_rows: int | None = None
+    """Those that a regression skipped for a gap. None if it was to fill gaps."""
+    standard_errors: Errors | None = None
+    proportional_hazards: dict[str, float] | None = None
+    """For a linear Cox model, the p value of a trend in each column's hazard ratio, and in all together."""
     date: str | None = None
     """The day of the training, in UTC."""
     exclusions: tuple[Exclusion, ...] = ()

@@ -44,6 +44,7 @@ class Batch:
     parts: Indices
     offsets: Array
     """Added to each row's scores."""
+    durations: Array | None = None
 
     def scores(self, Z: Array) -> Array:
         return times(self.H, Z) + self.offsets[:, None, None]
@@ -61,8 +62,19 @@ class LikelihoodTerm:
 
     def linearise(self, request: Linearise) -> Linearised:
         """The problems share one curvature, over all their rows: only their gradients must be their own."""
-        Z, sums, loss, (count, size) = request.Z, request.blank(), self.loss, request.blocks
+        Z, sums, (count, size) = request.Z, request.blank(), request.blocks
         blocks = np.zeros((count, size, size))
+        self._add_rows(request, sums, blocks)
+        if self.earlier is not None:
+            self._add_earlier(request, sums, blocks)
+        L = len(Z)
+        squares = [block[at : at + L, at : at + L] for block in blocks for at in range(0, size, L)]
+        sums.neurons[:] = np.mean([(square[0], square.diagonal()) for square in squares], axis=0)
+        self.expansion = expanded(Z, sums, blocks), float(sums.sizes[0])
+        return sums if request.reveal == "nothing" else replace(sums, grams=packed(blocks))
+
+    def _add_rows(self, request: Linearise, sums: Linearised, blocks: Array) -> None:
+        Z, loss, size = request.Z, self.loss, blocks.shape[1]
         for batch in self.batches():
             H, S, T = batch.H, batch.scores(Z), batch.T[:, None]
             c = self.folds.trains.T[batch.parts] * batch.weights[:, None]
@@ -83,13 +95,6 @@ class LikelihoodTerm:
             if sums.by_intercept.size:
                 sums.by_intercept[:] += times(H.T, W)
             _add_curvature(blocks, H, W if size > len(Z) else loss.apart * diagonal)
-        if self.earlier is not None:
-            self._add_earlier(request, sums, blocks)
-        L = len(Z)
-        squares = [block[at : at + L, at : at + L] for block in blocks for at in range(0, size, L)]
-        sums.neurons[:] = np.mean([(square[0], square.diagonal()) for square in squares], axis=0)
-        self.expansion = expanded(Z, sums, blocks), float(sums.sizes[0])
-        return sums if request.reveal == "nothing" else replace(sums, grams=packed(blocks))
 
     def validate(self, Z: Array) -> Array:
         losses = (self._by_slice(b, self.loss.value(b.scores(Z), b.T[:, None])) for b in self.batches())

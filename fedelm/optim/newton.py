@@ -75,6 +75,11 @@ class Newton:
         return self._point.sums.validation
 
     @property
+    def sums(self) -> Linearised:
+        """At the last solution."""
+        return self._point.sums
+
+    @property
     def curvature(self) -> float:
         """The sum of the rows' curvatures, at the last solution."""
         return float(self._point.sums.sizes[0])

@@ -12,7 +12,7 @@ from fedelm.options.definition import NOT_NEGATIVE, POSITIVE, Options, at_least,
 from fedelm.spelling import flag
 
 RobustName = Literal["l21", "l1"]
-LossName = Literal["squared", "logistic", "poisson", RobustName]
+LossName = Literal["squared", "logistic", "poisson", "cox", RobustName]
 LossChoice = Literal["auto", LossName]
 LayerChoice = Literal["auto", "grown", "linear", "random"]
 Activation = Literal["sigmoid", "tanh", "relu", "rbf"]
@@ -67,12 +67,25 @@ class TrainingOptions(Options, section="The model"):
     loss: LossChoice = option(
         "auto",
         "poisson is for counts. l21 resists outlying rows, and l1 outlying cells.",
-        shown="logistic for two classes or for labels; otherwise squared",
+        shown="cox with --duration; logistic for two classes or for labels; otherwise squared",
     )
     layer: LayerChoice = option(
         "auto", "linear is an ordinary regression, with intervals for its coefficients.", shown="grown"
     )
     exposure: str | None = option(None, "With --loss poisson, the time or population behind a count.", "COL")
+    reference: tuple[str, ...] = option(
+        (), "The level that a column's others are compared with.", "COL=LEVEL", layers=("linear",)
+    )
+    fill_gaps: bool = option(
+        False,
+        "Fill a regression's gaps with the mean. Otherwise only complete rows train.",
+        layers=("linear",),
+    )
+    sandwich: bool = option(
+        True,
+        "Robust errors for grouped, weighted or overdispersed rows. Weights that count rows need none.",
+        layers=("linear",),
+    )
     neurons: int = option(
         1000,
         "How many neurons a random layer draws, and the most that a grown one holds.",

@@ -10,6 +10,7 @@ from fedelm.options.definition import Options, option
 class RunOptions(Options, section="Options"):
     out: Path = option(Path("model.parquet"), "Where to write the model.", "FILE")
     report: Path | None = option(None, "Also write a self-contained HTML report.", "FILE")
+    table: Path | None = option(None, "Also save the cohort or the coefficients, as .csv or .xlsx.", "FILE")
     json: bool = option(False, "Print one JSON object instead of tables.")
     resume: bool = option(False, "Go on from the checkpoint of a stopped run.")
     leave_site_out: bool = option(False, "Also score each site by a model that was trained without it.")
@@ -27,6 +28,11 @@ class FollowOptions(Options, section="Streaming"):
 @dataclass(frozen=True, kw_only=True)
 class EvaluateOptions(Options, section="Options"):
     by_site: bool = option(False, "Also give each site's own scores.")
+    by: str | None = option(None, "Also give the scores in each level of this column.", "COL")
+    against: str | None = option(None, "Compare with the score in this column, on the same rows.", "COL")
+    horizon: float | None = option(
+        None, "For a time to an event, judge the risk by this time.", "T", shown="near the median follow-up"
+    )
     threshold: float | None = option(None, "Call a row positive from this probability on, like 0.2.", "P")
 
 

@@ -49,6 +49,9 @@ class ColumnOptions(Options, section="What the columns mean"):
     positive: tuple[str, ...] = option(
         (), "Make two classes: these labels become 1, and all others 0.", "LABEL,...", commas=True
     )
+    duration: str | None = option(
+        None, "The time until the event or the end of follow-up. The target says which it was.", "COL"
+    )
     weight: str | None = option(None, "The column that holds each row's weight.", "COL")
     group: tuple[str, ...] = option(
         (),

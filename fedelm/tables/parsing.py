@@ -83,7 +83,7 @@ class _Parser:
         options = schema.options
         present = {canonical(column): column for column in source.columns}
         used = [feature.name for feature in schema.features]
-        extra = schema.targets if labelled else ()
+        extra = (*schema.targets, *filter(None, [options.duration])) if labelled else ()
         self.found = {name: present.get(canonical(name)) for name in (*used, *extra)}
         needed = extra if source.sparse else self.found
         if lacking := [name for name in needed if self.found[name] is None]:
@@ -179,6 +179,12 @@ class _Parser:
                 or [_group_tokens(self.cells(chunk, column)) for column in self.group]
                 or [hashing.number_tokens(np.zeros(count))]
             )
+        if schema.complete:
+            targets[np.isnan(numbers).any(axis=1) | (levels == MISSING).any(axis=1)] = np.nan
+        durations = np.zeros(count)
+        if self.labelled and schema.options.duration:
+            durations = np.array(self.column(chunk, schema.options.duration, ()).follow_ups())
+            targets[np.isnan(durations)] = np.nan
         weights = np.array(self.cells(chunk, self.weight).weights()) if self.weight else np.ones(count)
         person = draw * bool(self.group)
         if self.draws:
@@ -186,7 +192,13 @@ class _Parser:
                 lambda name: Values.of(read.get(name) or quiet_cells(chunk, name, schema.options)), count
             )
         return Rows(
-            numbers=numbers, levels=levels, targets=targets, weights=weights, draw=draw, person=person
+            numbers=numbers,
+            levels=levels,
+            targets=targets,
+            weights=weights,
+            draw=draw,
+            person=person,
+            durations=durations,
         )
 
     def target(self, cells: Cells) -> Array:

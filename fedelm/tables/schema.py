@@ -67,6 +67,8 @@ class Schema:
     """In order of name, whatever their order in any file."""
     left_out: tuple[LeftOut, ...] = ()
     split: Split = "inputs"
+    complete: bool = False
+    """Whether a row with a gap in any feature is skipped, as one without a target is."""
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -112,10 +114,15 @@ class Rows:
     """Chooses the row's holdout and fold. Even over [0, 1), shared by a unit, and low for late times."""
     person: Array = field(default_factory=lambda: np.zeros(0))
     """A hash of the row's group, between 0 and 1. It is 0, as by default, where the row is its own person."""
+    durations: Array = field(default_factory=lambda: np.zeros(0))
+    """How long each row was followed. They are 0 without --duration."""
+    baselines: Array = field(default_factory=lambda: np.zeros(0))
+    """In training, the log of the site's cumulative hazard by then. It makes an event a count of 0 or 1."""
 
     def __post_init__(self) -> None:
-        if len(self.person) != len(self):
-            object.__setattr__(self, "person", np.zeros(len(self)))
+        for name in "person", "durations", "baselines":
+            if len(getattr(self, name)) != len(self):
+                object.__setattr__(self, name, np.zeros(len(self)))
 
     @classmethod
     def joined(cls, schema: Schema, blocks: Iterable["Rows"] = ()) -> "Rows":

@@ -29,7 +29,7 @@ def test_residuals_and_curvature_are_the_derivatives_of_the_value(name):
     np.testing.assert_allclose(hessian if loss.coupled else np.diag(hessian[:, 0]), bend, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["Squared", *LIKELIHOODS])
+@pytest.mark.parametrize("name", ["Squared", *(name for name in LIKELIHOODS if not EVERY[name].stratified)])
 def test_the_constant_scores_leave_no_mean_residual(name):
     loss = EVERY[name]
     S, T = scores_and_targets(loss)

@@ -65,6 +65,12 @@ def runs(folders):
     federation.without("s1").begin()
     federation.alone("s0").begin()
 
+    timed = table.select(["x0", "x1", "y"]).append_column("days", [[1.0 + row % 97 for row in range(420)]])
+    sites = Hosted(
+        folders(), dealt(timed.append_column("w", [[1 + row % 3 for row in range(420)]]), 2), LAX, LAX
+    )
+    sites.train(masked=False, layer="linear", duration="days", weight="w", holdout=0.2)
+
     stream = Followed(folders(), dealt(blobs(120, classes=2), 3), rules=LAX, layer="linear")
     stream.update()
     stream.seat(0, 1)

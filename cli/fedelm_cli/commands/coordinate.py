@@ -30,6 +30,7 @@ def coordinate(
     *,
     out: Path = RunOptions.out,
     report: Path | None = None,
+    table: Path | None = None,
     json: bool = False,
     follow: bool = False,
     leave_site_out: bool = False,
@@ -45,6 +46,7 @@ def coordinate(
     from fedelm_cli.outputs import check_outputs
     from fedelm_cli.records import model_record
     from fedelm_cli.report import write_report
+    from fedelm_cli.sheets import ONLY_LINEAR, check_table, save_coefficients
     from fedelm_cli.terminal import watching
     from fedelm_cli.updates import show_updates
 
@@ -53,6 +55,8 @@ def coordinate(
         require(follow or name not in options, f"--{name} is for a stream: add --follow, or leave it out.")
     require(not (follow and leave_site_out), "--leave-site-out is for one training: leave out --follow.")
     check_outputs([out, report], [*data, config, *options.values()])
+    check_table(table, [*data, config, out, report, *options.values()])
+    require(not table or (options.get("layer") == "linear" and not follow), ONLY_LINEAR)
     with watching() as terminal:
         if follow:
             models = fedelm_sites.follow(data, out=out, observer=terminal, **options)
@@ -63,8 +67,10 @@ def coordinate(
         )
     if report:
         write_report(model, report)
+    if table:
+        save_coefficients(model, table)
     if json:
         show_json(model_record(model))
     else:
-        wrote = f"Wrote {out} and {report}" if report else f"Wrote {out}"
+        wrote = "Wrote " + " and ".join(str(path) for path in (out, report, table) if path)
         show(*summary_of(model), *where_to_use(model, out), wrote)

@@ -1,5 +1,6 @@
 """`fedelm describe`."""
 
+from pathlib import Path
 from typing import Any
 
 from fedelm.model.private import PrivacyOptions
@@ -11,7 +12,7 @@ from fedelm_sites.engines import divert_site_ranks
 
 
 @taking(
-    RunOptions.only("json"),
+    RunOptions.only("table", "json"),
     ColumnOptions.without("missing_flags"),
     WHERE,
     PrivacyOptions,
@@ -19,7 +20,12 @@ from fedelm_sites.engines import divert_site_ranks
     FileOptions,
 )
 def describe(
-    data: SitePaths = None, config: ConfigPath = None, *, json: bool = False, **options: Any
+    data: SitePaths = None,
+    config: ConfigPath = None,
+    *,
+    table: Path | None = None,
+    json: bool = False,
+    **options: Any,
 ) -> None:
     """Tabulate a cohort: overall, by outcome and by site.
 
@@ -31,11 +37,15 @@ def describe(
     from fedelm_cli.display import show, show_json
     from fedelm_cli.findings import cohort_notes, cohort_tables
     from fedelm_cli.records import finding_record
+    from fedelm_cli.sheets import check_table, save_cohort
     from fedelm_cli.terminal import watching
 
+    check_table(table, [config, *(data or ()), *options.values()])
     with watching() as terminal:
         cohort = fedelm_sites.describe(data or [], observer=terminal, **options)
+    if table:
+        save_cohort(cohort, table)
     if json:
         show_json(finding_record(cohort))
     else:
-        show(*cohort_tables(cohort), *cohort_notes(cohort))
+        show(*cohort_tables(cohort), *cohort_notes(cohort), *[f"Wrote {table}"] * bool(table))

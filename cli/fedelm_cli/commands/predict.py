@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fedelm.tables.options import FileOptions
-from fedelm_cli.flags import ModelPath, taking
+from fedelm_cli.flags import Horizon, ModelPath, taking
 
 
 @taking(FileOptions)
@@ -22,6 +22,10 @@ def predict(
         list[str] | None, Option(metavar="COL,...", help="Copy these columns to the output. Repeatable.")
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Add the probability of each class.")] = False,
+    threshold: Annotated[
+        float | None, Option(metavar="P", help="Call a row positive from this probability on, like 0.2.")
+    ] = None,
+    horizon: Horizon = None,
     interval: Annotated[
         float | None,
         Option(metavar="SHARE", help="Add the range that holds this share of true values, like 0.9."),
@@ -55,6 +59,8 @@ def predict(
             keep=keep or (),
             proba=proba,
             residuals=residuals,
+            threshold=threshold,
+            horizon=horizon,
             interval=interval,
             reasons=reasons,
             observer=terminal,

@@ -12,6 +12,7 @@ from fedelm_cli.report import drivers
 from fedelm_cli.report.optimiser import gap_chart, tuning_chart
 from fedelm_cli.report.performance import parts
 from fedelm_cli.report.question import question
+from fedelm_cli.report.survival import survival_charts
 from fedelm_cli.report.traffic import traffic
 from fedelm_cli.report.updates import live_record
 from fedelm_cli.text import printable, some
@@ -41,6 +42,7 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         question=question(model, evaluation, unused=counts),
         cohort=findings.cohort_tables(cohort) if cohort else excluded,
         cohort_notes=findings.cohort_notes(cohort) if cohort else None,
+        survival=survival_charts(cohort, model.schema.options.duration),
         parts=[*parts(model, evaluation), *live_record(model)],
         importance=explanation and drivers.importance(explanation),
         effects=drivers.effects(model, explanation) if explanation else [],
@@ -54,7 +56,8 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         columns=listings.columns(model, figures=counts),
         rules=terms.rules(model),
         overview=replace(overview, rows=[row for row in overview.rows if row[0] != "Rows"]),
-        optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)])),
+        optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)]))
+        * (summary.coefficients is None),
     )
     with replacing(path) as draft:
         draft.write_text(page, "utf-8")

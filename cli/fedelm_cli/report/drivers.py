@@ -30,7 +30,9 @@ def effects(model: Model, explanation: Explanation) -> list[Chart | Strip]:
         outputs, title = outputs[:1], f"Mean predicted {outputs[0]}"
     else:
         title = "Mean probability" if model.sharpness else "Mean score"
-        title += f" of {'class ' * bool(model.schema.classes)}{outputs[0]}" * (len(outputs) == 1)
+        title += f" of {'class ' * bool(model.schema.classes and not model.baseline)}{outputs[0]}" * (
+            len(outputs) == 1
+        )
     if not shown or len(outputs) > COLOURS:
         return []
     axis = Axis.over(

@@ -14,6 +14,7 @@ from fedelm_cli.report.charts import Axis, Chart, Line, Mark, Point, Strip, colo
 from fedelm_cli.text import counted, decimals, figure, some
 
 WIDEST_MATRIX = 40
+_RANGED = {"AUC": "auc", "C-index": "c_index"}
 MOST_OUTPUTS = 4
 """Curves by site take a row of charts for each class or target, so only this many get them."""
 
@@ -41,6 +42,7 @@ def parts(model: Model, evaluation: Evaluation | None) -> list[Part]:
             f"It was trained at {some(seen)} too." if seen else "No site so named took part in the training."
         )
         part = replace(part, verdict=f"{part.verdict} {origin}")
+        part = replace(part, details=[*findings.compared(evaluation), *part.details])
         if sites := evaluation.by_site:
             part = replace(
                 part, tables=[*part.tables, *findings.evaluated_by_site(sites)], forest=_forest(sites, {})
@@ -63,10 +65,12 @@ def parts(model: Model, evaluation: Evaluation | None) -> list[Part]:
 
 def _pooled(title: str, opening: str, note: str, metrics: Metrics, linear: Metrics | None) -> Part:
     name, value = headline(metrics)
-    score = listings.auc_of(metrics) if name == "AUC" else decimals(value)
+    score = listings.with_interval(metrics, _RANGED[name]) if name in _RANGED else decimals(value)
     verdict = f"{opening}, the {name} is {score}, over {counted(metrics.rows, 'row')}."
     if linear:
         verdict += f" An ordinary regression has {decimals(headline(linear)[1])}."
+    if metrics.horizon:
+        note += f" The other figures are for the risk by {metrics.horizon:,.12g}, and allow for censoring."
     overall, *details = listings.scores(metrics, "row", WIDEST_MATRIX, linear)
     if metrics.rmse is None and len(metrics.curves) > 1:
         lines = {curves.name: curves for curves in metrics.curves}
@@ -104,7 +108,7 @@ def _unseen(model: Model, sites: Sites, linear: Sites) -> Part:
         "At sites that it never saw",
         verdict,
         note,
-        [table],
+        [table, *findings.across_sites(sites)],
         _forest(sites, linear),
         _by_output(sites, linear),
     )
@@ -112,10 +116,9 @@ def _unseen(model: Model, sites: Sites, linear: Sites) -> Part:
 
 def _forest(sites: Sites, linear: Sites) -> Strip | None:
     def marks(metrics: Metrics | None, style: str) -> list[Mark]:
-        value = headline(metrics)[1] if metrics else None
-        return (
-            [Mark(value, style, metrics.auc_low, metrics.auc_high)] if metrics and value is not None else []
-        )
+        name, value = headline(metrics) if metrics else ("", None)
+        ends = (getattr(metrics, f"{_RANGED.get(name, 'auc')}_{end}") for end in ("low", "high"))
+        return [] if value is None else [Mark(value, style, *ends)]
 
     rows = [
         (site, [*marks(metrics, "c0"), *marks(linear.get(site), "grey")], decimals(headline(metrics)[1]))
@@ -130,11 +133,11 @@ def _forest(sites: Sites, linear: Sites) -> Strip | None:
     legend = [Line([], "c0", "This model"), Line([], "grey", "Ordinary regression")] * bool(linear)
     note = (
         "Whiskers are 95% intervals. 0.5 is chance."
-        if name == "AUC"
+        if name in _RANGED
         else "0 is as good as the site's own mean."
     )
     return Strip(
-        f"{name} by site", Axis.over(name, [0.5 if name == "AUC" else 0, 1, *values]), rows, note, legend
+        f"{name} by site", Axis.over(name, [0.5 if name in _RANGED else 0, 1, *values]), rows, note, legend
     )
 
 

@@ -43,6 +43,9 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
 
 def _outcome(model: Model) -> str:
     schema, targets = model.schema, some(model.schema.targets)
+    if duration := schema.options.duration:
+        event = f"{targets} is {some(schema.options.positive or schema.classes[1:])}"
+        return f"The time until {event}, from the follow-up in {duration}. The other rows are censored"
     if (exposure := model.encoding.exposure) is not None:
         return f"The count of {targets}, in proportion to {schema.numbers[exposure]}"
     if schema.task == "regression":

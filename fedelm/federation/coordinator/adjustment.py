@@ -21,7 +21,12 @@ def adjusted_for_site(plan: Plan, observer: Observer) -> tuple[Coefficient, ...]
     """There is no intercept among them, nor any term that the rows within sites leave open."""
     run, layer = replace(plan.run, within_sites=True), plan.layer
     possible = run.intercept and run.preparation(layer, Folds.NONE).reveal in ("inputs", "gram")
-    if not (run.kind.has_coefficients and possible and not run.loss.robust and len(run.federation.sites) > 1):
+    if not (
+        run.kind.has_coefficients
+        and possible
+        and not (run.loss.robust or run.loss.stratified)
+        and len(run.federation.sites) > 1
+    ):
         return None
     if refusal := run.federation.refusal(PrepareWithin):
         observer(Notice(f"{refusal}, so the coefficients are not adjusted for site.", warning=True))
@@ -36,7 +41,7 @@ def adjusted_for_site(plan: Plan, observer: Observer) -> tuple[Coefficient, ...]
     if isinstance(problem.solver, Newton) and problem.solver.curvature < LEAST_CURVATURE:
         return None
     solution = problem.solve(plan.C, plan.lambda1, run.options.solver)
-    terms = inference(replace(plan, run=run, layer=problem.layer), problem, solution)[0]
+    terms = inference(replace(plan, run=run, layer=problem.layer), problem, solution).coefficients
     entangled = {other for others in aliases.values() for other in others}
     settled = [False, *(neuron not in entangled for neuron in np.flatnonzero(kept))]
     # Without an interval, only a penalised or a converged fit has an estimate to show.

@@ -193,7 +193,7 @@ class Checkpoint:
         before, now = _flags(stored), _flags(self.progress)
         # What is left to fedelm stays as the run began, and so does what has no bearing on its layer.
         kept = [name for name in ("layer", "loss") if now[name] == "auto"] + inapplicable(before["layer"])
-        now |= {name: before[name] for name in kept}
+        now |= {name: before[name] for name in kept} | {"fill_gaps": now["fill_gaps"] or before["fill_gaps"]}
         changed = ", ".join(flag(name) for name in now if now[name] != before.get(name))
         require(not changed, f"{self.path} was made with another {changed}: give the same, or {self._anew}.")
         self.progress = replace(stored, following=self.progress.following)

@@ -1,9 +1,9 @@
 """What a study reports of a linear model: each column's coefficient, in its own units, with its interval."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 import scipy.special
@@ -13,14 +13,17 @@ from fedelm.features.encoding import Encoding, label_of, possible_inputs, refere
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.statistics import PooledStatistics
+from fedelm.federation.coordinator.uncertainty import bounded, uncertainty, unlike_rows
+from fedelm.federation.protocol.rounds import SumInfluences
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.intervals import mean_square
 from fedelm.model.network import Model
-from fedelm.model.summary import INTERCEPT, Coefficient
+from fedelm.model.summary import INTERCEPT, Coefficient, Errors
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
-from fedelm.optim.linear import BlockGram, Preconditioner, unpacked
+from fedelm.optim.linear import Preconditioner, unpacked
 from fedelm.optim.newton import Newton
+from fedelm.optim.rounds import Linearise
 from fedelm.tables.names import LISTED, listing
 
 ALIASED = 1e-9
@@ -29,15 +32,18 @@ DRIFTING = 0.05
 """At an optimum a further Newton step moves no score. Under separation it moves some by about 1, for ever."""
 FEWEST_STEPS = 10
 """Without separation, Newton's steps have died down by then."""
-SETTLED, VAGUE = 1e-3, 30.0
-"""Under separation, the most that a term with an interval still moves, and its largest standard error."""
+SETTLED = 1e-3
+"""Under separation, the most that a term with an interval still moves."""
 OVERDISPERSED = 1.2
 """Beyond this ratio of the counts' variance to their mean, intervals are over a tenth too narrow."""
 NO_EFFECT = (
     "The model is no better than a constant: chance alone could give all its coefficients "
     "(Wald test, p > 0.05). Check --target, or add rows or columns."
 )
-NOT_SURVEYS = "They do not hold for survey or inverse-probability weights."
+NO_SANDWICH = (
+    "the coefficients' intervals take the rows for independent, and a weight for a count of like rows. "
+    "They may be too narrow."
+)
 TOO_MANY = (
     "With so many classes and inputs, the coefficients have no intervals, and nothing shows that an "
     "unpenalised fit has converged. Use fewer, or add a penalty with --lambda2 1."
@@ -46,14 +52,20 @@ TOO_MANY = (
 
 def implied(run: Run, layer: HiddenLayer) -> dict[int, list[int]]:
     """Each neuron that the intercept and those before it imply, with the neurons that it follows from."""
-    request = replace(run.preparation(layer, Folds.NONE), loss="squared")
-    G = unpacked(run.federation.total(request).grams[0])[: 1 + layer.neurons, : 1 + layer.neurons]
+    request = run.preparation(layer, Folds.NONE)
+    if run.loss.stratified:
+        run.federation.total(request)
+        at_zero = Linearise(run.constant(layer, Folds.NONE), None, False, cast(Any, request.reveal))
+        G = unpacked(run.federation.total(at_zero).grams[0])
+    else:
+        G = unpacked(run.federation.total(replace(request, loss="squared")).grams[0])
+        G = G[: 1 + layer.neurons, : 1 + layer.neurons]
     # Of an input that marks a site, only rounding is left within sites. Its variance was about 1 a row.
-    sizes, left = np.maximum(G.diagonal(), G[0, 0] * run.within_sites), G.copy()
+    sizes, left = np.maximum(G.diagonal(), G[0, 0] * (run.within_sites or run.loss.stratified)), G.copy()
     kept: list[int] = []
     found = {}
     for place in range(len(G)):
-        if left[place, place] > ALIASED * sizes[place]:
+        if left[place, place] > ALIASED * sizes[place] or not place:
             kept.append(place)
             left -= np.outer(left[place], left[place] / left[place, place])
             continue
@@ -70,9 +82,10 @@ def unaliased(run: Run) -> tuple[Run, tuple[str, ...]]:
     """Leave out each input that those before it imply, as no unpenalised fit can tell them apart."""
     layer, encoding = run.layer(), run.statistics.encoding
     aliased = implied(run, layer)
-    inputs = layer.weights.argmax(axis=0) if layer.neurons else np.zeros(0, np.intp)
+    inputs = inputs_of(layer)
+    constant = "the site" if run.loss.stratified else "the intercept"
     groups = [
-        f"{_named(encoding, inputs[[neuron]])} follows from {_named(encoding, inputs[others])}"
+        f"{_named(encoding, inputs[[neuron]])} follows from {_named(encoding, inputs[others]) or constant}"
         for neuron, others in aliased.items()
     ]
     warning = (
@@ -83,13 +96,21 @@ def unaliased(run: Run) -> tuple[Run, tuple[str, ...]]:
     return replace(run, aliased=tuple(aliased)), (warning,) * bool(aliased)
 
 
-def inference(
-    plan: Plan, problem: Problem, solution: Solution
-) -> tuple[tuple[Coefficient, ...], tuple[str, ...]]:
-    """The coefficients, and what is wrong with them."""
+@dataclass(frozen=True)
+class Inference:
+    Z: Array
+    """The weights to predict with. They are the solution's, unless the rows are separated."""
+    coefficients: tuple[Coefficient, ...]
+    errors: Errors | None
+    problems: tuple[str, ...]
+    """What is wrong with the fit."""
+    doubts: tuple[str, ...]
+    """What is wrong with the intervals."""
+
+
+def inference(plan: Plan, problem: Problem, solution: Solution) -> Inference:
     run, Z = plan.run, solution.weights[:, 0]
-    encoding, schema = run.statistics.encoding, run.statistics.encoding.schema
-    inputs = plan.layer.weights.argmax(axis=0) if plan.layer.neurons else np.zeros(0, np.intp)
+    encoding, schema, inputs = run.statistics.encoding, run.statistics.encoding.schema, inputs_of(plan.layer)
     several = run.loss.link == "logit" and schema.outputs > len(schema.targets)
     # The classes of a softmax are compared with the first.
     contrasts = (
@@ -99,19 +120,25 @@ def inference(
     )
     outputs = (schema.classes if schema.outputs > len(schema.targets) else schema.targets)[-len(contrasts) :]
     plain = not (plan.lambda1 or run.options.lambda2 or run.statistics.class_weights)
-    covariance, freedom, step, warnings = None, np.inf, np.zeros_like(Z), tuple[str, ...]()
-    if plain and not (plan.update and plan.update.options.forget < 1):
-        covariance, freedom, step = _covariance(plan, problem, Z)
-        warnings = (TOO_MANY,) * (covariance is None)
+    plain &= not (plan.update and plan.update.options.forget < 1)
+    step = _next_step(problem, Z) if plain else np.zeros_like(Z)
+    moves = np.abs(step @ contrasts.T)[1:].max(axis=1)
+    drifting = moves > max(DRIFTING, 0.2 * moves.max(initial=0))
+    separated = bool(drifting.any()) and not solution.converged
+    spread, problems, doubts = None, tuple[str, ...](), tuple[str, ...]()
+    if plain and not (separated and solution.iterations < FEWEST_STEPS):  # That was only stopped early.
+        obstacle = "A stream keeps no rows" if plan.update else run.federation.refusal(SumInfluences)
+        sandwich = run.options.sandwich and not obstacle
+        spread = uncertainty(run, problem, Z, separated=separated, sandwich=sandwich)
+        problems = (TOO_MANY,) * (spread is None)
+        doubts = (f"{obstacle}, so {NO_SANDWICH}",) * bool(
+            run.options.sandwich and obstacle and unlike_rows(run)
+        )
+    if spread and separated:
+        Z, problems = bounded(run, problem, Z, spread.flat), (_separation(encoding, inputs[drifting]),)
+
     terms, M = _terms(run.statistics, inputs)
     spreads = np.array([1.0, *(encoding.inputs[place].spread for place in inputs)])
-    moves = np.abs(step @ contrasts.T).max(axis=1)
-    drifting = moves > max(DRIFTING, 0.2 * moves[1:].max(initial=0))
-    unbounded = drifting[1:].any() and not solution.converged
-    if unbounded and solution.iterations < FEWEST_STEPS:
-        covariance = None  # It was only stopped early, which has a warning of its own.
-    elif unbounded:
-        warnings += (_separation(encoding, inputs[drifting[1:]]),)
     coefficients = []
     for output, contrast, centre in zip(outputs, contrasts, encoding.target_centres, strict=False):
         b = Z @ contrast
@@ -120,49 +147,60 @@ def inference(
             replace(term, output=output if schema.outputs > 1 else None, estimate=estimate)
             for term, estimate in zip(terms, estimates.tolist(), strict=True)
         ]
-        if covariance and freedom >= 1:
-            own = covariance(contrast)
+        if spread and spread.freedom >= 1:
+            own, flat = spread.of(contrast)
             errors = np.sqrt(np.maximum(np.sum(M @ own * M, axis=1), 0))
-            if unbounded:  # The other terms have settled where the rows that are not separated put them.
-                errors[(np.abs(M @ step @ contrast) * spreads > SETTLED) | (errors * spreads > VAGUE)] = (
-                    np.nan
+            if separated:  # The other terms have settled where the rows that are not separated put them.
+                loose = (
+                    np.linalg.norm(M @ np.column_stack([step @ contrast, flat]), axis=1) * spreads > SETTLED
                 )
+                errors[loose] = np.nan
             elif len(contrasts) == 1 and _could_be_chance(b[1:], own[1:, 1:]):
-                warnings += (NO_EFFECT,)
-            found = _with_intervals(found, errors, freedom)
-        coefficients += found
-    return tuple(coefficients), warnings
+                problems += (NO_EFFECT,)
+            found = _with_intervals(found, errors, spread.freedom)
+        coefficients += found[run.loss.stratified :]
+    return Inference(Z, tuple(coefficients), spread.errors if spread else None, problems, doubts)
 
 
-def assumptions(model: Model) -> Iterator[str]:
-    """What the coefficients' intervals take for granted, where the run gives reason to doubt it."""
-    if all(term.se is None for term in model.summary.coefficients or ()):
-        return
-    columns = model.schema.options
-    if columns.group:
-        yield (
-            "The coefficients' intervals treat rows as independent, so they may be too narrow where rows "
-            f"share {listing(columns.group)}. For sound ones, keep one row of each group."
-        )
-    if columns.weight:
-        meaning = "each row's precision" if model.link == "identity" else "a count of like rows"
-        yield f"The coefficients' intervals take {columns.weight!r} for {meaning}. {NOT_SURVEYS}"
-    # A count's errors are Pearson's residuals. Their quantiles leave out the tails, so this errs low.
+def inputs_of(layer: HiddenLayer) -> Indices:
+    """The input behind each neuron of a linear layer."""
+    return layer.weights.argmax(axis=0) if layer.neurons else np.zeros(0, np.intp)
+
+
+def overdispersion(model: Model) -> Iterator[str]:
+    """A warning, where counts have had to do without a sandwich."""
+    # A count's errors are Pearson's residuals.
     dispersion = max(map(mean_square, model.errors)) if model.link == "log" and model.errors else 0
-    if dispersion > OVERDISPERSED + 4 * (2 / model.summary.rows.training) ** 0.5:
+    summary = model.summary
+    if (
+        summary.standard_errors == "model"
+        and dispersion > OVERDISPERSED + 4 * (2 / summary.rows.training) ** 0.5
+    ):
         yield (
-            f"The counts vary at least {dispersion:.1f} times as much as Poisson's law allows, so the "
-            f"coefficients' intervals are too narrow. Multiply the standard errors by {dispersion**0.5:.1f} "
-            "or more, as a quasi-Poisson model does."
+            f"The counts vary about {dispersion:.1f} times as much as Poisson's law allows, so the "
+            f"coefficients' intervals are too narrow. Multiply the standard errors by {dispersion**0.5:.1f}."
         )
+
+
+def _next_step(problem: Problem, Z: Array) -> Array:
+    """Newton's. Squared loss has none left to take."""
+    if not isinstance(problem.solver, Newton):
+        return np.zeros_like(Z)
+    expansion = problem.solver.expansion.problems[0]
+    return expansion.gram.solver(1.0, Preconditioner(None, 0.0, 0.0))(expansion.loss(Z)[1])
 
 
 def _with_intervals(terms: list[Coefficient], errors: Array, freedom: float) -> list[Coefficient]:
     critical = float(scipy.special.stdtrit(freedom, 0.975))
+
+    def completed(term: Coefficient, se: float) -> Coefficient:
+        p = 2 * float(scipy.special.stdtr(freedom, -abs(term.estimate) / se)) if se else None
+        return replace(
+            term, se=se, low=term.estimate - critical * se, high=term.estimate + critical * se, p=p
+        )
+
     return [
-        replace(term, se=se, low=term.estimate - critical * se, high=term.estimate + critical * se)
-        if np.isfinite(se)
-        else term
+        completed(term, se) if np.isfinite(se) else term
         for term, se in zip(terms, errors.tolist(), strict=True)
     ]
 
@@ -172,31 +210,6 @@ def _could_be_chance(b: Array, covariance: Array) -> bool:
     if not covariance.any():
         return False
     return bool(scipy.special.chdtrc(len(b), b @ np.linalg.lstsq(covariance, b)[0]) > 0.05)
-
-
-def _covariance(
-    plan: Plan, problem: Problem, Z: Array
-) -> tuple[Callable[[Array], Array] | None, float, Array]:
-    """The covariance of any mix of Z's columns, its degrees of freedom, and the next Newton step."""
-    L, m = Z.shape
-    if not isinstance(problem.solver, Newton):
-        intercepts = len(plan.run.federation.sites) if plan.run.within_sites else 1
-        product, freedom = problem.products[0], plan.run.statistics.rows.training - (L - 1) - intercepts
-        errors = np.vstack([-Z, np.eye(m)])
-        scatter = errors.T @ product @ errors / max(freedom, 1)
-        inverse = np.linalg.pinv(product[:L, :L], hermitian=True)
-        return lambda mix: np.asarray(max(mix @ scatter @ mix, 0.0) * inverse), freedom, np.zeros_like(Z)
-    expansion = problem.solver.expansion.problems[0]
-    assert isinstance(expansion.gram, BlockGram)
-    blocks = expansion.gram.blocks
-    step = expansion.gram.solver(1.0, Preconditioner(None, 0.0, 0.0))(expansion.loss(Z)[1])
-    if not problem.solver.coupled:
-        return lambda mix: np.linalg.pinv(blocks[np.abs(mix).argmax()], hermitian=True), np.inf, step
-    if len(blocks) > 1:
-        return None, np.inf, step
-    # With the first class held at zero, the others' weights are their contrasts with it.
-    joint = np.linalg.pinv(blocks[0, L:, L:], hermitian=True).reshape(m - 1, L, m - 1, L)
-    return lambda mix: np.asarray(joint[mix.argmax() - 1, :, mix.argmax() - 1], float), np.inf, step
 
 
 def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coefficient], Array]:
@@ -231,21 +244,13 @@ def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coeffici
 
 
 def _separation(encoding: Encoding, inputs: Indices) -> str:
-    """If the reference level is at fault, all the others drift. So several levels stand for their column."""
-    labels = [label_of(encoding.schema, encoding.inputs[place]) for place in inputs]
-    counts = Counter(name for name, _ in labels)
-    names = (name if level is None or counts[name] > 1 else f"{name} = {level}" for name, level in labels)
-    flags = any(encoding.inputs[place].role.endswith("missing") for place in inputs)
-    leave = "Pass --no-missing-flags, leave" if flags else "Leave"
     return (
-        f"There is separation: {listing(list(dict.fromkeys(names)))} can predict some rows perfectly, so the "
-        f"terms without an interval have no finite estimate. {leave} such a column out with --ignore, "
-        "or add a penalty with --lambda2 1."
+        f"There is separation: {_named(encoding, inputs)} can predict some rows perfectly, so the terms "
+        "without an interval have no bound. A weak prior keeps their estimates, and those rows' predictions, "
+        "finite. The other terms are as they would be without those rows."
     )
 
 
 def _named(encoding: Encoding, inputs: Indices) -> str:
     labels = (label_of(encoding.schema, encoding.inputs[place]) for place in inputs)
-    return (
-        listing([name if level is None else f"{name} = {level}" for name, level in labels]) or "the intercept"
-    )
+    return listing([name if level is None else f"{name} = {level}" for name, level in labels])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Protocol, TypeVar
 
-from fedelm.errors import FedelmError, ProtocolError, require
+from fedelm.errors import FedelmError, PolicyError, ProtocolError, require
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, Request, declaration_of
 from fedelm.federation.protocol.intent import Intent
@@ -98,6 +98,12 @@ class Federation:
             if rule in self._refusals
             else None
         )
+
+    def insist(self, kind: type, option: str) -> None:
+        if refusal := self.refusal(kind):
+            raise PolicyError(
+                f"{refusal}, and {option} needs it. Ask the site to set it in its policy or study."
+            )
 
     def granting(self, kind: type) -> tuple[str, ...]:
         """The sites that have said that they admit this kind of request."""

@@ -15,16 +15,19 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import appraisal
 from fedelm.federation.coordinator.study.appraisal import MOST_CURVES
 from fedelm.federation.coordinator.study.suppression import WHY, blurred, small
+from fedelm.federation.coordinator.survival import concordance
 from fedelm.federation.protocol.scoring import CountScores, ScoreSums
 from fedelm.federation.protocol.study import Appraise
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
+from fedelm.model.pooling import NORMAL_95
 from fedelm.model.summary import Curves, Metrics, Scores, TargetMetrics
 
-NORMAL_95 = 1.959963984540054
 ROC_POINTS = 120
 _AVERAGED = ("accuracy", "balanced_accuracy", "auc", "brier", "rmse", "r2", "interval_coverage")
 """The scores whose mean over several outputs says something."""
+_OF_COUNTS = ("accuracy", "balanced_accuracy", "classes", "confusion", "unknown_class_rows")
+_OF_THRESHOLD = ("threshold", "sensitivity", "specificity", "ppv", "npv", "net_benefit")
 
 
 def scored(
@@ -40,6 +43,23 @@ def scored(
 
     Unless they are `appraised`, the figures on calibration and bias are left out, and so are their passes.
     """
+    result = _scored(federation, model, holdout, threshold, appraised, refinements)
+    if not model.baseline:
+        return result
+    # A row that was censored before the horizon is in neither class, so no table counts the rows.
+    unknown: dict[str, Any] = dict.fromkeys(_OF_COUNTS + (_OF_THRESHOLD if threshold is None else ()))
+    unknown |= {} if model.schema.options.weight else {"weight": None}
+    return replace(result, horizon=model.horizon, **unknown | concordance(federation, model, holdout))
+
+
+def _scored(
+    federation: Federation,
+    model: Model,
+    holdout: float | None,
+    threshold: float | None,
+    appraised: bool,
+    refinements: int,
+) -> Metrics:
     schema, cells = model.schema, cells_of(federation, CountScores(model, holdout), refinements)
     (sums, unit), found, curves = _in_rows(federation.total(cells.request)), None, None
     require(
@@ -56,7 +76,9 @@ def scored(
         if len(schema.targets) < schema.outputs <= MOST_CURVES and not model.ranks_by_probability:
             risks = cells_of(federation, CountScores(model, holdout, by_probability=True))
             histograms = _in_rows(federation.total(risks.request))[0].histograms
-        found, curves = appraisal.of_probabilities(federation, risks, histograms, threshold)
+        found, curves = appraisal.of_probabilities(
+            federation, risks, histograms, threshold, _design_effect(sums.design)
+        )
         if threshold is not None:
             called = curves.reached[:, :, -1]
             sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
@@ -86,17 +108,6 @@ def _in_rows(sums: ScoreSums) -> tuple[ScoreSums, float]:
     names = "errors", "confusion", "histograms", "log_loss", "ranks"
     design = sums.design / [unit, 1] if sums.design.size else sums.design
     return replace(sums, design=design, **{name: getattr(sums, name) / unit for name in names}), unit
-
-
-def check_threshold(model: Model, threshold: float | None) -> None:
-    if threshold is not None:
-        schema = model.schema
-        require(0 < threshold < 1, "--threshold is a probability above 0 and below 1, like 0.2.")
-        require(
-            schema.task != "regression" and schema.outputs == len(schema.targets),
-            "--threshold is for two classes, or for labels of 0 and 1: leave it out.",
-        )
-        require(model.sharpness, "--threshold needs probabilities: train again, with calibration on.")
 
 
 def metrics(
@@ -249,10 +260,14 @@ def auc_error(histogram: Array) -> float | None:
     return float(variance**0.5)
 
 
+def _design_effect(design: Array) -> float:
+    return float(design[0] / design[1]) if design.any() else 1.0
+
+
 def _interval(auc: float | None, error: float | None, design: Array) -> dict[str, Any]:
     if auc is None or error is None:
         return {}
-    error *= float(design[0] / design[1]) ** 0.5 if design.any() else 1
+    error *= _design_effect(design) ** 0.5
     return {"auc_low": max(auc - NORMAL_95 * error, 0.0), "auc_high": min(auc + NORMAL_95 * error, 1.0)}
 
 

@@ -13,12 +13,14 @@ from fedelm.events import Agreed, Notice, Observer, Stage
 from fedelm.federation.coordinator.calibration import AMPLE_ROWS, error_quantiles, sharpness
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.coefficients import unaliased
+from fedelm.federation.coordinator.complete_cases import complete_cases
 from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.stages import Growth, is_readable
 from fedelm.federation.coordinator.plan import Plan, Settled
 from fedelm.federation.coordinator.problems import Run
+from fedelm.federation.coordinator.references import with_references
 from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
@@ -28,14 +30,16 @@ from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.digests import labels_of, statistics_of
 from fedelm.federation.protocol.growth import CountValues
 from fedelm.federation.protocol.scoring import CountErrors
+from fedelm.federation.protocol.survival import CountTimes
 from fedelm.layers import LAYERS
 from fedelm.losses import LOSSES, check_loss, weighs_rows
 from fedelm.model.network import PLAIN_SHARPNESS
 from fedelm.model.summary import Candidate
 from fedelm.optim.folds import Folds
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
-from fedelm.options import LayerChoice, TrainingOptions
+from fedelm.options import LayerChoice, LossName, TrainingOptions
 from fedelm.tables.doubts import stop_at
+from fedelm.tables.inference.follow_up import follow_ups
 from fedelm.tables.options import Task
 from fedelm.tables.schema import Schema
 
@@ -119,12 +123,15 @@ def _open(
 ) -> tuple[Run, tuple[str, ...]]:
     """With warnings about what too few rows have."""
     columns, asked = checkpoint.progress.columns, checkpoint.progress.options
-    check_loss(asked)
+    check_loss(asked, timed=bool(columns.duration))
+    if columns.duration:
+        federation.insist(CountTimes, "--duration")
     check_memory(asked.neurons, SOLVER_MATRICES, "The coordinator")
     observer(Stage("Reading rows"))
     tasks = LOSSES[asked.loss].tasks if asked.loss in LOSSES else get_args(Task)
     # A run that goes on, or that repeats another at fewer sites, has been through its doubts.
     doubts, fresh = Doubts(federation), schema is None and not checkpoint.progress.data
+    given, incomplete, lost = schema is not None, None, tuple[str, ...]()
     with doubts.before_errors(columns.accept):
         if schema is None:
             told = replace(columns, task=columns.task or cast(Task, tasks[0])) if len(tasks) == 1 else columns
@@ -135,8 +142,11 @@ def _open(
             f"--loss {asked.loss} is for {' or '.join(tasks)}, and this task is {schema.task}: "
             "change --loss or --task.",
         )
+        doubts.add(follow_ups(schema, asked.exposure))
         options = _chosen(asked, schema, federation, observer)
         schema, units = held_out(federation, schema, options)
+        if LAYERS[options.layer].has_coefficients and not (options.fill_gaps or given):
+            schema, incomplete, lost = complete_cases(federation, schema, options.holdout)
         found = usable(federation, schema, options, observer)
         schema = found.schema
         sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld), found.folds))
@@ -155,7 +165,8 @@ def _open(
     checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
     checkpoint.save(now=True)
     observer(Agreed(federation.sites, schema, statistics.rows))
-    return Run(federation, statistics, options), warnings + found.warnings
+    run = Run(federation, statistics, options, incomplete=incomplete)
+    return with_references(run) if run.kind.has_coefficients else run, warnings + lost + found.warnings
 
 
 def _chosen(
@@ -177,8 +188,8 @@ def _chosen(
         )
     # For many classes, squared loss with calibration is as accurate as the softmax, and far quicker.
     probable = schema.task != "regression" and (schema.outputs == len(schema.targets) or linear)
-    loss = asked.loss if asked.loss != "auto" else "logistic" if probable else "squared"
-    return replace(asked, layer=layer, loss=loss)
+    usual: LossName = "cox" if schema.options.duration else "logistic" if probable else "squared"
+    return replace(asked, layer=layer, loss=usual if asked.loss == "auto" else asked.loss)
 
 
 @dataclass(frozen=True)

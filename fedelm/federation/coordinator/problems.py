@@ -42,6 +42,8 @@ class Run:
     guess: GramGuess = field(default_factory=GramGuess)
     aliased: tuple[int, ...] = ()
     """The neurons that a linear model leaves out because the others imply them."""
+    incomplete: int | None = None
+    """The rows that a regression skips for a gap."""
     updating: bool = False
     """Whether it updates a stream. The earlier rows are then gone, so their moments cannot be summed."""
     within_sites: bool = False

@@ -10,9 +10,10 @@ from itertools import compress
 
 import numpy as np
 
-from fedelm.arrays import Array, Mask, ratio
+from fedelm.arrays import Array, Indices, Mask, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer
+from fedelm.features.references import ranked
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.suppression import WHY, joined, small
 from fedelm.federation.protocol.columns import CellCounts, CountCells
@@ -108,7 +109,8 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     unflagged = [feature.name for feature in compress(schema.number_features, small(gaps) & ~sparse)]
     before, after = by_category(asked, sums.levels[0]), by_category(schema, counts.people.levels[0])
     for feature, first, people in zip(schema.categories, before, after, strict=True):
-        unused.append(flags := _unused(people, linear))
+        order = ranked(feature, people[:-1] / (people[:-1].sum() or 1), schema, options.reference)
+        unused.append(flags := _unused(people, order if linear else np.argsort(people[:-1], kind="stable")))
         if linear and flags[:-1].any():
             referred.append(feature.name)
         elif small(first[:-1]).any():
@@ -146,12 +148,12 @@ def _with_common_classes(schema: Schema, counts: Array) -> Schema:
     return replace(schema, classes=kept) if len(kept) >= 2 else schema
 
 
-def _unused(people: Array, linear: bool) -> Mask:
+def _unused(people: Array, order: Indices) -> Mask:
     """Of a category's inputs, given the people of each level, of any other and of none."""
     levels = people[:-1]
-    unused, common = small(levels), np.flatnonzero(levels >= FEWEST)
+    unused, common = small(levels), order[levels[order] >= FEWEST]
     # The inputs of a category add up to 1, so those that are unused must together mark enough people.
-    # A linear model compares the rest with them, and then the first level must be among them.
+    # The first common one in the `order` joins them. A linear model compares the rest with those.
     if unused.any() and len(common):
-        unused[common[0 if linear else levels[common].argmin()]] = True
+        unused[common[0]] = True
     return np.append(unused, small(people[-1]) | small(levels.max()))

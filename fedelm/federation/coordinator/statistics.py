@@ -24,6 +24,7 @@ from fedelm.model.summary import RowCounts
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import agree, infer_task, is_a_scale, notes
+from fedelm.tables.inference.follow_up import check_events, for_events
 from fedelm.tables.names import find_column, listing, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import HeldOut, Schema
@@ -87,6 +88,7 @@ def agree_on_schema(
             doubts.add(description.doubts, site)
         return descriptions
 
+    columns = for_events(columns) if columns.duration else columns
     inferred = columns.task is None
     if inferred and columns.positive and columns.target:
         columns = replace(columns, task="multilabel" if columns.target[1:] else "classification")
@@ -100,6 +102,8 @@ def agree_on_schema(
     if inferred and is_a_scale(schema):
         columns = replace(columns, task="regression")
         schema = agree(descriptions := describe(), columns)
+    if columns.duration:
+        check_events(schema)
     doubts.compare_labels(descriptions, schema)
     for text in notes(descriptions, schema):
         observer(Notice(text))

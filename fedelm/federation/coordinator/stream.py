@@ -84,6 +84,10 @@ class Stream:
             not (asked.where or asked.holdout_after),
             "A stream takes no --where or --holdout-after: leave it out.",
         )
+        require(
+            not checkpoint.progress.columns.duration,
+            "A stream takes no --duration, as earlier rows stay at risk: train anew instead.",
+        )
         if not changing:
             checkpoint.match_sites(tuple(engine.sites))
         self._watchful, self._own, self._stalled = watchful, own, 0

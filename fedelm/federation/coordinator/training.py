@@ -13,8 +13,9 @@ from fedelm.federation.coordinator.adjustment import adjusted_for_site
 from fedelm.federation.coordinator.calibration import error_quantiles
 from fedelm.federation.coordinator.cells import NothingToScoreError
 from fedelm.federation.coordinator.checkpoint import Checkpoint
-from fedelm.federation.coordinator.coefficients import assumptions, inference
+from fedelm.federation.coordinator.coefficients import inference, overdispersion
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.hazards import with_baseline
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.planning import plan_for
@@ -101,10 +102,17 @@ def solved(plan: Plan, observer: Observer) -> tuple[Model, Array]:
             run, plan.layer, solution.weights, folds_for(run), ((1 + share) / (1 - share)) ** 0.5
         )
         model = replace(model, errors=errors)
-    coefficients, problems = inference(plan, problem, solution) if run.kind.has_coefficients else (None, ())
-    model = replace(model, summary=replace(model.summary, coefficients=coefficients))
-    warnings = plan.warnings + (problems or _warnings(model)) + _overconfidence(plan, solution)
-    model = replace(model, summary=replace(model.summary, warnings=(*warnings, *assumptions(model))))
+    Z, problems, doubts = solution.weights, tuple[str, ...](), tuple[str, ...]()
+    if run.kind.has_coefficients:
+        found = inference(plan, problem, solution)
+        Z, problems, doubts = found.Z[:, None], found.problems, found.doubts
+        model = replace(_pruned(plan, replace(solution, weights=Z)), errors=model.errors)
+        summary = replace(model.summary, coefficients=found.coefficients, standard_errors=found.errors)
+        model = replace(model, summary=summary)
+    if run.loss.stratified:
+        model = with_baseline(model, plan, problem, Z)
+    warnings = plan.warnings + (problems or _warnings(model)) + _overconfidence(plan, solution) + doubts
+    model = replace(model, summary=replace(model.summary, warnings=(*warnings, *overdispersion(model))))
     weights = run.statistics.decision_weights
     return model.tilted(weights) if weights else model, solution.weights
 
@@ -149,7 +157,7 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
     weights = run.penalty(plan.lambda1).neurons(Z)
     kept = np.asarray(weights.any(axis=1))
     return Model(
-        encoding=run.statistics.encoding,
+        encoding=run.statistics.encoding.for_new_rows(),
         layer=plan.layer.keeping(kept),
         weights=weights[kept],
         intercept=Z[0] if run.intercept else np.zeros(Z.shape[1]),
@@ -176,6 +184,7 @@ def _pruned(plan: Plan, solution: Solution) -> Model:
             masked=run.federation.masked,
             update=plan.update,
             exclusions=plan.exclusions,
+            incomplete_rows=run.incomplete,
         ),
     )
 

@@ -63,7 +63,7 @@ class Use:
             *schema.targets,
             *features,
             *options.group,
-            *filter(None, [options.weight, options.time]),
+            *filter(None, [options.weight, options.time, options.duration]),
         ]
 
 

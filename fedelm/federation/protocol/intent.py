@@ -26,7 +26,7 @@ SCORING: tuple[Analysis, ...] = (*TRAINING, "evaluate")
 
 LONGEST_SETTING = 200
 """A longer value is cut short, and ends with its digest."""
-_NAMING = ("target", "ignore", "categorical", "weight", "group", "time", "exposure")
+_NAMING = ("target", "ignore", "categorical", "weight", "group", "time", "exposure", "duration")
 _UNORDERED = ("ignore", "categorical", "group", "missing", "positive")
 
 

@@ -79,7 +79,7 @@ def check_options(options: ColumnOptions) -> None:
         options.categorical,
         options.group,
         options.accept,
-        [options.weight or "", options.time or ""],
+        [options.weight or "", options.time or "", options.duration or ""],
     ):
         check_texts(names, MAX_COLUMNS, "columns")
     if dictionary := options.dictionary:

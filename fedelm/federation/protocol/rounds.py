@@ -14,7 +14,7 @@ from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import LOSSES, Likelihood
 from fedelm.optim.folds import PARTS, SLICES, Folds
 from fedelm.optim.linear import packed_size
-from fedelm.optim.rounds import Linearise, Start, Step
+from fedelm.optim.rounds import LARGEST_BLOCK, Linearise, Start, Step
 from fedelm.options import LossName, Precision
 
 _CURVATURES = {
@@ -94,6 +94,9 @@ class Prepare:
         sound(len(self.class_weights) in (0, len(self.encoding.schema.classes)))
         sound(min(self.class_weights, default=0) >= 0)
         sound(self.encoding.schema.task in LOSSES[self.loss].tasks)
+        sound(
+            not LOSSES[self.loss].stratified or bool(self.intercept and self.encoding.schema.options.duration)
+        )
         sound(self.reveal != "inputs" or self.layer.is_linear)
         if self.reveal in ("moments", "inputs"):
             at_most(len(self.layer.weights), MAX_COVARIANCE_INPUTS, "inputs in a covariance")
@@ -114,6 +117,7 @@ class PrepareWithin(Prepare):
         super().check()
         sound(self.intercept, self.layer.activation == "linear", self.layer.rules is None)
         sound(self.folds is Folds.NONE, self.reveal in ("inputs", "gram"), not LOSSES[self.loss].robust)
+        sound(not LOSSES[self.loss].stratified)
 
 
 declare(
@@ -155,3 +159,31 @@ class Validate:
 
     def blank(self) -> ValidationSums:
         return ValidationSums(np.zeros(SLICES))
+
+
+@dataclass(frozen=True)
+class Influences:
+    people: Array
+    pearson: Array
+    """For counts, Pearson's statistic of each target."""
+    products: Array
+    """For each block of the curvature, the triangle of the sum of u u', for each person's gradient u."""
+
+
+@declare(
+    reveals="For a linear model, the products of its inputs, weighted by the squared residuals.",
+    grant="allow_sandwich",
+    narrow=("products",),
+)
+@dataclass(frozen=True)
+class SumInfluences:
+    Z: Array
+    coupled: bool
+
+    def check(self) -> None:
+        sound(self.Z.ndim == 3 and self.Z.shape[1] == 1)
+        sound(not self.coupled or self.Z.size <= LARGEST_BLOCK)
+
+    def blank(self) -> Influences:
+        L, _, m = self.Z.shape
+        return Influences(*zeros(1, m, (1, packed_size(L * m)) if self.coupled else (m, packed_size(L))))

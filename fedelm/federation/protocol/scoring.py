@@ -113,7 +113,7 @@ class ScoreSums:
 
 def without_targets(schema: Schema) -> Schema:
     """The schema for rows that need no target or weight."""
-    options = replace(schema.options, target=(), positive=(), weight=None)
+    options = replace(schema.options, target=(), positive=(), duration=None, weight=None)
     return Schema(options=options, task="regression", targets=(), features=schema.features)
 
 
@@ -212,7 +212,7 @@ class Score(Binning):
 
     def blank(self) -> ScoreSums:
         schema, trained = self.model.schema, np.zeros(int(self.whole))
-        weighted, counts = bool(schema.options.weight), self.model.link == "log"
+        weighted, counts = bool(schema.options.weight or self.model.horizon), self.model.link == "log"
         if schema.task == "regression":
             sums = zeros(3, (3, schema.outputs), 0, 0, int(counts))
             return ScoreSums(*sums, mass=np.zeros(int(weighted)), trained=trained)

@@ -13,6 +13,7 @@ import numpy as np
 from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.site.own_baseline import own_baseline
 from fedelm.federation.site.row_pass import encoded
 from fedelm.layers import LAYERS
 from fedelm.layers.forest import HELD
@@ -86,6 +87,11 @@ def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alon
     allowed = [fitted for fitted, least in ROWS_NEEDED.items() if own.count >= least]
     if not allowed or len(set(stretches // SLICES)) < 3:
         return None
+    if shared.baseline:
+        if not (rebased := own_baseline(shared, rows)):
+            return None
+        origin = Origin(shared.fingerprint, "baseline", rebased[1])
+        return replace(rebased[0], summary=_summary(shared, own, name, holdout, origin))
     X, T, weights = shared.encoding.features(rows), shared.encoding.targets(rows), _weights(shared, rows)
     loss, S = _loss(shared), layer.times(X, shared.weights, own.forest)
     wide, columns, neurons = _widened(shared, X, S)
@@ -123,22 +129,25 @@ def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alon
     Z = wide.weights + wide.weights @ slopes[:outputs]
     Z[places] += slopes[outputs:]
     kept = np.asarray(Z.any(axis=1))
-    summary = Summary(
-        options=replace(shared.summary.options, holdout=holdout),
-        site_names=(name,),
-        rows=RowCounts(own.count, 0, 0),
-        date=datetime.now(UTC).date().isoformat(),
-        origin=origin,
-    )
     model = replace(
         shared,
         encoding=_with_range_of(rows, shared.encoding),
         layer=wide.layer.keeping(kept),
         weights=Z[kept],
         intercept=shared.intercept + D[0] - centres @ slopes,
-        summary=summary,
+        summary=_summary(shared, own, name, holdout, origin),
     )
     return replace(model, errors=_errors(model, best, T)) if shared.errors else model
+
+
+def _summary(shared: Model, own: Sample, name: str, holdout: float, origin: Origin) -> Summary:
+    return Summary(
+        options=replace(shared.summary.options, holdout=holdout),
+        site_names=(name,),
+        rows=RowCounts(own.count, 0, 0),
+        date=datetime.now(UTC).date().isoformat(),
+        origin=origin,
+    )
 
 
 def _loss(model: Model) -> Loss:

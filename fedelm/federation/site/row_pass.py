@@ -97,6 +97,7 @@ class _Design:
                 row_weights(request, rows),
                 parts,
                 request.encoding.offsets(rows),
+                rows.durations,
             )
 
         for rows in self.blocks():

@@ -23,6 +23,7 @@ from fedelm.federation.protocol.scoring import (
     ScoreCounts,
     ScoreSums,
 )
+from fedelm.federation.site.censoring import at_horizon
 from fedelm.federation.site.dependence import design_effect, marks_of
 from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
@@ -32,7 +33,7 @@ from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
 from fedelm.losses.poisson import Poisson
-from fedelm.model.network import choices, log_probabilities, scaled_errors
+from fedelm.model.network import Model, choices, log_probabilities, scaled_errors
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 from fedelm.threads import in_order
@@ -167,12 +168,14 @@ def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
 
 @answers(CountScores)
 def _count_scores(request: CountScores, site: Site) -> ScoreCounts:
-    return score_counts(request, kept_rows(site, request.schema, request.holdout))
+    if not request.labelled:
+        return score_counts(request, kept_rows(site, request.schema, request.holdout))
+    return score_counts(request, judged_rows(site, request.model, request.holdout))
 
 
 @answers(Score)
 def _score(request: Score, site: Site) -> ScoreSums:
-    model, blocks = request.model, partial(kept_rows, site, request.model.schema, request.holdout)
+    model, blocks = request.model, partial(judged_rows, site, request.model, request.holdout)
     if request.holdout is None and site.notify:
         unfamiliar = Unfamiliar(model.encoding)
         for rows in blocks():
@@ -183,7 +186,7 @@ def _score(request: Score, site: Site) -> ScoreSums:
     if sums.design.size:
         sums.design[:] = design_effect(model, blocks(), timed=bool(site.units(model.schema).time))
     if sums.trained.size and request.holdout is None and model.summary.marks:
-        sums.trained[0] = np.isin(marks_of(blocks()), model.summary.marks).all()
+        sums.trained[0] = np.isin(marks_of(kept_rows(site, model.schema)), model.summary.marks).all()
     return sums
 
 
@@ -195,8 +198,16 @@ class Scored:
     spool: Spool
 
 
+def judged_rows(site: Site, model: Model, holdout: float | None) -> Iterator[Rows]:
+    """The kept rows, with the outcome that the model's scores predict."""
+    blocks = partial(kept_rows, site, model.schema, holdout)
+    return at_horizon(blocks, model.schema, model.horizon) if model.horizon else blocks()
+
+
 def kept_rows(site: Site, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
     """Those that the share holds back, or all. Scores and tables take several passes, and one parsing."""
+    if holdout is None:  # A model that trained on complete rows predicts the others too.
+        schema = replace(schema, complete=False)
     if not (kept := site.find(Scored)) or kept.choice != (schema, holdout):
         blocks = (block if holdout is None else block[block.draw < holdout] for block in site.rows(schema))
         site.keep(Scored((schema, holdout), Spool(schema, blocks)))

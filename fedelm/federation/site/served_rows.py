@@ -41,7 +41,7 @@ class View:
     def columns(self) -> set[str]:
         schema, conditions = self.schema, filter(None, (*self.where, self.later))
         features = (feature.name for feature in schema.features)
-        others = (*schema.targets, *schema.options.group, schema.options.weight)
+        others = (*schema.targets, *schema.options.group, schema.options.weight, schema.options.duration)
         return set(map(canonical, filter(None, (*features, *others, *(each.column for each in conditions)))))
 
 

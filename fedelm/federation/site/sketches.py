@@ -73,4 +73,6 @@ def _basis(schema: Schema) -> bytes:
     names = (sorted(map(canonical, hashed)), *map(canonical, (*schema.targets, options.weight or "")))
     meaning = (names, schema.classes, options.positive, options.missing)
     features = () if schema.split == "inputs" else (schema.features,)
-    return hashlib.sha256(msgspec.msgpack.encode((*meaning, *features))).digest()
+    return hashlib.sha256(
+        msgspec.msgpack.encode((*meaning, *features, *["complete"] * schema.complete))
+    ).digest()

@@ -1,12 +1,12 @@
 """A site's answers to the requests that describe and sum its columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fedelm.arrays import Indices
+from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol.columns import (
@@ -25,11 +25,13 @@ from fedelm.federation.protocol.columns import (
     TargetCounts,
 )
 from fedelm.federation.protocol.exact import WIDE
+from fedelm.federation.site.censoring import follow_up
 from fedelm.federation.site.dependence import marks_of
 from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.optim.folds import SLICES, Folds
+from fedelm.optim.risk_sets import nelson_aalen
 from fedelm.tables import hashing
 from fedelm.tables.description import Description
 from fedelm.tables.inference.survey import Survey, survey
@@ -60,6 +62,15 @@ class Training:
         return self.request.holdout
 
     def rows(self) -> Iterator[Rows]:
+        if not self.schema.options.duration:
+            return self._rows()
+        return (replace(rows, baselines=self._baseline(rows.durations)) for rows in self._rows())
+
+    @cached_property
+    def _baseline(self) -> Callable[[Array], Array]:
+        return nelson_aalen(*follow_up(self._rows())[:3])
+
+    def _rows(self) -> Iterator[Rows]:
         steps = (np.array(self.request.folds) - np.arange(SLICES)) * (1 - self.holdout) / SLICES
         for block in self.site.rows(self.schema):
             rows = block[usable(block, self.schema) & (block.draw >= self.holdout) & (block.weights > 0)]
@@ -103,7 +114,7 @@ def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
             statistics.add(rows[sound & ~held])
         checksum += hashing.checksum(rows.draw, rows.targets)
     require(
-        counts[:2].any() or weightless or site.find(ByTime) or site.find(Filtered),
+        counts[:2].any() or weightless or request.schema.complete or site.find(ByTime) or site.find(Filtered),
         f"No row of {site.source.name} has a usable value for {', '.join(request.schema.targets)}: "
         "fill in the target, or train without this site.",
     )

@@ -223,6 +223,13 @@ class Cells:
         self.forbid(~(weights >= 0), problem)
         return weights
 
+    def follow_ups(self) -> Array:
+        durations = self.numbers(durations=True)
+        self.forbid(
+            durations < 0, "a duration cannot be negative. Correct it, or declare a code with --missing."
+        )
+        return durations
+
     def times(self, fallback: str | None = None) -> Times:
         """The times, with NaN for all other cells. `fallback` is the order if the file does not show one."""
         if self.temporal:

@@ -62,7 +62,9 @@ def agree(
         _check_names(columns, options)
     targets = _targets(columns, descriptions, options)
     classes = _classes(targets, task, options, declared)
-    roles = {canonical(name) for name in (*options.target, options.weight) if name is not None}
+    roles = {
+        canonical(name) for name in (*options.target, options.weight, options.duration) if name is not None
+    }
     outcomes = [
         _column(columns[key], descriptions, columns, options) for key in sorted(columns.keys() - roles)
     ]
@@ -157,10 +159,12 @@ def _targets(
 ) -> list[Views]:
     require(options.target or options.task, "There is no target. Name the column to predict with --target.")
     keys = [canonical(name) for name in options.target]
-    others = [canonical(name) for name in (*options.ignore, options.weight) if name is not None]
+    others = [
+        canonical(name) for name in (*options.ignore, options.weight, options.duration) if name is not None
+    ]
     for name, key in zip(options.target, keys, strict=True):
         require(keys.count(key) == 1, f"--target names {name!r} twice. Name it once.")
-        require(key not in others, f"{name!r} is a target, so --ignore and --weight cannot name it too.")
+        require(key not in others, f"{name!r} is a target, so no other option can name it too.")
         for site in sorted(descriptions.keys() - columns.get(key, {}).keys()):
             hint = suggest(name, [column.name for column in descriptions[site].columns])
             raise InputError(f"Site {site} has no column {name!r}, which --target names. {hint}")
@@ -190,6 +194,8 @@ def _classes(
         return ()
     name = _name(targets[0])
     classes = with_labels(_levels(targets[0], options), declared)
+    if options.duration and [*keys_of(classes)] == ["1"]:  # No one is censored.
+        classes = ("0", *classes)
     require(
         len(classes) > 1,
         f"The sites name {'only' if classes else 'not even'} one class of the target {name!r}, and "

@@ -154,7 +154,7 @@ def survey(
     In a `preview`, or without a target, a column with bad cells is described as `mixed` and is no error,
     because a run's `--missing` or `--ignore` may yet settle it. The survey then lists its `problems`.
     """
-    targets, weight = _named_columns(source, options, disclosure)
+    targets, weight, duration = _named_columns(source, options, disclosure)
     preview, problems = preview or not targets, list[str]()
 
     def report(error: InputError) -> None:
@@ -172,8 +172,8 @@ def survey(
         key = canonical(name)
         if name in again and key not in ignored:
             continue
-        if name not in targets and (name == weight or key in ignored):
-            others.append(Column(name, "number" if name == weight else "unread"))
+        if name not in targets and (name in (weight, duration) or key in ignored):
+            others.append(Column(name, "number" if name in (weight, duration) else "unread"))
         else:
             role: Role = "target" if name in targets else "category" if key in categorical else "feature"
             tallies.append(Tally(name, role, source.in_memory, options.field(name)))
@@ -194,6 +194,9 @@ def survey(
         if weight:
             breaches.add(cells := Cells(chunk, weight, options.field(weight)))
             cells.weights()
+        if duration:
+            breaches.add(cells := Cells(chunk, duration, options.field(duration)))
+            cells.follow_ups()
         for tally in tallies:
             breaches.add(cells := Cells(chunk, tally.name, tally.field, tally.role == "category" or None))
             tally.add(cells)
@@ -252,8 +255,8 @@ def _offered(columns: Sequence[str], disclosure: Disclosure) -> list[str]:
 
 def _named_columns(
     source: Source, options: ColumnOptions, disclosure: Disclosure
-) -> tuple[list[str], str | None]:
-    """The targets and the weight as this source spells them, once its rules allow them and the group."""
+) -> tuple[list[str], str | None, str | None]:
+    """The targets, weight and duration as the source spells them, if its rules allow those and the group."""
     columns = _offered(source.columns, disclosure)
 
     def find(name: str, option: str) -> str:
@@ -268,4 +271,5 @@ def _named_columns(
     targets = [find(name, "--target") for name in options.target]
     for name in options.group:
         find(name, "--group")
-    return targets, find(options.weight, "--weight") if options.weight else None
+    weight, duration = options.weight, options.duration
+    return targets, weight and find(weight, "--weight"), duration and find(duration, "--duration")

@@ -29,7 +29,7 @@ def find_units(source: Source, schema: Schema) -> Units:
         return Units(kind="groups", key=group)
     if schema.split == "inputs" or source.sparse:
         return Units()
-    outcomes, time = spelled(*schema.targets, options.weight), spelled(options.time)
+    outcomes, time = spelled(*schema.targets, options.weight, options.duration), spelled(options.time)
     named = [name for name in source.columns if is_named(name, PERSON, THING, IDENTIFIER, STEP)]
     looked = {*source.columns[:MOST_COLUMNS], *named[:MOST_COLUMNS], *time}
     sample = Sample.of(source, sorted(looked, key=canonical), options)

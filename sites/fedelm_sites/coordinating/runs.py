@@ -10,7 +10,6 @@ from fedelm.events import Observer
 from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.metrics import check_threshold
 from fedelm.federation.coordinator.private import cohort as private_cohort
 from fedelm.federation.coordinator.private import scores as private_scores
 from fedelm.federation.coordinator.private import training as private_training
@@ -166,7 +165,10 @@ def evaluate(
     *,
     where: Where = None,
     threshold: float | None = None,
+    horizon: float | None = None,
     by_site: bool = False,
+    by: str | None = None,
+    against: str | None = None,
     group: str | Sequence[str] | None = None,
     findings: bool = False,
     observer: Observer | None = None,
@@ -180,16 +182,27 @@ def evaluate(
     """
     sites = _Sites(data, observer or warn, options)
     model = model if isinstance(model, Model) else load(model)
-    check_threshold(model, threshold)
+    model = model.at(horizon)
+    model.check_threshold(threshold)
     if sites.privacy:
-        check_private({"where": where, "by_site": by_site})
+        check_private(
+            {
+                "where": where,
+                "by_site": by_site,
+                "by": by,
+                "against": against,
+                "duration": model.schema.options.duration,
+            }
+        )
         private_scores.check_model(model)
         named = from_keywords(ColumnOptions, {"group": group}).group
         unit = model.schema.options.group if group is None else named
         intent = _intent("evaluate", Scope(model.schema.options), model, sites.privacy)
         return sites.spend(intent, private_scores.evaluate, model.schema, unit, model, threshold)
     require(group is None, "Here --group says whom --epsilon protects: add that, or leave it out.")
-    scores = partial(inquiries.evaluate, threshold=threshold, by_site=by_site, findings=findings)
+    scores = partial(
+        inquiries.evaluate, threshold=threshold, by_site=by_site, by=by, against=against, findings=findings
+    )
     scope = _scope(model.schema.options, where)
     return sites.ask(_intent("evaluate", scope, model, by_site=by_site), scores, model, scope)
 

@@ -27,6 +27,7 @@ FEW_ROWS = 100
 AS_GOOD = "No model of this site's own is clearly better than the shared one."
 
 _SCORES = {
+    "c_index": "C-index",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
     "auc": "AUC",

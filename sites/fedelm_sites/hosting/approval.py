@@ -26,6 +26,7 @@ from fedelm.federation.protocol.replies import Done, Share
 from fedelm.federation.protocol.rounds import Prepare
 from fedelm.federation.protocol.scoring import Binning, Deliver
 from fedelm.federation.protocol.streaming import AddRows
+from fedelm.federation.protocol.survival import CountPairs
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.federation.site.site import Site
 from fedelm.model.network import Model
@@ -43,7 +44,7 @@ _MEANING: dict[Analysis, frozenset[str]] = {
     "train": _COLUMNS,
     "follow": _COLUMNS,
     "describe": _COLUMNS - {"missing_flags"},
-    "evaluate": _READING | {"target", "task", "positive", "weight"},
+    "evaluate": _READING | {"target", "task", "positive", "weight", "duration"},
     "explain": _READING,
 }
 """The options of the columns that bear on each analysis. A finished model is judged by its own columns."""
@@ -165,7 +166,7 @@ class Approval(Gate):
                     raise self._refusal("holdout_after", f"this run has {str(later)!r}")
             case ColumnPass(holdout=holdout):
                 self._admit_holdout(holdout)
-            case Binning(holdout=holdout) | s.Appraise(holdout=holdout):
+            case Binning(holdout=holdout) | CountPairs(holdout=holdout) | s.Appraise(holdout=holdout):
                 if analysis == "evaluate" and holdout is not None:
                     raise self._refusal("analyses", "this run would score only some of the rows")
                 if analysis == "train" and not (facts.alone and holdout is None):

@@ -58,6 +58,10 @@ class Policy:
     """Noisy sums, for a run under differential privacy."""
     allow_adjustment: bool = _grant(True, "sums nothing for adjusting a regression for site", since=3)
     """A linear model's sums once more, with the site's own means taken out."""
+    allow_survival: bool = _grant(True, "sums nothing between times", "Leave out --duration", since=3)
+    """With --duration, totals between round times, and the pairs of rows that a model orders rightly."""
+    allow_sandwich: bool = _grant(True, "sums nothing for robust errors", "Use --no-sandwich", since=3)
+    """For a linear model, the products of each person's residuals and inputs."""
     allow_where: bool = _grant(False, "lets no condition choose among its rows", "Leave out --where")
     allow_time_split: bool = _grant(
         False, "lets no time divide its rows", "Use --holdout in place of --holdout-after"

@@ -98,7 +98,7 @@ class Study:
             *map(read_condition, training.where),
             *map(read_cut, filter(None, [training.holdout_after])),
         ]
-        others = filter(None, (columns.weight, training.exposure))
+        others = filter(None, (columns.weight, columns.duration, training.exposure))
         return (*columns.target, *columns.group, *others, *(each.column for each in conditions))
 
     @property
@@ -171,6 +171,8 @@ class Study:
             "allow_describe": report or "describe" in analyses or "explain" in analyses,
             "allow_explain": report or "explain" in analyses,
             "allow_private": self.privacy,
+            "allow_survival": self.columns.duration,
+            "allow_sandwich": self.trains and training.layer == "linear" and self.terms.version > 1,
             "allow_renewal": self.terms.version > 1,
             "allow_adjustment": self.trains and training.layer == "linear" and self.terms.version > 1,
         }

@@ -7,13 +7,13 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.events import Observer, Stage
-from fedelm.federation.coordinator.metrics import NORMAL_95
 from fedelm.federation.coordinator.private.histograms import Histograms, histograms
 from fedelm.federation.coordinator.private.intervals import estimate, ratio, redrawn
 from fedelm.federation.coordinator.private.network import moments
 from fedelm.federation.coordinator.private.spending import Measured, Spender
 from fedelm.federation.coordinator.study.cohort import MOST_CLASSES, QUARTILES
 from fedelm.model.findings import Cohort, ColumnSummary, Group
+from fedelm.model.pooling import NORMAL_95
 from fedelm.model.private import Interval
 from fedelm.tables.names import free_name
 from fedelm.tables.private.declared import ranges_of

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.federation.coordinator.metrics import NORMAL_95
 from fedelm.federation.coordinator.private.spending import Measured
+from fedelm.model.pooling import NORMAL_95
 from fedelm.model.private import Interval
 
 DRAWS = 400

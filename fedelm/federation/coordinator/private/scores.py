@@ -8,12 +8,13 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, Stage
-from fedelm.federation.coordinator.metrics import NORMAL_95, auc_error
+from fedelm.federation.coordinator.metrics import auc_error
 from fedelm.federation.coordinator.private.intervals import estimate, ratio, redrawn
 from fedelm.federation.coordinator.private.spending import Measured, Spender
 from fedelm.federation.protocol.limits import MAX_EDGES
 from fedelm.federation.protocol.private.requests import WIDEST, WORST_SURPRISE, NoisyScores
 from fedelm.model.network import Model
+from fedelm.model.pooling import NORMAL_95
 from fedelm.model.summary import Evaluation, Findings, TargetMetrics
 
 LOOKING = 0.15

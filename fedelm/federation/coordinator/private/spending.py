@@ -8,7 +8,6 @@ from typing import Any
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.study.inquiries import granted
 from fedelm.federation.protocol.masking import NEIGHBOURS
 from fedelm.federation.protocol.private.accounting import can_share, deviation, rho_of
 from fedelm.federation.protocol.private.requests import Noisy, OfModel, Propose
@@ -52,7 +51,7 @@ class Spender:
         self._left, self._unplanned, self._proposed = rho, 1.0, False
         persist(federation.begin)
         self._begun = True
-        granted(federation, Propose, "--epsilon")
+        federation.insist(Propose, "--epsilon")
         # Every site sees the totals and knows its own noise, so the others' noise must be enough.
         honest = options.honest_sites or min([max(most - 1, 1), *federation.reliance.values()])
         honest = honest if can_share(honest, most) else 1

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from fedelm.arrays import Array
+from fedelm.arrays import Array, Mask
 from fedelm.federation.coordinator.cells import Cells
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.study import Appraisal, Appraise
 from fedelm.model.odds import odds_of
+from fedelm.model.pooling import NORMAL_95
 from fedelm.model.summary import Curves
 
 MOST_CURVES = 12
@@ -42,9 +43,12 @@ def of_values(federation: Federation, cells: Cells, rows: float) -> tuple[Found,
 
 
 def of_probabilities(
-    federation: Federation, cells: Cells, histograms: Array, threshold: float | None
+    federation: Federation, cells: Cells, histograms: Array, threshold: float | None, design: float
 ) -> tuple[Found, Appraisal]:
-    """`histograms` are those of the cells' request. The threshold is the last of the cuts."""
+    """`histograms` are those of the cells' request. The threshold is the last of the cuts.
+
+    The `design` effect is the factor by which weights and dependent rows raise a variance.
+    """
     model, holdout = cells.request.model, cells.request.holdout
     outputs, rows = model.schema.outputs, histograms[0].sum()
     nothing, fitted = np.zeros((outputs, 0)), outputs <= MOST_CURVES
@@ -68,14 +72,14 @@ def of_probabilities(
         rough = exists & (np.abs(steps) > SETTLED * np.maximum(np.abs(lines), 1)).any(axis=2)
         if not rough.any():
             break
-        latest = federation.total(replace(request, cuts=nothing, edges=nothing, lines=lines))
+        latest = _total(federation, replace(request, cuts=nothing, edges=nothing, lines=lines))
     else:
         exists &= fitted and ~rough
     return [
         {
             "brier": float(sums.totals[at, 1] / rows),
-            "calibration_slope": float(lines[at, 0, 1]) if exists[at, 0] else None,
-            "calibration_intercept": float(lines[at, 1, 0]) if exists[at, 1] else None,
+            **(_line_scores(lines[at], latest.fits[at] / design, exists[at]) if fitted else {}),
+            **_observed_over_expected(*sums.groups[at].sum(axis=1) / design),
         }
         for at in range(outputs)
     ], sums
@@ -85,9 +89,27 @@ def _total(federation: Federation, request: Appraise) -> Appraisal:
     """With weights whose mean is 1."""
     sums: Appraisal = federation.total(request)
     factor = sums.rows[0] / (sums.groups[0, 0].sum() or 1)
-    return replace(
-        sums, totals=factor * sums.totals, reached=factor * sums.reached, groups=factor * sums.groups
-    )
+    return replace(sums, **{name: factor * own for name, own in vars(sums).items() if name != "rows"})
+
+
+def _line_scores(lines: Array, fits: Array, exists: Mask) -> dict[str, float]:
+    """Wald's intervals, from the curvature of each line's likelihood."""
+    (_, _, a, b, c), (_, _, level, _, _) = fits
+    slope = _with_interval("calibration_slope", lines[0, 1], a / (a * c - b * b)) if exists[0] else {}
+    return slope | (_with_interval("calibration_intercept", lines[1, 0], 1 / level) if exists[1] else {})
+
+
+def _observed_over_expected(rows: float, expected: float, observed: float) -> dict[str, float]:
+    """Its interval is the binomial one of the observed, on the log scale."""
+    if not (0 < observed < rows and expected):
+        return {}
+    logs = _with_interval("observed_over_expected", np.log(observed / expected), 1 / observed - 1 / rows)
+    return {name: float(np.exp(value)) for name, value in logs.items()}
+
+
+def _with_interval(name: str, value: float, variance: float) -> dict[str, float]:
+    margin = NORMAL_95 * variance**0.5
+    return {name: float(value), f"{name}_low": float(value - margin), f"{name}_high": float(value + margin)}
 
 
 def with_appraisal(curves: Curves, sums: Appraisal, output: int) -> Curves:

@@ -67,7 +67,9 @@ def explanation(federation: Federation, model: Model) -> Explanation:
     return Explanation(
         site_names=federation.sites,
         rows=rows,
-        outputs=schema.classes[-schema.outputs :] or schema.targets,
+        outputs=(f"{schema.targets[0]} by {model.horizon:,.12g}",)
+        if model.horizon
+        else schema.classes[-schema.outputs :] or schema.targets,
         unit=_unit_of_shifts(model),
         importance=dict(sorted(sizes.items(), key=lambda item: -item[1])),
         effects=tuple(sorted(effects, key=lambda effect: -sizes[effect.column])),
@@ -118,6 +120,8 @@ def _of_categories(schema: Schema, counts: CellCounts, people: CellCounts) -> It
 
 def _unit_of_shifts(model: Model) -> str:
     schema = model.schema
+    if model.baseline:
+        return "log hazard"
     if schema.task != "regression":
         return "log odds" if model.sharpness else "score"
     if model.link == "log":

@@ -5,18 +5,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from fedelm.errors import InputError, PolicyError, require
+from fedelm.errors import InputError, require
 from fedelm.events import Notice, Observer, Stage, ignore
 from fedelm.federation.coordinator.cells import NothingToScoreError
 from fedelm.federation.coordinator.doubts import Doubts, cohort_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.statistics import agree_on_schema
+from fedelm.federation.coordinator.study import comparisons
 from fedelm.federation.coordinator.study.cohort import cohort
 from fedelm.federation.coordinator.study.explanation import explanation
 from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.coordinator.survival import kaplan_meier
 from fedelm.federation.protocol.opening import Alone
 from fedelm.federation.protocol.study import Appraise, Explain, Tabulate
+from fedelm.federation.protocol.survival import CountTimes
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation, Findings, Metrics
@@ -37,8 +40,9 @@ def describe(federation: Federation, scope: Scope, observer: Observer = ignore) 
     columns = scope.columns
     observer(Stage("Reading rows"))
     scope.begin(federation, observer)
-    granted(federation, Tabulate, "`fedelm describe`")
+    federation.insist(Tabulate, "`fedelm describe`")
     if not columns.target:
+        require(not columns.duration, "--duration needs a --target that says who had the event: name it.")
         require(not (columns.positive or columns.task), "--positive and --task need a --target: name it.")
         columns = replace(columns, task="regression")  # The one task that asks nothing of its targets.
     doubts = Doubts(federation)
@@ -61,16 +65,20 @@ def evaluate(
     *,
     threshold: float | None = None,
     by_site: bool = False,
+    by: str | None = None,
+    against: str | None = None,
     findings: bool = False,
     observer: Observer = ignore,
 ) -> Evaluation:
     """Score a model on all the rows that meet the conditions."""
     model = _for_sites(model, scope, observer)
     exclusions, sites = scope.begin(federation, observer), None
+    if model.baseline:
+        federation.insist(CountTimes, "a time to an event")
     if threshold is not None:
-        granted(federation, Appraise, "--threshold")
+        federation.insist(Appraise, "--threshold")
     if by_site and len(federation.sites) > 1:
-        granted(federation, Alone, "--by-site")
+        federation.insist(Alone, "--by-site")
     if threshold is None and (refusal := federation.refusal(Appraise)):
         observer(Notice(f"{refusal}, so there are no figures on calibration or bias."))
     metrics = scored(federation, model, None, threshold)
@@ -84,11 +92,16 @@ def evaluate(
         sites = {site: own for site, own in each.items() if own}
         for site in sorted(each.keys() - sites.keys()):
             observer(Notice(f"Site {site} has too few people to score.", warning=True))
+    groups = comparisons.by_group(federation, model, scope, by, threshold, observer) if by else None
+    rival = comparisons.against(federation, model, scope, against) if against else None
     found = described(federation, model, scope, observer) if findings else Findings()
     return Evaluation(
         **vars(metrics),
         site_names=federation.sites,
         by_site=sites,
+        by=by,
+        by_group=groups,
+        against=rival,
         exclusions=exclusions,
         findings=found,
         masked=federation.masked,
@@ -100,7 +113,7 @@ def evaluate(
 def explain(federation: Federation, model: Model, scope: Scope, observer: Observer = ignore) -> Explanation:
     scope.begin(federation, observer)
     for kind in Tabulate, Explain:
-        granted(federation, kind, "`fedelm explain`")
+        federation.insist(kind, "`fedelm explain`")
     return _explanation(federation, _for_sites(model, scope, observer), scope, observer)
 
 
@@ -143,11 +156,6 @@ def optional(part: str, work: Callable[[], T], observer: Observer, refusal: str 
     return None
 
 
-def granted(federation: Federation, kind: type, option: str) -> None:
-    if refusal := federation.refusal(kind):
-        raise PolicyError(f"{refusal}, and {option} needs it. Ask the site to set it in its policy or study.")
-
-
 def _for_sites(model: Model, scope: Scope, observer: Observer) -> Model:
     """Without its findings, which hold other sites' own figures."""
     if not scope.where and (steps := model.summary.exclusions):
@@ -163,6 +171,17 @@ def _for_sites(model: Model, scope: Scope, observer: Observer) -> Model:
 
 def _cohort(federation: Federation, schema: Schema, scope: Scope, observer: Observer) -> Cohort:
     observer(Stage("Describing the cohort"))
+    table = _table(federation, schema, scope, observer)
+    if not schema.options.duration:
+        return table
+    refusal = federation.refusal(CountTimes)
+    curve = optional(
+        "survival curve", lambda: kaplan_meier(scope.opened(federation), schema), observer, refusal
+    )
+    return replace(table, survival={"All": curve} if curve else None)
+
+
+def _table(federation: Federation, schema: Schema, scope: Scope, observer: Observer) -> Cohort:
     exclusions = scope.begin(federation)
     if len(federation.sites) > 1:
         many = f"There are over {MOST_SITES} sites" if len(federation.sites) > MOST_SITES else None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.events import Event, Notice, Observer, Round, Stage, Tried
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.study.inquiries import at_site, described, granted, optional
+from fedelm.federation.coordinator.study.inquiries import at_site, described, optional
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol.opening import Alone, Without
@@ -27,7 +27,7 @@ def check_leaving_out(federation: Federation) -> None:
     require(len(federation.sites) > 1, "--leave-site-out needs two sites or more: add one, or use --holdout.")
     federation.begin()
     for kind in Without, Alone:
-        granted(federation, kind, "--leave-site-out")
+        federation.insist(kind, "--leave-site-out")
     federation.without(federation.sites[0]).begin()
 
 
@@ -125,4 +125,6 @@ class Review:
         same = ("exposure", "class_weight", "holdout", "holdout_after", "where")
         given = {name: getattr(asked, name) for name in same}
         loss = asked.loss if self.model.link == "log" else "auto"
-        return training_options(given | {"layer": "linear", "loss": loss, "C": SLIGHT_RIDGE})
+        return training_options(
+            given | {"layer": "linear", "loss": loss, "C": SLIGHT_RIDGE, "fill_gaps": True}
+        )

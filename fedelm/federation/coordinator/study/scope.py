@@ -59,6 +59,15 @@ class Scope:
             federation.total(SplitByTime(self.columns, read_cut(self.after), np.zeros(0)))
         return federation
 
+    def narrowed(self, column: str, sign: str, *labels: str) -> "Scope":
+        quoted = ",".join('"' + label.replace('"', '""') + '"' for label in labels)
+        return replace(self, where=(*self.where, f'"{column}"{sign}{quoted}'))
+
+    def size(self, federation: Federation) -> int:
+        """The rows that meet its conditions, counted in a conversation of their own."""
+        federation.begin()
+        return self._choose(federation, ignore)[1] or 0
+
     def _choose(self, federation: Federation, observer: Observer) -> tuple[tuple[Exclusion, ...], int | None]:
         if not self.where:
             return (), None

@@ -2,6 +2,8 @@
 
 from fedelm.federation.site.study import (  # noqa: F401  (They hold the handlers.)
     appraisal,
+    influence,
     selection,
+    survival,
     tabulation,
 )

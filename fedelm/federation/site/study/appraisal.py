@@ -9,7 +9,7 @@ from scipy.special import expit
 from fedelm.arrays import Array
 from fedelm.federation.protocol.scoring import without_targets
 from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting
-from fedelm.federation.site.scoring import kept_rows
+from fedelm.federation.site.scoring import judged_rows, kept_rows
 from fedelm.federation.site.site import Site, answers
 from fedelm.model.network import Model
 from fedelm.model.odds import against_the_rest
@@ -21,7 +21,7 @@ from fedelm.threads import in_order
 
 @answers(Appraise)
 def _appraise(request: Appraise, site: Site) -> Appraisal:
-    return appraisal(request, kept_rows(site, request.model.schema, request.holdout))
+    return appraisal(request, judged_rows(site, request.model, request.holdout))
 
 
 def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:

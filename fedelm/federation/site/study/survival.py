@@ -1,0 +1,140 @@
+"""A site's answers to the requests about times to an event."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedelm.arrays import Array, Mask, ratio
+from fedelm.federation.protocol.survival import (
+    CountPairs,
+    CountTimes,
+    OnGrid,
+    Pairs,
+    RiskSums,
+    SumRisks,
+    SumTrends,
+    TimeCounts,
+    Trends,
+)
+from fedelm.federation.site.censoring import follow_up, sound
+from fedelm.federation.site.people import People
+from fedelm.federation.site.rounds import Problem, term_for
+from fedelm.federation.site.scoring import kept_rows
+from fedelm.federation.site.site import Site, answers, check
+from fedelm.federation.site.statistics import Training
+from fedelm.model.network import Model
+from fedelm.optim.concordance import leaving_order, pairs_of, pairs_with
+from fedelm.optim.linear import packed
+from fedelm.optim.risk_sets import CoxTerm, from_the_end
+from fedelm.tables.schema import Rows
+
+LARGEST_HAZARD = 30.0
+"""As a logarithm, against a typical row. It keeps the sums in range."""
+
+
+def _rows(request: OnGrid, site: Site) -> Iterator[Rows]:
+    if request.schema:
+        return sound(kept_rows(site, request.schema), request.schema)
+    check(bool(site[Training].schema.options.duration))
+    return site[Training].rows()
+
+
+def _cox(site: Site, Z: Array) -> CoxTerm:
+    term = term_for(site, Z.shape)
+    check(isinstance(term, CoxTerm) and Z.shape[1] == 1)
+    assert isinstance(term, CoxTerm)
+    return term
+
+
+@answers(CountTimes)
+def _count_times(request: CountTimes, site: Site) -> TimeCounts:
+    (durations, events, _, person), sums = follow_up(_rows(request, site)), request.blank()
+    cells = np.searchsorted(request.edges, durations)
+    sums.rows[:] = np.bincount(cells, minlength=len(sums.rows))
+    for counts, chosen in zip(sums.people, (~events, events), strict=False):
+        people = People(len(counts))
+        people.add(cells[chosen], person[chosen])
+        counts[:] = people.counts
+    return sums
+
+
+@answers(SumRisks)
+def _sum_risks(request: SumRisks, site: Site) -> RiskSums:
+    if request.Z is None:
+        durations, events, weights, _ = follow_up(_rows(request, site))
+        risks = weights
+    else:
+        term = _cox(site, request.Z)
+        durations, events, weights, _ = term.rows
+        risks = weights * np.exp(np.minimum(term.scores(request.Z)[:, 0], LARGEST_HAZARD))
+    cells, size = np.searchsorted(request.edges, durations), len(request.edges) + 1
+
+    def by_cell(values: Array | Mask) -> Array:
+        return np.bincount(cells, values, size).astype(float)
+
+    # A censored row was at risk for the share of its interval's events that it outlived. The share of the
+    # interval's length would serve too, but could give its time away.
+    counts = by_cell(events)
+    outlived = (
+        np.searchsorted(np.sort(durations[events]), durations, "right") - (np.cumsum(counts) - counts)[cells]
+    )
+    shares = np.where(events, 1, np.where(counts[cells] > 0, ratio(outlived, counts[cells]), 0.5))
+    exposed = from_the_end(by_cell(risks)) - by_cell(risks * (1 - shares))
+    totals = by_cell(weights * events), by_cell(risks * events), exposed
+    return RiskSums(np.array([len(cells)], float), *(each[:-1] for each in totals))
+
+
+@answers(SumTrends)
+def _sum_trends(request: SumTrends, site: Site) -> Trends:
+    term, width = _cox(site, request.Z), len(request.Z)
+    check(site[Problem].setup.reveal == "inputs")
+    durations, events, _, _ = term.rows
+    sets = term.risk_sets(term.scores(request.Z)[:, 0], width)
+    g = np.zeros(sets.size)
+    g[sets.steps[events]] = request.g[np.searchsorted(request.edges, durations[events])]
+    descents = sets.descent(g)
+    descent = sum((descents[rows] @ H for rows, H in term.blocks()), np.zeros(width))
+    return Trends(descent, packed(np.array([sets.curvature(term.blocks, width, g**k) for k in (1, 2)])))
+
+
+@answers(CountPairs)
+def _count_pairs(request: CountPairs, site: Site) -> Pairs:
+    model, sums = request.model, request.blank()
+
+    def blocks() -> Iterator[Rows]:
+        return sound(kept_rows(site, model.schema, request.holdout), model.schema)
+
+    def scores_of(model: Model) -> Array:
+        """Rounded, since a product of matrices may give equal rows scores that differ in the last bit."""
+        return np.concatenate([np.zeros(0), *(model.outputs(rows)[:, 0] for rows in blocks())]).round(10)
+
+    durations, events, weights, person = follow_up(blocks())
+    scores = scores_of(model)
+    order = leaving_order(durations, events)
+    sums.rows[:] = len(scores)
+    if not request.cuts.size:
+        each = pairs_of(order, events, scores, weights)
+        if request.rival:
+            each[:, 0] -= pairs_of(order, events, scores_of(request.rival), weights)[:, 0]
+        sums.pairs[:] = each.sum(axis=0) / 2
+        each = _by_person(each, person)
+        sums.products[:] = each.T @ each
+        bounded = scores.clip(-1e6, 1e6)
+        sums.moments[:] = bounded.sum(), bounded @ bounded
+        return sums
+    bands, own = (
+        (np.searchsorted(request.times, durations), np.searchsorted(request.cuts, scores)),
+        sums.table,
+    )
+    np.add.at(own, bands, weights)
+    if request.table is not None:
+        sums.pairs[:] = (weights * events) @ pairs_with(request.table - own, bands, order, scores)
+    return sums
+
+
+def _by_person(values: Array, person: Array) -> Array:
+    """The rows of a group become one, their sum."""
+    people, places = np.unique(person[person != 0], return_inverse=True)
+    totals = np.zeros((len(people), values.shape[1]))
+    np.add.at(totals, places, values[person != 0])
+    return np.vstack([values[person == 0], totals])

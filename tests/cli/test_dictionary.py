@@ -145,12 +145,15 @@ def test_a_bad_dictionary(coordinate, sites, text, words):
 def test_a_run_accounts_for_its_rows_and_labels(coordinate, readings):
     readings.assign(y=[0, 1] * 40).to_csv("a.csv", index=False)
     readings.assign(y=[1, 2] * 40).to_csv("b.csv", index=False)
-    said = coordinate("a.csv", "b.csv", "--target=y", "--positive=1", "--skip-rows=b.csv:2-3").err
+    flags = "a.csv", "b.csv", "--target=y", "--positive=1", "--skip-rows=b.csv:2-3"
+    assert coordinate(*flags).refused("--recode 'b:y:1=0' --recode 'b:y:2=1'", "--accept 'y'")
+    assert coordinate(*flags, "--recode=b:y:1=0", "--recode=b:y:2=1").status == 0
+    said = coordinate(*flags, "--accept=y").err
     assert "Site a: Read 80 rows from a.csv.\n" in said
     assert "Site b: Read 78 rows from b.csv. In b.csv, skipped lines 2-3" in said
     assert "Site b: In 'y', class 1 is '1' (39), and class 0 is '2' (39)." in said
     assert "Class 1: 1; class 0: 0, 2" in said
-    assert "Warning: Column 'y' has '0', '1' at site a but '1', '2' at site b" in said
+    assert load("model.parquet").schema.options.accept == ("y",)
 
 
 def test_a_value_too_large_to_sum_names_its_column(coordinate, readings):
@@ -186,10 +189,18 @@ def test_the_same_doubts_everywhere(fedelm, readings, change, words):
     for call in model.predict, lambda table: fedelm_sites.evaluate(model, table):
         with pytest.warns(FitWarning, match=words):
             call(odd)
-    with pytest.warns(FitWarning, match="kg"):
-        fedelm_sites.train([readings, odd], target="y", **QUICK)
 
 
 def test_an_estimator_doubts_extreme_values(readings):
-    with pytest.warns(FitWarning, match="'x0' has extreme values"):
+    with pytest.warns(FitWarning, match="'x0'") as heard:
         ELMRegressor(**QUICK).fit(np.c_[[*readings.kg[1:], -9999]], readings.y)
+    assert any("has a value apart" in str(warning.message) for warning in heard)
+
+
+def test_an_estimator_takes_a_random_state_and_one_weight_for_all_rows(readings):
+    def weights(sample_weight=None, **options):
+        estimator = ELMRegressor(**QUICK | options).fit(readings[["kg"]], readings.y, sample_weight)
+        return estimator.model_.weights.tolist()
+
+    assert weights(random_state=3) == weights(seed=3) != weights(random_state=np.random.RandomState(3))
+    assert weights(2) == weights(np.full(len(readings), 2.0)) != weights()

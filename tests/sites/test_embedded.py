@@ -25,7 +25,7 @@ state = lambda: (dict(os.environ), os.getcwd(), signal.getsignal(signal.SIGTERM)
 before = state()
 for files in ["a/a.csv", "b/b.csv", "c.csv"], "a/a.csv":
     fixed = dict(layer="random", neurons=10, scale=1, C=1, lambda1=0.01)
-    fedelm_sites.train(files, target="x1", ignore="note", **fixed)
+    fedelm_sites.train(files, target="x1", ignore="note", accept="*", **fixed)
 assert state() == before and "ray" not in sys.modules
 """
 
@@ -38,7 +38,7 @@ def test_runs_from_python_touch_only_loopback_and_leave_the_caller_as_it_was(ben
         strace = ["strace", "-fqq", "--seccomp-bpf", "-e", "trace=bind,connect,sendto", "-o", "trace"]
         run = bench.start(*host.prefix, *strace, sys.executable, "-c", NOTEBOOK)
         assert run.status == 0, run.err
-    assert "FitWarning" in run.err and "Column x0 is on a wholly different scale" in run.err
+    assert "FitWarning" in run.err and "Column 'x0' seems to have another unit" in run.err
     assert not run.processes()
 
     trace = (bench.folder / "trace").read_text()

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 
 from fedelm.tables.cells.words import keyed, keys_of
 from fedelm.tables.description import Description
@@ -29,7 +30,7 @@ class Suspect:
 
 
 def label_doubts(descriptions: Mapping[str, Description], schema: Schema) -> Iterator[Doubt | Suspect]:
-    targets = schema.targets if schema.classes and not schema.options.positive else ()
+    targets = schema.targets if schema.classes else ()
     named = {site: {canonical(c.name): c.levels for c in own.columns} for site, own in descriptions.items()}
     for name in (*targets, *(feature.name for feature in schema.categories)):
         if (field := schema.options.field(name)).levels:
@@ -40,7 +41,11 @@ def label_doubts(descriptions: Mapping[str, Description], schema: Schema) -> Ite
                 name, f"In the target {name!r}, {listing(marks)} looks like no outcome. Pass {flags}."
             )
         labels = {site: keyed(own.get(canonical(name), ()), field) for site, own in sorted(named.items())}
-        yield from _conflicts(name, {site: own for site, own in labels.items() if own}, name in targets)
+        labels = {site: own for site, own in labels.items() if own}
+        # --positive settles grades and spellings, but not a 1 that means another class at another site.
+        settled = name in targets and bool(schema.options.positive)
+        if not settled or any(abs(_shift([*a], [*b])) == 1 for a, b in combinations(labels.values(), 2)):
+            yield from _conflicts(name, labels, name in targets)
 
 
 def _conflicts(name: str, labels: dict[str, Labels], target: bool) -> Iterator[Doubt | Suspect]:
@@ -88,7 +93,7 @@ def _may_be_recoded(own: list[str], usual: list[str], sets: Counter[frozenset[st
 
 def _shift(own: list[str], usual: list[str]) -> int:
     """What takes one set of whole numbers to the other, if anything does."""
-    if not all(re.fullmatch(r"-?\d{1,9}", key) for key in own + usual):
+    if not 1 < len(own) == len(usual) or not all(re.fullmatch(r"-?\d{1,9}", key) for key in own + usual):
         return 0
     steps = {int(theirs) - int(mine) for mine, theirs in zip(own, usual, strict=True)}
     return steps.pop() if len(steps) == 1 else 0

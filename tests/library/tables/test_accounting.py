@@ -143,7 +143,7 @@ def test_rows_under_the_header_that_are_not_data(load, write, top, lines):
 
 def test_descriptions_above_categories_are_doubted(write):
     source, _ = read(write("smoker,y\nDo you smoke?,Outcome\n" + "yes,ill\nno,well\n" * 10))
-    assert "--skip-rows 'site.csv:2'" in source.doubts()[0]
+    assert "--skip-rows 'site.csv:2'" in source.doubts()[0].text
 
 
 def test_a_comment_as_wide_as_the_table_is_a_title(write):
@@ -179,7 +179,7 @@ def test_row_names_of_r(write, separator, quote):
     text = "'x' 'y'\n'1' 0.5 'a'\n'2' 1.5 'b'\n'4' NA 'a'\n".replace("'", quote).replace(" ", separator)
     source, rows = read(write(text))
     assert (source.columns, rows[1]) == (("unnamed1", "x", "y"), ["2", "1.5", "b"])
-    assert len(source.doubts()) == (not quote)
+    assert len(source.notes()) == (not quote)
 
 
 def test_a_repeated_name_is_settled_by_ignore_or_rename(load, write):
@@ -196,7 +196,7 @@ def test_a_folder_names_all_that_it_does_not_read(write, tmp_path):
     (tmp_path / "site/linked").symlink_to(tmp_path / "elsewhere")
     source, _ = read(tmp_path / "site")
     assert source.account().startswith("Read 40 rows from site/a.csv. Passed over 'site/_old'")
-    assert [text.split("'")[1] for text in source.doubts()] == ["site/b.log", "site/linked", "site/c.zip"]
+    assert [text.split("'")[1] for text in source.notes()] == ["site/b.log", "site/linked", "site/c.zip"]
 
 
 def zipped(path, **members):
@@ -247,7 +247,7 @@ def test_merged_cells_fill_their_range(sheet):
 
 
 def test_formulas_without_values_are_named(sheet):
-    assert "first in cell B3" in read(sheet([["x", "y"], [1, 2], [2, "=A3*2"]]))[0].doubts()[0]
+    assert "first in cell B3" in read(sheet([["x", "y"], [1, 2], [2, "=A3*2"]]))[0].doubts()[0].text
 
 
 @pytest.mark.parametrize(("cell", "width"), [("Z1048576", 26), ("C1048576", 3)])

@@ -81,6 +81,10 @@ class Federation:
         view.sites, view._part = sites, None if sites == self.everyone else part
         return view
 
+    @property
+    def following(self) -> bool:
+        return bool(self._intent and self._intent.analysis == "follow")
+
     def begin(self) -> None:
         """Have every site drop its state and make new keys."""
         greetings = self._greetings = self.ask(Hello(PROTOCOL, self._intent), Greeting)

@@ -21,6 +21,7 @@ from fedelm.federation.coordinator.growth.stages import Growth, is_readable
 from fedelm.federation.coordinator.plan import Plan, Settled
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.references import with_references
+from fedelm.federation.coordinator.site_marks import without_site_marks
 from fedelm.federation.coordinator.small_cells import usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
@@ -150,12 +151,14 @@ def _open(
         found = usable(federation, schema, options, observer)
         schema = found.schema
         sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld), found.folds))
-        sift = (
-            partial(earned, federation, schema, units, observer) if checkpoint.progress.sifts_inputs else None
-        )
+        sifts = [partial(earned, federation, schema, units, observer)]
+        # A regression keeps the terms that were asked for, and a stream's sites may change.
+        if not (LAYERS[options.layer].has_coefficients or federation.following or schema.split == "inputs"):
+            sifts.append(partial(without_site_marks, federation, schema, sums, observer))
+        sifts *= checkpoint.progress.sifts_inputs
         coding = checkpoint.progress.coding and not is_readable(options)
         statistics = pool(
-            federation, found, sums, options, weighing=weighs_rows(asked.loss), coding=coding, sift=sift
+            federation, found, sums, options, weighing=weighs_rows(asked.loss), coding=coding, sifts=sifts
         )
         statistics = replace(statistics, held_out=units)
         if fresh:

@@ -1,6 +1,6 @@
 """The coordinator's first stage: the sites agree on a schema, and pool the statistics of the encoding."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -126,7 +126,7 @@ def pool(
     *,
     weighing: bool,
     coding: bool,
-    sift: Sift | None = None,
+    sifts: Sequence[Sift] = (),
 ) -> PooledStatistics:
     """If `weighing`, class weights weigh the rows. If `coding`, one input stands for many levels."""
     schema, rows, mass = usable.schema, RowCounts(*map(int, sums.rows)), float(sums.present[-1])
@@ -159,10 +159,13 @@ def pool(
         and not (item.of_numbers and item.column == exposure)
         if schema.options.missing_flags or not item.role.endswith("missing")
     }
-    kept = sift(kept, deviations) if sift else kept
+    for sift in sifts:
+        kept = sift(kept, deviations)
     kind, centre, distributions = LAYERS[options.layer], LOSSES[options.loss].centre, None
     if kind.grows:
         kept, distributions = measure(federation, schema, kept, sums.present, rows.training, coding)
+        if sifts:
+            kept = _filled_with_means(kept, distributions.quantiles, sums.present)
     centres, spreads = np.zeros(schema.outputs), np.ones(schema.outputs)
     if standard and schema.task == "regression" and centre:
         centres, spreads = means[-schema.outputs :], deviations[-schema.outputs :]
@@ -198,6 +201,16 @@ def pool(
         class_weights=balancing if weighing else (),
         decision_weights=() if weighing else balancing,
     )
+
+
+def _filled_with_means(inputs: dict[int, Input], quantiles: Array, present: Array) -> dict[int, Input]:
+    """Under a ridge, gaps at the median would bend the slope. This mean is of the clipped values."""
+    return {
+        at: replace(item, mean=item.centre + item.spread * round(float(values.mean()), 3))
+        if item.role == "number" and present[at] < (1 - 1e-9) * present[-1]
+        else item
+        for (at, item), values in zip(inputs.items(), quantiles, strict=True)
+    }
 
 
 def _natural_ranges(

@@ -20,7 +20,6 @@ from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.planning import plan_for
 from fedelm.federation.coordinator.problems import Problem
-from fedelm.federation.coordinator.study.doubts import doubts
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.tuning import UNTUNED
 from fedelm.federation.coordinator.validation import folds_for
@@ -63,7 +62,7 @@ def fit(
     exclusions = Scope(columns, options.where, options.holdout_after).begin(federation, observer)
     with single_threaded_blas():
         plan = plan_for(federation, checkpoint, observer, schema, ())
-        plan = replace(plan, exclusions=exclusions, warnings=(*doubts(plan.run), *plan.warnings))
+        plan = replace(plan, exclusions=exclusions)
         model, _ = solved(plan, observer)
         if deliver:
             adjusted = adjusted_for_site(replace(plan, lambda1=model.summary.lambda1 or 0.0), observer)

@@ -204,13 +204,16 @@ class Tabulate:
 class Unevenness:
     squares: Array
     """The site's weight times the squared distance of each missing share from the pooled one."""
+    narrow: Array
+    """For each possible input and then each target, 1 if its variance at the site is at most the bar."""
 
 
 @declare(
-    reveals="How far the share of each column's missing cells varies between the sites.",
+    reveals="How far the share of each column's missing cells varies between the sites, and at how many a "
+    "column hardly varies.",
     grant="allow_describe",
-    limits=lambda request: sound(request.means.ndim == 1),
-    narrow=("squares",),
+    limits=lambda request: sound(request.means.ndim == request.bars.ndim == 1),
+    narrow=("squares", "narrow"),
     max_bytes=LARGE,
     serves=("train",),
 )
@@ -218,9 +221,10 @@ class Unevenness:
 class CompareGaps:
     means: Array
     """Those of all possible inputs. Only the ones that flag a missing cell are compared."""
+    bars: Array
 
     def blank(self) -> Unevenness:
-        return Unevenness(np.zeros_like(self.means))
+        return Unevenness(np.zeros_like(self.means), np.zeros_like(self.bars))
 
 
 # A finished model

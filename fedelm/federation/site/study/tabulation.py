@@ -31,6 +31,7 @@ def _tabulate(request: Tabulate, site: Site) -> Tabulated:
 def _compare_gaps(request: CompareGaps, site: Site) -> Unevenness:
     schema, statistics = site[Training].schema, site[Training].statistics
     flags = np.array([item.role.endswith("missing") for item in possible_inputs(schema)])
-    check(request.means.shape == flags.shape)
+    check(request.means.shape == flags.shape and request.bars.shape == statistics.means.shape)
     present, means = statistics.present[: len(flags)], statistics.means[: len(flags)]
-    return Unevenness(flags * present * (means - request.means) ** 2)
+    narrow = statistics.squares_about(statistics.means) <= request.bars * statistics.present
+    return Unevenness(flags * present * (means - request.means) ** 2, 1.0 * narrow)

@@ -103,12 +103,10 @@ def test_a_time_that_divides_nothing_is_refused(options, words):
         quietly(hospital(50, 0), **options)
 
 
-def test_gaps_that_mark_a_site_and_a_row_that_is_all_gaps():
+def test_gaps_without_flags_and_a_row_that_is_all_gaps():
     sites = [hospital(100, 0), hospital(100, 1)]
     sites[0].loc[:80, "b"] = sites[0].loc[::5, "a"] = sites[1].loc[::5, "a"] = np.nan
-    (text,) = quietly(sites, layer="linear").summary.warnings
-    assert "of 'b' mark the sites" in text and "--no-missing-flags" in text
-    model = quietly(sites, layer="linear", missing_flags=False)
+    model = quietly(sites, layer="linear", fill_gaps=True, missing_flags=False)
     assert not model.summary.warnings and [item.role for item in model.encoding.inputs] == ["number"] * 2
     with warnings.catch_warnings(action="error"):
         model.predict(sites[0].dropna(subset="a"))

@@ -126,3 +126,16 @@ def test_evaluate_says_when_it_is_given_the_training_rows():
     with pytest.warns(FitWarning, match="At 1 site these are the rows that trained the model"):
         evaluated(model, frame[:200].sample(frac=1), subjects(1, 200, 1))
     assert evaluated(model, subjects(1, 200, 1)).training_sites == 0
+
+
+def test_what_merely_marks_a_site_is_no_input_unless_the_sites_part_the_target():
+    frame = subjects(0, 240, 1).assign(clinic=np.repeat([3.0, 7.5], 120))
+    frame.loc[:100, "b"] = frame.loc[::5, "c"] = np.nan
+
+    def inputs(frame, **options):
+        model = trained(frame, layer="random", neurons=5, scale=1, C=1, lambda1=0, **options)
+        return {label_of(model.schema, item) for item in model.encoding.inputs}
+
+    marks, kept = {("clinic", None), ("b", "(missing)")}, inputs(frame, accept=("clinic", "b"))
+    assert marks < kept and inputs(frame) == kept - marks
+    assert inputs(frame.assign(y=1 * (frame.clinic > 5)), accept=("y",)) == kept

@@ -9,7 +9,9 @@ def test_classification_over_several_files(fedelm, classifier, sites):
     record = fedelm("evaluate", "model.parquet", *sites, "--json").json
     truth, predicted = blobs()["y"].to_numpy(), classifier.predict(blobs())
     assert (record["rows"], record["accuracy"]) == (300, metrics.accuracy_score(truth, predicted))
-    assert record["confusion"] == metrics.confusion_matrix(truth, predicted).tolist()
+    counts = metrics.confusion_matrix(truth, predicted)
+    assert record["blurred"] and np.any((counts > 0) & (counts < 5))
+    assert record["confusion"] == (5 * np.round(counts / 5)).tolist()
     assert "arrmse" not in record
     shown = [line.split() for line in fedelm("evaluate", "model.parquet", *sites).out.splitlines()]
     assert ["Accuracy", f"{record['accuracy']:.1%}"] in shown
@@ -20,7 +22,8 @@ def test_sites_are_named_and_picked_by_name(fedelm, classifier, sites):
     both = fedelm("evaluate", "model.parquet", *sites, "--by-site", "--json").json
     one = fedelm("evaluate", "model.parquet", *sites, "--site", "b", "--json").json
     assert (both["site_names"], one["site_names"]) == (["a", "b"], ["b"])
-    assert both["by_site"]["b"].items() <= one.items()
+    for key in "rows", "log_loss", "auc":  # Only a run of several sites blurs its counts.
+        assert both["by_site"]["b"][key] == pytest.approx(one[key])
     assert "rows of a, b." in fedelm("evaluate", "model.parquet", *sites).out
     assert fedelm("evaluate", "model.parquet", *sites, "--site", "c").refused("'c'", "'a', 'b'")
     assert fedelm("evaluate", "model.parquet", *sites, "--threshold", 0.3).refused("two classes")

@@ -13,6 +13,7 @@ from fedelm.events import Notice, Observer, RowsRead
 from fedelm.features.drift import Unfamiliar
 from fedelm.model.network import Model
 from fedelm.options.definition import split_at_commas
+from fedelm.tables.doubts import stop_at
 from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
@@ -40,6 +41,7 @@ def predictions(
     horizon: float | None,
     interval: float | None,
     reasons: int | None,
+    accept: tuple[str, ...],
     observer: Observer,
 ) -> Predictions:
     """The kept columns, one per target, and then any intervals, probabilities, residuals and reasons."""
@@ -127,7 +129,8 @@ def predictions(
                 yield batch
         if not source.complete:
             observer(Notice(source.account()))
-        for text in (*map(str, source.doubts()), *source.notes(), *unfamiliar.warnings()):
+        warnings = stop_at([*source.doubts(), *unfamiliar.doubts()], accept)
+        for text in (*warnings, *source.notes(), *unfamiliar.warnings(accept)):
             observer(Notice(text, warning=True))
 
     return Predictions(output, batches())

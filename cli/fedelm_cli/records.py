@@ -89,6 +89,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "left_out": schema.left_out,
         "missing": schema.options.missing,
         "positive": schema.options.positive,
+        "accepted": schema.options.accept,
         "warnings": summary.warnings,
         **guarantees.record(summary.privacy),
         **dict.fromkeys(_NOT_PRIVATE if summary.privacy else ()),

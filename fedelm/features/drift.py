@@ -12,7 +12,8 @@ from fedelm.arrays import Array
 from fedelm.features.blanks import Blanks
 from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs, whole_categories
 from fedelm.tables.account import counted
-from fedelm.tables.names import LISTED, listing
+from fedelm.tables.doubts import Doubt
+from fedelm.tables.names import LISTED, find_column, listing
 from fedelm.tables.schema import MISSING, Rows, Schema
 
 DEVIATIONS = 3.0
@@ -104,7 +105,7 @@ class Unfamiliar:
         self._rows, self._counts = 0, np.zeros(self._bounds.shape[1])
         low, high = self._usual = self._bounds[:, : 2 * len(self._schema.numbers) : 2]
         reach = (WILD - 1) * (high - low) / 2
-        self._far, self._wild = (low - reach, high + reach), np.zeros(len(low), dtype=bool)
+        self._far, self._wild = (low - reach, high + reach), np.zeros(len(low))
         self._blanks = Blanks(encoding)
         self._unknown = dict.fromkeys(encoding.closed, 0)
 
@@ -117,10 +118,20 @@ class Unfamiliar:
             )
         rows = replace(rows, numbers=_with_codes_inside(rows.numbers, *self._usual))
         self._counts += outside(rows, self._schema, self._bounds)
-        self._wild |= ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).any(axis=0)
+        self._wild += ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).sum(axis=0)
 
-    def warnings(self) -> list[str]:
-        roles = [item.role for item in possible_inputs(self._schema)] + [""] * len(self._schema.targets)
+    def doubts(self) -> list[Doubt]:
+        """Where most of ten or more rows are wild, the column has another unit."""
+        most = compress(self._schema.number_features, self._wild > max(self._rows / 2, 9))
+        text = "lie far outside those of training. If they have another unit, pass --recode"
+        names = [item.name for item in most if item.kind == "number"]
+        return [Doubt(name, f"Most values of {name!r} {text} {f'{name}:x=x*FACTOR'!r}.") for name in names]
+
+    def warnings(self, accept: tuple[str, ...] = ()) -> list[str]:
+        inputs = possible_inputs(self._schema)
+        passed = [find_column(name, accept) for name in feature_names(self._schema, inputs)]
+        roles = ["" if accepted else item.role for item, accepted in zip(inputs, passed, strict=True)]
+        roles += [""] * len(self._schema.targets)
         problems = {
             "lie far outside those of training": ["number"],
             "are levels that the model does not know": ["level"],
@@ -133,7 +144,11 @@ class Unfamiliar:
             if (names := drifted(self._counts * np.isin(roles, kinds), self._rows, self._schema, eager=True))
         ]
         known = drifted(self._counts * np.isin(roles, ["number"]), self._rows, self._schema, eager=True)
-        wild = compress(self._schema.number_features, self._wild)
+        wild = (
+            item
+            for item in compress(self._schema.number_features, self._wild)
+            if not find_column(item.name, accept)
+        )
         if names := [item.name for item in wild if item.kind == "number" and item.name not in known]:
             texts.append(
                 f"A few values of {listing(names)} lie far outside those of training, so the predictions for "

@@ -16,7 +16,7 @@ from fedelm_sites.engines import divert_site_ranks
     RunOptions.only("report", "json"),
     WHERE,
     PrivacyOptions,
-    ColumnOptions.only("group"),
+    ColumnOptions.only("group", "accept"),
     AT_COORDINATOR,
     FileOptions,
 )

@@ -36,5 +36,6 @@ def inspect(
             f"Fingerprint: {model.fingerprint}",
             *rules(model),
             columns(model),
+            *(f"Accepted as it is: {name}" for name in model.schema.options.accept),
             *(f"Warning: {text}" for text in model.summary.warnings),
         )

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedelm.tables.options import FileOptions
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_cli.flags import Horizon, ModelPath, taking
 
 
-@taking(FileOptions)
+@taking(ColumnOptions.only("accept"), FileOptions)
 def predict(
     model_path: ModelPath,
     data: Annotated[Path, Argument(metavar="DATA", help="A file, or a folder of files.")],
@@ -49,6 +49,7 @@ def predict(
     from fedelm_cli.terminal import watching
     from fedelm_cli.writers import write_csv, write_file
 
+    accept = tuple(options.pop("accept", ()))
     model, source = load(model_path), open_source(data, from_keywords(FileOptions, options))
     out = None if out == Path("-") else out
     check_outputs([out], [model_path, data], tables=True)
@@ -63,6 +64,7 @@ def predict(
             horizon=horizon,
             interval=interval,
             reasons=reasons,
+            accept=accept,
             observer=terminal,
         )
         if out:

@@ -11,7 +11,7 @@ from fedelm_cli.flags import taking
 from fedelm_sites.deployment import AT_SITE
 
 
-@taking(ServeOptions, ColumnOptions.only("target", "positive", "dictionary"), AT_SITE, FileOptions)
+@taking(ServeOptions, ColumnOptions.only("target", "positive", "dictionary", "accept"), AT_SITE, FileOptions)
 def serve_site(
     data: Annotated[Path, Argument(metavar="DATA", help="This site's file, or folder of files.")],
     **options: Any,

@@ -35,6 +35,7 @@ from fedelm.losses import LOSSES
 from fedelm.losses.poisson import Poisson
 from fedelm.model.network import Model, choices, log_probabilities, scaled_errors
 from fedelm.optim.folds import SLICES, Folds
+from fedelm.tables.doubts import unaccepted
 from fedelm.tables.schema import Rows, Schema, labelled, usable
 from fedelm.threads import in_order
 
@@ -181,7 +182,9 @@ def _score(request: Score, site: Site) -> ScoreSums:
         for rows in blocks():
             unfamiliar.add(rows)
         site.inform(site.source.account())
-        site.warn(*map(str, site.source.doubts()), *site.source.notes(), *unfamiliar.warnings())
+        accept = model.schema.options.accept
+        doubts = map(str, unaccepted(site.source.doubts(), accept))
+        site.warn(*doubts, *site.source.notes(), *unfamiliar.warnings(accept))
     sums = score_sums(request, blocks())
     if sums.design.size:
         sums.design[:] = design_effect(model, blocks(), timed=bool(site.units(model.schema).time))

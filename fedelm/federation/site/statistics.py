@@ -92,6 +92,7 @@ def describe(request: Describe, site: Site) -> Description:
     found = site[Described].survey
     description, site.facts.rows = found.describe(task), found.rows
     site.inform(found.source.account(), *(found.outcomes() if task else ()))
+    site.warn(*found.source.unread)  # They may hold rows, which a Python caller too should hear.
     site.inform(*found.notes())
     description = replace(description, doubts=site.tell(found.doubts(task), options.accept))
     return replace(description, waiting=waiting_rows(site.source) is not None)

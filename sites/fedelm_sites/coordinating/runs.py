@@ -1,6 +1,7 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -170,6 +171,7 @@ def evaluate(
     by: str | None = None,
     against: str | None = None,
     group: str | Sequence[str] | None = None,
+    accept: str | Sequence[str] = (),
     findings: bool = False,
     observer: Observer | None = None,
     **options: Any,
@@ -184,6 +186,9 @@ def evaluate(
     model = model if isinstance(model, Model) else load(model)
     model = model.at(horizon)
     model.check_threshold(threshold)
+    if accepted := from_keywords(ColumnOptions, {"accept": accept}).accept:
+        schema = replace(model.schema, options=replace(model.schema.options, accept=accepted))
+        model = replace(model, encoding=replace(model.encoding, schema=schema))
     if sites.privacy:
         check_private(
             {

@@ -44,7 +44,7 @@ def serve(data: Location, *, observer: Observer | None = None, **options: Any) -
     observer = observer or warn
     connecting = not (options.get("dry_run") or options.get("withdraw"))
     with engines.reporting_failure(options.get("engine") if connecting else None, observer):
-        own = ColumnOptions.only("target", "positive", "dictionary")
+        own = ColumnOptions.only("target", "positive", "dictionary", "accept")
         values = given(options, ServeOptions, own, FileOptions, Deployment)
         asked, deployment = filled(ServeOptions, values), deployment_of(values, "site")
         (path,) = paths_of([data])

@@ -128,14 +128,14 @@ def test_a_site_asks_for_three_sites_unless_the_file_says_otherwise(tmp_path):
 
 def test_rare_levels_become_other_and_rare_classes_are_skipped(tmp_path):
     tables = [with_column(table, "ward", ["north", "south"]) for table in TABLES]
-    odd = {name: [0.0] * 5 for name in ("x0", "x1", "x2", "x3")}
-    odd |= {"y": [0, 0, 0, 7, 7], "ward": ["east", "east", "east", "annex", "annex"]}
+    odd = {name: [0.0] * 9 for name in ("x0", "x1", "x2", "x3")}
+    odd |= {"y": [0] * 5 + [7] * 4, "ward": ["east"] * 5 + ["annex"] * 4}
     tables[0] = pa.concat_tables([tables[0], pa.table(odd, schema=tables[0].schema)])
     model = (sites := Hosted(tmp_path, tables)).train()
     assert b"east" in sites.tap.traffic and b"annex" not in sites.tap.traffic
-    assert model.schema.categories[0].levels == ("north", "south")
+    assert model.schema.categories[0].levels == ("east", "north", "south")
     assert model.schema.classes == ("0", "1", "2")
-    assert (model.summary.rows.training, model.summary.rows.skipped) == (603, 2)
+    assert (model.summary.rows.training, model.summary.rows.skipped) == (605, 4)
 
 
 def test_a_column_with_too_many_levels_names_none(tmp_path):

@@ -21,7 +21,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.small_cells import Usable
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import wire
-from fedelm.federation.protocol.columns import CountCells, Describe, SumColumns
+from fedelm.federation.protocol.columns import Describe, SumColumns
 from fedelm.federation.protocol.replies import Share
 from fedelm.formats.record import loads
 from fedelm.tables.parsing import parse
@@ -126,7 +126,7 @@ def run(folder, monkeypatch, *flags):
     "flags",
     [
         "--target=grade --ignore=cost --neurons=30",
-        "--target=cost --layer=linear --loss=l21",
+        "--target=cost --layer=linear --fill-gaps --loss=l21",
         "--target=cost --layer=random --neurons=8 --scale=1 --C=1 --lambda1=0 --curvature=gram --tol=0.01",
     ],
 )
@@ -134,8 +134,10 @@ def test_planted_values_and_their_means_are_nowhere(tmp_path, monkeypatch, flags
     model, report, checkpoints, messages = run(tmp_path, monkeypatch, *flags.split())
     assert found_in(model) == found_in(checkpoints) == []
     # To be counted, a label must be named. A served site's rule `min_level_count` is what withholds it.
-    counting = Describe, CountCells
-    assert found_in([each for each in messages if not isinstance(each[0], counting)]) == []
+    counting = False
+    for message in messages:
+        counting = isinstance(message[0], Describe) or (counting and not isinstance(message[0], SumColumns))
+        assert counting or found_in(message) == []
     assert set(found_in(messages)) == set(RARE_NAMES)
     shown = set(re.findall(r"\d[\d,]*\.?\d*", re.sub(r"<svg.*?</svg>", "", report, flags=re.DOTALL)))
     assert not shown & {f"{each:,.{digits}f}" for each in secrets()[:6] for digits in range(5)}
@@ -145,7 +147,9 @@ def test_planted_values_and_their_means_are_nowhere(tmp_path, monkeypatch, flags
 
 def test_the_search_finds_them_when_nothing_is_counted_first(tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "usable", lambda federation, schema, *_: Usable(schema))
-    model, report, checkpoints, messages = run(tmp_path, monkeypatch, "--target=cost", "--layer=linear")
+    model, report, checkpoints, messages = run(
+        tmp_path, monkeypatch, "--target=cost", "--layer=linear", "--fill-gaps"
+    )
     mean = np.mean([*PLANTED["assay"].values()])
     assert pytest.approx(mean) in found_in(model) and pytest.approx(mean) in found_in(messages)
     assert "Zebra" in found_in(model) and "Zebra" in report and checkpoints

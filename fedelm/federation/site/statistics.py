@@ -38,6 +38,9 @@ from fedelm.tables.inference.survey import Survey, survey
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Rows, Schema, in_blocks, usable
 
+LONG_SERIES, STRETCHES = 5000, 7
+"""In a series of so many rows, a fold is so many stretches of time, or one season alone would judge."""
+
 
 @dataclass(frozen=True)
 class Described:
@@ -72,8 +75,13 @@ class Training:
 
     def _rows(self) -> Iterator[Rows]:
         steps = (np.array(self.request.folds) - np.arange(SLICES)) * (1 - self.holdout) / SLICES
+        long = self.site.facts.training_rows >= LONG_SERIES and self.site.units(self.schema).time
         for block in self.site.rows(self.schema):
             rows = block[usable(block, self.schema) & (block.draw >= self.holdout) & (block.weights > 0)]
+            if long and not steps.any():
+                rows = replace(
+                    rows, draw=self.holdout + (rows.draw - self.holdout) * STRETCHES % (1 - self.holdout)
+                )
             yield from in_blocks(
                 replace(rows, draw=rows.draw + steps[Folds.CROSS.part_of(rows.draw, self.holdout)])
             )

@@ -20,9 +20,9 @@ RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 100
 table is done while the steps are cautious, and one that has much to learn goes on with bold ones."""
 SPLIT_RIDGE = 5.0
 """In rows."""
-PATIENCE, OVERRUN = 12, 1.3
-"""Growth ends so many trees after the best. It keeps up to this multiple of those, since the folds' mean has
-less noise than the single forests that were scored."""
+OVERRUN, PATIENCE = 1.3, 5
+"""Growth ends when it has this multiple of the best number of trees, and so many more. Several folds keep that
+multiple, since their mean has less noise than the single forests that were scored."""
 FOCUS, MEMORY, CHANCE = 0.75, 0.95, 4.0
 """A column is tried at a rate that follows this power of its gains. Those fade by this factor a step, and
 count beyond what chance gives, in variances of the noise."""
@@ -90,7 +90,7 @@ class Grower:
             sums = total(Advance(number, values, finished, level, grouped, joins, self._projection(), units))
             if len(losses) == len(rounds):
                 losses.append(float(f"{sums.sizes[3]:.9g}"))
-            if len(losses) - np.argmin(losses) > PATIENCE or not sums.sizes[:3].all():
+            if len(losses) > OVERRUN * np.argmin(losses) + PATIENCE or not sums.sizes[:3].all():
                 break
             values = self._values(finished, sums, units, number) if finished else values[:0]
             rounds += [replace(finished, values=values)] if finished else []

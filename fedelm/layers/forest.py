@@ -81,7 +81,10 @@ class Forest:
         return np.asarray((folds_of(draw, holdout, 1) == 0) | (not self.is_lone))
 
     def keeping(self, neurons: Mask) -> "Forest | None":
-        return replace(self, mixing=np.ascontiguousarray(self.mixing[:, neurons])) if neurons.any() else None
+        kept = replace(self, mixing=np.ascontiguousarray(self.mixing[:, neurons]))
+        if self.effects and self.trees and not kept.mixing[(half := len(self.mixing) // 2) :].any():
+            kept = replace(kept, binning=None, trees=None, mixing=kept.mixing[:half])
+        return kept if neurons.any() else None
 
     def __call__(self, X: Array, folds: Indices | None = None, effects: Array | None = None) -> Array:
         """Rows x neurons. Training rows bring their `folds`, and their `effects` as left out."""

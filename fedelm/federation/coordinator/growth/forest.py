@@ -14,18 +14,21 @@ from fedelm.forest.binning import BEYOND, EDGES, Binning, Lookup, padded
 from fedelm.forest.grower import Grower, Settings
 from fedelm.forest.predictor import LEAF
 from fedelm.forest.splitting import FEWEST_ROWS
+from fedelm.forest.steps import CELLS
 from fedelm.layers.forest import Effects, Forest
 from fedelm.layers.hidden import HiddenLayer, with_intercept
 from fedelm.layers.rules import MAX_CONDITIONS, NO_INPUT, SHARP, Rules
 
 MANY_ROWS = 40_000
 """From here on, one forest with a tenth left out does as well as five, at a fifth of the cost."""
-USUAL = Settings(folds=5, steps=120, depth=9, width=128, sample=0.8)
+USUAL = Settings(folds=5, steps=160, depth=9, width=128, sample=0.8)
 LARGE = Settings(folds=1, steps=240, depth=14, width=512, sample=0.5)
 GAIN = 8.0
 """A neuron's spread. It is so high that the ridge, which the other neurons need, hardly holds it back."""
 ORDERS = 2
 """With several outputs, a category's levels are ordered along so many of their effects' main directions."""
+ALIKE = 0.25
+"""The least correlation of two columns whose difference is split on too."""
 RULE_ROUNDS = 60
 """Rules are read off so many trees."""
 
@@ -79,6 +82,12 @@ def _binning(
             # The indicators are centred. A missing cell lies at zero, which must not be an edge.
             edges.append(padded(np.unique(np.append(ranks, 0))[:-1] + 0.4321 - ranks @ shares))
             owners.append(owner)
+    for direction in () if readable else _differences(run):
+        directions.append(direction)
+        edges.append(
+            np.quantile(_synthetic(run) @ direction, (np.arange(EDGES) + 0.5) / EDGES).round(5) + 1e-7
+        )
+        owners.append(-1)
     coded, tables = [], [np.empty(0)]
     for place, start in zip(effects.levels.inputs, effects.levels.starts, strict=True) if effects else ():
         assert effects
@@ -99,6 +108,19 @@ def _binning(
     )
     owned = np.append(np.full(alone.sum(), -1), owners)
     return binning, ((owned == -1) | (owned == np.arange(folds)[:, None])) & (binning.edges[:, 0] < BEYOND)
+
+
+def _differences(run: Run) -> Iterator[Array]:
+    """Of the most alike columns, such as two prices. A tree needs many splits to find the gap between those."""
+    covariance, edges = run.guess.covariance, run.distributions.edges
+    assert edges is not None
+    numbers = np.flatnonzero(edges[:, CELLS] < BEYOND)
+    if covariance is None or len(numbers) < 2:
+        return
+    one, other = numbers[np.array(np.triu_indices(len(numbers), 1))]
+    ties = (covariance[one, other] / np.sqrt(covariance[one, one] * covariance[other, other])).round(6)
+    for pair in np.argsort(-np.abs(ties), kind="stable")[: min(len(numbers), np.sum(np.abs(ties) > ALIKE))]:
+        yield np.bincount([one[pair], other[pair]], [1, -np.sign(ties[pair])], len(edges)).astype(float)
 
 
 def _orders(sizes: Array, effects: Array) -> Iterator[tuple[int, Array]]:

@@ -52,8 +52,10 @@ STAGE_ROUNDS = 12
 C_STEP = 3.5
 WORTH = 0.005
 """A step in C must lower the score by this share to be followed by another."""
-FOREST_RIDGE = 100.0
+FOREST_RIDGE = 300.0
 """Beside a forest the columns have little left to add. The walk starts with a ridge of so many rows."""
+LEADING = 0.6
+"""From this weight on, the forest leads the fit."""
 READABLE = 64
 """Under a `max_neurons` up to this, the layer has rules alone."""
 SURE = 0.5
@@ -131,7 +133,8 @@ class Growth:
         problem = self._holding(layer, folds, Z)
         baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
         richer = self._tuned(problem, min(tried.C, run.options.lambda2 / self._curvature / FOREST_RIDGE))
-        return richer if self._lead(richer.candidate, baseline) > SURE else plain
+        sure = self._lead(richer.candidate, baseline) > SURE
+        return richer if sure and _trees_weight(richer) >= 0 else plain
 
     def _drawn(self, simple: Fitted) -> Fitted:
         room = int(min(self._cap - simple.layer.neurons, min(60 + self._cases / 2, DRAWN)))
@@ -146,7 +149,17 @@ class Growth:
         # Any large C fits a few columns alike, so theirs may be far too large for the drawn neurons.
         # The walk starts where the ridge holds a weight back as at least one row would.
         C = min(simple.candidate.C, self._run.options.lambda2 / self._curvature)
-        richer = self._tuned(self._holding(layer, folds, Z), C / OVER_DRAWN**2)
+        problem = self._holding(layer, folds, Z)
+        # Beside a forest that leads the fit they seldom add anything, and one solve shows that.
+        first = self._fitted(problem, self._run.options.C or C / OVER_DRAWN**2)
+        if _trees_weight(simple) > LEADING and self._lead(first.candidate, simple.candidate) < BY_DEGREES[0]:
+            return simple
+        richer = self._tuned(problem, first.candidate.C, first)
+        if _trees_weight(richer) < 0:
+            trees = layer.first_rule - richer.Z.shape[2] + np.arange(richer.Z.shape[2])
+            layer = layer.keeping(~np.isin(np.arange(layer.neurons), trees))
+            Z = np.delete(richer.Z, 1 + trees, axis=0)
+            return self._fitted(self._holding(layer, folds, Z), richer.candidate.C)
         # The new neurons come in by degrees, as the evidence grows, so that no near tie decides the model.
         share = round(float(np.interp(self._lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2)
         if share in (0, 1):
@@ -170,7 +183,8 @@ class Growth:
         problem = self._holding(best.layer, folds, best.Z)
         if options.lambda1 is not None:
             return self._fitted(problem, C, options.lambda1) if options.lambda1 else best
-        if options.max_neurons or options.norm[1] != 1 or best.layer.neurons <= self._links:
+        columns = self._links + len(best.layer.forest or ())
+        if options.max_neurons or options.norm[1] != 1 or best.layer.neurons <= columns:
             return best
         # C rises, and lambda1 takes over the shrinking that a typical weight then lacks.
         typical, chosen = float(np.sqrt(np.mean(np.sum(best.Z[1:] ** 2, axis=2)))), best
@@ -185,10 +199,10 @@ class Growth:
         one, other = smaller.candidate, larger.candidate
         return one.score <= other.score + max(share * self._unit(other), standard_error(one, other))
 
-    def _tuned(self, problem: Problem, start: float) -> Fitted:
+    def _tuned(self, problem: Problem, start: float, first: Fitted | None = None) -> Fitted:
         if self._run.options.C:
-            return self._fitted(problem, self._run.options.C)
-        tried: dict[float, Fitted] = {}
+            return first or self._fitted(problem, self._run.options.C)
+        tried = {start: first} if first else {}
         most = LARGEST_C[self._run.options.precision] * self._run.options.lambda2 / self._run.statistics.mass
 
         def at(C: float) -> Candidate:
@@ -226,6 +240,21 @@ class Growth:
     def _ridge(self, C: float) -> float:
         """lambda2 / C for each unit of the rows' curvature."""
         return self._run.options.lambda2 / C / self._run.statistics.mass / self._curvature
+
+
+def _trees_weight(fitted: Fitted) -> float:
+    """1 if the fit takes the trees' scores as they are.
+
+    It falls below 0 where the other neurons can stand in for them. The fit then reads the rows' own noise from
+    how the folds' trees differ, which is of no use on later rows.
+    """
+    forest, outputs = fitted.layer.forest, fitted.Z.shape[2]
+    if not (forest and forest.trees):
+        return 0.0
+    weights = forest.mixing @ fitted.Z[1 + len(fitted.layer.biases) : 1 + fitted.layer.first_rule].mean(
+        axis=1
+    )
+    return float(np.trace(weights[-outputs:])) / outputs
 
 
 def _folds_of(fitted: Fitted) -> Folds:

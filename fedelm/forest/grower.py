@@ -15,14 +15,14 @@ LONGEST_STEP = 4.0
 """A leaf with a rare class has next to no curvature, and Newton's step would go far beyond it."""
 HEADROOM = 16
 """A row counts up to 3 / 2 times, and the gradients may grow from one step to the next."""
-RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 100
-"""Over so many steps the rate rises, and a parent's pull on a node's step falls, counted in rows. So a noisy
-table is done while the steps are cautious, and one that has much to learn goes on with bold ones."""
+RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 0.6
+"""Over this share of the steps the rate rises, and a parent's pull on a node's step falls, counted in rows.
+So a noisy table is done while the steps are cautious, and one that has much to learn goes on with bold ones."""
 SPLIT_RIDGE = 5.0
 """In rows."""
 OVERRUN, PATIENCE = 1.3, 5
-"""Growth ends when it has this multiple of the best number of trees, and so many more. Several folds keep that
-multiple, since their mean has less noise than the single forests that were scored."""
+"""Growth ends when it has this multiple of the best number of trees, and so many more. Several folds keep
+that multiple, since their mean has less noise than the single forests that were scored."""
 FOCUS, MEMORY, CHANCE = 0.75, 0.95, 4.0
 """A column is tried at a rate that follows this power of its gains. Those fade by this factor a step, and
 count beyond what chance gives, in variances of the noise."""
@@ -130,7 +130,8 @@ class Grower:
         return np.ascontiguousarray(square[: self._outputs])
 
     def _values(self, finished: Trees, sums: TreeSums, units: Array, number: int) -> Array:
-        rate, shrinkage = (np.interp(number, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
+        progress = number / self._settings.steps
+        rate, shrinkage = (np.interp(progress, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
         leaves = sums.leaves * units[:, None]
         curvatures = np.maximum(leaves[:, 1].sum(axis=0), units[1]) / self._rows
         curvatures = np.maximum(curvatures, curvatures.mean())

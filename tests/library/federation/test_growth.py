@@ -152,7 +152,8 @@ def test_a_linear_table_keeps_the_linear_answer_whatever_one_cell_holds(wild):
     new, linear = table_of(X[500:], y=y[500:]), train([table_of(X[:500], y=y[:500])], layer="linear")
     assert score(train([table_of(X[:500], y=y[:500])], **SMALL), new) > score(linear, new) - 1e-3
     X[0, 0] = wild
-    assert score(train([table_of(X[:500], y=y[:500])], **SMALL, accept=("x0",)), new) > score(linear, new) - 0.01
+    model = train([table_of(X[:500], y=y[:500])], **SMALL, accept=("x0",))
+    assert score(model, new) > score(linear, new) - 0.01
 
 
 @pytest.mark.parametrize(

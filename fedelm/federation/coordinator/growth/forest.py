@@ -19,10 +19,14 @@ from fedelm.layers.forest import Effects, Forest
 from fedelm.layers.hidden import HiddenLayer, with_intercept
 from fedelm.layers.rules import MAX_CONDITIONS, NO_INPUT, SHARP, Rules
 
-MANY_ROWS = 40_000
+MANY_ROWS = 30_000
 """From here on, one forest with a tenth left out does as well as five, at a fifth of the cost."""
 USUAL = Settings(folds=5, steps=160, depth=9, width=128, sample=0.8)
-LARGE = Settings(folds=1, steps=240, depth=14, width=512, sample=0.5)
+LARGE = Settings(folds=1, steps=320, depth=14, width=512, sample=0.5)
+MIDDLE_STEPS = 200
+"""A large table gets these, and one more for each 2,000 rows."""
+AMPLE_ROWS = 500_000
+"""A tree takes its shape from no more rows. Its leaves use all."""
 GAIN = 8.0
 """A neuron's spread. It is so high that the ridge, which the other neurons need, hardly holds it back."""
 ORDERS = 2
@@ -40,6 +44,8 @@ def grown_forest(run: Run, plain: Fitted, *, readable: bool) -> Forest | None:
     statistics, total = run.statistics, run.federation.total
     rows, outputs = statistics.rows.training, statistics.encoding.schema.outputs
     settings = LARGE if rows >= MANY_ROWS else USUAL
+    steps, sample = min(settings.steps, MIDDLE_STEPS + rows // 2000), min(settings.sample, AMPLE_ROWS / rows)
+    settings = replace(settings, steps=steps, sample=sample)
     effects, people = level_effects(run, plain, settings.folds) or (None, np.empty(0))
     binning, allowed = _binning(run, plain, effects, people, settings.folds, readable)
     trees, spreads = None, []
@@ -111,7 +117,7 @@ def _binning(
 
 
 def _differences(run: Run) -> Iterator[Array]:
-    """Of the most alike columns, such as two prices. A tree needs many splits to find the gap between those."""
+    """Of the most alike columns, such as two prices. A tree needs many splits to find their gap."""
     covariance, edges = run.guess.covariance, run.distributions.edges
     assert edges is not None
     numbers = np.flatnonzero(edges[:, CELLS] < BEYOND)

@@ -245,8 +245,8 @@ class Growth:
 def _trees_weight(fitted: Fitted) -> float:
     """1 if the fit takes the trees' scores as they are.
 
-    It falls below 0 where the other neurons can stand in for them. The fit then reads the rows' own noise from
-    how the folds' trees differ, which is of no use on later rows.
+    It falls below 0 where the other neurons can stand in for them. The fit then reads the rows' own noise
+    from how the folds' trees differ, which is of no use on later rows.
     """
     forest, outputs = fitted.layer.forest, fitted.Z.shape[2]
     if not (forest and forest.trees):

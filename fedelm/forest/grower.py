@@ -17,7 +17,7 @@ HEADROOM = 16
 """A row counts up to 3 / 2 times, and the gradients may grow from one step to the next."""
 RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 0.6
 """Over this share of the steps the rate rises, and a parent's pull on a node's step falls, counted in rows.
-So a noisy table is done while the steps are cautious, and one that has much to learn goes on with bold ones."""
+So a noisy table is done while the steps are cautious, and one with much to learn goes on with bold ones."""
 SPLIT_RIDGE = 5.0
 """In rows."""
 OVERRUN, PATIENCE = 1.3, 5

@@ -12,8 +12,6 @@ import warnings
 from itertools import product
 from pathlib import Path
 
-import pandas as pd
-
 from benchmarks import boosting, boosting_report
 from experiments.journal import Job, Journal
 
@@ -22,6 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of public data sets")
     parser.add_argument("methods", nargs="*", help=f"by default all: {', '.join(boosting.METHODS)}")
+    parser.add_argument("--only", default="", help="the tables with this in their names, such as large/")
     parser.add_argument("--shuffles", type=int, default=1, help="of each table; by default 1")
     parser.add_argument(
         "--out", type=Path, default=Path("papers"), help="the folder for results and the figure"
@@ -31,8 +30,8 @@ def main() -> None:
         parser.error(f"there is no method {', '.join(unknown)}")
     arguments.out.mkdir(parents=True, exist_ok=True)
     journal = Journal(arguments.out / "tables.jsonl")
-    names = pd.read_csv(arguments.data / "tables" / "index.csv")["name"]
-    cases = product(range(1, arguments.shuffles + 1), arguments.methods or boosting.METHODS, names)
+    names = [name for name in boosting.all_tables(arguments.data) if arguments.only in name]
+    cases = product(range(arguments.shuffles), arguments.methods or boosting.METHODS, names)
     warnings.simplefilter("ignore")
     for job in journal.pending(
         Job(boosting.measure, {"seed": seed, "method": method, "table": name}) for seed, method, name in cases

@@ -65,6 +65,9 @@ def split(data: Path, table: str, seed: int) -> tuple[Sample, Sample]:
         **{name: pd.Categorical(rows[name].to_numpy(object, na_value=np.nan)) for name in labels}
     )
     cut = 3 * len(X) // 4 if large else len(X) // 2
+    if folder == "latest":  # No method is told of the order, so each validates on random rows.
+        order = np.append(np.random.default_rng(seed).permutation(cut), np.arange(cut, len(X)))
+        X, y = X.iloc[order], y.iloc[order]
     return Sample(X[:cut], y[:cut], task, large), Sample(X[cut:], y[cut:], task, large)
 
 
@@ -76,6 +79,7 @@ def _federated(sample: Sample, **options: Any) -> Model:
             target="y",
             task="regression" if sample.task == "regression" else "classification",
             categorical=list(sample.X.select_dtypes("category")),
+            independent_rows=True,
             engine="inline",
             **options,
         )
@@ -102,7 +106,7 @@ def _lightgbm(sample: Sample, **options: Any) -> Any:
 def _tuned_lightgbm(sample: Sample) -> Any:
     """The size of a tree and of a leaf from a grid, and the number of trees, by 3-fold cross-validation.
 
-    A large table tries two sizes, on its last tenth: those rows are random, or the latest.
+    A large table tries two sizes, on a tenth of its rows.
     """
     import lightgbm
 
@@ -159,7 +163,13 @@ def measure(data: Path, seed: int, method: str, table: str) -> Iterator[Record]:
         "log_loss": float(log_loss(test.y, found)) if binary else None,
     }
     if isinstance(model, Model):
-        record |= {"neurons": model.neurons_kept, "exchanges": model.summary.rounds, "gap": model.summary.gap}
+        forest, summary = model.layer.forest, model.summary
+        record |= {
+            "neurons": model.neurons_kept,
+            "leaves": forest.leaves if forest else 0,
+            "gap": summary.gap,
+        }
+        record |= {"exchanges": summary.rounds, "MB": sum(size for _, size in summary.bytes_by_request) / 1e6}
         if test.task == "regression":
             record["coverage"] = float(test.y.between(*model.predict_interval(test.X, 0.9)).mean())
     yield record

@@ -110,6 +110,7 @@ class Contrast:
             theirs, spread = factor * mean + shift, max(factor, 1) * deviation
             near = abs(step - seen) < slack + spread / np.hypot(theirs, spread) / 2
             clear = abs(theirs - mean) > 2 * spread * (1 + 3 * self.luck * self._noise)
+            near &= (self.there[0] - mean) / (theirs - mean or 1) > 0.2  # A magnitude has no sign.
             return bool(near and clear and spread < WIDEST and self._noise < 1.5 * self.error)
         # A magnitude that a few rows make up says nothing of the unit.
         logs = np.log(np.abs(self.sample[self.sample != 0]))

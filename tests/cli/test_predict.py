@@ -34,13 +34,13 @@ def test_columns_that_are_coded_differently_get_a_warning(predict, write):
     usual = curves().drop_columns("z").append_column("sex", pa.array(["male", "female", None] * 100))
     train([usual], calibrate=False).save("model.parquet")
     few = usual.set_column(4, "sex", pa.array(["male", "female", "x", None, None] * 60))
-    assert predict(write("few.csv", few)).err == ""
+    assert "Many values" not in predict(write("few.csv", few)).err
     recoded = usual.set_column(4, "sex", pa.array(["M", "F", "male", None, None] * 60))
     path = write("new.csv", recoded.set_column(1, "x1", pa.array(1000 * usual["x1"].to_numpy())))
     assert predict(path, "--out=p.csv").refused("--recode 'x1:x=x*FACTOR'") and not Path("p.csv").exists()
     assert "x1" not in predict(path, "--accept=x1").err + predict(path, "--recode=x1:x=x/1000").err
     result = predict(write("new.csv", recoded.set_column(1, "x1", pa.array(8 * usual["x1"].to_numpy()))))
-    numbers, levels = result.err.splitlines()
+    numbers, levels = (line for line in result.err.splitlines() if "Many values" in line)
     assert numbers.startswith("Warning: Many values of 'x1' lie far outside")
     assert levels.startswith("Warning: Many values of 'sex' are levels")
     assert len(result.columns["y"]) == 300

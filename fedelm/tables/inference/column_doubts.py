@@ -33,7 +33,10 @@ def about_feature(
         return
     if column.kind == "number" and not column.counter and not tally.in_memory:
         if tally.serial and (tally.date_name or tally.numbers > FEW):
-            yield f"Column {name!r} is used as a quantity. If it holds a spreadsheet's dates, format it so."
+            text = (
+                "seems to hold a spreadsheet's dates as numbers. Format it as dates there, and save it again."
+            )
+            yield Doubt(name, f"Column {name!r} {text}")
         elif in_order and tally.consecutive and FEW < tally.numbers == tally.rows:
             problem = "counts the rows, which are sorted by their class, and so gives the class away"
             yield Doubt(name, f"Column {name!r} {problem}. Pass --ignore {name!r}.")

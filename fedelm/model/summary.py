@@ -248,8 +248,7 @@ class Origin:
     """The share of the shared model's loss that it saves on the site's validation rows."""
 
     def __str__(self) -> str:
-        least = "over " * (self.fitted == "alone")
-        return f"{_FITTED[self.fitted]}, and has {least}{self.gain:.1%} less loss there than the shared model"
+        return f"{_FITTED[self.fitted]}, and has {self.gain:.1%} less loss there than the shared model"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,12 +17,13 @@ from fedelm.federation.site.own_baseline import own_baseline
 from fedelm.federation.site.row_pass import encoded
 from fedelm.layers import LAYERS
 from fedelm.layers.forest import HELD
+from fedelm.layers.hidden import with_intercept
 from fedelm.layers.rules import Rules
 from fedelm.losses import Loss, loss_for, weighs_rows
 from fedelm.model.intervals import Band, Errors, bands_for
 from fedelm.model.network import Model, scaled_errors
 from fedelm.model.summary import Fitted, Origin, RowCounts, Summary
-from fedelm.optim.folds import SLICES
+from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.pulled import STRETCHES, Correction, Pulled, lead
 from fedelm.tables.schema import Rows, usable
 
@@ -32,8 +33,11 @@ RICHER, CLEAR = 1.0, 1.65
 """The standard errors by which a model must beat a plainer one of the site's, and the shared one."""
 WORTH = 0.002
 """It must also save this share of the shared model's loss."""
-APART = 0.1
+APART = 0.2
 """If the columns and neurons save this share of the loss, the site may do better still by training alone."""
+AMPLE = 1000
+"""So may a site with this many rows, unless recalibrating has saved that share, or the shared forest is a
+lone one: that has had rows enough to tell the sites apart."""
 CELLS = 2**23
 """The fit holds about this many numbers of H. A site with more rows takes an even sample."""
 WIDEST, PAIRED = 250, 8
@@ -42,9 +46,6 @@ REACH = 5.0
 """A column's ramp ends this many deviations from the site's mean."""
 LEAST_SPREAD = 0.1
 """Standardising enlarges no feature more than this would, so that a rare level is pulled harder."""
-
-Alone = Callable[[float], Model | None]
-"""Trains the site alone, with this holdout."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,12 @@ def sample(
     )
 
 
-def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alone | None) -> Model | None:
-    """None if the shared model is as good. Only where the site is far apart is it also trained `alone`."""
+def own_model(
+    shared: Model, own: Sample, name: str, holdout: float, alone: Callable[[], Model | None]
+) -> Model | None:
+    """None if the shared model is as good. Where training `alone` may do better, that is tried too."""
     rows, layer = own.rows, shared.layer
+    lone = layer.forest and layer.forest.is_lone
     # A group's rows share their draw, and rows in time are ordered by it.
     stretches = np.searchsorted(np.sort(rows.draw), rows.draw) * STRETCHES // max(len(rows), 1)
     allowed = [fitted for fitted, least in ROWS_NEEDED.items() if own.count >= least]
@@ -98,13 +102,11 @@ def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alon
     H, places = wide.layer(X), np.concatenate([columns, neurons])
     if own.forest is not None:
         H[:, len(layer.biases) : layer.first_rule] = own.forest
-    F = np.column_stack([np.ones(len(H)), S, H[:, places]])
-    centres, spreads = F[:, 1:].mean(axis=0), np.hypot(F[:, 1:].std(axis=0), LEAST_SPREAD)
-    F[:, 1:] = (F[:, 1:] - centres) / spreads
+    F, centres, spreads = _standardised([S, H[:, places]])
     ends = np.cumsum([1, S.shape[1], len(columns), len(neurons)])[: len(allowed)].tolist()
 
-    scale = np.array(shared.sharpness or 1.0)
-    S = (S + shared.intercept + shared.encoding.offsets(rows)[:, None]) * scale
+    scale, offsets = np.array(shared.sharpness or 1.0), shared.encoding.offsets(rows)[:, None]
+    S = (S + shared.intercept + offsets) * scale
     losses = loss.value(S, T)
     found = list(Pulled(loss, S, T, weights, stretches).by_block(F, ends))
     fitted, best = allowed[0], found[0]
@@ -112,17 +114,18 @@ def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alon
         if lead(best.losses - other.losses, weights, stretches) > RICHER:
             fitted, best = richer, other
     gain = 1 - float(ratio(weights @ best.losses, weights @ losses))
-    if gain < WORTH or lead(losses - best.losses, weights, stretches) < CLEAR:
-        return None
-    origin = Origin(shared.fingerprint, fitted, gain)
+    clear = gain >= WORTH and lead(losses - best.losses, weights, stretches) >= CLEAR
 
-    apart = allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * weights @ found[1].losses
-    if apart and alone and (trial := alone(fifth := holdout + (1 - holdout) / SLICES)):
-        unseen = rows.draw < fifth
-        gains = best.losses[unseen] - loss.value(_scores_as(shared, trial, rows[unseen]), T[unseen])
-        if weights[unseen] @ gains > 0 and (model := alone(holdout)):
-            summary = replace(model.summary, site_names=(name,), origin=replace(origin, fitted="alone"))
-            return replace(model, summary=summary)
+    recalibrated = weights @ found[:2][-1].losses
+    apart = allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * recalibrated
+    ample = own.count >= AMPLE and recalibrated > (1 - APART) * (weights @ losses) and not lone
+    if (apart or ample) and (model := alone()) and _comparable(model, shared):
+        theirs = _validated(model, rows, holdout, Pulled(loss, offsets + 0 * T, T, weights, stretches))
+        if lead((best.losses if clear else losses) - theirs, weights, stretches) > (0 if clear else CLEAR):
+            origin = Origin(shared.fingerprint, "alone", 1 - float(weights @ theirs / (weights @ losses)))
+            return replace(model, summary=replace(model.summary, site_names=(name,), origin=origin))
+    if not clear:
+        return None
 
     D = np.pad(best.D, [(0, F.shape[1] - len(best.D)), (0, 0)]) / scale
     slopes, outputs = D[1:] / spreads[:, None], S.shape[1]
@@ -135,7 +138,7 @@ def own_model(shared: Model, own: Sample, name: str, holdout: float, alone: Alon
         layer=wide.layer.keeping(kept),
         weights=Z[kept],
         intercept=shared.intercept + D[0] - centres @ slopes,
-        summary=_summary(shared, own, name, holdout, origin),
+        summary=_summary(shared, own, name, holdout, Origin(shared.fingerprint, fitted, gain)),
     )
     return replace(model, errors=_errors(model, best, T)) if shared.errors else model
 
@@ -197,14 +200,30 @@ def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]
     return wide, columns, np.append(strongest, others)
 
 
-def _scores_as(shared: Model, other: Model, rows: Rows) -> Array:
-    """Another model's scores, on the scale that the shared one is corrected on."""
-    scores = other.scores(rows)
-    if other.sharpness:
-        return other.log_odds(scores)
-    theirs, ours = other.encoding, shared.encoding
-    values = scores * theirs.target_spreads + theirs.target_centres
-    return np.asarray((values - ours.target_centres) / ours.target_spreads)
+def _comparable(alone: Model, shared: Model) -> bool:
+    """Whether it reads the rows as they were parsed, and has an honest value for each that was sampled."""
+    lone = alone.layer.forest and alone.layer.forest.is_lone
+    return not lone and (alone.schema.features, alone.schema.classes) == (
+        shared.schema.features,
+        shared.schema.classes,
+    )
+
+
+def _validated(alone: Model, rows: Rows, holdout: float, anew: Pulled) -> Array:
+    """Each row's loss under a model that trained on them, with its weights fitted `anew` without its fold."""
+    layer, loss = alone.layer, alone.summary.options.loss
+    setup = Prepare(alone.encoding, layer, True, loss, (), Folds.NONE, "nothing", grew=True)
+    X, forest = encoded(setup, rows, holdout)
+    F = _standardised([forest, layer.rules(X) if layer.rules else X[:, :0], layer.dense(X)])[0]
+    ends = np.cumsum([1, forest.shape[1], len(layer.rules or ()), len(layer.biases)])
+    return list(anew.by_block(F, np.unique(ends).tolist()))[-1].losses
+
+
+def _standardised(blocks: list[Array]) -> tuple[Array, Array, Array]:
+    """The features behind a column of ones; and their centres and spreads."""
+    F = np.hstack(blocks)
+    centres, spreads = F.mean(axis=0), np.hypot(F.std(axis=0), LEAST_SPREAD)
+    return with_intercept((F - centres) / spreads, True), centres, spreads
 
 
 def _with_range_of(rows: Rows, encoding: Encoding) -> Encoding:

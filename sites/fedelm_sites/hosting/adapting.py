@@ -1,7 +1,8 @@
 """What a shared model is worth to one site: its own model, and how both compare with training alone."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote
@@ -51,34 +52,33 @@ class Adapting:
     options: TrainingOptions
     """They say which rows count, and which are held out."""
     reopen: Callable[[], Site] | None
-    _alone: dict[float, Model | None] = field(default_factory=dict)
 
     def own(self, sample: Sample) -> tuple[Model | None, list[str]]:
         """With the lines that tell of it."""
         options = self.options
-        # Only a grown layer can find alone what the shared one lacks. A time leaves no rows to judge it by.
+        # Only a grown layer can find alone what the shared one lacks. Under a time, its folds would differ.
         rival = self.reopen and LAYERS[options.layer].grows and not options.holdout_after
         with single_threaded_blas():
-            own = own_model(self.shared, sample, self.name, options.holdout, self.alone if rival else None)
+            own = own_model(
+                self.shared, sample, self.name, options.holdout, lambda: self.alone if rival else None
+            )
         lines = [f"Its own model is {own.summary.origin}." if own else AS_GOOD]
         if self.reopen and (options.holdout or options.holdout_after):
             lines += self._compared(own, sample)
         return own, lines
 
-    def alone(self, holdout: float) -> Model | None:
-        if holdout not in self._alone:
-            summary, schema = self.shared.summary, self.shared.schema
-            options = replace(self.options, holdout=holdout, solver=SolverOptions())
-            if not LAYERS[options.layer].grows:
-                fixed = {"scale": summary.scale, "C": summary.C, "lambda1": summary.lambda1}
-                options = replace(options, max_neurons=None, curvature="gram", **cast(Any, fixed))
-            try:  # The schema decides each row's draw, so with any other it would train on held-out rows.
-                self._alone[holdout] = fit(
-                    self._site(), schema.options, options, schema=schema, deliver=False
-                )
-            except InputError:  # The site's rows are too few.
-                self._alone[holdout] = None
-        return self._alone[holdout]
+    @cached_property
+    def alone(self) -> Model | None:
+        """None if the site's rows are too few."""
+        summary, schema = self.shared.summary, self.shared.schema
+        options = replace(self.options, solver=SolverOptions())
+        if not LAYERS[options.layer].grows:
+            fixed = {"scale": summary.scale, "C": summary.C, "lambda1": summary.lambda1}
+            options = replace(options, max_neurons=None, curvature="gram", **cast(Any, fixed))
+        try:  # The schema decides each row's draw, so with any other it would train on held-out rows.
+            return fit(self._site(), schema.options, options, schema=schema, deliver=False)
+        except InputError:
+            return None
 
     def _site(self) -> Federation:
         assert self.reopen
@@ -91,7 +91,7 @@ class Adapting:
             shared = scored(site, self.shared, options.holdout, appraised=False)
         except NothingToScoreError:
             return ["None of this site's rows fell in the holdout, so it has none to score the models on."]
-        alone = self.alone(options.holdout) if sample.count else None
+        alone = self.alone if sample.count else None
         ours = scored(site, own, options.holdout, appraised=False) if own else shared
         lines = [f"Scores on this site's {shared.rows:,} held-out rows, which are not sent:"]
         lines += _table({"alone": alone.summary.holdout if alone else None, "shared": shared, "own": ours})

@@ -63,11 +63,19 @@ def earned(
         return inputs
     clocks = {name for each in units if each.unit == "time" for name in each.columns}
     parts = [part for item in schema.features if item.kind != "category" for part in item.parts or [""]]
+    words = {words_of(name): 2 * at for at, name in enumerate(schema.numbers) if name in clocks}
+    years = 12**0.5 * deviations[words["year"]] if "year" in words else 0
     trends, idle, span = [], set(), 0.0
     for column, (feature, part) in enumerate(zip(schema.number_features, parts, strict=True)):
         if is_named(feature.name, BIRTH) or not (feature.name in clocks or "year" in feature.parts):
             continue
-        if part == "year" or not (part or (len(clocks) > 1 and words_of(feature.name) in CALENDAR[1:])):
+        # A date in several columns gives the same inputs as one in a single column does.
+        word = words_of(feature.name) if "month" in words and not part else None
+        if word == "day":
+            idle.add(column)
+        elif (
+            part == "year" or not (part or word in CALENDAR[1:]) or (word == "month" and years < LEAST_CYCLES)
+        ):
             trends += [column] * (2 * column in inputs)
             span = 12**0.5 * deviations[2 * column] * YEAR
         elif part and span < LEAST_CYCLES * CYCLES[part.split()[0]]:

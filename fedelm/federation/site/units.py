@@ -24,7 +24,7 @@ def _count_units(request: CountUnits, site: Site) -> UnitCounts:
     units, sums = site.units(request.schema), request.blank()
     if time and not units.time and request.schema.split == "units" and not request.schema.options.group:
         site.warn(f"Its column {time!r} holds too few dates or numbers to order the rows by --time.")
-    named = {*map(canonical, units.time or units.key)}
+    named = {*map(canonical, (*units.time, *units.clocks) if units.time else units.key)}
     if site.disclosure.columns is not None:
         named &= {*map(canonical, site.disclosure.columns)}
     used = [canonical(name) in named for name in request.names]

@@ -33,6 +33,8 @@ class Units:
     starts: Array = field(default_factory=lambda: np.zeros(0))
     later: Array = field(default_factory=lambda: np.zeros(0))
     """The blocks of time."""
+    clocks: tuple[str, ...] = ()
+    """The columns that rise with the time, as a row counter does."""
     first: int = 0
     """The number that a row's first copy gets."""
     copies: bool = False

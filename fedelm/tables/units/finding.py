@@ -77,4 +77,9 @@ def _timed(units: Units, sample: Sample, order: tuple[str, ...], given: bool) ->
                 return units
         elif not is_named(units.key[0], PERSON):
             units = Units()
-    return replace(units, kind="time", named=False, time=order, starts=starts, later=later)
+    by_time = np.argsort(times)[: np.isfinite(times).sum()]
+    steps = {name: np.diff(values.numbers[by_time]) for name, values in sample.columns.items()}
+    clocks = tuple(
+        name for name, own in steps.items() if np.mean(own >= 0) > 0.99 and np.sum(own > 0) >= len(starts)
+    )
+    return replace(units, kind="time", named=False, time=order, starts=starts, later=later, clocks=clocks)

@@ -137,7 +137,7 @@ def test_a_table_of_few_repeated_cases_is_not_tuned_into_a_constant():
         {"ward": [f"w{w}" for w in ward], "y": random.random(2000) < np.where(ward % 2, 0.85, 0.15)}
     )
     model = train(dealt(table, 2), **TUNED)
-    assert "too few distinct cases" in model.summary.warnings[0]
+    assert model.summary.candidates and not model.summary.warnings
     assert model.predict_proba(table)[ward % 2 == 1, 1].mean() == pytest.approx(0.85, abs=0.07)
 
 

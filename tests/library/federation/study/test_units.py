@@ -139,3 +139,12 @@ def test_what_merely_marks_a_site_is_no_input_unless_the_sites_part_the_target()
     marks, kept = {("clinic", None), ("b", "(missing)")}, inputs(frame, accept=("clinic", "b"))
     assert marks < kept and inputs(frame) == kept - marks
     assert inputs(frame.assign(y=1 * (frame.clinic > 5)), accept=("y",)) == kept
+
+
+def test_the_parts_of_a_date_and_a_row_counter_must_earn_their_place_too():
+    frame = series(300, lambda day: np.sin(day / 30))
+    when = frame.pop("when").dt
+    model = trained(
+        frame.assign(year=when.year, month=when.month, day=when.day, tick=range(300)), 1, **LINEAR
+    )
+    assert (model.summary.validated_by, inputs_of(model)) == ("time", {"x"})

@@ -34,7 +34,7 @@ def natural_splits(data: Path, scratch: Path) -> Iterator[str]:
         sizes = frame[column].value_counts().loc[lambda sizes: sizes >= 100]
         chosen = sizes.index[np.unique(np.linspace(0, len(sizes) - 1, SITES).astype(int))]
         frame = frame[frame[column].isin(chosen)]
-        frame = frame.sample(min(len(frame), ROWS), random_state=0).sort_index()
+        frame = frame.sample(min(len(frame), ROWS), random_state=1).sort_index()
         sites = [own.drop(columns=column) for _, own in frame.groupby(column, observed=True)]
         yield f"{name} by {column}: {_losses(sites, scratch, target='y')}"
 

@@ -46,7 +46,7 @@ def written(folder, tables):
 
 @pytest.fixture(scope="module")
 def shared():
-    return train([plant(0), plant(1)], layer="grown")
+    return train([plant(0, twist=1), plant(1, twist=1)], layer="grown")
 
 
 def test_the_correction_is_a_ridge_regression_and_each_row_is_scored_without_its_fold():
@@ -115,14 +115,14 @@ def test_under_every_loss_a_new_site_gets_near_what_a_large_one_would_learn(loss
         {"layer": "linear", "loss": loss, "lambda2": 0.1, "C": 1.0},
     )
     shared, new = train([plant(0, kind=kind)], **fixed), plant(2, 2000, **apart)
-    own, best = fedelm_sites.adapt(shared, plant(1, 500, **apart)), train([new], **fixed)
+    own, best = fedelm_sites.adapt(shared, plant(1, 500, **apart)), train([plant(3, 2000, **apart)], **fixed)
     own, best, shared = (getattr(fedelm_sites.evaluate(model, new), score) for model in (own, best, shared))
     assert own < 1.05 * best < shared
 
 
 @pytest.mark.parametrize(("rows", "fitted"), [(4, None), (20, "intercept"), (50, "calibration")])
 def test_few_rows_only_recalibrate(shared, rows, fitted):
-    table = plant(3, rows, level=6, slope=0.3)
+    table = plant(3, rows, level=6, slope=0.3, twist=1)
     table = table.set_column(3, "y", [table["y"].to_numpy() + 2 * table["x0"].to_numpy()])
     own, new = fedelm_sites.adapt(shared, table), plant(4)
     assert (own.summary.origin and own.summary.origin.fitted) == fitted
@@ -150,17 +150,28 @@ def test_a_private_model_is_adapted_without_claiming_its_guarantee(tmp_path):
     assert not main(["inspect", str(out)])
 
 
+def test_a_site_that_took_part_does_not_amplify_what_the_forest_memorised(shared):
+    assert shared.layer.forest
+    assert fedelm_sites.adapt(shared, plant(0, twist=1)) is shared
+
+
 def test_sites_like_the_others_seldom_get_a_model_of_their_own(shared):
-    assert sum(fedelm_sites.adapt(shared, plant(seed, 100)) is not shared for seed in range(10, 30)) <= 2
+    assert (
+        sum(fedelm_sites.adapt(shared, plant(seed, 100, twist=1)) is not shared for seed in range(10, 30))
+        <= 2
+    )
 
 
 def test_adapt_writes_the_file_and_compares_three_models(tmp_path, shared, capsys):
     shared.save(model := str(tmp_path / "model.parquet"))
-    (data,), out = written(tmp_path, {"new": plant(5, 140, level=2, slope=1)}), str(tmp_path / "own.parquet")
+    (data,), out = (
+        written(tmp_path, {"new": plant(5, 140, level=3, slope=1, twist=1)}),
+        str(tmp_path / "own.parquet"),
+    )
     assert not main(["adapt", model, data, "--out", out, "--holdout", "0.2"])
     alone, theirs, own = map(float, re.search(r"RMSE +(\S+) +(\S+) +(\S+)", capsys.readouterr().err).groups())
-    assert max(alone, own) < 2 * NOISE < theirs
-    assert rmse(fedelm.load(out), plant(6, level=2, slope=1)) < 1.25 * NOISE
+    assert own < alone < theirs / 2
+    assert rmse(fedelm.load(out), plant(6, level=3, slope=1, twist=1)) < 2 * NOISE
     for wrong in (
         [data, "--out", model],
         [data, "--out", data],

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from fedelm.model.network import Model, scaled_errors
 from fedelm.model.summary import Fitted, Origin, RowCounts, Summary
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.pulled import STRETCHES, Correction, Pulled, lead
+from fedelm.options import LossName
 from fedelm.tables.schema import Rows, usable
 
 ROWS_NEEDED: dict[Fitted, int] = {"intercept": 5, "calibration": 31, "columns": 51, "neurons": 150}
@@ -57,6 +59,12 @@ class Sample:
     """The values of a forest that grew on them, each from trees that never saw its row."""
     count: int
     """All the site's training rows."""
+
+
+def setup_of(model: Model) -> Prepare:
+    """As much of its training's as the forest's values need."""
+    loss = cast(LossName, model.summary.options.loss)
+    return Prepare(model.encoding, model.layer, True, loss, (), Folds.NONE, "nothing")
 
 
 def sample(
@@ -211,9 +219,7 @@ def _comparable(alone: Model, shared: Model) -> bool:
 
 def _validated(alone: Model, rows: Rows, holdout: float, anew: Pulled) -> Array:
     """Each row's loss under a model that trained on them, with its weights fitted `anew` without its fold."""
-    layer, loss = alone.layer, alone.summary.options.loss
-    setup = Prepare(alone.encoding, layer, True, loss, (), Folds.NONE, "nothing", grew=True)
-    X, forest = encoded(setup, rows, holdout)
+    layer, (X, forest) = alone.layer, encoded(setup_of(alone), rows, holdout)
     F = _standardised([forest, layer.rules(X) if layer.rules else X[:, :0], layer.dense(X)])[0]
     ends = np.cumsum([1, forest.shape[1], len(layer.rules or ()), len(layer.biases)])
     return list(anew.by_block(F, np.unique(ends).tolist()))[-1].losses

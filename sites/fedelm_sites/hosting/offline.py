@@ -11,7 +11,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.inline import InlineEngine
-from fedelm.federation.site.own_model import sample
+from fedelm.federation.site.own_model import sample, setup_of
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.snapshot import open_snapshot
@@ -52,8 +52,12 @@ def adapt(
         observer(Stage("Adapting the model"))
         # Rows that cannot be scored cannot be learnt from, and scoring says why.
         federation = Federation(InlineEngine([Responder(config.name, site)]))
-        inquiries.evaluate(federation, shared, Scope(shared.schema.options))
-        rows = sample(shared, partial(site.rows, shared.schema), holdout, None)
+        if trained := inquiries.evaluate(federation, shared, Scope(shared.schema.options)).training_sites:
+            # The site took part after all, so only that run's holdout and folds are unseen.
+            training = replace(training, holdout=shared.summary.options.holdout)
+        rows = sample(
+            shared, partial(site.rows, shared.schema), training.holdout, setup_of(shared) if trained else None
+        )
         own, lines = Adapting(config.name, shared, training, reopen).own(rows)
     observer(Notice("\n".join(lines)))
     if destination:

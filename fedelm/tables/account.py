@@ -49,5 +49,10 @@ def spans(numbers: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
+def skipping(name: str, numbers: Iterable[int]) -> str:
+    """The option that skips these lines of this file, and of no other."""
+    return f"--skip-rows {f'{name}:{spans(numbers)}'!r}"
+
+
 def lines(numbers: list[int] | set[int]) -> str:
     return f"line{'s' * (len(numbers) > 1)} {spans(numbers)}"

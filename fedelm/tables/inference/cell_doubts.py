@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedelm.arrays import Array
+from fedelm.tables.account import skipping
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import DAY, YEAR, Times
 from fedelm.tables.doubts import Doubt
-from fedelm.tables.inference.outcomes import MARK
+from fedelm.tables.inference.meanings import MARK
 from fedelm.tables.names import canonical
-from fedelm.tables.readers.edits import skipping
 from fedelm.tables.table import Fault
 
 TERMS, ROUNDING = 8, 2e-4

@@ -9,7 +9,7 @@ from itertools import combinations
 from fedelm.tables.cells.words import keyed, keys_of
 from fedelm.tables.description import Description
 from fedelm.tables.doubts import Doubt, recoding
-from fedelm.tables.inference.outcomes import SYNONYMS, marks_of_missing
+from fedelm.tables.inference.meanings import SYNONYMS, marks_of_missing
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.schema import Schema
 

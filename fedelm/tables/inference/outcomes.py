@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import mask
 from fedelm.tables.cells.words import keys_of
+from fedelm.tables.inference.meanings import SYNONYMS, marks_of_missing
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.table import Fault
@@ -15,26 +16,8 @@ from fedelm.tables.table import Fault
 RARE = 5
 """A misspelling occurs at most once for this many rows with the right spelling."""
 
-MARK = re.compile(
-    r"\.[a-z_]?|-+|\?+|\*+|#.*|unk(nown)?|missing|refused|declined|pending|(don.?t|do not) know|n\.?d"
-    r"|not (known|recorded|available|applicable|stated|done|assessed|reported)|no (data|answer)"
-)
 _GRADE = re.compile(r"\d+|[<>+-]$|(?<=\w\W)(?:\w|[ivx]+)$")
 """What sets `stage 2`, `ER+` and `type b` apart from their siblings on purpose."""
-SYNONYMS = ({"1", "yes", "y", "positive", "pos"}, {"0", "no", "n", "negative", "neg"})
-_CODE = re.compile(r"-?(9+|9+[78]|77+|88+)|-[78]")
-
-
-def marks_of_missing(counts: Mapping[str, int]) -> list[str]:
-    """Of the labels' keys, those such as `.a`, `unknown` and 99, if there are two classes without them."""
-    whole = [int(key) for key in counts if re.fullmatch(r"-?\d{1,18}", key)]
-
-    def apart(code: int) -> bool:
-        usual = [other for other in whole if not _CODE.fullmatch(str(other))]
-        return all(abs(other - code) > 2 for other in usual)
-
-    marks = [key for key in counts if MARK.fullmatch(key) or (_CODE.fullmatch(key) and apart(int(key)))]
-    return marks if len(counts) - len(marks) >= 2 else []
 
 
 def _resembles(key: str, label: str) -> bool:

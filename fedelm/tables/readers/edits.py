@@ -4,11 +4,10 @@ Each value may begin with `FILE:`, and then applies only to that file or folder.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from fedelm.errors import InputError, require
-from fedelm.tables.account import spans
 from fedelm.tables.names import canonical, find_column, splits, suggest, tidy
 from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
@@ -49,11 +48,6 @@ def skipped_lines(options: FileOptions) -> list[range]:
             )
         found.append(span)
     return found
-
-
-def skipping(name: str, lines: Iterable[int]) -> str:
-    """The option that skips these lines of this file, and of no other."""
-    return f"--skip-rows {f'{name}:{spans(lines)}'!r}"
 
 
 def edited(table: Table, options: FileOptions) -> Table:

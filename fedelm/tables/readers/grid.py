@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError
-from fedelm.tables.account import Account
+from fedelm.tables.account import Account, skipping
 from fedelm.tables.cells.conversions import mask, matches
-from fedelm.tables.readers.edits import skipping
 from fedelm.tables.table import Preamble
 
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totale|average|mean|mittelwert)\s*(\(.*\))?:?\s*$"

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from fedelm.arrays import Indices
 from fedelm.errors import InputError, require
+from fedelm.tables.account import skipping
 from fedelm.tables.cells.conversions import mask
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.cells.words import Words
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import tidy
-from fedelm.tables.readers.edits import skipping
 from fedelm.tables.readers.grid import Layout, Places, filled
 from fedelm.tables.table import Preamble
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from fedelm.errors import InputError
+from fedelm.tables.account import skipping
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.limits import MAX_LINE_BYTES
-from fedelm.tables.readers.edits import skipping
 from fedelm.tables.readers.text import open_bytes
 
 _BLOCK_BYTES = 2**20

@@ -15,6 +15,7 @@ from fedelm.options import TrainingOptions
 from fedelm.options.definition import Group, Option, by_name
 from fedelm.options.reading import read_toml
 from fedelm.spelling import flag
+from fedelm.tables.readers.databases import located
 from fedelm_cli.text import printable
 
 Command = Callable[..., None]
@@ -24,8 +25,15 @@ Horizon = Annotated[
 ]
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, as written by coordinate.")]
 SitePaths = Annotated[
-    list[Path] | None,
-    typer.Argument(metavar="DATA...", help="One file or folder per site. Leave them out for remote sites."),
+    list[Any] | None,
+    typer.Argument(
+        metavar="DATA...",
+        parser=located,
+        help="A file, folder or database for each local site.",
+    ),
+]
+Data = Annotated[
+    Any, typer.Argument(metavar="DATA", parser=located, help="A file, a folder, or a PostgreSQL URL.")
 ]
 ConfigPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Read these options from a TOML file. Flags override it.")

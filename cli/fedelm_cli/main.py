@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from types import FrameType
@@ -12,6 +13,7 @@ from typing import Annotated
 import typer
 
 from fedelm.errors import FedelmError, InputError
+from fedelm.tables.readers.databases import without_passwords
 from fedelm_cli.commands import (
     adapt,
     audit,
@@ -71,13 +73,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     site_log.handlers, site_log.propagate = [logging.NullHandler()], False
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     fail = partial(_fail, arguments)
+    _hide_passwords()
     try:
         _run(arguments or ["--help"])
     except typer.Exit as ending:
         return ending.exit_code
     except typer.TyperException as error:
         command = getattr(getattr(error, "ctx", None), "command_path", "fedelm")
-        return fail(BAD_INPUT, error.format_message(), f"See `{command} --help`.")
+        return fail(BAD_INPUT, without_passwords(error.format_message()), f"See `{command} --help`.")
     except FedelmError as error:
         return fail(BAD_INPUT if isinstance(error, InputError) else FAILED, error.message, error.detail)
     except MemoryError:
@@ -124,6 +127,15 @@ def _fedelm(
     ] = False,
 ) -> None:
     """Train one compact model across sites that may not pool their rows. Start with `fedelm demo`."""
+
+
+def _hide_passwords() -> None:
+    """Take any out of the system's list of processes. Without the extra, the command is about to fail."""
+    if (hidden := list(map(without_passwords, sys.argv))) != sys.argv:
+        with suppress(ImportError):
+            from setproctitle import setproctitle
+
+            setproctitle(" ".join(hidden))
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

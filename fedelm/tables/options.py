@@ -22,6 +22,7 @@ class FileOptions(Options, section="How the files are written"):
     decimal: DecimalMark | None = option(None, "The decimal mark, where a file leaves it in doubt.")
     header: bool = option(True, "Without a header, the columns are called column1, column2, ...")
     sheet: str | None = option(None, "The sheet to read from a workbook.", "NAME")
+    query: str | None = option(None, "The rows to read from a database.", "SQL", shown="its only table")
     date_order: DateOrder | None = option(None, "How to read 01/02/2024, where a file leaves it in doubt.")
     last_year: int | None = option(
         None,

@@ -3,18 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from fedelm.options import TrainingOptions
 from fedelm.options.commands import RunOptions
 from fedelm.tables.options import FileOptions
-from fedelm_cli.flags import ModelPath, taking
+from fedelm_cli.flags import Data, ModelPath, taking
 
 
 @taking(TrainingOptions.only("holdout"), RunOptions.only("json"), FileOptions)
 def adapt(
     model_path: ModelPath,
-    data: Annotated[Path, Argument(metavar="DATA", help="The site's labelled rows: a file, or a folder.")],
+    data: Data,
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the site's model.")] = Path(
         "own.parquet"
     ),

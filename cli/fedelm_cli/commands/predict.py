@@ -4,16 +4,16 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm_cli.flags import Horizon, ModelPath, taking
+from fedelm_cli.flags import Data, Horizon, ModelPath, taking
 
 
 @taking(ColumnOptions.only("accept"), FileOptions)
 def predict(
     model_path: ModelPath,
-    data: Annotated[Path, Argument(metavar="DATA", help="A file, or a folder of files.")],
+    data: Data,
     out: Annotated[
         Path | None,
         Option(metavar="FILE", help="A .csv, .tsv or .parquet file. By default, CSV on standard output."),

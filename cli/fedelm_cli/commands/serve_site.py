@@ -1,19 +1,16 @@
 """`fedelm serve-site`."""
 
-from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument
+from typing import Any
 
 from fedelm.options.commands import ServeOptions
 from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm_cli.flags import taking
+from fedelm_cli.flags import Data, taking
 from fedelm_sites.deployment import AT_SITE
 
 
 @taking(ServeOptions, ColumnOptions.only("target", "positive", "dictionary", "accept"), AT_SITE, FileOptions)
 def serve_site(
-    data: Annotated[Path, Argument(metavar="DATA", help="This site's file, or folder of files.")],
+    data: Data,
     **options: Any,
 ) -> None:
     """Offer this host's data to a coordinator.

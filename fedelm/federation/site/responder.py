@@ -20,6 +20,7 @@ from fedelm.federation.site import forest, growth, review, rounds, scoring, stat
 from fedelm.federation.site.private import mechanism  # noqa: F401
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.stream import following  # noqa: F401
+from fedelm.tables.readers.partitions import without_values
 
 log = logging.getLogger("fedelm.site")
 log.addHandler(logging.NullHandler())
@@ -156,7 +157,7 @@ def fault_of(error: Exception, site: str) -> Fault:
         )
         kind = next((kind for kind, cause in FAULTS.items() if isinstance(error, cause)), "run")
         text = "".join(char if char.isprintable() else " " for char in error.message[: limits.MAX_TEXT])
-        return Fault(cast(Any, kind), text)
+        return Fault(cast(Any, kind), without_values(text))
     # Another library's message may quote a cell, so only the error's type leaves.
     log.error(
         "A request failed: %r",

@@ -16,6 +16,7 @@ from fedelm.federation.site.spool import Replay
 from fedelm.tables.doubts import SHOWN, Doubt, unaccepted
 from fedelm.tables.options import Disclosure
 from fedelm.tables.parsing import parse_batches
+from fedelm.tables.readers.partitions import without_values
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, Schema, in_blocks
 from fedelm.tables.table import Chunk
@@ -170,7 +171,8 @@ class Site:
         left = unaccepted(doubts, accept)[: 10 * SHOWN]
         self._say(logging.getLogger("fedelm.site").warning, (doubt.text for doubt in left))
         self.warn(*filter(None, (doubt.detail for doubt in left[:SHOWN])))
-        return tuple(Doubt(doubt.subject, "".join(filter(str.isprintable, doubt.text))) for doubt in left)
+        texts = (without_values("".join(filter(str.isprintable, doubt.text))) for doubt in left)
+        return tuple(Doubt(doubt.subject, text) for doubt, text in zip(left, texts, strict=True))
 
     def _say(self, listener: Listener | None, texts: Iterable[str]) -> None:
         """Once each, since a run describes its sites twice, and again after any loss."""

@@ -11,6 +11,7 @@ from fedelm.errors import require
 from fedelm.federation.site.spool import Replay, Shelf
 from fedelm.tables.following.marks import digest_of
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.databases import is_database
 from fedelm.tables.readers.sources import Source, listed, name_in, open_source
 from fedelm.tables.table import Table
 
@@ -19,6 +20,8 @@ _PACKING = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 
 def open_snapshot(data: object, options: FileOptions) -> Source:
     source = open_source(data, options)
+    if is_database(data):
+        return snapshot_of(source, {})
     if not isinstance(data, Path):
         return source
     return snapshot_of(source, {name_in(data, file): file for file in listed(data).tables})

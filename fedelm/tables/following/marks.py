@@ -30,6 +30,8 @@ class Mark:
     """Whether another file holds the same rows, and may be ahead with them."""
     torn: int = 0
     """The bytes that were last seen after `size`, without a line end."""
+    keys: tuple[int, ...] = ()
+    """Of a database's table, the latest keys. `rows` then counts the rows below them."""
 
 
 class Marks:

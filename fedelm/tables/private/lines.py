@@ -11,11 +11,12 @@ from pathlib import Path, PurePath
 
 import pyarrow as pa
 
-from fedelm.errors import require
+from fedelm.errors import InputError, require
 from fedelm.tables.account import Account, counted
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.databases import is_database
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.formats import format_of
 from fedelm.tables.readers.sources import Source, joined, listed, name_in, name_of, open_file
@@ -33,7 +34,11 @@ def check_format(name: str, sparse: bool = False) -> None:
     )
 
 
-def open_by_lines(path: Path, options: FileOptions) -> Source:
+def open_by_lines(path: object, options: FileOptions) -> Source:
+    if is_database(path) or not isinstance(path, Path):
+        raise InputError(
+            "Under a budget a site reads files, since one row can stop a query: export the rows."
+        )
     tables = []
     for file in listed(path).tables:
         check_format(name := name_in(path, file))

@@ -8,6 +8,7 @@ _SUFFIXES = {
     "delimited text": ".csv .tsv .tab .psv .txt .data .dat",
     "Parquet": ".parquet .parq .pq",
     "Arrow": ".arrow .arrows .feather .ipc",
+    "JSON Lines": ".jsonl .ndjson",
     "Excel": ".xlsx .xlsm .xlsb .xls .ods",
     "ARFF": ".arff",
     "LIBSVM": ".libsvm .svm .svmlight",
@@ -17,8 +18,8 @@ _SUFFIXES = {
     "zip": ".zip",
 }
 FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-FOREIGN = ".json .jsonl .xml .bz2 .xz .zst .7z .tar .tgz .rds .mat .npy .npz .pkl .pdf"
-_OFTEN_COPIES = ("SPSS", "Stata", "SAS", "zip")
+FOREIGN = ".json .xml .bz2 .xz .zst .7z .tar .tgz .rds .mat .npy .npz .pkl .pdf"
+_OFTEN_COPIES = ("JSON Lines", "SPSS", "Stata", "SAS", "zip")
 """Beside other tables, these tend to hold the same rows again."""
 
 

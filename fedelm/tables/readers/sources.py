@@ -1,4 +1,4 @@
-"""A site's table, whether it is a file, a folder of files or a frame, as a stream of Arrow batches."""
+"""A site's table, whether it is a file, a folder, a database or a frame, as a stream of Arrow batches."""
 
 import csv
 import errno
@@ -20,10 +20,13 @@ from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import LISTED, canonical, check_width, listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.archives import unpack
+from fedelm.tables.readers.databases import Database, Server, is_database, located
 from fedelm.tables.readers.edits import edited, for_file
 from fedelm.tables.readers.formats import FOREIGN, Contents, contents, format_of, suffix_of
 from fedelm.tables.readers.labelled import read_labelled
 from fedelm.tables.readers.libsvm import looks_like_libsvm, read_libsvm
+from fedelm.tables.readers.partitions import with_keys
+from fedelm.tables.readers.records import read_json_lines
 from fedelm.tables.readers.text import WRONG_ENCODING, open_bytes
 from fedelm.tables.readers.typed import read_arrow, read_frame, read_parquet
 from fedelm.tables.table import Chunk, Table
@@ -97,12 +100,17 @@ class Source:
 
 
 def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
-    """Open a file, a folder of files, an Arrow table, or a pandas or Polars frame."""
-    if not isinstance(data, str | os.PathLike):
+    """Open a file, a folder of files, a database, an Arrow table, or a pandas or Polars frame."""
+    data = located(data) if isinstance(data, str | os.PathLike) else data
+    if isinstance(data, Path | Server) and is_database(data):
+        database, options = Database(data), for_file(options, data.name)
+        table = database.table(f"SELECT * FROM {database.subquery(options.query)}", options)
+        return joined(table.name, [edited(table, options)])
+    require(not options.query, "--query is for a SQLite or DuckDB file, or a PostgreSQL URL: leave it out.")
+    if not isinstance(data, Path):
         table = edited(read_frame(data, options), options)
         return Source(table.name, table.columns, (table,), in_memory=True)
-    path = Path(data)
-    name = name_of(path)
+    path, name = data, name_of(data)
     with _reading(name, "a folder", options):
         check_exists(path)
         require(
@@ -118,8 +126,9 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     return replace(source, aside=aside, unread=unread_files(path, found))
 
 
-def check_exists(path: Path) -> None:
-    require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
+def check_exists(*paths: Path) -> None:
+    for path in paths:
+        require(path.exists(), f"There is no file or folder {str(path)!r}. Check the path.")
 
 
 def name_of(path: Path) -> str:
@@ -150,7 +159,7 @@ def joined(name: str, tables: list[Table]) -> Source:
 def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
     """By default the suffix and the first lines choose the reader."""
     options = for_file(options, f"{path.absolute().parent.name}/{name}")
-    return edited(_open(path, name, options, reader), options)
+    return edited(with_keys(_open(path, name, options, reader)), options)
 
 
 def _open(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
@@ -213,7 +222,7 @@ def _reader(format: str) -> Reader:
 
         return read_arff
     readers = {"Parquet": read_parquet, "Arrow": read_arrow, "LIBSVM": read_libsvm, "zip": _read_zip}
-    return readers.get(format, read_labelled)
+    return (readers | {"JSON Lines": read_json_lines}).get(format, read_labelled)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Tables that carry their own types: frames in memory, Parquet files and Arrow files."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,14 +14,17 @@ from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.records import from_records
 from fedelm.tables.table import Table
 
 
 def arrow_table(frame: Any) -> pa.Table:
+    if isinstance(frame, list | tuple) and frame and all(isinstance(row, Mapping) for row in frame):
+        return from_records(frame)
     require(
         hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "iloc") or isinstance(frame, dict),
         f"A {type(frame).__name__} is not a table with named columns. "
-        "Pass a path, an Arrow table, or a pandas or Polars data frame.",
+        "Pass a path, a list of records, an Arrow table, or a pandas or Polars data frame.",
     )
     require(getattr(frame, "ndim", 2) == 2, "A series is not a table. Pass a data frame.")
     if isinstance(frame, dict):

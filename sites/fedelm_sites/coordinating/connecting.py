@@ -64,7 +64,7 @@ def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Depl
     )
     require(
         deployment.engine != "mpi" or len(paths_among(paths)) == len(paths),
-        "--engine mpi would send a frame's rows to another rank: give files, or use --engine inline.",
+        "--engine mpi would send a frame or a URL to another rank: give files, or use --engine inline.",
     )
     if deployment.address:
         require(
@@ -83,6 +83,5 @@ def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Depl
             not deployment.sites, "--sites counts remote sites: add --address HOST:PORT, or leave it out."
         )
         require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
-        for path in paths_among(paths):
-            check_exists(path)
+        check_exists(*paths_among(paths))
         Backend(deployment.device)

@@ -21,7 +21,7 @@ from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Location
 from fedelm_sites.hosting.adapting import with_own_models
-from fedelm_sites.hosting.config import Data, paths_of
+from fedelm_sites.hosting.config import Data, lasting_sites, paths_among
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.overwriting import check_apart, check_model_path
 from fedelm_sites.privacy import check_private
@@ -61,11 +61,11 @@ def follow(
     if settings.privacy:
         check_private({"follow": True})
     following = from_keywords(StreamOptions, {"every": every, "forget": forget, "window": window})
-    paths, destination, deployment = paths_of(data), Path(out).expanduser(), settings.deployment
+    paths, destination, deployment = lasting_sites(data), Path(out).expanduser(), settings.deployment
     path = Path(f"{destination}.stream")
     folder = Path(state or f"{destination}.sites").expanduser().absolute()
-    check_model_path(destination, paths)
-    check_apart(folder, paths, "give another --state")
+    check_model_path(destination, paths_among(paths))
+    check_apart(folder, paths_among(paths), "give another --state")
     require(paths or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")
     require(
         state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."

@@ -103,7 +103,7 @@ def check_budget(config: SiteConfig, source: Source, observer: Observer, *, open
     """Before a site connects, and after a pass over its `source`. Only `opening` writes anything."""
     if not (ledger := ledger_of(config, config.rules())):
         return
-    by_lines = open_by_lines(config.data, config.files)
+    by_lines = open_by_lines(config.table, config.files)
     rows = sum(map(len, by_lines.batches()))
     require(
         (by_lines.columns, rows) == (source.columns, sum(table.account.rows for table in source.tables)),

@@ -3,13 +3,14 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fedelm.errors import InputError, require
 from fedelm.federation.site.row_pass import Resources
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.databases import Server, is_database, located
 from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.sources import name_of
 from fedelm.tables.readers.typed import arrow_table
@@ -19,7 +20,7 @@ from fedelm_sites.hosting.state import BUDGET_FILE
 from fedelm_sites.hosting.study import Study
 from fedelm_sites.overwriting import overlapping
 
-Data = Location | Iterable[Location]
+Data = Location | Server | Iterable[Location | Server]
 Frame = Any
 """An Arrow table, or a pandas or Polars frame."""
 
@@ -33,7 +34,7 @@ class SiteConfig:
     name: str
     data: Path
     frame: Frame = None
-    """The rows themselves, as an Arrow table, for a site that has no file. `data` then only names it."""
+    """For a site that has no file, its rows as an Arrow table, or its `Server`. `data` then only names it."""
     files: FileOptions = field(default_factory=FileOptions)
     resources: Resources = field(default_factory=Resources)
     served: bool = False
@@ -59,6 +60,10 @@ class SiteConfig:
     def table(self) -> object:
         return self.data if self.frame is None else self.frame
 
+    @property
+    def paths(self) -> list[Path]:
+        return paths_among([self.table])
+
     def rules(self) -> Policy | None:
         """A budget that the site has once been under holds until a policy sets another."""
         defaults = self.defaults
@@ -71,45 +76,72 @@ class SiteConfig:
         return defaults if self.served else None
 
 
+@dataclass(frozen=True)
+class Named:
+    name: str
+    table: Path | Frame
+
+
 def sites_of(data: Any) -> list[Path | Frame]:
-    """Each site's path, or its rows as an Arrow table."""
+    """Each site's path, its `Server`, or its rows as an Arrow table. A dictionary of them names the sites."""
+    if isinstance(data, dict) and data and all(map(_is_whole_table, data.values())):
+        return [Named(str(name), _site(item)) for name, item in data.items()]
     single = isinstance(data, str | dict) or hasattr(data, "columns") or not isinstance(data, Iterable)
-    items = [data] if single else list(data)
-    return [
-        Path(item).expanduser() if isinstance(item, str | os.PathLike) else arrow_table(item)
-        for item in items
-    ]
+    return list(map(_site, [data] if single else data))
+
+
+def _is_whole_table(value: object) -> bool:
+    return isinstance(value, str | os.PathLike | dict) or hasattr(value, "columns")
+
+
+def _site(item: object) -> Path | Frame:
+    if isinstance(item, Server | Named):
+        return item
+    return located(item) if isinstance(item, str | os.PathLike) else arrow_table(item)
+
+
+def _tables(sites: Iterable[Path | Frame]) -> list[Path | Frame]:
+    return [site.table if isinstance(site, Named) else site for site in sites]
 
 
 def paths_among(sites: Iterable[Path | Frame]) -> list[Path]:
-    return [site for site in sites if isinstance(site, Path)]
+    return [table for table in _tables(sites) if isinstance(table, Path)]
 
 
-def paths_of(data: Data) -> list[Path]:
-    paths = paths_among(sites := sites_of(data))
+def lasting_sites(data: Data) -> list[Path | Frame]:
+    sites = sites_of(data)
     require(
-        len(paths) == len(sites),
-        "Here a site's data is the path of a file or folder. Only train and evaluate take a table in memory.",
+        all(isinstance(table, Path | Server) for table in _tables(sites)),
+        "Here a site's data is a path or a database. Only train and evaluate take a table in memory.",
     )
-    return paths
+    return sites
 
 
 def local_sites(
     sites: Sequence[Path | Frame], files: FileOptions, deployment: Deployment
 ) -> list[SiteConfig]:
-    if pair := overlapping(paths_among(sites)):
+    tables = _tables(sites)
+    if pair := overlapping(paths_among(tables)):
         raise InputError(f"{pair[0]} and {pair[1]} would count the same rows twice: leave one out.")
-    labels = [site if isinstance(site, Path) else Path(f"table{n}") for n, site in enumerate(sites, 1)]
-    return [
-        SiteConfig(
-            name=name,
-            data=label,
-            frame=None if site is label else site,
-            files=files if site is label else for_file(files, label.name),
-            resources=resources_of(deployment),
-        )
-        for name, label, site in zip(_names(labels), labels, sites, strict=True)
-    ]
+    servers = [table for table in tables if isinstance(table, Server)]
+    require(len(set(servers)) == len(servers), "A URL is given twice, and would count the same rows twice.")
+    # Beside a database, a file does not take its query.
+    plain = replace(files, query=None) if any(map(is_database, tables)) else files
+    labels, configs = [label_of(table, number) for number, table in enumerate(tables, 1)], []
+    for name, label, site, table in zip(_names(labels), labels, sites, tables, strict=True):
+        if isinstance(site, Named):
+            check_name(name := site.name)
+        own = files if is_database(table) else plain
+        frame, own = (None, own) if table is label else (table, for_file(own, name))
+        resources = resources_of(deployment)
+        configs.append(SiteConfig(name=name, data=label, frame=frame, files=own, resources=resources))
+    return configs
+
+
+def label_of(table: Path | Frame, number: int = 1) -> Path:
+    if isinstance(table, Path):
+        return table
+    return Path(table.name if isinstance(table, Server) else f"table{number}")
 
 
 def resources_of(deployment: Deployment) -> Resources:

@@ -111,7 +111,7 @@ class Host(Responder):
 def _site(config: SiteConfig, policy: Policy | None, source: Source | None, **keywords: Any) -> Site:
     keywords |= {"disclosure": policy and policy.disclosure, "resources": config.resources}
     if source or not config.state or ledger_of(config, policy):
-        return Site(source or partial(open_by_lines, config.data, config.files), **keywords)
-    intake = FileIntake(config.data, config.files, folder_of(config.state, config.name), keywords["notify"])
+        return Site(source or partial(open_by_lines, config.table, config.files), **keywords)
+    intake = FileIntake(config.table, config.files, folder_of(config.state, config.name), keywords["notify"])
     quorum = Quorum(policy.min_sites, policy.min_rows, not policy.allow_differences) if policy else Quorum()
     return FollowingSite(intake, name=config.name, quorum=quorum, **keywords)

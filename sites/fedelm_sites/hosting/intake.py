@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from fedelm.errors import InputError, StorageError
 from fedelm.federation.site.snapshot import snapshot_of
@@ -19,9 +20,12 @@ from fedelm.tables.following.marks import Mark
 from fedelm.tables.following.new_rows import NewRows
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.databases import is_database
 from fedelm.tables.readers.sources import Source, joined, name_of
 from fedelm.tables.table import Table
 from fedelm.threads import share_one_heap
+from fedelm_sites.hosting.config import label_of
+from fedelm_sites.hosting.growing_table import GrowingTable
 from fedelm_sites.hosting.set_aside import SetAside
 from fedelm_sites.hosting.state import named_folder
 
@@ -55,7 +59,7 @@ def own_state(folder: Path) -> ExitStack:
 class FileIntake:
     """Call `own_state` on the folder first."""
 
-    def __init__(self, data: Path, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
+    def __init__(self, data: Any, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
         self._data, self._files, self._folder, self._notify = data, files, folder, notify
         share_one_heap()
         self._stored = self._load()
@@ -111,7 +115,7 @@ class FileIntake:
                 "To have a row judged anew, delete its line there."
             )
         tables = [added.table for added in additions if len(added.hashes)]
-        return snapshot_of(joined(name_of(self._data), tables), {})
+        return snapshot_of(joined(name_of(label_of(self._data)), tables), {})
 
     def open(self, state: StreamState) -> None:
         self._follow(self._save(SiteState(state, dict(self._surveying.marks), sum(self._left_out.values()))))
@@ -143,11 +147,13 @@ class FileIntake:
         self.set_aside = stored.set_aside if stored else 0
 
     def _mind_absence(self) -> None:
-        known, self._absent = self._absent, not self._data.exists()
+        known, self._absent = self._absent, isinstance(self._data, Path) and not self._data.exists()
         if self._absent and not known:
             self._notify(f"{self._data} is gone, so no new rows can come: restore it, or mount it again.")
 
-    def _growing(self, marks: dict[str, Mark]) -> GrowingFiles:
+    def _growing(self, marks: dict[str, Mark]) -> GrowingFiles | GrowingTable:
+        if is_database(self._data):
+            return GrowingTable(self._data, self._files, self._notify, marks)
         return GrowingFiles(self._data, self._files, self._folder / "copies", self._notify, marks)
 
     def _save(self, stored: SiteState) -> SiteState:

@@ -69,7 +69,7 @@ class Lots(Gate):
 def withdraw(config: SiteConfig) -> str:
     """Accept the rows that are gone or changed, and say what follows. No new row goes in."""
     memory = Memory(after(config.memory))
-    lot = next_lot(open_source(config.data, config.files), memory.served(), least=sys.maxsize)
+    lot = next_lot(open_source(config.table, config.files), memory.served(), least=sys.maxsize)
     if lot.gone:
         memory.keep_served(lot.served, lot.table)
     memory.forget_rows()

@@ -34,10 +34,10 @@ _NO_RUN = ColumnOptions(target=())
 def check_config(config: SiteConfig) -> Policy | None:
     """Check all but the rows: a site that follows its data may have none yet, and sets bad files aside."""
     policy = config.rules()
-    check_exists(config.data)
+    check_exists(*config.paths)
     ledger_of(config, policy)
     for written in filter(None, (config.audit, config.models, config.state, config.memory)):
-        check_apart(written, [config.data], "give another --audit, --models or --state")
+        check_apart(written, config.paths, "give another --audit, --models or --state")
     if config.audit:
         AuditLog(config.audit, config.name)
     if config.state:
@@ -47,7 +47,7 @@ def check_config(config: SiteConfig) -> Policy | None:
 
 def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = _NO_RUN) -> Survey:
     """Read the policy and all the data, so that a fault shows before anything connects."""
-    policy, source = check_config(config), open_source(config.data, config.files)
+    policy, source = check_config(config), open_source(config.table, config.files)
     for name in (policy and policy.columns) or ():
         if not source.sparse:
             require_column(name, source.columns, source.name, "the rule `columns`")
@@ -117,7 +117,7 @@ def preview(
             "site is under a privacy budget. Write it from what is publicly known.",
         )
         require(not draft.exists(), f"{draft} exists already: delete it, or give another --write-dictionary.")
-        check_apart(draft, [config.data])
+        check_apart(draft, config.paths)
     found = check_site(config, observer, columns)
     task = infer_task({config.name: found.describe(None)}, columns) if columns.target else None
     description = found.describe(task)

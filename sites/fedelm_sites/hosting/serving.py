@@ -11,12 +11,13 @@ from fedelm.options.commands import ServeOptions
 from fedelm.options.definition import filled
 from fedelm.options.reading import given
 from fedelm.tables.options import ColumnOptions, FileOptions
+from fedelm.tables.readers.databases import Server
 from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting import preflight
 from fedelm_sites.hosting.budget import check_budget
-from fedelm_sites.hosting.config import SiteConfig, check_name, paths_of, resources_of, stem
+from fedelm_sites.hosting.config import SiteConfig, check_name, label_of, lasting_sites, resources_of, stem
 from fedelm_sites.hosting.lots import withdraw
 from fedelm_sites.hosting.site_log import logging_to, warn
 from fedelm_sites.hosting.state import (
@@ -32,8 +33,8 @@ from fedelm_sites.overwriting import check_apart
 from fedelm_sites.settings import deployment_of
 
 
-def serve(data: Location, *, observer: Observer | None = None, **options: Any) -> None:
-    """Serve a file or folder as one site, run after run, as `fedelm serve-site` does.
+def serve(data: Location | Server, *, observer: Observer | None = None, **options: Any) -> None:
+    """Serve a file, a folder or a database as one site, run after run, as `fedelm serve-site` does.
 
         serve("ward.csv", address="10.0.0.1:6379", token_file="token", once=True)
 
@@ -47,11 +48,13 @@ def serve(data: Location, *, observer: Observer | None = None, **options: Any) -
         own = ColumnOptions.only("target", "positive", "dictionary", "accept")
         values = given(options, ServeOptions, own, FileOptions, Deployment)
         asked, deployment = filled(ServeOptions, values), deployment_of(values, "site")
-        (path,) = paths_of([data])
+        (table,) = lasting_sites([data])
+        path = label_of(table)
         state = (asked.state or default_state()).absolute()
         config = SiteConfig(
             name=_name(path, asked, deployment),
             data=path,
+            frame=None if table is path else table,
             files=filled(FileOptions, values),
             resources=resources_of(deployment),
             served=True,
@@ -108,11 +111,11 @@ def _name(data: Path, asked: ServeOptions, deployment: Deployment) -> str:
 
 def _settled(config: SiteConfig, state: Path, asked: ServeOptions, observer: Observer) -> SiteConfig:
     """With the site's own folder in the state. A dry run writes nothing."""
-    check_exists(config.data)
-    check_apart(state, [config.data], "give another --state")
+    check_exists(*config.paths)
+    check_apart(state, config.paths, "give another --state")
     if not (asked.state or asked.dry_run) and (old := migrate(state, config.name)):
         observer(Notice(f"Moved {old} into {state}, where this user's sites keep their state."))
-    sample = sample_of(config.data, config.files)
+    sample = sample_of(config.table, config.files)
     folder = site_folder(state, config.name, sample)
     if folder != named_folder(state, config.name):
         text = f"These rows have been served under another name, so the site goes on with {folder}."

@@ -59,7 +59,7 @@ def migrate(state: Path, site: str) -> Path | None:
     return old
 
 
-def sample_of(data: Path, files: FileOptions) -> Indices:
+def sample_of(data: object, files: FileOptions) -> Indices:
     """The lowest hashes among the rows that occur once. Two tables that share rows share these."""
     lowest = np.empty(0, np.intp)
     with suppress(InputError):  # The site's own check will say what is wrong, or it has no rows yet.

@@ -20,7 +20,7 @@ from fedelm_sites.hosting.site_log import logging_to
 
 _ASIDE = "aside"
 
-Configs = Mapping[str, bytes | PlaceOnNodes]
+Configs = Mapping[str, bytes | Path | PlaceOnNodes]
 
 
 class SiteActor:
@@ -66,9 +66,9 @@ class SiteActor:
             _keep_on_node(event.text)
 
 
-def _opened(name: str, config: bytes | PlaceOnNodes) -> Any:
-    if isinstance(config, bytes):
-        return pickle.loads(config)
+def _opened(name: str, config: bytes | Path | PlaceOnNodes) -> Any:
+    if isinstance(config, bytes | Path):
+        return pickle.loads(config if isinstance(config, bytes) else config.read_bytes())
     shared = sharing_host(pickle.loads(config.config), 1)
     return replace(shared, name=name, data=Path(str(shared.data).replace("{site}", name)))
 

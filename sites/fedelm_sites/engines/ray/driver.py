@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -56,7 +57,9 @@ def main(channel: "Connection[Any, Any]") -> None:
 def _serve(role: Serve, channel: "Connection[Any, Any]") -> None:
     """Say True once the actor is up, and False once the node has dropped out of the cluster."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor = spawn({role.name: role.config}, name=directory.listing(role.name), scheduling_strategy=here)
+    # An actor's arguments go through the head, and a site's query and password are its own.
+    (config := Path.home() / "site.pickle").write_bytes(role.config)
+    actor = spawn({role.name: config}, name=directory.listing(role.name), scheduling_strategy=here)
     first, up = aside(actor.pulse), False
     while node.is_member() and not channel.poll(PULSE_SECONDS):
         if not up and ray.wait([first], timeout=0)[0]:

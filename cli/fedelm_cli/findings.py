@@ -201,6 +201,7 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None, noun: str = "
         mean = mean_of(linear, lambda metrics: headline(metrics)[1])
         columns[f"Linear {headline(first)[0]}"] = list(map(decimals, [*values, mean]))
     rows = list(zip([*sites, "Mean of the sites"], *columns.values(), strict=True))
+    title += f", with risks by {first.horizon:,.12g}" if first.horizon else ""
     if noun != "Site":
         return Listing(title, rows[:-1], (noun, *columns), numeric=True)
     return Listing(f"{title} (each site counts once in the mean)", rows, (noun, *columns), numeric=True)

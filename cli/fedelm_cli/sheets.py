@@ -11,6 +11,7 @@ from fedelm.errors import InputError, require
 from fedelm.formats.storage import replacing
 from fedelm.model.findings import Cohort
 from fedelm.model.network import Model
+from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import open_source
 from fedelm_cli.findings import survival_tables, whole_table
 from fedelm_cli.outputs import check_outputs
@@ -56,9 +57,10 @@ def save_coefficients(model: Model, path: Path) -> None:
 
 
 def _is_ours(path: Path) -> bool:
-    with suppress(InputError):
-        columns = open_source(path).columns if path.is_file() else ()
-        return _FIRST in columns or "adjusted_for_site" in columns
+    for sheet in (None, "Cohort") if path.is_file() else ():
+        with suppress(InputError):
+            columns = open_source(path, FileOptions(sheet=sheet)).columns
+            return _FIRST in columns or "adjusted_for_site" in columns
     return False
 
 

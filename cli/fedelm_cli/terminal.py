@@ -60,7 +60,9 @@ class Terminal:
 
     def _announce(self, agreed: Agreed) -> None:
         schema, rows = agreed.schema, agreed.rows
-        self._say(printable(f"Task: {task_of(schema)}; --task changes it"))
+        self._say(
+            printable(f"Task: {task_of(schema)}" + "; --task changes it" * (not schema.options.duration))
+        )
         if positive := schema.options.positive:
             self._say(
                 printable(f"Class 1: {some(positive)}; class 0: {some(schema.negative) or 'any other'}")
@@ -69,8 +71,9 @@ class Terminal:
             names = [column.name for column in schema.left_out if column.reason == reason]
             self._say(printable(f"Left out {some(names)}: {reason}"))
         if rows.skipped:
+            more = "a gap, " * schema.complete + "no duration, " * bool(schema.options.duration)
             self._say(
-                f"Skipped {counted(rows.skipped, 'row')} with no target, no weight, or an unnamed class"
+                f"Skipped {counted(rows.skipped, 'row')} with {more}no target, no weight, or an unnamed class"
             )
 
     def _show(self, detail: str) -> None:

@@ -34,10 +34,17 @@ def coefficients(model: Model) -> list[Listing]:
     adjusted = {_name(term): term for term in model.summary.site_adjusted_coefficients or ()}
     if not adjusted:
         return [Listing(f"Coefficients, {title}", rows, header, numeric=True), *_proportional(model)]
+    tested = any(term.se for term in terms)
     compared = [
         (_name(term), *_figures(own, ratio), DIFFERS * _differ(own, term, len(adjusted)))
         if (own := adjusted.get(_name(term)))
-        else (_name(term), "n/a", "n/a", "n/a", "cannot be told from the site")
+        else (
+            _name(term),
+            "n/a",
+            "n/a",
+            "n/a",
+            "separated" if tested and term.se is None else "cannot be told from the site",
+        )
         for term in terms
         if term.name != INTERCEPT
     ]

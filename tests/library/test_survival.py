@@ -11,6 +11,7 @@ from statsmodels.api import Logit, add_constant
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
+import fedelm_sites
 from fedelm import ELMSurvival, InputError, load
 from fedelm.events import ignore
 from fedelm.federation.coordinator.federation import Federation
@@ -22,7 +23,6 @@ from fedelm.onnx_export import export_onnx
 from fedelm.optim.concordance import leaving_order, pairs_of
 from fedelm.optim.risk_sets import RiskSets, steps_of
 from fedelm.tables.options import ColumnOptions
-from fedelm_sites import adapt
 from federations import engine_of, train
 
 INPUTS = ["age", "dose", "treated"]
@@ -287,10 +287,14 @@ def test_scores_at_a_horizon_are_those_that_the_rows_would_have_without_censorin
     assert (found.horizon, found.rows, found.confusion) == (30, 6000, None)
 
 
-def test_a_site_with_more_events_gets_a_baseline_of_its_own():
-    shared = fitted(patients(900, baselines=(1, 1)))
-    for factor in 1, 3:
-        frame = patients(500, seed=1, baselines=(factor,))
-        own = adapt(shared, frame[[*INPUTS, "days", "died"]], observer=ignore)
-        assert (own.baseline == shared.baseline) == (factor == 1)
-        assert np.abs(own.predict(frame[INPUTS], horizon=20) + np.expm1(-20 * frame.rate)).mean() < 0.04
+def test_a_site_with_more_events_gets_a_baseline_of_its_own(tmp_path):
+    def error(model, frame):
+        return np.abs(model.predict(frame[INPUTS], horizon=20) + np.expm1(-20 * frame.rate)).mean()
+
+    frame = patients(1500, baselines=(0.4, 2.5))
+    options = {"target": "died", "duration": "days", "layer": "linear", "observer": ignore}
+    shared = fedelm_sites.train(sites_of(frame), out=tmp_path / "m.parquet", **options)
+    for path, (_, rows) in zip(shared.summary.own_models.values(), frame.groupby("site"), strict=True):
+        assert error(load(path), rows) < 0.04 < 0.15 < error(shared, rows)
+    own, new = load(path), patients(400, seed=1, baselines=(2.5,))
+    assert fedelm_sites.adapt(own, new[[*INPUTS, "days", "died"]], observer=ignore).baseline == own.baseline

@@ -43,13 +43,20 @@ def scored(
 
     Unless they are `appraised`, the figures on calibration and bias are left out, and so are their passes.
     """
-    result = _scored(federation, model, holdout, threshold, appraised, refinements)
+    score = partial(_scored, federation, model, holdout, threshold, appraised, refinements)
     if not model.baseline:
-        return result
+        return score()
+    ranking = concordance(federation, model, holdout)
+    try:
+        result = score()
+    except NothingToScoreError:
+        if "c_index" not in ranking:
+            raise
+        return Metrics(skipped_rows=0, horizon=model.horizon, **ranking)  # No one was followed so long.
     # A row that was censored before the horizon is in neither class, so no table counts the rows.
     unknown: dict[str, Any] = dict.fromkeys(_OF_COUNTS + (_OF_THRESHOLD if threshold is None else ()))
     unknown |= {} if model.schema.options.weight else {"weight": None}
-    return replace(result, horizon=model.horizon, **unknown | concordance(federation, model, holdout))
+    return replace(result, horizon=model.horizon, **unknown | ranking)
 
 
 def _scored(

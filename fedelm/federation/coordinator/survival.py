@@ -23,7 +23,7 @@ ROUND = np.outer(10.0 ** np.arange(-4, 12), [1, 2, 5]).ravel()
 CROWDED_ROWS, CROWDED_SHARE, FINEST = 15, 0.03, 0.01
 """An interval with more rows than both of the first two is divided, down to this share of its time."""
 NARROW = 0.1
-TICKS = 6
+TICKS = 9
 
 
 def grid(federation: Federation, schema: Schema | None = None) -> tuple[Array, Array]:
@@ -105,20 +105,17 @@ def kaplan_meier(federation: Federation, schema: Schema) -> SurvivalCurve:
 
 
 def _ticks(edges: Array, censored: Callable[[Array], Array]) -> Array:
-    """The roundest edge in each of some equal spans, but none that would show a few censored people."""
-    spans = np.ceil(edges / edges[-1] * TICKS - 0.5)
-    digits = [len(f"{edge:.9e}".partition("e")[0].rstrip("0")) for edge in edges]
-    badness = digits + np.abs(edges / edges[-1] * TICKS - spans)
-    ticks = np.array(
-        [edges[spans == span][badness[spans == span].argmin()] for span in np.unique(spans[spans > 0])]
-    )
+    """The edges nearest to some even steps, but none that would show a few censored people."""
+    step = ROUND[edges[-1] / TICKS < ROUND].min()
+    wanted = step * np.arange(1, edges[-1] / step + 0.5)
+    ticks = np.unique(edges[np.abs(edges - wanted[:, None]).argmin(axis=1)])
     while len(ticks) and (few := np.flatnonzero(small(censored(ticks)))).size:
         ticks = np.delete(ticks, min(few[0], len(ticks) - 1))
     return ticks
 
 
 def concordance(federation: Federation, model: Model, holdout: float | None) -> dict[str, Any]:
-    """Harrell's C and its interval, as fields of `Metrics`.
+    """The rows, and Harrell's C with its interval, as fields of `Metrics`.
 
     Pairs within a site are counted exactly, and give the interval. Those across sites are counted by bands.
     """
@@ -126,10 +123,15 @@ def concordance(federation: Federation, model: Model, holdout: float | None) -> 
     request = CountPairs(model, holdout)
     within = federation.total(request)
     pairs, rows = within.pairs, within.rows[0]
+    if federation.guarded and rows < FEWEST:
+        return {}
     if len(federation.sites) > 1 and rows >= 2 * FEWEST:
         bands = int(np.clip(np.sqrt(rows / FEWEST), 2, MOST_BANDS))
         mean, square = within.moments / rows
         cuts = mean + np.sqrt(max(square - mean**2, 1e-12)) * scipy.special.ndtri(np.arange(1, bands) / bands)
+        # Whoever has a person's inputs knows the score, so a thin band would show their follow-up.
+        sizes = federation.total(replace(request, cuts=cuts)).table[0]
+        cuts = cuts[_joined(sizes * rows / sizes.sum(), 2 * FEWEST)[:-1]]
         times = np.unique(np.quantile(model.baseline.times, np.arange(1, bands + 1) / bands, method="lower"))
         request = replace(request, times=times, cuts=cuts)
         pairs = pairs + federation.total(replace(request, table=federation.total(request).table)).pairs
@@ -141,7 +143,7 @@ def concordance(federation: Federation, model: Model, holdout: float | None) -> 
         if margin is None
         else {"c_index_low": max(value - margin, 0), "c_index_high": min(value + margin, 1)}
     )
-    return {"c_index": value} | ends
+    return {"rows": int(rows), "c_index": value} | ends
 
 
 def paired_margin(federation: Federation, model: Model, rival: Model) -> float | None:

@@ -157,7 +157,7 @@ class CountPairs:
         schema = self.model.schema
         sound(len(schema.classes) == 2, self.rival is None or self.rival.schema == schema)
         sound(
-            bool(schema.options.duration) or not self.cuts.size,
+            bool(schema.options.duration) or not self.times.size,
             self.table is None or self.table.shape == self.blank().table.shape,
         )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.special
 
-from fedelm.arrays import ratio
+from fedelm.arrays import Array, ratio
 from fedelm.model.baseline import Baseline
 from fedelm.model.network import Model
 from fedelm.tables.schema import Rows
@@ -13,7 +13,7 @@ from fedelm.tables.schema import Rows
 EVENTS_IN_A_PERIOD, MOST_PERIODS = 30, 6
 
 
-def own_baseline(shared: Model, rows: Rows) -> tuple[Model, float] | None:
+def own_baseline(shared: Model, rows: Rows, scores: Array) -> tuple[Model, float] | None:
     """The shared baseline times observed over expected events, in each of a few periods.
 
     With it comes the share of the loss that it saves. None unless a likelihood ratio test at 5% prefers it.
@@ -23,7 +23,7 @@ def own_baseline(shared: Model, rows: Rows) -> tuple[Model, float] | None:
     weights, cells = rows.weights / rows.weights.mean(), np.searchsorted(times[1:], rows.durations)
     observed = np.bincount(cells, weights * rows.targets[:, 0], len(times))[:-1]
     risks, reached = (
-        weights * np.exp(shared.outputs(rows)[:, 0].clip(max=30)),
+        weights * np.exp(scores.clip(max=30)),
         np.interp(rows.durations, times, hazards),
     )
     expected = np.diff([risks @ np.minimum(reached, hazard) for hazard in hazards])

@@ -100,7 +100,8 @@ def own_model(
     if not allowed or len(set(stretches // SLICES)) < 3:
         return None
     if shared.baseline:
-        if not (rebased := own_baseline(shared, rows)):
+        scores = layer.times(shared.encoding.features(rows), shared.weights, own.forest)[:, 0]
+        if not (rebased := own_baseline(shared, rows, scores)):
             return None
         origin = Origin(shared.fingerprint, "baseline", rebased[1])
         return replace(rebased[0], summary=_summary(shared, own, name, holdout, origin))

@@ -94,7 +94,10 @@ class Adapting:
         alone = self.alone if sample.count else None
         ours = scored(site, own, options.holdout, appraised=False) if own else shared
         lines = [f"Scores on this site's {shared.rows:,} held-out rows, which are not sent:"]
-        lines += _table({"alone": alone.summary.holdout if alone else None, "shared": shared, "own": ours})
+        theirs = alone.summary.holdout if alone else None
+        if theirs and theirs.horizon != shared.horizon:
+            theirs = replace(theirs, auc=None, log_loss=None)
+        lines += _table({"alone": theirs, "shared": shared, "own": ours})
         if alone is None:
             lines.append("This site has too few training rows to train alone.")
         elif self.shared.schema.task == "classification" and len(set(sample.rows.targets[:, 0])) == 1:

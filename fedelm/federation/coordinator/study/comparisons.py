@@ -37,25 +37,20 @@ def by_group(
 ) -> dict[str, Metrics]:
     """Each level is counted first. The rows that are in no scored level may not be only a few."""
     federation.insist(ChooseRows, "--by")
-    scopes = {
-        level: scope.narrowed(column, "=", level) for level in _levels(federation, model, scope, column)
-    }
-    sizes = {level: own.size(federation) for level, own in scopes.items()}
+    levels = _levels(federation, model, scope, column)
+    sizes = {level: scope.size(federation, column, level)[0] for level in levels}
     least = FEWEST if federation.guarded else 1
-    kept = sorted((level for level in scopes if sizes[level] >= least), key=sizes.__getitem__)
-    if (
-        kept
-        and 0
-        < scope.narrowed(column, "!=", *kept).size(federation) + scope.narrowed(column, "=").size(federation)
-        < least
-    ):
+    kept = sorted((level for level in levels if sizes[level] >= least), key=sizes.__getitem__)
+    if kept and 0 < scope.size(federation, column, *kept)[1] < least:
         del kept[0]
-    if few := [level for level in scopes if sizes[level] and level not in kept]:
+    if few := [level for level in levels if sizes[level] and level not in kept]:
         observer(Notice(f"{WHY}, so there are no scores for {column} = {listing(few)}.", warning=True))
     found = {}
-    for level in (level for level in scopes if level in kept):
+    for level in (level for level in levels if level in kept):
         try:
-            found[level] = scored(scopes[level].opened(federation), model, None, threshold)
+            found[level] = scored(
+                scope.narrowed(column, "=", level).opened(federation), model, None, threshold
+            )
         except InputError as error:
             observer(Notice(f"There are no scores for {column} = {level}. {error.message}", warning=True))
     return found

@@ -95,6 +95,8 @@ class Review:
             lacking = f"Site {site} has no score by a model that never saw it."
             try:
                 model = self._fit(self.federation.without(site), options)
+                if model.baseline and self.model.horizon:
+                    model = model.at(min(self.model.horizon, model.baseline.times[-1]))
                 metrics = at_site(self.federation, site, model, self._scope)
                 self.scores[site, linear] = metrics or f"{lacking} It has under {FEWEST} people to score."
             except InputError as error:

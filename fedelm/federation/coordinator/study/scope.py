@@ -63,10 +63,11 @@ class Scope:
         quoted = ",".join('"' + label.replace('"', '""') + '"' for label in labels)
         return replace(self, where=(*self.where, f'"{column}"{sign}{quoted}'))
 
-    def size(self, federation: Federation) -> int:
-        """The rows that meet its conditions, counted in a conversation of their own."""
+    def size(self, federation: Federation, column: str, *labels: str) -> tuple[int, int]:
+        """Its rows with one of these labels, and its others, counted in a conversation of their own."""
         federation.begin()
-        return self._choose(federation, ignore)[1] or 0
+        steps, left = self.narrowed(column, "=", *labels)._choose(federation, ignore)
+        return left or 0, steps[-1].rows or 0
 
     def _choose(self, federation: Federation, observer: Observer) -> tuple[tuple[Exclusion, ...], int | None]:
         if not self.where:

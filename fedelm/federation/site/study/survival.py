@@ -112,7 +112,7 @@ def _count_pairs(request: CountPairs, site: Site) -> Pairs:
     scores = scores_of(model)
     order = leaving_order(durations, events)
     sums.rows[:] = len(scores)
-    if not request.cuts.size:
+    if not (request.cuts.size or request.times.size):
         each = pairs_of(order, events, scores, weights)
         if request.rival:
             each[:, 0] -= pairs_of(order, events, scores_of(request.rival), weights)[:, 0]

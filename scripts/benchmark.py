@@ -22,6 +22,7 @@ from benchmarks import (
     private,
     risks,
     scale,
+    survival,
 )
 
 MEASURES = {
@@ -49,6 +50,7 @@ MEASURES = {
     "unseen": hospitals.unseen,
     "flamby": hospitals.flamby,
     "own": own.natural_splits,
+    "survival": survival.cohorts,
     "private": private.all_tables,
     "private-papers": private.papers_tables,
     "epsilons": private.epsilons,

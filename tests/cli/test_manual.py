@@ -49,7 +49,9 @@ def run(fedelm):
         "docs/data.md",
         "docs/layers.md",
         "docs/own-models.md",
+        "docs/regression.md",
         "docs/study.md",
+        "docs/survival.md",
     ],
 )
 def test_the_opening_commands_run(page, run):
@@ -67,7 +69,17 @@ def test_the_tutorial_leads_to_a_report(run, write):
     for name in "cleveland", "hungarian", "switzerland", "va":
         columns = {column: random.integers(5, size=60) for column in HOSPITAL_HEADER.split(",")}
         write(f"{name}.csv", pa.table(columns | {"num": columns["cp"] * random.integers(2, size=60)}))
-    example = "".join(blocks("docs/tutorial.md", "sh"))
+    for name in "early", "middle", "late":
+        size, death = random.choice(["<=20", "20-50"], 60), random.integers(2, size=60)
+        days = random.integers(30, 4000, size=60)
+        write(
+            f"{name}.csv",
+            pa.table({"age": random.integers(30, 80, 60), "size": size, "dtime": days, "death": death}),
+        )
+    *first, survival = blocks("docs/tutorial.md", "sh")
+    run(survival, "--layer=linear", "--no-masking")
+    assert "number at risk" in Path("breast.html").read_text()
+    example = "".join(first)
     assert len(commands(example)) <= 5
     run(example, "--layer=linear", "--C=0.1", "--tol=0.1", "--no-masking")
     report = Path("heart.html").read_text()

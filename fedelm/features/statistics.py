@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedelm.arrays import Array, Mask, ratio
+from fedelm.arrays import Array, Indices, Mask, ratio
 from fedelm.features.encoding import Expansion, possible_inputs
 from fedelm.features.extremes import TAIL
 from fedelm.tables.schema import Rows, Schema
@@ -27,13 +27,33 @@ class Quantity:
     tails: Array
 
 
+def _of_values(values: Array, weights: Array, weighted: Array) -> Array:
+    """For each column: its weight, mean and squares about that; and the four sums of `ColumnStatistics`."""
+    absent, zeros = np.isnan(values), np.count_nonzero(values == 0, axis=0)
+    values[absent] = 0
+    present, products = weights @ ~absent, weighted @ values
+    means = ratio(weights @ values, present)
+    values -= means
+    values[absent] = 0
+    squares = weights @ np.square(values, out=values)
+    return np.array([present, means, squares, np.sum(~absent, axis=0), zeros, products, weighted @ ~absent])
+
+
+def _of_levels(levels: Indices, named: int, weights: Array, weighted: Array) -> Array:
+    """The same for a category's indicators, without making those. The last marks a missing cell."""
+    own = np.array([np.bincount(levels % (named + 2), each, named + 2) for each in (weights, None, weighted)])
+    whole = own[:, :-1].sum(axis=1, keepdims=True) + own * (np.arange(named + 2) > named)
+    means = ratio(own[0], whole[0])
+    return np.array([whole[0], means, own[0] * (1 - means), whole[1], whole[1] - own[1], own[2], whole[2]])
+
+
 class ColumnStatistics:
     """Blocks are merged by Chan's update, which keeps the variance of a column that lies far from zero."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._inputs = schema, possible_inputs(schema)
         self._features = schema.number_features
-        self._expand = Expansion(self._inputs)
+        self._expand = Expansion(self._inputs[: 2 * len(schema.numbers)])
         self.present, self.means, self._squares = np.zeros((3, len(self._inputs) + len(schema.targets)))
         self.classes = np.zeros(len(schema.classes))
         self.inputs, self.labels = len(self._inputs), schema.classes
@@ -45,18 +65,15 @@ class ColumnStatistics:
         """Evenly spaced rows of the numbers and the targets, and their spacing."""
 
     def add(self, rows: Rows) -> None:
-        values = np.hstack([self._expand(rows), rows.targets])
-        absent = np.isnan(values)
-        present = rows.weights @ ~absent
-        self.filled += len(values) - np.count_nonzero(absent, axis=0)
-        self.zeros += np.count_nonzero(values == 0, axis=0)
-        values[absent] = 0
-        self._products += (weighted := rows.weights * values[:, -1]) @ values
-        self._beside += weighted @ ~absent
-        means = ratio(rows.weights @ values, present)
-        values -= means
-        values[absent] = 0
-        squares = rows.weights @ np.square(values, out=values)
+        weighted, first = rows.weights * rows.targets[:, -1], 2 * len(self._schema.numbers)
+        dense = _of_values(np.hstack([self._expand(rows), rows.targets]), rows.weights, weighted)
+        levels = (
+            _of_levels(column, len(feature.levels), rows.weights, weighted)
+            for column, feature in zip(rows.levels.T, self._schema.categories, strict=True)
+        )
+        present, means, squares, *others = np.hstack([dense[:, :first], *levels, dense[:, first:]])
+        for total, more in zip((self.filled, self.zeros, self._products, self._beside), others, strict=True):
+            total += more
         share, shift = ratio(present, self.present + present), means - self.means
         self._squares += squares + self.present * share * shift**2
         self.means += share * shift

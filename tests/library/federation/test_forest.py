@@ -9,6 +9,8 @@ from sklearn.metrics import r2_score
 
 import fedelm
 from fedelm.errors import InputError, ProtocolError
+from fedelm.features.encoding import Expansion, possible_inputs
+from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth import forest as growing
 from fedelm.federation.coordinator.training import fit
@@ -284,3 +286,23 @@ def test_a_stream_keeps_the_forest_of_its_first_rows(tmp_path):
     later = sites.update(*dealt(checks(400, 2), 2))
     assert later.summary.rows.training == 1000 and later.layer.forest.leaves == first.layer.forest.leaves
     assert r2_score(new["y"], later.predict(new)) > 0.8
+
+
+def test_the_levels_statistics_are_those_of_their_indicators(tap):
+    schema, random = tap.model.schema, np.random.default_rng(0)
+    (rows,) = parse(open_source(sales(400, products=170)), schema)
+    rows = replace(
+        rows, weights=random.random(400), levels=np.where(random.random((400, 3)) < 0.1, -1, rows.levels)
+    )
+    statistics = ColumnStatistics(schema)
+    statistics.add(rows[:150])
+    statistics.add(rows[150:])
+    values = np.ma.masked_invalid(np.hstack([Expansion(possible_inputs(schema))(rows), rows.targets]))
+    means = np.ma.average(values, axis=0, weights=rows.weights)
+    np.testing.assert_allclose(statistics.means, means, atol=1e-12)
+    np.testing.assert_allclose(
+        statistics.squares_about(means), rows.weights @ ((values - means) ** 2).filled(0), atol=1e-9
+    )
+    np.testing.assert_array_equal(
+        [statistics.filled, statistics.zeros], [values.count(axis=0), (values == 0).sum(axis=0)]
+    )

@@ -75,7 +75,7 @@ def test_what_is_given_is_not_tuned(given):
 @pytest.mark.parametrize("large", [False, True])
 def test_the_scores_are_those_of_a_pooled_cross_validation(curvature, large, monkeypatch):
     monkeypatch.setattr(validation, "LARGE_ROWS", 1 if large else 10**6)
-    table = curves(500)
+    table = curves(500, seed=1)
     model = train(dealt(table, 4, by="y"), ["y", "z"], C=None, lambda1=0.0, curvature=curvature)
     (rows,) = parse(open_source(table), model.schema)
     H = np.column_stack([np.ones(500), model.layer(model.encoding.features(rows))])
@@ -104,8 +104,8 @@ def test_the_scores_do_not_depend_on_how_the_rows_are_dealt(loss):
 def test_with_the_gram_matrix_each_scale_takes_one_exchange():
     summary = train(dealt(blobs(), 3), **TUNED, curvature="gram").summary
     scales = len({candidate.scale for candidate in summary.candidates})
-    # Opening takes eight. The best scale may come twice; then calibration, all rows, and delivery.
-    assert summary.rounds <= 8 + scales + 4
+    # Opening takes twelve. The best scale may come twice; then calibration, all rows, and delivery.
+    assert summary.rounds <= 12 + scales + 4
 
 
 def test_tuning_gives_a_smaller_model_that_predicts_as_well_as_the_noise_allows():

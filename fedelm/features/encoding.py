@@ -163,7 +163,11 @@ class Encoding:
 
     def in_target_units(self, T: Array) -> Array:
         centres, spreads = self._target_statistics
-        return np.clip(T * spreads + centres, *self.ends)
+        return T * spreads + centres
+
+    def predicted(self, T: Array) -> Array:
+        """In the targets' units, and not even rounding takes it out of their range."""
+        return np.clip(self.in_target_units(T), *self.ends)
 
     def within_range(self, T: Array) -> Array:
         centres, spreads = self._target_statistics

@@ -200,7 +200,7 @@ class Model:
         """The predictions for some scores, rows x targets."""
         self.check_threshold(threshold)
         if self.schema.task == "regression":
-            return self.encoding.in_target_units(self.expected(scores))
+            return self.encoding.predicted(self.expected(scores))
         chosen = choices(scores, self.schema)
         if threshold is not None:
             chosen = (self.probabilities(scores)[:, -self.schema.outputs :] >= threshold).astype(np.intp)
@@ -224,7 +224,7 @@ class Model:
         require(self.errors, "This model holds no record of its errors: train it again, with calibration on.")
         expected = self.expected(scores)
         ends = expected + error_ends(self.errors or (), expected, level) * error_scale(expected, self.link)
-        low, high = self.encoding.in_target_units(np.maximum(ends, 0) if self.link == "log" else ends)
+        low, high = self.encoding.predicted(np.maximum(ends, 0) if self.link == "log" else ends)
         return low, high
 
     def tilted(self, class_weights: Sequence[float]) -> "Model":

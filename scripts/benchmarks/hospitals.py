@@ -9,7 +9,6 @@ import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -18,31 +17,27 @@ import fedelm_sites
 
 CODES = ["cp", "restecg", "slope", "thal"]
 SEEDS = range(5)
-VARIANTS: dict[str, dict[str, Any]] = {
-    "by default": {},
-    "without flags": {"missing_flags": False},
-    "without ca": {"ignore": ["ca"]},
-}
 
 
 def unseen(data: Path, scratch: Path) -> Iterator[str]:
     """The AUC at each hospital of a model that was trained at the other three."""
-    frames = [frame.assign(chol=frame["chol"].where(frame["chol"] > 0)) for frame in hospital_frames(data)]
-    pooled = []
-    for at, frame in enumerate(frames):
-        regression = _pooled(pd.concat(frames[:at] + frames[at + 1 :]))
-        pooled.append(roc_auc_score(frame["num"], regression.decision_function(frame)))
-    yield f"pooled logistic regression: {_listed(pooled)}"
-    for variant, given in VARIANTS.items():
-        for seed in SEEDS:
-            options: dict[str, Any] = {"categorical": CODES, "seed": seed, **given}
-            found = fedelm_sites.train(frames, target="num", leave_site_out=True, **options).summary.findings
-            scores = {f"seed {seed}": found.site_validation}
-            if seed == SEEDS[-1]:
-                scores["its ordinary regression"] = found.linear_site_validation
-            for name, sites in scores.items():
-                aucs = [own.auc or 0 for own in (sites or {}).values()]
-                yield f"fedelm {variant}, {name}: {_listed(aucs)}"
+    plain = _hospitals(data)
+    mended = [frame.assign(chol=frame["chol"].where(frame["chol"] > 0)) for frame in plain]
+    for variant, frames, codes in ("as they are", plain, []), ("mended", mended, CODES):
+        options: dict[str, Any] = {"categorical": codes, "accept": "*", "engine": "inline"}
+        found = [
+            fedelm_sites.train(
+                frames, target="num", leave_site_out=True, seed=seed, **options
+            ).summary.findings
+            for seed in SEEDS
+        ]
+        scores = {
+            "fedelm": [each.site_validation for each in found],
+            "regression": [found[0].linear_site_validation],
+        }
+        for name, runs in scores.items():
+            by_site = zip(*((sites or {}).values() for sites in runs), strict=True)
+            yield f"{variant}, {name}: {_listed([fmean(own.auc or 0 for own in site) for site in by_site])}"
 
 
 def flamby(data: Path, scratch: Path) -> Iterator[str]:

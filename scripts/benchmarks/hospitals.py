@@ -21,7 +21,7 @@ SEEDS = range(5)
 
 def unseen(data: Path, scratch: Path) -> Iterator[str]:
     """The AUC at each hospital of a model that was trained at the other three."""
-    plain = _hospitals(data)
+    plain = hospital_frames(data)
     mended = [frame.assign(chol=frame["chol"].where(frame["chol"] > 0)) for frame in plain]
     for variant, frames, codes in ("as they are", plain, []), ("mended", mended, CODES):
         options: dict[str, Any] = {"categorical": codes, "accept": "*", "engine": "inline"}

@@ -47,12 +47,16 @@ def write_model(model: object, path: Path) -> None:
         cells = [*others, *values] if name in _RULE_COLUMNS else [*values, *others]
         return pa.array(cells, pa.float64() if values.ndim == 1 else pa.list_(pa.float64()))
 
-    table = pa.table(
-        {name: filled(name, values) for name, values in columns.items()},
-        metadata={_VERSION: str(VERSION), _HEADER: header, _CHECKSUM: _checksum(header, *columns.values())},
-    )
-    with replacing(path) as draft, draft.open("wb") as file:
-        pq.write_table(table, file, store_schema=True, use_dictionary=False)
+    table = pa.table({name: filled(name, values) for name, values in columns.items()})
+    metadata = {_VERSION: str(VERSION), _HEADER: header, _CHECKSUM: _checksum(header, *columns.values())}
+    # Arrow's own schema would hold the header, and so any forest, a second time.
+    with (
+        replacing(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, table.schema, store_schema=False, use_dictionary=False) as writer,
+    ):
+        writer.write_table(table)
+        writer.add_key_value_metadata(metadata)
 
 
 def read_model(path: Path, kind: type[T]) -> T:
@@ -60,7 +64,8 @@ def read_model(path: Path, kind: type[T]) -> T:
     try:
         # A thread of Arrow's that still holds a Python object as the interpreter exits aborts the process.
         with path.open("rb") as file:
-            return decode(*_read(pq.ParquetFile(file, pre_buffer=False), path), kind)
+            parquet = pq.ParquetFile(file, pre_buffer=False, thrift_string_size_limit=2**31 - 1)
+            return decode(*_read(parquet, path), kind)
     except (NewerError, msgspec.ValidationError) as error:
         raise InputError(f"{path} needs a newer fedelm ({error}): upgrade fedelm.") from None
     except InputError:

@@ -57,7 +57,9 @@ def runs(folders):
     model = sites.train(masked=False, layer="grown", max_neurons=8)
     shops = table_of(curves(420).column(0).to_numpy()[:, None], y=curves(420).column(1))
     shops = shops.append_column("shop", [[f"s{row % 70}" for row in range(420)]])
-    Hosted(folders(), [shops], LAX).train(masked=False, layer="grown", neurons=5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fedelm.federation.coordinator.growth.forest.MANY_ROWS", 400)
+        Hosted(folders(), [shops], LAX).train(masked=False, layer="grown", neurons=5)
     sites.train(masked=False, layer="linear")
     scope, federation = Scope(model.schema.options, ("x0>-9",)), Federation(sites.tap, masked=False)
     inquiries.evaluate(federation, model, scope, findings=True)

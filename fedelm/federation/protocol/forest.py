@@ -15,6 +15,19 @@ from fedelm.tables.limits import MAX_CLASSES
 
 
 @dataclass(frozen=True)
+class HeldCounts:
+    rows: Array
+    people: Array
+
+
+@declare(reveals="The rows and people of each fold that a lone forest would leave out.", grant="allow_growth")
+@dataclass(frozen=True)
+class CountHeld:
+    def blank(self) -> HeldCounts:
+        return HeldCounts(*zeros(SLICES, SLICES))
+
+
+@dataclass(frozen=True)
 class LevelCounts:
     people: Array
     """Codes x folds."""

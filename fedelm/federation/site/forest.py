@@ -7,7 +7,9 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.federation.protocol.forest import (
+    CountHeld,
     CountLevels,
+    HeldCounts,
     LevelCounts,
     LevelSums,
     Planted,
@@ -23,12 +25,23 @@ from fedelm.forest import histogram
 from fedelm.forest.histogram import Block, Histograms, hashed
 from fedelm.forest.steps import Advance, TreeSums
 from fedelm.layers.forest import folds_of
+from fedelm.optim.folds import SLICES
 from fedelm.tables.schema import BLOCK_ROWS, Rows
 
 
 def _encoded(site: Site) -> Iterator[tuple[Rows, Array]]:
     encoding = site[Problem].setup.encoding
     return ((rows, encoding.features(rows)) for rows in site[Training].spool.blocks())
+
+
+@answers(CountHeld)
+def _count_held(request: CountHeld, site: Site) -> HeldCounts:
+    counts, people, holdout = np.zeros(SLICES), People(SLICES), site[Training].holdout
+    for rows in site[Training].spool.blocks():
+        held = folds_of(rows.draw, holdout, 1) == 0
+        people.add(folds := folds_of(rows.draw[held], holdout, SLICES), rows.person[held])
+        counts += np.bincount(folds, minlength=SLICES)
+    return HeldCounts(counts, people.counts)
 
 
 @answers(CountLevels)

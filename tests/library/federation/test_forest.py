@@ -279,6 +279,15 @@ def test_a_lone_forest_is_weighed_on_the_rows_that_it_never_saw(monkeypatch):
     assert 200 < wire.total(wire.decode(request), map(wire.decode, replies)).rows.sum() < 300
 
 
+@pytest.mark.parametrize("why", ["groups", "events"])
+def test_a_tenth_of_few_groups_or_events_is_not_fitted_on(monkeypatch, why):
+    monkeypatch.setattr(growing, "MANY_ROWS", 1000)
+    table = checks(1200, kind="two" if why == "events" else "number")
+    table = table.append_column("plant", [np.arange(1200) % 30])
+    model = train([table], **FEW, **{"group" if why == "groups" else "ignore": ("plant",)})
+    assert model.layer.forest.trees.folds == 5
+
+
 def test_a_stream_keeps_the_forest_of_its_first_rows(tmp_path):
     sites, new = Followed(tmp_path, dealt(checks(600), 2), **FEW), checks(500, 1)
     first = sites.update()

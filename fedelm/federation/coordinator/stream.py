@@ -152,6 +152,7 @@ class Stream:
         else:
             # The latest rows cannot stay held out while later ones keep coming.
             attempt.progress.split = progress.splitting(timeless=progress.options.holdout > 0)
+            attempt.progress.following = self._options if self._watchful else None
             plan = plan_for(federation, attempt, observer, None, self._classes)
             progress.watch = Watch(validated=_unexplained(attempt.progress))
             if (path := self._checkpoint.path) and not path.exists():

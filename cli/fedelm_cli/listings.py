@@ -52,7 +52,9 @@ def overview(model: Model) -> Listing:
     return Listing(
         "Model",
         [
+            ("Fingerprint", model.fingerprint),
             ("Task", task_of(model.schema)),
+            *(("Derived", str(each)) for each in model.schema.options.derive),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", rows_of(model)),
             *([("Validated", validation_of(model))] if summary.held_out else []),

@@ -38,6 +38,8 @@ def _sentences(run: LoggedRun) -> Iterator[str]:
         yield f"Study: {run.study or 'none'}."
     if run.settings:
         yield f"Its options: {', '.join(f'{name} = {value}' for name, value in run.settings.items())}."
+    if run.models:
+        yield f"Model: {', '.join(run.models[-LISTED:])}."
     if run.columns:
         yield f"Columns summed: {', '.join(run.columns)}."
     if named := [name for name in run.described if name not in run.columns]:

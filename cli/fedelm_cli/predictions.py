@@ -13,6 +13,7 @@ from fedelm.events import Notice, Observer, RowsRead
 from fedelm.features.drift import Unfamiliar
 from fedelm.model.network import Model
 from fedelm.options.definition import split_at_commas
+from fedelm.tables.derived import with_derived
 from fedelm.tables.doubts import stop_at
 from fedelm.tables.names import find_column, free_name, require_column
 from fedelm.tables.parsing import parse_batches
@@ -63,7 +64,7 @@ def predictions(
     if residuals:
         for target in schema.targets:
             lacking = f"--residuals needs the true values, and {source.name} has no column {target!r}."
-            require(find_column(target, source.columns), lacking)
+            require(find_column(target, with_derived(source.columns, schema.options)), lacking)
         outputs = labels if schema.outputs == len(labels) else schema.targets
         names += [*(f"residual_{output}" for output in outputs), "outlier_score"]
     if reasons is not None:

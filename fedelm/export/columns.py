@@ -4,34 +4,90 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache, reduce
 
 import numpy as np
 from onnx import TensorProto
 
+from fedelm.errors import require
 from fedelm.export.graph import Graph
 from fedelm.features.encoding import Encoding, Input
 from fedelm.tables.cells.times import CYCLES, DAY, YEAR
 from fedelm.tables.cells.words import SPACE, given, missing_words
+from fedelm.tables.derived import evaluated
 from fedelm.tables.dictionary import Field
-from fedelm.tables.schema import Feature
+from fedelm.tables.expressions import Expression
+from fedelm.tables.names import find_column
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.schema import Feature, Schema
 
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
 _TRUTHS = {"0": "false", "1": "true"}
 
 
+def raw_columns(schema: Schema) -> dict[str, int]:
+    """The graph's inputs, with their types. A derived column is computed from them."""
+    options, found = schema.options, dict[str, int]()
+    wanted = [
+        (each.name, each.kind == "category") for each in schema.features if not options.derived(each.name)
+    ]
+    tested: list[str] = []
+    for derived in filter(None, (options.derived(each.name) for each in schema.features)):
+        for node in derived.expression.nodes():
+            if node.kind in ("column", "dates", "is"):
+                wanted.append(((*node.operands, node)[0].text, node.kind == "is"))
+        tested += derived.sources
+    for name, text in wanted:
+        kind = TensorProto.STRING if text else TensorProto.DOUBLE
+        require(
+            found.setdefault(find_column(name, found) or name, kind) == kind,
+            f"An ONNX input has one type, and the model reads {name!r} both as labels and as numbers.",
+        )
+    # Any column can be given as text, if the model only asks whether it is missing.
+    return found | {name: TensorProto.STRING for name in tested if not find_column(name, found)}
+
+
+def _column(graph: Graph, feature: Feature, options: ColumnOptions) -> str:
+    """The value that holds the feature's cells: text for a category, and otherwise doubles."""
+    if not (derived := options.derived(feature.name)):
+        return feature.name
+
+    def read(node: Expression) -> str:
+        name, kind = graph.input((*node.operands, node)[0].text)
+        field = replace(options, derive=()).field(name)
+        if kind == TensorProto.DOUBLE:
+            numbers = _without_codes(graph, name, field)
+            return _indicator(graph, graph("IsNaN", numbers)) if node.kind == "missing" else numbers
+        absent = _is_among(graph, name, missing_words(field), field)
+        if node.kind == "missing":
+            return _indicator(graph, absent)
+        return graph(
+            "Where",
+            absent,
+            math.nan,
+            _indicator(graph, _is_among(graph, name, [node.operands[1].text], field)),
+        )
+
+    values = evaluated(derived.expression, graph, read)
+    if bands := derived.expression.bands:
+        places = graph("Where", graph("IsNaN", values), float(len(bands)), values)
+        return graph("Gather", np.array([*bands, ""], object), graph("Cast", places, to=TensorProto.INT64))
+    return graph("Cast", values, to=TensorProto.STRING) if feature.kind == "category" else str(values)
+
+
 def features(graph: Graph, encoding: Encoding) -> str:
     """X: rows x inputs."""
     schema = encoding.schema
-    codes = {item.name: schema.options.missing_codes(item.name) for item in schema.features}
-    # The graph takes a boolean as 0 or 1, whatever codes a file has for it.
-    codes |= {
-        name: () for name in codes if schema.options.field(name).true or schema.options.field(name).false
-    }
-    numbers = [value for item in schema.features for value in _numbers(graph, item, codes[item.name])]
+    cells = {item.name: _column(graph, item, schema.options) for item in schema.features}
+    numbers = [
+        value
+        for item in schema.features
+        for value in _numbers(graph, item, cells[item.name], schema.options.field(item.name))
+    ]
     fields = [schema.options.field(item.name) for item in schema.categories]
     absent = [
-        _is_among(graph, item.name, missing_words(field), field)
+        _is_among(graph, cells[item.name], missing_words(field), field)
         for item, field in zip(schema.categories, fields, strict=True)
     ]
 
@@ -40,7 +96,9 @@ def features(graph: Graph, encoding: Encoding) -> str:
         """One pattern for all named levels can be too large to compile, so "other" is what they leave."""
         feature = schema.categories[column]
         if level < len(feature.levels):
-            return _indicator(graph, _is_among(graph, feature.name, [feature.levels[level]], fields[column]))
+            return _indicator(
+                graph, _is_among(graph, cells[feature.name], [feature.levels[level]], fields[column])
+            )
         named = (has_level(column, each) for each in range(level))
         return graph("Sub", 1.0, graph("Max", _indicator(graph, absent[column]), *named))
 
@@ -73,13 +131,19 @@ def features(graph: Graph, encoding: Encoding) -> str:
     return graph("Div", graph("Sub", graph("Where", graph("IsNaN", X), means, X), centres), spreads)
 
 
-def _numbers(graph: Graph, feature: Feature, codes: tuple[str, ...]) -> Iterator[str]:
+def _numbers(graph: Graph, feature: Feature, cells: str, field: Field) -> Iterator[str]:
     """The feature's columns of `Rows.numbers`."""
     if feature.kind == "number":
-        coded = [graph("Equal", feature.name, code) for code in given(codes).numbers if not math.isnan(code)]
-        yield reduce(lambda values, found: graph("Where", found, math.nan, values), coded, feature.name)
+        yield _without_codes(graph, cells, field)
     for part in feature.parts:
-        yield _calendar(graph, feature.name, part)
+        yield _calendar(graph, cells, part)
+
+
+def _without_codes(graph: Graph, cells: str, field: Field) -> str:
+    """The graph takes a boolean as 0 or 1, whatever codes a file has for it."""
+    codes = () if field.true or field.false else field.missing
+    coded = [graph("Equal", cells, code) for code in given(codes).numbers if not math.isnan(code)]
+    return reduce(lambda values, found: graph("Where", found, math.nan, values), coded, cells)
 
 
 def _calendar(graph: Graph, seconds: str, part: str) -> str:

@@ -7,7 +7,7 @@ from onnx import ModelProto, TensorProto
 
 from fedelm.arrays import ratio
 from fedelm.errors import require
-from fedelm.export.columns import cosine, features
+from fedelm.export.columns import cosine, features, raw_columns
 from fedelm.export.forest import forest_neurons
 from fedelm.export.graph import Graph
 from fedelm.layers.hidden import HiddenLayer
@@ -21,12 +21,8 @@ _OPERATORS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "linear": "I
 def network(model: Model) -> ModelProto:
     schema, layer = model.schema, model.layer
     require(model.encoding.inputs, "No column varied in training, so the model has no input to export.")
-    graph = Graph(
-        {
-            item.name: TensorProto.STRING if item.kind == "category" else TensorProto.DOUBLE
-            for item in schema.features
-        }
-    )
+    graph = Graph(raw_columns(schema))
+    about = {"fingerprint": model.fingerprint, "targets": json.dumps(schema.targets)}
     X, dense = features(graph, model.encoding), len(layer.biases)
     scores = graph("Add", graph("MatMul", _dense(graph, layer, X), model.weights[:dense]), model.intercept)
     if layer.forest:
@@ -48,7 +44,7 @@ def network(model: Model) -> ModelProto:
         )
         graph.output("prediction", hazard, TensorProto.DOUBLE)
         graph.output("risk", graph("Sub", 1.0, survival), TensorProto.DOUBLE)
-        return graph.finished({"targets": json.dumps(schema.targets), "horizon": str(model.horizon)})
+        return graph.finished(about | {"horizon": str(model.horizon)})
     decided, kind = _decided(graph, model, graph("Add", scores, model.tilt) if model.tilt else scores)
     if len(schema.targets) == 1:
         graph.output("prediction", graph("Squeeze", decided, [1]), kind)
@@ -59,9 +55,7 @@ def network(model: Model) -> ModelProto:
         graph.output(
             "probabilities", probabilities, TensorProto.DOUBLE, len(schema.classes or schema.targets)
         )
-    return graph.finished(
-        {"task": schema.task, "targets": json.dumps(schema.targets), "classes": json.dumps(schema.classes)}
-    )
+    return graph.finished(about | {"task": schema.task, "classes": json.dumps(schema.classes)})
 
 
 def _dense(graph: Graph, layer: HiddenLayer, X: str) -> str:

@@ -46,7 +46,7 @@ class Option:
     commas: bool = False
     """In a flag or a file, `a,b` is two items. One that holds a comma goes in double quotes, as in CSV."""
     load: Callable[[Any], object] | None = None
-    """For an option that names a file, what reads it."""
+    """What reads the file that it names or, if it is repeatable, its texts."""
     layers: tuple[str, ...] | None = None
     """The only layers that it applies to."""
     name: str = ""
@@ -64,7 +64,7 @@ class Option:
 
     @property
     def is_path(self) -> bool:
-        return self.kind is Path or self.load is not None
+        return self.kind is Path or (self.load is not None and not self.repeatable)
 
     def split(self, value: object) -> object:
         """What a flag or a file holds, as a keyword would."""

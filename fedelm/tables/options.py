@@ -7,7 +7,8 @@ from typing import Literal
 from fedelm.errors import require
 from fedelm.options.definition import Options, option
 from fedelm.tables.dictionary import UNDECLARED, Dictionary, Field, read_dictionary
-from fedelm.tables.names import canonical, splits
+from fedelm.tables.expressions import Derived, read_derived
+from fedelm.tables.names import canonical, find_column, splits
 
 Task = Literal["classification", "multilabel", "regression"]
 DecimalMark = Literal[".", ","]
@@ -42,6 +43,10 @@ class ColumnOptions(Options, section="What the columns mean"):
 
     target: tuple[str, ...] = option((), "The column to predict.", "COL")
     task: Task | None = option(None, "By default it is inferred from the target, and printed.")
+    columns: tuple[str, ...] = option((), "Take only these columns as inputs.", "COL,...", commas=True)
+    derive: tuple[Derived, ...] = option(
+        (), "Compute a column, like 'bmi=weight/height**2'.", "NAME=EXPRESSION", load=read_derived
+    )
     ignore: tuple[str, ...] = option((), "Leave this column out.", "COL")
     categorical: tuple[str, ...] = option((), "Read this column as labels.", "COL")
     missing: tuple[str, ...] = option(
@@ -75,9 +80,34 @@ class ColumnOptions(Options, section="What the columns mean"):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not (self.time and self.independent_rows), "Give --time or --independent-rows, and not both.")
+        for name in filter(None, (*self.group, self.time)):
+            require(not self.derived(name), f"--group and --time cannot take {name!r}, which is derived.")
+        for name in self.columns:
+            require(not find_column(name, self.ignore), f"--columns and --ignore both name {name!r}.")
+
+    def derived(self, column: str) -> Derived | None:
+        return next((each for each in self.derive if canonical(each.name) == canonical(column)), None)
+
+    def sources(self, column: str) -> tuple[str, ...]:
+        """The table's own columns that reading this one takes."""
+        return derived.sources if (derived := self.derived(column)) else (column,)
+
+    def why_unread(self, column: str) -> str | None:
+        """Why it can be no input. What an outcome is derived from would give that outcome away."""
+        if find_column(column, self.ignore):
+            return "--ignore names it"
+        if self.columns:
+            return None if find_column(column, self.columns) else "--columns does not name it"
+        for name in filter(None, (*self.target, self.duration) if self.derive else ()):
+            theirs, own = ({*map(canonical, self.sources(each))} for each in (name, column))
+            if self.derived(name) and (own <= theirs or theirs <= own):
+                return f"it could give away {name}, which is derived; --columns keeps it"
+        return None
 
     def field(self, column: str) -> Field:
         """All that the dictionary and `missing` say about a column."""
+        if derived := self.derived(column):
+            return Field(type="string" if derived.expression.bands else "number")
         declared = self.dictionary.field(column) if self.dictionary else UNDECLARED
         readings = (reading for code in self.missing for reading in split_code(code))
         codes = (value for name, value in readings if canonical(name) in ("", canonical(column)))

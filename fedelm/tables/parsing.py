@@ -13,6 +13,7 @@ from fedelm.tables import hashing
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.times import calendar
 from fedelm.tables.cells.words import keys_of
+from fedelm.tables.derived import cells_of, with_derived
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.inference.breaches import Breaches
@@ -81,7 +82,7 @@ class _Parser:
     ) -> None:
         self.source, self.schema, self.labelled, self.labels = source, schema, labelled, labels
         options = schema.options
-        present = {canonical(column): column for column in source.columns}
+        present = {canonical(column): column for column in with_derived(source.columns, options)}
         used = [feature.name for feature in schema.features]
         extra = (*schema.targets, *filter(None, [options.duration])) if labelled else ()
         self.found = {name: present.get(canonical(name)) for name in (*used, *extra)}
@@ -93,9 +94,8 @@ class _Parser:
                 "Add it, though its cells may be empty, or --rename another. "
                 + (suggest(lacking[0], spare, noun="unused columns") if spare else "")
             )
-        ignored = set(map(canonical, options.ignore))
         for again, first in repeats(source.columns).items():
-            if first in self.found.values() and canonical(again) not in ignored:
+            if first in self.found.values() and not options.why_unread(again):
                 raise same_name(source.name, source.columns, first, again)
         self.weight = present.get(canonical(options.weight)) if labelled and options.weight else None
         # The survey insists on these columns for training. A file that is only scored may do without.
@@ -130,7 +130,7 @@ class _Parser:
                 )
 
     def cells(self, chunk: Chunk, column: str) -> Cells:
-        return Cells(chunk, column, self.schema.options.field(column))
+        return cells_of(chunk, column, self.schema.options)
 
     def column(self, chunk: Chunk, name: str, known: tuple[str, ...]) -> Cells:
         """A file's codes are read by their labels if the schema has `known` ones, whichever rows it holds."""
@@ -139,7 +139,7 @@ class _Parser:
             return self.cells(Chunk(zeros, chunk.table, chunk.start), name)
         labels = tuple(chunk.table.value_labels.get(canonical(column), {}).values())
         labelled = bool(labels) and not set(keys_of(labels)).isdisjoint(keys_of(known))
-        return Cells(chunk, column, self.schema.options.field(column), labelled)
+        return cells_of(chunk, column, self.schema.options, labelled)
 
     def rows(self, chunk: Chunk) -> Rows:
         schema, count = self.schema, len(chunk.batch)
@@ -160,7 +160,8 @@ class _Parser:
                 continue
             if feature.kind == "number":
                 next(free_numbers)[:] = values = cells.numbers(feature.duration)
-                read[cells.name] = cells
+                if not schema.options.derived(cells.name):
+                    read[cells.name] = cells
             else:
                 values = _seconds(cells, feature)
                 for part in feature.parts:

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from fedelm.arrays import Array, Mask
 from fedelm.errors import InputError, require
-from fedelm.tables.cells.column import Cells
-from fedelm.tables.cells.times import DAY, Times, differ, readings
+from fedelm.tables.cells.column import time_of
+from fedelm.tables.cells.times import DAY, Times
 from fedelm.tables.cells.words import given
 from fedelm.tables.conditions import Condition
+from fedelm.tables.derived import cells_of
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.table import Chunk
 
@@ -39,12 +40,12 @@ class Sieve:
     def meets(self, chunk: Chunk, condition: Condition) -> Mask:
         if condition.orders:
             return np.asarray(_ORDERS[condition.operator](beyond(chunk, condition, self.options), 0))
-        cells = Cells(chunk, condition.column, self.options.field(condition.column))
+        cells = cells_of(chunk, condition.column, self.options)
         if not condition.values:
             return np.asarray(cells.present == (condition.operator == "!="))
         equal = cells.among(condition.values)[cells.index]
         for text in condition.values:
-            if time := _time(text):
+            if time := time_of(text):
                 first, last = _span(text, time)
                 seconds = cells.sure_moments().seconds
                 equal |= (first <= seconds) & (seconds <= last)
@@ -53,7 +54,7 @@ class Sieve:
 
 def beyond(chunk: Chunk, condition: Condition, options: ColumnOptions) -> Array:
     """How far each cell lies above the condition's number or time, or NaN if it is missing."""
-    cells, (text,) = Cells(chunk, condition.column, options.field(condition.column)), condition.values
+    cells, (text,) = cells_of(chunk, condition.column, options), condition.values
     bound, where = given((text,)).numbers[0], f"`{condition}`"
     if np.isfinite(bound):
         if cells.temporal or np.isnan(values := cells.quantities()).all():
@@ -64,7 +65,7 @@ def beyond(chunk: Chunk, condition: Condition, options: ColumnOptions) -> Array:
             values = np.full(len(chunk.batch), np.nan)
         bound = float(np.float32(bound)) if cells.values.type == pa.float32() else bound
         wanted = "a number"
-    elif time := _time(text):
+    elif time := time_of(text):
         moments, bound = cells.sure_moments(), _span(text, time)[condition.operator in (">", "<=")]
         values = np.where(moments.dated == time.dated[0], moments.seconds, np.nan)
         wanted = "a date" if time.dated[0] else "a time of day"
@@ -84,11 +85,3 @@ def _span(text: str, time: Times) -> tuple[float, float]:
     first = float(time.seconds[0])
     whole = time.dated[0] and not first % DAY and ":" not in text
     return first, float(np.nextafter(first + DAY, first)) if whole else first
-
-
-def _time(text: str) -> Times | None:
-    words = given((text,))
-    found = None if np.isfinite(words.numbers[0]) else readings(words.lower)
-    if found is None or differ(found.values()).any():
-        return None
-    return next((time for time in found.values() if not np.isnan(time.seconds[0])), None)

@@ -20,6 +20,7 @@ _REASONS = {
     "holdout_after": "score the model on later rows, with `fedelm evaluate --epsilon`",
     "where": "it counts rows exactly, so each site must choose them in its own file",
     "duration": "one row takes part in the risk sets of all the others",
+    "derive": "nothing bounds its result, so each site must compute it in its own file",
     "weight": "every row must count alike",
     "by": "it counts rows exactly",
     "against": "it counts rows exactly",

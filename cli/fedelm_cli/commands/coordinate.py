@@ -13,7 +13,7 @@ from fedelm_sites.deployment import AT_COORDINATOR
 from fedelm_sites.engines import divert_site_ranks
 
 _FIRST = (
-    *("target", "positive", "ignore", "missing", "group", "layer"),
+    *("target", "positive", "columns", "ignore", "missing", "group", "layer"),
     *("holdout", "leave_site_out", "out", "report", "address", "sites"),
 )
 """What a first study needs."""

@@ -33,7 +33,6 @@ def inspect(
     else:
         show(
             *summary_of(model),
-            f"Fingerprint: {model.fingerprint}",
             *rules(model),
             columns(model),
             *(f"Accepted as it is: {name}" for name in model.schema.options.accept),

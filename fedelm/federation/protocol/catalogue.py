@@ -27,6 +27,7 @@ from fedelm.federation.protocol.replies import Share
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.tables.conditions import Condition
+from fedelm.tables.expressions import Derived
 from fedelm.tables.names import free_name
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
@@ -77,6 +78,13 @@ def carried(request: Request) -> Use:
         max((layer.neurons for layer in layers if isinstance(layer, HiddenLayer)), default=0),
         columns=tuple(part.column for part in parts if isinstance(part, Condition)),
     )
+
+
+def derived_in(request: Request) -> set[Derived]:
+    """The expressions that its fields hold, whether or not it uses them."""
+    schemas = (part.schema if isinstance(part, Encoding | Model) else part for part in _parts(request))
+    options = (part.options if isinstance(part, Schema) else part for part in schemas)
+    return {each for part in options if isinstance(part, ColumnOptions) for each in part.derive}
 
 
 def within_limits(request: Request) -> None:

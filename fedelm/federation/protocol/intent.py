@@ -26,8 +26,8 @@ SCORING: tuple[Analysis, ...] = (*TRAINING, "evaluate")
 
 LONGEST_SETTING = 200
 """A longer value is cut short, and ends with its digest."""
-_NAMING = ("target", "ignore", "categorical", "weight", "group", "time", "exposure", "duration")
-_UNORDERED = ("ignore", "categorical", "group", "missing", "positive")
+_NAMING = ("target", "columns", "ignore", "categorical", "weight", "group", "time", "exposure", "duration")
+_UNORDERED = ("columns", "ignore", "categorical", "group", "missing", "positive")
 
 
 def new_run() -> str:
@@ -80,6 +80,8 @@ def _text(name: str, value: Any) -> str:
         value = canonical(value) if isinstance(value, str) else list(map(canonical, value))
     elif name == "where":
         value = [str(read_condition(text)) for text in value]
+    elif name == "derive":
+        value = list(map(str, value))
     elif name == "holdout_after":
         value = str(read_cut(value))
     text = msgspec.json.encode(sorted(value) if name in _UNORDERED else value).decode()

@@ -11,6 +11,7 @@ from fedelm.features.encoding import Encoding, possible_inputs
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.options import MAX_NEURONS
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS
+from fedelm.tables.expressions import MAX_DERIVED
 from fedelm.tables.limits import MAX_CLASSES, MAX_COLUMNS, MAX_LEVELS
 from fedelm.tables.names import canonical
 from fedelm.tables.options import ColumnOptions
@@ -74,7 +75,9 @@ def check_options(options: ColumnOptions) -> None:
     check_texts(options.target, MAX_TARGETS, "targets")
     check_texts(options.missing, MAX_CODES, "codes for missing cells")
     check_texts(options.positive, MAX_CLASSES, "positive labels")
+    check_texts([each.name for each in options.derive], MAX_DERIVED, "derived columns")
     for names in (
+        options.columns,
         options.ignore,
         options.categorical,
         options.group,

@@ -42,7 +42,8 @@ class View:
         schema, conditions = self.schema, filter(None, (*self.where, self.later))
         features = (feature.name for feature in schema.features)
         others = (*schema.targets, *schema.options.group, schema.options.weight, schema.options.duration)
-        return set(map(canonical, filter(None, (*features, *others, *(each.column for each in conditions)))))
+        names = filter(None, (*features, *others, *(each.column for each in conditions)))
+        return {canonical(own) for name in names for own in schema.options.sources(name)}
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,15 @@ def _undressed(texts: pa.Array, field: Field) -> pa.Array:
     return pc.if_else(pc.is_in(texts, pa.array(field.missing, pa.string())), texts, bare)
 
 
+def time_of(text: str) -> Times | None:
+    """Of an option's value, if that can be read in one way only."""
+    words = given((text,))
+    found = None if np.isfinite(words.numbers[0]) else readings(words.lower)
+    if found is None or differ(found.values()).any():
+        return None
+    return next((time for time in found.values() if not np.isnan(time.seconds[0])), None)
+
+
 class Cells:
     """Text is read once for each distinct value, into `words`; `index` spreads the result over the rows."""
 

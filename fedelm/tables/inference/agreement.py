@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from fedelm.tables.dictionary import UNDECLARED
 from fedelm.tables.inference.positive import check_matches, check_sites, negatives
 from fedelm.tables.inference.tally import GRADES, Tally
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
-from fedelm.tables.names import canonical, find_column, listing, suggest
+from fedelm.tables.names import canonical, find_column, listing, require_column, suggest
 from fedelm.tables.options import ColumnOptions, Task, split_code
 from fedelm.tables.schema import EMPTY, Feature, LeftOut, Schema
 
@@ -60,6 +61,10 @@ def agree(
         )
     if not any(description.restricted for description in descriptions.values()):
         _check_names(columns, options)
+    for name, site in product(options.columns, descriptions):
+        if not descriptions[site].sparse:
+            offered = [column.name for column in descriptions[site].columns]
+            require_column(name, offered, f"Site {site}", "--columns")
     targets = _targets(columns, descriptions, options)
     classes = _classes(targets, task, options, declared)
     roles = {
@@ -141,7 +146,9 @@ def _levels(views: Views, options: ColumnOptions) -> tuple[str, ...]:
     for column in views.values():
         for key, level in zip(keys_of(column.levels, field), column.levels, strict=True):
             spellings[key].append(level)
-    return in_order({key: _commonest(texts) for key, texts in spellings.items()}.items())
+    levels = in_order({key: _commonest(texts) for key, texts in spellings.items()}.items())
+    bands = derived.expression.bands if (derived := options.derived(_name(views))) else ()
+    return tuple(band for band in bands if band in levels) or levels
 
 
 def _check_names(columns: dict[str, Views], options: ColumnOptions) -> None:
@@ -221,7 +228,7 @@ def _column(
     views: Views, descriptions: Mapping[str, Description], columns: dict[str, Views], options: ColumnOptions
 ) -> Feature | LeftOut:
     name, filled = _name(views), _filled(views)
-    if reason := _useless(filled):
+    if reason := options.why_unread(name) or _useless(filled):
         return LeftOut(name, reason)
     if lacking := sorted(
         site for site in descriptions if site not in views and not descriptions[site].sparse
@@ -261,8 +268,6 @@ def _useless(filled: Views) -> str | None:
     kinds = {column.kind for column in columns}
     if not kinds:
         return EMPTY
-    if "unread" in kinds:
-        return "--ignore names it"
     if all(column.counter or column.kind == "identifier" for column in columns) and "number" in kinds:
         return "it looks like a row counter or an identifier; --categorical keeps it"
     if kinds == {"number", "identifier"} and Tally(_name(filled), "feature", False, UNDECLARED).id_name:

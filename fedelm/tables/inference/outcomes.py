@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import pyarrow.compute as pc
 
-from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import mask
 from fedelm.tables.cells.words import keys_of
+from fedelm.tables.derived import cells_of
 from fedelm.tables.inference.meanings import SYNONYMS, marks_of_missing
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.readers.sources import Source
@@ -64,6 +64,6 @@ def check_negatives(
 
 
 def _first(source: Source, column: str, options: ColumnOptions, key: str) -> Fault:
-    columns = (Cells(chunk, column, options.field(column)) for chunk in source.chunks())
+    columns = (cells_of(chunk, column, options) for chunk in source.chunks())
     found = ((cells, mask(pc.equal(cells.words.keys, key))[cells.index]) for cells in columns)
     return next(cells.chunk.fault(int(rows.argmax()), column, "") for cells, rows in found if rows.any())

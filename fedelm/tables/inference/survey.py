@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fedelm.errors import InputError, PolicyError, require
-from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.words import keys_of
+from fedelm.tables.derived import cells_of, with_derived
 from fedelm.tables.description import Column, Description
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import RUN, row_hashes
@@ -162,8 +162,10 @@ def survey(
             raise error
         problems.append(f"{error.message} {error.detail}".strip())
 
-    ignored, categorical = set(map(canonical, options.ignore)), set(map(canonical, options.categorical))
-    offered, again = _offered(source.columns, disclosure), repeats(source.columns)
+    ignored = {canonical(name) for name in with_derived(source.columns, options) if options.why_unread(name)}
+    ignored -= set(map(canonical, targets))
+    categorical = set(map(canonical, options.categorical))
+    offered, again = _offered(with_derived(source.columns, options), disclosure), repeats(source.columns)
     tallies, others = [], []
     for name, first in again.items():
         if first in offered and not ignored & {canonical(name), canonical(first)}:
@@ -192,13 +194,13 @@ def survey(
             _check_copy(chunk, openings)
         groups = row_hashes(chunk.batch.select(grouping)) if grouping else None
         if weight:
-            breaches.add(cells := Cells(chunk, weight, options.field(weight)))
+            breaches.add(cells := cells_of(chunk, weight, options))
             cells.weights()
         if duration:
-            breaches.add(cells := Cells(chunk, duration, options.field(duration)))
+            breaches.add(cells := cells_of(chunk, duration, options))
             cells.follow_ups()
         for tally in tallies:
-            breaches.add(cells := Cells(chunk, tally.name, tally.field, tally.role == "category" or None))
+            breaches.add(cells := cells_of(chunk, tally.name, options, tally.role == "category" or None))
             tally.add(cells)
             if groups is not None:
                 tally.add_groups(cells, groups, disclosure.min_level_count)
@@ -243,9 +245,9 @@ def _lacking(source: Source, options: ColumnOptions, disclosure: Disclosure) -> 
     """The dictionary's fields that the table should have and does not."""
     if source.sparse or not options.dictionary:
         return []
-    excused = set(map(canonical, (*source.columns, *options.ignore)))
+    excused = set(map(canonical, source.columns))
     names = [field.name for field in options.dictionary.fields if canonical(field.name) not in excused]
-    return _offered(names, disclosure)
+    return _offered([name for name in names if not options.why_unread(name)], disclosure)
 
 
 def _offered(columns: Sequence[str], disclosure: Disclosure) -> list[str]:
@@ -257,7 +259,7 @@ def _named_columns(
     source: Source, options: ColumnOptions, disclosure: Disclosure
 ) -> tuple[list[str], str | None, str | None]:
     """The targets, weight and duration as the source spells them, if its rules allow those and the group."""
-    columns = _offered(source.columns, disclosure)
+    columns = _offered(with_derived(source.columns, options), disclosure)
 
     def find(name: str, option: str) -> str:
         if not _offered([name], disclosure):

@@ -25,14 +25,15 @@ def declared_schema(options: ColumnOptions) -> Schema:
     if options.dictionary is None:
         raise InputError("--epsilon needs --dictionary FILE, with each column's bounds or levels.")
     names = [field.name for field in options.dictionary.fields]
-    for name in options.categorical:
-        require_column(name, names, "The dictionary", "--categorical")
+    for option, named in ("--categorical", options.categorical), ("--columns", options.columns):
+        for name in named:
+            require_column(name, names, "The dictionary", option)
     targets = [options.field(require_column(t, names, "The dictionary", "--target")) for t in options.target]
     roles = {canonical(target.name) for target in targets}
     require(len(roles) == len(targets), "--target names a column twice. Name it once.")
     reasons = {canonical(name): "it identifies a row" for name in names if options.field(name).unique}
     reasons |= dict.fromkeys(map(canonical, options.group), "--group names it")
-    reasons |= dict.fromkeys(map(canonical, options.ignore), "--ignore names it")
+    reasons |= {canonical(name): why for name in names if (why := options.why_unread(name))}
     others = sorted((name for name in names if canonical(name) not in roles), key=canonical)
     task = options.task or _task(targets, options)
     schema = Schema(

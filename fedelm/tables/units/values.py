@@ -70,7 +70,8 @@ class Values:
 
 def quiet_cells(chunk: Chunk, column: str, options: ColumnOptions) -> Cells:
     """A column that no model uses must raise no doubt, so these have an account of their own."""
-    return Cells(replace(chunk, table=replace(chunk.table, account=Account())), column, options.field(column))
+    field = (replace(options, derive=()) if options.derive else options).field(column)
+    return Cells(replace(chunk, table=replace(chunk.table, account=Account())), column, field)
 
 
 @dataclass(frozen=True)

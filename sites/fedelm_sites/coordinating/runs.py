@@ -196,6 +196,7 @@ def evaluate(
                 "by_site": by_site,
                 "by": by,
                 "against": against,
+                "derive": model.schema.options.derive,
                 "duration": model.schema.options.duration,
             }
         )

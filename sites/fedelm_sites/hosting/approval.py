@@ -39,7 +39,7 @@ from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import Study
 
 _COLUMNS = frozenset(field.name for field in fields(ColumnOptions))
-_READING = frozenset({"missing", "dictionary"})
+_READING = frozenset({"missing", "dictionary", "derive"})
 _MEANING: dict[Analysis, frozenset[str]] = {
     "train": _COLUMNS,
     "follow": _COLUMNS,
@@ -118,7 +118,7 @@ class Approval(Gate):
         if self._policy.allow_by_site:
             keys.discard("by_site")
         self._compare(intent.settings, keys - {key for key in _OPTIONAL if key not in intent.settings})
-        self._admit_features(intent.columns)
+        self._admit_features(intent.columns, intent.analysis)
         if not self._memory.has_room(self._study, intent.run):
             raise self._refusal("runs", "they have all been used")
 
@@ -222,13 +222,13 @@ class Approval(Gate):
             self._admit_options(replace(schema.options, target=schema.targets, task=schema.task), keys)
         elif schema.options.weight and analysis != "describe":
             self._admit_options(schema.options, {"weight"})
-        self._admit_features(feature.name for feature in schema.features)
+        self._admit_features([feature.name for feature in schema.features], analysis)
 
     def _admit_options(self, options: ColumnOptions, keys: Iterable[str]) -> None:
         """Without a line for the task, a run infers it."""
         self._compare(settings_of(options), {*keys} - (set() if self._study.columns.task else {"task"}))
 
-    def _admit_features(self, names: Iterable[str]) -> None:
+    def _admit_features(self, names: Iterable[str], analysis: Analysis) -> None:
         study = self._study
         ignored = set(map(canonical, study.columns.ignore))
         listed = study.rules.get("columns") and {
@@ -237,6 +237,8 @@ class Approval(Gate):
         for name in names:
             if canonical(name) in ignored:
                 raise self._refusal("ignore", f"this run uses {name!r}")
+            if study.columns.why_unread(name) and analysis in (*TRAINING, "describe"):
+                raise self._refusal("columns", f"this run uses {name!r}")
             if listed and canonical(name) not in listed:
                 raise self._refusal("columns", f"this run uses {name!r}")
 

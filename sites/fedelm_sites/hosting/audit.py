@@ -16,13 +16,15 @@ from fedelm.errors import StorageError
 from fedelm.federation.protocol import study
 from fedelm.federation.protocol.catalogue import Request, declaration_of, with_those_within
 from fedelm.federation.protocol.columns import Describe
-from fedelm.federation.protocol.intent import new_run
+from fedelm.federation.protocol.intent import TRAINING, new_run
 from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.replies import Done, Reply, Share
+from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import Backlog, Poll
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.formats.storage import check_writable
+from fedelm.model.network import Model
 from fedelm_sites.hosting import chain
 from fedelm_sites.hosting.ledger import Statement
 
@@ -45,6 +47,8 @@ class AuditLog(Gate):
         self._backlog: list[list[float]] = []
         self._last_poll: tuple[Poll, list[list[float]]] | None = None
         self._repeats = 0
+        self._judging = False
+        """Whether the run brought its model. In training, only the delivered one is final."""
 
     def note(self, text: str) -> None:
         """For the next line, and so for its run's paragraph in `fedelm audit`."""
@@ -63,6 +67,10 @@ class AuditLog(Gate):
         asked, answered = _message(request, exchange.received), _message(reply, exchange.sent)
         if isinstance(request, Hello | Peers | Describe | Poll | study.ChooseRows):
             asked["content"] = request
+        if isinstance(model := getattr(request, "model", None), Model) and (
+            isinstance(request, Deliver) or self._judging
+        ):
+            asked["model"] = model.fingerprint
         if isinstance(request, Peers) and isinstance(reply, Done):
             self._masked = len(request.keys) > 1
         if request and isinstance(reply, Share):
@@ -75,6 +83,7 @@ class AuditLog(Gate):
             answered["content"] = reply
         if isinstance(request, Hello):
             self._run, self._columns = request.intent.run if request.intent else self._run, []
+            self._judging = bool(request.intent and request.intent.analysis not in TRAINING)
         entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site, "run": self._run}
         besides = self._heading if isinstance(request, Hello) else {}
         besides = besides | {"repeated_polls": self._repeats, "notes": self._notes, "budget": self.budget}

@@ -61,6 +61,7 @@ def briefing(study: Study, policy: Policy, usual: Policy, description: Descripti
         f"Purpose: to {', and to '.join(_ANALYSES[analysis] for analysis in terms.analyses)}.",
         *_models(study),
         f"Target: {_names(study.columns.target) or 'none'}",
+        *(f"Derived: {each}" for each in study.columns.derive),
         f"Cohort: {_cohort(study, rows)}",
         f"Partners: {_partners(study, policy)}",
         f"Ends: {f'after {terms.until}' if terms.until else 'never'}. Runs: {terms.runs or 'any number'}.",
@@ -153,7 +154,7 @@ def _columns(study: Study, description: Description) -> Iterator[str]:
         if column.kind != "unread":
             yield f"  {announced(column.name, column.kind, column.levels)}"
         elif canonical(column.name) in conditions:
-            yield f"  {column.name}: read only to choose or group the rows"
+            yield f"  {column.name}: read only to choose or group the rows, or to derive a column"
         else:
             yield f"  {column.name}: not read; only its name leaves"
     if not description.restricted:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from fedelm.errors import PolicyError
-from fedelm.federation.protocol.catalogue import Request, Use, declaration_of, with_those_within
+from fedelm.federation.protocol.catalogue import Request, Use, declaration_of, derived_in, with_those_within
 from fedelm.federation.protocol.checks import Case, Check
 from fedelm.federation.protocol.opening import Alone, Peers
 from fedelm.federation.protocol.replies import Share
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.site import Site
+from fedelm.tables.expressions import Derived
 from fedelm.tables.names import canonical
 from fedelm_sites.hosting.policy import Policy, refusal
 
@@ -16,8 +17,8 @@ from fedelm_sites.hosting.policy import Policy, refusal
 class Guard(Gate):
     """Runs the checks that a request declares, and holds all of them to the limits on columns and size."""
 
-    def __init__(self, policy: Policy, site: Site) -> None:
-        self.policy, self._site = policy, site
+    def __init__(self, policy: Policy, site: Site, approved: Iterable[Derived] = ()) -> None:
+        self.policy, self._site, self._approved = policy, site, set(approved)
         self.refuses = tuple(
             rule for rule, value in vars(policy).items() if rule.startswith("allow_") and not value
         )
@@ -27,6 +28,11 @@ class Guard(Gate):
         if isinstance(request, Peers):
             facts.masked, facts.alone = len(request.keys) > 1, self._singles_out(request)
         for each in with_those_within(request):
+            if derived_in(each) - self._approved:
+                raise PolicyError(
+                    "An expression can single out a person, so the site takes --derive only from a study "
+                    "that it has approved. Put it in a file, for --config here and for --study at the site."
+                )
             own = declaration_of(each)
             for part in own.parts_of(each):
                 if part.grant:

@@ -82,7 +82,7 @@ class Host(Responder):
         )
         self._delivery = Delivery(config, site, reopen, observer)
 
-        gates: list[Gate] = [Guard(policy, site)] if policy else []
+        gates: list[Gate] = [Guard(policy, site, study.columns.derive if study else ())] if policy else []
         if policy and study:
             gates.insert(0, Approval(study, policy, site, after(memory)))
         if policy and memory and lots:

@@ -32,6 +32,8 @@ class LoggedRun:
     """The columns whose names left."""
     columns: list[str] = field(default_factory=list)
     """The columns that sums were taken of. Version 1 does not say."""
+    models: list[str] = field(default_factory=list)
+    """The fingerprints of those that it delivered or judged."""
     replies: Counter[str] = field(default_factory=Counter)
     bytes: Counter[str] = field(default_factory=Counter)
     """With the replies, by the request that they answered."""
@@ -62,6 +64,7 @@ class _Message(msgspec.Struct):
     bytes: int
     content: dict[str, Any] = {}
     columns: list[str] = []
+    model: str | None = None
     masked: bool = False
     extras: list[str] = []
 
@@ -135,6 +138,7 @@ def _add(run: LoggedRun, line: _Line) -> None:
     run.unmasked += reply.kind == "Share" and not reply.masked
     _extend(run.described, [column["name"] for column in reply.content.get("columns", ())])
     _extend(run.columns, request.columns)
+    _extend(run.models, [request.model] if request.model else [])
     _extend(run.extras, [f"{kind}.{name}" for name in reply.extras])
 
 

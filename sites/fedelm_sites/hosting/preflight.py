@@ -10,6 +10,7 @@ from fedelm.federation.protocol.checks import too_few
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
 from fedelm.tables.conditions import read_condition
+from fedelm.tables.derived import with_derived
 from fedelm.tables.doubts import unaccepted
 from fedelm.tables.inference.agreement import infer_task
 from fedelm.tables.inference.drafting import table_schema
@@ -49,7 +50,7 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
     """Read the policy and all the data, so that a fault shows before anything connects."""
     policy, source = check_config(config), open_source(config.table, config.files)
     for name in (policy and policy.columns) or ():
-        if not source.sparse:
+        if not (source.sparse or columns.derived(name)):
             require_column(name, source.columns, source.name, "the rule `columns`")
     if config.study:
         source = _cohort(source, config.study)
@@ -85,10 +86,11 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
 
 
 def _cohort(source: Source, study: Study) -> Source:
+    columns = with_derived(source.columns, study.columns)
     for name in study.named_columns:
-        require_column(name, source.columns, source.name, "the study")
+        require_column(name, columns, source.name, "the study")
     conditions = [
-        replace(each, column=require_column(each.column, source.columns, source.name, "the study"))
+        replace(each, column=require_column(each.column, columns, source.name, "the study"))
         for each in map(read_condition, study.training.where)
     ]
     sieve = Sieve(conditions, study.columns) if conditions else None

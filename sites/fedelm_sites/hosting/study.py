@@ -21,7 +21,7 @@ from fedelm.options import StreamOptions, TrainingOptions, training_options
 from fedelm.options.definition import filled
 from fedelm.options.reading import read_toml
 from fedelm.tables.conditions import read_condition, read_cut
-from fedelm.tables.names import canonical, suggest
+from fedelm.tables.names import canonical, find_column, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.private.declared import declared_schema
 from fedelm_sites.hosting.policy import OF_BUDGET, Policy, policy_from, read_policy
@@ -99,7 +99,9 @@ class Study:
             *map(read_cut, filter(None, [training.holdout_after])),
         ]
         others = filter(None, (columns.weight, columns.duration, training.exposure))
-        return (*columns.target, *columns.group, *others, *(each.column for each in conditions))
+        names = (*columns.target, *columns.group, *others, *(each.column for each in conditions))
+        derived = (name for each in columns.derive for name in (each.name, *each.sources))
+        return (*names, *columns.columns, *derived)
 
     @property
     def needs(self) -> dict[str, Any]:
@@ -142,6 +144,12 @@ class Study:
             rules[rule] = _stricter(rule, getattr(own, rule), rules[rule])
         if "columns" in rules:
             rules["columns"] = tuple({canonical(name): name for name in rules["columns"]}.values())
+        if (listed := rules.get("columns", own.columns)) is not None:
+            # A derived column is allowed just if all that it is derived from is.
+            names = dict.fromkeys((*listed, *(each.name for each in self.columns.derive)))
+            rules["columns"] = tuple(
+                name for name in names if all(find_column(x, listed) for x in self.columns.sources(name))
+            )
         return replace(own, **rules)
 
     def _budget(self, own: Policy) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from fedelm.arrays import Array, Mask
 from fedelm.features.encoding import CONSTANT
 from fedelm.model.findings import FEWEST
 from fedelm.tables.cells.column import Cells
+from fedelm.tables.derived import cells_of, with_derived
 from fedelm.tables.description import Column
 from fedelm.tables.limits import MAX_LEVEL_LENGTH
 from fedelm.tables.names import find_column
@@ -64,9 +65,10 @@ def _rough_scale(values: Array, centred: bool) -> tuple[float, float]:
 
 def _novel(chunk: Chunk, rows: Rows, schema: Schema, ranges: Array) -> Iterator[tuple[str, Mask, Array]]:
     """For each column that has such cells: which, and what all its cells hold."""
+    names = with_derived(chunk.table.columns, schema.options)
 
     def cells(name: str) -> Cells:
-        return Cells(chunk, find_column(name, chunk.table.columns) or name, schema.options.field(name))
+        return cells_of(chunk, find_column(name, names) or name, schema.options)
 
     def labels(column: Cells) -> Array:
         return np.array([*column.words.spellings.to_pylist(), ""], object)[column.index]
@@ -82,14 +84,10 @@ def _novel(chunk: Chunk, rows: Rows, schema: Schema, ranges: Array) -> Iterator[
         unseen = np.append(ranges[1, start : start + len(feature.levels)] < 1, True)
         start += len(feature.levels) + 2
         novel = (levels != MISSING) & unseen[levels]
-        if novel.any() and find_column(feature.name, chunk.table.columns):
+        if novel.any() and find_column(feature.name, names):
             yield feature.name, novel, labels(cells(feature.name))
     for name in (each.name for each in schema.left_out if each.reason == EMPTY):
-        if (
-            find_column(name, chunk.table.columns)
-            and (column := cells(name)).supported
-            and column.present.any()
-        ):
+        if find_column(name, names) and (column := cells(name)).supported and column.present.any():
             numbers = column.quantities()
             if np.isfinite(numbers).any():
                 yield name, np.isfinite(numbers), numbers

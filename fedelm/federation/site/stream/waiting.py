@@ -16,6 +16,7 @@ from fedelm.federation.site.stream.novelties import Novelties
 from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.federation.site.stream.sorting import Sorter, Verdict
 from fedelm.federation.site.stream.state import StreamState
+from fedelm.tables.derived import with_derived
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.names import require_column
@@ -110,7 +111,7 @@ class Waiting:
         for name in options.group:
             require_column(name, source.columns, source.name, "--group")
         if options.weight:
-            require_column(options.weight, source.columns, source.name, "--weight")
+            require_column(options.weight, with_derived(source.columns, options), source.name, "--weight")
         units = (self._units or find_units(source, self._schema)).after(self._taken + int(self.counts.sum()))
         for rows in parse_with_labels(source, self._schema, labels, units):
             if columns := absurd(rows, self._schema, self._ranges):

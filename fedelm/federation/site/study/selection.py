@@ -13,7 +13,9 @@ from fedelm.federation.site.statistics import Described, Training
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
+from fedelm.tables.derived import with_derived
 from fedelm.tables.names import find_column, suggest
+from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Rows
 from fedelm.tables.sieve import Sieve, beyond
 from fedelm.tables.table import Chunk
@@ -24,7 +26,8 @@ def _choose_rows(request: ChooseRows, site: Site) -> Chosen:
     source, sums = site.source, request.blank()
     check(_untouched(site) and not (site.facts.chosen or site.facts.timed))
     request = replace(
-        request, conditions=tuple(_as_spelled(each, "--where", site) for each in request.conditions)
+        request,
+        conditions=tuple(_as_spelled(each, "--where", site, request.columns) for each in request.conditions),
     )
     sieve = Sieve(request.conditions, request.columns)
     for chunk in source.chunks(site.on_rows):
@@ -42,7 +45,7 @@ def _choose_rows(request: ChooseRows, site: Site) -> Chosen:
 def _split_by_time(request: SplitByTime, site: Site) -> Divided:
     check(_untouched(site))
     request, sums = (
-        replace(request, later=_as_spelled(request.later, "--holdout-after", site)),
+        replace(request, later=_as_spelled(request.later, "--holdout-after", site, request.columns)),
         request.blank(),
     )
     for chunk in site.source.chunks(site.on_rows):
@@ -72,9 +75,9 @@ def _in_time_order(request: SplitByTime, chunk: Chunk, rows: Rows) -> Rows:
     return replace(rows, draw=np.where(after > 0, rows.draw - 1, draw), targets=targets)
 
 
-def _as_spelled(condition: Condition, option: str, site: Site) -> Condition:
+def _as_spelled(condition: Condition, option: str, site: Site, options: ColumnOptions) -> Condition:
     source = site.source
-    if (column := find_column(condition.column, source.columns)) is None:
+    if (column := find_column(condition.column, with_derived(source.columns, options))) is None:
         raise InputError(
             f"{source.name} has no column {condition.column!r}, which {option} names. Check its name.",
             detail=suggest(condition.column, source.columns),  # The site's rules may hide those names.

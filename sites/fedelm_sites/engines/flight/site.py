@@ -81,13 +81,14 @@ class Caller:
         self.stop()
 
     def _keep_calling(self) -> None:
-        heard = time.monotonic()
+        heard, ended = time.monotonic(), False
         while not self._over.is_set():
             try:
                 answer = self._link.call(calls.Poll(self._taken, self._host.rows_read, self._link.down.size))
                 heard = time.monotonic()
                 if isinstance(answer, Part) or answer == _SEATED:
                     self._seated.set()
+                    ended = False
                 if isinstance(answer, Part):
                     self._take(answer)
                     continue
@@ -98,7 +99,8 @@ class Caller:
                     self._say("The coordinator has gone, and this site has the run's model.")
                     return
                 advice = ": stop it if the run is over" if unsure else ""
-                self._say(f"The coordinator at {self._link.address} {error}. This site keeps trying{advice}.")
+                trouble = f"The coordinator at {self._link.address} {error}. This site keeps trying{advice}."
+                self._say("Waiting for the next run. Ctrl-C stops this site." if ended else trouble)
                 self._over.wait(PULSE_SECONDS)
                 continue
             if answer == _SEATED:
@@ -107,7 +109,7 @@ class Caller:
             if isinstance(answer, calls.Nothing):
                 self._say("The coordinator has no place for this site yet. This site keeps trying.")
             elif isinstance(answer, calls.End) and self._taken:
-                self._taken = None
+                self._taken, ended = None, True
                 self._say("The run is complete." if answer.complete else "The run has stopped unfinished.")
                 if answer.complete and self._once:
                     return

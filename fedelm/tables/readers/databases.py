@@ -6,7 +6,7 @@ A driver's message may quote the query or a cell, so it goes only into an error'
 import os
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -69,7 +69,7 @@ def quoted(name: str) -> str:
 class Database:
     def __init__(self, place: Path | Server) -> None:
         self._place, self.name = place, place.name
-        self._rows = _postgresql
+        self._rows: Callable[[Any, str], Iterator[pa.RecordBatch]] = _postgresql
         if isinstance(place, Path):
             with self._reading(OSError), place.open("rb") as file:
                 self._rows = _duckdb if file.read(12)[8:] == b"DUCK" else _sqlite

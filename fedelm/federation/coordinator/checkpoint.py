@@ -18,7 +18,8 @@ from fedelm.formats.storage import store
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.network import Model
 from fedelm.model.summary import Candidate
-from fedelm.options import StreamOptions, TrainingOptions, inapplicable
+from fedelm.optim.folds import Folds
+from fedelm.options import LossName, StreamOptions, TrainingOptions, inapplicable
 from fedelm.spelling import flag
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Split
@@ -59,6 +60,10 @@ class Fitted:
     layer: HiddenLayer
     Z: Array
     candidate: Candidate
+
+    @property
+    def folds(self) -> Folds:
+        return Folds.CROSS if self.Z.shape[1] > 1 else Folds.SPLIT
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,8 @@ class Progress:
     settled: Settled | None = None
     aliased: tuple[int, ...] = ()
     covariance: Array | None = None
-    """Once planning is over: its result, and these two of its `Run`."""
+    loss: LossName | None = None
+    """Once planning is over: its result, and these three of its `Run`."""
 
     def splitting(self, *, timeless: bool) -> Split:
         return "groups" if timeless and self.split == "units" else self.split

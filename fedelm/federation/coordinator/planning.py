@@ -72,8 +72,10 @@ def plan_for(
             raise
         progress.settled = Settled(**{each.name: getattr(plan, each.name) for each in fields(Settled)})
         progress.aliased, progress.covariance = plan.run.aliased, plan.run.guess.covariance
+        progress.loss = plan.run.loss.name
         checkpoint.save(now=True)
-    run = replace(run, aliased=progress.aliased, guess=GramGuess(progress.covariance))
+    options = replace(run.options, loss=progress.loss or run.options.loss)
+    run = replace(run, options=options, aliased=progress.aliased, guess=GramGuess(progress.covariance))
     return replace(Plan(run=run, **vars(progress.settled)), warnings=omissions + progress.settled.warnings)
 
 
@@ -95,7 +97,7 @@ def _planned(run: Run, checkpoint: Checkpoint, observer: Observer) -> Plan:
             run=run, layer=run.layer(scale), scale=scale, C=C, lambda1=lambda1, warnings=(NOT_VALIDATED,)
         )
     else:
-        run = plan.run
+        run, sharpening = plan.run, sharpening and plan.run.loss.link == "identity"
         try:
             if sharpening:
                 observer(Stage("Calibrating"))
@@ -189,7 +191,7 @@ def _chosen(
                 "A linear model needs the inputs' covariance, so the sites sum it despite --curvature none."
             )
         )
-    # For many classes, squared loss with calibration is as accurate as the softmax, and far quicker.
+    # For many classes squared loss is far quicker. Growth tries the softmax against it.
     probable = schema.task != "regression" and (schema.outputs == len(schema.targets) or linear)
     usual: LossName = "cox" if schema.options.duration else "logistic" if probable else "squared"
     return replace(asked, layer=layer, loss=usual if asked.loss == "auto" else asked.loss)
@@ -227,15 +229,11 @@ class _Planner:
 
     def grow(self) -> tuple[Plan, Callable[[], Array]]:
         self.observer(Stage("Growing the layer"))
-        best, constant = (
-            Growth(self.run, self.checkpoint, self.observer).finish(),
-            self.checkpoint.progress.constant,
-        )
+        run, best = Growth(self.run, self.checkpoint, self.observer).finish()
         chosen, Z = best.candidate, best.Z.mean(axis=1, keepdims=True)
-        plan = Plan(
-            run=self.run, layer=best.layer, scale=chosen.scale, C=chosen.C, lambda1=chosen.lambda1, Z=Z
-        )
-        return replace(plan, warnings=self._doubts(chosen, constant or 0)), lambda: best.Z
+        plan = Plan(run=run, layer=best.layer, scale=chosen.scale, C=chosen.C, lambda1=chosen.lambda1, Z=Z)
+        warnings = replace(self, run=run)._doubts(chosen, self.checkpoint.progress.constant or 0)
+        return replace(plan, warnings=warnings), lambda: best.Z
 
     def _doubts(self, chosen: Candidate, constant: float) -> tuple[str, ...]:
         rows, loss = self.run.statistics.rows.training, self.run.loss

@@ -28,8 +28,7 @@ FALSE_DISCOVERIES = 0.1
 
 def input_factors(federation: Federation, encoding: Encoding, variances: Array) -> Array | None:
     """A factor for each centred input that leaves their total variance as it is, or None for all alike."""
-    columns = len({(item.of_numbers, item.column) for item in encoding.inputs})
-    if encoding.schema.task != "classification" or columns <= EVEN_COLUMNS:
+    if encoding.schema.task != "classification" or _columns(encoding) <= EVEN_COLUMNS:
         return None
     histograms = federation.total(CountCases(len(encoding.schema.classes))).histograms
     sizes = _cases(histograms).round()
@@ -44,10 +43,21 @@ def input_factors(federation: Federation, encoding: Encoding, variances: Array) 
     F = _variance_ratios(totals / histograms.sum(axis=1, keepdims=True), _cases(histograms), variances)
     # Which cells are missing says more of a site's habits than of its rows, and carries over to no other.
     F *= [item.role in ("number", "level") for item in encoding.inputs]
-    shares = (1 + np.maximum(F - _least_discovery(F, len(totals) - 1), 0)) ** 2
-    shares /= np.average(shares, weights=variances)
-    factors: Array = np.sqrt(shares + (1 - shares) * EVEN_COLUMNS / columns)
-    return factors
+    return evened(encoding, variances, strengths(F, len(totals) - 1) ** 2)
+
+
+def strengths(F: Array, freedom: int) -> Array:
+    return np.asarray(1 + np.maximum(F - _least_discovery(F, freedom), 0))
+
+
+def evened(encoding: Encoding, variances: Array, shares: Array) -> Array:
+    """Factors that divide the inputs' variance by these shares, but for the part that is spread evenly."""
+    shares = shares / np.average(shares, weights=variances)
+    return np.asarray(np.sqrt(shares + (1 - shares) * min(EVEN_COLUMNS / _columns(encoding), 1)))
+
+
+def _columns(encoding: Encoding) -> int:
+    return len({(item.of_numbers, item.column) for item in encoding.inputs})
 
 
 def _cases(histograms: Array) -> Array:

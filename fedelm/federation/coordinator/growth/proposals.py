@@ -38,19 +38,25 @@ def boosted(layer: HiddenLayer, Z: Array, rules: slice, factor: float) -> tuple[
 
 
 def drawn(
-    run: Run, layer: HiddenLayer, dense: int, steps: int, factors: Array, random: np.random.Generator
+    run: Run,
+    layer: HiddenLayer,
+    dense: int,
+    steps: int,
+    factors: Array,
+    random: np.random.Generator,
+    between: tuple[float, float] = SCALES,
 ) -> HiddenLayer:
     """Neurons that know nothing of the residuals. `factors` say how much each input matters.
 
     They are smooth, and come in orthogonal sets, so that the model depends little on the draw.
     """
     ramps = run.distributions.steps
-    ramps = _thinned(ramps[~_spans(run, ramps)], steps)
+    ramps = _thinned(ramps[~_spans(run, ramps) & (factors[ramps[:, 0].astype(np.intp)] > 1 - 1e-6)], steps)
     width = min(len(factors), dense)
     sets = np.linalg.qr(random.standard_normal((dense // max(width, 1) + 1, len(factors), width))).Q
     weights = factors[:, None] * np.hstack(list(sets))[:, :dense] * random.choice([-1, 1], dense)
     X = layer.warped(run.guess.rows(run.statistics, run.options.seed, 0))
-    scales = run.options.scale or np.exp(random.uniform(np.log(SCALES[0]), np.log(SCALES[1]), dense))
+    scales = run.options.scale or np.exp(random.uniform(np.log(between[0]), np.log(between[1]), dense))
     weights = scales * (
         weights / np.maximum((X @ weights).std(axis=0), 0.05 * np.linalg.norm(weights, axis=0))
     )

@@ -5,13 +5,12 @@ Only the final solve is certified; growth itself is a search.
 """
 
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
-from fedelm.arrays import Array
-from fedelm.events import Observer, Tried
+from fedelm.events import Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
+from fedelm.federation.coordinator.growth.columns import Columns
 from fedelm.federation.coordinator.growth.forest import grown_forest, rules_of
 from fedelm.federation.coordinator.growth.proposals import (
     boosted,
@@ -20,21 +19,10 @@ from fedelm.federation.coordinator.growth.proposals import (
     joined,
     strongest,
 )
-from fedelm.federation.coordinator.problems import Problem, Run
-from fedelm.federation.coordinator.relevance import input_factors
-from fedelm.federation.coordinator.tuning import (
-    C_STEPS,
-    LARGEST_C,
-    WORTH_A_STEP,
-    standard_error,
-    unit_of,
-    walk,
-)
-from fedelm.federation.coordinator.validation import check_cases, folds_for
-from fedelm.federation.protocol.columns import SumClasses
-from fedelm.layers.hidden import HiddenLayer
-from fedelm.model.summary import Candidate
-from fedelm.optim.folds import Folds
+from fedelm.federation.coordinator.growth.search import Search
+from fedelm.federation.coordinator.problems import Run
+from fedelm.federation.protocol.scoring import SHARPNESS_GRID, Calibrate
+from fedelm.optim.folds import SLICES, Folds
 from fedelm.options import TrainingOptions
 
 DRAWN = 400
@@ -47,11 +35,6 @@ FEWEST_CASES = 400
 """With fewer, no neuron is chosen by the targets."""
 LARGEST_LAYER = 700
 """A pass over the rows costs the square of this."""
-STAGE_ROUNDS = 12
-"""A stage is only scored and grown from, so it needs no certificate."""
-C_STEP = 3.5
-WORTH = 0.005
-"""A step in C must lower the score by this share to be followed by another."""
 FOREST_RIDGE = 300.0
 """Beside a forest the columns have little left to add. The walk starts with a ridge of so many rows."""
 LEADING = 0.6
@@ -60,6 +43,10 @@ READABLE = 64
 """Under a `max_neurons` up to this, the layer has rules alone."""
 SURE = 0.5
 """A forest must beat the columns alone by this many standard errors."""
+CLEARLY = 0.03
+"""The softmax must lower the log loss by this share to be worth its time."""
+RANDOM, SHARP_SCALES = 200, (3.0, 6.0)
+"""The size of the papers' layer, and the standard deviations of its neurons' inputs."""
 COMPACT, COMPACT_SHARE = 440, 0.01
 """A larger layer is cut to this size, if that raises the score by no more than this share."""
 PRUNING_FACTORS, PRUNING_SHARE = (3.0, 9.0), 0.003
@@ -73,50 +60,74 @@ def is_readable(options: TrainingOptions) -> bool:
 class Growth:
     def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
+        self._search = Search(run, checkpoint.progress, observer)
         self._cases, options = run.distributions.cases, run.options
         self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
         self._dense = not is_readable(options)
-        self._links = len(run.distributions.links)
-        self._curvature = run.loss.typical_curvature(run.statistics.target_means)
-        self._problem: Problem | None = None
+        self._columns = Columns(self._search, self._cap)
 
-    def finish(self) -> Fitted:
+    def finish(self) -> tuple[Run, Fitted]:
+        """The run comes back with the loss that validation chose."""
         progress = self._checkpoint.progress
         if grown := progress.growth:
             self._run.guess.covariance = grown.covariance
         else:
-            grown = Grown(0, self._plain())
+            grown = Grown(0, self._columns.fitted())
         if grown.number == 0:
             grown = progress.growth = Grown(1, self._with_forest(grown.best), self._run.guess.covariance)
-            self._problem = None  # What follows must not depend on whether the run was resumed here.
+            self._search.release()  # What follows must not depend on whether the run was resumed here.
             self._checkpoint.save()
-        return self._pruned(self._drawn(grown.best) if grown.number == 1 else grown.best)
+        best = self._random(self._drawn(grown.best)) if grown.number == 1 else grown.best
+        schema = self._run.statistics.encoding.schema
+        open_loss = progress.options.loss == "auto" and schema.task == "classification" and schema.outputs > 1
+        return (open_loss and self._softmax(best, grown.best)) or (self._run, self._pruned(best))
 
-    def _plain(self) -> Fitted:
-        run, layer = self._run, self._run.layer()
-        if layer.rules and layer.neurons > min(self._cap, self._cases):
-            # With more inputs than rows, those that separate the classes must count for more.
-            factors = self._factors[layer.rules.conditions[:, 0, 0].astype(np.intp)]
-            layer = replace(layer, rules=replace(layer.rules, gains=layer.rules.gains * factors))
-            layer = layer.keeping(np.argsort(np.argsort(-factors, kind="stable")) < self._cap // 2)
-        problem = self._holding(layer, folds_for(run), None)
-        check_cases(run, problem)
-        self._checkpoint.progress.constant = problem.constant_score()
-        # Each of d inputs can be expected to explain about 1 / d of the target.
-        return self._tuned(problem, run.options.lambda2 / self._curvature / max(layer.neurons, 1))
+    def _softmax(self, best: Fitted, narrow: Fitted) -> tuple[Run, Fitted] | None:
+        """The softmax, if its log loss is clearly below that of calibrated squared loss.
 
-    @cached_property
-    def _factors(self) -> Array:
-        run, statistics = self._run, self._run.statistics
-        wanted = run.options.relevance and not run.federation.refusal(SumClasses)
-        factors = input_factors(run.federation, statistics.encoding, statistics.variances) if wanted else None
-        return np.ones(len(statistics.variances)) if factors is None else factors
+        Squared loss is far quicker, but it masks a class that lies between two others.
+        """
+        progress, outputs = self._checkpoint.progress, best.Z.shape[2]
+
+        def affordable(neurons: int) -> bool:
+            return outputs * neurons * (neurons + outputs) <= LARGEST_LAYER**2
+
+        layers = [each for each in (best, narrow) if affordable(each.layer.neurons)]
+        columns = affordable(min(len(self._run.distributions.links), self._cap))
+        if not (layers or columns) or self._run.federation.refusal(Calibrate):
+            return None
+        problem = self._search.holding(best.layer, best.folds, best.Z)
+        losses = problem.total(Calibrate(best.Z, best.layer, 1)).by_sharpness[:, 0]
+        bar, sharpness = (
+            (1 - CLEARLY) * losses.min() / problem.mass[:SLICES].sum(),
+            SHARPNESS_GRID[losses.argmin()],
+        )
+        self._search.release()
+        run = replace(self._run, options=replace(self._run.options, loss="logistic"))
+        own = Checkpoint(progress.columns, run.options)
+        rival, found = Growth(run, own, self._observer), list[Fitted]()
+        if layers:
+            layer, Z, search = layers[0].layer, sharpness * layers[0].Z, rival._search
+            problem = search.holding(layer, layers[0].folds, Z - Z.mean(axis=2, keepdims=True))
+            own.progress.constant = problem.constant_score()
+            C = layers[0].candidate.C * sharpness**2 if len(layer.biases) else search.one_row
+            first = search.fitted(problem, run.options.C or C)
+            if first.candidate.score >= bar:
+                return None
+            found.append(search.tuned(problem, first.candidate.C, first))
+        found += [rival._columns.fitted(found[0].candidate.C if found else None)] if columns else []
+        chosen = min(found, key=lambda each: each.candidate.score)
+        if chosen.candidate.score >= bar:
+            return None
+        chosen = rival._pruned(chosen)
+        progress.constant, progress.candidates = own.progress.constant, own.progress.candidates
+        return run, chosen
 
     def _with_forest(self, plain: Fitted) -> Fitted:
-        run, tried, folds = self._run, plain.candidate, _folds_of(plain)
+        run, tried, folds = self._run, plain.candidate, plain.folds
         if self._cases < FEWEST_CASES or not run.statistics.encoding.inputs:
             return plain
-        self._holding(plain.layer, folds, plain.Z)
+        self._search.holding(plain.layer, folds, plain.Z)
         if not (forest := grown_forest(run, plain, readable=not self._dense)):
             return plain
         assert plain.layer.rules is not None
@@ -130,10 +141,10 @@ class Growth:
         folds = Folds.CROSS if forest.is_lone else folds if self._dense else Folds.SPLIT
         layer, Z = joined(*strongest(run, plain.layer, plain.Z, self._cap - more.neurons), more)
         Z = Z[:, np.arange(len(folds.trains)) % Z.shape[1]]
-        problem = self._holding(layer, folds, Z)
+        problem = self._search.holding(layer, folds, Z)
         baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
-        richer = self._tuned(problem, min(tried.C, run.options.lambda2 / self._curvature / FOREST_RIDGE))
-        sure = self._lead(richer.candidate, baseline) > SURE
+        richer = self._search.tuned(problem, min(tried.C, self._search.one_row / FOREST_RIDGE))
+        sure = self._search.lead(richer.candidate, baseline) > SURE
         return richer if sure and _trees_weight(richer) >= 0 else plain
 
     def _drawn(self, simple: Fitted) -> Fitted:
@@ -142,104 +153,94 @@ class Growth:
             return simple
         random = np.random.default_rng([self._run.options.seed, 2, 1])
         steps = room // 3 if self._dense else room
-        more = drawn(self._run, simple.layer, room - steps, steps, self._factors, random)
+        more = drawn(
+            self._run, simple.layer, room - steps, steps, self._columns.emphasis(simple.layer), random
+        )
         layer, Z = joined(simple.layer, simple.Z, more)
-        folds = _folds_of(simple)
+        folds = simple.folds
         layer, Z = boosted(layer, Z, slice(None), OVER_DRAWN)
         # Any large C fits a few columns alike, so theirs may be far too large for the drawn neurons.
         # The walk starts where the ridge holds a weight back as at least one row would.
-        C = min(simple.candidate.C, self._run.options.lambda2 / self._curvature)
-        problem = self._holding(layer, folds, Z)
+        C = min(simple.candidate.C, self._search.one_row)
+        problem = self._search.holding(layer, folds, Z)
         # Beside a forest that leads the fit they seldom add anything, and one solve shows that.
-        first = self._fitted(problem, self._run.options.C or C / OVER_DRAWN**2)
-        if _trees_weight(simple) > LEADING and self._lead(first.candidate, simple.candidate) < BY_DEGREES[0]:
+        first = self._search.fitted(problem, self._run.options.C or C / OVER_DRAWN**2)
+        # But a forest learns nothing from a stream's later rows, which teach through these neurons.
+        needed = bool(simple.layer.forest and self._checkpoint.progress.following)
+        led = not needed and _trees_weight(simple) > LEADING
+        if led and self._search.lead(first.candidate, simple.candidate) < BY_DEGREES[0]:
             return simple
-        richer = self._tuned(problem, first.candidate.C, first)
+        richer = self._search.tuned(problem, first.candidate.C, first)
         if _trees_weight(richer) < 0:
             trees = layer.first_rule - richer.Z.shape[2] + np.arange(richer.Z.shape[2])
             layer = layer.keeping(~np.isin(np.arange(layer.neurons), trees))
             Z = np.delete(richer.Z, 1 + trees, axis=0)
-            return self._fitted(self._holding(layer, folds, Z), richer.candidate.C)
+            return self._search.fitted(self._search.holding(layer, folds, Z), richer.candidate.C)
         # The new neurons come in by degrees, as the evidence grows, so that no near tie decides the model.
-        share = round(float(np.interp(self._lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2)
-        if share in (0, 1):
-            return richer if share else simple
+        share = round(
+            float(np.interp(self._search.lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2
+        )
+        if needed or share in (0, 1):
+            return richer if needed or share else simple
         layer, Z = boosted(richer.layer, richer.Z, slice(len(simple.layer.rules or ())), share**-0.5)
-        return self._fitted(self._holding(layer, folds, Z), share * richer.candidate.C)
+        return self._search.fitted(self._search.holding(layer, folds, Z), share * richer.candidate.C)
+
+    def _random(self, best: Fitted) -> Fitted:
+        """The papers' layer: dense neurons alone. Sharp and bounded, they can suit a table of few rows."""
+        run, search = self._run, self._search
+        if self._cases >= FEWEST_CASES or not (self._dense and len(best.layer.weights)):
+            return best
+        random, count = np.random.default_rng([run.options.seed, 2, 2]), min(self._cap, RANDOM)
+        layer = drawn(run, best.layer, count, 0, self._columns.emphasis(best.layer), random, SHARP_SCALES)
+        ridge = search.tuned(search.holding(layer, best.folds, None), run.options.C or search.one_row / 16)
+        if search.lead(ridge.candidate, best.candidate) < -SURE:
+            return best
+        sparse = search.sparse(ridge, 8 * ridge.candidate.C, 0.3)[0]
+        rival = sparse if sparse.candidate.score < ridge.candidate.score else ridge
+        return rival if search.lead(rival.candidate, best.candidate) > SURE else best
 
     def _pruned(self, best: Fitted) -> Fitted:
         """Cut the layer to `max_neurons`, or else let the shrinkage take all that leaves the score level."""
         run, options, C = self._run, self._run.options, best.candidate.C
-        folds = _folds_of(best)
+        folds = best.folds
         while options.max_neurons and best.layer.neurons > options.max_neurons:
             count = max(2 * best.layer.neurons // 3, options.max_neurons)
             layer, Z = condensed(run, best.layer, best.Z, self._ridge(C), count)
-            problem = self._holding(layer, folds, Z)
-            best = self._tuned(problem, C) if count == options.max_neurons else self._fitted(problem, C)
+            problem = self._search.holding(layer, folds, Z)
+            best = (
+                self._search.tuned(problem, C)
+                if count == options.max_neurons
+                else self._search.fitted(problem, C)
+            )
         if best.layer.neurons > COMPACT:
             layer, Z = strongest(run, best.layer, best.Z, COMPACT)
-            smaller = self._fitted(self._holding(layer, folds, Z), C)
-            best = smaller if self._is_level(smaller, best, COMPACT_SHARE) else best
-        problem = self._holding(best.layer, folds, best.Z)
+            smaller = self._search.fitted(self._search.holding(layer, folds, Z), C)
+            best = smaller if self._search.is_level(smaller, best, COMPACT_SHARE) else best
+        problem = self._search.holding(best.layer, folds, best.Z)
         if options.lambda1 is not None:
-            return self._fitted(problem, C, options.lambda1) if options.lambda1 else best
-        columns = self._links + len(best.layer.forest or ())
-        if options.max_neurons or options.norm[1] != 1 or best.layer.neurons <= columns:
+            return self._search.fitted(problem, C, options.lambda1) if options.lambda1 else best
+        columns = len(run.distributions.links) + len(best.layer.forest or ())
+        if (
+            best.candidate.lambda1
+            or options.max_neurons
+            or options.norm[1] != 1
+            or best.layer.neurons <= columns
+        ):
             return best
         # C rises, and lambda1 takes over the shrinking that a typical weight then lacks.
         typical, chosen = float(np.sqrt(np.mean(np.sum(best.Z[1:] ** 2, axis=2)))), best
         for factor in PRUNING_FACTORS:
-            sparser = self._fitted(problem, options.C or factor * C, (factor - 1) * typical * options.lambda2)
-            if not self._is_level(sparser, best, PRUNING_SHARE):
+            sparser = self._search.fitted(
+                problem, options.C or factor * C, (factor - 1) * typical * options.lambda2
+            )
+            if not self._search.is_level(sparser, best, PRUNING_SHARE):
                 break
             chosen = sparser
         return chosen
 
-    def _is_level(self, smaller: Fitted, larger: Fitted, share: float) -> bool:
-        one, other = smaller.candidate, larger.candidate
-        return one.score <= other.score + max(share * self._unit(other), standard_error(one, other))
-
-    def _tuned(self, problem: Problem, start: float, first: Fitted | None = None) -> Fitted:
-        if self._run.options.C:
-            return first or self._fitted(problem, self._run.options.C)
-        tried = {start: first} if first else {}
-        most = LARGEST_C[self._run.options.precision] * self._run.options.lambda2 / self._run.statistics.mass
-
-        def at(C: float) -> Candidate:
-            tried[min(C, most)] = fitted = tried.get(min(C, most)) or self._fitted(problem, min(C, most))
-            return fitted.candidate
-
-        best = tried[
-            walk(at, start, C_STEP, 2 * C_STEPS, self._checkpoint.progress.constant or np.inf, WORTH).C
-        ]
-        C = _lowest([each.candidate for each in tried.values()], best.candidate)
-        return replace(best, candidate=replace(best.candidate, C=C))
-
-    def _fitted(self, problem: Problem, C: float, lambda1: float = 0.0) -> Fitted:
-        Z = problem.estimate(C, lambda1, STAGE_ROUNDS)
-        candidate = problem.candidate(Z, self._run.options.scale or 1.0, C, lambda1)
-        self._checkpoint.progress.candidates.append(candidate)
-        self._observer(Tried(candidate))
-        return Fitted(problem.layer, Z, candidate)
-
-    def _holding(self, layer: HiddenLayer, folds: Folds, Z: Array | None) -> Problem:
-        """The problem on this layer, which the sites may hold already."""
-        if not (self._problem and self._problem.layer is layer and self._problem.folds is folds):
-            self._problem = None  # Frees its matrices before the next ones are made.
-            self._problem = Problem(self._run, layer, folds, Z)
-        return self._problem
-
-    def _lead(self, richer: Candidate, simpler: Candidate) -> float:
-        """In standard errors."""
-        error = max(standard_error(richer, simpler), WORTH_A_STEP * self._unit(simpler))
-        return (simpler.score - richer.score) / (error or 1.0)
-
-    def _unit(self, candidate: Candidate) -> float:
-        return unit_of(candidate.score, self._checkpoint.progress.constant or np.inf)
-
     def _ridge(self, C: float) -> float:
         """lambda2 / C for each unit of the rows' curvature."""
-        return self._run.options.lambda2 / C / self._run.statistics.mass / self._curvature
+        return self._search.one_row / C / self._run.statistics.mass
 
 
 def _trees_weight(fitted: Fitted) -> float:
@@ -255,18 +256,3 @@ def _trees_weight(fitted: Fitted) -> float:
         axis=1
     )
     return float(np.trace(weights[-outputs:])) / outputs
-
-
-def _folds_of(fitted: Fitted) -> Folds:
-    return Folds.CROSS if fitted.Z.shape[1] > 1 else Folds.SPLIT
-
-
-def _lowest(walked: list[Candidate], best: Candidate) -> float:
-    """The C at the bottom of a parabola through the best and its neighbours, so no near tie decides it."""
-    near = sorted(walked, key=lambda each: abs(np.log(each.C / best.C)))[:3]
-    logs = np.log([each.C / best.C for each in near])
-    if len(near) < 3 or not logs.min() < 0 < logs.max():
-        return best.C
-    bend, slope, _ = np.polyfit(logs, [each.score for each in near], 2)
-    bottom = np.clip(-slope / (2 * bend), logs.min() / 2, logs.max() / 2) if bend > 0 else 0.0
-    return float(f"{best.C * np.exp(bottom):.2g}")

@@ -298,3 +298,15 @@ def test_a_site_with_more_events_gets_a_baseline_of_its_own(tmp_path):
         assert error(load(path), rows) < 0.04 < 0.15 < error(shared, rows)
     own, new = load(path), patients(400, seed=1, baselines=(2.5,))
     assert fedelm_sites.adapt(own, new[[*INPUTS, "days", "died"]], observer=ignore).baseline == own.baseline
+
+
+def test_a_site_that_followed_no_one_to_the_horizon_counts_only_in_the_c_index(linear):
+    def scores(frame):
+        return evaluate(Federation(engine_of(sites_of(frame))), linear.at(30))
+
+    frame = patients(300, seed=1)
+    early = (frame.site == 0) & (frame.days > 10)
+    frame.loc[early, ["days", "died"]] = 10, 0
+    assert scores(frame).brier == pytest.approx(scores(frame[frame.site > 0]).brier)
+    alone = scores(frame[frame.site == 0])
+    assert alone.brier is None and alone.c_index > 0.5

@@ -209,6 +209,14 @@ def test_small_levels_get_effects_and_honest_intervals(tap):
     )[:, 0].any()
 
 
+def test_a_table_too_small_for_trees_has_the_effects_of_its_common_levels():
+    random = np.random.default_rng(0)
+    shop = np.append(random.integers(6, size=240), np.arange(6, 76))
+    table = pa.table({"shop": [f"s{n}" for n in shop], "y": (shop < 3) + 0.1 * random.normal(size=310)})
+    model = train([table], **FEW, categorical=("shop",), independent_rows=True)
+    assert not model.layer.forest.leaves and r2_score(table["y"], model.predict(table)) > 0.8
+
+
 def test_levels_are_counted_before_they_are_summed(tap):
     (rows,) = parse(open_source(sales(1500)), tap.model.schema)
     X, folds = tap.model.encoding.features(rows).astype(int), folds_of(rows.draw, 0.0, 5)

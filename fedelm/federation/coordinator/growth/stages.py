@@ -11,7 +11,7 @@ import numpy as np
 from fedelm.events import Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
 from fedelm.federation.coordinator.growth.columns import Columns
-from fedelm.federation.coordinator.growth.forest import grown_forest, rules_of
+from fedelm.federation.coordinator.growth.forest import FEWEST_CASES, grown_forest, rules_of
 from fedelm.federation.coordinator.growth.proposals import (
     boosted,
     condensed,
@@ -31,8 +31,6 @@ OVER_DRAWN = 1.7
 """Columns and steps get this much more gain there, so that they, and not the draw, explain what they can."""
 BY_DEGREES = 0.2, 1.6
 """The drawn neurons count for nothing at the first lead, in standard errors, and in full at the second."""
-FEWEST_CASES = 400
-"""With fewer, no neuron is chosen by the targets."""
 LARGEST_LAYER = 700
 """A pass over the rows costs the square of this."""
 FOREST_RIDGE = 300.0
@@ -125,7 +123,8 @@ class Growth:
 
     def _with_forest(self, plain: Fitted) -> Fitted:
         run, tried, folds = self._run, plain.candidate, plain.folds
-        if self._cases < FEWEST_CASES or not run.statistics.encoding.inputs:
+        coded = any(item.role == "code" for item in run.statistics.encoding.inputs)
+        if not (coded or (self._cases >= FEWEST_CASES and run.statistics.encoding.inputs)):
             return plain
         self._search.holding(plain.layer, folds, plain.Z)
         if not (forest := grown_forest(run, plain, readable=not self._dense)):
@@ -144,8 +143,17 @@ class Growth:
         problem = self._search.holding(layer, folds, Z)
         baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
         richer = self._search.tuned(problem, min(tried.C, self._search.one_row / FOREST_RIDGE))
-        sure = self._search.lead(richer.candidate, baseline) > SURE
-        return richer if sure and _trees_weight(richer) >= 0 else plain
+        if _trees_weight(richer) < 0:
+            if not forest.effects:
+                return plain
+            richer = self._without_trees(richer)
+        return richer if self._search.lead(richer.candidate, baseline) > SURE else plain
+
+    def _without_trees(self, fitted: Fitted) -> Fitted:
+        layer, outputs = fitted.layer, fitted.Z.shape[2]
+        trees = layer.first_rule - outputs + np.arange(outputs)
+        layer, Z = layer.keeping(~np.isin(np.arange(layer.neurons), trees)), np.delete(fitted.Z, 1 + trees, 0)
+        return self._search.fitted(self._search.holding(layer, fitted.folds, Z), fitted.candidate.C)
 
     def _drawn(self, simple: Fitted) -> Fitted:
         room = int(min(self._cap - simple.layer.neurons, min(60 + self._cases / 2, DRAWN)))
@@ -172,10 +180,7 @@ class Growth:
             return simple
         richer = self._search.tuned(problem, first.candidate.C, first)
         if _trees_weight(richer) < 0:
-            trees = layer.first_rule - richer.Z.shape[2] + np.arange(richer.Z.shape[2])
-            layer = layer.keeping(~np.isin(np.arange(layer.neurons), trees))
-            Z = np.delete(richer.Z, 1 + trees, axis=0)
-            return self._search.fitted(self._search.holding(layer, folds, Z), richer.candidate.C)
+            return self._without_trees(richer)
         # The new neurons come in by degrees, as the evidence grows, so that no near tie decides the model.
         share = round(
             float(np.interp(self._search.lead(richer.candidate, simple.candidate), BY_DEGREES, (0, 1))), 2

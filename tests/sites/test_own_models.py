@@ -89,6 +89,16 @@ def test_plants_that_differ_get_ordinary_model_files_and_the_terminal_names_them
     assert not list(tmp_path.glob("*.own/*"))
 
 
+def test_a_site_learns_the_curves_and_products_that_the_others_drown():
+    def rows(seed, count):
+        table = plant(seed, count, level=3)
+        a, b, c, y = table.to_pandas().to_numpy().T
+        return table.set_column(3, "y", [y + np.sin(2 * a) + b * c])
+
+    own = fedelm_sites.adapt(train([plant(0)], layer="random"), rows(1, 700))
+    assert rmse(own, rows(2, 1000)) < 1.3 * NOISE
+
+
 def test_a_site_that_shares_nothing_with_the_others_does_as_well_as_alone(tmp_path):
     tables = [plant(0, 800, twist=2), plant(1, 800, twist=-2)]
     model, new = (

@@ -6,7 +6,7 @@ Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import combinations
+from itertools import combinations, pairwise, product
 from typing import cast
 
 import numpy as np
@@ -43,9 +43,11 @@ lone one: that has had rows enough to tell the sites apart."""
 CELLS = 2**23
 """The fit holds about this many numbers of H. A site with more rows takes an even sample."""
 WIDEST, PAIRED = 250, 8
-"""The most features of a block, and the most columns whose pairs are among them."""
+"""The most features of a block, and the most columns whose pieces and pairs are among them."""
 REACH = 5.0
 """A column's ramp ends this many deviations from the site's mean."""
+KNOTS = np.linspace(-2.4, 2.4, 9)
+"""In deviations too: the ends of its pieces."""
 LEAST_SPREAD = 0.1
 """Standardising enlarges no feature more than this would, so that a rare level is pulled harder."""
 
@@ -77,7 +79,7 @@ def sample(
         return (rows[usable(rows, schema) & (rows.draw >= holdout) & (rows.weights > 0)] for rows in blocks())
 
     count = sum(map(len, training()))
-    width = model.neurons_kept + min(len(model.encoding.inputs), WIDEST) + 100 + 20 * schema.outputs
+    width = model.neurons_kept + min(len(model.encoding.inputs), WIDEST) + 200 + 20 * schema.outputs
     stride = 1 + int(count * (HELD if forest and forest.is_lone else 1) * width / CELLS)
     honest = (rows[forest.unseen(rows.draw, holdout)] if forest else rows for rows in training())
     rows = Rows.joined(schema, (rows[::stride] for rows in honest))
@@ -130,7 +132,7 @@ def own_model(
     ample = own.count >= AMPLE and recalibrated > (1 - APART) * (weights @ losses) and not lone
     if (apart or ample) and (model := alone()) and _comparable(model, shared):
         theirs = _validated(model, rows, holdout, Pulled(loss, offsets + 0 * T, T, weights, stretches))
-        if lead((best.losses if clear else losses) - theirs, weights, stretches) > (0 if clear else CLEAR):
+        if lead((best.losses if clear else losses) - theirs, weights, stretches) > (0 if clear else RICHER):
             origin = Origin(shared.fingerprint, "alone", 1 - float(weights @ theirs / (weights @ losses)))
             return replace(model, summary=replace(model.summary, site_names=(name,), origin=origin))
     if not clear:
@@ -179,8 +181,8 @@ def _weights(model: Model, rows: Rows) -> Array:
 def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]:
     """The same model with more neurons, of weight zero; and the places of the columns and of the others.
 
-    Pruning has dropped what did not help all sites, so each column comes back: whole, bent at its mean, and
-    in pairs. A regression stays one.
+    Pruning has dropped what did not help all sites, so each column comes back: whole, in halves, in pieces
+    and in pairs. A regression stays one.
     """
     layer, none = model.layer, np.zeros(0, np.intp)
     strongest = np.argsort(-np.linalg.norm(model.weights, axis=1), kind="stable")[:WIDEST]
@@ -194,12 +196,17 @@ def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]
     starts = np.where(roles == "number", means - REACH * spreads, X.min(axis=0))
     ends = np.where(roles == "number", means + REACH * spreads, X.max(axis=0))
     numbers = inputs[roles[inputs] == "number"][: WIDEST // 5]
-    halves = [[(at, means[at], (means[at] + end[at]) / 2) for at in numbers] for end in (starts, ends)]
-    pairs = np.reshape([pair for half in halves for pair in combinations(half[:PAIRED], 2)], (-1, 2, 3))
+    halves = [[(at, means[at], (means[at] + end[at]) / 2) for end in (starts, ends)] for at in numbers]
+    pieces = [
+        (at, *means[at] + spreads[at] * np.array(piece))
+        for at in numbers[:PAIRED]
+        for piece in pairwise(KNOTS)
+    ]
+    pairs = np.reshape([list(product(*two)) for two in combinations(halves[:PAIRED], 2)], (-1, 2, 3))
     products = Rules.of_ramps(pairs[:, 0], REACH)
     products.conditions[:, 1] = pairs[:, 1]
     rules = Rules.of_ramps(np.column_stack([inputs, starts[inputs], ends[inputs]]))
-    rules += Rules.of_ramps(np.reshape(halves, (-1, 3))) + products
+    rules += Rules.of_ramps(np.reshape(halves, (-1, 3))) + Rules.of_ramps(np.array(pieces)) + products
     wide = replace(
         model,
         layer=replace(layer, rules=layer.rules + rules if layer.rules else rules),

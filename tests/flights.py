@@ -26,9 +26,11 @@ class Loopback(ExitStack):
     def link(self, credentials):
         return Link(self.address, credentials)
 
-    def site(self, credentials, table=None, observer=None, rules=None):
+    def site(self, credentials, table=None, observer=None, rules=None, **fields):
         """Serve for one run. The future holds how that ends."""
-        config = config_of(self.folder, credentials.name, blobs() if table is None else table, rules)
+        config = config_of(
+            self.folder, credentials.name, blobs() if table is None else table, rules, **fields
+        )
         caller = Caller(config, self.link(credentials), observer or Heard(), once=True)
         self.callback(caller.stop)
         return self.threads.submit(caller.run)

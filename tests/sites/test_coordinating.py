@@ -31,7 +31,7 @@ def train(bench):
 
 
 def left(bench):
-    return sorted(path.name for path in bench.folder.glob("*model*"))
+    return sorted(path.name for path in bench.folder.glob("*model*") if path.suffix != ".own")
 
 
 def raising(error):

@@ -17,6 +17,7 @@ from fedelm_sites.engines.flight import calls, coordinator, roster
 from fedelm_sites.engines.flight.calls import PART_BYTES, Part, Ticket
 from fedelm_sites.engines.flight.link import LinkError
 from fedelm_sites.engines.lazy_host import LazyHost
+from fedelm_sites.hosting.policy import Policy
 from federations import blobs, dealt, engine_of, settings
 from garbling import Tap, garbled
 from hosted import Heard
@@ -73,7 +74,7 @@ def test_large_replies_wait_their_turn_and_are_dropped_once_taken(loop, monkeypa
 
 
 def test_two_sites_are_too_few_by_default(loop):
-    sites = serve_all(loop, dealt(blobs(), 2))
+    sites = [loop.site(loop.enrol(name), defaults=Policy()) for name in "ab"]
     with pytest.raises(PolicyError, match="`min_sites` asks for 3"), loop.coordinator(2) as connection:
         fit(Federation(connection), *settings())
     assert not any(site.done() for site in sites)

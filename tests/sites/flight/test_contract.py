@@ -44,6 +44,6 @@ class TestFlightAcrossHosts(AcrossHosts):
             hosts.coordinator("coordinate", *SOUND).json["objective"] == bench.undisturbed.summary.objective
         )
         for name, host in hosts.network.sites.items():
-            hosts.sites[name].says("this site alone")
+            hosts.sites[name].says("which are not sent")
             assert hosts.sites[name].process.poll() is None
             assert host.run("ss --no-header --listening --tcp --udp") == ""

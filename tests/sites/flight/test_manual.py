@@ -21,7 +21,7 @@ def test_the_opening_commands_train_a_model(bench, monkeypatch, capsys):
         sites.append(bench.start("env", "-C", own, FEDELM, *serve, *here, "--once"))
     run = bench.fedelm(*coordinate, *here, *QUICK)
     assert run.json["site_names"] == ["lakeside", "north", "west"]
-    assert all(site.status == 0 and "this site alone" in site.err for site in sites)
+    assert all(site.status == 0 and "which are not sent" in site.err for site in sites)
     monkeypatch.chdir("lakeside")
     assert main(preview) == 0 and "outcome" in "".join(capsys.readouterr())
 

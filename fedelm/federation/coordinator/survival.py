@@ -126,7 +126,7 @@ def concordance(federation: Federation, model: Model, holdout: float | None) -> 
     if federation.guarded and rows < FEWEST:
         return {}
     if len(federation.sites) > 1 and rows >= 2 * FEWEST:
-        bands = int(np.clip(np.sqrt(rows / FEWEST), 2, MOST_BANDS))
+        bands = int(np.clip(rows / CROWDED_ROWS, 2, MOST_BANDS))
         mean, square = within.moments / rows
         cuts = mean + np.sqrt(max(square - mean**2, 1e-12)) * scipy.special.ndtri(np.arange(1, bands) / bands)
         # Whoever has a person's inputs knows the score, so a thin band would show their follow-up.

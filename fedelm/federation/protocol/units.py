@@ -34,7 +34,7 @@ class CountUnits:
 
     @property
     def names(self) -> list[str]:
-        return [column.name for column in (*self.schema.features, *self.schema.left_out)]
+        return [each.name for each in self.schema.features] + [each.name for each in self.schema.left_out]
 
     def blank(self) -> UnitCounts:
         return UnitCounts(*zeros(len(UNITS), (len(UNITS), len(self.names)), len(self.names)))

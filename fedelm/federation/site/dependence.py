@@ -35,7 +35,11 @@ def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array
         )
         powers = rows.weights[:, None] * scores[:, None] ** np.arange(3)
         np.add.at(moments, sides, powers)
-        np.add.at(buckets, (sides, slice(None), hashes // 2), powers[:, :2] * (hashes[:, None] % 2 * 2 - 1))
+        np.add.at(
+            buckets,
+            (sides[:, None], np.arange(2), hashes[:, None] // 2),
+            powers[:, :2] * (hashes[:, None] % 2 * 2 - 1),
+        )
         plain = plain and not rows.person.any() and bool(np.all(rows.weights == 1))
     mass, totals, squares = moments.T
     means = totals / np.where(mass > 0, mass, 1)
@@ -43,7 +47,7 @@ def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array
         np.sum((buckets[:, 1] - means[:, None] * buckets[:, 0]) ** 2),
         np.sum(squares - means * totals),
     )
-    return np.array([1 if plain or within <= 1e-12 * mass.sum() else between / within, 1]) * mass.sum()
+    return np.array([1 if plain or within <= 1e-12 * mass.sum() else between / within, 1]) * float(mass.sum())
 
 
 def marks_of(blocks: Iterable[Rows]) -> Indices:

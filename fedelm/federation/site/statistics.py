@@ -144,7 +144,7 @@ def _sum_columns(request: SumColumns, site: Site) -> ColumnSums:
         statistics.classes,
         statistics.magnitudes,
         np.array([1.0 * checksum]),
-        1.0 * np.bincount(marks_of(site.rows(request.schema)), minlength=MARKS),
+        np.bincount(marks_of(site.rows(request.schema)), minlength=MARKS).astype(float),
     )
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from fedelm.arrays import Array, ratio
+from fedelm.arrays import Array, Mask, ratio
 from fedelm.federation.protocol.units import PERIODS, UNITS, CountUnits, TrendGains, TryTrends, UnitCounts
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Described, Training
@@ -58,7 +58,7 @@ def _standard(values: Array) -> Array:
     return np.asarray(((masked - masked.mean(axis=0)) / masked.std(axis=0)).filled(0))
 
 
-def _error(X: Array, T: Array, earlier: Array, later: Array) -> Array:
+def _error(X: Array, T: Array, earlier: Mask, later: Mask) -> Array:
     """The squared error on the later rows of a ridge regression on the earlier ones."""
     X, T = X - X[earlier].mean(axis=0), T - T[earlier].mean(axis=0)
     B = np.linalg.solve(X[earlier].T @ X[earlier] + np.eye(X.shape[1]), X[earlier].T @ T[earlier])

@@ -111,7 +111,7 @@ class Sample:
 
     def steps(self, values: Array) -> Array:
         """From each row to the next in the table."""
-        return np.diff(values)[np.diff(self.places) == 1]
+        return np.asarray(np.diff(values)[np.diff(self.places) == 1])
 
 
 def _joined(parts: Sequence[Values]) -> Values:

@@ -54,7 +54,7 @@ def overview(model: Model) -> Listing:
         [
             ("Fingerprint", model.fingerprint),
             ("Task", task_of(model.schema)),
-            *(("Derived", str(each)) for each in model.schema.options.derive),
+            *(("Derived", each.written) for each in model.schema.options.derive),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", rows_of(model)),
             *([("Validated", validation_of(model))] if summary.held_out else []),

@@ -19,7 +19,6 @@ from fedelm.tables.derived import evaluated
 from fedelm.tables.dictionary import Field
 from fedelm.tables.expressions import Expression
 from fedelm.tables.names import find_column
-from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature, Schema
 
 _DECIMAL = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
@@ -29,15 +28,11 @@ _TRUTHS = {"0": "false", "1": "true"}
 def raw_columns(schema: Schema) -> dict[str, int]:
     """The graph's inputs, with their types. A derived column is computed from them."""
     options, found = schema.options, dict[str, int]()
-    wanted = [
-        (each.name, each.kind == "category") for each in schema.features if not options.derived(each.name)
-    ]
-    tested: list[str] = []
-    for derived in filter(None, (options.derived(each.name) for each in schema.features)):
-        for node in derived.expression.nodes():
-            if node.kind in ("column", "dates", "is"):
-                wanted.append(((*node.operands, node)[0].text, node.kind == "is"))
-        tested += derived.sources
+    derived = [each for feature in schema.features if (each := options.derived(feature.name))]
+    reading, nodes = ("column", "dates", "is"), (node for each in derived for node in each.expression.nodes())
+    wanted = [(x.name, x.kind == "category") for x in schema.features if not options.derived(x.name)]
+    wanted += [((*x.operands, x)[0].text, x.kind == "is") for x in nodes if x.kind in reading]
+    tested = [name for each in derived for name in each.sources]
     for name, text in wanted:
         kind = TensorProto.STRING if text else TensorProto.DOUBLE
         require(
@@ -48,26 +43,22 @@ def raw_columns(schema: Schema) -> dict[str, int]:
     return found | {name: TensorProto.STRING for name in tested if not find_column(name, found)}
 
 
-def _column(graph: Graph, feature: Feature, options: ColumnOptions) -> str:
+def _column(graph: Graph, feature: Feature, schema: Schema) -> str:
     """The value that holds the feature's cells: text for a category, and otherwise doubles."""
-    if not (derived := options.derived(feature.name)):
+    if not (derived := schema.options.derived(feature.name)):
         return feature.name
 
     def read(node: Expression) -> str:
-        name, kind = graph.input((*node.operands, node)[0].text)
-        field = replace(options, derive=()).field(name)
-        if kind == TensorProto.DOUBLE:
+        name = str(find_column((*node.operands, node)[0].text, types := raw_columns(schema)))
+        field = replace(schema.options, derive=()).field(name)
+        if types[name] == TensorProto.DOUBLE:
             numbers = _without_codes(graph, name, field)
             return _indicator(graph, graph("IsNaN", numbers)) if node.kind == "missing" else numbers
         absent = _is_among(graph, name, missing_words(field), field)
         if node.kind == "missing":
             return _indicator(graph, absent)
-        return graph(
-            "Where",
-            absent,
-            math.nan,
-            _indicator(graph, _is_among(graph, name, [node.operands[1].text], field)),
-        )
+        equal = _is_among(graph, name, [node.operands[1].text], field)
+        return graph("Where", absent, math.nan, _indicator(graph, equal))
 
     values = evaluated(derived.expression, graph, read)
     if bands := derived.expression.bands:
@@ -79,7 +70,7 @@ def _column(graph: Graph, feature: Feature, options: ColumnOptions) -> str:
 def features(graph: Graph, encoding: Encoding) -> str:
     """X: rows x inputs."""
     schema = encoding.schema
-    cells = {item.name: _column(graph, item, schema.options) for item in schema.features}
+    cells = {item.name: _column(graph, item, schema) for item in schema.features}
     numbers = [
         value
         for item in schema.features

@@ -10,8 +10,6 @@ import numpy.typing as npt
 import onnx
 from onnx import helper, numpy_helper
 
-from fedelm.tables.names import find_column
-
 OPSET = 20
 """The first with RegexFullMatch, which matches levels whatever their letter case."""
 ROWS = "rows"
@@ -35,11 +33,6 @@ class Graph:
         result = next(self._names)
         self._nodes.append(helper.make_node(operator, names, [result], **attributes))
         return result
-
-    def input(self, column: str) -> tuple[str, int]:
-        """Its name, however the column is spelled, and its type."""
-        name = find_column(column, self._inputs) or column
-        return name, self._inputs[name].type.tensor_type.elem_type
 
     def output(self, name: str, value: str, kind: int, *width: int) -> None:
         while name in self._inputs:

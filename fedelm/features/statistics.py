@@ -65,7 +65,7 @@ class ColumnStatistics:
         """Evenly spaced rows of the numbers and the targets, and their spacing."""
 
     def add(self, rows: Rows) -> None:
-        weighted, first = rows.weights * rows.targets[:, -1], 2 * len(self._schema.numbers)
+        weighted, first = rows.weights * rows.targets[:, -1:].sum(axis=1), 2 * len(self._schema.numbers)
         dense = _of_values(np.hstack([self._expand(rows), rows.targets]), rows.weights, weighted)
         levels = (
             _of_levels(column, len(feature.levels), rows.weights, weighted)

@@ -19,32 +19,11 @@ from fedelm.tables.names import find_column, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.table import Chunk
 
-_ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow"}
-_TESTS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual", "==": "Equal"}
+_TESTS = {"Lt": "Less", "Gt": "Greater", "Eq": "Equal", "GtE": "Less", "LtE": "Greater", "NotEq": "Equal"}
 _UNITS = {"days": float(DAY), "years": 365.25 * DAY}
-_NUMPY: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": np.divide,
-    "Pow": np.power,
-    "Abs": np.abs,
-    "Exp": np.exp,
-    "Floor": np.floor,
-    "Log": np.log,
-    "Sqrt": np.sqrt,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Equal": np.equal,
-    "Min": np.fmin,
-    "Max": np.fmax,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Or": np.logical_or,
-    "IsNaN": np.isnan,
-    "IsInf": np.isinf,
-    "Where": np.where,
-}
+_NUMPY = {"Sub": "subtract", "Mul": "multiply", "Div": "divide", "Pow": "power", "Min": "fmin", "Max": "fmax"}
+_NUMPY["Or"] = "logical_or"
+"""The operators that NumPy calls otherwise."""
 
 
 def evaluated(node: Expression, call: Callable[..., Any], read: Callable[[Expression], Any]) -> Any:
@@ -70,25 +49,21 @@ def evaluated(node: Expression, call: Callable[..., Any], read: Callable[[Expres
     match kind:
         case "missing":
             return truth("IsNaN", first)
-        case "not":
-            return known(truth("Equal", first, 0.0))
-        case "!=":
-            return known(truth("Equal", first, last, holds=0.0))
         case "if":
             return known(call("Where", call("Equal", first, 0.0), last, values[1]), first)
-        case "and":  # One false side settles it though the other is missing, as a true one does `or`.
+        case "And":  # One false side settles it though the other is missing, as a true one does `or`.
             return call("Where", call("Or", *(call("Equal", each, 0.0) for each in values)), 0.0, known(1.0))
-        case "or":
+        case "Or":
             true = (call("Greater", call("Abs", each), 0.0) for each in values)
             return call("Where", call("Or", *true), 1.0, known(0.0))
         case "days" | "years":
             return call("Div", call("Sub", first, last), _UNITS[kind])
         case "band":
-            passed = (truth("GreaterOrEqual", first, edge) for edge in values[1:])
+            passed = (truth("Less", first, edge, holds=0.0) for edge in values[1:])
             return known(reduce(partial(call, "Add"), passed), first)
     if kind in _TESTS:
-        return known(truth(_TESTS[kind], first, last))
-    return known(call(_ARITHMETIC.get(kind, kind.title()), *values))
+        return known(truth(_TESTS[kind], first, last, holds=float(kind in ("Lt", "Gt", "Eq"))))
+    return known(call(kind.title().replace("Mult", "Mul"), *values))
 
 
 def _seconds(date: str) -> float:
@@ -117,7 +92,7 @@ def _computed(derived: Derived, chunk: Chunk, options: ColumnOptions) -> Array:
     table, undefined = chunk.table, np.zeros(len(chunk.batch), bool)
 
     def call(operator: str, *operands: Any) -> Any:
-        result = _NUMPY[operator](*operands)
+        result = getattr(np, _NUMPY.get(operator, operator.lower()))(*operands)
         if operator != "Where":
             undefined[:] |= reduce(np.logical_and, map(np.isfinite, operands), ~np.isfinite(result))
         return result
@@ -139,9 +114,7 @@ def _computed(derived: Derived, chunk: Chunk, options: ColumnOptions) -> Array:
             cells.refuse(np.isnan(times.seconds) & cells.present, "a date")
             return np.asarray(times.seconds)
         if cells.plain is None and not np.isnan(cells.times().seconds).all():
-            raise table.error(
-                f"column {name!r} holds dates, so --derive needs days(END - START) or years(...)."
-            )
+            raise table.error(f"column {name!r} holds dates, so --derive needs days(END - START).")
         return cells.numbers()
 
     with np.errstate(all="ignore"):

@@ -13,25 +13,11 @@ from fedelm.tables.names import canonical
 
 MAX_DERIVED, MAX_NODES, MAX_CHARACTERS = 50, 200, 1000
 
-_SIGNS: dict[type, str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.Pow: "**",
-    ast.And: "and",
-    ast.Or: "or",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-}
+_BINARY = ("Add", "Sub", "Mult", "Div", "Pow", "And", "Or", "Lt", "LtE", "Gt", "GtE", "Eq", "NotEq")
 _FUNCTIONS = {**dict.fromkeys(("abs", "exp", "floor", "log", "missing", "sqrt"), 1), "min": 2, "max": 2}
-_OPERANDS = {**dict.fromkeys(_SIGNS.values(), 2), **_FUNCTIONS, "not": 1, "if": 3}
+_OPERANDS = {**dict.fromkeys(_BINARY, 2), **_FUNCTIONS, "if": 3}
 """The operations on numbers, by how many they take. A truth is the number 0 or 1."""
-COLUMNS = ("column", "labels", "dates")
+_COLUMNS = ("column", "labels", "dates")
 """The leaves that name a column, by what they read there."""
 _PIECES = re.compile(r""""[^"]*"|'[^']*'|`([^`]+)`|\^""")
 _FORMS = (
@@ -73,33 +59,14 @@ class Expression:
     def bands(self) -> tuple[str, ...]:
         """Their labels, if it is well formed and yields those."""
         edges = [each.text for each in self.operands[1:] if each.kind == "number"]
-        sound = self.kind == "band" and edges and all(each.is_number for each in self.operands)
-        if not sound or len(edges) + 1 < len(self.operands):
+        if self.kind != "band" or not 0 < len(edges) == len(self.operands) - 1:
             return ()
-        if not all(low < high for low, high in pairwise([-math.inf, *map(float, edges)])):
+        if not all(each.is_number for each in self.operands) or edges != sorted(
+            {*edges} - {"nan"}, key=float
+        ):
             return ()
         between = (f"{low} to under {high}" for low, high in pairwise(edges))
         return (f"under {edges[0]}", *between, f"{edges[-1]} or more")
-
-    def __str__(self) -> str:
-        infix = {*_SIGNS.values(), "is", "if", "not"}
-        parts = [f"({each})" if {self.kind, each.kind} <= infix else str(each) for each in self.operands]
-        if self.kind in COLUMNS:
-            return self.text if self.text.isidentifier() else f"`{self.text}`"
-        match self.kind:
-            case "number":
-                return self.text.replace("nan", "None")
-            case "text":
-                return repr(self.text)
-            case "if":
-                return "{1} if {0} else {2}".format(*parts)
-            case "not":
-                return f"not {parts[0]}"
-            case "days" | "years":
-                return f"{self.kind}({' - '.join(parts)})"
-        if self.kind in infix:
-            return f" {self.kind.replace('is', '==')} ".join(parts)
-        return f"{self.kind}({', '.join(parts)})"
 
 
 @dataclass(frozen=True)
@@ -108,14 +75,13 @@ class Derived:
 
     name: str
     expression: Expression
+    written: str
+    """It is only ever shown."""
 
     def __post_init__(self) -> None:
         """A site checks each tree that it is sent, as it is decoded."""
         where, nodes = f"--derive {self.name[:40]!r}", list(islice(self.expression.nodes(), MAX_NODES + 1))
-        require(
-            len(nodes) <= MAX_NODES and all(len(each.text) <= MAX_CHARACTERS for each in nodes),
-            f"{where} is too large: the limit is {MAX_NODES} terms.",
-        )
+        require(len(nodes) <= MAX_NODES, f"{where} is too large: the limit is {MAX_NODES} terms.")
         require(
             self.expression.is_number or self.expression.bands,
             f"{where} has a part that does not fit. Check each function's arguments: a band has rising "
@@ -125,18 +91,11 @@ class Derived:
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(each.text for each in self.expression.nodes() if each.kind in COLUMNS))
-
-    def __str__(self) -> str:
-        return f"{self.name} = {self.expression}"
+        return tuple(dict.fromkeys(each.text for each in self.expression.nodes() if each.kind in _COLUMNS))
 
 
 def read_derived(given: object) -> tuple[Derived, ...]:
-    """From `--derive`. An expression may use the columns that earlier ones derived.
-
-    >>> str(read_derived(["bmi = kg / `height m`^2", "obese = bmi >= 30"])[1])
-    'obese = (kg / (`height m` ** 2)) >= 30'
-    """
+    """From `--derive`. An expression may use the columns that earlier ones derived."""
     items, found = list(given) if isinstance(given, list | tuple) else [given], dict[str, Derived]()
     require(len(items) <= MAX_DERIVED, f"--derive takes at most {MAX_DERIVED} columns: use fewer.")
     for item in items:
@@ -157,9 +116,9 @@ def _read(text: str, earlier: dict[str, Derived]) -> Derived:
     source = _PIECES.sub(lambda m: f"_({m[1]!r})" if m[1] else "**" if m[0] == "^" else m[0], written)
     try:
         tree = _tree(ast.parse(source, mode="eval").body, earlier)
-    except (SyntaxError, ValueError, KeyError, RecursionError, OverflowError):
+    except (SyntaxError, ValueError, RecursionError, OverflowError):
         raise InputError(f"--derive cannot read {text!r}. {_FORMS}") from None
-    return Derived(name.strip("`"), tree)
+    return Derived(name.strip("`"), tree, f"{name} = {written}")
 
 
 def _tree(node: ast.expr, earlier: dict[str, Derived]) -> Expression:
@@ -178,19 +137,19 @@ def _tree(node: ast.expr, earlier: dict[str, Derived]) -> Expression:
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
             return _tree(ast.Constant(-value), earlier)
         case ast.UnaryOp(ast.USub(), operand):
-            return of("-", ast.Constant(0), operand)
+            return of("Sub", ast.Constant(0), operand)
         case ast.UnaryOp(ast.Not(), operand):
-            return of("not", operand)
+            return of("Eq", operand, ast.Constant(0))
         case ast.Compare(left, [ast.In()], [ast.Tuple([_, *_] as items) | ast.List([_, *_] as items)]):
             tested = _tree(left, earlier)
-            return _joined("or", [_compared(tested, "==", _tree(item, earlier)) for item in items])
+            return _joined("Or", [_compared(tested, "Eq", _tree(item, earlier)) for item in items])
         case ast.Compare(left, signs, others):
             pairs = zip(pairwise(_tree(each, earlier) for each in (left, *others)), signs, strict=True)
-            return _joined("and", [_compared(a, _SIGNS[type(sign)], b) for (a, b), sign in pairs])
-        case ast.BinOp(left, sign, right):
-            return of(_SIGNS[type(sign)], left, right)
+            return _joined("And", [_compared(a, type(sign).__name__, b) for (a, b), sign in pairs])
+        case ast.BinOp(left, sign, right) if type(sign).__name__ in _BINARY:
+            return of(type(sign).__name__, left, right)
         case ast.BoolOp(sign, operands):
-            return _joined(_SIGNS[type(sign)], [_tree(each, earlier) for each in operands])
+            return _joined(type(sign).__name__, [_tree(each, earlier) for each in operands])
         case ast.IfExp(test, then, otherwise):
             return of("if", test, then, otherwise)
         case ast.Call(ast.Name("days" | "years" as unit), [ast.BinOp(end, ast.Sub(), start)], []):
@@ -207,10 +166,10 @@ def _reading(kind: str, leaf: Expression) -> Expression:
 
 
 def _compared(left: Expression, sign: str, right: Expression) -> Expression:
-    if right.kind != "text" or sign not in ("==", "!="):
+    if right.kind != "text" or sign not in ("Eq", "NotEq"):
         return Expression(sign, (left, right))
     equal = Expression("is", (_reading("labels", left), right))
-    return equal if sign == "==" else Expression("not", (equal,))
+    return equal if sign == "Eq" else Expression("Eq", (equal, Expression("number", text="0")))
 
 
 def _joined(kind: str, parts: list[Expression]) -> Expression:

@@ -62,12 +62,13 @@ def study_options(path: Path, written: Mapping[str, Any], *, approved: bool = Fa
         isinstance(terms, dict),
         "`study` is a table: put the line [study] above its terms, after all the options.",
     )
-    version = terms.get("version", 1 if approved or "study" in written else STUDY_VERSION)
+    implied = 1 if approved or "study" in written else STUDY_VERSION
+    version = terms.get("version", STUDY_VERSION if "analysis" in written else implied)
     require(
         version in range(1, STUDY_VERSION + 1),
         "It has a version that this fedelm does not know: correct it, or upgrade fedelm.",
     )
-    keys = {key: value for key, value in written.items() if key not in ("study", "data")}
+    keys = {key: value for key, value in written.items() if key not in ("study", "data", "analysis")}
     values = from_toml(
         keys, path.parent, *_TRAINING, StreamOptions, RunOptions, FollowOptions, EvaluateOptions
     )

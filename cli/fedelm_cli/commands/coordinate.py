@@ -7,6 +7,7 @@ from fedelm.errors import require
 from fedelm.model.private import PrivacyOptions
 from fedelm.options import SolverOptions, StreamOptions, TrainingOptions
 from fedelm.options.commands import FollowOptions, RunOptions
+from fedelm.options.reading import read_toml
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_cli.flags import ConfigPath, SitePaths, taking
 from fedelm_sites.deployment import AT_COORDINATOR
@@ -17,6 +18,7 @@ _FIRST = (
     *("holdout", "leave_site_out", "out", "report", "address", "sites"),
 )
 """What a first study needs."""
+_FOR_ONE = "With several analyses, leave out --table and --follow, and set leave_site_out in an analysis."
 
 
 @taking(
@@ -38,6 +40,12 @@ def coordinate(
 ) -> None:
     """Train one model across sites."""
     divert_site_ranks(options.get("engine"))
+    if config and "analysis" in read_toml(config, "--config")[1]:
+        from fedelm_cli.analyses import run_analyses
+
+        require(not (table or follow or leave_site_out), _FOR_ONE)
+        run_analyses(config, data or [], out, report, json, **options)
+        return
     require(options.get("target"), "Name the column to predict with --target COL.")
 
     import fedelm_sites

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from fedelm.formats.storage import replacing
+from fedelm.model.findings import Cohort
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation
 from fedelm_cli import findings, listings, terms
@@ -19,7 +21,27 @@ from fedelm_cli.text import printable, some
 
 
 def write_report(model: Model, path: Path, evaluation: Evaluation | None = None) -> None:
-    """With an evaluation, the cohort and the explanation are those of its rows."""
+    with replacing(path) as draft:
+        draft.write_text(_page(model, evaluation), "utf-8")
+
+
+def write_study(title: str, results: dict[str, Any], judged: dict[str, str], path: Path) -> None:
+    """`judged` names the model of each evaluation."""
+    bodies = {}
+    for name, found in results.items():
+        if isinstance(found, Cohort):
+            tables, notes = findings.cohort_tables(found), findings.cohort_notes(found)
+            bodies[name] = _rendered(
+                name=name, tables=tables, notes=notes, curves=survival_charts(found, "Time")
+            )
+        else:
+            bodies[name] = _page(results[judged[name] or name], found if judged[name] else None, name)
+    with replacing(path) as draft:
+        draft.write_text(_rendered(name="", title=title, bodies=bodies), "utf-8")
+
+
+def _rendered(**values: object) -> str:
+    """With a `name`, only that analysis's part of a page."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -29,16 +51,22 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    template = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8"))
+    return template.render(indent=listings.INDENT, **values)
+
+
+def _page(model: Model, evaluation: Evaluation | None, name: str = "") -> str:
+    """With an evaluation, the cohort and the explanation are those of its rows."""
     summary = model.summary
     found = evaluation.findings if evaluation else summary.findings
     cohort, explanation = found.cohort, found.explanation
     excluded = findings.exclusions((evaluation or summary).exclusions)
     # Beside a cohort, other counts of rows and means of columns would give away what it hides.
-    counts, overview = cohort is None, listings.overview(model)
-    page = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8")).render(
+    counts, overview = cohort is None and not name, listings.overview(model)
+    return _rendered(
+        name=name,
         targets=some(model.schema.targets),
         summary=summary,
-        indent=listings.INDENT,
         question=question(model, evaluation, unused=counts),
         cohort=findings.cohort_tables(cohort) if cohort else excluded,
         cohort_notes=findings.cohort_notes(cohort) if cohort else None,
@@ -59,5 +87,3 @@ def write_report(model: Model, path: Path, evaluation: Evaluation | None = None)
         optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)]))
         * (summary.coefficients is None),
     )
-    with replacing(path) as draft:
-        draft.write_text(page, "utf-8")

@@ -37,6 +37,8 @@ class Facts:
     chosen: bool = False
     timed: bool = False
     """Whether conditions have chosen among the rows, and whether a time divides them."""
+    cohort: bool = False
+    """Whether a study approved the conditions. The site then sees that nothing covers the excluded rows."""
     idle: bool = False
     """Whether it has no row among those that a stream recalls. Its sums are then all zero."""
     added: bool = False

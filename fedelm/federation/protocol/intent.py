@@ -43,10 +43,12 @@ class Intent:
     """Those of the model that it brings, if it brings one."""
     run: str = field(default_factory=new_run)
     """The same in every conversation of one command, and in every site's log."""
+    part: str = ""
+    """Which of a study's named analyses it is."""
 
     def check(self) -> None:
         sound(bool(re.fullmatch("[0-9a-f]{12}", self.run)))
-        check_texts([*self.settings, *self.settings.values()], MAX_EDGES, "settings")
+        check_texts([*self.settings, *self.settings.values(), self.part], MAX_EDGES, "settings")
         check_texts(self.columns, MAX_COLUMNS, "columns")
 
 
@@ -81,7 +83,7 @@ def _text(name: str, value: Any) -> str:
     elif name == "where":
         value = [str(read_condition(text)) for text in value]
     elif name == "derive":
-        value = list(map(str, value))
+        value = ["".join(each.written.split()) for each in value]
     elif name == "holdout_after":
         value = str(read_cut(value))
     text = msgspec.json.encode(sorted(value) if name in _UNORDERED else value).decode()

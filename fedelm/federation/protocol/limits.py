@@ -75,7 +75,7 @@ def check_options(options: ColumnOptions) -> None:
     check_texts(options.target, MAX_TARGETS, "targets")
     check_texts(options.missing, MAX_CODES, "codes for missing cells")
     check_texts(options.positive, MAX_CLASSES, "positive labels")
-    check_texts([each.name for each in options.derive], MAX_DERIVED, "derived columns")
+    check_texts([each.name + each.written for each in options.derive], MAX_DERIVED, "derived columns")
     for names in (
         options.columns,
         options.ignore,

@@ -48,7 +48,7 @@ def _check_conditions(conditions: tuple[Condition, ...]) -> None:
 
 def _kept_and_excluded(case: checks.Case) -> list[float]:
     """To keep none is to keep too few."""
-    return [case.answer.rows[-1] or 1, *case.answer.rows]
+    return [case.answer.rows[-1] or 1, *(() if case.facts.cohort else case.answer.rows)]
 
 
 @dataclass(frozen=True)

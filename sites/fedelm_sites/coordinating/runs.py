@@ -1,13 +1,13 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fedelm.errors import require
-from fedelm.events import Observer
+from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator import training
 from fedelm.federation.coordinator.checkpoint import Checkpoint
 from fedelm.federation.coordinator.federation import Federation
@@ -18,13 +18,13 @@ from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.protocol.intent import Analysis, Intent, settings_of
+from fedelm.federation.protocol.intent import Analysis, Intent, new_run, settings_of
 from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model, load
 from fedelm.model.private import PrivacyOptions
 from fedelm.model.summary import Evaluation
 from fedelm.options import TrainingOptions
-from fedelm.options.definition import filled
+from fedelm.options.definition import by_name, filled
 from fedelm.options.reading import from_keywords, given
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.private.declared import declared_schema
@@ -37,6 +37,7 @@ from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.adapting import with_own_models
 from fedelm_sites.hosting.config import Data, Frame, paths_among, sites_of
 from fedelm_sites.hosting.site_log import warn
+from fedelm_sites.hosting.study import read_study
 from fedelm_sites.overwriting import check_model_path
 from fedelm_sites.privacy import check_private, take_privacy
 from fedelm_sites.settings import Settings, deployment_of, training_settings
@@ -92,23 +93,30 @@ def train(
     intent = Intent("train", settings_of(settings.columns, asked, leave_site_out=leave_site_out))
     with connected(sites, settings.files, settings.deployment, observer, out=destination) as connection:
         rejoining = Rejoining(connection, settings.deployment, observer)
-
-        def run(federation: Federation) -> Model:
-            if leave_site_out:
-                rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
-            model = _fit(federation, rejoining, checkpoint)
-            if not (leave_site_out or findings):
-                return model
-            checkpoint.save(now=True)
-            review = Review(federation, model, asked, observer, leave_site_out, findings)
-            return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
-
-        model = Membership(rejoining).train(run, checkpoint, intent)
+        model = _trained(rejoining, checkpoint, intent, leave_site_out, findings)
         model = with_own_models(model, destination) if sites else model
         if destination:
             model.save(destination)
         checkpoint.remove()
     return model
+
+
+def _trained(
+    rejoining: Rejoining, checkpoint: Checkpoint, intent: Intent, leave_site_out: bool, findings: bool
+) -> Model:
+    asked = checkpoint.progress.options
+
+    def run(federation: Federation) -> Model:
+        if leave_site_out:
+            rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
+        model = _fit(federation, rejoining, checkpoint)
+        if not (leave_site_out or findings):
+            return model
+        checkpoint.save(now=True)
+        review = Review(federation, model, asked, rejoining.observer, leave_site_out, findings)
+        return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
+
+    return Membership(rejoining).train(run, checkpoint, intent)
 
 
 def _train_privately(
@@ -227,6 +235,39 @@ def explain(
     model = model if isinstance(model, Model) else load(model)
     scope = _scope(model.schema.options, where)
     return sites.ask(_intent("explain", scope, model), inquiries.explain, model, scope)
+
+
+def run_study(
+    config: Location, data: Data | Frame = (), *, observer: Observer = warn, **options: Any
+) -> Iterator[tuple[str, Any]]:
+    """Yield each `[analysis.NAME]` of the file by its name: a `Model`, a `Cohort` or an `Evaluation`.
+
+    They are one run, on one connection. The options say only where the sites are, and how to read files.
+    """
+    study, run, models = read_study(Path(config)), new_run(), dict[str, Model]()
+    require(study.parts, f"{config} has no table [analysis.NAME]: add one.")
+    for name in options.keys() - by_name(FileOptions, Deployment):
+        require(options.pop(name) == study.options.get(name), f"Set `{name}` in {config} instead.")
+    values = study.options | given(options, FileOptions, Deployment)
+    deployment = deployment_of(values, "coordinator")
+    with connected(sites_of(data), filled(FileOptions, values), deployment, observer) as connection:
+        rejoining = Rejoining(connection, deployment, observer)
+        for part in study.parts:
+            observer(Notice(f"Analysis {part.part}:"))
+            intent, own = Intent(part.terms.analyses[0], part.settings, (), run, part.part), part.switches
+            if part.trains:
+                checkpoint = Checkpoint(part.columns, part.training)
+                model = _trained(rejoining, checkpoint, intent, own.leave_site_out, bool(own.report))
+                yield part.part, models.setdefault(part.part, model)
+                continue
+            federation = Federation(connection, masked=deployment.masking, intent=intent)
+            ask: partial[Any] = partial(inquiries.describe, federation)
+            if own.model:
+                model = models[own.model].at(own.horizon)
+                model.check_threshold(own.threshold)
+                ask = partial(inquiries.evaluate, federation, model, threshold=own.threshold)
+            ask = partial(ask, Scope(part.columns, part.training.where), observer=observer)
+            yield part.part, rejoining.persist(ask, _ASK_AGAIN)
 
 
 def _intent(

@@ -24,7 +24,7 @@ from fedelm.federation.protocol.private.accounting import ROUNDING, epsilon_of, 
 from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.protocol.replies import Done, Share
 from fedelm.federation.protocol.rounds import Prepare
-from fedelm.federation.protocol.scoring import Binning, Deliver
+from fedelm.federation.protocol.scoring import Binning, CountScores, Deliver
 from fedelm.federation.protocol.streaming import AddRows
 from fedelm.federation.protocol.survival import CountPairs
 from fedelm.federation.site.responder import Exchange, Gate
@@ -34,6 +34,7 @@ from fedelm.tables.conditions import read_condition, read_cut
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
+from fedelm_sites.hosting.differences import overlap
 from fedelm_sites.hosting.memory import Memory
 from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import Study
@@ -70,10 +71,10 @@ def _granted(part: Declaration | Extra, policy: Policy) -> bool:
 class Approval(Gate):
     def __init__(self, study: Study, policy: Policy, site: Site, memory: Memory) -> None:
         self._study, self._policy, self._site, self._memory = study, policy, site, memory
-        self._settings = study.settings
-        self._wanted = {rule for rule, value in (study.needs | study.rules).items() if value}
+        self._whole, self._settings = study, study.settings
+        """With several analyses, `_study` and its settings are those of the one at hand."""
         self._counted: str | None = None
-        self._delivered = False
+        self._delivered = set[str]()
 
     def admit(self, request: Request) -> None:
         if self._study.over:
@@ -103,6 +104,10 @@ class Approval(Gate):
     def _admit_intent(self, intent: Intent | None) -> None:
         if intent is None:
             raise self._refusal(None, "this run does not say what it is for")
+        if parts := {part.part: part for part in self._whole.parts}:
+            if intent.part not in parts:
+                raise self._refused(f"Its analyses are {listing([*parts])}, and this run names none.")
+            self._study, self._settings = parts[intent.part], parts[intent.part].settings
         if intent.analysis not in (analyses := self._study.terms.analyses):
             found = f"this run would {intent.analysis}"
             if self._study.line("analyses"):
@@ -124,22 +129,24 @@ class Approval(Gate):
 
     def _count(self, request: Request, run: str) -> None:
         """A run counts from its first sum. So does another training under the name of a finished one."""
-        switches = self._study.switches
-        again = isinstance(request, ColumnPass | Propose) and self._delivered
+        study, switches = self._whole, self._study.switches
+        again = isinstance(request, ColumnPass | Propose) and self._study.part in self._delivered
         if again := again and not (switches.report or switches.leave_site_out):
-            self._delivered = False
+            self._delivered.clear()
         if again or run != self._counted:
+            if study.parts and not again and (found := overlap(self._site.source, study, self._policy)):
+                raise PolicyError(found)
             if not self._memory.count(self._study, run, again=again):
                 raise self._refusal("runs", "they have all been used")
             self._counted = run
 
     def _admit_kind(self, request: Request, analysis: Analysis) -> None:
-        entry = declaration_of(request)
+        study, entry = self._study, declaration_of(request)
         if analysis not in entry.serves:
             raise self._refusal("analyses", f"a run to {analysis} does not ask for {entry.name}")
         for part in entry.parts_of(request):
             # If the study asks for the grant, it is the site's own policy that refuses: the guard says so.
-            if not (_granted(part, self._policy) or part.grant in self._wanted):
+            if not (_granted(part, self._policy) or (study.needs | study.rules).get(part.grant or "")):
                 raise self._refusal(part.grant, f"this run asks for what that rule covers ({entry.name})")
 
     def _admit_content(self, request: Request, analysis: Analysis) -> None:
@@ -161,11 +168,14 @@ class Approval(Gate):
             case s.ChooseRows(conditions=conditions):
                 if conditions != tuple(map(read_condition, training.where)):
                     raise self._refusal("where", f"this run has {listing(list(map(str, conditions)))}")
+                facts.cohort = study.terms.version > 1
             case s.SplitByTime(later=later):
                 if not training.holdout_after or later != read_cut(training.holdout_after):
                     raise self._refusal("holdout_after", f"this run has {str(later)!r}")
             case ColumnPass(holdout=holdout):
                 self._admit_holdout(holdout)
+            case CountScores(holdout=None, labelled=False):
+                pass  # An explanation covers all the rows, and reads no outcome.
             case Binning(holdout=holdout) | CountPairs(holdout=holdout) | s.Appraise(holdout=holdout):
                 if analysis == "evaluate" and holdout is not None:
                     raise self._refusal("analyses", "this run would score only some of the rows")
@@ -182,7 +192,7 @@ class Approval(Gate):
                 if planned > rho_of(terms.epsilon, terms.delta) * ROUNDING:
                     raise self._refusal("epsilon", f"this run has {epsilon_of(planned, terms.delta):.3g}")
             case Deliver():
-                self._delivered = True
+                self._delivered.add(study.part)
 
     def _admit_holdout(self, holdout: float | None) -> None:
         training = self._study.training

@@ -16,10 +16,9 @@ from fedelm.errors import StorageError
 from fedelm.federation.protocol import study
 from fedelm.federation.protocol.catalogue import Request, declaration_of, with_those_within
 from fedelm.federation.protocol.columns import Describe
-from fedelm.federation.protocol.intent import TRAINING, new_run
+from fedelm.federation.protocol.intent import new_run
 from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.replies import Done, Reply, Share
-from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import Backlog, Poll
 from fedelm.federation.protocol.wire import name_of
 from fedelm.federation.site.responder import Exchange, Gate
@@ -47,8 +46,6 @@ class AuditLog(Gate):
         self._backlog: list[list[float]] = []
         self._last_poll: tuple[Poll, list[list[float]]] | None = None
         self._repeats = 0
-        self._judging = False
-        """Whether the run brought its model. In training, only the delivered one is final."""
 
     def note(self, text: str) -> None:
         """For the next line, and so for its run's paragraph in `fedelm audit`."""
@@ -67,9 +64,7 @@ class AuditLog(Gate):
         asked, answered = _message(request, exchange.received), _message(reply, exchange.sent)
         if isinstance(request, Hello | Peers | Describe | Poll | study.ChooseRows):
             asked["content"] = request
-        if isinstance(model := getattr(request, "model", None), Model) and (
-            isinstance(request, Deliver) or self._judging
-        ):
+        if isinstance(model := getattr(request, "model", None), Model):
             asked["model"] = model.fingerprint
         if isinstance(request, Peers) and isinstance(reply, Done):
             self._masked = len(request.keys) > 1
@@ -83,7 +78,7 @@ class AuditLog(Gate):
             answered["content"] = reply
         if isinstance(request, Hello):
             self._run, self._columns = request.intent.run if request.intent else self._run, []
-            self._judging = bool(request.intent and request.intent.analysis not in TRAINING)
+            self._run += f"/{request.intent.part}" if request.intent and request.intent.part else ""
         entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site, "run": self._run}
         besides = self._heading if isinstance(request, Hello) else {}
         besides = besides | {"repeated_polls": self._repeats, "notes": self._notes, "budget": self.budget}

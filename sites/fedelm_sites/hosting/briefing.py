@@ -53,19 +53,24 @@ def accepted(policy: Policy, deployment: Deployment) -> list[str]:
     ]
 
 
-def briefing(study: Study, policy: Policy, usual: Policy, description: Description, rows: int) -> list[str]:
-    """`usual` holds the site's rules without the study."""
-    terms = study.terms
+def briefing(study: Study, policy: Policy, usual: Policy, found: list[tuple[Description, int]]) -> list[str]:
+    """`usual` holds the site's rules without the study. Each analysis has `found` its columns and rows."""
+    terms, analyses = study.terms, list[str]()
+    for part, (description, rows) in zip(study.parts or [study], found, strict=True):
+        purpose = ", and to ".join(_ANALYSES[analysis] for analysis in part.terms.analyses)
+        analyses += [
+            f"{f'Analysis {part.part}' if part.part else 'Purpose'}: to {purpose}.",
+            f"Target: {_names(part.columns.target) or 'none'}",
+            f"Cohort: {_cohort(part, rows)}",
+            *(_private_columns(part, policy) if study.privacy else _columns(part, description)),
+        ]
     return [
         f"Study: {study.name}",
-        f"Purpose: to {', and to '.join(_ANALYSES[analysis] for analysis in terms.analyses)}.",
         *_models(study),
-        f"Target: {_names(study.columns.target) or 'none'}",
-        *(f"Derived: {each}" for each in study.columns.derive),
-        f"Cohort: {_cohort(study, rows)}",
+        *(f"Derived: {each.written}" for each in study.columns.derive),
+        *analyses,
         f"Partners: {_partners(study, policy)}",
         f"Ends: {f'after {terms.until}' if terms.until else 'never'}. Runs: {terms.runs or 'any number'}.",
-        *(_private_columns(study, policy) if study.privacy else _columns(study, description)),
         *_changes(study, policy, usual),
         "What may leave. Sums are masked, so that only their total over the partners shows"
         + (":" if policy.require_masking else ", UNLESS the run asks for no masks:"),
@@ -80,7 +85,8 @@ def briefing(study: Study, policy: Policy, usual: Policy, description: Descripti
 
 def conflicts(study: Study, policy: Policy) -> Iterator[str]:
     """Where the site's own file keeps it from serving all of the study."""
-    for rule, wanted in (study.needs | study.rules).items():
+    needs = {rule: True for part in study.parts for rule in part.needs} or study.needs
+    for rule, wanted in (needs | study.rules).items():
         if wanted is True and not getattr(policy, rule):
             yield f"The study needs `{rule}`, but this site's --policy refuses it."
     sites = len(study.switches.site) or study.switches.sites
@@ -150,14 +156,17 @@ def _private_columns(study: Study, policy: Policy) -> Iterator[str]:
 def _columns(study: Study, description: Description) -> Iterator[str]:
     yield "Columns, whose names and kinds leave unmasked, with the levels shown:"
     conditions = set(map(canonical, study.named_columns))
+    unread = []
     for column in description.columns:
         if column.kind != "unread":
             yield f"  {announced(column.name, column.kind, column.levels)}"
         elif canonical(column.name) in conditions:
             yield f"  {column.name}: read only to choose or group the rows, or to derive a column"
         else:
-            yield f"  {column.name}: not read; only its name leaves"
-    if not description.restricted:
+            unread.append(column.name)
+    if unread:
+        yield f"  {', '.join(unread)}: not read; only its name leaves"
+    if not (description.restricted or study.columns.columns):
         yield "  and ANY column that the data gains later, unless [study] has a line `columns = [...]`."
 
 

@@ -1,8 +1,12 @@
 """Noticing a run whose totals, less an earlier run's, would be those of a few sites or a few rows."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+from scipy.linalg import null_space
 
 from fedelm.errors import PolicyError
 from fedelm.federation.protocol.catalogue import Request, declaration_of
@@ -14,10 +18,46 @@ from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.sketches import rows_apart
 from fedelm.model.findings import FEWEST
-from fedelm.tables.names import listing
+from fedelm.tables.hashing import row_hashes
+from fedelm.tables.names import find_column, listing
+from fedelm.tables.readers.sources import Source
 from fedelm_sites.hosting.lots import Lots
 from fedelm_sites.hosting.memory import Answer, Memory
 from fedelm_sites.hosting.policy import Policy
+from fedelm_sites.hosting.study import Study
+
+
+def overlap(source: Source, study: Study, policy: Policy) -> str | None:
+    """An objection, if a study's analyses, added and subtracted, could cover a few people. It may travel.
+
+    The people who are in the same analyses form a cell. A combination of totals in which every large cell
+    cancels must leave no small one.
+    """
+    if policy.allow_differences:
+        return None
+    sieves = [part.sieve(source, usable=True) for part in study.parts]
+    group = [find_column(name, source.columns) for name in study.columns.group]
+    cells, seen = defaultdict[int, set[int]](set), 0
+    for chunk in source.chunks():
+        places, codes = np.arange(len(chunk.batch)), np.zeros(len(chunk.batch), np.int64)
+        for bit, sieve in enumerate(sieves):
+            codes[sieve(replace(chunk, places=places)).places] += 2**bit
+        people = row_hashes(chunk.batch.select(group)) if group else seen + places
+        for code in np.unique(codes).tolist():
+            if len(cells[code]) < policy.min_rows:
+                cells[code].update(np.unique(people[codes == code])[: policy.min_rows].tolist())
+        seen += len(places)
+    members = np.array([0, *cells])[:, None] >> np.arange(len(sieves)) & 1
+    large = np.array([True, *(len(cell) >= policy.min_rows for cell in cells.values())])
+    combinations = null_space(members[large])
+    involved = np.abs(members @ combinations @ combinations.T).max(axis=0) > 1e-9
+    if not (names := [part.part for part in compress(study.parts, involved)]):
+        return None
+    return (
+        f"The totals of {listing(names)} together could show under {policy.min_rows} people at this site, "
+        "such as those with a gap in one input, so `min_rows` refuses the study. Leave them out of its "
+        'cohort, as in where = ["chol !="], or give a regression `fill_gaps = true`.'
+    )
 
 
 class Differences(Gate):

@@ -138,7 +138,8 @@ def _add(run: LoggedRun, line: _Line) -> None:
     run.unmasked += reply.kind == "Share" and not reply.masked
     _extend(run.described, [column["name"] for column in reply.content.get("columns", ())])
     _extend(run.columns, request.columns)
-    _extend(run.models, [request.model] if request.model else [])
+    if request.model and (kind == "Deliver" or run.analysis in ("evaluate", "explain")):
+        _extend(run.models, [request.model])
     _extend(run.extras, [f"{kind}.{name}" for name in reply.extras])
 
 

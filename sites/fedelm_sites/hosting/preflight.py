@@ -1,32 +1,37 @@
 """What a served site checks, and can show, before it connects."""
 
 import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, RowsRead, Stage
 from fedelm.federation.protocol.checks import too_few
+from fedelm.federation.site.site import after
 from fedelm.formats.storage import replacing
 from fedelm.tables.account import counted
-from fedelm.tables.conditions import read_condition
-from fedelm.tables.derived import with_derived
+from fedelm.tables.derived import cells_of, with_derived
 from fedelm.tables.doubts import unaccepted
 from fedelm.tables.inference.agreement import infer_task
 from fedelm.tables.inference.drafting import table_schema
 from fedelm.tables.inference.survey import Survey, survey
-from fedelm.tables.names import require_column
+from fedelm.tables.names import find_column, require_column
 from fedelm.tables.options import ColumnOptions, Disclosure
 from fedelm.tables.readers.sources import Source, check_exists, open_source
-from fedelm.tables.sieve import Sieve
+from fedelm.tables.units.values import Values
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.briefing import accepted, announced, briefing, conflicts
 from fedelm_sites.hosting.budget import check_budget, ledger_of
 from fedelm_sites.hosting.config import SiteConfig
+from fedelm_sites.hosting.differences import overlap
 from fedelm_sites.hosting.intake import folder_of
 from fedelm_sites.hosting.policy import Policy, refusal
-from fedelm_sites.hosting.study import Study, one_line
+from fedelm_sites.hosting.study import one_line
 from fedelm_sites.overwriting import check_apart
 
 _NO_RUN = ColumnOptions(target=())
@@ -48,12 +53,10 @@ def check_config(config: SiteConfig) -> Policy | None:
 
 def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = _NO_RUN) -> Survey:
     """Read the policy and all the data, so that a fault shows before anything connects."""
-    policy, source = check_config(config), open_source(config.table, config.files)
+    policy, source = check_config(config), _cohort(config)
     for name in (policy and policy.columns) or ():
         if not (source.sparse or columns.derived(name)):
             require_column(name, source.columns, source.name, "the rule `columns`")
-    if config.study:
-        source = _cohort(source, config.study)
     observer(Stage("Checking the data"))
     found = survey(
         source,
@@ -67,11 +70,9 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
         raise refusal("min_rows", *objection)
     observer(Notice(source.account()))
     excluded = sum(table.account.rows for table in source.tables) - found.rows
-    if policy and config.study and 0 < excluded < policy.min_rows:
-        text = (
-            f"The study's `where` excludes only {counted(excluded, 'row')}, so `min_rows` would refuse a run"
-        )
-        observer(Notice(f"{text}. Export the data without them.", warning=True))
+    if policy and config.study and config.study.terms.version == 1 and 0 < excluded < policy.min_rows:
+        text = f"The study's `where` excludes only {counted(excluded, 'row')}, so `min_rows` refuses a run"
+        observer(Notice(f"{text}. Put version = 2 under [study].", warning=True))
     for text in found.notes():
         observer(Notice(text))
     for text in (*found.problems, *map(str, unaccepted(found.doubts(None), columns.accept))):
@@ -85,16 +86,38 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
     return found
 
 
-def _cohort(source: Source, study: Study) -> Source:
-    columns = with_derived(source.columns, study.columns)
-    for name in study.named_columns:
-        require_column(name, columns, source.name, "the study")
-    conditions = [
-        replace(each, column=require_column(each.column, columns, source.name, "the study"))
-        for each in map(read_condition, study.training.where)
-    ]
-    sieve = Sieve(conditions, study.columns) if conditions else None
-    return replace(source, tables=tuple(replace(table, sieve=sieve) for table in source.tables))
+def check_study(config: SiteConfig, observer: Observer, columns: ColumnOptions) -> list[Survey]:
+    """The same for each of a study's analyses, and then for all together."""
+    if not (config.study and config.study.parts):
+        return [check_site(config, observer, columns)]
+    found = [check_site(replace(config, study=part), observer, part.columns) for part in config.study.parts]
+    if objection := overlap(open_source(config.table, config.files), config.study, after(config.rules())):
+        observer(Notice(objection, warning=True))
+    return found
+
+
+def _cohort(config: SiteConfig) -> Source:
+    source = open_source(config.table, config.files)
+    if config.study and (sieve := config.study.sieve(source)).conditions:
+        return replace(source, tables=tuple(replace(table, sieve=sieve) for table in source.tables))
+    return source
+
+
+def _ranges(source: Source, columns: ColumnOptions) -> Iterator[str]:
+    names = [name for name in with_derived(source.columns, columns) if not find_column(name, columns.ignore)]
+    ends, gaps, dated = defaultdict[str, list[float]](list), Counter[str](), Counter[str]()
+    for chunk in source.chunks():
+        for name in names:
+            values = Values.of(cells_of(chunk, name, columns))
+            if len(numbers := values.numbers[np.isfinite(values.numbers)]):
+                ends[name] += numbers.min(), numbers.max()
+            gaps[name] += int(np.sum(~values.present))
+            dated[name] += int(values.dated.sum())
+    yield "Each column's range and gaps, for this site's eyes only:"
+    for name in names:
+        both = (min(ends[name]), max(ends[name])) if ends[name] else ()
+        texts = (str(np.datetime64(int(end), "s"))[:10] if dated[name] else f"{end:.6g}" for end in both)
+        yield f"  {name}: {' to '.join(texts) or 'no numbers'}; {gaps[name]:,} missing"
 
 
 def announce_study(config: SiteConfig, observer: Observer) -> None:
@@ -120,12 +143,15 @@ def preview(
         )
         require(not draft.exists(), f"{draft} exists already: delete it, or give another --write-dictionary.")
         check_apart(draft, config.paths)
-    found = check_site(config, observer, columns)
-    task = infer_task({config.name: found.describe(None)}, columns) if columns.target else None
-    description = found.describe(task)
-    for doubt in unaccepted(found.doubts(task), columns.accept):
-        if doubt not in found.doubts(None):
-            observer(Notice(str(doubt), warning=True))
+    observer(Notice("\n".join(map(one_line, _ranges(_cohort(config), columns)))))
+    described = []
+    for found in check_study(config, observer, columns):
+        own = found.options
+        task = infer_task({config.name: found.describe(None)}, own) if own.target else None
+        described.append((description := found.describe(task), found.rows))
+        for doubt in unaccepted(found.doubts(task), own.accept):
+            if doubt not in found.doubts(None):
+                observer(Notice(str(doubt), warning=True))
     if draft:
         with replacing(draft) as file:
             file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")
@@ -133,7 +159,7 @@ def preview(
     check_budget(config, found.source, observer, opening=False)
     if config.study:
         usual = replace(config, study=None).rules() or policy
-        lines = briefing(config.study, policy, usual, description, found.rows)
+        lines = briefing(config.study, policy, usual, described)
         observer(Notice("\n".join(map(one_line, [*found.outcomes(), *lines, "Nothing was sent."]))))
         for text in conflicts(config.study, policy):
             observer(Notice(text, warning=True))

@@ -94,7 +94,7 @@ def serve(data: Location | Server, *, observer: Observer | None = None, **option
         if asked.follow:
             preflight.check_config(config)
         else:
-            source = preflight.check_site(config, observer, columns).source
+            source = preflight.check_study(config, observer, columns)[0].source
             check_budget(config, source, observer, opening=True)
         preflight.announce_study(config, observer)
         with logging_to(observer):

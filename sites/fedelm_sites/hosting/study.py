@@ -5,6 +5,7 @@ Its options say what will be done, and so what it needs granted. A table `[study
 
 import hashlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -17,18 +18,26 @@ from fedelm.federation.protocol.catalogue import CATALOGUE
 from fedelm.federation.protocol.intent import TRAINING, Analysis, settings_of
 from fedelm.federation.protocol.private.requests import Propose
 from fedelm.model.private import PrivacyOptions
-from fedelm.options import StreamOptions, TrainingOptions, training_options
+from fedelm.options import SolverOptions, StreamOptions, TrainingOptions, training_options
+from fedelm.options.commands import EvaluateOptions, RunOptions
 from fedelm.options.definition import filled
-from fedelm.options.reading import read_toml
-from fedelm.tables.conditions import read_condition, read_cut
-from fedelm.tables.names import canonical, find_column, suggest
+from fedelm.options.reading import from_toml, read_toml
+from fedelm.tables.conditions import Condition, read_condition, read_cut
+from fedelm.tables.derived import with_derived
+from fedelm.tables.names import canonical, find_column, require_column, suggest
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.private.declared import declared_schema
+from fedelm.tables.readers.sources import Source
+from fedelm.tables.sieve import Sieve
 from fedelm_sites.hosting.policy import OF_BUDGET, Policy, policy_from, read_policy
 from fedelm_sites.privacy import check_private, take_privacy
 from fedelm_sites.settings import study_options
 
+MAX_PARTS = 50
 _TITLE_SHOWN = 120
+_OF_RUNS = RunOptions.only("leave_site_out") + EvaluateOptions.only("horizon", "threshold")
+_OWN = ColumnOptions, TrainingOptions, SolverOptions, _OF_RUNS
+"""The options that one analysis may set."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +49,9 @@ class _Switches:
     site: tuple[str, ...] = ()
     sites: int | None = None
     min_sites: int | None = None
+    model: str = ""
+    horizon: float | None = None
+    threshold: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +82,10 @@ class Study:
     switches: _Switches
     rules: dict[str, Any]
     """Those that `[study]` sets by name."""
+    options: dict[str, Any]
+    part: str = ""
+    parts: tuple["Study", ...] = ()
+    """Each table `[analysis.NAME]` is a study of its own, with NAME as its `part`."""
 
     @property
     def name(self) -> str:
@@ -118,18 +134,39 @@ class Study:
         }
         return {rule: True for rule, wanted in needed.items() if wanted}
 
+    def sieve(self, source: Source, *, usable: bool = False) -> Sieve:
+        """Its rows. Those that are `usable` have an outcome, a weight and, for a regression, every input."""
+        columns, training, names = self.columns, self.training, with_derived(source.columns, self.columns)
+        modelled = self.trains or bool(self.switches.model)
+        complete = modelled and training.layer == "linear" and not training.fill_gaps
+        needed = filter(None, (*columns.target, columns.duration, *columns.columns * complete))
+        further = [Condition(name, "!=", ()) for name in needed]
+        further += [Condition(columns.weight, ">", ("0",))] if columns.weight else []
+        conditions = [*map(read_condition, training.where), *further * usable]
+        spelled = {name: require_column(name, names, source.name, "the study") for name in self.named_columns}
+        return Sieve([replace(each, column=spelled[each.column]) for each in conditions], columns)
+
     def line(self, key: str) -> str | None:
         """Where the file sets an option, as in "line 3 is `target = "y"`"."""
         spelled = re.compile(rf"""\s*["']?(no[-_])?{key.replace("_", "[-_]")}["']?\s*=""")
+        found, own = [], True
         for number, line in enumerate(self.text.splitlines(), 1):
-            if spelled.match(line):
-                return f"line {number} is `{line.strip()[:200]}`"
+            if table := re.match(r"\s*\[(study|analysis\.[\w-]+)\]", line):
+                own = table[1] in ("study", f"analysis.{self.part}")
+            found += [f"line {number} is `{line.strip()[:200]}`"] * bool(own and spelled.match(line))
+        if found:
+            return found[-1]
         if key in ("layer", "loss") and (implied := getattr(self.training, key)) != "auto":
             return f'version, 1, implies `{key} = "{implied}"` (unlike `version = 2` under [study])'
         return None
 
     def policy(self, path: Path | None, defaults: Policy) -> Policy:
         """A site's rules while it serves this study. One that its own file names can only get stricter."""
+        if each := [vars(part.policy(path, defaults)) for part in self.parts]:
+            widest = {rule: any(x[rule] for x in each) for rule in each[0] if rule.startswith("allow_")}
+            names = each[0]["columns"] and tuple({name: None for x in each for name in x["columns"]})
+            least = min(x["min_sites"] for x in each)
+            return Policy(**each[0] | widest | {"columns": names, "min_sites": least})
         own = read_policy(path, defaults) if path else defaults
         rules = self._unneeded() | self.needs | self.rules
         rules |= self._budget(own)
@@ -210,22 +247,56 @@ def _stricter(rule: str, own: Any, asked: Any) -> Any:
 def read_study(path: Path) -> Study:
     text, written = read_toml(path, "--study")
     try:
-        return _study(path, text, written)
+        values = study_options(path, written, approved=True)
+        study = _study(path, text, written, values)
+        if "analysis" not in written:
+            return study
+        parts = tuple(_parts(path, text, written, study.options))
+        kinds = tuple({part.terms.analyses[0]: None for part in parts})
+        return replace(study, parts=parts, terms=replace(study.terms, analyses=kinds))
     except InputError as error:
         raise InputError(f"The study {path}: {error.message}") from None
 
 
-def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
-    values = study_options(path, written, approved=True)
+def _parts(path: Path, text: str, written: dict[str, Any], shared: dict[str, Any]) -> Iterator[Study]:
+    tables, models = written["analysis"], dict[str, dict[str, Any]]()
+    named = isinstance(tables, dict) and all(isinstance(table, dict) for table in tables.values())
+    require(
+        named and 0 < len(tables) <= MAX_PARTS and re.fullmatch(r"[\w-]+", "".join(tables)),
+        f"Give up to {MAX_PARTS} tables like [analysis.adjusted], each named by letters, digits, - and _.",
+    )
+    require(not shared.keys() & {"epsilon", "follow"}, "`epsilon` and `follow` take a study of one analysis.")
+    for name, table in tables.items():
+        rest, where = dict(table), f"[analysis.{name}]"
+        kind = rest.pop("kind", "evaluate" if "model" in rest else "train")
+        model = str(rest.pop("model", "")) if kind == "evaluate" else ""
+        require(kind in ("train", "describe", "evaluate"), f"{where}: `kind` is train, describe or evaluate.")
+        require(kind != "evaluate" or model in models, f"{where}: `model` must name an earlier training.")
+        own = from_toml(rest, path.parent, *_OWN)
+        require(not own.keys() & {"derive", "group"}, f"{where}: put `derive` and `group` above [study].")
+        values = models.get(model, shared) | own | {"model": model}
+        values["where"] = (*shared.get("where", ()), *own.get("where", ()))
+        part = _study(path, text, written, values)
+        require(
+            part.columns.columns or part.training.layer != "linear" or kind == "describe",
+            f'{where} is a regression, so it must list its inputs, as in columns = ["age", "sex"].',
+        )
+        require(part.columns.target or kind == "describe", f"{where} names no target. Add one.")
+        models |= {name: values} if kind == "train" else {}
+        yield replace(part, terms=replace(part.terms, analyses=(kind,)), part=name)
+
+
+def _study(path: Path, text: str, written: dict[str, Any], values: dict[str, Any]) -> Study:
+    options = dict(values)
     if privacy := take_privacy(values):
         check_private(values)
     columns, switches = filled(ColumnOptions, values), filled(_Switches, values)
-    terms, rules = _table(written.get("study", {}))
+    terms, rules = _table({"version": 1 + ("analysis" in written)} | written.get("study", {}))
     first: Analysis = "follow" if switches.follow else "train"
     implied: tuple[Analysis, ...] = (first, "evaluate") if switches.by_site else (first,)
     terms = replace(terms, analyses=terms.analyses or implied)
     require(
-        columns.target or {*terms.analyses} <= {"describe", "explain"},
+        columns.target or "analysis" in written or {*terms.analyses} <= {"describe", "explain"},
         'It names no target. Add a line like target = "outcome".',
     )
     require(
@@ -252,6 +323,7 @@ def _study(path: Path, text: str, written: dict[str, Any]) -> Study:
         privacy=privacy,
         switches=switches,
         rules=rules,
+        options=options,
     )
     require(all(study.named_columns), "A column's name is empty. Correct it.")  # It reads the conditions too.
     return study

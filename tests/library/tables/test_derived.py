@@ -49,11 +49,10 @@ def computed(*derive, table=CELLS):
 
 
 @pytest.mark.parametrize("text", EXPECTED)
-def test_an_expression_gives_its_value_and_prints_as_it_reads(text):
+def test_an_expression_gives_its_value_and_travels(text):
     values, doubts = computed(f"z={text}")
     assert values == pytest.approx(EXPECTED[text]) and not doubts
     (derived,) = read_derived(f"z={text}")
-    assert read_derived(str(derived)) == (derived,)
     assert msgspec.msgpack.decode(msgspec.msgpack.encode(derived), type=Derived) == derived
 
 
@@ -94,7 +93,11 @@ def test_a_bad_expression_is_named(text, message):
 
 
 def test_a_malformed_tree_is_refused_as_it_is_decoded():
-    tree = {"name": "z", "expression": {"kind": "Loop", "operands": [{"kind": "column", "text": "a"}]}}
+    tree = {
+        "name": "z",
+        "written": "z = a",
+        "expression": {"kind": "Loop", "operands": [{"kind": "column", "text": "a"}]},
+    }
     with pytest.raises((InputError, msgspec.ValidationError), match="does not fit"):
         msgspec.convert(tree, Derived)
 
@@ -151,10 +154,9 @@ def test_onnx_computes_every_expression_as_the_sites_do():
     for text, expected in list(EXPECTED.items())[:-1]:
         options = ColumnOptions(derive=read_derived(f"z={text}"), missing=("a=-9",))
         feature = Feature("z", "number")
-        graph = Graph(
-            raw_columns(Schema(options=options, task="regression", targets=(), features=(feature,)))
-        )
-        graph.output("z", _column(graph, feature, options), 11)
+        schema = Schema(options=options, task="regression", targets=(), features=(feature,))
+        graph = Graph(raw_columns(schema))
+        graph.output("z", _column(graph, feature, schema), 11)
         session = onnxruntime.InferenceSession(graph.finished({}).SerializeToString())
         (found,) = session.run(None, {each.name: feed[each.name.lower()] for each in session.get_inputs()})
         assert found == pytest.approx(np.array(expected, float), nan_ok=True), text

@@ -74,7 +74,7 @@ class Forest:
 
     @property
     def is_lone(self) -> bool:
-        return self.trees is not None and self.folds == 1
+        return self.folds == 1
 
     def unseen(self, draw: Array, holdout: float) -> Mask:
         """Of the rows that it grew on, those for which it has an honest value."""

@@ -287,6 +287,14 @@ def test_a_lone_forest_is_weighed_on_the_rows_that_it_never_saw(monkeypatch):
     assert 200 < wire.total(wire.decode(request), map(wire.decode, replies)).rows.sum() < 300
 
 
+def test_the_effects_of_a_large_table_need_no_trees(monkeypatch):
+    monkeypatch.setattr(growing, "MANY_ROWS", 1000)
+    monkeypatch.setattr(growing, "FEWEST_CASES", 10**6)
+    model, new = train(dealt(sales(2000), 2), **FEW), sales(500, seed=1)
+    assert model.layer.forest.is_lone and not model.layer.forest.leaves
+    assert np.std(new["y"].to_numpy() - model.predict(new)) < 0.8
+
+
 @pytest.mark.parametrize("why", ["groups", "events"])
 def test_a_tenth_of_few_groups_or_events_is_not_fitted_on(monkeypatch, why):
     monkeypatch.setattr(growing, "MANY_ROWS", 1000)

@@ -25,6 +25,8 @@ STAGE_ROUNDS = 12
 C_STEP = 3.5
 WORTH = 0.005
 """A step in C must lower the score by this share to be followed by another."""
+STRONGEST_RIDGE = 1e4
+"""Times the rows. Where nothing can be learnt, the walk would go on towards the constant for ever."""
 PATH_STEP, PATH_ROUNDS = 1.7, 40
 """Under a weak ridge the rounds settle more slowly."""
 
@@ -59,6 +61,14 @@ class Search:
         best = walk(at, float(f"{pull * C * noise:.2g}"), PATH_STEP, C_STEPS, self.constant, WORTH)
         return [tried[lambda1] for lambda1 in sorted(tried) if lambda1 >= best.lambda1]
 
+    def converted(self, other: Fitted, sharpness: float) -> Fitted:
+        """A fit of squared loss, solved again under this one. `sharpness` makes log odds of its scores."""
+        Z = sharpness * (other.Z - other.Z.mean(axis=2, keepdims=True))
+        problem = self.holding(other.layer, other.folds, Z)
+        self.progress.constant = problem.constant_score()
+        C = other.candidate.C * sharpness**2 if len(other.layer.biases) else self.one_row
+        return self.fitted(problem, self.run.options.C or C)
+
     def is_level(self, smaller: Fitted, larger: Fitted, share: float) -> bool:
         one, other = smaller.candidate, larger.candidate
         return one.score <= other.score + max(share * self.unit(other), standard_error(one, other))
@@ -68,9 +78,11 @@ class Search:
             return first or self.fitted(problem, self.run.options.C)
         tried = {start: first} if first else {}
         most = LARGEST_C[self.run.options.precision] * self.run.options.lambda2 / self.run.statistics.mass
+        least = min(self.one_row / STRONGEST_RIDGE / self.run.statistics.mass, start)
 
         def at(C: float) -> Candidate:
-            tried[min(C, most)] = fitted = tried.get(min(C, most)) or self.fitted(problem, min(C, most))
+            C = min(max(C, least), most)
+            tried[C] = fitted = tried.get(C) or self.fitted(problem, C)
             return fitted.candidate
 
         best = tried[walk(at, start, C_STEP, 2 * C_STEPS, self.constant, WORTH).C]

@@ -43,8 +43,14 @@ SURE = 0.5
 """A forest must beat the columns alone by this many standard errors."""
 CLEARLY = 0.03
 """The softmax must lower the log loss by this share to be worth its time."""
+FEW_CASES = 100
+"""With fewer, the papers' layer is tried. Elsewhere it seldom repays its exchanges."""
 RANDOM, SHARP_SCALES = 200, (3.0, 6.0)
 """The size of the papers' layer, and the standard deviations of its neurons' inputs."""
+RANDOM_C, HOPELESS = 12.0, -3.0
+"""Its first solve has this C for all neurons together. So many standard errors behind, it is the last."""
+RANDOM_PATH, RANDOM_PULL = 8.0, 0.15
+"""Its path runs at this multiple of the ridge's C. A dense neuron varies a sixth as much as a column."""
 COMPACT, COMPACT_SHARE = 440, 0.01
 """A larger layer is cut to this size, if that raises the score by no more than this share."""
 PRUNING_FACTORS, PRUNING_SHARE = (3.0, 9.0), 0.003
@@ -56,11 +62,13 @@ def is_readable(options: TrainingOptions) -> bool:
 
 
 class Growth:
-    def __init__(self, run: Run, checkpoint: Checkpoint, observer: Observer) -> None:
+    def __init__(
+        self, run: Run, checkpoint: Checkpoint, observer: Observer, most: int = LARGEST_LAYER
+    ) -> None:
         self._run, self._checkpoint, self._observer = run, checkpoint, observer
         self._search = Search(run, checkpoint.progress, observer)
         self._cases, options = run.distributions.cases, run.options
-        self._cap = min(options.neurons, LARGEST_LAYER, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
+        self._cap = min(options.neurons, most, 4 * (options.max_neurons or LARGEST_LAYER) + 40)
         self._dense = not is_readable(options)
         self._columns = Columns(self._search, self._cap)
 
@@ -86,39 +94,32 @@ class Growth:
         Squared loss is far quicker, but it masks a class that lies between two others.
         """
         progress, outputs = self._checkpoint.progress, best.Z.shape[2]
-
-        def affordable(neurons: int) -> bool:
-            return outputs * neurons * (neurons + outputs) <= LARGEST_LAYER**2
-
-        layers = [each for each in (best, narrow) if affordable(each.layer.neurons)]
-        columns = affordable(min(len(self._run.distributions.links), self._cap))
-        if not (layers or columns) or self._run.federation.refusal(Calibrate):
+        # A pass costs outputs * L * (L + outputs), and may cost as much as one over the largest layer.
+        most = int((LARGEST_LAYER**2 / outputs + outputs**2 / 4) ** 0.5 - outputs / 2)
+        start = next((each for each in (best, narrow) if each.layer.neurons <= most), None)
+        columns = min(len(self._run.distributions.links), self._cap) <= most
+        if not (start or columns) or self._run.federation.refusal(Calibrate):
             return None
         problem = self._search.holding(best.layer, best.folds, best.Z)
         losses = problem.total(Calibrate(best.Z, best.layer, 1)).by_sharpness[:, 0]
-        bar, sharpness = (
-            (1 - CLEARLY) * losses.min() / problem.mass[:SLICES].sum(),
-            SHARPNESS_GRID[losses.argmin()],
-        )
+        bar = (1 - CLEARLY) * losses.min() / problem.mass[:SLICES].sum()
         self._search.release()
+
         run = replace(self._run, options=replace(self._run.options, loss="logistic"))
-        own = Checkpoint(progress.columns, run.options)
-        rival, found = Growth(run, own, self._observer), list[Fitted]()
-        if layers:
-            layer, Z, search = layers[0].layer, sharpness * layers[0].Z, rival._search
-            problem = search.holding(layer, layers[0].folds, Z - Z.mean(axis=2, keepdims=True))
-            own.progress.constant = problem.constant_score()
-            C = layers[0].candidate.C * sharpness**2 if len(layer.biases) else search.one_row
-            first = search.fitted(problem, run.options.C or C)
-            if first.candidate.score >= bar:
+        rival = Growth(run, Checkpoint(progress.columns, run.options), self._observer, most)
+        search, chosen = rival._search, None
+        if start:
+            chosen = search.converted(start, SHARPNESS_GRID[losses.argmin()])
+            if chosen.candidate.score >= bar:
                 return None
-            found.append(search.tuned(problem, first.candidate.C, first))
-        found += [rival._columns.fitted(found[0].candidate.C if found else None)] if columns else []
-        chosen = min(found, key=lambda each: each.candidate.score)
-        if chosen.candidate.score >= bar:
+        plain = rival._columns.fitted(chosen.candidate.C if chosen else None) if columns else None
+        if chosen and not (plain and plain.candidate.score < chosen.candidate.score):
+            problem = search.holding(chosen.layer, chosen.folds, chosen.Z)
+            chosen = search.tuned(problem, chosen.candidate.C, chosen)
+        elif not (chosen := plain) or chosen.candidate.score >= bar:
             return None
-        chosen = rival._pruned(chosen)
-        progress.constant, progress.candidates = own.progress.constant, own.progress.candidates
+        chosen = rival._pruned(chosen if len(chosen.layer.biases) else rival._drawn(chosen))
+        progress.constant, progress.candidates = search.progress.constant, search.progress.candidates
         return run, chosen
 
     def _with_forest(self, plain: Fitted) -> Fitted:
@@ -193,14 +194,18 @@ class Growth:
     def _random(self, best: Fitted) -> Fitted:
         """The papers' layer: dense neurons alone. Sharp and bounded, they can suit a table of few rows."""
         run, search = self._run, self._search
-        if self._cases >= FEWEST_CASES or not (self._dense and len(best.layer.weights)):
+        if self._cases >= FEW_CASES or not (self._dense and len(best.layer.weights)):
             return best
         random, count = np.random.default_rng([run.options.seed, 2, 2]), min(self._cap, RANDOM)
         layer = drawn(run, best.layer, count, 0, self._columns.emphasis(best.layer), random, SHARP_SCALES)
-        ridge = search.tuned(search.holding(layer, best.folds, None), run.options.C or search.one_row / 16)
+        problem = search.holding(layer, best.folds, None)
+        first = search.fitted(problem, run.options.C or search.one_row * RANDOM_C / count)
+        if search.lead(first.candidate, best.candidate) < HOPELESS:
+            return best
+        ridge = search.tuned(problem, first.candidate.C, first)
         if search.lead(ridge.candidate, best.candidate) < -SURE:
             return best
-        sparse = search.sparse(ridge, 8 * ridge.candidate.C, 0.3)[0]
+        sparse = search.sparse(ridge, RANDOM_PATH * ridge.candidate.C, RANDOM_PULL)[0]
         rival = sparse if sparse.candidate.score < ridge.candidate.score else ridge
         return rival if search.lead(rival.candidate, best.candidate) > SURE else best
 

@@ -15,7 +15,7 @@ from fedelm.options import TrainingOptions
 from fedelm.options.definition import Group, Option, by_name
 from fedelm.options.reading import read_toml
 from fedelm.spelling import flag
-from fedelm.tables.readers.databases import located
+from fedelm.tables.locations import located
 from fedelm_cli.text import printable
 
 Command = Callable[..., None]

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from fedelm.errors import FedelmError, InputError
-from fedelm.tables.readers.databases import without_passwords
+from fedelm.tables.locations import without_passwords
 from fedelm_cli.commands import (
     adapt,
     audit,

@@ -18,8 +18,8 @@ import fedelm_sites
 from commands import until
 from fedelm.errors import InputError
 from fedelm.federation.site.responder import fault_of
+from fedelm.tables.locations import located
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.databases import located
 from fedelm.tables.readers.sources import open_source
 from fedelm_cli.main import main
 from fedelm_sites.hosting import growing_table

@@ -10,8 +10,8 @@ import pyarrow as pa
 from fedelm.errors import require
 from fedelm.federation.site.spool import Replay, Shelf
 from fedelm.tables.following.marks import digest_of
+from fedelm.tables.locations import is_database
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.databases import is_database
 from fedelm.tables.readers.sources import Source, listed, name_in, open_source
 from fedelm.tables.table import Table
 

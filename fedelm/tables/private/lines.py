@@ -14,9 +14,9 @@ import pyarrow as pa
 from fedelm.errors import InputError, require
 from fedelm.tables.account import Account, counted
 from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
+from fedelm.tables.locations import is_database
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.databases import is_database
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.formats import format_of
 from fedelm.tables.readers.sources import Source, joined, listed, name_in, name_of, open_file

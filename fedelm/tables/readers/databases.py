@@ -3,15 +3,12 @@
 A driver's message may quote the query or a cell, so it goes only into an error's detail.
 """
 
-import os
-import re
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 from uuid import UUID
 
 import pyarrow as pa
@@ -19,47 +16,16 @@ import pyarrow as pa
 from fedelm.errors import InputError, require
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.limits import batch_rows
+from fedelm.tables.locations import Server, without_passwords
 from fedelm.tables.names import listing, tidy
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.records import batches_of
 from fedelm.tables.table import Table
 
-SUFFIXES = (".sqlite", ".sqlite3", ".db", ".duckdb", ".ddb")
-_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.IGNORECASE)
-_PASSWORD = re.compile(r"(://[^:/@\s]*:)(?!\d+/)(.*)(?=@)|([?&](?:ssl)?password=)([^&\s]*)")
 _TABLES = (
     "SELECT table_schema, table_name FROM information_schema.tables "
     "WHERE table_schema NOT IN ('information_schema', 'pg_catalog')"
 )
-
-
-@dataclass(frozen=True)
-class Server:
-    """A PostgreSQL database. It is known by its name, since its URL may hold a password."""
-
-    name: str
-    url: str = field(repr=False)
-
-
-def located(data: str | os.PathLike[str]) -> Path | Server:
-    if not (isinstance(data, str) and (scheme := _URL.match(data))):
-        return Path(data).expanduser()
-    # People leave `@` and `/` unescaped in a password, and a piece of it would be taken for the host.
-    url = _PASSWORD.sub(
-        lambda found: (found[1] or found[3]) + quote(unquote(found[2] or found[4] or ""), safe=""),
-        f"postgresql://{data[scheme.end() :]}",
-    )
-    path = re.search(r"://[^/?]*/([^/?]+)", url)
-    return Server(unquote(path[1]) if path else "database", url)
-
-
-def without_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda found: f"{found[1] or found[3]}***", text)
-
-
-def is_database(data: object) -> bool:
-    named = isinstance(data, Path) and data.suffix.lower() in SUFFIXES and not data.is_dir()
-    return named or isinstance(data, Server)
 
 
 def quoted(name: str) -> str:

@@ -17,10 +17,11 @@ import pyarrow as pa
 from fedelm.errors import InputError, StorageError, require
 from fedelm.tables.account import counted
 from fedelm.tables.doubts import Doubt
+from fedelm.tables.locations import Server, is_database, located
 from fedelm.tables.names import LISTED, canonical, check_width, listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.archives import unpack
-from fedelm.tables.readers.databases import Database, Server, is_database, located
+from fedelm.tables.readers.databases import Database
 from fedelm.tables.readers.edits import edited, for_file
 from fedelm.tables.readers.formats import FOREIGN, Contents, contents, format_of, suffix_of
 from fedelm.tables.readers.labelled import read_labelled

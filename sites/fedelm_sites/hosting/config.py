@@ -9,8 +9,8 @@ from typing import Any
 
 from fedelm.errors import InputError, require
 from fedelm.federation.site.row_pass import Resources
+from fedelm.tables.locations import Server, is_database, located
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.databases import Server, is_database, located
 from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.sources import name_of
 from fedelm.tables.readers.typed import arrow_table

@@ -15,8 +15,9 @@ from fedelm.tables.following.growing import Take
 from fedelm.tables.following.marks import Mark
 from fedelm.tables.following.new_rows import NewRows
 from fedelm.tables.hashing import row_hashes
+from fedelm.tables.locations import Server
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.databases import Database, Server, quoted
+from fedelm.tables.readers.databases import Database, quoted
 from fedelm.tables.readers.edits import edited, for_file
 from fedelm.tables.readers.sources import joined
 

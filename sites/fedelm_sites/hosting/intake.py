@@ -18,9 +18,9 @@ from fedelm.tables.account import counted
 from fedelm.tables.following.growing import GrowingFiles
 from fedelm.tables.following.marks import Mark
 from fedelm.tables.following.new_rows import NewRows
+from fedelm.tables.locations import is_database
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.databases import is_database
 from fedelm.tables.readers.sources import Source, joined, name_of
 from fedelm.tables.table import Table
 from fedelm.threads import share_one_heap

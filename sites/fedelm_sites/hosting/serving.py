@@ -10,8 +10,8 @@ from fedelm.optim.backend import Backend
 from fedelm.options.commands import ServeOptions
 from fedelm.options.definition import filled
 from fedelm.options.reading import given
+from fedelm.tables.locations import Server
 from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm.tables.readers.databases import Server
 from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment, Location

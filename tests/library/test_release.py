@@ -51,7 +51,8 @@ def test_a_pickled_model_and_an_unfitted_estimator_open():
 def test_fixed_settings_give_the_released_model(name):
     stored = fedelm.load(STORED / f"{name}.parquet")
     sites = engine_of([ROWS[start : start + 32] for start in (0, 32, 64)])
-    model = fit(Federation(sites), stored.schema.options, stored.summary.options)
+    # The schema says which rows are held out.
+    model = fit(Federation(sites), stored.schema.options, stored.summary.options, schema=stored.schema)
     assert model.summary.objective == pytest.approx(stored.summary.objective, rel=2e-8)
     np.testing.assert_allclose(model.decision_function(X), stored.decision_function(X), atol=1e-3)
 

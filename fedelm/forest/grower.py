@@ -9,7 +9,7 @@ import numpy as np
 from fedelm.arrays import Array, Indices, Mask, Whole
 from fedelm.forest.predictor import LEAF, Trees
 from fedelm.forest.splitting import FEWEST_ROWS, best_splits, drawn_tries, joined_cells, leaf_steps
-from fedelm.forest.steps import CLOSED, DIRECTIONS, MAX_TRIES, Advance, Level, TreeSums
+from fedelm.forest.steps import CELLS, CLOSED, DIRECTIONS, MANY_OUTPUTS, MAX_TRIES, Advance, Level, TreeSums
 
 LONGEST_STEP = 4.0
 """A leaf with a rare class has next to no curvature, and Newton's step would go far beyond it."""
@@ -26,7 +26,7 @@ that multiple, since their mean has less noise than the single forests that were
 FOCUS, MEMORY, CHANCE = 0.75, 0.95, 4.0
 """A column is tried at a rate that follows this power of its gains. Those fade by this factor a step, and
 count beyond what chance gives, in variances of the noise."""
-FEWEST_TRIES = 6
+FEWEST_TRIES, FEW_CELLS = 6, 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +121,10 @@ class Grower:
         rates = ((self._won / typical + 10) / (self._tried + 10)) ** FOCUS * self._allowed
         columns = int(self._allowed.sum(axis=1).max())
         count = min(columns, max(FEWEST_TRIES, round(columns**0.5)), MAX_TRIES)
-        return drawn_tries(nodes.ranges, nodes.rows, nodes.folds, rates, count, self._random)
+        cells = np.clip(nodes.rows // 7, FEW_CELLS, CELLS)
+        if self._outputs >= MANY_OUTPUTS:
+            count, cells = (2 * count + 2) // 3, np.minimum(cells, FEW_CELLS)
+        return drawn_tries(nodes.ranges, cells, nodes.folds, rates, count, self._random)
 
     def _projection(self) -> Array:
         """Orthonormal, and of an odd width, which fills whole words beside the curvature."""
@@ -132,7 +135,8 @@ class Grower:
     def _values(self, finished: Trees, sums: TreeSums, units: Array, number: int) -> Array:
         progress = number / self._settings.steps
         rate, shrinkage = (np.interp(progress, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
-        leaves = sums.leaves * units[:, None]
+        G, H = np.hsplit(sums.leaves, [self._outputs])
+        leaves = np.stack(np.broadcast_arrays(G * units[0], H * units[1]), axis=1)
         curvatures = np.maximum(leaves[:, 1].sum(axis=0), units[1]) / self._rows
         curvatures = np.maximum(curvatures, curvatures.mean())
         words, _, places = finished.layout

@@ -16,7 +16,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices, Whole
 from fedelm.forest.compiled import compiled
-from fedelm.forest.steps import CELLS, Advance, Level, TreeSums
+from fedelm.forest.steps import CELLS, MANY_OUTPUTS, Advance, Level, TreeSums
 from fedelm.threads import in_order
 
 ROW_BITS = 14
@@ -116,7 +116,8 @@ class Histograms:
             for total, place in (counts, 0), (words, 2), (leaves, 3), (sizes, 4):
                 total += other[place]
         used = np.arange(CELLS) < step.level.tries[:, :, 3:]
-        sums.counts[:, 0], sums.leaves[:], sums.sizes[:] = counts[used], leaves, sizes
+        sums.counts[:, 0], sums.sizes[:] = counts[used], sizes
+        sums.leaves[:] = np.hstack([leaves[:, 0], leaves[:, 1]])[:, : sums.leaves.shape[1]]
         if step.grouped:
             sums.counts[:, 1] = np.bitwise_count(people[used])
         _join(words, np.array(counted.tries[:, :, 3], np.int8), np.array(step.joins, np.int8), sums.cells)
@@ -156,6 +157,8 @@ class Histograms:
                 _round(G, H, projection, scales, terms, fold, sizes)
                 if finished:
                     reached[fold] = finished.leaves(block.bins, fold)
+                    if outputs >= MANY_OUTPUTS:
+                        H[:, 0] = H.max(axis=1)
                     _sum_leaves(reached[fold], block.keys, salt, G, H, scales, leaves)
             earlier = members[1 - turn, : lengths[1 - turn]]
             for term, total in zip(terms, words, strict=True):

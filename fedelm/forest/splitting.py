@@ -4,7 +4,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Whole
 from fedelm.forest.compiled import compiled
-from fedelm.forest.steps import CELLS, CLOSED
+from fedelm.forest.steps import CLOSED
 
 FEWEST_ROWS, FEWEST_PEOPLE = 10, 5
 """No sum of gradients covers fewer, and so no leaf does."""
@@ -14,9 +14,9 @@ _DRAWS = 4
 
 
 def drawn_tries(
-    ranges: Whole, rows: Whole, folds: Whole, rates: Array, count: int, random: np.random.Generator
+    ranges: Whole, cells: Whole, folds: Whole, rates: Array, count: int, random: np.random.Generator
 ) -> Whole:
-    """For each node, columns drawn at its fold's `rates`, each cut into equal cells at a random offset.
+    """For each node, columns drawn at its fold's `rates`, each cut into up to so many `cells`, at random.
 
     `ranges` is nodes x columns x (first bin, last bin).
     """
@@ -26,17 +26,17 @@ def drawn_tries(
         (shares + np.arange(len(rates))[:, None]).ravel(),
         (np.arange(len(rates) * _GRID) + random.uniform(0.01, 0.99)) / _GRID,
     )
-    draws = random.integers(_GRID, size=(len(rows), _DRAWS * count))
+    draws = random.integers(_GRID, size=(len(cells), _DRAWS * count))
     return _tries(
-        ranges, rows, (table % rates.shape[1])[draws + _GRID * folds[:, None]], random.random(draws.shape)
+        ranges, cells, (table % rates.shape[1])[draws + _GRID * folds[:, None]], random.random(draws.shape)
     )
 
 
 @compiled
-def _tries(ranges: Whole, rows: Whole, columns: Whole, offsets: Array) -> Whole:
-    tries = np.zeros((len(rows), columns.shape[1] // _DRAWS, 4), np.int16)
-    for node in range(len(rows)):
-        most, place = min(max(rows[node] // 7, 3), CELLS), 0
+def _tries(ranges: Whole, cells: Whole, columns: Whole, offsets: Array) -> Whole:
+    tries = np.zeros((len(cells), columns.shape[1] // _DRAWS, 4), np.int16)
+    for node in range(len(cells)):
+        most, place = cells[node], 0
         for unused in range(tries.shape[1]):
             tries[node, unused, 2] = 1
         for draw in range(columns.shape[1]):

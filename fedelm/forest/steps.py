@@ -17,6 +17,8 @@ CELLS = 8
 """The most cells into which a node cuts a column."""
 MAX_DEPTH, MAX_TRIES, MAX_NODES, DIRECTIONS = 16, 24, 2**16, 3
 CLOSED = -1
+MANY_OUTPUTS = 12
+"""With so many, sums are long. So a node has fewer cells, and a leaf one curvature: each row's greatest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class TreeSums:
     cells: Whole
     """Joined cells x (curvature, and the gradient in each direction)."""
     leaves: Whole
-    """Leaves x (gradient, curvature) x outputs."""
+    """Leaves x (gradients, and then curvatures)."""
     sizes: Array
     """Over all folds: the gradients' lengths, their squares, the curvatures, and the left-out rows' loss."""
 
@@ -70,7 +72,10 @@ class Advance:
         shapes = (
             (self.level.cells, 1 + self.grouped),
             (np.count_nonzero(self.joins == 1), 1 + directions),
-            (len(self.finished.values) if self.finished else 0, 2, outputs),
+            (
+                len(self.finished.values) if self.finished else 0,
+                outputs + (outputs if outputs < MANY_OUTPUTS else 1),
+            ),
         )
         counts, cells, leaves = (np.zeros(shape, np.int32) for shape in shapes)
         return TreeSums(counts, cells, leaves, np.zeros(4))

@@ -110,6 +110,15 @@ def test_the_trees_learn_and_predict_as_a_plain_walk_does():
             replace(trees, **damage)(block.bins)
 
 
+def test_many_outputs_send_one_curvature_and_few_cells():
+    block = corner()
+    block = block_of(block.bins, np.tile(block.targets, 6))
+    trees, heard = grown([[block]])
+    assert {sums.leaves.shape[1] for _, sums in heard} == {13}
+    assert max(step.level.tries[:, :, 3].max(initial=0) for step, _ in heard) == 3
+    assert r2_score(block.targets, trees(block.bins)) > 0.7
+
+
 def test_the_trees_are_the_same_however_the_rows_are_dealt_and_kept(monkeypatch):
     block = corner()
     whole, _ = grown([[block]])

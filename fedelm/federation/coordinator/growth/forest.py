@@ -14,7 +14,7 @@ from fedelm.forest.binning import BEYOND, EDGES, Binning, Lookup, padded
 from fedelm.forest.grower import Grower, Settings
 from fedelm.forest.predictor import LEAF
 from fedelm.forest.splitting import FEWEST_ROWS
-from fedelm.forest.steps import CELLS
+from fedelm.forest.steps import CELLS, MANY_OUTPUTS
 from fedelm.layers.forest import HELD, Effects, Forest
 from fedelm.layers.hidden import HiddenLayer, with_intercept
 from fedelm.layers.rules import MAX_CONDITIONS, NO_INPUT, SHARP, Rules
@@ -49,7 +49,7 @@ def grown_forest(run: Run, plain: Fitted, *, readable: bool) -> Forest | None:
     rows, outputs = statistics.rows.training, statistics.encoding.schema.outputs
     settings = LARGE if _can_spare_a_tenth(run) else USUAL
     steps, sample = min(settings.steps, MIDDLE_STEPS + rows // 2000), min(settings.sample, AMPLE_ROWS / rows)
-    settings = replace(settings, steps=steps, sample=sample)
+    settings = replace(settings, steps=steps if outputs < MANY_OUTPUTS else 4 * steps // 5, sample=sample)
     effects, people = level_effects(run, plain, settings.folds) or (None, np.empty(0))
     binning, allowed = _binning(run, plain, effects, people, settings.folds, readable)
     trees, spreads = None, []

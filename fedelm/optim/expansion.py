@@ -74,7 +74,7 @@ class LikelihoodTerm:
         return sums if request.reveal == "nothing" else replace(sums, grams=packed(blocks))
 
     def _add_rows(self, request: Linearise, sums: Linearised, blocks: Array) -> None:
-        Z, loss, size = request.Z, self.loss, blocks.shape[1]
+        Z, loss = request.Z, self.loss
         for batch in self.batches():
             H, S, T = batch.H, batch.scores(Z), batch.T[:, None]
             c = self.folds.trains.T[batch.parts] * batch.weights[:, None]
@@ -89,12 +89,7 @@ class LikelihoodTerm:
                     np.vdot(c, loss.value(origin + t * (S - origin), T)) for t in STEP_SIZES
                 ]
 
-            W = c.max(axis=1)[:, None, None] * loss.hessian(means.mean(axis=1), batch.T)
-            diagonal = W.diagonal(axis1=1, axis2=2) if loss.coupled else W[:, :, 0]
-            sums.sizes[:] += diagonal.sum() / Z.shape[2], np.vdot(H, H)
-            if sums.by_intercept.size:
-                sums.by_intercept[:] += times(H.T, W)
-            _add_curvature(blocks, H, W if size > len(Z) else loss.apart * diagonal)
+            self._add_second_order(sums, blocks, batch, c.max(axis=1), means.mean(axis=1))
 
     def validate(self, Z: Array) -> Array:
         losses = (self._by_slice(b, self.loss.value(b.scores(Z), b.T[:, None])) for b in self.batches())
@@ -111,6 +106,24 @@ class LikelihoodTerm:
                 A = np.column_stack([batch.H, z]) * np.sqrt(batch.weights * w)[:, None]
                 product += A.T @ A
         return products
+
+    def _add_second_order(
+        self, sums: Linearised, blocks: Array, batch: Batch, c: Array, means: Array
+    ) -> None:
+        H, loss = batch.H, self.loss
+        if loss.coupled and blocks.shape[1] == H.shape[1]:
+            # With many classes, rows x m x m is too large to form. A softmax's W is diag(p) - p p'.
+            W = diagonal = c[:, None] * loss.curvature(means)
+            for total, h in zip(sums.by_intercept, H.T, strict=False):
+                scaled = means * (c * h)[:, None]
+                total += np.diag(scaled.sum(axis=0)) - scaled.T @ means
+        else:
+            W = c[:, None, None] * loss.hessian(means, batch.T)
+            diagonal = W.diagonal(axis1=1, axis2=2) if loss.coupled else W[:, :, 0]
+            if sums.by_intercept.size:
+                sums.by_intercept[:] += times(H.T, W)
+        sums.sizes[:] += diagonal.sum() / means.shape[1], np.vdot(H, H)
+        _add_curvature(blocks, H, W if blocks.shape[1] > H.shape[1] else loss.apart * diagonal)
 
     def _by_slice(self, batch: Batch, values: Array) -> Array:
         judged = values[np.arange(len(values)), self.folds.judged[batch.parts]]

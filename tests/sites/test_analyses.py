@@ -88,6 +88,7 @@ def test_a_database_of_each_kind_and_a_folder_run_one_study_over_flight(
 
     report, logged = (tmp_path / "report.html").read_text(), fedelm_sites.audit("s1.jsonl").runs
     assert re.findall('<section id="(.*?)"', report) == list(remote) and report.count("<html") == 1
+    assert "trained it flatter it" in report and report.count("Importance") >= 3
     assert [run.run.partition("/")[2] for run in logged] == list(remote)
     for j, table in enumerate(TABLES):
         pyarrow.csv.write_csv(table, f"s{j}.csv")
@@ -104,12 +105,17 @@ def test_a_database_of_each_kind_and_a_folder_run_one_study_over_flight(
             ours, theirs = ([each.se for each in x.summary.coefficients or ()] for x in (model, found))
             assert ours == pytest.approx(theirs, rel=1e-12)
     assert remote["women"]["auc"] == pytest.approx(local["women"].auc)
-    assert remote["cohort"] == json.loads(as_json(finding_record(local["cohort"])))
+    groups = json.loads(as_json(finding_record(local["cohort"])))["groups"]
+    for ours, theirs in zip(remote["cohort"]["groups"], groups[:3], strict=True):  # Files also go by site.
+        for column, other in zip(ours["columns"], theirs["columns"], strict=True):
+            assert column["levels"] == other["levels"] and column["mean"] == pytest.approx(other["mean"])
 
 
 def ask(sites, name, **changed):
     part = next(part for part in sites.study.parts if part.part == name)
-    federation = Federation(sites.tap, intent=Intent(*part.terms.analyses, part.settings, part=name))
+    federation = Federation(
+        sites.tap, intent=Intent(*part.terms.analyses, part.settings, run="0" * 12, part=name)
+    )
     columns = replace(part.columns, **changed)
     if part.trains:
         return fit(federation, columns, part.training)
@@ -166,6 +172,12 @@ def test_analyses_that_together_show_a_few_people_are_refused_before_any_sum(
     fedelm_sites.serve(tmp_path / "s0.csv", study=sites.path, dry_run=True, engine="flight", observer=heard)
     assert f"The totals of {names}" in heard.text and re.search(f"{column}: .*; {gaps} missing", heard.text)
     assert re.search(r"age: 18 to 8\d; 0 missing", heard.text)
+
+
+def test_subgroups_of_nearly_equal_size_are_one_run(tmp_path):
+    sites = Approved(tmp_path, SHARED + "[study]\nruns = 1\n" + SUBGROUPS, TABLES)
+    whole, women, men = (ask(sites, name).groups[0].rows for name in ("all", "women", "men"))
+    assert whole == women + men == 351
 
 
 def test_a_cohort_may_exclude_a_few_rows_only_while_nothing_covers_them(tmp_path):

@@ -37,7 +37,7 @@ def write_study(title: str, results: dict[str, Any], judged: dict[str, str], pat
         else:
             bodies[name] = _page(results[judged[name] or name], found if judged[name] else None, name)
     with replacing(path) as draft:
-        draft.write_text(_rendered(name="", title=title, bodies=bodies), "utf-8")
+        draft.write_text(_rendered(name="", title=title, bodies=bodies, judged=judged), "utf-8")
 
 
 def _rendered(**values: object) -> str:

@@ -263,6 +263,7 @@ def run_study(
             federation = Federation(connection, masked=deployment.masking, intent=intent)
             ask: partial[Any] = partial(inquiries.describe, federation)
             if own.model:
+                observer(Notice(f"Any of these rows that trained {own.model} flatter it.", warning=True))
                 model = models[own.model].at(own.horizon)
                 model.check_threshold(own.threshold)
                 ask = partial(inquiries.evaluate, federation, model, threshold=own.threshold)

@@ -128,7 +128,8 @@ def _cohort(study: Study, rows: int) -> str:
     text += f", of which this site has {rows:,}."
     if training.holdout_after:
         return f"{text} Those where {read_cut(training.holdout_after)} are kept back, and scored."
-    return f"{text} A share of {training.holdout:g} is kept back, and scored." if training.holdout else text
+    held = f" A share of {training.holdout:g} is kept back, and scored."
+    return text + held * bool(training.holdout and study.trains)
 
 
 def _partners(study: Study, policy: Policy) -> str:

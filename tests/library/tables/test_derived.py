@@ -1,11 +1,13 @@
 """Derived columns and the choice of inputs, against the same columns computed by hand."""
 
+from contextlib import closing
 from datetime import date, timedelta
 
 import msgspec
 import numpy as np
 import onnxruntime
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import fedelm
@@ -178,3 +180,18 @@ def test_a_duration_and_its_event_may_be_derived():
     options = LINEAR | {"target": "died", "duration": "stay", "columns": ["old_man"]}
     model = fedelm_sites.train([raw], derive=[*DERIVE, "died=m>1.65"], **options)
     assert model.weights == pytest.approx(fedelm_sites.train([by_hand], **options).weights)
+
+
+def test_a_stream_derives_its_new_rows_too(tmp_path):
+    raw, by_hand = patients(0)
+    models = []
+    for name, table, options in ("raw", raw, {"derive": DERIVE}), ("by hand", by_hand, {}):
+        pyarrow.csv.write_csv(table[:200], path := tmp_path / f"{name}.csv")
+        options |= LINEAR | {"columns": ["bmi", "ages"], "engine": "inline"}
+        with closing(fedelm_sites.follow([path], out=tmp_path / f"{name}.parquet", **options)) as updates:
+            next(updates)
+            with path.open("ab") as file:
+                pyarrow.csv.write_csv(table[200:], file, pyarrow.csv.WriteOptions(include_header=False))
+            models.append(next(updates))
+    assert models[0].summary.rows.training == 300
+    assert models[0].predict(raw) == pytest.approx(models[1].predict(by_hand))

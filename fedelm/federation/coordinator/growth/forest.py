@@ -26,7 +26,7 @@ MANY_ROWS, MANY_EVENTS = 30_000, (100, 3000)
 """From here on, one forest with a tenth left out does as well as five, at a fifth of the cost. Every class
 needs the first number of rows for that, and the rarer side of some class the second."""
 USUAL = Settings(folds=5, steps=160, depth=9, width=128, sample=0.8)
-LARGE = Settings(folds=1, steps=300, depth=14, width=512, sample=0.5)
+LARGE = Settings(folds=1, steps=320, depth=14, width=512, sample=0.5)
 MIDDLE_STEPS = 200
 """A large table gets these, and one more for each 2,000 rows."""
 AMPLE_ROWS = 500_000

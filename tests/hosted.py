@@ -24,6 +24,7 @@ _LATER_GRANTS = (
     "renewal",
     "survival",
     "sandwich",
+    "review",
 )
 WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
 

@@ -13,6 +13,11 @@ import fedelm
 import fedelm_sites
 from fedelm.errors import InputError
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.protocol.forest import PlantForest
+from fedelm.forest.steps import Advance
+from fedelm.layers.forest import folds_of
+from fedelm.tables.parsing import parse
+from fedelm.tables.readers.sources import open_source
 from fedelm_cli.main import main
 from federations import dealt, engine_of, table_of, train
 from hosted import Hosted
@@ -165,6 +170,19 @@ def test_no_count_by_class_gives_the_outcome_of_a_rare_level_or_code(curious):
     assert moves.shape[1] > 2 and not singled_out(moves) & {7, 18, 19}
 
 
+def test_no_count_by_class_gives_the_outcome_of_a_gap_or_a_value(curious):
+    """Whatever the search for the quartiles of each class asks."""
+    random = np.random.default_rng(0)
+    age, kids = random.normal(size=24).round(3), np.resize([0, 1, 3], 24)
+    kids[5] = 2
+    table = pa.table({"age": age, "kids": kids, "bmi": [None, *age[1:] ** 2], "y": np.arange(24) % 2})
+    cohort = fedelm_sites.describe(dealt(table, 3), target="y")
+    assert all(group.columns[0].quartiles for group in cohort.groups if group.by == "outcome")
+    by_class = [each for each, sums in curious.heard if len(sums.get("below", sums.get("groups", ()))) == 3]
+    moves = effects(by_class, table)
+    assert moves.shape[1] > 4 and singled_out(moves) == set()
+
+
 def test_no_printed_figure_gives_a_small_count_back(curious, capsys):
     """Two tables differ only in how many ill people the model misses."""
     train([people(200, 0)], layer="linear").save("m.parquet")
@@ -177,6 +195,29 @@ def test_no_printed_figure_gives_a_small_count_back(curious, capsys):
         (curves,) = got["curves"]
         printed.append([got["confusion"][1], got["sensitivity"], {point[1] for point in curves["roc"]}])
     assert printed[0] == printed[1]
+
+
+def test_the_leaves_of_a_default_forest_give_no_outcome(curious):
+    """This coordinator is even told each row's fold, and so knows who is in every leaf."""
+    X = np.random.default_rng(0).normal(size=(600, 4)).round(3)
+    ill = X[:, 0] * X[:, 1] + X[:, 2] / 2 + np.random.default_rng(1).normal(size=600) > 0
+    model = train(dealt(table := table_of(X, y=1 * ill), 3), layer="auto")
+    (rows,) = parse(open_source(table), model.schema)
+    (binning,) = (request.binning for request, _ in curious.heard if isinstance(request, PlantForest))
+    bins, folds = binning(model.encoding.features(rows)), folds_of(rows.draw, 0, 5)
+    members, residuals = [], []
+    for step, sums in curious.heard:
+        if isinstance(step, Advance) and step.finished:
+            members.append(own := np.zeros((len(sums["leaves"]), 600), np.float32))
+            for fold in range(5):
+                own[step.finished.leaves(bins, fold), np.arange(600)] = folds != fold
+            residuals.append(sums["leaves"][:, 0, 0] * step.units[0])
+    members, residuals = np.vstack(members)[:6000], np.concatenate(residuals)
+    sizes = members.sum(axis=1)
+    more, fewer = np.nonzero((members @ members.T == sizes) & (sizes[:, None] == sizes + 1))
+    odd = (members[more] - members[fewer]).argmax(axis=1)
+    assert sizes.min() == 10 and len(odd) > 20
+    assert np.mean((residuals[more] > residuals[fewer]) == ill[odd]) < 0.8
 
 
 def test_a_fold_of_a_few_people_joins_another(curious):

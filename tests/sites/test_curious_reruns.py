@@ -111,6 +111,24 @@ def test_no_total_follows_the_loss_of_one_row(first_runs, tmp_path, totals, rows
     assert not totals
 
 
+def test_a_stream_scores_no_bin_that_holds_only_one_persons_visits(tmp_path, totals):
+    def patients(rows, seed):
+        table = visits(rows, seed, ward=["east"] * rows)
+        return table.set_column(
+            2, "ill", pa.array(1 * (table["age"].to_numpy() + 20 * (-1) ** np.arange(rows) > 55))
+        )
+
+    options = {"target": "ill", "group": ("patient",), "layer": "linear", "C": 1}
+    sites = Followed(tmp_path, [patients(60, seed) for seed in range(3)], rules="version = 3", **options)
+    sites.update()
+    totals.clear()
+    regular = visits(8, 9, age=[99.0] * 8, ward=["east"] * 8, ill=[1] * 8, patient=["regular"] * 8)
+    sites.update(pa.concat_tables([patients(30, 8), regular]), patients(30, 10), patients(30, 11))
+    (scores,) = (sums for sums in map(pickle.loads, totals) if type(sums).__name__ == "ScoreSums")
+    bins = scores.histograms[0].sum(axis=0)
+    assert bins.sum() == 98 and np.count_nonzero(bins) > 4 and bins[bins > 0][-1] >= 8 + 4
+
+
 def test_a_streams_update_holds_nothing_of_its_few_people(tmp_path, totals):
     def play(age):
         (folder := tmp_path / str(age)).mkdir()

@@ -8,6 +8,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.columns import SumColumns
 from fedelm.federation.protocol.opening import Hello, Peers
@@ -55,6 +56,14 @@ def test_a_policy_from_before_these_rules_sends_only_the_scores_that_it_did(tmp_
     assert set(sites.tap.first_of_each_kind()) == {Hello, Peers, CountScores, Score}
     with pytest.raises(PolicyError, match="allow_calibration"):
         evaluated(sites, model, threshold=0.3)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_only_a_policy_that_knows_of_the_review_of_columns_grants_it(tmp_path, version):
+    sites, heard = Hosted(tmp_path, TABLES, f"version = {version}"), Heard()
+    fit(Federation(sites.tap), *settings(layer="linear"), observer=heard)
+    asked = {kind.__name__ for kind in sites.tap.first_of_each_kind()} & {"Review", "CountDirections"}
+    assert len(asked) == 2 * (version == 3) and ("`allow_review`" in heard.text) == (version == 2)
 
 
 def test_a_grant_has_its_limits(tmp_path, model):

@@ -117,9 +117,52 @@ def test_a_lot_suits_an_earlier_holdout_whichever_run_comes_first(tmp_path):
     assert summed(tmp_path, FIRST, month, text=held) == whole
 
 
+def test_an_edit_of_an_unused_cell_is_refused_where_it_would_move_the_row_to_another_fold(tmp_path):
+    edited = with_first(FIRST, "note", "b")
+    assert summed(tmp_path, FIRST, text=GROUPED) == summed(tmp_path, edited, text=GROUPED)
+    summed(tmp_path, edited)
+    with pytest.raises(PolicyError, match="gone or changed"):
+        summed(tmp_path, FIRST)
+    fedelm_sites.serve(tmp_path / "s0.csv", withdraw=True, state=tmp_path / "state", observer=Heard())
+    assert summed(tmp_path, FIRST) == 60
+
+
+def test_corrections_are_a_lot_only_if_each_column_has_five(tmp_path):
+    def corrected(ages, doses):
+        first, place = visits(60, 0, ward=["east"] * 60, ill=[0, 1] * 10 + [0] * 40), np.arange(60)[::-1]
+        age, dose = first["age"].to_numpy() + (place < ages), place / 7 + (place < doses) / 100
+        table = first.set_column(0, "age", pa.array(age)).append_column("dose", pa.array(dose))
+        others = [each.append_column("dose", each["age"]) for each in OTHERS]
+        return Approved(tmp_path, STUDY, [table, *others], bound=False).train().summary.rows.training
+
+    corrected(0, 0)
+    with pytest.raises(PolicyError, match="gone or changed"):
+        corrected(12, 1)
+    assert corrected(12, 12) == 180
+
+
+def test_rows_that_time_moves_into_training_must_make_a_lot(tmp_path):
+    """Of the rows that the first run holds out, only the earliest is ill."""
+
+    def days(start, ill):
+        dates = np.datetime64("2020-01-01") + np.arange(start, start + len(ill))
+        return visits(len(ill), start, ill=ill).append_column("date", pa.array(dates))
+
+    def trained(*tables):
+        sites = Approved(tmp_path, text, [pa.concat_tables(tables), *OTHERS], bound=False)
+        (federation := sites.federation()).begin()
+        schema = replace(SCHEMA, options=sites.study.columns, split="units")
+        return federation.total(SumColumns(schema, 0.25)).classes
+
+    text, first = "holdout = 0.25\n" + STUDY, days(0, [0, 1] * 140 + [0] * 30 + [1] + [0] * 89)
+    before = trained(first)
+    assert np.array_equal(trained(first, days(400, [0, 1] * 30)), before)
+    assert np.all(trained(first, days(400, [0, 1] * 150)) - before >= 5)
+
+
 def test_another_order_an_unused_column_and_another_table_change_nothing(tmp_path):
     assert summed(tmp_path, FIRST) == 60
-    assert summed(tmp_path, with_first(FIRST, "note", "b")[::-1]) == 60
+    assert summed(tmp_path, FIRST[::-1]) == summed(tmp_path, visits(60, 0, note=["b"] * 60)) == 60
     assert summed(tmp_path, visits(60, 9)) == 60
     assert summed(tmp_path, FIRST, visits(2, 10)) == 60
     assert summed(tmp_path, FIRST[20:], visits(20, 11)) == 60  # A window that has moved on.

@@ -237,10 +237,11 @@ def test_a_target_of_a_few_rows_trains_at_one_site_alone(target, cause):
     assert train([table]).encoding.inputs[0].mean == pytest.approx(np.mean(table["x"].to_numpy()))
 
 
-def test_a_holdout_of_a_few_rows_is_not_scored():
-    summary = train(dealt(TABLE.select(["age", "cost"]), 3), "cost", holdout=0.012).summary
-    assert 0 < summary.rows.holdout < 5 and summary.holdout is None
-    assert "the holdout has no scores" in summary.warnings[-1]
+def test_a_holdout_of_a_few_rows_is_refused_before_any_sum():
+    tap = Tap(engine_of(dealt(TABLE.select(["age", "cost"]), 3)))
+    with pytest.raises(InputError, match="the holdout has fewer"):
+        fit(Federation(tap), *settings("cost", holdout=0.012))
+    assert SumColumns not in tap.first_of_each_kind()
 
 
 def test_a_report_rounds_a_confusion_matrix_that_has_a_small_count(tmp_path, monkeypatch):

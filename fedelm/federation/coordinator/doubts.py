@@ -10,6 +10,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError
+from fedelm.events import Notice, Observer
 from fedelm.features.coding import Pooled, Question
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.coordinator.federation import Federation
@@ -98,8 +99,13 @@ class Doubts:
             else:
                 self._suspects.append(found)
 
-    def review(self, schema: Schema, pooled: Pooled | None, *, robust: bool = False) -> None:
+    def review(
+        self, schema: Schema, pooled: Pooled | None, observer: Observer, *, robust: bool = False
+    ) -> None:
         """Have each site check its values, and put to them what one site's answer alone cannot settle."""
+        if refusal := self._federation.refusal(Review):
+            observer(Notice(f"{refusal}, so other units, codes and wild values go unnoticed.", warning=True))
+            return
         request, askers = Review(schema, pooled, robust), defaultdict[Question, list[str]](list)
         for site, reply in self._federation.ask(request, Reviewed).items():
             self.add(reply.doubts, site)

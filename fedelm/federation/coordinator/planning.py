@@ -165,7 +165,7 @@ def _open(
         statistics = replace(statistics, held_out=units)
         if fresh:
             pooled = pooled_figures(federation, schema, sums, statistics.columns, found.zeros)
-            doubts.review(schema, pooled, robust=LOSSES[options.loss].robust)
+            doubts.review(schema, pooled, observer, robust=LOSSES[options.loss].robust)
     warnings = stop_at(doubts, columns.accept) if fresh else ()
     checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
     checkpoint.save(now=True)

@@ -90,6 +90,8 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
         schema = _with_common_classes(schema, sums.classes)
     sums = federation.total(CountCells(schema, options.holdout))
     require(not small(sums.groups[0]), f"{WHY}, and there are fewer to train on. {_REMEDY}.")
+    # Any run on all the rows, less this one, would show them.
+    require(not small(sums.folds[-1]), f"{WHY}, and the holdout has fewer: hold out more, or none.")
     schema = _with_common_classes(schema, sums.classes) if len(named) == 2 else schema
     asked, listed = schema, schema.options.field
     schema = with_levels(
@@ -130,7 +132,7 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
         observer(Notice(f"{WHY}, so the rare levels of {listing(merged)} count with other levels."))
     places = frozenset(np.flatnonzero(np.concatenate(unused)).tolist())
     zeros = np.append(ratio(*counts.people.zeros), [-1] * bool(schema.classes))
-    folds = joined(sums.folds) if small(sums.folds).any() else np.arange(SLICES)
+    folds = joined(sums.folds[:-1]) if small(sums.folds).any() else np.arange(SLICES)
     # A single split validates on the first fold, so each joins the first of its cell.
     return Usable(
         schema, withheld, places, tuple(warnings), zeros, tuple(np.searchsorted(folds, folds).tolist())

@@ -67,6 +67,7 @@ class CellCounts:
     groups: Array
     classes: Array
     folds: Array
+    """The last is the holdout."""
     numbers: Array
     """G x N x (with a value, with a gap, with another value than the usual one, with each of `CODES`)."""
     levels: Array
@@ -90,7 +91,8 @@ class Counting:
         )
         sound(self.usual is None or self.usual.shape == shape)
         cells = (*shape, 3 + len(CODES)), (shape[0], levels), (*shape, 2)
-        return CellCounts(*zeros(3, (2, shape[1] * self.cells), groups, len(schema.classes), SLICES, *cells))
+        parts = groups, len(schema.classes), SLICES + 1
+        return CellCounts(*zeros(3, (2, shape[1] * self.cells), *parts, *cells))
 
 
 def measures(schema: Schema) -> int:

@@ -22,7 +22,7 @@ class Directions:
 
 @declare(
     reveals="For each input, at how many sites it clearly rises with the target, less those where it falls.",
-    grant="allow_growth",  # Growing a layer sums the target within each input's cells, which shows more.
+    grant="allow_review",
     narrow=("votes",),
 )
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class CountDirections:
     reply=Reviewed,
     reveals="Unmasked: the columns that seem to hold a wild value or other codes than at the other sites,"
     " and any round or well-known factor between their units.",
+    grant="allow_review",
     max_bytes=LARGE,
     serves=(*TRAINING, "describe"),
 )

@@ -154,6 +154,8 @@ class CountCohort(Counting):
     """Likewise for each of `CellCounts.levels`, within the classes."""
     withheld: tuple[int, ...] = ()
     """The numbers whose values are not counted within the classes."""
+    rare_codes: tuple[tuple[int, int], ...] = ()
+    """Each is a number and a code that counts there as any other value."""
 
     def blank(self) -> CellCounts:
         return self.counts(self.schema, 1 + len(self.classes))
@@ -162,7 +164,7 @@ class CountCohort(Counting):
         sound(len(self.classes) in (0, len(self.schema.classes)))
         sound(len(self.levels) == self.blank().levels.shape[1] * bool(self.classes))
         sound(all(0 <= at < len(own) for own in (self.classes, self.levels) for at in own))
-        sound(all(0 <= at < measures(self.schema) for at in self.withheld))
+        sound(all(0 <= at < measures(self.schema) for at in (*self.withheld, *dict(self.rare_codes))))
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,8 @@ class Tabulate:
     centres: Array | None = None
     edges: Array | None = None
     """G x N x edges."""
+    once: bool = False
+    """Whether only each person's first row counts."""
 
     def blank(self) -> Tabulated:
         moments = 0 if self.centres is None else (*self.wanted.shape, 2)
@@ -197,7 +201,7 @@ class Tabulate:
         sound(self.centres is None or self.centres.shape == shape)
         if self.edges is not None:
             sound(self.edges.shape[:-1] == shape)
-            at_most(self.edges.shape[2], 2 * MAX_EDGES, "edges in a histogram")
+            at_most(self.edges.shape[2], 8 * MAX_EDGES, "edges in a histogram")
 
 
 @dataclass(frozen=True)

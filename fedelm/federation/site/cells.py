@@ -14,7 +14,7 @@ from fedelm.federation.protocol.study import CountCohort
 from fedelm.federation.site.people import People
 from fedelm.federation.site.site import Site, answers
 from fedelm.model.findings import FEWEST
-from fedelm.optim.folds import Folds
+from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.schema import MISSING, Rows, Schema, usable
 
 FIRST = 2 * FEWEST - 1
@@ -31,7 +31,7 @@ def _count_cells(request: CountCells, site: Site) -> CellCounts:
         for rows in counting(site.rows(request.schema, request.holdout), request.schema):
             held = rows.draw < request.holdout
             sums.rows[:2] += np.bincount(held, minlength=2)
-            folds.add(Folds.CROSS.part_of(rows.draw[~held], request.holdout), rows.person[~held])
+            folds.add(np.where(held, SLICES, Folds.CROSS.part_of(rows.draw, request.holdout)), rows.person)
             if request.cells:
                 values = numbers_of(rows[~held], request.schema)
                 sums.zeros[:] += np.count_nonzero([values == 0, ~np.isnan(values)], axis=1)
@@ -81,6 +81,8 @@ def _count(request: CountCohort, blocks: Iterable[Rows], sums: CellCounts) -> in
             if group:
                 cells = np.array(request.levels, np.intp)[cells]
                 values = np.where(np.isin(np.arange(values.shape[1]), request.withheld), np.nan, values)
+                for number, code in request.rare_codes:
+                    values[values[:, number] == code, number] += 0.5
             gaps, usual = np.isnan(values), np.nan if request.usual is None else request.usual[group]
             marks = [
                 ~gaps,

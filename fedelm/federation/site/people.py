@@ -4,6 +4,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.model.findings import FEWEST
+from fedelm.tables.schema import Rows
 
 
 class People:
@@ -34,3 +35,17 @@ class People:
         self._single += np.count_nonzero(marks[person == 0], axis=0)
         rows, cells = np.nonzero(marks[person != 0] & (self.counts < FEWEST))
         self.add(cells, person[person != 0][rows])
+
+
+class FirstRows:
+    """Picks each person's first row. Counts of those never exceed the people, and they add up over cells."""
+
+    def __init__(self) -> None:
+        self._seen = np.zeros(0)
+
+    def __call__(self, rows: Rows) -> Rows:
+        first = np.zeros(len(rows), bool)
+        people, places = np.unique(rows.person, return_index=True)
+        first[places] = ~np.isin(people, self._seen, assume_unique=True)
+        self._seen = np.union1d(self._seen, people)
+        return rows[first | (rows.person == 0)]

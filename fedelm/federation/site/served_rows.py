@@ -14,6 +14,7 @@ from fedelm.errors import InputError
 from fedelm.federation.site.lots import Census, chosen, ready
 from fedelm.federation.site.spool import Spool
 from fedelm.model.findings import FEWEST
+from fedelm.optim.folds import SLICES
 from fedelm.tables import hashing
 from fedelm.tables.account import Account
 from fedelm.tables.conditions import Condition
@@ -23,8 +24,9 @@ from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, Schema, in_blocks, usable
 from fedelm.tables.sieve import Sieve, beyond
 from fedelm.tables.table import Chunk
+from fedelm.tables.units.finding import find_units
 
-BUCKETS = 64
+BUCKETS, VALUE_BUCKETS = 64, 128
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,10 @@ class Counted:
     usual: Array
     counts: Array
     """These two are of the view's `Census`, without a holdout: a row can change sides as others come."""
+    values: Array
+    """Columns x buckets of their values' hashes: the rows."""
+    training: Array
+    """The counts of each class's training rows, if the latest rows are held out."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,10 @@ class Served:
 
     columns: tuple[str, ...] = ()
     hashes: bytes = b""
-    """Of each row's cells in those columns, sorted. A column that no run has used may change freely."""
+    """Of each row's cells in those columns, sorted."""
     views: tuple[Counted, ...] = ()
+    whole: bytes = b""
+    """Likewise of all its cells, which choose its fold."""
 
     @property
     def rows(self) -> Indices:
@@ -110,9 +118,11 @@ def with_view(source: Source, served: Served, view: View) -> Served:
     hashes = served.rows if columns == served.columns else np.sort(_hashes(source, columns)[0])
     blocks = _parsed(source, view)[0].blocks
     census = Census.like(blocks(), view.schema, 0.0, len(view.schema.classes))
-    return Served(
-        columns, hashes.tobytes(), (*served.views, Counted(view, census.usual, _count(census, blocks())))
+    counted = Counted(
+        view, census.usual, _count(census, blocks()), _values(view, blocks()), _training(source, view)
     )
+    whole = served.whole or np.sort(_whole(source)).tobytes()
+    return Served(columns, hashes.tobytes(), (*served.views, counted), whole)
 
 
 def waiting_rows(source: Source) -> Source | None:
@@ -124,8 +134,9 @@ def waiting_rows(source: Source) -> Source | None:
 def _grown(
     source: Source, served: Served, hashes: Indices, sizes: list[int], old: Mask, least: int | None
 ) -> Lot:
-    taken, gone = np.ones(len(old), bool), len(served.rows) - int(old.sum())
-    if old.all() and not gone:
+    taken, gone, whole = np.ones(len(old), bool), len(served.rows) - int(old.sum()), _whole(source)
+    moved = int(old.sum() - _among(whole, np.frombuffer(served.whole, "<i8")).sum())
+    if old.all() and not (gone or moved):
         return Lot(_only(source, taken, sizes), served)
     try:
         parsed = [_parsed(source, counted.view) for counted in served.views]
@@ -139,24 +150,66 @@ def _grown(
             fit = ready(spool.blocks, new, schema, counted.view.holdout, len(schema.classes), least)
             taken[places[new & ~fit]] = False
 
-    views, shows = [], False
-    for counted, (spool, places) in zip(served.views, parsed, strict=True):
+    # As time moves on, rows that were held out begin to train. They must make a lot too.
+    training = [_training(_only(source, taken, sizes), counted.view) for counted in served.views]
+    if least and not gone and any(map(_few_apart, training, (each.training for each in served.views))):
+        taken, training = old, [each.training for each in served.views]
+
+    # An edit of an unused cell takes its row to another fold, and nothing else would differ between two runs.
+    drawn = not all(counted.view.schema.options.group for counted in served.views)
+    shows = drawn and 0 < moved < min(FEWEST * SLICES, len(served.rows)) and not (taken & ~old).any()
+    views = []
+    for counted, (spool, places), trains in zip(served.views, parsed, training, strict=True):
         view = counted.view
         census = Census(view.schema, 0.0, len(view.schema.classes) or 1, counted.usual)
         stayed, came = (_count(census, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
         left = _people(np.maximum(counted.counts - stayed, 0))
-        shows |= bool(gone and np.any((left > 0) & (np.maximum(left, _people(came)) < FEWEST)))
-        views.append(replace(counted, counts=stayed + came))
-    after = Served(served.columns, np.sort(hashes[taken]).tobytes(), tuple(views))
+        kept, new = (_values(view, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
+        thin = np.any((left > 0) & (np.maximum(left, _people(came)) < FEWEST))
+        shows |= bool(gone and (thin or _few_corrected(counted.values - kept, new)))
+        views.append(Counted(view, counted.usual, stayed + came, kept + new, trains))
+    rows, cells = (np.sort(each[taken]).tobytes() for each in (hashes, whole))
     return Lot(
         _only(source, taken, sizes),
-        after,
-        None,
-        bool(gone or (taken & ~old).any()),
-        int(np.sum(~taken)),
-        gone,
-        shows,
+        Served(served.columns, rows, tuple(views), cells),
+        changed=bool(gone or moved or (taken & ~old).any()),
+        waiting=int(np.sum(~taken)),
+        gone=gone or moved * shows,
+        shows=shows,
     )
+
+
+def _few_corrected(left: Array, came: Array) -> bool:
+    """Whether the rows that left have come back, and some column has changed for only a few of them.
+
+    Other people would have other values in most of the columns that have many.
+    """
+    changed = np.maximum((left - came).clip(0).sum(axis=1), (came - left).clip(0).sum(axis=1))
+    distinct = np.count_nonzero(left, axis=1)
+    alike = (2 * changed < distinct)[distinct >= FEWEST]
+    return bool(0 < len(alike) <= 2 * alike.sum() and np.any((changed > 0) & (changed < FEWEST)))
+
+
+def _values(view: View, blocks: Iterable[Rows]) -> Array:
+    schema = view.schema
+    counts = np.zeros((len(schema.numbers) + len(schema.categories) + len(schema.targets), VALUE_BUCKETS))
+    for rows in blocks:
+        tokens = hashing.mix(hashing.number_tokens(np.hstack([rows.numbers, rows.levels, rows.targets])))
+        np.add.at(counts, (np.arange(len(counts)), (tokens % VALUE_BUCKETS).astype(np.intp)), 1)
+    return counts
+
+
+def _training(source: Source, view: View) -> Array:
+    if not (view.holdout and find_units(source, view.schema).time):
+        return np.zeros((0, 1 + BUCKETS))
+    blocks = _parsed(source, view)[0].blocks
+    census = Census.like(blocks(), view.schema, 0.0, len(view.schema.classes))
+    counts = _count(census, (rows[rows.draw >= view.holdout] for rows in blocks()))
+    return counts[census.classes : 2 * census.classes]
+
+
+def _few_apart(now: Array, before: Array) -> bool:
+    return now.shape == before.shape and any(0 < people < FEWEST for people in _people(np.abs(now - before)))
 
 
 def _count(census: Census, blocks: Iterable[Rows]) -> Array:
@@ -181,6 +234,10 @@ def _hashes(source: Source, columns: tuple[str, ...]) -> tuple[Indices, list[int
     ]
     hashes = np.concatenate([np.empty(0, np.uint64), *(part for file in files for part in file)])
     return hashes.view(np.int64).astype("<i8", copy=False), [sum(map(len, file)) for file in files]
+
+
+def _whole(source: Source) -> Indices:
+    return _hashes(source, tuple(sorted(source.columns, key=canonical)))[0]
 
 
 def _among(hashes: Indices, served: Indices) -> Mask:

@@ -62,6 +62,8 @@ class Policy:
     """With --duration, totals between round times, and the pairs of rows that a model orders rightly."""
     allow_sandwich: bool = _grant(True, "sums nothing for robust errors", "Use --no-sandwich", since=3)
     """For a linear model, the products of each person's residuals and inputs."""
+    allow_review: bool = _grant(True, "does not compare its columns with the other sites'", since=3)
+    """Unmasked, the columns in which it suspects a wild value, other codes or another unit."""
     allow_where: bool = _grant(False, "lets no condition choose among its rows", "Leave out --where")
     allow_time_split: bool = _grant(
         False, "lets no time divide its rows", "Use --holdout in place of --holdout-after"

@@ -8,7 +8,7 @@ import numpy as np
 from fedelm.arrays import Array, Mask
 from fedelm.errors import require
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.small_cells import by_category, counted, with_levels
+from fedelm.federation.coordinator.small_cells import Counts, by_category, counted, with_levels
 from fedelm.federation.coordinator.study.columns import FINENESS, measured, rounded
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.study.suppression import hidden_counts, small, with_partner
@@ -53,15 +53,15 @@ def cohort(
         first.groups[0] >= FEWEST,
         f"There are under {FEWEST} people, so every count would be hidden: give more.",
     )
-    common = federation.total(CountCohort(schema, in_rows=True)).levels[0] * (first.levels[0] >= FEWEST)
+    rows = federation.total(CountCohort(schema, in_rows=True))
     schema = with_levels(
         schema,
-        common,
+        rows.levels[0] * (first.levels[0] >= FEWEST),
         lambda _, rows: (rows > 0) & (np.argsort(np.argsort(-rows, kind="stable")) < MOST_LEVELS),
     )
     classes = schema.classes if len(schema.classes) <= MOST_CLASSES else ()
     overall = counted(federation, CountCohort(schema), first)
-    request = _by_class(schema, overall.people, overall.few[0]) if classes else CountCohort(schema)
+    request = _by_class(schema, overall, rows, federation.guarded) if classes else CountCohort(schema)
     asked = [
         (
             counted(federation, request) if classes else overall,
@@ -129,14 +129,18 @@ def cohort(
     )
 
 
-def _by_class(schema: Schema, people: CellCounts, few: Mask) -> CountCohort:
+def _by_class(schema: Schema, overall: Counts, rows: CellCounts, guarded: bool) -> CountCohort:
     """Cells that the table hides are counted together, since their counts by class would give outcomes."""
 
     def together(counts: Array) -> Array:
         hidden = with_partner(counts)
         return np.where(hidden, hidden.argmax(), np.arange(len(counts)))
 
-    levels: list[int] = []
+    people, levels = overall.people, list[int]()
+    gaps, rare = people.numbers[0, :, 1], small(people.numbers[0, :, 3:]) & guarded
+    rest = rows.numbers[0, :, 0] - rows.numbers[0, :, 3:].sum(axis=1)
+    # A class's size less its values gives its gaps, and less its common codes a rare one.
+    few = overall.few[0] | (guarded & (small(gaps) | small(rest) | (rare.any(axis=1) & (rest < FEWEST))))
     for cells in by_category(schema, people.levels[0]):
         levels += (len(levels) + together(cells)).tolist()
     return CountCohort(
@@ -145,6 +149,7 @@ def _by_class(schema: Schema, people: CellCounts, few: Mask) -> CountCohort:
         tuple(together(people.classes).tolist()),
         tuple(levels),
         tuple(np.flatnonzero(few).tolist()),
+        tuple((int(number), CODES[code]) for number, code in np.argwhere(rare)),
     )
 
 

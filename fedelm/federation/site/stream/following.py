@@ -420,10 +420,16 @@ def _score(request: Score | CountScores, site: Site) -> ScoreSums | ScoreCounts:
     check(all(getattr(review, name).shape == sums.shape for name, sums in vars(shaped).items()))
     if isinstance(request, Score):
         return with_joins(ScoreSums(**{name: getattr(review, name) for name in vars(shaped)}), request)
-    counts = replace(request.blank(), everyone=np.full(2, review.rows[0] - review.rows[2]))
+    counts, firsts = request.blank(), state.firsts or review
+    counts.everyone[:] = [each.rows[0] - each.rows[2] for each in (review, firsts)]
     if counts.called.size:
-        counts.rows[:] = counts.people[:] = review.histograms.sum(axis=1)
-        counts.called[:] = review.confusion.sum(axis=1)
+        outputs, bins = np.indices(request.bins)
+        cells = outputs, bins if request.into is None else request.into.astype(np.intp)
+        np.add.at(counts.rows, cells, review.histograms.sum(axis=1))
+        np.add.at(counts.people, cells, firsts.histograms.sum(axis=1))
+        # A cell without a first row may still hold somebody's later ones.
+        counts.people[(counts.people == 0) & (counts.rows > 0)] = 1
+        counts.called[:] = np.maximum(firsts.confusion.sum(axis=1), review.confusion.any(axis=1))
     return counts
 
 

@@ -15,6 +15,7 @@ from fedelm.federation.protocol.digests import terms_of
 from fedelm.federation.protocol.rounds import Prepare, Prepared
 from fedelm.federation.protocol.scoring import Score
 from fedelm.federation.protocol.streaming import Added, AddRows
+from fedelm.federation.site.people import FirstRows
 from fedelm.federation.site.row_pass import Resources, loss_of, prepare, sum_blocks
 from fedelm.federation.site.scoring import score_sums
 from fedelm.federation.site.site import after, check
@@ -69,6 +70,8 @@ class StreamState:
     offered: int = 0
     review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""
+    firsts: Added | None = None
+    """The review's scores of only each person's first row."""
     bounds: Bounds | None = None
     samples: Samples | None = None
     """An estimator has neither, and a state of format 1 gains both at its next update."""
@@ -199,7 +202,7 @@ class Addition:
 
     def __init__(self, old: StreamState, request: AddRows, labels: list[str]) -> None:
         self._old, self._request, self._labels = old, request, labels
-        self._review = request.review()
+        self._review, self._firsts, self._first_rows = request.review(), request.review(), FirstRows()
         self._review.counts[:] = old.counts
         self._recent, self._held, self._unnamed = (_Window(old.schema, request.window) for _ in range(3))
         # A site that was away ages its rows by the updates that it missed.
@@ -254,6 +257,7 @@ class Addition:
             kept=self._kept.rows() if self._kept else None,
             keep_from=request.keep_from,
             review=self._review,
+            firsts=self._firsts,
             bounds=self._bounds,
             samples=old.samples and self._reservoir.after(old.samples),
         )
@@ -289,9 +293,13 @@ class Addition:
         request, review = self._request, self._review
         if model := request.previous:
             rows = in_classes(own[labelled(own)], tuple(self._labels), model.schema)
-            blocks = in_blocks(in_columns(rows, self._old.schema, model.schema))
-            for name, sums in vars(score_sums(Score(model, None), blocks)).items():
+            seen = in_columns(rows, self._old.schema, model.schema)
+            every = firsts = score_sums(Score(model, None), in_blocks(seen))
+            if seen.person.any():
+                firsts = score_sums(Score(model, None), in_blocks(self._first_rows(seen)))
+            for name, sums in vars(every).items():
                 getattr(review, name)[:] += sums
+                getattr(self._firsts, name)[:] += getattr(firsts, name)
             review.rows[1] += len(own) - len(rows)
             for block in in_blocks(rows):
                 review.outside[:] += outside(block, self._old.schema, request.ranges)

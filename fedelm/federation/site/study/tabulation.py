@@ -5,15 +5,17 @@ import numpy as np
 from fedelm.features.encoding import possible_inputs
 from fedelm.federation.protocol.study import CompareGaps, Tabulate, Tabulated, Unevenness
 from fedelm.federation.site.cells import counting, numbers_of
+from fedelm.federation.site.people import FirstRows
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
 
 
 @answers(Tabulate)
 def _tabulate(request: Tabulate, site: Site) -> Tabulated:
-    schema, sums = request.schema, request.blank()
-    for rows in counting(site.rows(schema), schema):
-        sums.rows[0] += len(rows)
+    schema, sums, first_rows = request.schema, request.blank(), FirstRows()
+    for block in counting(site.rows(schema), schema):
+        sums.rows[0] += len(block)
+        rows = first_rows(block) if request.once else block
         for group, wanted in enumerate(request.wanted):
             members = rows[rows.targets[:, 0] == group - 1] if group else rows
             values = np.where(wanted > 0, numbers_of(members, schema), np.nan)
@@ -34,4 +36,4 @@ def _compare_gaps(request: CompareGaps, site: Site) -> Unevenness:
     check(request.means.shape == flags.shape and request.bars.shape == statistics.means.shape)
     present, means = statistics.present[: len(flags)], statistics.means[: len(flags)]
     narrow = statistics.squares_about(statistics.means) <= request.bars * statistics.present
-    return Unevenness(flags * present * (means - request.means) ** 2, 1.0 * narrow)
+    return Unevenness(flags * present * (means - request.means) ** 2, narrow.astype(float))

@@ -32,6 +32,7 @@ def test_each_figure_overall_by_outcome_and_by_site():
     pooled, cohort = pd.concat(frames), describe(frames, target="y")
     expected = {"All": pooled, **dict(list(pooled.groupby("y"))), "table1": frames[0], "table2": frames[1]}
     assert [group.name for group in cohort.groups] == list(expected)
+    alone = {group.name: group for group in describe(pooled, target="y").groups}
     for group, rows in zip(cohort.groups, expected.values(), strict=True):
         got = columns_of(group)
         assert group.rows == len(rows)
@@ -40,7 +41,12 @@ def test_each_figure_overall_by_outcome_and_by_site():
             assert (got[name].mean, got[name].sd) == pytest.approx(
                 (rows[name].mean(), rows[name].std()), 1e-9
             )
-            assert got[name].quartiles == pytest.approx(quartiles, abs=np.ptp(quartiles) / 100)
+            exact = got[name].quartiles
+            if group.by == "outcome":  # Several sites count a class in bins of five people.
+                ranks = np.searchsorted(np.sort(pooled[name]), [exact, quartiles])
+                assert np.abs(ranks[0] - ranks[1]).max() <= 7
+                exact = columns_of(alone[group.name])[name].quartiles
+            assert exact == pytest.approx(quartiles, abs=np.ptp(quartiles) / 100)
         for name in "kind", "sex":
             assert got[name].levels == rows[name].value_counts().rename(str).to_dict()
         for name in "age", "dose", "kind":

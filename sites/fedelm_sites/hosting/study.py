@@ -163,10 +163,10 @@ class Study:
     def policy(self, path: Path | None, defaults: Policy) -> Policy:
         """A site's rules while it serves this study. One that its own file names can only get stricter."""
         if each := [vars(part.policy(path, defaults)) for part in self.parts]:
-            widest = {rule: any(x[rule] for x in each) for rule in each[0] if rule.startswith("allow_")}
+            widest: dict[str, Any] = {rule: any(x[rule] for x in each) for rule in each[0] if rule.startswith("allow_")}
             names = each[0]["columns"] and tuple({name: None for x in each for name in x["columns"]})
             least = min(x["min_sites"] for x in each)
-            return Policy(**each[0] | widest | {"columns": names, "min_sites": least})
+            return replace(Policy(**each[0] | widest), columns=names, min_sites=least)
         own = read_policy(path, defaults) if path else defaults
         rules = self._unneeded() | self.needs | self.rules
         rules |= self._budget(own)

@@ -49,7 +49,8 @@ def describe(federation: Federation, scope: Scope, observer: Observer = ignore) 
     with doubts.before_errors(columns.accept):
         schema = agree_on_schema(federation, columns, observer=observer, doubts=doubts)
     for column in schema.left_out:
-        observer(Notice(f"Left out {column.name}: {column.reason}"))
+        if not (columns.columns and columns.why_unread(column.name)):
+            observer(Notice(f"Left out {column.name}: {column.reason}"))
     table = _cohort(federation, schema, scope, observer)
     scope.begin(federation)
     doubts.review(schema, cohort_figures(table, schema) if federation.sites[1:] else None, observer)

@@ -105,8 +105,9 @@ def _cohort(config: SiteConfig) -> Source:
     return source
 
 
-def _ranges(source: Source, columns: ColumnOptions) -> Iterator[str]:
+def _ranges(source: Source, columns: ColumnOptions, policy: Policy) -> Iterator[str]:
     names = [name for name in with_derived(source.columns, columns) if not find_column(name, columns.ignore)]
+    names = [name for name in names if policy.columns is None or find_column(name, policy.columns)]
     ends, gaps, dated = defaultdict[str, list[float]](list), Counter[str](), Counter[str]()
     for chunk in source.chunks():
         for name in names:
@@ -145,7 +146,7 @@ def preview(
         )
         require(not draft.exists(), f"{draft} exists already: delete it, or give another --write-dictionary.")
         check_apart(draft, config.paths)
-    observer(Notice("\n".join(map(one_line, _ranges(_cohort(config), columns)))))
+    observer(Notice("\n".join(map(one_line, _ranges(_cohort(config), columns, policy)))))
     described = []
     for found in check_study(config, observer, columns):
         own = found.options

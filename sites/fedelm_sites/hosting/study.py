@@ -163,7 +163,9 @@ class Study:
     def policy(self, path: Path | None, defaults: Policy) -> Policy:
         """A site's rules while it serves this study. One that its own file names can only get stricter."""
         if each := [vars(part.policy(path, defaults)) for part in self.parts]:
-            widest: dict[str, Any] = {rule: any(x[rule] for x in each) for rule in each[0] if rule.startswith("allow_")}
+            widest: dict[str, Any] = {
+                rule: any(x[rule] for x in each) for rule in each[0] if rule.startswith("allow_")
+            }
             names = each[0]["columns"] and tuple({name: None for x in each for name in x["columns"]})
             least = min(x["min_sites"] for x in each)
             return replace(Policy(**each[0] | widest), columns=names, min_sites=least)

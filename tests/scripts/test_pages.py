@@ -16,7 +16,7 @@ def run_opening(page, folder):
 
 
 def test_the_accuracy_pages_example_scores_a_table(tmp_path):
-    (tables := tmp_path / "DATA/tables").mkdir(parents=True)
+    (tables := tmp_path / "DATA/more-tables").mkdir(parents=True)
     (tables / "index.csv").write_text("name,task\nvee,regression\n")
     x = np.random.default_rng(0).normal(size=300)
     pd.DataFrame({"x": x, "y": np.abs(x)}).to_parquet(tables / "vee.parquet")

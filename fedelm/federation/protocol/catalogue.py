@@ -34,7 +34,7 @@ from fedelm.tables.schema import Schema
 
 T = TypeVar("T")
 
-PROTOCOL = 2
+PROTOCOL = 3
 """Raise it with any change to a message. A test notices one."""
 
 Request: TypeAlias = Any

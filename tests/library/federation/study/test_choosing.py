@@ -103,5 +103,5 @@ def test_only_a_chosen_rows_bad_cell_is_a_fault_and_keeps_its_line(tmp_path):
 
 
 def test_a_row_of_weight_zero_is_not_counted_as_trained_on():
-    rows = train(ROWS.assign(w=np.arange(300) % 3), weight="w", **LINEAR).summary.rows
+    rows = train(ROWS.assign(w=np.arange(300) % 3), weight="w", fill_gaps=True, **LINEAR).summary.rows
     assert (rows.training, rows.skipped) == (200, 100)

@@ -138,7 +138,7 @@ def predictions(
 
 
 def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:
-    """A column keeps its type, unless the files of a folder differ in it: then it becomes text."""
+    """A column keeps its type. It becomes text if a folder's files differ in it, or none is known yet."""
     if not keep:
         return []
     asked = [
@@ -151,5 +151,7 @@ def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:
     for name in dict.fromkeys(require_column(name, source.columns, source.name, "--keep") for name in asked):
         types = {schema.field(name).type for schema in schemas}
         require(not any(map(pa.types.is_nested, types)), f"--keep cannot carry {name!r}: it holds lists.")
-        fields.append(pa.field(name, types.pop() if len(types) == 1 else pa.string()))
+        fields.append(
+            pa.field(name, types.pop() if len(types) == 1 and types != {pa.null()} else pa.string())
+        )
     return fields

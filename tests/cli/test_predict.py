@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +116,12 @@ def test_a_folder_whose_files_differ_in_type(predict, classifier, write):
     write("rows/b.csv", blobs(2).append_column("id", pa.array(["c", "d"])))
     assert predict("rows", "--keep", "id", "--out", "out.parquet").status == 0
     assert pq.read_table("out.parquet")["id"].to_pylist() == ["1", "2", "c", "d"]
+
+
+def test_a_database_keeps_its_key(predict, classifier):
+    with closing(sqlite3.connect("rows.db")) as connection:
+        blobs(2).to_pandas().assign(id=[7, 8]).to_sql("visits", connection, index=False)
+    assert predict("rows.db", "--keep", "id").columns["id"] == ["7", "8"]
 
 
 def test_files_hold_what_standard_output_does(predict, classifier):

@@ -237,7 +237,14 @@ def test_the_survival_curve_is_kaplan_and_meiers_on_a_grid_without_small_counts(
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [("time", "status"), ("OS_MONTHS", "y"), ("followUpDays", "ill")]
+    ("name", "target"),
+    [
+        ("time", "status"),
+        ("OS_MONTHS", "y"),
+        ("followUpDays", "ill"),
+        ("person_years", "y"),
+        ("pyrs", "dead"),
+    ],
 )
 def test_a_follow_up_among_the_inputs_stops_the_run(name, target):
     tables = [table.rename_columns({"days": name, "died": target}) for table in sites_of(patients(90))]
@@ -248,6 +255,21 @@ def test_a_follow_up_among_the_inputs_stops_the_run(name, target):
         "repaid",
         layer="linear",
     )
+
+
+def test_the_day_on_which_a_follow_up_ended_is_no_input():
+    frame = patients(150).assign(last_contact=lambda f: pd.to_datetime(f.days + f.index, unit="D"))
+    with pytest.raises(InputError, match="'last_contact' looks like a follow-up"):
+        fitted(frame, "last_contact")
+
+
+def test_a_flag_that_may_mark_the_censored_is_not_taken_for_the_event(linear):
+    frame = patients().assign(died=lambda f: 1 - f.died)
+    tables = [table.rename_columns({"died": "CNSR"}) for table in sites_of(frame)]
+    with pytest.raises(InputError, match="which labels are events"):
+        train(tables, "CNSR", duration="days", layer="linear")
+    model = train(tables, "CNSR", duration="days", layer="linear", positive=("0",))
+    np.testing.assert_allclose(figures(model, "estimate"), figures(linear, "estimate"), atol=1e-6)
 
 
 def test_bad_outcomes_are_refused_and_a_missing_duration_skips_its_row():

@@ -87,7 +87,7 @@ def _binning(
     assert own_edges is not None and plain.layer.rules is not None
     weights = np.zeros((len(inputs), *plain.Z.shape[1:]))
     weights[plain.layer.rules.conditions[:, 0, 0].astype(np.intp)] = plain.Z[1:]
-    alone, directions, edges, owners = own_edges[:, 0] < BEYOND, [], [], []
+    alone, directions, edges, owners = own_edges[:, 0] < BEYOND, list[Array](), [], []
     for column in {item.column for item in inputs if item.role == "level" and not readable}:
         places = [at for at, item in enumerate(inputs) if (item.role, item.column) == ("level", column)]
         shares = np.array([inputs[at].mean for at in places])
@@ -96,7 +96,7 @@ def _binning(
         alone[places] = False
         by_fold = np.resize(weights[places].swapaxes(0, 1), (folds, len(places), weights.shape[2]))
         for owner, ranks in _orders(shares, by_fold):
-            directions.append(np.bincount(places, ranks, len(inputs)))
+            directions.append(np.bincount(places, ranks, len(inputs)).astype(float))
             # The indicators are centred. A missing cell lies at zero, which must not be an edge.
             edges.append(padded(np.unique(np.append(ranks, 0))[:-1] + 0.4321 - ranks @ shares))
             owners.append(owner)

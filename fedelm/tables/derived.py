@@ -32,8 +32,12 @@ def evaluated(node: Expression, call: Callable[..., Any], read: Callable[[Expres
     `call` applies an operator. `read` gives a column's numbers or seconds, and the truths of its labels.
     """
     kind = node.kind
-    if kind in ("number", "text"):
-        return float(node.text) if kind == "number" else _seconds(node.text)
+    if kind == "number":
+        return float(node.text)
+    if kind == "text":
+        if not (time := time_of(node.text)):
+            raise InputError(f"--derive needs a date like '2024-06-30', and {node.text!r} is none.")
+        return float(time.seconds[0])
     if not node.operands or node.operands[0].kind == "labels":
         return read(node)
     values = [evaluated(each, call, read) for each in node.operands]
@@ -64,12 +68,6 @@ def evaluated(node: Expression, call: Callable[..., Any], read: Callable[[Expres
     if kind in _TESTS:
         return known(truth(_TESTS[kind], first, last, holds=float(kind in ("Lt", "Gt", "Eq"))))
     return known(call(kind.title().replace("Mult", "Mul"), *values))
-
-
-def _seconds(date: str) -> float:
-    if not (time := time_of(date)):
-        raise InputError(f"--derive needs a date like '2024-06-30', and {date!r} is none.")
-    return float(time.seconds[0])
 
 
 def with_derived(columns: Sequence[str], options: ColumnOptions) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ def test_a_database_of_each_kind_and_a_folder_run_one_study_over_flight(
 
     report, logged = (tmp_path / "report.html").read_text(), fedelm_sites.audit("s1.jsonl").runs
     assert re.findall('<section id="(.*?)"', report) == list(remote) and report.count("<html") == 1
-    assert "trained it flatter it" in report and report.count("Importance") >= 3
+    assert "trained adjusted flatter" in report and report.count("Importance") >= 3
     assert [run.run.partition("/")[2] for run in logged] == list(remote)
     for j, table in enumerate(TABLES):
         pyarrow.csv.write_csv(table, f"s{j}.csv")

@@ -31,9 +31,7 @@ def write_study(title: str, results: dict[str, Any], judged: dict[str, str], pat
     for name, found in results.items():
         if isinstance(found, Cohort):
             tables, notes = findings.cohort_tables(found), findings.cohort_notes(found)
-            bodies[name] = _rendered(
-                name=name, tables=tables, notes=notes, curves=survival_charts(found, "Time")
-            )
+            bodies[name] = _rendered(name=name, tables=tables, notes=notes, km=survival_charts(found, "Time"))
         else:
             bodies[name] = _page(results[judged[name] or name], found if judged[name] else None, name)
     with replacing(path) as draft:

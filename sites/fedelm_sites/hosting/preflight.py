@@ -57,9 +57,8 @@ def check_site(config: SiteConfig, observer: Observer, columns: ColumnOptions = 
     for name in (policy and policy.columns) or ():
         if not (source.sparse or columns.derived(name)):
             require_column(name, source.columns, source.name, "the rule `columns`")
-    observer(
-        Stage("Checking the data" + (f" for {part}" if (part := config.study and config.study.part) else ""))
-    )
+    part = config.study and config.study.part
+    observer(Stage(f"Checking the data for {part}" if part else "Checking the data"))
     found = survey(
         source,
         columns,

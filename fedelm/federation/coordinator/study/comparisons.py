@@ -57,12 +57,8 @@ def by_group(
 
 
 def _levels(federation: Federation, model: Model, scope: Scope, column: str) -> tuple[str, ...]:
-    options = model.schema.options
-    request = Describe(
-        replace(
-            options, target=(), task=None, positive=(), ignore=(), columns=(column,), categorical=(column,)
-        )
-    )
+    options = replace(model.schema.options, ignore=(), columns=(column,), categorical=(column,))
+    request = Describe(replace(options, target=(), task=None, positive=()))
     replies = scope.opened(federation).ask(request, Description).values()
     views = [view for reply in replies for view in reply.columns if find_column(view.name, [column])]
     require(len(views) == len(replies), f"--by names {column!r}, and not every site has such a column.")

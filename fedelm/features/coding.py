@@ -40,8 +40,8 @@ class Pooled:
 class Question:
     """What one site suspects of a column, and only the others can confirm.
 
-    With `codes`: that it has so many from 0. With `sites`: that it is like the rest, once so many are
-    converted. With neither: that the site's features are like the others'.
+    With `codes`: that it has so many from 0, as the asker's become once converted. With `sites`: that it is
+    like the rest, once so many are converted. With neither: that the site's features are like the others'.
     """
 
     column: str
@@ -66,8 +66,8 @@ class Comparison:
         self._zeros = ratio(
             pooled.zeros * (self._rows + self._other_rows) - own.zeros, self._other_rows
         ).clip(0, 0.999)
-        # If it is not known, it is this site's share, or what a lower mean suggests for codes.
-        self._lower = np.where(pooled.zeros < 0, (own.means - self._means) / MOST_CODES, self._zeros)
+        # If it is not known, it is this site's share, or what another mean suggests for codes.
+        self._lower = np.where(pooled.zeros < 0, np.abs(own.means - self._means) / MOST_CODES, self._zeros)
         self._zeros = np.where(pooled.zeros < 0, ratio(own.zeros, own.filled).clip(0, 0.999), self._zeros)
         # Without the sites' magnitudes, the others count as one site.
         as_one = np.log(np.maximum(np.hypot(self._means, self._deviations), 1e-300)), mass > 0
@@ -99,7 +99,7 @@ class Comparison:
 
     def confirms(self, question: Question) -> bool:
         if question.codes:
-            return self._codes(0).get(question.column) == question.codes
+            return np.array_equal(self._codes().get(question.column, ()), range(question.codes))
         if not question.sites:
             return bool(self._known.any() and self._distance < ALIKE)
         contrast = self._contrasts.get(question.column)
@@ -119,11 +119,12 @@ class Comparison:
             dealt = self._contrasts[column.name].is_cut(factor) if column.target else self._stretch
             if self._sure(column, factor, shift) or not (dealt or larger or self._distance > PECULIAR):
                 yield Question(column.name, 0, factor, shift, sites)
-        # Its codes begin at 1, and the other sites have a 0 that would have turned up here too.
-        expected = {c.name: self._lower[c.place] * self._rows[c.place] for c in self._quantities}
-        for name, count in () if self._stretch else self._codes(1).items():
-            if expected.get(name, 0) >= FEWEST_OF_A_CODE:
-                yield Question(name, count)
+        # A site may lack the code 0 by chance, unless the others have it often.
+        expected = {c.name: self._lower[c.place] * self._own.people[c.place] for c in self._quantities}
+        for name, codes in () if self._stretch else self._codes().items():
+            first, step = float(codes[0]), float(codes[1] - codes[0])
+            if (first, step) != (0, 1) and expected.get(name, 0) >= FEWEST_OF_A_CODE:
+                yield Question(name, len(codes), 1 / step, -first / step)
 
     def notes(self) -> Iterator[str]:
         if empty := [column.name for column in self._own.quantities() if self._empty[column.place]]:
@@ -133,17 +134,17 @@ class Comparison:
         yield from self._zeros_for_gaps()
         yield from self._swaps()
 
-    def _codes(self, first: int) -> dict[str, int]:
-        """The columns whose values are a few codes in a row, from 0 or else not, each with their number."""
+    def _codes(self) -> dict[str, Array]:
+        """The columns whose values are a few codes near 0, each with those. Others may number its wards."""
         found = {}
         for column in self._own.quantities(classes=True):
             codes, rows = np.unique(column.sample, return_counts=True)
             if not 2 <= len(codes) <= MOST_CODES or min(rows[0], rows[-1]) < FEWEST_OF_A_CODE:
                 continue
-            signs = first and codes.tolist() == [-1, 1]
-            in_a_row = (codes == first + np.arange(len(codes))).all() and np.isin(column.tails, codes).all()
-            if signs or in_a_row:
-                found[column.name] = len(codes)
+            step = 2 if codes[1] - codes[0] == 2 else 1  # As from -1 to 1.
+            even = (codes == np.floor(codes[0]) + step * np.arange(len(codes))).all()
+            if even and abs(codes[0]) < len(codes) and np.isin(column.tails, codes).all():
+                found[column.name] = codes
         return found
 
     def _contrast(self, column: Quantity) -> Contrast:
@@ -196,7 +197,7 @@ class Comparison:
         )
         if not (agreed < 0).any() or self._distance > PECULIAR:
             return
-        coded = self._codes(0) | self._codes(1)
+        coded = self._codes()
         *features, target = own.quantities(classes=True)
         swapped = [column for column in features if agreed[column.place] < 0 and column.name in coded]
         if (agreed < 0).sum() > max(5 * (agreed > 0).sum(), len(swapped) == 1):
@@ -211,6 +212,6 @@ class Comparison:
             yield Doubt(
                 column.name,
                 f"Column {column.name!r} goes with the others in reverse to other sites, so its codes seem "
-                "swapped. Turn them round with --recode.",
+                f"swapped. Turn them round with --recode{', at one of the two sites' * int(sites == 1)}.",
                 f"To turn {column.name!r} round here: {flags}.",
             )

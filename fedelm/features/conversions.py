@@ -65,7 +65,8 @@ class Contrast:
         # The mean magnitude of all sites, less this one's, if it is among the converted and if it is not.
         expected = np.array([(everyone - converted) * up, converted * down]) / everyone
         off = np.abs(self.apart * self.sites / everyone - expected).min()
-        return bool(off < min(max(abs(up), abs(down)) / 7, 0.5) + 3 * self._chance)
+        step = max(abs(up), abs(down))
+        return bool(off < min(step / 7, 0.5) + 3 * self._chance and (shift or step > 1.5 * self._width))
 
     def is_cut(self, factor: float) -> bool:
         """Whether the values end abruptly about where the others' would begin, as if dealt out in order."""
@@ -80,6 +81,13 @@ class Contrast:
         """The standard error of the logarithm of a deviation."""
         kurtosis = np.mean(((self.sample - self.here[0]) / (self.here[1] or 1)) ** 4)
         return float(np.sqrt(max(kurtosis - 1, 1)) / 2 * self.error)
+
+    @property
+    def _width(self) -> float:
+        """The spread of the logarithms. A magnitude that a few rows make up says nothing of the unit."""
+        if not len(logs := np.log(np.abs(self.sample[self.sample != 0]))):
+            return 0.0
+        return float(max(logs.std(), np.log(np.hypot(*self.here)) - logs.mean()))
 
     @property
     def _chance(self) -> float:
@@ -112,10 +120,8 @@ class Contrast:
             clear = abs(theirs - mean) > 2 * spread * (1 + 3 * self.luck * self._noise)
             near &= (self.there[0] - mean) / (theirs - mean or 1) > 0.2  # A magnitude has no sign.
             return bool(near and clear and spread < WIDEST and self._noise < 1.5 * self.error)
-        # A magnitude that a few rows make up says nothing of the unit.
-        logs = np.log(np.abs(self.sample[self.sample != 0]))
-        width = max(logs.std(), np.log(np.hypot(mean, deviation)) - logs.mean())
-        needed = 2.2 * width if abs(step) > np.log(ANY_FACTOR) else 3 * deviation / np.hypot(mean, deviation)
+        large = abs(step) > np.log(ANY_FACTOR)
+        needed = 2.2 * self._width if large else 3 * deviation / np.hypot(mean, deviation)
         return bool(abs(step - seen) < slack and abs(step) > max(needed, 3 * self.luck * self._noise))
 
     def _misfit(self, factor: float, shift: float, like: float) -> float:

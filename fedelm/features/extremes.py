@@ -17,26 +17,33 @@ TAIL = 8
 _CODE = re.compile(r"-?(9+|99+\.9+|99+[78]|888+|777+)|8")
 
 
-def extreme_value(name: str, sample: Array, tails: Array, *, target: bool) -> Doubt | None:
+def extreme_value(
+    name: str, sample: Array, tails: Array, *, target: bool, training: bool = True
+) -> Doubt | None:
     """From some evenly spaced values of a column, and its lowest and highest."""
+
+    def emptying(value: str) -> str:
+        """Only `training` takes --missing."""
+        return f"--missing {f'{name}={value}'!r}" if training else f"--recode {f'{name}:{value}='!r}"
+
     if len(distinct := np.unique(np.append(sample, tails))) < 3:
         return None
     if codes := _codes(distinct, sample) or _codes(distinct[::-1], sample):
-        flags = " ".join(f"--missing {f'{name}={code!r}'.removesuffix('.0')!r}" for code in codes)
+        flags = " ".join(emptying(repr(code).removesuffix(".0")) for code in codes)
         return Doubt(
             name,
             f"Column {name!r} has a value apart from all others, like a code for a missing cell. "
-            f"Pass --missing '{name}=VALUE'.",
+            f"Pass {emptying('VALUE')}.",
             f"To empty the code in {name!r}: {flags}.",
         )
     sizes = np.unique(np.abs(distinct[distinct != 0]))[::-1]
     furthest = sizes[: 1 + min(TAIL, len(sizes) // 5)]
     if (furthest[:-1] > (WILD_TARGET if target else WILD_FEATURE) * furthest[1:]).any():
-        robust = ", or train with --loss l21" * target
+        robust = ", or train with --loss l21" * (target and training)
         return Doubt(
             name,
             f"Column {name!r} has a few values so far out that they hide the differences between the others. "
-            f"Correct them, or pass --missing '{name}=VALUE'{robust}.",
+            f"Correct them, or pass {emptying('VALUE')}{robust}.",
             f"The most extreme value of {name!r} is {float(distinct[np.abs(distinct).argmax()])!r}.",
         )
     return None

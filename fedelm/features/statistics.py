@@ -59,6 +59,8 @@ class ColumnStatistics:
         self.inputs, self.labels = len(self._inputs), schema.classes
         self.filled, self.zeros, self._products, self._beside = np.zeros((4, len(self.means)))
         """The rows with a value, and with 0. Then sums of the last target: times a value, and beside one."""
+        self._loners, self._groups = 0, np.zeros(0)
+        """The rows that are a person each, and as many of the other people as can bear on `CLEAR`."""
         self._tails = np.full((2, TAIL, len(schema.numbers) + len(schema.targets)), np.inf)
         """The lowest values, and the negatives of the highest."""
         self._sample, self._stride = self._tails[0, :0], 1
@@ -81,6 +83,8 @@ class ColumnStatistics:
         if self._schema.task == "classification":
             labels = rows.targets[:, 0].astype(np.intp)
             self.classes += np.bincount(labels, rows.weights, len(self.classes))
+        self._loners += int(np.sum(rows.person == 0))
+        self._groups = np.union1d(self._groups, rows.person[rows.person > 0])[:SAMPLE_ROWS]
         self._add_sample(np.hstack([rows.numbers, rows.targets]))
 
     def _add_sample(self, values: Array) -> None:
@@ -107,6 +111,11 @@ class ColumnStatistics:
         return np.sqrt(ratio(self._squares, self.present))
 
     @property
+    def people(self) -> Array:
+        """Those with a value. Chance goes by them, since a column may be the same in all a person's rows."""
+        return np.minimum(self.filled, self._loners + len(self._groups))
+
+    @property
     def comparable(self) -> Mask:
         """The levels, the quantities and the targets. Gaps and times differ between sound sites."""
         numbers = [column.place for column in self.quantities(classes=True)]
@@ -118,8 +127,8 @@ class ColumnStatistics:
         """For a single output, 1 or -1 for each input that clearly rises or falls with it. Otherwise 0."""
         covariances = ratio(self._products - self.means * self._beside, self.present)
         correlations = ratio(covariances, self.deviations * self.deviations[-1])
-        clear = np.abs(correlations) > np.maximum(CLEAR, CLEAR_ERRORS / np.sqrt(np.maximum(self.filled, 1)))
-        clear &= self.comparable & (np.minimum(self.filled, self.filled[-1]) >= 30)
+        clear = np.abs(correlations) > np.maximum(CLEAR, CLEAR_ERRORS / np.sqrt(np.maximum(self.people, 1)))
+        clear &= self.comparable & (np.minimum(self.people, self.people[-1]) >= 30)
         clear[-1] = False
         return np.where(
             clear & (self._schema.outputs == len(self._schema.targets) == 1), np.sign(correlations), 0

@@ -17,7 +17,10 @@ def fingerprint_of(model: object) -> str:
 
 
 def _set(tree: Any) -> Any:
-    """Without its empty fields, so that those which a later release adds leave a fingerprint as it is."""
+    """Without its empty fields, so that those which a later release adds leave a fingerprint as it is.
+
+    Nor does it change with the doubts that an evaluation accepts.
+    """
     if isinstance(tree, dict):
-        return {key: value for key, each in tree.items() if (value := _set(each))}
+        return {key: value for key, each in tree.items() if key != "accept" and (value := _set(each))}
     return [_set(each) for each in tree] if isinstance(tree, list | tuple) else tree

@@ -114,6 +114,11 @@ class Model:
         self.baseline.log_hazard(horizon)
         return replace(self, horizon=float(horizon))
 
+    def accepting(self, columns: Sequence[str]) -> "Model":
+        """The same model, whose rows stop at no doubt about these columns either."""
+        options = replace(self.schema.options, accept=(*self.schema.options.accept, *columns))
+        return replace(self, encoding=replace(self.encoding, schema=replace(self.schema, options=options)))
+
     def predict(
         self, table: object, *, horizon: float | None = None, threshold: float | None = None, **options: Any
     ) -> Labels:

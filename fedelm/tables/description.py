@@ -20,6 +20,8 @@ class Column:
     """The values are too few to be sure of an identifier or of free text; other sites may know better."""
     counter: bool = False
     """Whole numbers that hardly repeat, under a name such as `No`."""
+    coded: bool = False
+    """A category of numbers and codes such as `V57`. A site that has only the numbers names no levels."""
     date: bool = False
     """A time that has a day."""
     clock: bool = False

@@ -108,6 +108,23 @@ def test_partial_fit_takes_in_columns_that_wake_and_a_new_level(options, batch, 
     )
 
 
+@pytest.mark.filterwarnings("ignore:Many values of .line")
+def test_columns_wake_beside_a_forest(tmp_path):
+    def rows(count, seed, awake):
+        frame, (a, b, c) = plant(count, seed, awake), np.random.default_rng(seed + 9).normal(size=(3, count))
+        steps = 3 * ((a > 0) ^ (b > 0) ^ (c > 0.5)) * (a > -1)
+        return pa.Table.from_pandas(frame.assign(a=a, b=b, c=c, y=frame.y + steps))
+
+    sites = Followed(tmp_path, [rows(1500, 0, False)], layer="auto", neurons=40)
+    first = sites.update()
+    assert first.layer.forest.trees
+    sites.restart()
+    sites.update(rows(300, 1, True))
+    model, new = sites.update(rows(300, 2, True)), rows(500, 3, True)
+    assert sorted(model.summary.history[-2].woken) == ["line", "probe", "valve"]
+    assert error(model, new) < 1.5 * error(first, rows(500, 3, False)) < error(first, new)
+
+
 def test_a_woken_stream_is_the_regression_on_all_its_rows_without_their_files(tmp_path):
     frames = [plant(150, seed, seed > 1) for seed in range(4)]
     tables = [pa.Table.from_pandas(frame) for frame in frames]

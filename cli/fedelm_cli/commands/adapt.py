@@ -7,11 +7,11 @@ from typer import Option
 
 from fedelm.options import TrainingOptions
 from fedelm.options.commands import RunOptions
-from fedelm.tables.options import FileOptions
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_cli.flags import Data, ModelPath, taking
 
 
-@taking(TrainingOptions.only("holdout"), RunOptions.only("json"), FileOptions)
+@taking(TrainingOptions.only("holdout"), RunOptions.only("json"), ColumnOptions.only("accept"), FileOptions)
 def adapt(
     model_path: ModelPath,
     data: Data,

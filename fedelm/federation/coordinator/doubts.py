@@ -17,7 +17,9 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.columns import ColumnSums
 from fedelm.federation.protocol.replies import Reviewed
 from fedelm.federation.protocol.review import CountDirections, Review
+from fedelm.losses import LOSSES
 from fedelm.model.findings import Cohort
+from fedelm.model.network import Model
 from fedelm.tables.description import Description
 from fedelm.tables.doubts import Doubt, recoding, stop_at
 from fedelm.tables.inference.label_doubts import Suspect, label_doubts
@@ -132,6 +134,18 @@ class Doubts:
         self.add(found.values())
 
 
+def check_rows(federation: Federation, model: Model, observer: Observer) -> None:
+    """Before a model is scored. A site that does not grant this still warns its own user."""
+    if federation.refusal(Review):
+        return
+    doubts, loss = Doubts(federation), model.summary.options.loss
+    request = Review(model.schema, None, loss in LOSSES and LOSSES[loss].robust, trained=model.encoding)
+    for site, reply in federation.ask(request, Reviewed).items():
+        doubts.add(reply.doubts, site)
+    for text in stop_at(doubts, model.schema.options.accept):
+        observer(Notice(text, warning=True))
+
+
 def _same(one: Question, other: Question) -> bool:
     """Sites of one unit may each find it nearest to another known factor."""
     return (
@@ -142,11 +156,12 @@ def _same(one: Question, other: Question) -> bool:
 
 def _confirmed(question: Question, sites: list[str]) -> Doubt:
     name, factor, shift = question.column, question.factor, question.shift
-    formula = (f"x*{factor:.6g}" if factor >= 1 else f"x/{1 / factor:.6g}") + f"{shift:+.6g}" * bool(shift)
-    flags = " ".join(recoding(site, name, {"x": "x-1" if question.codes else formula}) for site in sites)
+    scaled = f"*{factor:.6g}" if factor > 1 else f"/{1 / factor:.6g}" * (factor < 1)
+    formula = f"x{scaled}" + f"{shift:+.6g}" * bool(shift)
+    flags = " ".join(recoding(site, name, {"x": formula}) for site in sites)
     where = f"at site{'s' * (len(sites) > 1)} {', '.join(sites)}"
     if question.codes:
-        text = f"has {question.codes} codes from 0, but as many others {where}. If those begin at 1, pass"
+        text = f"has {question.codes} codes from 0, but as many others {where}. If in the same order, pass"
     else:
         text = f"seems to have another unit {where}. Check the conversion, and pass"
     return Doubt(name, f"Column {name!r} {text} {flags}.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.features.coding import Pooled, Question
-from fedelm.features.encoding import possible_inputs
+from fedelm.features.encoding import Encoding, possible_inputs
 from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.intent import TRAINING
 from fedelm.federation.protocol.limits import LARGE, check_texts, sound
@@ -39,7 +39,8 @@ class CountDirections:
     " and any round or well-known factor between their units.",
     grant="allow_review",
     max_bytes=LARGE,
-    serves=(*TRAINING, "describe"),
+    alone=True,
+    serves=(*TRAINING, "describe", "evaluate"),
 )
 @dataclass(frozen=True)
 class Review:
@@ -50,7 +51,10 @@ class Review:
     robust: bool = False
     """Whether the loss withstands wild targets."""
     questions: tuple[Question, ...] = ()
+    trained: Encoding | None = None
+    """That of a model which is to be scored. The site then compares its columns with those of training."""
 
     def check(self) -> None:
         check_texts([question.column for question in self.questions], MAX_COLUMNS, "questions")
+        sound(not self.trained or self.trained.schema == self.schema)
         sound(all(question.factor > 0 for question in self.questions))

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedelm.features.coding import Comparison
+from fedelm.features.drift import Unfamiliar
 from fedelm.features.extremes import extreme_value
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol.replies import Reviewed
 from fedelm.federation.protocol.review import CountDirections, Directions, Review
+from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
 from fedelm.tables.schema import Schema, usable
@@ -33,9 +35,18 @@ def _review(request: Review, site: Site) -> Reviewed:
     doubts = [
         doubt
         for column in own.quantities()
-        if not (column.target and request.robust)
-        if (doubt := extreme_value(column.name, column.sample, column.tails, target=column.target))
+        if not (request.robust if column.target else request.trained)
+        if (
+            doubt := extreme_value(
+                column.name, column.sample, column.tails, target=column.target, training=not request.trained
+            )
+        )
     ]
+    if request.trained:
+        unfamiliar = Unfamiliar(request.trained)
+        for rows in kept_rows(site, request.schema):
+            unfamiliar.add(rows)
+        doubts += [*site.source.doubts(), *unfamiliar.doubts()]
     if not comparison:
         return Reviewed(site.tell(doubts, accept))
     site.inform(*comparison.notes())
@@ -52,7 +63,7 @@ def _statistics(schema: Schema, site: Site) -> ColumnStatistics:
         check(schema == training.schema)
         return training.statistics
     statistics = ColumnStatistics(schema)
-    for block in site.rows(schema):
+    for block in kept_rows(site, schema):
         rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
         with np.errstate(over="ignore", invalid="ignore"):
             statistics.add(replace(rows, weights=np.ones(len(rows))))

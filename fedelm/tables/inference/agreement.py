@@ -244,6 +244,8 @@ def _column(
             f"Add it there, or leave it out with --ignore {name!r}."
             + (f" Only site {site} has {listing(own)}: if it is the same, --rename it." if own else "")
         )
+    if any(column.coded for column in filled.values()):
+        filled = {site: column for site, column in filled.items() if column.kind != "number"}
     _same_contents(filled)
     described = list(filled.values())
     if described[0].kind == "number":

@@ -71,10 +71,10 @@ def _conflicts(name: str, labels: dict[str, Labels], target: bool) -> Iterator[D
             flags = recoding(site, name, {own[key]: usual[other] for key, other in same.items()})
             yield Doubt(name, f"{has} If those mean the same, pass {flags}.")
         elif new and len(own) == len(usual) > 1 and _may_be_recoded([*own], [*usual], sets, target):
-            shifted = _shift([*own], [*usual])
-            changes = dict(zip(own.values(), usual.values(), strict=True)) if shifted else {"OLD": "NEW"}
+            ordered = all(re.fullmatch(r"-?\d+", key) for key in own | usual)
+            changes = dict(zip(own.values(), usual.values(), strict=True)) if ordered else {"OLD": "NEW"}
             doubt = Doubt(name, f"{has} If those mean the same, pass {recoding(site, name, changes)}.")
-            yield Suspect(doubt, site, (name, 0)) if target or shifted else doubt
+            yield Suspect(doubt, site, (name, 0)) if target or ordered else doubt
 
 
 def _may_be_recoded(own: list[str], usual: list[str], sets: Counter[frozenset[str]], target: bool) -> bool:

@@ -17,7 +17,9 @@ def marks_of_missing(counts: Mapping[str, int]) -> list[str]:
 
     def apart(code: int) -> bool:
         usual = [other for other in whole if not _CODE.fullmatch(str(other))]
-        return all(abs(other - code) > 2 for other in usual)
+        # A 9 is an ordinary class too, unless the others are answers that run from 0 or 1.
+        answers = code != 9 or max(usual, default=0) <= len(usual)
+        return answers and all(abs(other - code) > 2 for other in usual)
 
     marks = [key for key in counts if MARK.fullmatch(key) or (_CODE.fullmatch(key) and apart(int(key)))]
     return marks if len(counts) - len(marks) >= 2 else []

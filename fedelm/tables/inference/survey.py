@@ -221,6 +221,8 @@ def survey(
     for tally in (tally for tally in tallies if tally.role != "target"):
         column = Column(tally.name, "mixed")
         try:
+            if preview and tally.role == "feature" and tally.lone_code and not tally.id_name:
+                tally.check("number")
             column = column if tally.name in breaches.columns else tally.feature(disclosure)
         except InputError as error:
             report(error)

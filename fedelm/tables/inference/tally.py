@@ -354,7 +354,9 @@ class Tally:
             self._count(zip(keys, keys, self.numerals.values(), strict=True))
             self.numerals.clear()
         if self.of_codes and field.type == "any" and not self.crowded and not self.looks_unique:
-            return Column(name, "category", self.levels(disclosure))
+            return Column(name, "category", self.levels(disclosure), coded=True)
+        if self.lone_code:  # Unless other sites have more such, parsing stops at it.
+            return Column(name, "number")
         if self.mostly_numbers or field.type in NUMBER_TYPES:
             self.check("number")
             numbered = self.looks_unique or (self.subject_name and self._varied(FEW))
@@ -391,6 +393,10 @@ class Tally:
     @property
     def of_codes(self) -> bool:
         return 1 < self.lettered == self.words and self.numbers > 0
+
+    @property
+    def lone_code(self) -> bool:
+        return 1 == self.lettered == self.words < self.numbers and self.field.type == "any" and not self.times
 
     @property
     def _of_durations(self) -> bool:

@@ -1,7 +1,6 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -194,9 +193,7 @@ def evaluate(
     model = model if isinstance(model, Model) else load(model)
     model = model.at(horizon)
     model.check_threshold(threshold)
-    if accepted := from_keywords(ColumnOptions, {"accept": accept}).accept:
-        schema = replace(model.schema, options=replace(model.schema.options, accept=accepted))
-        model = replace(model, encoding=replace(model.encoding, schema=schema))
+    model = model.accepting(from_keywords(ColumnOptions, {"accept": accept}).accept)
     if sites.privacy:
         check_private(
             {

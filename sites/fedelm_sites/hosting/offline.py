@@ -1,5 +1,6 @@
 """Adapting a finished model to a site that took no part in its training."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,7 +18,7 @@ from fedelm.federation.site.site import Site
 from fedelm.federation.site.snapshot import open_snapshot
 from fedelm.model.network import Model, load
 from fedelm.options.reading import from_keywords
-from fedelm.tables.options import FileOptions
+from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.adapting import Adapting
 from fedelm_sites.hosting.config import Frame, local_sites, paths_among, sites_of
@@ -31,6 +32,7 @@ def adapt(
     *,
     out: Location | None = None,
     holdout: float = 0.0,
+    accept: str | Sequence[str] = (),
     observer: Observer | None = None,
     **options: Any,
 ) -> Model:
@@ -52,7 +54,8 @@ def adapt(
         observer(Stage("Adapting the model"))
         # Rows that cannot be scored cannot be learnt from, and scoring says why.
         federation = Federation(InlineEngine([Responder(config.name, site)]))
-        if trained := inquiries.evaluate(federation, shared, Scope(shared.schema.options)).training_sites:
+        accepting = shared.accepting(from_keywords(ColumnOptions, {"accept": accept}).accept)
+        if trained := inquiries.evaluate(federation, accepting, Scope(shared.schema.options)).training_sites:
             # The site took part after all, so only that run's holdout and folds are unseen.
             training = replace(training, holdout=shared.summary.options.holdout)
         rows = sample(

@@ -4,13 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import fedelm_sites
 from fedelm.errors import InputError
 from fedelm.federation.coordinator import planning
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.tables.options import Disclosure
-from federations import dealt, engine_of, fit, settings
+from federations import dealt, engine_of, fit, settings, train
 
 
 class ReachedError(Exception):
@@ -19,7 +20,7 @@ class ReachedError(Exception):
 
 @pytest.fixture(autouse=True)
 def before_training(monkeypatch):
-    def reached(federation, statistics, *_):
+    def reached(federation, statistics, *_, **__):
         raise ReachedError(statistics.encoding.schema)
 
     monkeypatch.setattr(planning, "Run", reached)
@@ -68,6 +69,10 @@ FAULTS = {
     "swapped classes": ("ill", lambda x: 1 - x, "swapped"),
     "zero for missing": ("weight", lambda x: x * (np.arange(len(x)) % 4 > 0), "--missing 'weight=0'"),
     "code": ("lab", lambda x: np.where(np.arange(len(x)) % 40, x, -9999), "--missing 'lab=VALUE'"),
+    "signs": ("sex", lambda x: 2 * x - 1, "x=x/2+0.5"),
+    "centred scale": ("pain", lambda x: x - 2, "x=x+2"),
+    "signed classes": ("ill", lambda x: 2 * x - 1, "-1=0"),
+    "kelvin": ("temp", lambda x: x + 273.15, "x=x-273.15"),
 }
 
 
@@ -107,6 +112,58 @@ def test_sites_may_have_their_own_wards_numbers_and_share_of_a_flag():
         return table.append_column("rural", [(np.arange(200) < share * 200).astype(int)])
 
     assert outcome([site(0, 0.03), site(1, 0.05), site(2, 0.9)]).task == "classification"
+
+
+def test_a_few_large_values_at_one_site_are_no_other_unit():
+    random = np.random.default_rng(0)
+    quotes = random.choice([1.0, 4.0], (2, 150), p=[0.65, 0.35])
+    quotes[1, :22] = random.uniform(420, 700, 22)
+    assert outcome([people(150, n).append_column("quotes", [quotes[n]]) for n in range(2)]).targets
+
+
+def test_a_site_with_few_lettered_codes_follows_those_with_more():
+    def site(seed, lettered):
+        codes = ["V57"] * lettered + [str(250 + n % 6) for n in range(60 - lettered)]
+        return people(60, seed).append_column("diagnosis", [codes])
+
+    (diagnosis, _) = outcome([site(0, 0), site(1, 1), site(2, 8)]).categories
+    assert diagnosis.levels == (*map(str, range(250, 256)), "V57")
+    assert "'diagnosis'" in outcome([site(0, 0), site(1, 1)])
+
+
+@pytest.mark.parametrize(("classes", "stops"), [((3, 5, 9), False), ((1, 2, 9), True), ((3, 5, 99), True)])
+def test_a_nine_is_no_outcome_only_beside_answers(classes, stops):
+    found = outcome([people(90, 0).append_column("y", [classes * 30])], "y")
+    assert ("looks like no outcome" in str(found)) == stops
+
+
+def test_chance_goes_by_people_and_not_by_their_visits():
+    def site(number, sign):
+        """Each of 60 people comes 8 times. The flag goes with the outcome by a correlation of 0.2."""
+        person, table = np.arange(480) // 8, people(480, number).select(["lab"])
+        flag = (person % 2) ^ (person % 10 < 4) ^ sign
+        columns = {"person": person + 60 * number, "flag": flag, "ill": person % 2}
+        return pa.table({"lab": table["lab"]} | columns)
+
+    sites = [site(0, 0), site(1, 0), site(2, 1)]
+    assert outcome(sites, group=("person",)).targets
+    assert "swapped" in outcome(sites, ignore=("person",), independent_rows=True)
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "remedy"),
+    [("weight", lambda x: 1000 * x, "x=x/1000"), ("cost", FAULTS["code"][1], "-9999=")],
+)
+@pytest.mark.parametrize("command", [fedelm_sites.evaluate, fedelm_sites.adapt])
+def test_rows_that_are_to_be_scored_stop_at_a_doubt_too(command, column, change, remedy, monkeypatch):
+    monkeypatch.undo()
+    model = train([people(200, 0)], "cost", layer="linear")
+    table = changed(people(100, 1), column, change)
+    with pytest.raises(InputError, match=f"recode='{column}:.*accept='{column}'"):
+        command(model, table, observer=[].append)
+    assert command(model, table, recode=f"{column}:{remedy}", observer=[].append)
+    assert command(model, table, accept=column, observer=[].append)
+    assert model.accepting([column]).fingerprint == model.fingerprint  # Or a study would refuse it.
 
 
 def test_a_robust_loss_accepts_wild_targets():

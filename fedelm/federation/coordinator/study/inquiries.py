@@ -8,7 +8,7 @@ from typing import TypeVar
 from fedelm.errors import InputError, require
 from fedelm.events import Notice, Observer, Stage, ignore
 from fedelm.federation.coordinator.cells import NothingToScoreError
-from fedelm.federation.coordinator.doubts import Doubts, cohort_figures
+from fedelm.federation.coordinator.doubts import Doubts, check_rows, cohort_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.statistics import agree_on_schema
@@ -82,6 +82,7 @@ def evaluate(
         federation.insist(Alone, "--by-site")
     if threshold is None and (refusal := federation.refusal(Appraise)):
         observer(Notice(f"{refusal}, so there are no figures on calibration or bias."))
+    check_rows(federation, model, observer)
     metrics = scored(federation, model, None, threshold)
     if count := metrics.training_sites:
         text = (

@@ -176,7 +176,7 @@ def test_a_policy_from_before_the_rule_does_not_grant_growth(tmp_path):
         assert fit(Federation(sites.tap), *options, observer=heard.append).summary.options.layer == layer
         for host in sites.hosts:
             host.wait()
-    (text,) = (event.text for event in heard if isinstance(event, Notice) and event.warning)
+    (text,) = (event.text for event in heard if isinstance(event, Notice) and "drawn at" in event.text)
     assert "`allow_growth` of site s0" in text
     federation = Hosted(tmp_path, dealt(blobs(80), 2), "min_rows = 10").federation()
     with pytest.raises(PolicyError, match="allow_growth"):

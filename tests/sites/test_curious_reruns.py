@@ -123,10 +123,10 @@ def test_a_stream_scores_no_bin_that_holds_only_one_persons_visits(tmp_path, tot
     sites.update()
     totals.clear()
     regular = visits(8, 9, age=[99.0] * 8, ward=["east"] * 8, ill=[1] * 8, patient=["regular"] * 8)
-    sites.update(pa.concat_tables([patients(30, 8), regular]), patients(30, 10), patients(30, 11))
+    sites.update(pa.concat_tables([patients(30, 8), regular]), patients(30, 10), patients(32, 11))
     (scores,) = (sums for sums in map(pickle.loads, totals) if type(sums).__name__ == "ScoreSums")
     bins = scores.histograms[0].sum(axis=0)
-    assert bins.sum() == 98 and np.count_nonzero(bins) > 4 and bins[bins > 0][-1] >= 8 + 4
+    assert bins.sum() == 100 and np.count_nonzero(bins) > 4 and bins[bins > 0][-1] >= 8 + 4
 
 
 def test_a_streams_update_holds_nothing_of_its_few_people(tmp_path, totals):

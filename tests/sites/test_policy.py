@@ -113,7 +113,7 @@ def test_a_small_site_describes_nothing(tmp_path):
 
 def test_the_cap_on_exchanges_is_for_each_run(tmp_path):
     rounds = Hosted(tmp_path, TABLES).train().summary.rounds
-    sites = Hosted(tmp_path, TABLES, f"max_exchanges = {rounds}")
+    sites = Hosted(tmp_path, TABLES, f"version = 3\nmax_exchanges = {rounds}")
     assert sites.train().summary.rounds == sites.train().summary.rounds == rounds
 
 

@@ -164,10 +164,10 @@ def _grown(
         census = Census(view.schema, 0.0, len(view.schema.classes) or 1, counted.usual)
         stayed, came = (_count(census, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
         left = _people(np.maximum(counted.counts - stayed, 0))
-        kept, new = (_values(view, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
+        kept, added = (_values(view, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
         thin = np.any((left > 0) & (np.maximum(left, _people(came)) < FEWEST))
-        shows |= bool(gone and (thin or _few_corrected(counted.values - kept, new)))
-        views.append(Counted(view, counted.usual, stayed + came, kept + new, trains))
+        shows |= bool(gone and (thin or _few_corrected(counted.values - kept, added)))
+        views.append(Counted(view, counted.usual, stayed + came, kept + added, trains))
     rows, cells = (np.sort(each[taken]).tobytes() for each in (hashes, whole))
     return Lot(
         _only(source, taken, sizes),

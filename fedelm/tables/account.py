@@ -24,6 +24,8 @@ class Account:
     doubts: dict[str, Doubt] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)
     """The first doubt, and the first notice of something harmless, on each topic."""
+    labels: dict[str, set[str]] = field(default_factory=dict)
+    """The first few of each column whose labels an expression tests."""
 
     def omissions(self) -> list[str]:
         parts = (

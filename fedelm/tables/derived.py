@@ -13,17 +13,19 @@ from fedelm.arrays import Array
 from fedelm.errors import InputError
 from fedelm.tables.cells.column import Cells, time_of
 from fedelm.tables.cells.times import DAY
+from fedelm.tables.cells.words import keys_of
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.expressions import Derived, Expression
 from fedelm.tables.names import find_column, suggest
 from fedelm.tables.options import ColumnOptions
-from fedelm.tables.table import Chunk
+from fedelm.tables.table import Chunk, Table
 
 _TESTS = {"Lt": "Less", "Gt": "Greater", "Eq": "Equal", "GtE": "Less", "LtE": "Greater", "NotEq": "Equal"}
 _UNITS = {"days": float(DAY), "years": 365.25 * DAY}
 _NUMPY = {"Sub": "subtract", "Mul": "multiply", "Div": "divide", "Pow": "power", "Min": "fmin", "Max": "fmax"}
 _NUMPY["Or"] = "logical_or"
 """The operators that NumPy calls otherwise."""
+FEWEST_CODED = 30
 
 
 def evaluated(node: Expression, call: Callable[..., Any], read: Callable[[Expression], Any]) -> Any:
@@ -106,6 +108,7 @@ def _computed(derived: Derived, chunk: Chunk, options: ColumnOptions) -> Array:
         if node.kind == "missing":
             return np.where(cells.present, 0.0, 1.0)
         if node.kind == "is":
+            _check_labels(derived, leaf, cells, table)
             return cells.spread(cells.among((node.operands[1].text,)))
         if node.kind == "dates":
             times = cells.sure_moments()
@@ -126,3 +129,18 @@ def _computed(derived: Derived, chunk: Chunk, options: ColumnOptions) -> Array:
             f"One such is data row {place.row + 1:,}.",
         )
     return values
+
+
+def _check_labels(derived: Derived, column: Expression, cells: Cells, table: Table) -> None:
+    """`sex == 'F'` is false all through a table that writes female and male."""
+    tests = (node.operands for node in derived.expression.nodes() if node.kind == "is")
+    named = tuple(label.text for leaf, label in tests if leaf == column)
+    topic, account = f"labels of {column.text} in {derived.name}", table.account
+    seen = account.labels.setdefault(topic, set())
+    seen.update(key for key, _, rows in cells.labels() if rows and len(seen) < 3)
+    if len(seen) != 2 or seen & {*keys_of(named, cells.field)}:
+        account.doubts.pop(topic, None)
+    elif cells.present.sum() >= FEWEST_CODED:
+        problem = f"column {column.text!r} has two labels, and {derived.name!r} tests for neither"
+        remedy = "Match them with --recode, or name each spelling: COL in ('F', 'female')."
+        account.doubts[topic] = Doubt(derived.name, f"{table.name}: {problem}. {remedy}")

@@ -195,3 +195,10 @@ def test_a_stream_derives_its_new_rows_too(tmp_path):
             models.append(next(updates))
     assert models[0].summary.rows.training == 300
     assert models[0].predict(raw) == pytest.approx(models[1].predict(by_hand))
+
+
+def test_a_label_that_a_table_spells_otherwise_is_a_doubt():
+    table = pa.table({"sex": ["female", "male"] * 20, "ward": ["a", "b", "c", "d"] * 10})
+    (doubt,) = computed("z=sex == 'F'", table=table)[1]
+    assert doubt.subject == "z" and "tests for neither" in doubt.text
+    assert not computed("z=sex in ('F', 'Female') or ward == 'e'", table=table)[1]

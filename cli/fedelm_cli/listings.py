@@ -57,6 +57,7 @@ def overview(model: Model) -> Listing:
             *(("Derived", each.written) for each in model.schema.options.derive),
             ("Sites", f"{len(summary.site_names)} ({some(summary.site_names)})"),
             ("Rows", rows_of(model)),
+            *([("Events", f"{summary.events:,} in training")] if summary.events else []),
             *([("Validated", validation_of(model))] if summary.held_out else []),
             *[("Neurons", _neurons(model))] * (summary.coefficients is None),
             *_solved(model),

@@ -51,6 +51,7 @@ def model_record(model: Model) -> dict[str, Any]:
         "layer": options.layer,
         "exposure": options.exposure,
         "duration": schema.options.duration,
+        "events": summary.events,
         "baseline": model.baseline,
         "standard_errors": summary.standard_errors,
         "proportional_hazards": summary.proportional_hazards,

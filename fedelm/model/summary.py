@@ -290,6 +290,8 @@ class Summary:
     incomplete_rows: int | None = None
     """Those that a regression skipped for a gap. None if it was to fill gaps."""
     standard_errors: Errors | None = None
+    events: int | None = None
+    """With --duration, the training rows that have one. None under --weight."""
     proportional_hazards: dict[str, float] | None = None
     """For a linear Cox model, the p value of a trend in each column's hazard ratio, and in all together."""
     date: str | None = None

@@ -82,6 +82,7 @@ def test_hazard_ratios_match_a_pooled_stratified_model_with_efrons_ties(linear):
     )
     np.testing.assert_allclose(p, expected.pvalues, rtol=0.01)
     assert linear.summary.objective == pytest.approx(-expected.llf)
+    assert linear.summary.events == patients().died.sum()
     assert linear.summary.converged and not linear.summary.warnings
 
 

@@ -30,12 +30,13 @@ def with_baseline(model: Model, plan: Plan, problem: Problem, Z: Array) -> Model
     terms = model.summary.coefficients
     testable = terms and all(term.se for term in terms) and len(edges) > 2 and problem.reveal == "inputs"
     trends = _trends(plan, problem, Z, edges, hazards) if testable else None
+    events = None if model.schema.options.weight else round(plan.run.statistics.columns[0, -1] * rows.sum())
     return replace(
         model,
         baseline=Baseline(tuple(edges.tolist()), tuple(hazards.tolist())),
         horizon=min(float(f"{median:.1g}"), float(edges[-1])),
         sharpness=(1.0,),
-        summary=replace(model.summary, proportional_hazards=trends),
+        summary=replace(model.summary, events=events, proportional_hazards=trends),
     )
 
 

@@ -16,11 +16,12 @@ def run_opening(page, folder):
 
 
 def test_the_accuracy_pages_example_scores_a_table(tmp_path):
-    (tables := tmp_path / "DATA/more-tables").mkdir(parents=True)
-    (tables / "index.csv").write_text("name,task\nvee,regression\n")
+    for folder, listed in ("tables", ""), ("more-tables", "vee,regression\n"):
+        (tables := tmp_path / "DATA" / folder).mkdir(parents=True)
+        (tables / "index.csv").write_text(f"name,task\n{listed}")
     x = np.random.default_rng(0).normal(size=300)
     pd.DataFrame({"x": x, "y": np.abs(x)}).to_parquet(tables / "vee.parquet")
-    header, scores, *_ = map(str.split, run_opening("docs/benchmarks.md", tmp_path).splitlines())
+    header, _, scores, *_ = map(str.split, run_opening("docs/benchmarks.md", tmp_path).splitlines())
     assert header[1:] == ["fedelm", "linear"]
     assert float(scores[1]) > 0.8 > 0.2 > float(scores[2])
 

@@ -21,7 +21,7 @@ def _count_values(request: CountValues, site: Site) -> ValueCounts:
             below += upto
             at += upto - under
         if request.first:
-            sums.cases[:] += np.bincount(case_bins(rows), rows.weights, CASE_BINS)
+            sums.cases[:] += np.bincount(case_bins(rows.draw), rows.weights, CASE_BINS)
             gaps = np.isnan(rows.numbers).sum(axis=0)
             levels = (
                 np.roll(np.bincount(column - MISSING, minlength=len(feature.levels) + 2), -1)

@@ -166,8 +166,11 @@ def _count_targets(request: CountTargets, site: Site) -> TargetCounts:
 def _count_cases(request: CountCases, site: Site) -> CaseCounts:
     check(request.classes == len(site[Training].schema.classes))
     sums = request.blank()
-    for rows in site[Training].rows():
-        np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), case_bins(rows)), rows.weights)
+    for rows in filter(len, site[Training].rows()):
+        # Copies of a row are drawn apart, and are still one case.
+        inputs = hashing.draw([*hashing.number_tokens(np.hstack([rows.numbers, rows.levels])).T])
+        bins = case_bins(np.where(rows.person > 0, rows.person, inputs))
+        np.add.at(sums.histograms, (rows.targets[:, 0].astype(np.intp), bins), rows.weights)
     return sums
 
 
@@ -182,6 +185,6 @@ def _sum_classes(request: SumClasses, site: Site) -> ClassSums:
     return sums
 
 
-def case_bins(rows: Rows) -> Indices:
-    """The draw's leading digits choose the holdout and the folds, so later ones choose the bin."""
-    return (rows.draw * CASE_BINS**2).astype(np.intp) % CASE_BINS
+def case_bins(draws: Array) -> Indices:
+    """A draw's leading digits choose the holdout and the folds, so later ones choose the bin."""
+    return (draws * CASE_BINS**2).astype(np.intp) % CASE_BINS

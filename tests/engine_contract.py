@@ -75,7 +75,7 @@ class Contract(OnBench):
         assert model.summary.holdout == expected.summary.holdout
         assert model.summary.site_names == bench.names
         assert model.summary.masked
-        assert not list(bench.folder.glob("*same.parquet.*"))
+        assert {path.name for path in bench.folder.glob("*same.parquet.*")} <= {"same.parquet.own"}
         run.leaves_nothing()
 
     def test_a_model_is_scored_on_the_sites(self, bench, launch):

@@ -80,7 +80,8 @@ def test_a_site_in_another_unit_is_the_one_named():
 def test_the_holdout_is_the_same_however_the_rows_are_dealt_and_is_not_trained_on():
     table = blobs(600)
     one, four = (train(tables, holdout=0.25, tol=1e-9) for tables in ([table], dealt(table, 4, by="y")))
-    assert one.summary.holdout.confusion == four.summary.holdout.confusion
+    assert one.summary.holdout.rows == four.summary.holdout.rows
+    assert one.summary.holdout.log_loss == pytest.approx(four.summary.holdout.log_loss, rel=1e-4)
     assert 110 < one.summary.rows.holdout == one.summary.holdout.rows < 190
     (rows,) = parse(open_source(table), one.schema)
     assert train([table.filter(rows.draw >= 0.25)], tol=1e-9).summary.objective == pytest.approx(

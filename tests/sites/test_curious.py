@@ -178,6 +178,8 @@ def test_no_count_by_class_gives_the_outcome_of_a_gap_or_a_value(curious):
     table = pa.table({"age": age, "kids": kids, "bmi": [None, *age[1:] ** 2], "y": np.arange(24) % 2})
     cohort = fedelm_sites.describe(dealt(table, 3), target="y")
     assert all(group.columns[0].quartiles for group in cohort.groups if group.by == "outcome")
+    means = [each.mean for group in cohort.groups[:3] for each in group.columns if each.name == "bmi"]
+    assert means == [pytest.approx(np.mean(age[1:] ** 2), abs=0.01), None, None]
     by_class = [each for each, sums in curious.heard if len(sums.get("below", sums.get("groups", ()))) == 3]
     moves = effects(by_class, table)
     assert moves.shape[1] > 4 and singled_out(moves) == set()

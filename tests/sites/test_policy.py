@@ -141,7 +141,10 @@ def test_rare_levels_become_other_and_rare_classes_are_skipped(tmp_path):
 def test_a_column_with_too_many_levels_names_none(tmp_path):
     tables = [with_column(TABLES[0], "doctor", [f"Dr {c}" for c in "ABCDEF"]), TABLES[1]]
     tables[1] = with_column(tables[1], "doctor", ["Dr Y", "Dr Z"])
-    model = Hosted(tmp_path, tables, "max_levels = 5").train()
+    sites = Hosted(tmp_path, tables, "max_levels = 5")
+    with pytest.raises(InputError, match="max_levels"):
+        sites.train()
+    model = sites.train(accept=("doctor",))
     assert model.schema.categories[0].levels == ("Dr Y", "Dr Z")
 
 

@@ -85,7 +85,7 @@ def cohort(
     parts = [part for part in np.split(np.arange(len(sizes)), [1, shown]) if len(part)]
     secrets = np.concatenate([with_partner(people[part]) for part in parts])
     numbers, few = stacked(lambda own: own.numbers)[0], np.concatenate([own.few for own, _ in asked])
-    few[:shown, list(request.withheld)] = True
+    few[1:shown, list(request.withheld)] = True
     varied = np.concatenate([own.people.numbers[..., 2] for own, _ in asked])
     filled, wanted = numbers[..., 0], np.zeros(few.shape, bool)
     for at in (column.number for column in columns if column.number is not None):

@@ -264,6 +264,32 @@ def test_the_day_on_which_a_follow_up_ended_is_no_input():
         fitted(frame, "last_contact")
 
 
+def test_a_second_follow_up_is_known_by_its_values():
+    with pytest.raises(InputError, match="'q7' tells when the events came"):
+        fitted(patients(150).assign(q7=lambda f: np.log(f.days).round(1)), "q7")
+
+
+def test_a_site_that_counts_months_stops_the_run_and_one_that_began_late_does_not():
+    frame = patients(900, baselines=(4, 4, 4))
+    months = frame.assign(days=frame.days.mask(frame.site == 1, frame.days / 30.4))
+    with pytest.raises(InputError, match="s1: The durations in 'days' are far shorter"):
+        fitted(months)
+    notices = []
+    columns = ColumnOptions(target=("died",), duration="days")
+    inquiries.describe(Federation(engine_of(sites_of(months))), Scope(columns), notices.append)
+    assert "far shorter" in str(notices)
+    late = (frame.site == 1) & (frame.days > 1)
+    assert fitted(frame.assign(days=frame.days.mask(late, 1), died=frame.died.mask(late, 0))).baseline
+
+
+def test_a_site_without_events_is_told_so():
+    frame, notices = patients().assign(died=lambda f: f.died * (f.site != 1)), []
+    options = {"target": "died", "duration": "days", "layer": "linear", "engine": "inline"}
+    model = fedelm_sites.train(sites_of(frame), observer=notices.append, **options)
+    assert str(notices).count("No row here has the event") == 1
+    np.testing.assert_allclose(figures(model, "estimate")[0], peer(frame[frame.site != 1]).params, atol=1e-4)
+
+
 def test_a_flag_that_may_mark_the_censored_is_not_taken_for_the_event(linear):
     frame = patients().assign(died=lambda f: 1 - f.died)
     tables = [table.rename_columns({"died": "CNSR"}) for table in sites_of(frame)]

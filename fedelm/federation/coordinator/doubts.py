@@ -17,6 +17,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.columns import ColumnSums
 from fedelm.federation.protocol.replies import Reviewed
 from fedelm.federation.protocol.review import CountDirections, Review
+from fedelm.federation.protocol.survival import ROUND, CountTimes
 from fedelm.losses import LOSSES
 from fedelm.model.findings import Cohort
 from fedelm.model.network import Model
@@ -102,13 +103,22 @@ class Doubts:
                 self._suspects.append(found)
 
     def review(
-        self, schema: Schema, pooled: Pooled | None, observer: Observer, *, robust: bool = False
+        self,
+        schema: Schema,
+        pooled: Pooled | None,
+        observer: Observer,
+        *,
+        robust: bool = False,
+        cohort: bool = False,
     ) -> None:
         """Have each site check its values, and put to them what one site's answer alone cannot settle."""
         if refusal := self._federation.refusal(Review):
             observer(Notice(f"{refusal}, so other units, codes and wild values go unnoticed.", warning=True))
             return
         request, askers = Review(schema, pooled, robust), defaultdict[Question, list[str]](list)
+        if pooled and schema.options.duration and not self._federation.refusal(CountTimes):
+            rows = self._federation.total(CountTimes(ROUND, schema if cohort else None)).rows
+            request = replace(request, followed=(float(rows.sum()), float(rows @ [*ROUND, ROUND[-1]])))
         for site, reply in self._federation.ask(request, Reviewed).items():
             self.add(reply.doubts, site)
             for question in reply.questions:

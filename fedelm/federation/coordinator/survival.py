@@ -11,15 +11,21 @@ from fedelm.arrays import Array, Indices, ratio
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study.suppression import small
 from fedelm.federation.protocol.limits import MAX_EDGES
-from fedelm.federation.protocol.survival import MOST_BANDS, CountPairs, CountTimes, Pairs, RiskSums, SumRisks
+from fedelm.federation.protocol.survival import (
+    MOST_BANDS,
+    ROUND,
+    CountPairs,
+    CountTimes,
+    Pairs,
+    RiskSums,
+    SumRisks,
+)
 from fedelm.model.findings import FEWEST, SurvivalCurve
 from fedelm.model.network import Model
 from fedelm.model.pooling import NORMAL_95
 from fedelm.optim.risk_sets import from_the_end
 from fedelm.tables.schema import Schema
 
-ROUND = np.outer(10.0 ** np.arange(-4, 12), [1, 2, 5]).ravel()
-"""Durations may be in any unit, from years to milliseconds."""
 CROWDED_ROWS, CROWDED_SHARE, FINEST = 15, 0.03, 0.01
 """An interval with more rows than both of the first two is divided, down to this share of its time."""
 NARROW = 0.1

@@ -53,6 +53,8 @@ class Review:
     questions: tuple[Question, ...] = ()
     trained: Encoding | None = None
     """That of a model which is to be scored. The site then compares its columns with those of training."""
+    followed: tuple[float, float] | None = None
+    """All sites' rows, and the sum of their durations, each taken up to a round time."""
 
     def check(self) -> None:
         check_texts([question.column for question in self.questions], MAX_COLUMNS, "questions")

@@ -15,6 +15,8 @@ from fedelm.tables.schema import Schema
 
 GRANT = "allow_survival"
 MOST_BANDS = 16
+ROUND = np.outer(10.0 ** np.arange(-4, 12), [1, 2, 5]).ravel()
+"""Durations may be in any unit, from years to milliseconds."""
 
 
 def _check_edges(edges: Array, most: int = MAX_EDGES) -> None:

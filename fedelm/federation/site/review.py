@@ -10,6 +10,7 @@ from fedelm.features.extremes import extreme_value
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol.replies import Reviewed
 from fedelm.federation.protocol.review import CountDirections, Directions, Review
+from fedelm.federation.site.follow_up import duration_doubts
 from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
@@ -47,6 +48,8 @@ def _review(request: Review, site: Site) -> Reviewed:
         for rows in kept_rows(site, request.schema):
             unfamiliar.add(rows)
         doubts += [*site.source.doubts(), *unfamiliar.doubts()]
+    elif request.schema.options.duration:
+        doubts += duration_doubts(request, site)
     if not comparison:
         return Reviewed(site.tell(doubts, accept))
     site.inform(*comparison.notes())

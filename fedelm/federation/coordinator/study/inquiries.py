@@ -53,7 +53,8 @@ def describe(federation: Federation, scope: Scope, observer: Observer = ignore) 
             observer(Notice(f"Left out {column.name}: {column.reason}"))
     table = _cohort(federation, schema, scope, observer)
     scope.begin(federation)
-    doubts.review(schema, cohort_figures(table, schema) if federation.sites[1:] else None, observer)
+    pooled = cohort_figures(table, schema) if federation.sites[1:] else None
+    doubts.review(schema, pooled, observer, cohort=True)
     for doubt in unaccepted(doubts, columns.accept):
         observer(Notice(f"Training would stop here. {doubt}", warning=True))
     return table

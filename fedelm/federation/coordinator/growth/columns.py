@@ -53,7 +53,7 @@ class Columns:
         return evened(
             run.statistics.encoding,
             run.statistics.variances,
-            np.bincount(kept, minlength=len(layer.weights)) > 0,
+            np.isin(np.arange(len(layer.weights)), kept).astype(float),
         )
 
     @property
@@ -68,7 +68,7 @@ class Columns:
             return ridge
         # A column that only its validation rows favour would flatter the score. So every fold must choose it,
         # and at the next step of the path.
-        kept = np.append(True, [*beyond, sparse][0].Z[1:].any(axis=2).all(axis=1))
+        kept = np.append(True, np.asarray([*beyond, sparse][0].Z[1:].any(axis=2)).all(axis=1))
         if not kept[1:].any():
             return sparse
         problem = search.holding(sparse.layer.keeping(kept[1:]), sparse.folds, sparse.Z[kept])
@@ -100,7 +100,8 @@ class Columns:
         _, starts, ends = layer.rules.conditions[:, 0].T
         variances = run.statistics.variances[_places(layer)] * (layer.rules.gains / (ends - starts)) ** 2
         F = np.concatenate(pulls) / variances
-        return np.bincount(_places(layer), F * CHANCE_MEDIAN / (np.median(F) or 1), len(layer.weights))
+        F *= CHANCE_MEDIAN / (np.median(F) or 1)
+        return np.bincount(_places(layer), F, len(layer.weights)).astype(float)
 
 
 def _places(layer: HiddenLayer) -> Indices:

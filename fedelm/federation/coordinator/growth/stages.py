@@ -250,7 +250,7 @@ class Growth:
 
     def _ridge(self, C: float) -> float:
         """lambda2 / C for each unit of the rows' curvature."""
-        return self._search.one_row / C / self._run.statistics.mass
+        return float(self._search.one_row / C / self._run.statistics.mass)
 
 
 def _trees_weight(fitted: Fitted) -> float:

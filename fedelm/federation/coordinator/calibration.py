@@ -15,7 +15,7 @@ from fedelm.federation.protocol.scoring import (
     CountErrors,
 )
 from fedelm.layers.hidden import HiddenLayer
-from fedelm.model.intervals import AT_BOUND, ERROR_LEVELS, Band, Errors, bands_for
+from fedelm.model.intervals import ERROR_LEVELS, Band, Errors, bands_for
 from fedelm.optim.folds import SLICES, Folds
 
 BEYOND = np.finfo(float).max
@@ -44,19 +44,19 @@ def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretc
             ]
         )
         sums = run.federation.total(request := replace(request, cuts=cuts))
-    # One stretch of time shares its level, which the next one will not.
+    # One stretch of time shares its level, which the next one will not. All the rows show how far it moves.
     drifting = folds is Folds.SPLIT and any(each.unit == "time" for each in statistics.held_out)
+    ever = run.federation.total(replace(request, folds=Folds.CROSS)) if drifting else sums
 
-    def bands(histograms: Array, predicted: Array, cuts: Array) -> Iterator[Band]:
+    def bands(histograms: Array, ever: Array, predicted: Array, cuts: Array) -> Iterator[Band]:
         places = np.searchsorted(cuts, np.append(PREDICTION_EDGES, PREDICTION_EDGES[-1]))
         for at in np.flatnonzero(histograms.any(axis=1)):
-            errors = _quantiles(histograms[at], ERROR_EDGES, levels)
-            if drifting and abs(median := np.median(errors)) < AT_BOUND / 2:
-                errors = errors - np.where((ERROR_LEVELS - 0.5) * median < 0, median, 0)
+            both = [_quantiles(each[at], ERROR_EDGES, levels) for each in (histograms, ever)]
+            errors = np.where(ERROR_LEVELS < 0.5, np.minimum(*both), np.maximum(*both))
             centre = _quantiles(predicted * (places == at), PREDICTION_EDGES, np.array([0.5]))[0]
             yield Band(float(centre), tuple((stretch * errors).tolist()))
 
-    return tuple(map(tuple, map(bands, sums.histograms, predictions, request.cuts)))
+    return tuple(map(tuple, map(bands, sums.histograms, ever.histograms, predictions, request.cuts)))
 
 
 def _cuts(histogram: Array, count: int) -> Array:

@@ -41,16 +41,16 @@ def find_units(source: Source, schema: Schema) -> Units:
         return units
 
     declared = (*spelled(*options.categorical), *time)
-    subject, labelled = identifier(sample, (name for name in others if name not in declared))
+    subject, labelled = identifier(sample, [name for name in others if name not in declared], outcomes[:1])
     if subject and labelled:
         units = Units(kind="groups", key=(subject,), named=True)
-    elif twins := twin_columns(sample):
+    elif twins := twin_columns(sample, others):
         units = Units(kind="twins", key=twins)
     elif subject:
         units = Units(kind="groups", key=(subject,))
     elif options.weight and schema.task != "regression" and _counts_people(sample, others):
         units = Units(kind="cells", key=tuple(others))
-    order = time or time_columns(sample, others)
+    order = time or time_columns(sample, others, outcomes[:1])
     if not order or schema.split == "groups":
         return units
     return _timed(units, sample, order, given=bool(time))

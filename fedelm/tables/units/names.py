@@ -19,8 +19,10 @@ THING = _named(
 """These may also name a kind or a size, so they need a second sign."""
 IDENTIFIER = _named(r"(.* )?(id|identifier|uuid|guid)NUMBER|id .*")
 TIME = _named(
-    r"t|ts|(.* )?(time|timestamp|datetime|date|epoch|second|minute|hour|day|week|period|step)s?NUMBER"
+    r"t|ts|(.* )?(time|timestamp|datetime|date|epoch|second|minute|hour|day|week|period|step|elapsed)s?NUMBER"
 )
+CLOCK = _named(r"(t|ts|time|day|week|period|step|time ?step|tick)( index)?NUMBER")
+"""Unlike `hours` or `cooking time`, these are seldom a length of time."""
 STEP = _named(
     rf"{TIME.pattern}|(.* )?(cycle|visit|wave|month|quarter|year|round|trial|rep|replicate)s?NUMBER"
 )

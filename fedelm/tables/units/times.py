@@ -7,18 +7,18 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.tables.cells.times import compact_times
-from fedelm.tables.units.names import BIRTH, CALENDAR, TIME, is_named, words_of
+from fedelm.tables.units.names import BIRTH, CALENDAR, CLOCK, TIME, is_named, words_of
 from fedelm.tables.units.values import Sample, Values
 
 FEWEST_TIMES, MOST_BLOCKS, BLOCK_ROWS = 8, 160, 10
-DRIFTING = 0.8
-"""The correlation of each row with the next, from which a column drifts."""
+DRIFTING, LINGERING = 0.8, 0.2
+"""The correlation of each row with the next, from which a column drifts, and a regression's error does."""
 EPOCH = 5e8
 """Seconds since 1970, or smaller ticks, count beyond this."""
 
 
-def time_columns(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
-    """A date, its parts, or a count of time. Any counter is one if the measurements drift along it."""
+def time_columns(sample: Sample, names: Sequence[str], target: Sequence[str]) -> tuple[str, ...]:
+    """A date, its parts, or a count of time. Any counter is one if the readings or the target drift."""
     full = {name: own for name in names if np.isfinite((own := sample.columns[name]).numbers).mean() > 0.9}
     varied = {name: own for name, own in full.items() if own.variety >= FEWEST_TIMES}
     rising = {name: np.mean(np.diff(own.numbers) >= 0) for name, own in varied.items()}
@@ -29,8 +29,37 @@ def time_columns(sample: Sample, names: Sequence[str]) -> tuple[str, ...]:
     counters = [name for name in varied if rising[name] == 1 and _regular(sample.steps(full[name].numbers))]
     if named := [name for name in counters if is_named(name, TIME)]:
         return (named[0],)
+    for name, own in varied.items():
+        named_time = is_named(name, CLOCK) or (rising[name] == 1 and is_named(name, TIME))
+        counting = name in counters and np.median(sample.steps(own.numbers)) == 1 and len(full) > 1
+        if (counting or (named_time and _steady(own))) and _wanders(sample, name, full, target):
+            return (name,)
     others = [own for name, own in sample.columns.items() if name not in counters]
     return (counters[0],) if counters and _drift(sample, others) else ()
+
+
+def _steady(values: Values) -> bool:
+    """Whether the rows came at an even rate, for longer than an hour's minutes or a year's weeks."""
+    times = np.sort(values.numbers[np.isfinite(values.numbers)])
+    evenly = np.linspace(times[0], times[-1], len(times))
+    return bool(values.variety > 60 and np.abs(times - evenly).max() < 0.08 * np.ptp(times))
+
+
+def _wanders(sample: Sample, name: str, inputs: dict[str, Values], target: Sequence[str]) -> bool:
+    """Whether what a regression on the other columns leaves of the target lingers from one time to the next."""
+    if not target or len(sample) < 200:
+        return False
+    others = [sample.columns[target[0]], *(own for other, own in inputs.items() if other != name)]
+    R = np.array([own.ranks for own in others]).T[np.argsort(inputs[name].numbers, kind="stable")]
+    R = np.nan_to_num(R, nan=0.5)
+    R -= R.mean(axis=0)
+    # A file that is sorted by the target, or by anything but a time, would imitate that.
+    steps = np.diff(R, axis=0)
+    sorted_by = np.abs(np.sign(steps).sum(axis=0)) > 0.8 * np.count_nonzero(steps, axis=0)
+    if sorted_by[0] or np.count_nonzero(steps[:, 0]) < 50 or (sorted_by.any() and not is_named(name, TIME)):
+        return False
+    left = R[:, 0] - R[:, 1:] @ np.linalg.lstsq(R[:, 1:], R[:, 0])[0]
+    return bool(left[1:] @ left[:-1] > max(LINGERING, 4 / len(left) ** 0.5) * (left @ left))
 
 
 def _holds_dates(name: str, values: Values) -> bool:
@@ -59,7 +88,7 @@ def _regular(steps: Array) -> bool:
 
 def _drift(sample: Sample, columns: Sequence[Values]) -> bool:
     """Whether a third of the measurements wander from row to row. Sorting the file would imitate that."""
-    measured = [own.numbers for own in columns if own.variety >= 30 and np.isfinite(own.numbers).mean() > 0.9]
+    measured = [own.numbers for own in columns if own.is_measured]
     drifting = 0
     for numbers in measured:
         steps = sample.steps(np.searchsorted(np.sort(numbers), numbers) / len(numbers))

@@ -18,13 +18,13 @@ FEWEST_PAIRS, FEWEST_TWINS = 20, 0.05
 MOSTLY, ALWAYS = 0.7, 0.95
 SMOOTH = 0.1
 """A column follows another if their neighbours' ranks lie this close. By chance they lie a third apart."""
-BEYOND_CHANCE = 5
+BEYOND_CHANCE, MOST_PAIRS = 5, 45
 
 
-def twin_columns(sample: Sample) -> tuple[str, ...]:
+def twin_columns(sample: Sample, inputs: list[str]) -> tuple[str, ...]:
     """The fewest columns that tell the sets of twins apart, if there are any."""
     ranks = {name: own for name, values in sample.columns.items() if (own := _ranks(values)) is not None}
-    if len(ranks) < 3:
+    if len(ranks) < 2:
         return ()
     # Sorted and then shuffled, so that the file's order has no say in which rows are compared.
     order = np.random.default_rng(0).permutation(np.argsort(sample.keys(*ranks)))
@@ -32,6 +32,12 @@ def twin_columns(sample: Sample) -> tuple[str, ...]:
     kept = _independent(R)
     names, R = names[kept], R[kept]
     keys = [key for start in range(len(R)) if (key := _key_from(R, start))]
+    few = (name for name in inputs if len(sample.columns[name].counts) < VARIETY)
+    if not keys and (coarse := [name for name in few if sample.columns[name].variety > 1.3]):
+        pairs = list(combinations(range(len(R)), 2))[:MOST_PAIRS]
+        R = np.vstack([R, [sample.columns[name].ranks[order] for name in coarse]])
+        keys = [key for pair in pairs if (key := _coarse_key(R, list(pair), len(names)))]
+        names = np.append(names, coarse)
     best = max(keys, key=lambda key: _twinned(R[key]), default=[])
     enough = best and _twinned(R[best]) >= max(FEWEST_TWINS * sample.share * len(sample), FEWEST_PAIRS)
     return tuple(sorted(names[best].tolist())) if enough else ()
@@ -43,7 +49,7 @@ def _ranks(values: Values) -> Array | None:
     telling = ~np.isnan(values.numbers) & (counts[places] <= COMMON * len(places))
     if telling.mean() < 0.5 or values[telling].variety < VARIETY or values[telling].counts.max() < 2:
         return None
-    return np.where(telling, np.cumsum(counts)[places] / len(places), np.nan)
+    return np.where(telling, values.ranks, np.nan)
 
 
 def _neighbours(R: Array, column: int) -> tuple[Array, Array]:
@@ -76,6 +82,27 @@ def _key_from(R: Array, start: int) -> list[int]:
     return []
 
 
+def _coarse_key(R: Array, pair: list[int], first: int) -> list[int]:
+    """Columns of few values, from the `first` on, can together stand for a third, as sex and ward do."""
+    one, other = _equal_in(R, pair)
+    chance = _agreeing(R[pair[:1]]) * _agreeing(R[pair[1:]])
+    if one.shape[1] < FEWEST_PAIRS or _agreeing(R[pair]) < BEYOND_CHANCE * chance:
+        return []
+    alike = [at for at in range(first, len(R)) if np.mean(one[at] == other[at]) >= MOSTLY + 0.15]
+    # A column that follows smoothly from the pair, as a band of ages does, is alike in their neighbours too.
+    for column in pair:
+        near, next_ = _neighbours(R, column)
+        unequal = near[column] < next_[column]
+        alike = [at for at in alike if np.mean((near[at] == next_[at])[unequal]) < MOSTLY]
+    return pair + alike if len(alike) > 1 and _agreeing(R[alike]) < 1 / 3 else []
+
+
+def _equal_in(R: Array, columns: list[int]) -> tuple[Array, Array]:
+    ordered = R[:, np.lexsort(R[columns])]
+    equal = (ordered[columns, :-1] == ordered[columns, 1:]).all(axis=0)
+    return ordered[:, :-1][:, equal], ordered[:, 1:][:, equal]
+
+
 def _computed(R: Array) -> bool:
     """Whether two columns settle the others and agree only by chance, as height and weight do with BMI."""
     R = R[:, ~np.isnan(R).any(axis=0)]
@@ -84,10 +111,12 @@ def _computed(R: Array) -> bool:
     for pair in map(list, combinations(np.argsort(-chances)[:5], 2)):
         both, chance = _agreeing(R[pair]), chances[pair].prod()
         # Twins are no part of the pairs that chance gives, so they cannot outnumber the others.
-        if (
-            together > max(1.5 * (both - chance), both / 3)
-            or both * ALWAYS <= together < BEYOND_CHANCE * chance
-        ):
+        if together > max(1.5 * (both - chance), both / 3):
+            return True
+        # Rounding may keep the others from agreeing, but not from lying close.
+        steps = np.abs(np.subtract(*_equal_in(R, pair)))
+        close = both * ALWAYS <= together or steps.sum() < SMOOTH * np.count_nonzero(steps)
+        if close and both < BEYOND_CHANCE * chance:
             return True
     return False
 

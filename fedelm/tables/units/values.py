@@ -62,6 +62,18 @@ class Values:
         """The rows of each value."""
         return np.unique(self.tokens[self.present], return_counts=True)[1]
 
+    @cached_property
+    def ranks(self) -> Array:
+        """Between 0 and 1, or NaN for a gap. Words have an order of no meaning."""
+        worded = np.isnan(self.numbers[self.present]).any()
+        by = self.tokens if worded else self.numbers
+        _, places, counts = np.unique(by, return_inverse=True, return_counts=True)
+        return np.where(self.present, np.cumsum(counts)[places] / len(places), np.nan)
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.variety >= 30 and np.isfinite(self.numbers).mean() > 0.9)
+
     @property
     def variety(self) -> float:
         """So many equally common values would agree by chance as often as these do."""

@@ -75,7 +75,9 @@ def test_what_is_given_is_not_tuned(given):
 @pytest.mark.parametrize("large", [False, True])
 def test_the_scores_are_those_of_a_pooled_cross_validation(curvature, large, monkeypatch):
     monkeypatch.setattr(validation, "LARGE_ROWS", 1 if large else 10**6)
-    table = curves(500, seed=1)
+    # Rounds that only compare candidates stop early, and leave a weak ridge's score some 2% off.
+    monkeypatch.setattr(validation, "COMPARING_TOL", 1e-7)
+    table = curves(500)
     model = train(dealt(table, 4, by="y"), ["y", "z"], C=None, lambda1=0.0, curvature=curvature)
     (rows,) = parse(open_source(table), model.schema)
     H = np.column_stack([np.ones(500), model.layer(model.encoding.features(rows))])
@@ -86,7 +88,7 @@ def test_the_scores_are_those_of_a_pooled_cross_validation(curvature, large, mon
         for fold in range(1 if large else 5):
             ridge = Ridge(0.1 / candidate.C, fit_intercept=False).fit(H[folds != fold], T[folds != fold])
             errors += list(((ridge.predict(H[folds == fold]) - T[folds == fold]) ** 2).sum(axis=1))
-        assert candidate.score == pytest.approx(np.mean(errors), rel=1e-8 if curvature == "gram" else 0.02)
+        assert candidate.score == pytest.approx(np.mean(errors), rel=1e-8 if curvature == "gram" else 0.002)
 
 
 @pytest.mark.parametrize("loss", ["squared", "l21"])

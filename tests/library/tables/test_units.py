@@ -177,3 +177,45 @@ def test_equal_rows_fall_on_both_sides_across_batches_and_updates():
     assert frame.assign(held=rows.draw < 0.2).groupby(["score", "y"]).held.mean().between(0.19, 0.21).all()
     units = units_of(frame)
     assert (units.after(40).first, replace(units, copies=False).after(40).first) == (40, 0)
+
+
+@pytest.mark.parametrize("spelling", ["K{:04}", "{}"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_value_whose_rows_are_alike_is_a_group_and_a_mere_level_is_not(seed, spelling):
+    rng = np.random.default_rng(seed)
+    subject = rng.permutation(np.repeat(np.arange(80), rng.integers(3, 12, 80)))
+    noise = pd.DataFrame(rng.normal(size=(len(subject), 4)), columns=[*"abcy"])
+    frame = (noise / 2 + rng.normal(size=(80, 4))[subject]).assign(tag=list(map(spelling.format, subject)))
+    assert units_of(frame).key == ("tag",)
+    assert units_of(frame.assign(**noise.drop(columns="y"))).kind == "rows"
+    assert units_of((noise + subject[:, None]).assign(age=subject)).kind == "rows"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_twins_may_agree_in_two_numbers_and_some_categories(seed):
+    rng = np.random.default_rng(seed)
+    frame = people(rng, 900)[["age", "height", "y"]].assign(
+        sex=rng.choice([*"fm"], 900), ward=rng.integers(0, 5, 900), smoker=rng.integers(0, 2, 900)
+    )
+    assert units_of(frame.assign(band=frame.age // 15, tall=frame.height > 170)).kind == "rows"
+    assert units_of(frame.iloc[np.arange(900) % 120].assign(y=frame.y.to_numpy())).kind == "twins"
+
+
+def test_columns_that_follow_from_two_rounded_ones_make_no_twins():
+    rng = np.random.default_rng(0)
+    aspect, slope = rng.uniform(0, 360, 16_000), rng.gamma(4, 3.5, 16_000)
+    shades = {f"shade{sun}": 200 + 1.5 * slope * np.cos(np.radians(aspect - sun)) for sun in (100, 180, 250)}
+    frame = pd.DataFrame({"aspect": aspect, "slope": slope, **shades}).round()
+    assert units_of(frame.assign(y=rng.normal(size=len(frame)))).kind == "rows"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", ["day", "hours", "sample"])
+def test_a_count_along_which_only_the_target_drifts_is_a_time(name, seed):
+    rng = np.random.default_rng(seed)
+    frame, steps = people(rng, 1000), np.arange(1000)
+    frame[name] = {"day": steps // 10, "hours": rng.exponential(size=1000).cumsum(), "sample": steps}[name]
+    order = rng.permutation(steps) if name == "day" else steps
+    assert units_of(frame.iloc[order]).kind == "rows"
+    drifting = frame.assign(y=frame.y + frame.age / 10 + 1.5 * np.sin(steps / 70))
+    assert units_of(drifting.iloc[order]).time == (name,)

@@ -153,7 +153,7 @@ def counts(rows, seed):
     ],
 )
 def test_intervals_cover_what_they_claim(draw, options):
-    model, new = train(dealt(draw(1500, 0), 2), **options), draw(4000, 1)
+    model, new = train(dealt(draw(2800, 0), 2), **options), draw(8000, 1)
     for level in 0.5, 0.9:
         low, high = model.predict_interval(new, level)
         assert np.mean((low <= new["y"].to_numpy()) & (new["y"].to_numpy() <= high)) == pytest.approx(

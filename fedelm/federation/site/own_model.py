@@ -128,7 +128,7 @@ def own_model(
     clear = gain >= WORTH and lead(losses - best.losses, weights, stretches) >= CLEAR
 
     recalibrated = weights @ found[:2][-1].losses
-    apart = allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * recalibrated
+    apart = clear and allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * recalibrated
     ample = own.count >= AMPLE and recalibrated > (1 - APART) * (weights @ losses) and not lone
     if (apart or ample) and (model := alone()) and _comparable(model, shared):
         theirs = _validated(model, rows, holdout, Pulled(loss, offsets + 0 * T, T, weights, stretches))

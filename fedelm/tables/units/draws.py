@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array
 from fedelm.tables import hashing
@@ -27,6 +28,9 @@ class Units:
     kind: Unit = "rows"
     key: tuple[str, ...] = ()
     """The columns in which the rows of a person, or of a cell, agree."""
+    centres: Array = field(default_factory=lambda: np.zeros(0))
+    scales: Array = field(default_factory=lambda: np.zeros(0))
+    """If they only nearly agree: one row of each person, over the scales. A row goes with the nearest."""
     named: bool = False
     """Whether the key's name says that it is an identifier, and so no input."""
     time: tuple[str, ...] = ()
@@ -63,7 +67,7 @@ class Draws:
             tokens = read(name).tokens
             total += hashing.mix(tokens + salt) * (tokens != 0)  # A sparse file omits its zeros.
         draw = hashing.draw([total, np.uint64(units.first) + self._copy_numbers(total)])
-        if key := [read(name).tokens for name in self._key]:
+        if key := self._keys(read):
             # Rows that merely lack the key are not one person.
             known = np.any([(tokens != ABSENT) & ((tokens != 0) | (len(key) == 1)) for tokens in key], axis=0)
             draw = np.where(known | (units.kind == "cells"), hashing.draw(key), draw)
@@ -73,6 +77,14 @@ class Draws:
             later = units.later[np.searchsorted(units.starts[1:], times, "right")]
             draw = np.where(np.isnan(times), draw, (np.floor(later * STRATA) + draw) / STRATA)
         return draw, person
+
+    def _keys(self, read: Callable[[str], Values]) -> list[Tokens]:
+        units = self._units
+        if len(self._key) != len(units.scales) or not units.scales.size:
+            return [read(name).tokens for name in self._key]
+        X = np.column_stack([read(name).numbers for name in self._key]) / units.scales
+        X = np.where(np.isfinite(X), X, units.centres.mean(axis=0))
+        return list(hashing.number_tokens(units.centres[scipy.spatial.KDTree(units.centres).query(X)[1]].T))
 
     def _copy_numbers(self, hashes: Tokens) -> Tokens:
         """How many equal rows came before each, so that equal rows are drawn apart."""

@@ -10,6 +10,7 @@ from fedelm.tables.schema import Schema
 from fedelm.tables.units.draws import Units
 from fedelm.tables.units.identifiers import REPEATS, identifier
 from fedelm.tables.units.names import IDENTIFIER, PERSON, STEP, THING, is_named
+from fedelm.tables.units.near_twins import near_twins
 from fedelm.tables.units.times import blocks, instants, time_columns
 from fedelm.tables.units.twins import twin_columns
 from fedelm.tables.units.values import Sample, repeats
@@ -48,6 +49,8 @@ def find_units(source: Source, schema: Schema) -> Units:
         units = Units(kind="twins", key=twins)
     elif subject:
         units = Units(kind="groups", key=(subject,))
+    elif near := near_twins(sample, others):
+        units = near
     elif options.weight and schema.task != "regression" and _counts_people(sample, others):
         units = Units(kind="cells", key=tuple(others))
     order = time or time_columns(sample, others, outcomes[:1])
@@ -68,6 +71,8 @@ def _timed(units: Units, sample: Sample, order: tuple[str, ...], given: bool) ->
     starts, later = blocks(times)
     if len(starts) < 3:
         return units
+    if units.scales.size:
+        return units if not given else _timed(Units(), sample, order, given)
     if units.key:
         keys = sample.keys(*units.key)
         many = len(np.unique(keys)) ** 2 * sample.share > len(sample)

@@ -219,3 +219,18 @@ def test_a_count_along_which_only_the_target_drifts_is_a_time(name, seed):
     assert units_of(frame.iloc[order]).kind == "rows"
     drifting = frame.assign(y=frame.y + frame.age / 10 + 1.5 * np.sin(steps / 70))
     assert units_of(drifting.iloc[order]).time == (name,)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("subjects", "each"), [(40, 12), (300, 3)])
+def test_rows_that_nearly_repeat_stay_together(seed, subjects, each):
+    rng = np.random.default_rng(seed)
+    subject = rng.permutation(np.repeat(np.arange(subjects), each))
+    noise = pd.DataFrame(rng.normal(size=(len(subject), 7)), columns=[*"abcdepy"])
+    frame = noise * [*[0.03] * 5, 1, 1] + rng.normal(size=(subjects, 7))[subject]
+    assert units_of(frame).kind == "twins"
+    draws = rows_of(frame, "a").draw
+    assert len(set(zip(subject, draws, strict=True))) < 1.1 * subjects
+    assert len(set(draws)) > 0.9 * subjects
+    along_a_curve = noise.assign(b=noise.a**2, c=noise.a**3, d=np.exp(noise.a)).drop(columns=[*"ep"])
+    assert units_of(noise).kind == units_of(along_a_curve).kind == "rows"

@@ -54,7 +54,7 @@ def flamby(data: Path, scratch: Path) -> Iterator[str]:
     regression = _pooled(pd.concat(training))
     yield f"pooled logistic regression: {_listed([regression.score(test, test['num']) for test in tests])}"
     for seed in SEEDS:
-        model = fedelm_sites.train(training, target="num", categorical=CODES[:2], seed=seed)
+        model = fedelm_sites.train(training, target="num", categorical=CODES[:2], accept="chol", seed=seed)
         sites = fedelm_sites.evaluate(model, tests, by_site=True).by_site or {}
         yield f"fedelm, seed {seed}: {_listed([own.accuracy or 0 for own in sites.values()])}"
 

@@ -224,3 +224,15 @@ def test_a_streams_updates_renew_the_own_models(tmp_path):
         assert rmse(own, plant(9, **plants["north"])) < 1.2 * NOISE
         written(tmp_path, rows(parts))
     models.close()
+
+
+def test_a_site_of_few_people_who_are_like_the_others_keeps_the_shared_model(tmp_path):
+    random, tables = np.random.default_rng(1), []
+    for site, rows in enumerate((320, 320, 160)):
+        X, person = random.normal(size=(rows, 4)).round(3), np.arange(rows) // 8
+        traits = random.normal(size=(rows, 5))[person]
+        X[:, 1:] = traits[:, :3].round(2)
+        y = X[:, 0] + X[:, 1] + traits[:, 4] + 0.2 * random.normal(size=rows)
+        tables.append(table_of(X, patient=person + 1000 * site, y=y))
+    model = fedelm_sites.train(tables, target="y", out=tmp_path / "model.parquet")
+    assert not any(model.summary.own_models.values())

@@ -30,9 +30,11 @@ def find_units(source: Source, schema: Schema) -> Units:
         return Units(kind="groups", key=group)
     if schema.split == "inputs" or source.sparse:
         return Units()
-    outcomes, time = spelled(*schema.targets, options.weight, options.duration), spelled(options.time)
+    told = filter(None, (*schema.targets, options.weight, options.duration))
+    outcomes = spelled(*(column for name in told for column in options.sources(name)))
+    time, target = spelled(options.time), spelled(*schema.targets[:1])
     named = [name for name in source.columns if is_named(name, PERSON, THING, IDENTIFIER, STEP)]
-    looked = {*source.columns[:MOST_COLUMNS], *named[:MOST_COLUMNS], *time}
+    looked = {*source.columns[:MOST_COLUMNS], *named[:MOST_COLUMNS], *time, *target}
     sample = Sample.of(source, sorted(looked, key=canonical), options)
     if len(sample) < 2:
         return Units()
@@ -42,7 +44,7 @@ def find_units(source: Source, schema: Schema) -> Units:
         return units
 
     declared = (*spelled(*options.categorical), *time)
-    subject, labelled = identifier(sample, [name for name in others if name not in declared], outcomes[:1])
+    subject, labelled = identifier(sample, [name for name in others if name not in declared], target)
     if subject and labelled:
         units = Units(kind="groups", key=(subject,), named=True)
     elif twins := twin_columns(sample, others):
@@ -53,7 +55,7 @@ def find_units(source: Source, schema: Schema) -> Units:
         units = near
     elif options.weight and schema.task != "regression" and _counts_people(sample, others):
         units = Units(kind="cells", key=tuple(others))
-    order = time or time_columns(sample, others, outcomes[:1])
+    order = time or time_columns(sample, others, target)
     if not order or schema.split == "groups":
         return units
     return _timed(units, sample, order, given=bool(time))

@@ -35,7 +35,9 @@ def near_twins(sample: Sample, inputs: Sequence[str]) -> Units | None:
     for count in range(int(np.sum(steps < CLOSE)), 2, -1)[:TRIES]:
         close = np.sort(np.argsort(steps)[:count])
         if (radius := _gap(X[:, close])) and len(centres := _thinned(X[:, close], radius)) >= FEWEST_SETS:
-            return Units(kind="twins", key=tuple(names[close].tolist()), centres=centres, scales=scales[close])
+            return Units(
+                kind="twins", key=tuple(names[close].tolist()), centres=centres, scales=scales[close]
+            )
     return None
 
 

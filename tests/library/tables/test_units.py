@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fedelm.tables.expressions import read_derived
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
@@ -234,3 +235,9 @@ def test_rows_that_nearly_repeat_stay_together(seed, subjects, each):
     assert len(set(draws)) > 0.9 * subjects
     along_a_curve = noise.assign(b=noise.a**2, c=noise.a**3, d=np.exp(noise.a)).drop(columns=[*"ep"])
     assert units_of(noise).kind == units_of(along_a_curve).kind == "rows"
+
+
+def test_the_date_from_which_an_outcome_is_derived_is_no_time():
+    frame = people(np.random.default_rng(0), len(HOURS)).assign(end=HOURS, start=HOURS[0])
+    assert units_of(frame).time == ("end",)
+    assert not units_of(frame, duration="stay", derive=read_derived("stay=days(end-start)")).time

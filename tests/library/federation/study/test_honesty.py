@@ -112,3 +112,13 @@ def test_gaps_without_flags_and_a_row_that_is_all_gaps():
         model.predict(sites[0].dropna(subset="a"))
     with pytest.warns(FitWarning, match="1 row with all or nearly all.*row 2 "):
         model.predict(pd.DataFrame({"a": [0.5, None], "b": [0.5, None]}))
+
+
+def test_intervals_on_later_rows_allow_for_all_the_drift_that_training_saw():
+    random, day = np.random.default_rng(0), np.arange(2000)
+    rows = pd.DataFrame({"day": day, "x": random.normal(size=2000)})
+    # The level is high in the last fifth of the training days, and swings again after them.
+    level = np.where(day // 200 == 4, 1, np.sin(day / 30))
+    rows["y"] = 3 * rows.x + level + 0.2 * random.normal(size=2000)
+    model = quietly([rows[::2], rows[1::2]], ignore="day", holdout_after="day=999")
+    assert 0.85 < model.summary.holdout.interval_coverage < 0.97

@@ -1,7 +1,7 @@
 """An identifier that recurs, in words or in numbers, as a patient's does over several visits.
 
 A category recurs too, but later rows share its levels. What tells them apart is a subject's name, a column
-that numbers each value's rows, as `cycle` does for each engine, or rows that are alike in most of their readings.
+that numbers each value's rows, as `cycle` does for each engine, or rows alike in most readings.
 """
 
 from collections.abc import Sequence

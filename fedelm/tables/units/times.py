@@ -46,7 +46,7 @@ def _steady(values: Values) -> bool:
 
 
 def _wanders(sample: Sample, name: str, inputs: dict[str, Values], target: Sequence[str]) -> bool:
-    """Whether what a regression on the other columns leaves of the target lingers from one time to the next."""
+    """Whether the error of a regression on the other columns lingers from one time to the next."""
     if not target or len(sample) < 200:
         return False
     others = [sample.columns[target[0]], *(own for other, own in inputs.items() if other != name)]

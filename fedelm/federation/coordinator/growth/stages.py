@@ -265,4 +265,4 @@ def _trees_weight(fitted: Fitted) -> float:
     weights = forest.mixing @ fitted.Z[1 + len(fitted.layer.biases) : 1 + fitted.layer.first_rule].mean(
         axis=1
     )
-    return float(float(np.trace(weights[-outputs:])) / outputs)
+    return float(np.trace(weights[-outputs:]) / outputs)

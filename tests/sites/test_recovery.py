@@ -9,6 +9,8 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import fedelm
+from fedelm.federation.coordinator.watching import Watch, watched
+from fedelm.federation.protocol.streaming import Comparison
 from fedelm.formats.record import loads
 from fedelm_sites.hosting.intake import SiteState
 from streams import Followed, process
@@ -71,6 +73,18 @@ def test_one_bad_lot_and_a_wider_season_raise_no_alert(tmp_path):
     _, entries = replay(sites, [[lot] for lot in (process(30, 1, slope=-1), *seasons)])
     assert not any(entry.alert for entry in entries)
     assert sites.checkpoint.progress.watch.since == 0
+
+
+@pytest.mark.parametrize("rows", [20, 60, 200])
+def test_a_good_classifier_alerts_at_a_change_and_not_at_its_usual_few_mistakes(rows):
+    random, watch, alerts = np.random.default_rng(0), Watch(), []
+    for number, rate in enumerate([0.01] * 200 + [0.5] * 3):
+        counts = np.array([256.0, rows])
+        losses = np.outer(4.0 * random.binomial([256, rows], [0.01, rate]), [1, 1])
+        balanced = np.column_stack([[0, 0], counts])[:, :, None]
+        watch = watched(watch, Comparison(counts, losses, balanced), number, rows, classes=True)
+        alerts.append(bool(watch.alert))
+    assert sum(alerts[:200]) <= 2 and alerts[-1]
 
 
 def plant(rows, seed, awake):

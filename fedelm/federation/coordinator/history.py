@@ -46,7 +46,8 @@ def reviewed(
     if federation and record:
         latest = record.held.model if record.held else model
         sums = federation.total(Compare((record.model, latest, *(rival.model for rival in rivals))))
-        held, watch = judged(sums, record.held, model), watched(watch, sums, new.number, entry.new_rows)
+        held = judged(sums, record.held, model)
+        watch = watched(watch, sums, new.number, entry.new_rows, classes=model.schema.task != "regression")
         if rivals and watch.tried:
             since, window = watch.since, (after.following or StreamOptions()).window
             watch, winner = tried(watch, sums, record.since == since, window, entry.rows)

@@ -18,6 +18,8 @@ PERIOD_ROWS = 20
 LASTING = 2
 """So many bad periods in a row raise the alert. As many lost trials without it end the search."""
 FLATTERY = 2.0
+MISTAKE = 4.0
+"""The loss of full confidence in a wrong class."""
 MEMORY = 100
 """The usual errors are means over about so many good periods."""
 GROWTH = 1.5
@@ -49,7 +51,7 @@ class Watch:
         return bool(self.alert or self.tried) and self.kept >= max(PERIOD_ROWS, GROWTH * self.tried)
 
 
-def watched(watch: Watch, sums: Comparison, number: int, new_rows: int) -> Watch:
+def watched(watch: Watch, sums: Comparison, number: int, new_rows: int, *, classes: bool) -> Watch:
     """After an update, given the published model's errors in the first place of `sums`."""
     fresh = np.hstack([sums.rows[1], sums.losses[1, 0], sums.targets[1].ravel()])
     pending = fresh + (watch.pending if watch.pending.shape == fresh.shape else 0)
@@ -65,7 +67,12 @@ def watched(watch: Watch, sums: Comparison, number: int, new_rows: int) -> Watch
     # Twice the error, or half the gain over a constant lost, and in any case more than chance.
     share = max(usual[0], 1e-9 * usual[1]) / usual[1] if usual[1] else 1.0
     factor = max(min(2, (1 + 1 / share) / 2), 1 + 3 / rows**0.5)
-    if error <= factor * share * max(usual[1], constant):
+    expected = share * max(usual[1], constant)
+    # A good classifier's loss comes from a few mistakes, so it varies as their count does. A poor one's
+    # varies with the constant's.
+    variance = MISTAKE * expected / rows * (1 + 1 / max(watch.periods, 1))
+    by_mistakes = expected + (1 - share) * (2 * variance**0.5 + MISTAKE / rows)
+    if error <= max(factor * expected, classes * by_mistakes):
         mean = np.add(usual, np.subtract((error, constant), usual) / min(watch.periods + 1, MEMORY)).tolist()
         watch = replace(watch, usual=(mean[0], mean[1]), periods=watch.periods + 1, strikes=0, alert=None)
         return watch if watch.tried else _keeping(watch, 0)

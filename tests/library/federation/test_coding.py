@@ -12,6 +12,7 @@ from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.tables.options import Disclosure
 from federations import dealt, engine_of, fit, settings, train
+from studies import Approved
 
 
 class ReachedError(Exception):
@@ -163,7 +164,15 @@ def test_rows_that_are_to_be_scored_stop_at_a_doubt_too(command, column, change,
         command(model, table, observer=[].append)
     assert command(model, table, recode=f"{column}:{remedy}", observer=[].append)
     assert command(model, table, accept=column, observer=[].append)
-    assert model.accepting([column]).fingerprint == model.fingerprint  # Or a study would refuse it.
+
+
+def test_a_study_accepts_a_column_and_knows_its_model_whatever_an_evaluation_accepts(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    tables = [people(100, 0), people(100, 1), changed(people(100, 2), *FAULTS["pounds"][:2])]
+    terms = '[study]\nversion = 2\nanalyses = ["train", "evaluate"]'
+    sites = Approved(tmp_path, f'target = "cost"\nlayer = "linear"\naccept = ["weight"]\n{terms}', tables)
+    model = sites.train(deliver=True).accepting(["lab"])
+    assert inquiries.evaluate(sites.federation("evaluate"), model, Scope(model.schema.options)).rows == 300
 
 
 def test_a_robust_loss_accepts_wild_targets():

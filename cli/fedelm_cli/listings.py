@@ -198,12 +198,12 @@ def _end(intervals: dict[str, Interval], side: int) -> dict[str, Any]:
 
 
 def _overall(metrics: Metrics) -> dict[str, str]:
-    def ranged(name: str) -> Callable[[Any], str]:
-        return lambda _: with_interval(metrics, name)
+    def ranged(label: str, name: str) -> tuple[str, Any, Callable[[Any], str]]:
+        return label, getattr(metrics, name), lambda _: with_interval(metrics, name)
 
     interval = f"{decimals(metrics.auc_low)} to {decimals(metrics.auc_high)}"
     overall: list[tuple[str, Any, Callable[[Any], str]]] = [
-        ("C-index (95% interval)", metrics.c_index, ranged("c_index")),
+        ranged("C-index (95% interval)", "c_index"),
         ("For the risk by the time", metrics.horizon, "{:,.12g}".format),
         ("Accuracy", metrics.accuracy, percent),
         ("Balanced accuracy", metrics.balanced_accuracy, percent),
@@ -211,17 +211,9 @@ def _overall(metrics: Metrics) -> dict[str, str]:
         (f"{INDENT}95% interval", metrics.auc_low, lambda _: interval),
         ("Log loss", metrics.log_loss, figure),
         ("Brier score", metrics.brier, figure),
-        ("Calibration slope (1 is ideal)", metrics.calibration_slope, ranged("calibration_slope")),
-        (
-            "Calibration intercept (0 is ideal)",
-            metrics.calibration_intercept,
-            ranged("calibration_intercept"),
-        ),
-        (
-            "Observed over expected (1 is ideal)",
-            metrics.observed_over_expected,
-            ranged("observed_over_expected"),
-        ),
+        ranged("Calibration slope (1 is ideal)", "calibration_slope"),
+        ranged("Calibration intercept (0 is ideal)", "calibration_intercept"),
+        ranged("Observed over expected (1 is ideal)", "observed_over_expected"),
         ("Threshold", metrics.threshold, figure),
         *(
             (INDENT * bool(metrics.threshold) + label, getattr(metrics, name), percent)

@@ -143,7 +143,7 @@ def concordance(federation: Federation, model: Model, holdout: float | None) -> 
         pairs = pairs + federation.total(replace(request, table=federation.total(request).table)).pairs
     if not pairs[1] > 0:
         return {}
-    value, margin = float(1 + pairs[0] / pairs[1]) / 2, _margin(within)
+    value, margin = float(1 + pairs[0] / pairs[1]) / 2, margin_of(within)
     ends = (
         {}
         if margin is None
@@ -152,12 +152,7 @@ def concordance(federation: Federation, model: Model, holdout: float | None) -> 
     return {"rows": int(rows), "c_index": value} | ends
 
 
-def paired_margin(federation: Federation, model: Model, rival: Model) -> float | None:
-    """That of the difference of two models' C, or of their AUC, which is C where all durations are equal."""
-    return _margin(federation.total(CountPairs(model, None, rival)))
-
-
-def _margin(within: Pairs) -> float | None:
+def margin_of(within: Pairs) -> float | None:
     """Half the width of a 95% interval, by the infinitesimal jackknife over the people."""
     net, pairs = within.pairs
     if not pairs > 0:

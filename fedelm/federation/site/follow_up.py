@@ -54,5 +54,5 @@ def duration_doubts(request: Review, site: Site) -> Iterator[Doubt]:
 def _in_step(values: Array, times: Array) -> bool:
     if len(values) < FEWEST_EVENTS or min(len(np.unique(values)), len(np.unique(times))) < FEWEST_VALUES:
         return False
-    ranks = [sum(np.searchsorted(np.sort(x), x, side) for side in ("left", "right")) for x in (values, times)]
+    ranks = [np.sort(x).searchsorted(x) + np.sort(x).searchsorted(x, "right") for x in (values, times)]
     return bool(abs(np.corrcoef(ranks)[0, 1]) > TWIN)

@@ -11,7 +11,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.study.suppression import WHY
-from fedelm.federation.coordinator.survival import concordance, paired_margin
+from fedelm.federation.coordinator.survival import concordance, margin_of
 from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.study import ChooseRows
 from fedelm.federation.protocol.survival import CountPairs
@@ -79,11 +79,8 @@ def against(federation: Federation, model: Model, scope: Scope, column: str) -> 
     scope.narrowed(column, "!=").begin(federation)
     model, rival = _with_rival(model, column)
     if model.baseline:
-        name, scores = (
-            "c_index",
-            [concordance(federation, each, None).get("c_index") for each in (model, rival)],
-        )
-        rows = int(federation.total(CountPairs(model, None)).rows[0])
+        name, pairs = "c_index", [concordance(federation, each, None) for each in (model, rival)]
+        scores, rows = [each.get(name) for each in pairs], pairs[0].get("rows", 0)
     else:
         both = [scored(federation, each, None, appraised=False) for each in (model, rival)]
         name = "rmse" if model.schema.task == "regression" else "auc"
@@ -94,11 +91,8 @@ def against(federation: Federation, model: Model, scope: Scope, column: str) -> 
             f"The rows that have {column!r} all have one outcome, so --against can compare nothing."
         )
     found = Against(column, rows, name, ours, theirs, ours - theirs)
-    if (
-        name == "rmse"
-        or federation.refusal(CountPairs)
-        or (margin := paired_margin(federation, model, rival)) is None
-    ):
+    paired = name != "rmse" and not federation.refusal(CountPairs)  # AUC is C where all durations are equal.
+    if not paired or (margin := margin_of(federation.total(CountPairs(model, None, rival)))) is None:
         return found
     return replace(found, low=found.difference - margin, high=found.difference + margin)
 

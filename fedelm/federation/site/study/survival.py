@@ -117,7 +117,8 @@ def _count_pairs(request: CountPairs, site: Site) -> Pairs:
         if request.rival:
             each[:, 0] -= pairs_of(order, events, scores_of(request.rival), weights)[:, 0]
         sums.pairs[:] = each.sum(axis=0) / 2
-        each = _by_person(each, person)
+        people = np.unique(np.where(person, person, 1 + np.arange(len(person))), return_inverse=True)[1]
+        each = np.column_stack([np.bincount(people, column) for column in each.T])
         sums.products[:] = each.T @ each
         bounded = scores.clip(-1e6, 1e6)
         sums.moments[:] = bounded.sum(), bounded @ bounded
@@ -130,11 +131,3 @@ def _count_pairs(request: CountPairs, site: Site) -> Pairs:
     if request.table is not None:
         sums.pairs[:] = (weights * events) @ pairs_with(request.table - own, bands, order, scores)
     return sums
-
-
-def _by_person(values: Array, person: Array) -> Array:
-    """The rows of a group become one, their sum."""
-    people, places = np.unique(person[person != 0], return_inverse=True)
-    totals = np.zeros((len(people), values.shape[1]))
-    np.add.at(totals, places, values[person != 0])
-    return np.vstack([values[person == 0], totals])

@@ -69,12 +69,12 @@ def test_a_rare_class_stays_unnamed_and_its_rows_count_once_it_is_named(tmp_path
         table = blobs(30, seed=seed)
         return table.set_column(4, "y", pa.array(["a", "b", "c"]).take(table["y"]))
 
-    tables = [words(seed) for seed in range(6)] + [labelled("RARE", 1, seed) for seed in range(3)]
+    tables = [words(seed) for seed in range(6)] + [labelled("RARE", 2, seed) for seed in range(3)]
     sites = Followed(tmp_path, tables[:2], rules=BY_COUNT, lambda1=0.0)
     sites.add(0, tables[6])
     sites.update()
     sites.add(0, tables[7])
-    assert sites.update(*tables[2:4]).summary.rows.skipped == 2
+    assert sites.update(*tables[2:4]).summary.rows.skipped == 4
     assert b"RARE" not in sites.tap.traffic
     sites.restart()
     sites.add(0, tables[8])

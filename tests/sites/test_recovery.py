@@ -142,9 +142,8 @@ def test_columns_wake_beside_a_forest(tmp_path):
 def test_a_woken_stream_is_the_regression_on_all_its_rows_without_their_files(tmp_path):
     frames = [plant(150, seed, seed > 1) for seed in range(4)]
     tables = [pa.Table.from_pandas(frame) for frame in frames]
-    sites = Followed(
-        tmp_path, tables[:2], rules=GRANTED + "\nallow_differences = true", layer="linear", tol=1e-8
-    )
+    rules = GRANTED + "\nallow_differences = true"
+    sites = Followed(tmp_path, tables[:2], rules=rules, layer="linear", fill_gaps=True, tol=1e-8)
     sites.update()
     for site in range(2):
         sites.file(site).unlink()

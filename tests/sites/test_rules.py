@@ -1,6 +1,7 @@
 """Every request in the catalogue, put to a site that breaks one of its rules."""
 
 from dataclasses import replace
+from datetime import date, timedelta
 
 import pyarrow as pa
 import pytest
@@ -66,6 +67,10 @@ def runs(folders):
     Scope(model.schema.options, after="x0=0").begin(federation)
     federation.without("s1").begin()
     federation.alone("s0").begin()
+
+    dates = [str(date(2024, 1, 1) + timedelta(row)) for row in range(420)]
+    dated = table.select(["x0", "y"]).append_column("seen", [dates])
+    Hosted(folders(), [dated], LAX).train(masked=False, layer="grown", max_neurons=3)
 
     timed = table.select(["x0", "x1", "y"]).append_column("days", [[1.0 + row % 97 for row in range(420)]])
     sites = Hosted(

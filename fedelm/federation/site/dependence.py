@@ -47,7 +47,8 @@ def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array
         np.sum((buckets[:, 1] - means[:, None] * buckets[:, 0]) ** 2),
         np.sum(squares - means * totals),
     )
-    return np.array([1 if plain or within <= 1e-12 * mass.sum() else between / within, 1]) * float(mass.sum())
+    factor = 1 if plain or within <= 1e-12 * mass.sum() else between / within
+    return np.array([factor * mass.sum(), mass.sum()])
 
 
 def marks_of(blocks: Iterable[Rows]) -> Indices:

@@ -59,7 +59,11 @@ def _about_words(tally: Tally, lost: bool) -> Iterator[Doubt | str]:
             f"Column {name!r} seems to hold times in a form that is not known. Give its --dictionary format."
         )
         yield Doubt(name, text) if lost else text
-    elif lost and not tally.counter_name and (matches(words.lower, _FIGURES) & ~numbers).sum() > half:
+    elif (
+        lost
+        and not tally.counter_name
+        and (matches(words.lower, _FIGURES) & ~numbers).sum() > half > SCATTERED
+    ):
         yield Doubt(
             name,
             f"Column {name!r} seems to hold quantities in a form that is not known, and would be left out. "

@@ -175,6 +175,13 @@ def test_a_study_accepts_a_column_and_knows_its_model_whatever_an_evaluation_acc
     assert inquiries.evaluate(sites.federation("evaluate"), model, Scope(model.schema.options)).rows == 300
 
 
+def test_a_site_with_a_few_bands_in_a_sparse_column_follows_the_others():
+    bands = ["[50-75)", "[75-100)", "[100-125)"]
+    tables = [people(60, 0).append_column("band", [bands * 20])]
+    tables.append(people(60, 1).append_column("band", [bands + [None] * 57]))
+    assert len(outcome(tables).categories[0].levels) == 3
+
+
 def test_a_robust_loss_accepts_wild_targets():
     table = changed(people(200, 0), "cost", lambda x: np.where(np.arange(200) < 2, 1000 * x, x))
     assert "--loss l21" in outcome([table], "cost") and outcome([table], "cost", loss="l21").targets

@@ -135,7 +135,7 @@ class Unfamiliar:
         problems = {
             "lie far outside those of training": ["number"],
             "are levels that the model does not know": ["level"],
-            "are missing, as none was in training": ["number missing", "level missing"],
+            "are missing, and the model has no term for a gap there": ["number missing", "level missing"],
         }
         texts = [
             f"Many values of {listing(names)} {problem}, so the predictions may be poor. "

@@ -44,7 +44,7 @@ def raising(error):
 
 def test_the_model_is_saved_and_no_checkpoint_stays(bench, train):
     model = train()
-    assert left(bench) == ["model.parquet", "model.parquet.own"]
+    assert left(bench) == ["model.parquet"]
     assert np.array_equal(fedelm.load(bench.folder / "model.parquet").weights, model.weights)
     assert fedelm_sites.evaluate(bench.folder / "model.parquet", bench.files[0]).rows == 200
 
@@ -118,7 +118,7 @@ def test_an_interrupted_runs_checkpoint_survives_mistakes_until_it_is_resumed(be
             train(**mistake)
         assert left(bench) == ["model.parquet.checkpoint"]
     assert train(resume=True).summary.converged
-    assert left(bench) == ["model.parquet", "model.parquet.own"]
+    assert left(bench) == ["model.parquet"]
 
 
 def test_a_site_that_is_always_lost_does_not_hold_the_run_for_ever(bench, train, monkeypatch):

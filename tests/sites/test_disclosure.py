@@ -19,7 +19,7 @@ def marked_tables():
     for site, table in enumerate(dealt(blobs(240), 3)):
         rows = range(len(table))
         columns = {
-            "ward": [MARKER if row < 2 else ["north", "south"][row % 2] for row in rows],
+            "ward": [MARKER if row in (0, 4) else ["north", "south"][row % 2] for row in rows],
             "patient_id": [f"{MARKER}-{site}-{row // 4}" for row in rows],
             "badge": [f"{MARKER}{site}x{row}" for row in rows],
             "dose": [f"{MARKER} mg" if (site, row) == (1, 40) else str(row / 4) for row in rows],

@@ -51,7 +51,8 @@ def test_a_checkpoint_of_version_2_resumes_in_mid_growth(stored):
     shutil.copytree(Path(__file__).with_name("stored") / "checkpoint-2", stored, dirs_exist_ok=True)
     options, tried = {"target": "y", "engine": "inline", "layer": "grown", "neurons": 12}, []
     resumed = fedelm_sites.train(FILES, out="run.parquet", resume=True, observer=tried.append, **options)
-    assert len(resumed.summary.candidates) == 5 + sum(isinstance(event, Tried) for event in tried)
+    anew = [event.candidate for event in tried if isinstance(event, Tried)]
+    assert sum(candidate not in anew for candidate in resumed.summary.candidates) == 5
     assert resumed.summary.converged
 
 

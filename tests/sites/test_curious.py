@@ -213,7 +213,7 @@ def test_the_leaves_of_a_default_forest_give_no_outcome(curious):
             members.append(own := np.zeros((len(sums["leaves"]), 600), np.float32))
             for fold in range(5):
                 own[step.finished.leaves(bins, fold), np.arange(600)] = folds != fold
-            residuals.append(sums["leaves"][:, 0, 0] * step.units[0])
+            residuals.append(sums["leaves"][:, 0] * step.units[0])
     members, residuals = np.vstack(members)[:6000], np.concatenate(residuals)
     sizes = members.sum(axis=1)
     more, fewer = np.nonzero((members @ members.T == sizes) & (sizes[:, None] == sizes + 1))

@@ -54,3 +54,11 @@ def test_the_papers_layer_replaces_the_columns_only_where_it_validates_better():
     X, noise = random.uniform(-1, 1, (90, 2)).round(3), 0.05 * random.normal(size=90)
     assert trained(X, X @ [1, 2] + noise).layer.rules
     assert not trained(X, np.sin(4 * (X[:, 0] + X[:, 1])) + noise).layer.rules
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bend_is_learnt_though_no_column_has_a_linear_effect(seed):
+    random = np.random.default_rng(seed)
+    X = random.uniform(-1, 1, (450, 2)).round(3)
+    y = np.abs(X[:, 0]) + 0.05 * random.normal(size=450)
+    assert r2_score(y[150:], trained(X[:150], y[:150]).predict(table(X, y)[150:])) > 0.8

@@ -169,8 +169,10 @@ class Growth:
         folds = simple.folds
         layer, Z = boosted(layer, Z, slice(None), OVER_DRAWN)
         # Any large C fits a few columns alike, so theirs may be far too large for the drawn neurons.
-        # The walk starts where the ridge holds a weight back as at least one row would.
-        C = min(simple.candidate.C, self._search.one_row)
+        # Where they are useless it is far too small, and a walk from there finds no slope.
+        # So the ridge starts by holding a weight back as at least one row would, and at most all of them.
+        one_row = self._search.one_row
+        C = float(np.clip(simple.candidate.C, one_row / self._run.statistics.mass, one_row))
         problem = self._search.holding(layer, folds, Z)
         # Beside a forest that leads the fit they seldom add anything, and one solve shows that.
         first = self._search.fitted(problem, self._run.options.C or C / OVER_DRAWN**2)

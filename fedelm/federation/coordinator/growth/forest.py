@@ -170,15 +170,17 @@ def rules_of(run: Run, forest: Forest, layer: HiddenLayer, count: int) -> Rules:
     shares, chosen = H.mean(axis=0), []
     H -= basis @ (basis.T @ H)
     least = max(2 * FEWEST_ROWS * len(X) / run.distributions.cases, FEWEST_ROWS)
+    # Of each candidate's part outside the basis. Updating these costs far less than updating H.
+    sizes, ties = np.einsum("ij,ij->j", H, H), Y.T @ H
     for _ in range(count * bool(len(candidates))):
-        sizes = np.einsum("ij,ij->j", H, H)
-        gains = (
-            np.sum((Y.T @ H) ** 2, axis=0) / (sizes + least) * (sizes > least / 2) / candidates.depths**0.5
-        )
+        gains = np.sum(ties**2, axis=0) / (sizes + least) * (sizes > least / 2) / candidates.depths**0.5
         if not gains[best := int(gains.argmax())]:
             break
         chosen.append(best)
-        H -= np.outer(H[:, best], H[:, best] @ H / sizes[best])
+        direction = (H[:, best] - basis @ (basis.T @ H[:, best])) / np.sqrt(sizes[best])
+        basis, along = np.column_stack([basis, direction]), direction @ H
+        sizes -= along**2
+        ties -= np.outer(Y.T @ direction, along)
     return replace(candidates[np.array(chosen, np.intp)], gains=(shares * (1 - shares))[chosen] ** -0.35 / 4)
 
 

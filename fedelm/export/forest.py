@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from fedelm.export.graph import Graph
-from fedelm.forest.binning import BEYOND, Binning, Lookup
+from fedelm.forest.binning import BEYOND, FARTHEST, Binning, Lookup
 from fedelm.forest.predictor import LEAF, Trees
 from fedelm.layers.forest import Forest
 
@@ -24,6 +24,7 @@ def _looked_up(graph: Graph, lookup: Lookup, X: str) -> str:
 
 
 def _scores(graph: Graph, trees: Trees, binning: Binning, X: str) -> str:
+    X = graph("Min", graph("Max", X, -FARTHEST), FARTHEST)
     parts = [graph("Gather", X, binning.inputs, axis=1)] if len(binning.inputs) else []
     if binning.directions.size:
         own = graph("Gather", X, np.arange(len(binning.directions)), axis=1)

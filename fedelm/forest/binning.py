@@ -11,6 +11,8 @@ from fedelm.forest.compiled import compiled
 EDGES = 255
 BEYOND = 1e300
 """Fills up a column that has fewer edges."""
+FARTHEST = 1e30
+"""Inputs are clipped here. One that overflowed would spoil every weighted sum, even where its weight is 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,7 @@ class Binning:
     """Columns x `EDGES`. A value's bin is the number of edges below it."""
 
     def values(self, X: Array) -> Array:
+        X = np.clip(X, -FARTHEST, FARTHEST)
         return np.hstack([X[:, self.inputs], X[:, : len(self.directions)] @ self.directions, self.lookup(X)])
 
     def __call__(self, X: Array) -> Whole:

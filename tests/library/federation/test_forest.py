@@ -248,6 +248,23 @@ def test_the_file_and_onnx_hold_the_forest_and_the_effects(tap, tmp_path):
     np.testing.assert_allclose(found, model.predict(new), atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::fedelm.errors.FitWarning", "ignore:overflow")
+def test_a_value_that_overflows_counts_as_any_beyond_the_last_edge(tmp_path):
+    def with_x(table, x):
+        return table.set_column(0, "x", pa.array(x))
+
+    old, new = sales(600, products=4), sales(60, seed=1, products=4)
+    model = train([with_x(old, old["x"].to_numpy() / 10)], **FEW)
+    assert model.layer.forest.binning.directions.size
+    signs = np.sign(new["x"].to_numpy())
+    expected, wild = model.predict(with_x(new, 1e6 * signs)), with_x(new, 1e308 * signs)
+    np.testing.assert_allclose(model.predict(wild), expected, atol=1e-9)
+    export_onnx(model, tmp_path / "model.onnx")
+    feed = {name: wild[name].to_numpy() for name in ("x", "product", "till", "ward")}
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
 def test_a_step_that_does_not_follow_is_refused(tap):
     requests = [wire.decode(request) for request, _ in tap.exchanges]
     first = next(at for at, each in enumerate(requests) if isinstance(each, Advance))

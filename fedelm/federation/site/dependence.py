@@ -48,7 +48,7 @@ def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array
         np.sum(squares - means * totals),
     )
     factor = 1 if plain or within <= 1e-12 * mass.sum() else between / within
-    return np.array([factor, 1.0]) * float(mass.sum())
+    return np.asarray(np.array([factor, 1.0]) * mass.sum())
 
 
 def marks_of(blocks: Iterable[Rows]) -> Indices:

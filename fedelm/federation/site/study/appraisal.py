@@ -44,8 +44,9 @@ def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
             reached = own[:, None] >= request.cuts[output]
             sums.reached[output] += (rows.weights * [~positive[:, output], positive[:, output]]) @ reached
             groups = np.searchsorted(request.edges[output], own, "right")
-            for totals, values in zip(sums.groups[output], (1, own, observed[:, output]), strict=True):
-                totals += np.bincount(groups, rows.weights * values, len(totals))
+            terms = rows.weights, rows.weights * own, rows.weights * observed[:, output]
+            for totals, values in zip(sums.groups[output], terms, strict=True):
+                totals += np.bincount(groups, values, len(totals))
         if request.lines.size:
             sums.fits[:] += _fits(request.lines, against_the_rest(model, scores), positive, rows.weights)
     return sums

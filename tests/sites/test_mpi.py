@@ -69,7 +69,8 @@ def test_a_hung_rank_ends_the_job_and_the_run_resumes_with_a_serve_site_on_each_
     assert run.error(1).startswith("Site b has been silent")
     run.leaves_nothing()
     bench.cues.withdraw("b")
-    assert bench.ends_as_undisturbed(served(bench, [*SOUND, "--resume"], *([file] for file in bench.files)))
+    sites = ([file, "--policy", bench.of_two] for file in bench.files)
+    assert bench.ends_as_undisturbed(served(bench, [*SOUND, "--resume"], *sites))
     assert list((bench.folder / "fedelm-models").iterdir())
 
 

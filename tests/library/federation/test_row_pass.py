@@ -88,7 +88,8 @@ def test_H_is_never_held_whole():
     table = curves(rows)
     tracemalloc.start()
     try:
-        trained(table, Resources(threads=1), neurons=neurons)
+        # The search for units holds a sample of the rows, which here would weigh as much as H.
+        trained(table, Resources(threads=1), neurons=neurons, independent_rows=True)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

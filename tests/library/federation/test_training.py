@@ -90,15 +90,15 @@ def test_the_holdout_is_the_same_however_the_rows_are_dealt_and_is_not_trained_o
 
 
 def test_a_site_whose_rows_are_all_held_out_does_no_harm():
-    table = blobs(400).append_column("ward", pa.array(np.arange(400) % 8))
+    table = blobs(400).append_column("ward", pa.array(np.arange(400) % 25))
     model = train(
-        [table.filter(np.arange(400) % 8 == ward) for ward in range(8)],
+        [table.filter(np.arange(400) % 25 == ward) for ward in range(25)],
         holdout=0.4,
         group=("ward",),
         ignore=("ward",),
     )
     assert model.summary.converged
-    assert model.summary.rows.holdout in range(50, 400, 50)
+    assert model.summary.rows.holdout in range(16, 400, 16)
 
 
 @pytest.mark.parametrize("loss", ["squared", "l21"])

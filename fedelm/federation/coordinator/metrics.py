@@ -268,7 +268,8 @@ def auc_error(histogram: Array) -> float | None:
 
 
 def _design_effect(design: Array) -> float:
-    return float(design[0] / design[1]) if design.any() else 1.0
+    """A site that holds one unit sees no spread between units, and that must not narrow an interval."""
+    return max(float(design[0] / design[1]), 1.0) if design.any() else 1.0
 
 
 def _interval(auc: float | None, error: float | None, design: Array) -> dict[str, Any]:

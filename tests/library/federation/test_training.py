@@ -89,6 +89,7 @@ def test_the_holdout_is_the_same_however_the_rows_are_dealt_and_is_not_trained_o
     )
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_site_whose_rows_are_all_held_out_does_no_harm():
     table = blobs(400).append_column("ward", pa.array(np.arange(400) % 25))
     model = train(

@@ -26,8 +26,14 @@ FALSE_DISCOVERIES = 0.1
 """Their expected share, in Benjamini and Hochberg's procedure."""
 
 
-def input_factors(federation: Federation, encoding: Encoding, variances: Array) -> Array | None:
-    """A factor for each centred input that leaves their total variance as it is, or None for all alike."""
+def input_factors(
+    federation: Federation, encoding: Encoding, variances: Array, unclipped: Array | None = None
+) -> Array | None:
+    """A factor for each centred input that leaves their total variance as it is, or None for all alike.
+
+    Where the layer clips its inputs, F needs their `unclipped` variances. The classes' means include any wild
+    cell, which would otherwise pass for a discovery.
+    """
     if encoding.schema.task != "classification" or _columns(encoding) <= EVEN_COLUMNS:
         return None
     histograms = federation.total(CountCases(len(encoding.schema.classes))).histograms
@@ -40,7 +46,8 @@ def input_factors(federation: Federation, encoding: Encoding, variances: Array) 
     histograms = (groups == np.arange(np.count_nonzero(common))[:, None]) @ histograms
     totals = federation.total(SumClasses(encoding, tuple(groups.tolist()))).totals
 
-    F = _variance_ratios(totals / histograms.sum(axis=1, keepdims=True), _cases(histograms), variances)
+    means = totals / histograms.sum(axis=1, keepdims=True)
+    F = _variance_ratios(means, _cases(histograms), variances if unclipped is None else unclipped)
     # Which cells are missing says more of a site's habits than of its rows, and carries over to no other.
     F *= [item.role in ("number", "level") for item in encoding.inputs]
     return evened(encoding, variances, strengths(F, len(totals) - 1) ** 2)

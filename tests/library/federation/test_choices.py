@@ -1,5 +1,7 @@
 """What growth leaves to validation: the columns of a wide table, the loss, and the papers' layer."""
 
+from itertools import takewhile
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -62,3 +64,26 @@ def test_a_bend_is_learnt_though_no_column_has_a_linear_effect(seed):
     X = random.uniform(-1, 1, (450, 2)).round(3)
     y = np.abs(X[:, 0]) + 0.05 * random.normal(size=450)
     assert r2_score(y[150:], trained(X[:150], y[:150]).predict(table(X, y)[150:])) > 0.8
+
+
+def test_wild_cells_do_not_make_their_columns_relevant():
+    random = np.random.default_rng(4)
+    y = np.arange(460) % 2
+    X = (random.normal(size=(460, 80)) + 2 * y[:, None] * (np.arange(80) < 5)).round(3)
+    X[np.arange(10), 70 + np.arange(10)] = 300
+    y = np.array(["no", "yes"])[y]
+    model = trained(X[:60], y[:60], neurons=20)
+    assert np.mean(model.predict(table(X, y)[60:]) == y[60:]) > 0.93
+
+
+def test_a_signal_in_more_columns_than_rows_is_not_left_to_a_few_of_them():
+    random = np.random.default_rng(5)
+    y = np.arange(440) % 2
+    X = (
+        random.normal(size=(440, 200)) + 3 * y[:, None] * random.uniform(0.3, 1, 200) * (np.arange(200) < 100)
+    ).round(3)
+    y = np.array(["no", "yes"])[y]
+    model = trained(X[:40], y[:40], neurons=220)
+    assert np.mean(model.predict(table(X, y)[40:]) == y[40:]) > 0.98
+    candidates = model.summary.candidates
+    assert not any(each.lambda1 for each in takewhile(lambda each: each.neurons <= 200, candidates))

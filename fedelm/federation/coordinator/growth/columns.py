@@ -41,7 +41,7 @@ class Columns:
         search.progress.constant = problem.constant_score()
         # Each of d inputs can be expected to explain about 1 / d of the target.
         ridge = search.tuned(problem, C or search.one_row / max(layer.neurons, 1))
-        return self._selected(ridge) if self._is_wide else ridge
+        return self._selected(ridge) if self._is_wide and not self._is_diffuse else ridge
 
     def emphasis(self, layer: HiddenLayer) -> Array:
         """How much each input matters to a neuron that is drawn beside this layer."""
@@ -59,6 +59,19 @@ class Columns:
     @property
     def _is_wide(self) -> bool:
         return len(self._run.distributions.links) > max(EVEN_COLUMNS, self._run.distributions.cases / WIDE)
+
+    @property
+    def _is_diffuse(self) -> bool:
+        """Whether more inputs go with the target than there are rows.
+
+        The path would keep a few of them by chance, and validation cannot show the loss: its rows helped to
+        rank them.
+        """
+        distributions = self._run.distributions
+        return bool(
+            len(distributions.links) > distributions.cases
+            and np.count_nonzero(self._factors > self._factors.min()) > distributions.cases
+        )
 
     def _selected(self, ridge: Fitted) -> Fitted:
         """The l2,1 path, if it beats the ridge. Its choice is then fitted again without the shrinkage."""
@@ -80,10 +93,21 @@ class Columns:
         run, statistics = self._run, self._run.statistics
         factors, classes = None, statistics.encoding.schema.task == "classification"
         if run.options.relevance and classes and not run.federation.refusal(SumClasses):
-            factors = input_factors(run.federation, statistics.encoding, statistics.variances)
+            factors = input_factors(
+                run.federation, statistics.encoding, statistics.variances, self._unclipped()
+            )
         elif run.options.relevance and len(run.distributions.links) > max(self._cap, EVEN_COLUMNS):
             factors = evened(statistics.encoding, statistics.variances, strengths(self._screened(), 1) ** 2)
         return np.ones(len(statistics.variances)) if factors is None else factors
+
+    def _unclipped(self) -> Array:
+        """The inputs' variances with their wild cells. The statistics cap them at 1."""
+        statistics = self._run.statistics
+        whole = [
+            (statistics.columns[1, 2 * item.column] / item.spread) ** 2 if item.role == "number" else 1.0
+            for item in statistics.encoding.inputs
+        ]
+        return np.where(statistics.variances < 1, statistics.variances, whole)
 
     def _screened(self) -> Array:
         """Each input's squared correlation with the residuals, over what chance gives, a layerful at a time.

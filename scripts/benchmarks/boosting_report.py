@@ -47,8 +47,8 @@ def _draw(leads: pd.DataFrame, path: Path) -> None:
         axes.axvline(0, color="black", linewidth=1)
         for method in filter(part.columns.__contains__, STYLES):
             label, marker, colour = STYLES[method]
-            shown = part[method].clip(lower=LOWEST)
-            axes.scatter(shown, part.index, label=label, marker=marker, color=colour, zorder=3)
+            shown = part[method].clip(lower=LOWEST).dropna()
+            axes.scatter(shown, shown.index, label=label, marker=marker, color=colour, zorder=3)
         axes.set_title(title, loc="left", fontsize="medium", fontweight="bold")
         axes.set_ylim(-0.7, len(part) - 0.3)
         axes.grid(axis="y", color="#e5e8ec")

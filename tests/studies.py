@@ -1,5 +1,8 @@
 """Served sites, with their memory, in the test's own process."""
 
+import numpy as np
+import pyarrow as pa
+
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
@@ -11,6 +14,18 @@ from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
 from garbling import Tap
 from hosted import Heard, config_of
+
+
+def visits(rows, seed, **columns):
+    """Half are ill, and half are in each of two wards, unless `columns` say otherwise."""
+    random, turn = np.random.default_rng(seed), np.arange(rows)
+    usual = {
+        "age": random.normal(55, 15, rows),
+        "ward": np.array(["east", "west"])[turn // 2 % 2],
+        "ill": turn % 2,
+        "patient": [f"p{seed}x{row}" for row in turn],
+    }
+    return pa.table(usual | columns)
 
 
 class Approved:

@@ -48,8 +48,10 @@ def _column(graph: Graph, feature: Feature, schema: Schema) -> str:
     if not (derived := schema.options.derived(feature.name)):
         return feature.name
 
+    types = raw_columns(schema)
+
     def read(node: Expression) -> str:
-        name = str(find_column((*node.operands, node)[0].text, types := raw_columns(schema)))
+        name = str(find_column((*node.operands, node)[0].text, types))
         field = replace(schema.options, derive=()).field(name)
         if types[name] == TensorProto.DOUBLE:
             numbers = _without_codes(graph, name, field)

@@ -31,12 +31,12 @@ def _scores(graph: Graph, trees: Trees, binning: Binning, X: str) -> str:
         parts.append(graph("MatMul", own, binning.directions))
     if len(binning.lookup.inputs):
         parts.append(_looked_up(graph, binning.lookup, X))
-    values, (words, depths, leaves) = graph("Concat", *parts, axis=1), trees.layout
+    values, (_, depths, leaves) = graph("Concat", *parts, axis=1), trees.layout
     splits = trees.columns != LEAF
     edges = np.where(splits, binning.edges[trees.columns, trees.cuts * splits], BEYOND)
-    tables = (words >> 32).astype(np.int32), (trees.columns * splits).astype(np.int32), edges
+    tables = trees.children.astype(np.int32), (trees.columns * splits).astype(np.int32), edges
     children, columns, thresholds = (graph("Identity", table) for table in tables)
-    roots = (np.cumsum([0, *trees.sizes[:-1]])[:, None] + np.arange(trees.folds)).ravel().astype(np.int32)
+    roots = (trees.roots[:, None] + np.arange(trees.folds)).ravel().astype(np.int32)
     nodes = graph("Expand", roots, graph("Concat", graph("Shape", X, end=1), [len(roots)], axis=0))
     for _ in range(depths.max()):
         value = graph("GatherElements", values, graph("Gather", columns, nodes), axis=1)

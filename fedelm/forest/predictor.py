@@ -50,6 +50,16 @@ class Trees:
         require(depths.min(initial=0) >= 0, _MALFORMED)
         return words, depths, (np.cumsum(columns == LEAF) - 1).astype(np.uint32)
 
+    @property
+    def roots(self) -> Whole:
+        """Each round's first node."""
+        return np.cumsum([0, *self.sizes[:-1]])
+
+    @property
+    def children(self) -> Whole:
+        """Each node's first child. A leaf is its own."""
+        return np.asarray(self.layout[0] >> 32)
+
     def leaves(self, bins: Whole, fold: int) -> Whole:
         """Each row's leaf in the first round."""
         found = np.empty(len(bins), np.uint32)

@@ -159,3 +159,8 @@ def usable(rows: Rows, schema: Schema) -> Mask:
 
 def in_blocks(rows: Rows) -> Iterator[Rows]:
     return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
+
+
+def summed(rows: Rows, schema: Schema) -> Mask:
+    """The rows that enter a sum: those with a weight, and with any target that the schema names."""
+    return (usable(rows, schema) if schema.targets else True) & (rows.weights > 0)

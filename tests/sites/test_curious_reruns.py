@@ -16,20 +16,9 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
 from streams import LINEAR, Followed
-from studies import Approved
+from studies import Approved, visits
 
 STUDY = 'target = "ill"\ngroup = "patient"\nlayer = "linear"\nC = 1\n'
-
-
-def visits(rows, seed, **columns):
-    random, turn = np.random.default_rng(seed), np.arange(rows)
-    usual = {
-        "age": random.normal(55, 15, rows),
-        "ward": np.array(["east", "west"])[turn // 2 % 2],
-        "ill": turn % 2,
-        "patient": [f"p{seed}x{row}" for row in turn],
-    }
-    return pa.table(usual | columns)
 
 
 def one_row(age):

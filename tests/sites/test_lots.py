@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import fedelm_sites
+import studies
 from fedelm.errors import PolicyError
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
@@ -28,16 +29,7 @@ SCHEMA = Schema(
 
 
 def visits(rows, seed, **columns):
-    """Half are ill, and half are in each of two wards, unless `columns` say otherwise."""
-    random, turn = np.random.default_rng(seed), np.arange(rows)
-    usual = {
-        "age": random.normal(55, 15, rows),
-        "ward": np.array(["east", "west"])[turn // 2 % 2],
-        "ill": turn % 2,
-        "patient": [f"p{seed}x{row}" for row in turn],
-        "note": ["a"] * rows,
-    }
-    return pa.table(usual | columns)
+    return studies.visits(rows, seed, **{"note": ["a"] * rows} | columns)
 
 
 def with_first(table, name, value):

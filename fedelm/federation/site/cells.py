@@ -15,7 +15,7 @@ from fedelm.federation.site.people import People
 from fedelm.federation.site.site import Site, answers
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES, Folds
-from fedelm.tables.schema import MISSING, Rows, Schema, usable
+from fedelm.tables.schema import MISSING, Rows, Schema, summed
 
 FIRST = 2 * FEWEST - 1
 """If all but a few people share a value, most of any so many do."""
@@ -51,8 +51,7 @@ def _count_cohort(request: CountCohort, site: Site) -> CellCounts:
 
 
 def counting(blocks: Iterable[Rows], schema: Schema) -> Iterator[Rows]:
-    """The rows that have any target that the schema names, and a weight."""
-    return (rows[(usable(rows, schema) if schema.targets else True) & (rows.weights > 0)] for rows in blocks)
+    return (rows[summed(rows, schema)] for rows in blocks)
 
 
 def numbers_of(rows: Rows, schema: Schema) -> Array:

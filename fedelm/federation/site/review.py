@@ -14,7 +14,7 @@ from fedelm.federation.site.follow_up import duration_doubts
 from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
-from fedelm.tables.schema import Schema, usable
+from fedelm.tables.schema import Schema, summed
 
 
 @answers(CountDirections)
@@ -67,7 +67,7 @@ def _statistics(schema: Schema, site: Site) -> ColumnStatistics:
         return training.statistics
     statistics = ColumnStatistics(schema)
     for block in kept_rows(site, schema):
-        rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
+        rows = block[summed(block, schema)]
         with np.errstate(over="ignore", invalid="ignore"):
             statistics.add(replace(rows, weights=np.ones(len(rows))))
     site.facts.rows = statistics.present[-1]

@@ -21,7 +21,7 @@ from fedelm.tables.conditions import Condition
 from fedelm.tables.names import canonical, find_column
 from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
-from fedelm.tables.schema import Rows, Schema, in_blocks, usable
+from fedelm.tables.schema import Rows, Schema, in_blocks, summed
 from fedelm.tables.sieve import Sieve, beyond
 from fedelm.tables.table import Chunk
 from fedelm.tables.units.finding import find_units
@@ -268,8 +268,8 @@ def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:
     tables = [replace(t, account=Account(), sieve=Sieve(where, options)) for t in source.tables]
     numbers, places = {table.name: number for number, table in enumerate(tables)}, []
 
-    def summed(chunk: Chunk, rows: Rows) -> Rows:
-        kept = (rows.weights > 0) & (usable(rows, schema) if schema.targets else True)
+    def covered(chunk: Chunk, rows: Rows) -> Rows:
+        kept = summed(rows, schema)
         if view.later:
             after = beyond(chunk, _as_spelled(view.later, source), options)
             rows, kept = replace(rows, draw=rows.draw - (after > 0)), kept & ~np.isnan(after)
@@ -279,7 +279,7 @@ def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:
         )
         return rows[kept]
 
-    batches = parse_batches(replace(source, tables=tuple(tables)), schema, revise=summed)
+    batches = parse_batches(replace(source, tables=tuple(tables)), schema, revise=covered)
     spool = Spool(schema, (block for _, rows in batches for block in in_blocks(rows)))
     return spool, np.concatenate([np.empty(0, np.intp), *places])
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedelm.tables import hashing
 from fedelm.tables.names import canonical
-from fedelm.tables.schema import Rows, Schema, usable
+from fedelm.tables.schema import Rows, Schema, summed
 
 BUCKETS = 512
 """Among so many, ten rows mostly fall apart, and a sketch takes 8 kB."""
@@ -58,7 +58,7 @@ class Sketches:
         self._seen |= {(schema, holdout), (schema, None)}
         whole, training, by_value = Sketch(), Sketch(), schema.split != "inputs"
         for block in blocks:
-            rows = block[(usable(block, schema) if schema.targets else True) & (block.weights > 0)]
+            rows = block[summed(block, schema)]
             whole.add(rows, by_value=by_value)
             if holdout is not None:
                 training.add(rows[rows.draw >= holdout], by_value=by_value)

@@ -128,12 +128,12 @@ def local_sites(
     # Beside a database, a file does not take its query.
     plain = replace(files, query=None) if any(map(is_database, tables)) else files
     labels, configs = [label_of(table, number) for number, table in enumerate(tables, 1)], []
+    resources = resources_of(deployment)
     for name, label, site, table in zip(_names(labels), labels, sites, tables, strict=True):
         if isinstance(site, Named):
             check_name(name := site.name)
         own = files if is_database(table) else plain
         frame, own = (None, own) if table is label else (table, for_file(own, name))
-        resources = resources_of(deployment)
         configs.append(SiteConfig(name=name, data=label, frame=frame, files=own, resources=resources))
     return configs
 

@@ -32,7 +32,7 @@ class Columns:
         run, search, layer = self._run, self._search, self._run.layer()
         if layer.rules and layer.neurons > min(self._cap, run.distributions.cases):
             # With more inputs than rows, those that go with the target must count for more.
-            factors = self._factors[_places(layer)]
+            factors = self._factors[places_of(layer)]
             layer = replace(layer, rules=replace(layer.rules, gains=layer.rules.gains * factors))
             if layer.neurons > self._cap:
                 layer = layer.keeping(np.argsort(np.argsort(-factors, kind="stable")) < self._cap // 2)
@@ -46,7 +46,7 @@ class Columns:
     def emphasis(self, layer: HiddenLayer) -> Array:
         """How much each input matters to a neuron that is drawn beside this layer."""
         run = self._run
-        if not self._is_wide or not 0 < len(kept := _places(layer)) < min(
+        if not self._is_wide or not 0 < len(kept := places_of(layer)) < min(
             len(run.distributions.links), self._cap // 2
         ):
             return self._factors
@@ -122,12 +122,13 @@ class Columns:
             C = self._search.one_row / run.statistics.mass / self._cap / 10
             pulls.append(np.sum(problem.estimate(C, 0.0, 12)[1:] ** 2, axis=(1, 2)))
         _, starts, ends = layer.rules.conditions[:, 0].T
-        variances = run.statistics.variances[_places(layer)] * (layer.rules.gains / (ends - starts)) ** 2
+        variances = run.statistics.variances[places_of(layer)] * (layer.rules.gains / (ends - starts)) ** 2
         F = np.concatenate(pulls) / variances
         F *= CHANCE_MEDIAN / (np.median(F) or 1)
-        return np.bincount(_places(layer), F, len(layer.weights)).astype(float)
+        return np.bincount(places_of(layer), F, len(layer.weights)).astype(float)
 
 
-def _places(layer: HiddenLayer) -> Indices:
+def places_of(layer: HiddenLayer) -> Indices:
+    """The input behind each rule of a layer of single columns."""
     assert layer.rules is not None
     return layer.rules.conditions[:, 0, 0].astype(np.intp)

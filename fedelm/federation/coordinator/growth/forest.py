@@ -7,6 +7,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Mask
 from fedelm.federation.coordinator.checkpoint import Fitted
+from fedelm.federation.coordinator.growth.columns import places_of
 from fedelm.federation.coordinator.growth.levels import level_effects
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.protocol.forest import CountHeld, PlantForest
@@ -84,9 +85,9 @@ def _binning(
 ) -> tuple[Binning, Mask]:
     """With the columns that each fold may use. An order of levels by their effects is for one fold alone."""
     inputs, own_edges = run.statistics.encoding.inputs, run.distributions.edges
-    assert own_edges is not None and plain.layer.rules is not None
+    assert own_edges is not None
     weights = np.zeros((len(inputs), *plain.Z.shape[1:]))
-    weights[plain.layer.rules.conditions[:, 0, 0].astype(np.intp)] = plain.Z[1:]
+    weights[places_of(plain.layer)] = plain.Z[1:]
     alone, directions, edges, owners = own_edges[:, 0] < BEYOND, list[Array](), [], []
     for column in {item.column for item in inputs if item.role == "level" and not readable}:
         places = [at for at, item in enumerate(inputs) if (item.role, item.column) == ("level", column)]
@@ -187,9 +188,8 @@ def rules_of(run: Run, forest: Forest, layer: HiddenLayer, count: int) -> Rules:
 def _nodes(run: Run, forest: Forest) -> Rules:
     trees, binning, inputs = forest.trees, forest.binning, run.statistics.encoding.inputs
     assert trees and binning
-    paths: list[tuple[int, Path]] = [
-        (int(root), ()) for root in np.cumsum([0, *trees.sizes[:-1]])[:RULE_ROUNDS]
-    ]
+    paths: list[tuple[int, Path]] = [(int(root), ()) for root in trees.roots[:RULE_ROUNDS]]
+    children = trees.children
     found: set[Path] = set()
     for node, path in paths:
         if (column := trees.columns[node]) == LEAF or len(path) == MAX_CONDITIONS:
@@ -199,7 +199,7 @@ def _nodes(run: Run, forest: Forest) -> Rules:
         for side, ramp in enumerate([(place, high, low), (place, low, high)]):
             # A later cut of an input on the same side makes the earlier one needless.
             kept = [old for old in path if (old[0], old[1] < old[2]) != (place, bool(side))]
-            paths.append((int(trees.layout[0][node] >> 32) + side, tuple(sorted([*kept, ramp]))))
+            paths.append((int(children[node]) + side, tuple(sorted([*kept, ramp]))))
             found.add(paths[-1][1])
     rows = [[*path, *[(NO_INPUT, 0, 1)] * (MAX_CONDITIONS - len(path))] for path in sorted(found)]
     return Rules(np.reshape(rows, (-1, MAX_CONDITIONS, 3)), np.ones(len(rows)))

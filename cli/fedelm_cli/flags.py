@@ -107,7 +107,7 @@ def _help_all(context: typer.Context, wanted: bool | None) -> None:
 
 def _configured(flags: dict[str, Any], own: Collection[str], command: str) -> dict[str, Any]:
     """One file serves a whole study, so a command passes over the options of the others."""
-    from fedelm_sites.settings import study_options
+    from fedelm_sites.settings import data_in, study_options
 
     path = flags["config"]
     _, written = read_toml(path, "--config")
@@ -124,10 +124,8 @@ def _configured(flags: dict[str, Any], own: Collection[str], command: str) -> di
     # `evaluate` must not replace the training's report, and its `group` only says whom the noise protects.
     others = ["report", "json"] * (command != "coordinate")
     others += ["group"] * (command == "evaluate" and "epsilon" not in values)
-    data = written.get("data", [])
-    sites = [path.parent / Path(str(each)).expanduser() for each in (data if type(data) is list else [data])]
     values = {name: value for name, value in values.items() if name in own and name not in others}
-    return values | flags | {"data": flags["data"] or sites}
+    return values | flags | {"data": flags["data"] or data_in(path, written)}
 
 
 class SectionedCommand(TyperCommand):

@@ -88,6 +88,10 @@ class Deployment(Options, section="Sites and engines"):
             self.enrolment is None or self.engine == "flight",
             "--enrolment is for Flight: add --engine flight.",
         )
+        require(
+            not re.search(r"postgres[\w+]*:/", str(self.node_data)),
+            "--node-data is a path, and goes through the head. For a database, run serve-site on each node.",
+        )
         require(not (self.tls and self.plaintext), "--tls and --plaintext contradict each other: give one.")
         for name in ("token_file", "tls", "plaintext", "ports", "node_address", "node_data"):
             require(

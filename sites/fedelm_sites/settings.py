@@ -14,6 +14,7 @@ from fedelm.options.definition import filled
 from fedelm.options.migration import migrated
 from fedelm.options.reading import from_toml, given
 from fedelm.spelling import flag
+from fedelm.tables.locations import Server, located
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_sites.deployment import ONLY_FOR, Deployment, End
 from fedelm_sites.privacy import check_private, take_privacy
@@ -73,3 +74,13 @@ def study_options(path: Path, written: Mapping[str, Any], *, approved: bool = Fa
         keys, path.parent, *_TRAINING, StreamOptions, RunOptions, FollowOptions, EvaluateOptions
     )
     return migrated(values) if version == 1 else values
+
+
+def data_in(path: Path, written: Mapping[str, Any]) -> list[Path | Server]:
+    """The local sites that such a file names. A path starts at the file's folder."""
+    data = written.get("data", [])
+    texts = data if isinstance(data, list) else [data]
+    require(
+        all(isinstance(each, str) for each in texts), f"{path}: `data` lists a path or a URL for each site."
+    )
+    return [place if isinstance(place, Server) else path.parent / place for place in map(located, texts)]

@@ -235,3 +235,18 @@ def test_a_dictionary_names_its_sites_and_a_list_of_records_is_predicted():
     records = [{"age": 50, "ward": "east"}, {"ward": "west"}]
     table = pa.table({"age": [50, None], "ward": ["east", "west"]})
     np.testing.assert_array_equal(model.predict(records), model.predict(table))
+
+
+def test_a_config_file_may_give_a_url_beside_a_path(server, tmp_path, capsys):
+    url = server.create("configured", visits=visits())
+    to_sqlite(tmp_path / "south.db", visits(seed=1))
+    options = 'target = "cost"\nlayer = "linear"\ncolumns = ["age"]\nengine = "inline"\nout = "m.parquet"\n'
+    (config := tmp_path / "run.toml").write_text(f'{options}data = ["{url}", "south.db"]\n')
+    assert main(["coordinate", "--config", str(config), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["site_names"] == ["configured", "south"]
+    config.write_text(f"{config.read_text()}[analysis.first]")
+    assert dict(fedelm_sites.run_study(config))["first"].summary.site_names == ("configured", "south")
+    for line, cause in ('data = {{a = "{}"}}', "a path or a URL"), ('node_data = "{}"', "is a path"):
+        config.write_text(options + line.format(url))
+        assert main(["coordinate", "--config", str(config)]) == 2
+        assert cause in (said := capsys.readouterr().err) and PASSWORD[:6] not in said

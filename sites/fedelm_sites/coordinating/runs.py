@@ -1,5 +1,6 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
+import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -39,7 +40,7 @@ from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.hosting.study import read_study
 from fedelm_sites.overwriting import check_model_path
 from fedelm_sites.privacy import check_private, take_privacy
-from fedelm_sites.settings import Settings, deployment_of, training_settings
+from fedelm_sites.settings import Settings, data_in, deployment_of, training_settings
 
 T = TypeVar("T")
 Where = str | Sequence[str] | None
@@ -247,7 +248,8 @@ def run_study(
         require(options.pop(name) == study.options.get(name), f"Set `{name}` in {config} instead.")
     values = study.options | given(options, FileOptions, Deployment)
     deployment = deployment_of(values, "coordinator")
-    with connected(sites_of(data), filled(FileOptions, values), deployment, observer) as connection:
+    sites = sites_of(data) or sites_of(data_in(Path(config), tomllib.loads(study.text)))
+    with connected(sites, filled(FileOptions, values), deployment, observer) as connection:
         rejoining = Rejoining(connection, deployment, observer)
         for part in study.parts:
             observer(Notice(f"Analysis {part.part}:"))

@@ -1,15 +1,39 @@
-"""The examples of the manual, for the tests that run them."""
+"""The fenced blocks of the manual.
+
+A fence names its language. A second word, which readers do not see, says what `test_manual.py` does with it:
+
+    sh, python          run
+    toml NAME           saved under that name, and loaded as a policy or a study; `json NAME` as a dictionary
+    text output         its words must be among those that the page's examples have printed so far
+    text                not code
+    sh parse-only       needs other hosts, installs something or takes long, so its commands are only parsed
+"""
 
 import re
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@dataclass(frozen=True)
+class Block:
+    language: str
+    mark: str
+    text: str
+
+
+def all_blocks(page):
+    text = (ROOT / page).read_text()
+    found = re.findall(r"^```(\w*) ?(.*)\n((?s:.*?))^```$", text, re.MULTILINE)
+    assert 2 * len(found) == text.count("```"), f"{page} has a fence that is indented, or not closed."
+    return [Block(*each) for each in found]
+
+
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [block.text for block in all_blocks(page) if block.language == language]
 
 
 def commands(block):

@@ -10,14 +10,14 @@ import pytest
 import fedelm_sites
 from fedelm.errors import InputError
 from fedelm_sites.hosting.policy import Policy, read_policy
+from manual import blocks
 from private_runs import dictionary, patients
 
-PAGE = (Path(__file__).parents[2] / "docs" / "differential-privacy.md").read_text()
 RUN = ["coordinate", "north.csv", "--target=ill", "--dictionary=columns.json", "--engine=inline"]
 
 
 def block(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[0]
+    return blocks("docs/differential-privacy.md", language)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +33,6 @@ def test_the_pages_examples_run_and_state_the_guarantee(fedelm):
         assert result.status == 0, result.err
         assert re.search(r"epsilon [\d.]+, delta 1e-06, for each row", result.out)
         assert ("95% interval for the noise" in result.out) == (arguments[0] != "coordinate")
-    exec(block("python"), names := {})
-    assert names["model"].summary.privacy.epsilon == 1
     Path("rules.toml").write_text(block("toml"))
     assert read_policy(Path("rules.toml"), Policy()).total_epsilon
 

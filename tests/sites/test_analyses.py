@@ -32,7 +32,7 @@ from postgres import postgres  # noqa: F401
 from studies import Approved
 
 STUDY = re.sub("site = .*", 'site = ["s0", "s1", "s2"]', blocks("docs/first-study.md", "toml")[0])
-STUDY = STUDY.replace("2027", "2999")
+STUDY = STUDY.replace("2035", "2999")
 SHARED = STUDY.partition("[study]")[0]
 
 

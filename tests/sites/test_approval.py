@@ -32,9 +32,10 @@ from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
 from federations import blobs, dealt, train
 from hosted import Heard
+from manual import ROOT, blocks
 from studies import Approved
 
-PAGE = (Path(__file__).parents[2] / "docs" / "approval.md").read_text()
+PAGE = "docs/approval.md"
 TABLES = dealt(blobs(360, classes=2), 4)
 STUDY = """target = "y"
 ignore = ["x3"]
@@ -47,8 +48,8 @@ site = ["s0", "s1", "s2"]
 
 def test_over_flight_each_deviation_is_refused_before_any_sum(tmp_path, monkeypatch, capsys):
     """The sites are real processes, on a host without Ray, and serve the study of the officer's page."""
-    (study,) = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
-    study = re.sub(r"site = .*", 'site = ["a", "b", "c"]', study).replace("2027", "2999")
+    (study,) = blocks(PAGE, "toml")
+    study = re.sub(r"site = .*", 'site = ["a", "b", "c"]', study).replace("2035", "2999")
     (tmp_path / "study.toml").write_text(study.replace("runs = 3", "runs = 1"))
     (tmp_path / "bare").mkdir()
     (tmp_path / "bare" / "sitecustomize.py").write_text(
@@ -256,4 +257,4 @@ def test_long_settings_differ_to_their_last_letter():
 
 
 def test_the_officers_page_is_short():
-    assert len(PAGE.split()) < 600
+    assert len((ROOT / PAGE).read_text().split()) < 600

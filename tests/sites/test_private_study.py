@@ -13,10 +13,10 @@ from fedelm.errors import InputError
 from fedelm_cli.main import main
 from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
+from manual import blocks
 from private_runs import dictionary, patients
 
-PAGE = (Path(__file__).parents[2] / "docs" / "site.md").read_text()
-(STUDY,) = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
+(STUDY,) = blocks("docs/site.md", "toml")
 
 
 @pytest.fixture(autouse=True)

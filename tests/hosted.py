@@ -25,6 +25,7 @@ _LATER_GRANTS = (
     "survival",
     "sandwich",
     "review",
+    "units",
 )
 WITHHELD_BY_VERSION_1 = {f"allow_{name}": False for name in _LATER_GRANTS}
 

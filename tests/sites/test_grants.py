@@ -1,5 +1,7 @@
 """What a study may ask of served sites, and choosing them by name."""
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 import fedelm_sites
@@ -59,11 +61,15 @@ def test_a_policy_from_before_these_rules_sends_only_the_scores_that_it_did(tmp_
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_only_a_policy_that_knows_of_the_review_of_columns_grants_it(tmp_path, version):
-    sites, heard = Hosted(tmp_path, TABLES, f"version = {version}"), Heard()
-    fit(Federation(sites.tap), *settings(layer="linear"), observer=heard)
-    asked = {kind.__name__ for kind in sites.tap.first_of_each_kind()} & {"Review", "CountDirections"}
-    assert len(asked) == 2 * (version == 3) and ("`allow_review`" in heard.text) == (version == 2)
+def test_only_a_policy_that_knows_of_the_review_and_the_units_grants_them(tmp_path, version):
+    days = np.datetime64("2020-01-01") + 10 * np.arange(80)
+    tables = [table.append_column("date", pa.array(days)) for table in TABLES]
+    sites, heard = Hosted(tmp_path, tables, f"version = {version}"), Heard()
+    model = fit(Federation(sites.tap), *settings(layer="linear"), observer=heard)
+    later = {"Review", "CountDirections", "CountUnits", "TryTrends"}
+    asked = {kind.__name__ for kind in sites.tap.first_of_each_kind()}
+    assert asked & later == (later if version == 3 else set()) and model.summary.converged
+    assert all((f"`allow_{rule}`" in heard.text) == (version == 2) for rule in ("review", "units"))
 
 
 def test_a_grant_has_its_limits(tmp_path, model):

@@ -26,6 +26,7 @@ def test_a_policy_sets_the_same_rules():
         allow_survival=False,
         allow_sandwich=False,
         allow_review=False,
+        allow_units=False,
         allow_where=True,
         allow_by_site=True,
         allow_differences=True,

@@ -147,7 +147,7 @@ def _open(
         )
         doubts.add(follow_ups(schema, asked.exposure))
         options = _chosen(asked, schema, federation, observer)
-        schema, units = held_out(federation, schema, options)
+        schema, units = held_out(federation, schema, options, observer)
         if LAYERS[options.layer].has_coefficients and not (options.fill_gaps or given):
             schema, incomplete, lost = complete_cases(federation, schema, options.holdout)
         found = usable(federation, schema, options, observer)

@@ -26,7 +26,7 @@ END = 1.8
 
 
 def held_out(
-    federation: Federation, schema: Schema, options: TrainingOptions
+    federation: Federation, schema: Schema, options: TrainingOptions, observer: Observer
 ) -> tuple[Schema, tuple[HeldOut, ...]]:
     """The schema without the identifiers, since new subjects have other ones, and the sites' units."""
     sites = len(federation.sites)
@@ -36,6 +36,10 @@ def held_out(
         return schema, (HeldOut("groups", schema.options.group, sites),)
     if schema.split == "inputs":
         return schema, (HeldOut("rows", (), sites),)
+    if refusal := federation.refusal(CountUnits):
+        text = "the run is not told of recurring people or an order in time, and tries no trend on later rows"
+        observer(Notice(f"{refusal}, so {text}.", warning=True))
+        return schema, ()
     sums = federation.total(request := CountUnits(schema))
     found = tuple(
         HeldOut(unit, tuple(compress(request.names, columns)), int(count))
@@ -80,7 +84,7 @@ def earned(
             span = 12**0.5 * deviations[2 * column] * YEAR
         elif part and span < LEAST_CYCLES * CYCLES[part.split()[0]]:
             idle.add(column)
-    if trends:
+    if trends and not federation.refusal(TryTrends):
         others = (item.column for item in inputs.values() if item.role == "number")
         sums = federation.total(TryTrends(tuple(trends), tuple(sorted({*others} - idle - {*trends}))))
         bars = np.maximum(LEAST_GAIN * sums.rows, -sums.gains.min(axis=1))

@@ -24,6 +24,7 @@ class UnitCounts:
 
 @declare(
     reveals="How many sites hold out rows, groups, twins or times, and by which described columns.",
+    grant="allow_units",
     narrow=("columns", "identifiers"),
 )
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class TrendGains:
 
 @declare(
     reveals="The share of a regression's error on the later rows that a trend in time saves.",
+    grant="allow_units",
     limits=lambda request: at_most(len(request.trends), MAX_EDGES, "trends"),
 )
 @dataclass(frozen=True)

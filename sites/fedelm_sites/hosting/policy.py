@@ -64,6 +64,8 @@ class Policy:
     """For a linear model, the products of each person's residuals and inputs."""
     allow_review: bool = _grant(True, "does not compare its columns with the other sites'", since=3)
     """Unmasked, the columns in which it suspects a wild value, other codes or another unit."""
+    allow_units: bool = _grant(True, "says nothing of what it holds out, and tries no trend", since=3)
+    """Whether it holds out rows, groups or times, and how much a trend in time saves on its later rows."""
     allow_where: bool = _grant(False, "lets no condition choose among its rows", "Leave out --where")
     allow_time_split: bool = _grant(
         False, "lets no time divide its rows", "Use --holdout in place of --holdout-after"

@@ -222,6 +222,7 @@ class Study:
             "allow_sandwich": self.trains and training.layer == "linear" and self.terms.version > 1,
             "allow_renewal": self.terms.version > 1,
             "allow_review": self.terms.version > 1,
+            "allow_units": self.terms.version > 1,
             "allow_adjustment": self.trains and training.layer == "linear" and self.terms.version > 1,
         }
         granted = [

@@ -10,9 +10,9 @@ import fedelm_sites
 from fedelm.errors import InputError, PolicyError
 from fedelm.federation.protocol import wire
 from fedelm_cli.main import main
-from fedelm_sites.hosting.preflight import check_site
+from fedelm_sites.hosting.preflight import check_config
 from federations import blobs, dealt
-from hosted import Heard, Hosted, config_of
+from hosted import Hosted, config_of
 
 TABLES = dealt(blobs(), 2)
 
@@ -79,7 +79,7 @@ def test_nothing_leaves_once_the_log_cannot_be_written(tmp_path):
 @pytest.mark.parametrize(("log", "cause"), [("a.csv", "is an input"), ("no/log", "does not exist")])
 def test_a_bad_place_for_the_log_is_refused_at_the_start(tmp_path, log, cause):
     with pytest.raises(InputError, match=cause):
-        check_site(config_of(tmp_path, "a", blobs(), audit=tmp_path / log), Heard())
+        check_config(config_of(tmp_path, "a", blobs(), audit=tmp_path / log))
 
 
 @pytest.fixture(scope="module")

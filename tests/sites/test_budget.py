@@ -24,11 +24,13 @@ from fedelm.federation.protocol.private import requests as p
 from fedelm.federation.protocol.private.accounting import rho_of
 from fedelm.federation.protocol.replies import Fault
 from fedelm.federation.protocol.scoring import Deliver
+from fedelm.tables.options import ColumnOptions
+from fedelm.tables.readers.sources import open_source
 from fedelm_sites.engines.flight.enrolment import Authority
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.hosting.budget import Budget, check_budget, ledger_of
 from fedelm_sites.hosting.ledger import Ledger
-from fedelm_sites.hosting.preflight import check_site
+from fedelm_sites.hosting.preflight import check_config, check_rows
 from garbling import Tap
 from hosted import Heard, Hosted, config_of
 from private_runs import dictionary, patients, schema_of, spender_of, train
@@ -41,7 +43,9 @@ TABLE = patients(30).select(["age", "ward", "ill", "patient"])
 def started(folder, rules="total_epsilon = 2", name="a", table=TABLE, observer=ignore):
     (folder / name).mkdir(exist_ok=True)
     config = config_of(folder, name, table, ALONE + rules, memory=folder / name)
-    check_budget(config, check_site(config, ignore).source, observer, opening=True)
+    check_config(config)
+    check_rows(config, source := open_source(config.data), ignore, ColumnOptions())
+    check_budget(config, source, observer, opening=True)
     return config
 
 

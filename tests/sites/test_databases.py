@@ -20,8 +20,10 @@ from fedelm.errors import InputError
 from fedelm.federation.site.responder import fault_of
 from fedelm.tables.locations import located
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.databases import Database
 from fedelm.tables.readers.sources import open_source
 from fedelm_cli.main import main
+from fedelm_sites import engines
 from fedelm_sites.hosting import growing_table
 from hosted import Heard
 from postgres import PASSWORD, postgres  # noqa: F401
@@ -250,3 +252,16 @@ def test_a_config_file_may_give_a_url_beside_a_path(server, tmp_path, capsys):
         config.write_text(options + line.format(url))
         assert main(["coordinate", "--config", str(config)]) == 2
         assert cause in (said := capsys.readouterr().err) and PASSWORD[:6] not in said
+
+
+@pytest.mark.parametrize("switch", ["once", "dry_run", "withdraw"])
+def test_a_site_runs_its_query_once_as_it_starts(tmp_path, monkeypatch, switch):
+    (study := tmp_path / "study.toml").write_text(
+        'target = "cost"\nignore = "id"\n[analysis.all]\n[analysis.older]\nwhere = "age > 55"'
+    )
+    asked, batches = [], Database.batches
+    monkeypatch.setattr(Database, "batches", lambda self, sql: asked.append(sql) or batches(self, sql))
+    monkeypatch.setattr(engines.named("flight"), "serve", lambda *_: None)
+    options = {"engine": "flight", "study": study, "query": "SELECT * FROM visits", switch: True}
+    fedelm_sites.serve(to_sqlite(tmp_path / "a.db", visits()), observer=Heard(), **options)
+    assert [sql.endswith("LIMIT 0") for sql in asked] == [True, False]

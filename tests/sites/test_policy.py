@@ -16,7 +16,6 @@ from fedelm.federation.protocol.scoring import Deliver, Score
 from fedelm.optim.folds import Folds
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.hosting.policy import Policy, read_policy
-from fedelm_sites.hosting.preflight import check_site
 from federations import blobs, dealt, table_of, train
 from hosted import WITHHELD_BY_VERSION_1, Heard, Hosted, config_of
 
@@ -189,7 +188,8 @@ def test_scoring_alone_is_held_to_the_rules(tmp_path):
 )
 def test_a_site_checks_itself_before_it_connects(tmp_path, rows, rules, cause):
     with pytest.raises(InputError, match=cause):
-        check_site(config_of(tmp_path, "a", blobs(rows), rules), Heard())
+        site = config_of(tmp_path, "a", blobs(rows), rules)
+        fedelm_sites.serve(site.data, policy=site.policy, engine="flight", observer=Heard())
 
 
 def test_a_dry_run_shows_what_would_be_announced_and_writes_nothing(tmp_path):

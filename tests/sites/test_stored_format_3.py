@@ -16,7 +16,7 @@ import fedelm
 import fedelm_sites
 from fedelm.errors import PolicyError
 from fedelm.events import Tried, ignore
-from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.sources import open_source
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.ledger import Ledger
 from fedelm_sites.hosting.policy import Policy, read_policy
@@ -67,7 +67,7 @@ def test_a_stream_goes_on(stored, monkeypatch):
 
 def test_a_site_remembers_its_rows_and_its_studys_run(stored):
     folder = stored / "study"
-    sample = sample_of(stored / "later.csv", FileOptions())
+    sample = sample_of(lambda: open_source(stored / "later.csv"))
     assert site_folder(folder / "state", "renamed", sample) == folder / "state" / "s0"
     tables = [pyarrow.csv.read_csv(name) for name in ("later.csv", *FILES)]
     approved = Approved(folder, (folder / "study.toml").read_text(), tables)

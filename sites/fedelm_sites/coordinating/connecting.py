@@ -15,13 +15,13 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.hosting.config import Frame, local_sites, paths_among, resources_of
+from fedelm_sites.hosting.config import SiteConfig, local_sites, paths_among, resources_of, sites_of
 from fedelm_sites.hosting.site_log import with_detail
 
 
 @contextmanager
 def connected(
-    paths: list[Path | Frame],
+    paths: list[SiteConfig],
     files: FileOptions,
     deployment: Deployment,
     observer: Observer,
@@ -32,7 +32,9 @@ def connected(
         deployment = replace(deployment, sites=len(deployment.site))
     _check_sites(paths, files, deployment)
     engine = engines.named(deployment.engine)
-    configs = local_sites([deployment.node_data] if deployment.node_data else paths, files, deployment)
+    configs = local_sites(
+        sites_of(deployment.node_data) if deployment.node_data else paths, files, deployment
+    )
     out = out.absolute() if out and paths else None
     configs = [replace(config, state=state, out=out) for config in configs]
     if deployment.site and paths and deployment.engine != "mpi":
@@ -56,7 +58,7 @@ def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
         require(name in sites, f"--site names {name!r}, and the sites are {listing(sites)}: check the name.")
 
 
-def _check_sites(paths: list[Path | Frame], files: FileOptions, deployment: Deployment) -> None:
+def _check_sites(paths: list[SiteConfig], files: FileOptions, deployment: Deployment) -> None:
     require(
         len(paths) <= MAX_SITES,
         f"Each of the {len(paths):,} files would be a site, and a run takes {MAX_SITES:,}: "

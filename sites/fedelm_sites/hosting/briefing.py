@@ -1,20 +1,39 @@
-"""A study in plain words, for whoever must approve it. What will leave is read from the catalogue."""
+"""A dry run: a site's data, rules and study in plain words. What will leave is read from the catalogue."""
 
-import math
+import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from fedelm.errors import require
+from fedelm.events import Notice, Observer
 from fedelm.federation.protocol.intent import Analysis
+from fedelm.federation.site.site import after
+from fedelm.formats.storage import replacing
 from fedelm.tables.conditions import read_condition, read_cut
-from fedelm.tables.description import Description
-from fedelm.tables.names import canonical, listing
+from fedelm.tables.derived import cells_of, with_derived
+from fedelm.tables.description import Column, Description
+from fedelm.tables.doubts import unaccepted
+from fedelm.tables.inference.agreement import infer_task
+from fedelm.tables.inference.drafting import table_schema
+from fedelm.tables.names import canonical, find_column, listing
+from fedelm.tables.options import ColumnOptions
 from fedelm.tables.private.declared import declared_schema
+from fedelm.tables.readers.sources import Source
+from fedelm.tables.units.values import Values
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.approval import permitted
+from fedelm_sites.hosting.budget import check_budget
+from fedelm_sites.hosting.config import SiteConfig, paths_among
 from fedelm_sites.hosting.policy import Policy
-from fedelm_sites.hosting.study import Study, quoted
+from fedelm_sites.hosting.preflight import check_config, check_rows, cohort
+from fedelm_sites.hosting.study import Study, one_line, quoted
+from fedelm_sites.overwriting import check_apart
 
 _ANALYSES: dict[Analysis, str] = {
     "train": "train a model",
@@ -25,7 +44,79 @@ _ANALYSES: dict[Analysis, str] = {
 }
 
 
-def accepted(policy: Policy, deployment: Deployment) -> list[str]:
+def preview(
+    config: SiteConfig,
+    source: Source,
+    deployment: Deployment,
+    observer: Observer,
+    columns: ColumnOptions,
+    draft: Path | None,
+) -> None:
+    """Show what the site would announce, and its rules. Nothing is sent. `draft` takes a first dictionary."""
+
+    def show(*lines: str) -> None:
+        observer(Notice("\n".join(map(one_line, lines))))
+
+    policy, study = after(config.rules()), config.study
+    show(*_accepted(policy, deployment))
+    if draft:
+        require(
+            policy.total_epsilon is None,
+            "A dictionary drafted from the rows would show their ranges and levels without noise, and this "
+            "site is under a privacy budget. Write it from what is publicly known.",
+        )
+        require(not draft.exists(), f"{draft} exists already: delete it, or give another --write-dictionary.")
+        check_apart(draft, paths_among([config]))
+    check_config(config)
+    show(*_ranges(cohort(config, source), study.columns if study else columns, policy))
+    described = []
+    for found in check_rows(config, source, observer, columns):
+        own = found.options
+        task = infer_task({config.name: found.describe(None)}, own) if own.target else None
+        described.append((found.describe(task), found.rows))
+        for doubt in unaccepted(found.doubts(task), own.accept):
+            if doubt not in found.doubts(None):
+                observer(Notice(str(doubt), warning=True))
+    if draft:
+        with replacing(draft) as file:
+            file.write_text(json.dumps(table_schema(found), indent=2, ensure_ascii=False) + "\n", "utf-8")
+        show(f"Wrote {draft}. It names every level, however rare: read it before you share it.")
+    check_budget(config, source, observer, opening=False)
+    usual = after(replace(config, study=None).rules())
+    lines = _study(study, policy, usual, described) if study else _any_run(policy, *described[0])
+    show(*found.outcomes(), *lines, "Nothing was sent.")
+
+
+def _ranges(source: Source, columns: ColumnOptions, policy: Policy) -> Iterator[str]:
+    names = [name for name in with_derived(source.columns, columns) if not find_column(name, columns.ignore)]
+    names = [name for name in names if policy.columns is None or find_column(name, policy.columns)]
+    ends, gaps, dated = defaultdict[str, list[float]](list), Counter[str](), Counter[str]()
+    for chunk in source.chunks():
+        for name in names:
+            values = Values.of(cells_of(chunk, name, columns))
+            if len(numbers := values.numbers[np.isfinite(values.numbers)]):
+                ends[name] += numbers.min(), numbers.max()
+            gaps[name] += int(np.sum(~values.present))
+            dated[name] += int(values.dated.sum())
+    yield "Each column's range and gaps, for this site's eyes only:"
+    for name in names:
+        both = (min(ends[name]), max(ends[name])) if ends[name] else ()
+        texts = (str(np.datetime64(int(end), "s"))[:10] if dated[name] else f"{end:.6g}" for end in both)
+        yield f"  {name}: {' to '.join(texts) or 'no numbers'}; {gaps[name]:,} missing"
+
+
+def _any_run(policy: Policy, description: Description, rows: int) -> Iterator[str]:
+    if policy.total_epsilon is None:
+        yield f"This site would announce its name, its count of {rows:,} rows, and these columns:"
+        yield from map(_announced, description.columns)
+        yield "A run's --target or --categorical can have it name other columns' values, by the same rules."
+    else:
+        yield "Under its budget, this site would send its name and noisy sums: no count, level or exact sum."
+    yield "Its rules:"
+    yield from (f"  {rule}" for rule in policy.as_toml())
+
+
+def _accepted(policy: Policy, deployment: Deployment) -> list[str]:
     """The risks that no rule removes."""
     engine = {
         "flight": "Flight lets no other party run code on this host, or read its files.",
@@ -53,7 +144,7 @@ def accepted(policy: Policy, deployment: Deployment) -> list[str]:
     ]
 
 
-def briefing(study: Study, policy: Policy, usual: Policy, found: list[tuple[Description, int]]) -> list[str]:
+def _study(study: Study, policy: Policy, usual: Policy, found: list[tuple[Description, int]]) -> list[str]:
     """`usual` holds the site's rules without the study. Each analysis has `found` its columns and rows."""
     terms, analyses = study.terms, list[str]()
     for part, (description, rows) in zip(study.parts or [study], found, strict=True):
@@ -64,9 +155,10 @@ def briefing(study: Study, policy: Policy, usual: Policy, found: list[tuple[Desc
             f"Cohort: {_cohort(part, rows)}",
             *(_private_columns(part, policy) if study.privacy else _columns(part, description)),
         ]
+    foreign = f"Models from elsewhere: {_names(terms.models)}. A made-up one can single out a person."
     return [
         f"Study: {study.name}",
-        *_models(study),
+        *[foreign] * bool(terms.models),
         *(f"Derived: {each.written}" for each in study.columns.derive),
         *analyses,
         f"Partners: {_partners(study, policy)}",
@@ -83,42 +175,13 @@ def briefing(study: Study, policy: Policy, usual: Policy, found: list[tuple[Desc
     ]
 
 
-def conflicts(study: Study, policy: Policy) -> Iterator[str]:
-    """Where the site's own file keeps it from serving all of the study."""
-    needs = {rule: True for part in study.parts for rule in part.needs} or study.needs
-    for rule, wanted in (needs | study.rules).items():
-        if wanted is True and not getattr(policy, rule):
-            yield f"The study needs `{rule}`, but this site's --policy refuses it."
-    sites = len(study.switches.site) or study.switches.sites
-    if sites and (study.trains or sites > 1) and sites < policy.min_sites:
-        yield (
-            f"This site's rule `min_sites` asks for {policy.min_sites}, so the study's runs are refused. "
-            f"To accept them, set min_sites = {sites} in its --policy."
-        )
-    if not (study.trains or study.terms.models) and {*study.terms.analyses} - {"describe"}:
-        yield "The study trains no model and names none, so it needs `models = [...]` under [study]."
-    if policy.total_epsilon and policy.total_epsilon < (study.privacy.epsilon if study.privacy else math.inf):
-        yield (
-            f"This site's budget is total_epsilon = {policy.total_epsilon:g}, so the study's runs are "
-            "refused unless they have an `epsilon` within it."
-        )
-    if study.over:
-        yield f"The study ended on {study.terms.until}, so every run is refused."
-
-
-def announced(name: str, kind: str, levels: tuple[str, ...]) -> str:
-    if kind != "category" and not levels:
-        return f"{name}: {kind}"
-    return f"{name}: {kind}; names {', '.join(map(repr, levels)) or 'no level'}"
+def _announced(column: Column) -> str:
+    levels = f"; names {', '.join(map(repr, column.levels)) or 'no level'}"
+    return f"  {column.name}: {column.kind}" + levels * bool(column.kind == "category" or column.levels)
 
 
 def _names(names: Iterable[str]) -> str:
     return ", ".join(name if re.fullmatch(r"[\w.-]+", name) else quoted(name) for name in names)
-
-
-def _models(study: Study) -> Iterator[str]:
-    if study.terms.models:
-        yield f"Models from elsewhere: {_names(study.terms.models)}. A made-up one can single out a person."
 
 
 def _cohort(study: Study, rows: int) -> str:
@@ -160,7 +223,7 @@ def _columns(study: Study, description: Description) -> Iterator[str]:
     unread = []
     for column in description.columns:
         if column.kind != "unread":
-            yield f"  {announced(column.name, column.kind, column.levels)}"
+            yield _announced(column)
         elif canonical(column.name) in conditions:
             yield f"  {column.name}: read only to choose or group the rows, or to derive a column"
         else:

@@ -60,10 +60,6 @@ class SiteConfig:
     def table(self) -> object:
         return self.data if self.frame is None else self.frame
 
-    @property
-    def paths(self) -> list[Path]:
-        return paths_among([self.table])
-
     def rules(self) -> Policy | None:
         """A budget that the site has once been under holds until a policy sets another."""
         defaults = self.defaults
@@ -76,66 +72,56 @@ class SiteConfig:
         return defaults if self.served else None
 
 
-@dataclass(frozen=True)
-class Named:
-    name: str
-    table: Path | Frame
-
-
-def sites_of(data: Any) -> list[Path | Frame]:
-    """Each site's path, its `Server`, or its rows as an Arrow table. A dictionary of them names the sites."""
-    if isinstance(data, dict) and data and all(map(_is_whole_table, data.values())):
-        return [Named(str(name), _site(item)) for name, item in data.items()]
+def sites_of(data: Any) -> list[SiteConfig]:
+    """One for each path, URL or frame. A dictionary of them names the sites."""
+    named = isinstance(data, dict) and data and all(map(_is_whole_table, data.values()))
     single = isinstance(data, str | dict) or hasattr(data, "columns") or not isinstance(data, Iterable)
-    return list(map(_site, [data] if single else data))
+    tables = list(map(_table, data.values() if named else [data] if single else data))
+    labels = [label_of(table, number) for number, table in enumerate(tables, 1)]
+    names = [check_name(str(name)) for name in data] if named else _names(labels)
+    return [
+        SiteConfig(name=name, data=label, frame=None if table is label else table)
+        for name, label, table in zip(names, labels, tables, strict=True)
+    ]
 
 
 def _is_whole_table(value: object) -> bool:
-    return isinstance(value, str | os.PathLike | dict) or hasattr(value, "columns")
+    return isinstance(value, str | os.PathLike | dict | Server) or hasattr(value, "columns")
 
 
-def _site(item: object) -> Path | Frame:
-    if isinstance(item, Server | Named):
+def _table(item: object) -> Path | Frame:
+    if isinstance(item, Server):
         return item
     return located(item) if isinstance(item, str | os.PathLike) else arrow_table(item)
 
 
-def _tables(sites: Iterable[Path | Frame]) -> list[Path | Frame]:
-    return [site.table if isinstance(site, Named) else site for site in sites]
+def paths_among(sites: Iterable[SiteConfig]) -> list[Path]:
+    return [site.data for site in sites if site.frame is None]
 
 
-def paths_among(sites: Iterable[Path | Frame]) -> list[Path]:
-    return [table for table in _tables(sites) if isinstance(table, Path)]
-
-
-def lasting_sites(data: Data) -> list[Path | Frame]:
+def lasting_sites(data: Data) -> list[SiteConfig]:
     sites = sites_of(data)
     require(
-        all(isinstance(table, Path | Server) for table in _tables(sites)),
+        all(isinstance(site.table, Path | Server) for site in sites),
         "Here a site's data is a path or a database. Only train and evaluate take a table in memory.",
     )
     return sites
 
 
-def local_sites(
-    sites: Sequence[Path | Frame], files: FileOptions, deployment: Deployment
-) -> list[SiteConfig]:
-    tables = _tables(sites)
-    if pair := overlapping(paths_among(tables)):
+def local_sites(sites: Sequence[SiteConfig], files: FileOptions, deployment: Deployment) -> list[SiteConfig]:
+    """The sites with their options, once it is clear that no rows would count twice."""
+    if pair := overlapping(paths_among(sites)):
         raise InputError(f"{pair[0]} and {pair[1]} would count the same rows twice: leave one out.")
-    servers = [table for table in tables if isinstance(table, Server)]
+    servers = [site.table for site in sites if isinstance(site.table, Server)]
     require(len(set(servers)) == len(servers), "A URL is given twice, and would count the same rows twice.")
     # Beside a database, a file does not take its query.
-    plain = replace(files, query=None) if any(map(is_database, tables)) else files
-    labels, configs = [label_of(table, number) for number, table in enumerate(tables, 1)], []
-    resources = resources_of(deployment)
-    for name, label, site, table in zip(_names(labels), labels, sites, tables, strict=True):
-        if isinstance(site, Named):
-            check_name(name := site.name)
-        own = files if is_database(table) else plain
-        frame, own = (None, own) if table is label else (table, for_file(own, name))
-        configs.append(SiteConfig(name=name, data=label, frame=frame, files=own, resources=resources))
-    return configs
+    plain = replace(files, query=None) if any(is_database(site.table) for site in sites) else files
+
+    def options(site: SiteConfig) -> FileOptions:
+        own = files if is_database(site.table) else plain
+        return own if site.frame is None else for_file(own, site.name)
+
+    return [replace(site, files=options(site), resources=resources_of(deployment)) for site in sites]
 
 
 def label_of(table: Path | Frame, number: int = 1) -> Path:
@@ -148,22 +134,23 @@ def resources_of(deployment: Deployment) -> Resources:
     return Resources(device=deployment.device, cache_bytes=deployment.cache_mb * 2**20)
 
 
-def stem(path: Path) -> str:
+def _stem(path: Path) -> str:
     name = name_of(path)
     return (name if path.is_dir() else Path(name.removesuffix(".gz").removesuffix(".zip")).stem) or "site"
 
 
-def check_name(name: str) -> None:
+def check_name(name: str) -> str:
     require(
         name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH,
         f"A site's name is 1 to {MAX_NAME_LENGTH} printable characters: give another --name.",
     )
+    return name
 
 
 def _names(paths: Sequence[Path]) -> list[str]:
     """The stem where that is unique, then with the folder or the suffix, and at last with a number."""
     choices = [
-        (stem(path), f"{path.absolute().parent.name}/{stem(path)}", path.name, f"{stem(path)} ({number})")
+        (_stem(path), f"{path.absolute().parent.name}/{_stem(path)}", path.name, f"{_stem(path)} ({number})")
         for number, path in enumerate(paths, 1)
     ]
     uses = Counter(name for names in choices for name in set(names))

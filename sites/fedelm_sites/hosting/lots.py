@@ -14,9 +14,8 @@ from fedelm.federation.site.served_rows import Lot, View, next_lot, with_view
 from fedelm.federation.site.site import after
 from fedelm.tables.account import counted
 from fedelm.tables.conditions import Condition
-from fedelm.tables.readers.sources import Source, open_source
+from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Schema
-from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.memory import Memory
 from fedelm_sites.hosting.policy import Policy
 
@@ -66,10 +65,9 @@ class Lots(Gate):
             self._found = source, replace(lot, served=served, table=number, changed=False)
 
 
-def withdraw(config: SiteConfig) -> str:
+def withdraw(memory: Memory, source: Source) -> str:
     """Accept the rows that are gone or changed, and say what follows. No new row goes in."""
-    memory = Memory(after(config.memory))
-    lot = next_lot(open_source(config.table, config.files), memory.served(), least=sys.maxsize)
+    lot = next_lot(source, memory.served(), least=sys.maxsize)
     if lot.gone:
         memory.keep_served(lot.served, lot.table)
     memory.forget_rows()

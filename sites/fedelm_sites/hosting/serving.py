@@ -1,24 +1,27 @@
 """Hosting one site for a coordinator elsewhere."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer
+from fedelm.federation.site.snapshot import open_snapshot
 from fedelm.optim.backend import Backend
 from fedelm.options.commands import ServeOptions
 from fedelm.options.definition import filled
 from fedelm.options.reading import given
 from fedelm.tables.locations import Server
 from fedelm.tables.options import ColumnOptions, FileOptions
-from fedelm.tables.readers.sources import check_exists
+from fedelm.tables.readers.sources import check_exists, open_source
 from fedelm_sites import engines
 from fedelm_sites.deployment import Deployment, Location
-from fedelm_sites.hosting import preflight
+from fedelm_sites.hosting.briefing import preview
 from fedelm_sites.hosting.budget import check_budget
-from fedelm_sites.hosting.config import SiteConfig, check_name, label_of, lasting_sites, resources_of, stem
+from fedelm_sites.hosting.config import SiteConfig, check_name, lasting_sites, paths_among, resources_of
 from fedelm_sites.hosting.lots import withdraw
+from fedelm_sites.hosting.memory import Memory
+from fedelm_sites.hosting.preflight import check_config, check_rows, conflicts
 from fedelm_sites.hosting.site_log import logging_to, warn
 from fedelm_sites.hosting.state import (
     default_state,
@@ -48,13 +51,12 @@ def serve(data: Location | Server, *, observer: Observer | None = None, **option
         own = ColumnOptions.only("target", "positive", "dictionary", "accept")
         values = given(options, ServeOptions, own, FileOptions, Deployment)
         asked, deployment = filled(ServeOptions, values), deployment_of(values, "site")
-        (table,) = lasting_sites([data])
-        path = label_of(table)
-        state = (asked.state or default_state()).absolute()
-        config = SiteConfig(
-            name=_name(path, asked, deployment),
-            data=path,
-            frame=None if table is path else table,
+        columns = filled(ColumnOptions, values)
+        _check_options(asked, deployment, columns, connecting)
+        (site,) = lasting_sites([data])
+        config = replace(
+            site,
+            name=check_name(_name(site.name if asked.name is None else asked.name, deployment)),
             files=filled(FileOptions, values),
             resources=resources_of(deployment),
             served=True,
@@ -63,66 +65,60 @@ def serve(data: Location | Server, *, observer: Observer | None = None, **option
             coordinator=deployment.address,
             audit=asked.audit and asked.audit.absolute(),
             models=asked.models.absolute(),
-            state=state if asked.follow else None,
         )
-        check_name(config.name)
-        Backend(deployment.device)
-        columns = filled(ColumnOptions, values)
-        _check_columns(asked, columns)
-        columns = config.study.columns if config.study else columns
-        require(not (asked.dry_run and asked.withdraw), "--dry-run changes nothing: give --withdraw alone.")
+        config = _started(config, asked, deployment, columns, observer)
         if connecting:
-            require(
-                deployment.engine != "inline",
-                "--engine inline has no remote sites: choose ray, flight or mpi.",
-            )
-            require(
-                deployment.address or deployment.engine != "ray",
-                "Give the coordinator's address, with --address HOST:PORT.",
-            )
-        config = _settled(config, state, asked, observer)
-        distrust = _distrust(config, asked, deployment)
-        if asked.dry_run:
-            preflight.preview(config, deployment, observer, columns, asked.write_dictionary)
-            if distrust:
-                observer(Notice(distrust, warning=True))
-            return
-        if asked.withdraw:
-            observer(Notice(withdraw(config)))
-            return
-        require(not distrust, distrust)
-        if asked.follow:
-            preflight.check_config(config)
-        else:
-            source = preflight.check_study(config, observer, columns)[0].source
-            check_budget(config, source, observer, opening=True)
-        preflight.announce_study(config, observer)
-        with logging_to(observer):
-            engines.named(deployment.engine).serve(config, deployment, observer)
+            with logging_to(observer):
+                engines.named(deployment.engine).serve(config, deployment, observer)
 
 
-def _name(data: Path, asked: ServeOptions, deployment: Deployment) -> str:
+def _name(otherwise: str, deployment: Deployment) -> str:
     if deployment.enrolment:
         from fedelm_sites.engines.flight.enrolment import Credentials
 
         return Credentials.read(deployment.enrolment, "enrolment").name
-    return stem(data) if asked.name is None else asked.name
+    return otherwise
 
 
-def _settled(config: SiteConfig, state: Path, asked: ServeOptions, observer: Observer) -> SiteConfig:
-    """With the site's own folder in the state. A dry run writes nothing."""
-    check_exists(*config.paths)
-    check_apart(state, config.paths, "give another --state")
+def _started(
+    config: SiteConfig,
+    asked: ServeOptions,
+    deployment: Deployment,
+    columns: ColumnOptions,
+    observer: Observer,
+) -> SiteConfig:
+    """All that a site does before it connects, on one reading of its data. A dry run writes nothing."""
+    one_pass = asked.follow and not (asked.dry_run or asked.withdraw)
+    opened = cache(partial(open_source if one_pass else open_snapshot, config.table, config.files))
+    state = (asked.state or default_state()).absolute()
+    check_exists(*paths_among([config]))
+    check_apart(state, paths_among([config]), "give another --state")
     if not (asked.state or asked.dry_run) and (old := migrate(state, config.name)):
         observer(Notice(f"Moved {old} into {state}, where this user's sites keep their state."))
-    sample = sample_of(config.table, config.files)
+    sample = sample_of(opened)
     folder = site_folder(state, config.name, sample)
     if folder != named_folder(state, config.name):
         text = f"These rows have been served under another name, so the site goes on with {folder}."
         observer(Notice(f"{text} If they are other people's, give another --state."))
-    if not asked.dry_run:
+    config = replace(config, memory=folder)
+    distrust = _distrust(config, asked, deployment)
+    if asked.dry_run:
+        preview(replace(config, audit=None), opened(), deployment, observer, columns, asked.write_dictionary)
+    else:
         keep_sample(folder, sample)
-    return replace(config, memory=folder)
+        if asked.withdraw:
+            observer(Notice(withdraw(Memory(folder), opened())))
+            return config
+        require(not distrust, distrust)
+        check_config(config := replace(config, state=state if asked.follow else None))
+        if not asked.follow:  # Such a site may have no rows yet, and sets bad files aside.
+            check_rows(config, opened(), observer, columns)
+            check_budget(config, opened(), observer, opening=True)
+        if config.study:
+            observer(Notice(f"This site serves only the study {config.study.name}."))
+    for text in filter(None, (*conflicts(config), distrust)):
+        observer(Notice(text, warning=True))
+    return config
 
 
 def _distrust(config: SiteConfig, asked: ServeOptions, deployment: Deployment) -> str:
@@ -136,7 +132,19 @@ def _distrust(config: SiteConfig, asked: ServeOptions, deployment: Deployment) -
     )
 
 
-def _check_columns(asked: ServeOptions, columns: ColumnOptions) -> None:
+def _check_options(
+    asked: ServeOptions, deployment: Deployment, columns: ColumnOptions, connecting: bool
+) -> None:
+    Backend(deployment.device)
+    require(not (asked.dry_run and asked.withdraw), "--dry-run changes nothing: give --withdraw alone.")
+    if connecting:
+        require(
+            deployment.engine != "inline", "--engine inline has no remote sites: choose ray, flight or mpi."
+        )
+        require(
+            deployment.address or deployment.engine != "ray",
+            "Give the coordinator's address, with --address HOST:PORT.",
+        )
     require(
         not asked.study or columns == ColumnOptions(),
         "The study gives the target, its labels and the dictionary: leave those options out.",

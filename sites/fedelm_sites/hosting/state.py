@@ -5,6 +5,7 @@ A budget and a memory of earlier runs belong to people's rows, which outlast the
 
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -17,8 +18,7 @@ from fedelm.formats import record
 from fedelm.formats.storage import store
 from fedelm.tables.hashing import row_hashes
 from fedelm.tables.names import canonical
-from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.sources import open_source
+from fedelm.tables.readers.sources import Source
 
 BUDGET_FILE = "budget.toml"
 LEDGER_FILE = "budget.ledger"
@@ -59,11 +59,11 @@ def migrate(state: Path, site: str) -> Path | None:
     return old
 
 
-def sample_of(data: object, files: FileOptions) -> Indices:
+def sample_of(opened: Callable[[], Source]) -> Indices:
     """The lowest hashes among the rows that occur once. Two tables that share rows share these."""
     lowest = np.empty(0, np.intp)
     with suppress(InputError):  # The site's own check will say what is wrong, or it has no rows yet.
-        for batch in open_source(data, files).batches():
+        for batch in opened().batches():
             hashes = row_hashes(batch.select(sorted(batch.column_names, key=canonical)))
             # A stored number keeps 52 bits.
             lowest = np.sort(np.append(lowest, (hashes >> np.uint64(12)).astype(np.intp)))[:SAMPLE_ROWS]

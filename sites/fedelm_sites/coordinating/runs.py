@@ -35,7 +35,7 @@ from fedelm_sites.coordinating.membership import Membership
 from fedelm_sites.coordinating.rejoining import Rejoining
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.adapting import with_own_models
-from fedelm_sites.hosting.config import Data, Frame, paths_among, sites_of
+from fedelm_sites.hosting.config import Data, Frame, SiteConfig, paths_among, sites_of
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.hosting.study import read_study
 from fedelm_sites.overwriting import check_model_path
@@ -120,7 +120,7 @@ def _trained(
 
 
 def _train_privately(
-    sites: list[Path | Frame],
+    sites: list[SiteConfig],
     settings: Settings,
     privacy: PrivacyOptions,
     out: Path | None,

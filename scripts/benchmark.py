@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import (
     crowds,
     distance,
+    explaining,
     federated,
     hospitals,
     local_ray,
@@ -32,6 +33,7 @@ MEASURES = {
     "single": peers.single_precision_error,
     "rows": scale.many_rows,
     "predict": scale.prediction,
+    "explain": explaining.wide_table,
     "sites": crowds.many_sites,
     "ray": scale.ray_round,
     "files": local_ray.many_files,

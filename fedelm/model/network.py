@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -18,11 +18,12 @@ from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.record import dumps, loads
 from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.variations import changes, stretches
 from fedelm.losses import LARGEST_SCORE, Link
 from fedelm.model.baseline import Baseline
 from fedelm.model.fingerprint import fingerprint_of
 from fedelm.model.intervals import AT_BOUND, Errors, error_ends
-from fedelm.model.reasons import column_shifts, largest
+from fedelm.model.reasons import largest, typical
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
 from fedelm.options.reading import from_keywords
@@ -177,7 +178,9 @@ class Model:
         return scores + np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
 
     def scores(self, rows: Rows) -> Array:
-        outputs = self.outputs(rows)
+        return self.scores_of(self.outputs(rows))
+
+    def scores_of(self, outputs: Array) -> Array:
         return self.baseline.log_odds(outputs, self.horizon) if self.baseline and self.horizon else outputs
 
     def risks(self, outputs: Array) -> Array:
@@ -239,12 +242,13 @@ class Model:
         )
         return replace(self, tilt=tuple((logs if self.schema.outputs > 1 else np.diff(logs)).tolist()))
 
-    def shifts(self, rows: Rows) -> Iterator[tuple[int, Array]]:
-        """How far each feature moves the log odds, the target or, for several, their scores."""
-        scale = self.sharpness or (self.encoding.target_spreads if self.schema.outputs == 1 else 1.0)
-        return column_shifts(
-            self.encoding, lambda X: self.layer.times(X, self.weights), np.asarray(scale), rows
-        )
+    def shifts(self, rows: Rows) -> Array:
+        """Rows x features x outputs: how far each moves the log odds, the target or the targets' scores."""
+        schema, X = self.schema, self.encoding.features(rows)
+        scale = self.sharpness or (self.encoding.target_spreads if schema.outputs == 1 else 1.0)
+        shifts: Array = -changes(self.layer, self.weights, X, typical(self.encoding)) * np.asarray(scale)
+        # What moves all classes alike moves none.
+        return shifts - shifts.mean(axis=2, keepdims=True) if schema.outputs > len(schema.targets) else shifts
 
     def reasons(self, rows: Rows, count: int) -> tuple[Labels, Array]:
         """The columns that moved each row most, and by how much. Both are rows x targets x `count`.
@@ -252,7 +256,10 @@ class Model:
         A column without effect is no reason, and leaves None and NaN.
         """
         require(count >= 1, "--reasons is a number of columns, at least 1.")
-        schema, blocks = self.schema, in_blocks(rows) if len(rows) else [rows]
+        schema = self.schema
+        blocks = (
+            rows[part] for part in stretches(len(rows), self.layer, schema.outputs, len(schema.features))
+        )
         found = [largest(self.shifts(block), self.scores(block), schema, count) for block in blocks]
         places, sizes = map(np.concatenate, zip(*found, strict=True))
         if len(schema.targets) > 1:

@@ -1,16 +1,18 @@
 """A site's sums for judging a finished model's calibration, and for explaining it."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 from scipy.special import expit
 
 from fedelm.arrays import Array
+from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol.scoring import without_targets
 from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting
 from fedelm.federation.site.scoring import judged_rows, kept_rows
 from fedelm.federation.site.site import Site, answers
+from fedelm.layers.variations import MOST_VARIANTS, Variation, changes, stretches
 from fedelm.model.network import Model
 from fedelm.model.odds import against_the_rest
 from fedelm.model.summary import INTERVAL
@@ -83,16 +85,34 @@ def _explain(request: Explain, site: Site) -> Explained:
 
 
 def _add(sums: Explained, request: Explain, rows: Rows, threads: int) -> None:
-    def total(setting: Setting) -> Array:
-        kind = "numbers" if setting.of_numbers else "levels"
-        values = getattr(rows, kind).copy(order="F")
-        values[:, setting.columns] = np.array(setting.values, dtype=float)
-        changed = replace(rows, **{kind: values})
-        return np.asarray(_predictions(request.model, request.model.scores(changed)).sum(axis=0))
-
     if not len(rows):
         return
-    for index, shift in request.model.shifts(rows):
-        sums.shifts[index] += np.abs(shift).mean(axis=1).sum()
-    for totals, more in zip(sums.predictions, in_order(total, request.settings, threads), strict=True):
-        totals += more
+    model, encoding = request.model, request.model.encoding
+    variations, outputs = list(_variations(encoding, request.settings, rows[:1])), model.schema.outputs
+
+    def totals(part: slice) -> tuple[Array, Array]:
+        own = rows[part]
+        moved = model.outputs(own)[:, None] + changes(
+            model.layer, model.weights, encoding.features(own), variations
+        )
+        predictions = _predictions(model, model.scores_of(moved.reshape(-1, outputs))).reshape(moved.shape)
+        return np.abs(model.shifts(own)).mean(axis=2).sum(axis=0), predictions.sum(axis=0)
+
+    parts = stretches(len(rows), model.layer, outputs, max(len(request.settings), len(sums.shifts)))
+    for shifts, predictions in in_order(totals, parts, threads):
+        sums.shifts[:] += shifts
+        sums.predictions[:] += predictions
+
+
+def _variations(encoding: Encoding, settings: Iterable[Setting], row: Rows) -> Iterator[Variation]:
+    """The inputs that the settings give. No other column bears on those, so any row will do."""
+    kinds, places = np.array([(item.of_numbers, item.column) for item in encoding.inputs]).reshape(-1, 2).T
+    for (of_numbers, columns), group in groupby(settings, lambda each: (each.of_numbers, each.columns)):
+        values = np.array([each.values for each in group], dtype=float)
+        copies = row[np.zeros(len(values), np.intp)]
+        (copies.numbers if of_numbers else copies.levels)[:, columns] = values
+        inputs = np.flatnonzero((kinds == of_numbers) & np.isin(places, columns))
+        parts = np.split(
+            encoding.features(copies)[:, inputs], range(MOST_VARIANTS, len(values), MOST_VARIANTS)
+        )
+        yield from (Variation(inputs, part) for part in parts)

@@ -7,6 +7,12 @@ import statsmodels.api as sm
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.inspection import partial_dependence
 
+from fedelm.forest.binning import EDGES, Binning, Lookup
+from fedelm.forest.predictor import LEAF, Trees
+from fedelm.layers.forest import Effects, Forest
+from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.rules import NO_INPUT, Rules
+from fedelm.layers.variations import Variation, changes
 from fedelm_sites import explain, train
 from federations import blobs
 
@@ -83,3 +89,37 @@ def test_a_date_has_an_effect_by_season():
         e for e in explain(train(rows, target="y", layer="linear"), rows).effects if e.part == "season"
     )
     assert season.values[np.argmax(season.predictions)] == 7
+
+
+def any_layer(random, activation):
+    """Of every kind of neuron, on four numbers and a code for three levels."""
+    conditions = np.stack([random.integers(4, size=(6, 4)), *random.normal(size=(2, 6, 4))], axis=2)
+    conditions[:, 2:, 0] = NO_INPUT
+    rules = Rules(conditions, random.random(6))
+    nodes = np.array([*random.integers(6, size=3 * 15), *[LEAF] * (3 * 16)])  # Three folds of depth 4.
+    columns = np.concatenate([nodes, np.where(nodes == LEAF, LEAF, 5 - nodes)])
+    cuts, values = random.integers(60, 200, len(columns)), random.normal(size=(96, 2)).astype(np.float32)
+    trees = Trees(3, np.array([len(nodes)] * 2), columns, cuts, values)
+    orders, levels = (Lookup(np.array([4]), np.array([0]), random.normal(size=s)) for s in (3, (3, 2)))
+    directions = random.normal(size=(4, 2)) * [[1, 0], [1, 0], [0, 1], [1, 1]]
+    binning = Binning(np.arange(3), directions, orders, np.sort(random.normal(size=(6, EDGES))))
+    effects = Effects(levels, np.ones((3, 2)), np.zeros((3, 3, 2)), rules, np.zeros((7, 2)))
+    forest = Forest(3, effects, binning, trees, random.normal(size=(4, 3)))
+    warp = np.sort(random.normal(size=(5, 4, 2)), axis=1)
+    return HiddenLayer(random.normal(size=(5, 7)), random.normal(size=7), activation, rules, warp, forest)
+
+
+@pytest.mark.parametrize(("seed", "activation"), [*enumerate(["sigmoid", "tanh", "relu", "rbf", "linear"])])
+def test_the_change_from_a_few_inputs_is_that_of_the_whole_layer(seed, activation):
+    random = np.random.default_rng(seed)
+    layer, X = any_layer(random, activation), random.normal(size=(60, 5))
+    X[:, 4], B = random.integers(3, size=60), random.normal(size=(layer.neurons, 2))
+    places = [0], [3], [], [0, 1, 2], [4], [2, 4]
+    variations = [Variation(np.array(at, int), X[: 1 + n][:, at]) for n, at in enumerate(places)]
+    found = iter(changes(layer, B, X, variations).swapaxes(0, 1))
+    for each in variations:
+        for row, values in enumerate(each.values):
+            altered, change = X.copy(), next(found)
+            altered[:, each.inputs] = values
+            np.testing.assert_allclose(change, (layer(altered) - layer(X)) @ B, atol=1e-5)
+            assert not change[row].any()  # The row that has those values already.

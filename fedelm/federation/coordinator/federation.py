@@ -1,20 +1,26 @@
 """The one primitive: broadcast a request, and get back the sum of the sites' replies."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from copy import copy
+from functools import partial
+from itertools import repeat
 from typing import Protocol, TypeVar
 
 from fedelm.errors import FedelmError, PolicyError, ProtocolError, require
+from fedelm.federation.coordinator.lanes import Lane
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, Request, declaration_of
 from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.opening import Alone, Hello, Peers, Subset, Without
-from fedelm.federation.protocol.replies import FAULTS, Done, Fault, Greeting, Share
+from fedelm.federation.protocol.replies import FAULTS, Bundle, Done, Fault, Greeting, Joined, Share
 from fedelm.optim.rounds import S, SumRequest
 from fedelm.options import MAX_SITES
 
 R = TypeVar("R")
+
+_JOINED, _DONE = wire.encode(Joined()), wire.encode(Done())
 
 
 class Engine(Protocol):
@@ -73,8 +79,28 @@ class Federation:
         """The view of one site. Like `without`, it shares these counts and needs its own `begin`."""
         return self._among(Alone, (site,))
 
-    def without(self, site: str) -> "Federation":
-        return self._among(Without, tuple(name for name in self.sites if name != site))
+    def without(self, *sites: str) -> "Federation":
+        return self._among(Without, tuple(name for name in self.sites if name not in sites))
+
+    def in_step(self, works: Sequence[Callable[["Federation"], object]]) -> None:
+        """Do each piece of work on a view of its own. One exchange carries the next request of each."""
+        with ExitStack() as stack:
+            lanes = [Lane(self.everyone, partial(self._in_lane, work)) for work in works]
+            for lane in lanes:
+                stack.callback(lane.abandon)
+            requests = [lane.resume() for lane in lanes]
+            while any(requests):
+                for place, reply in self._arrivals(wire.encode(Bundle(tuple(requests)))):
+                    for lane, request, own in zip(lanes, requests, _unbundled(reply), strict=False):
+                        if request:
+                            lane.hand(place, own)
+                self._asked[Bundle.__name__] += 1
+                requests = [request and lane.resume() for lane, request in zip(lanes, requests, strict=True)]
+
+    def _in_lane(self, work: Callable[["Federation"], object], lane: Lane) -> None:
+        view = copy(self)
+        view._engine, view._asked = lane, Counter()
+        work(view)
 
     def _among(self, part: type[Subset], sites: tuple[str, ...]) -> "Federation":
         view = copy(self)
@@ -124,7 +150,7 @@ class Federation:
 
         self._gather(request, Share, add)
         self.revealed |= {f"{entry.name}.{name}" for name in entry.extras_of(request)}
-        return running.sums()
+        return running.sums(len(self.sites))
 
     def ask(self, request: Request, expected: type[R]) -> dict[str, R]:
         """Each site's own reply, by name."""
@@ -135,26 +161,41 @@ class Federation:
     def _gather(self, request: Request, expected: type[R], take: Callable[[str, R], None]) -> None:
         """Hand over each reply as it arrives. Every site is heard before a fault is raised."""
         name, data, taking = wire.name_of(request), wire.encode(request), set(self.sites)
-        arrivals = getattr(self._engine, "arrivals", None)
         faults: dict[tuple[bool, int], FedelmError] = {}
-        unheard, received = set(range(len(self.everyone))), 0
-        for place, reply in arrivals(data) if arrivals else enumerate(self._engine.exchange(data)):
+        unheard, sizes, joined = set(range(len(self.everyone))), [0], 0
+        for place, reply in self._arrivals(data):
             unheard.remove(place)
-            site, received = self.everyone[place], received + len(reply)
+            site = self.everyone[place]
+            if expected is Share and reply == _JOINED:
+                joined += 1
+                continue
+            sizes.append(len(reply))
             try:
                 if site in taking:
                     take(site, _opened(site, reply, expected))
-                else:
+                elif reply != _DONE:
                     _opened(site, reply, object)
             except FedelmError as fault:
                 # The same one is raised in any order of arrival: a resting site's, and then the first's.
                 faults[site in taking, place] = fault.with_traceback(None)
         self._asked[name] += 1
-        self.bytes_received[name] += received
+        self.bytes_received[name] += sum(sizes) + joined * max(sizes)  # As if each had sent its own share.
         if faults:
             raise faults[min(faults)]
         if unheard:
             raise ProtocolError(f"The engine brought no reply from site {self.everyone[min(unheard)]}.")
+
+    def _arrivals(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        arrivals = getattr(self._engine, "arrivals", None)
+        return arrivals(data) if arrivals else enumerate(self._engine.exchange(data))
+
+
+def _unbundled(data: bytes) -> Iterable[bytes]:
+    """Anything but a bundle goes to every lane, which raises its fault once all sites are heard."""
+    with suppress(ProtocolError):
+        if isinstance(reply := wire.decode(data), Bundle):
+            return reply.lanes
+    return repeat(data)
 
 
 def _opened(site: str, data: bytes, expected: type[R]) -> R:

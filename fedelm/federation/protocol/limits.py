@@ -28,6 +28,8 @@ MAX_CODES = 1_000
 """The values of `--missing`, each of which is tried on every column."""
 MAX_EDGES = 256
 MAX_COVARIANCE_INPUTS = 512
+MAX_LANES = 16
+"""The conversations that a site holds at once."""
 
 SMALL, MEDIUM, LARGE = 2**15, 2**22, 2**25
 """Limits in bytes, for the messages that hold no large array."""

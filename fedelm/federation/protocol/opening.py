@@ -105,7 +105,7 @@ class Alone(Subset):
 
 
 @_introduction(
-    reveals="The totals that follow lack one site, so their difference from the full ones is its own.",
+    reveals="The totals that follow lack one site or a group, whose own they give by subtraction.",
     grant="allow_leave_out",
     serves=("train",),
 )

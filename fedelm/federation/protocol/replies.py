@@ -8,7 +8,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import InputError, PolicyError, ProtocolError, RunError, SiteLostError, StorageError
 from fedelm.features.coding import Question
-from fedelm.federation.protocol.limits import MAX_EDGES, MAX_TEXT, check_texts, sound
+from fedelm.federation.protocol.limits import MAX_EDGES, MAX_LANES, MAX_TEXT, check_texts, sound
 from fedelm.federation.protocol.masking import KEY_BYTES
 from fedelm.tables.description import Description
 from fedelm.tables.doubts import Doubt
@@ -31,6 +31,21 @@ class Share:
     """A site's sums: each field as fixed-point integers, masked if the conversation has keys."""
 
     fields: dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Joined:
+    """In place of a `Share`: the site's sums are within that of another local site in its process."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """The messages of several conversations, each in its own lane. An empty one leaves its lane alone.
+
+    It travels both ways, and is only an envelope: a site checks, masks and logs each request in it singly.
+    """
+
+    lanes: tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
@@ -66,7 +81,7 @@ class Fault:
     message: str
 
 
-Reply = Greeting | Description | Reviewed | Share | Done | Fault
+Reply = Greeting | Description | Reviewed | Share | Joined | Done | Fault | Bundle
 
 FAULTS = {
     "policy": PolicyError,
@@ -88,6 +103,8 @@ def check_reply(reply: Reply) -> None:
         case Greeting():
             sound(len(reply.public_key) == KEY_BYTES, reply.relies_on is None or reply.relies_on >= 1)
             check_texts(reply.refuses, MAX_EDGES, "rules")
+        case Bundle(lanes):
+            sound(len(lanes) <= MAX_LANES)
         case Fault(_, text):
             sound(len(text) <= MAX_TEXT, text.isprintable())
         case Description(columns):

@@ -1,9 +1,9 @@
 """Messages as bytes. Decoding builds only what the catalogue holds, and checks each type, field and limit."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
 from functools import cache
-from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -23,7 +23,17 @@ from fedelm.federation.protocol.exact import NARROW, WHOLE, WIDE, Digits, FixedP
 from fedelm.federation.protocol.limits import LARGE, MAX_MESSAGE_BYTES, SMALL, check_size, sound
 from fedelm.federation.protocol.masking import Masks
 from fedelm.federation.protocol.private import requests  # noqa: F401
-from fedelm.federation.protocol.replies import Done, Fault, Greeting, Reply, Reviewed, Share, check_reply
+from fedelm.federation.protocol.replies import (
+    Bundle,
+    Done,
+    Fault,
+    Greeting,
+    Joined,
+    Reply,
+    Reviewed,
+    Share,
+    check_reply,
+)
 from fedelm.formats.codec import NARROW_TYPES, UNDECODABLE, seal, unpack_array, unseal
 from fedelm.optim.rounds import SumRequest
 from fedelm.tables.description import Description
@@ -35,10 +45,12 @@ MALFORMED = "A message is malformed: check that all ends run the same fedelm."
 _REPLIES = {
     Greeting: SMALL,
     Done: SMALL,
+    Joined: SMALL,
     Fault: SMALL,
     Description: LARGE,
     Reviewed: LARGE,
     Share: MAX_MESSAGE_BYTES,
+    Bundle: MAX_MESSAGE_BYTES,
 }
 """With the most bytes that each may take."""
 _REPLY_KINDS: dict[str, type] = {kind.__name__: kind for kind in _REPLIES}
@@ -102,61 +114,70 @@ def _field_names(kind: type) -> set[str] | None:
     return {field.name for field in fields(kind)} if is_dataclass(kind) else None
 
 
-def share(request: SumRequest[T], sums: T, masks: Masks) -> Share:
-    # Each step costs more to start than a small field does, so the fields of one form are encoded together,
-    # and one stream for each peer covers the whole reply.
-    groups = _by_form(request, sums)
-    whole = np.concatenate([_digits(form, group, sums).ravel() for form, group in groups.items()])
-    masks.add_to(whole)
-    packed, start = dict[str, bytes](), 0
-    for form, group in groups.items():
-        size = form.digits * sum(values.size for values in group.values())
-        digits = form.carried(whole[start : start + size].reshape(form.digits, -1))
-        packed |= {name: form.pack(digits[:, place]) for name, place in _places(group).items()}
-        start += size
-    return Share({name: packed[name] for name in vars(sums)})
-
-
-def sizes(request: SumRequest[Any]) -> dict[str, int]:
-    """The bytes that each field takes in a `Share`."""
-    groups = _by_form(request, request.blank()).items()
-    return {name: form.size(values.size) for form, group in groups for name, values in group.items()}
-
-
 class RunningTotal(Generic[T]):
-    """The total of the shares so far. It takes the same memory for any number of sites."""
+    """The total of the shares or the sums so far. It takes the same memory for any number of sites.
+
+    Each step costs more to start than a small field does, so the fields of one form lie end to end and are
+    encoded together, and one stream for each peer masks them all.
+    """
 
     def __init__(self, request: SumRequest[T]) -> None:
-        self._blank, self._shares = request.blank(), 0
-        self._groups = _by_form(request, self._blank)
-        self._digits: dict[FixedPoint, Digits] = {}
-        self._fields: dict[str, tuple[FixedPoint, Digits]] = {}
+        self._blank, self._shares, narrow = request.blank(), 0, declaration_of(request).narrow
+        self._fields: dict[FixedPoint, dict[str, slice]] = {}
         self._sizes: dict[str, int] = {}
-        for form, group in self._groups.items():
-            count = sum(values.size for values in group.values())
-            digits = self._digits[form] = np.zeros((form.digits, count), np.int64)
-            self._fields |= {name: (form, digits[:, place]) for name, place in _places(group).items()}
-            self._sizes |= {name: form.size(values.size) for name, values in group.items()}
+        counts = Counter[FixedPoint]()
+        for name, values in vars(self._blank).items():
+            form = WHOLE if values.dtype == np.int32 else NARROW if name in narrow else WIDE
+            self._fields.setdefault(form, {})[name] = slice(counts[form], counts[form] + values.size)
+            self._sizes[name] = form.size(values.size)
+            counts[form] += values.size
+        check_size("Share", sum(self._sizes.values()))
+        ends = np.cumsum([form.digits * count for form, count in counts.items()])
+        self._whole: Digits = np.zeros(ends[-1], np.int64)
+        parts = zip(counts, np.split(self._whole, ends[:-1]), strict=True)
+        self._digits = {form: part.reshape(form.digits, -1) for form, part in parts}
 
     def fits(self, share: Share) -> bool:
         return {name: len(data) for name, data in share.fields.items()} == self._sizes
 
     def add(self, share: Share) -> None:
         self._shares += 1
-        for name, (form, digits) in self._fields.items():
-            if digits.size:
-                digits += form.unpack(share.fields[name])
+        for form, places in self._fields.items():
+            for name, place in places.items():
+                self._digits[form][:, place] += form.unpack(share.fields[name])
 
-    def sums(self) -> T:
+    def add_sums(self, sums: T) -> None:
+        if any(np.size(getattr(sums, name)) != values.size for name, values in vars(self._blank).items()):
+            raise ProtocolError("Its reply has the wrong shape: check its fedelm version.")
+        for form, places in self._fields.items():
+            fields = {name: getattr(sums, name).ravel() for name in places}
+            try:
+                self._digits[form] += form.encode(np.concatenate([*fields.values()]), "a reply")
+            except RunError:
+                for name, values in fields.items():
+                    form.encode(values, f"{type(sums).__name__}.{name}")  # The same error, with its field.
+                raise
+
+    def share(self, masks: Masks) -> Share:
+        """This spends the total."""
+        masks.add_to(self._whole)
+        packed = {}
+        for form, places in self._fields.items():
+            digits = form.carried(self._digits[form])
+            packed |= {name: form.pack(digits[:, place]) for name, place in places.items()}
+        return Share({name: packed[name] for name in self._sizes})
+
+    def sums(self, sites: int = 0) -> T:
+        """Give the number of `sites` if a share may hold the sums of several."""
         totals = {}
-        for form, group in self._groups.items():
+        for form, places in self._fields.items():
             numbers = form.decode(self._digits[form])
-            if np.abs(numbers).max(initial=0) > self._shares * form.limit:
+            if np.abs(numbers).max(initial=0) > (sites or self._shares) * form.limit:
                 raise ProtocolError(
                     "The sites' replies do not add up to a possible total: restart the sites."
                 )
-            for name, place in _places(group).items():
-                totals[name] = numbers[place].reshape(group[name].shape).copy()
+            for name, place in places.items():
+                totals[name] = numbers[place].reshape(getattr(self._blank, name).shape).copy()
         return type(self._blank)(**totals)
 
 
@@ -165,26 +186,3 @@ def total(request: SumRequest[T], shares: Iterable[Share]) -> T:
     for each in shares:
         running.add(each)
     return running.sums()
-
-
-def _by_form(request: object, sums: Any) -> dict[FixedPoint, dict[str, Array]]:
-    narrow, groups = declaration_of(request).narrow, dict[FixedPoint, dict[str, Array]]()
-    for name, values in vars(sums).items():
-        form = WHOLE if values.dtype == np.int32 else NARROW if name in narrow else WIDE
-        groups.setdefault(form, {})[name] = values
-    return groups
-
-
-def _places(group: dict[str, Array]) -> dict[str, slice]:
-    """Where each field lies, when they are laid end to end."""
-    ends = accumulate(values.size for values in group.values())
-    return {name: slice(end - group[name].size, end) for name, end in zip(group, ends, strict=True)}
-
-
-def _digits(form: FixedPoint, group: dict[str, Array], sums: object) -> Digits:
-    try:
-        return form.encode(np.concatenate([values.ravel() for values in group.values()]), "a reply")
-    except RunError:
-        for name, values in group.items():
-            form.encode(values, f"{type(sums).__name__}.{name}")  # The same error, with its field's name.
-        raise

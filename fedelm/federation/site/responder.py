@@ -3,22 +3,22 @@
 import logging
 import threading
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 
 from fedelm.errors import FedelmError, ProtocolError, SiteLostError
 from fedelm.federation.protocol import limits, wire
-from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, Request
+from fedelm.federation.protocol.catalogue import CATALOGUE, PROTOCOL, Request, declaration_of
 from fedelm.federation.protocol.columns import Describe
-from fedelm.federation.protocol.masking import Masks
 from fedelm.federation.protocol.opening import Hello, Peers, Subset
-from fedelm.federation.protocol.replies import FAULTS, Done, Fault, Greeting, Reply
+from fedelm.federation.protocol.replies import FAULTS, Bundle, Done, Fault, Greeting, Reply
 from fedelm.federation.protocol.review import Review
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import DescribeNew
 from fedelm.federation.site import forest, growth, review, rounds, scoring, statistics, study, units  # noqa: F401  (The handlers.)
+from fedelm.federation.site.outlet import Outlet, Outlets
 from fedelm.federation.site.private import mechanism  # noqa: F401
-from fedelm.federation.site.site import Site
+from fedelm.federation.site.site import Conversation, Site
 from fedelm.federation.site.stream import following  # noqa: F401
 from fedelm.tables.readers.partitions import without_values
 
@@ -27,6 +27,7 @@ log.addHandler(logging.NullHandler())
 
 _decoded = lru_cache(maxsize=1)(wire.decode)
 """The sites of one process get the same bytes, and share the message, which nobody changes."""
+_decoded_in_lane = lru_cache(maxsize=limits.MAX_LANES)(wire.decode)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Exchange:
     """None if the bytes were not a request."""
     reply: Reply
     sent: bytes
+    lane: int | None = None
 
 
 class Gate:
@@ -58,6 +60,13 @@ class Gate:
         """Called before any reply leaves. If it raises, a `Fault` leaves instead."""
 
 
+@dataclass
+class _Greeted:
+    outlet: Outlet
+    met: bool = False
+    resting: bool = False
+
+
 class Responder:
     """Answers the protocol's requests for one site. Errors are logged, with their detail, at the site."""
 
@@ -65,8 +74,7 @@ class Responder:
         self.name = name
         self._site = site
         self._gate = gate or Gate()
-        self._masks: Masks | None = None
-        self._met = self._resting = False
+        self._lanes: dict[int, Conversation] = {}
         self._turn = threading.Lock()
 
     @property
@@ -74,61 +82,91 @@ class Responder:
         """In the current pass. Safe to ask from another thread while `respond` works."""
         return self._site.rows_read
 
-    def respond(self, data: bytes) -> bytes:
-        """Whatever goes wrong with a request comes back as a `Fault`."""
-        request = None
+    def respond(self, data: bytes, outlets: Outlets | None = None) -> bytes:
+        """Whatever goes wrong with a request comes back as a `Fault`.
+
+        Local sites that are given the same new `outlets` in each exchange send one total.
+        """
         with self._turn:
-            try:
-                message = _decoded(bytes(data))
-                if type(message) not in CATALOGUE:
-                    raise ProtocolError("A site takes only requests.")
-                request = message
-                reply = self._greet(request) if isinstance(request, Hello) else self._answer(request, data)
-                sent = wire.encode(reply)
-            except Exception as error:
-                reply = self._fault(error)
-                sent = wire.encode(reply)
-            try:
-                self._gate.record(Exchange(data, request, reply, sent))
-            except Exception as error:
-                return wire.encode(self._fault(error))
-            return sent
+            return self._respond(bytes(data), outlets, None)
+
+    def _respond(self, data: bytes, outlets: Outlets | None, lane: int | None) -> bytes:
+        request = None
+        try:
+            message = (_decoded if lane is None else _decoded_in_lane)(data)
+            if isinstance(message, Bundle) and lane is None:
+                replies = (self._in_lane(part, outlets, at) for at, part in enumerate(message.lanes))
+                return wire.encode(Bundle(tuple(replies)))
+            if type(message) not in CATALOGUE:
+                raise ProtocolError("A site takes only requests.")
+            request = message
+            if lane is None:
+                self._lanes.clear()
+            else:
+                self._admit_in_lane(request)
+            is_hello = isinstance(request, Hello)
+            reply = self._greet(request, outlets, lane) if is_hello else self._answer(request, data)
+            sent = wire.encode(reply)
+        except Exception as error:
+            reply = self._fault(error, lane)
+            sent = wire.encode(reply)
+        try:
+            self._gate.record(Exchange(data, request, reply, sent, lane))
+        except Exception as error:
+            return wire.encode(self._fault(error, lane))
+        return sent
+
+    def _in_lane(self, data: bytes, outlets: Outlets | None, lane: int) -> bytes:
+        if not data:
+            return b""
+        self._site.begin()
+        self._site.conversation = self._lanes.get(lane, self._site.conversation)
+        reply = self._respond(data, outlets, lane)
+        self._lanes[lane] = self._site.conversation
+        self._site.begin()
+        return reply
+
+    def _admit_in_lane(self, request: Request) -> None:
+        """The lanes share the site's gates. So they serve one training, each under the grant of a subset."""
+        if isinstance(request, Hello):
+            fits = all(facts.intent in (None, request.intent) for facts, *_ in self._lanes.values())
+        else:
+            fits = type(request) not in (Peers, Deliver) and "train" in declaration_of(request).serves
+        if not fits:
+            raise ProtocolError("Conversations go in step only within one run, to leave out some sites.")
 
     def _answer(self, request: Request, data: bytes) -> Reply:
-        if self._masks is None:
+        if not (state := self._site.find(_Greeted)):
             raise SiteLostError("It has restarted, and no longer holds this run's state.")
-        if isinstance(request, Peers) == self._met:
+        if isinstance(request, Peers) == state.met:
             raise ProtocolError("The peers are announced once, straight after the greeting.")
-        if self._resting:
+        if state.resting:
             if isinstance(request, Deliver):
                 raise ProtocolError("A site that sits a conversation out takes no model from it.")
             return Done()
         self._gate.admit(request)
         match request:
             case Subset(resting=resting) if self.name in resting:
-                self._met = self._resting = True
+                state.met = state.resting = True
             case Peers(names, keys):
                 if self.name not in names:
                     raise ProtocolError("The list of peers lacks this site.")
-                if keys:
-                    self._masks.meet(keys)
-                self._met = True
+                state.outlet.join(keys)
+                state.met = True
             case Describe() | DescribeNew() | Review():
-                description: Reply = self._site.answer(request)
-                self._gate.release(request, description)
-                return description
+                return cast(Reply, self._released(request))
             case Deliver():
-                self._end()
+                self._site.begin()
             case _:
-                # A reply can grow with the square of its request.
-                limits.check_size("Share", sum(wire.sizes(request).values()))
-                sums = self._site.answer(request)
-                self._gate.release(request, sums)
-                self._masks.bind(data)
-                return wire.share(request, sums, self._masks)
+                return state.outlet.send(request, data, partial(self._released, request))
         return Done()
 
-    def _greet(self, hello: Hello) -> Greeting:
+    def _released(self, request: Request) -> object:
+        answer = self._site.answer(request)
+        self._gate.release(request, answer)
+        return answer
+
+    def _greet(self, hello: Hello, outlets: Outlets | None, lane: int | None) -> Greeting:
         if hello.protocol != PROTOCOL:
             raise ProtocolError(
                 f"It speaks protocol {PROTOCOL} and the coordinator {hello.protocol}: "
@@ -136,16 +174,19 @@ class Responder:
             )
         self._gate.admit(hello)
         self._site.begin(hello.intent)
-        self._masks, self._met, self._resting = Masks(), False, False
-        return Greeting(self.name, PROTOCOL, self._masks.public_key, self._gate.refuses, self._gate.relies_on)
+        if outlets is None:
+            outlet = Outlet(shared=False)
+        else:
+            self._site.keep(outlet := outlets.get(lane) or outlets.setdefault(lane, Outlet(shared=True)))
+        self._site.keep(_Greeted(outlet))
+        key = outlet.masks.public_key
+        return Greeting(self.name, PROTOCOL, key, self._gate.refuses, self._gate.relies_on)
 
-    def _end(self) -> None:
-        self._masks = None
-        self._site.begin()
-
-    def _fault(self, error: Exception) -> Fault:
+    def _fault(self, error: Exception, lane: int | None) -> Fault:
         # The other sites may have answered. Were the request tried again, two totals could be compared.
-        self._end()
+        self._site.begin()
+        if lane is None:
+            self._lanes.clear()
         return fault_of(error, self.name)
 
 

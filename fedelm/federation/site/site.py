@@ -27,6 +27,7 @@ from fedelm.threads import single_threaded_blas
 T = TypeVar("T")
 Handler = TypeVar("Handler", bound=Callable[..., object])
 Listener = Callable[[str], None]
+Conversation = tuple[Facts, Sketches, dict[type, object]]
 
 HANDLERS: dict[type, dict[type | None, Callable[..., object]]] = defaultdict(dict)
 
@@ -99,6 +100,15 @@ class Site:
         """Forget the last conversation."""
         self.facts, self.sketches = Facts(intent), Sketches()
         self._stages: dict[type, object] = {}
+
+    @property
+    def conversation(self) -> Conversation:
+        """Set it to go on with one that was put aside."""
+        return self.facts, self.sketches, self._stages
+
+    @conversation.setter
+    def conversation(self, earlier: Conversation) -> None:
+        self.facts, self.sketches, self._stages = earlier
 
     def answer(self, request: Request) -> Any:
         handlers = HANDLERS[type(request)]

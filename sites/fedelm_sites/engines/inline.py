@@ -39,4 +39,4 @@ def connect(
         stack.callback(thread.join)
         stack.callback(over.set)
         with logging_to(observer):
-            yield InlineConnection(hosts)
+            yield InlineConnection(hosts, local=not any(config.served for config in configs))

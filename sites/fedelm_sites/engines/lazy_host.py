@@ -2,6 +2,7 @@
 
 from fedelm.events import Observer
 from fedelm.federation.protocol import wire
+from fedelm.federation.site.outlet import Outlets
 from fedelm.federation.site.responder import fault_of
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.host import Host
@@ -11,7 +12,7 @@ class LazyHost:
     """Opens the site at its first request, and never raises: an exception's text may quote a cell."""
 
     def __init__(self, config: SiteConfig, observer: Observer) -> None:
-        self._config, self._observer = config, observer
+        self.name, self._config, self._observer = config.name, config, observer
         self._host: Host | None = None
 
     @property
@@ -22,12 +23,12 @@ class LazyHost:
     def has_final_model(self) -> bool:
         return self._host is not None and self._host.has_final_model
 
-    def respond(self, request: bytes) -> bytes:
+    def respond(self, data: bytes, outlets: Outlets | None = None) -> bytes:
         try:
             self._host = self._host or Host(self._config, self._observer)
-            return self._host.respond(request)
+            return self._host.respond(data, outlets)
         except Exception as error:
-            return wire.encode(fault_of(error, self._config.name))
+            return wire.encode(fault_of(error, self.name))
 
     def close(self, *, wait: bool = True) -> None:
         """End a run. The next one opens the data afresh."""

@@ -34,7 +34,8 @@ class AuditLog(Gate):
     """`heading` goes into the first line of each conversation."""
 
     def __init__(self, path: Path, site: str, heading: Mapping[str, object] | None = None) -> None:
-        self._path, self._site, self._heading, self._masked = path, site, dict(heading or {}), False
+        self._path, self._site, self._heading = path, site, dict(heading or {})
+        self._masked: dict[int | None, bool] = {}
         if not path.exists():
             check_writable(path)
         self._append(None)
@@ -67,9 +68,9 @@ class AuditLog(Gate):
         if isinstance(model := getattr(request, "model", None), Model):
             asked["model"] = model.fingerprint
         if isinstance(request, Peers) and isinstance(reply, Done):
-            self._masked = len(request.keys) > 1
+            self._masked[exchange.lane] = len(request.keys) > 1
         if request and isinstance(reply, Share):
-            answered |= {"masked": self._masked, "fields": _fields(reply, request.blank())}
+            answered |= {"masked": self._masked[exchange.lane], "fields": _fields(reply, request.blank())}
             if extras := _extras(request):
                 answered["extras"] = extras
             if (columns := _columns(request)) and columns != self._columns:
@@ -82,6 +83,7 @@ class AuditLog(Gate):
         entry = {"version": FORMAT_VERSION, "time": datetime.now(UTC), "site": self._site, "run": self._run}
         besides = self._heading if isinstance(request, Hello) else {}
         besides = besides | {"repeated_polls": self._repeats, "notes": self._notes, "budget": self.budget}
+        besides["lane"] = None if exchange.lane is None else exchange.lane + 1
         entry |= {key: value for key, value in besides.items() if value}
         self._append(entry | {"request": asked, "reply": answered})
         self._last_poll, self._repeats, self._notes, self.budget = poll, 0, [], None

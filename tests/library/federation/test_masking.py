@@ -116,6 +116,12 @@ def test_the_replies_of_some_sites_do_not_add_up(subset):
         wire.total(request, [shares[site] for site in subset])
 
 
+def share_of(request, sums, masks):
+    total = wire.RunningTotal(request)
+    total.add_sums(sums)
+    return total.share(masks)
+
+
 def test_masks_do_not_cancel_once_sites_were_asked_different_things():
     """Or the others could be asked for a sum that is known, which would leave one site's exposed."""
     engine, federation, request = in_conversation()
@@ -153,9 +159,7 @@ def test_a_list_without_the_sites_own_key_is_refused():
 def test_a_masked_total_is_that_of_python_integers(values):
     masks = met(len(values))
     request = SumDeviations(np.zeros(3))
-    shares = [
-        wire.share(request, Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)
-    ]
+    shares = [share_of(request, Deviations(np.array(v)), mask) for v, mask in zip(values, masks, strict=True)]
     exact = [
         sum(round(value * 2.0**256) for value in column) / 2**256 for column in zip(*values, strict=True)
     ]
@@ -197,7 +201,7 @@ def test_one_new_key_draws_the_whole_ring_anew():
 
 def test_sparse_masks_hide_each_reply_and_cancel_only_in_the_whole():
     masks, request = met(50), SumDeviations(np.zeros(200))
-    shares = [wire.share(request, Deviations(np.full(200, -k / 4)), mask) for k, mask in enumerate(masks)]
+    shares = [share_of(request, Deviations(np.full(200, -k / 4)), mask) for k, mask in enumerate(masks)]
     assert uniformity(shares[0].fields["squares"]) > CHANCE
     assert (wire.total(request, shares).squares == -sum(range(50)) / 4).all()
     with pytest.raises(ProtocolError, match="do not add up"):
@@ -220,12 +224,12 @@ def test_overflow_is_an_error():
     with pytest.raises(InputError, match="'x1': a value is too large"):
         tapped(dealt(table_of(X * [1, 1e60], y=X[:, 0]), 2))
     with pytest.raises(RunError, match="too large to sum exactly"):
-        wire.share(SumDeviations(np.zeros(1)), Deviations(np.array([1e80])), Masks())
+        share_of(SumDeviations(np.zeros(1)), Deviations(np.array([1e80])), Masks())
 
 
 def test_the_coordinators_memory_does_not_grow_with_the_replies():
     request = SumDeviations(np.zeros(4000))
-    reply = wire.encode(wire.share(request, Deviations(np.arange(4000.0)), Masks()))
+    reply = wire.encode(share_of(request, Deviations(np.arange(4000.0)), Masks()))
     engine = SimpleNamespace(
         sites=list(map(str, range(200))),
         arrivals=lambda _: ((place, bytes(bytearray(reply))) for place in reversed(range(200))),

@@ -1,7 +1,9 @@
 """What follows a training: scoring each site by a model that never saw it, and the rest of a report."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from fedelm.errors import InputError, PolicyError, require
 from fedelm.events import Event, Notice, Observer, Round, Stage, Tried
@@ -20,6 +22,13 @@ MOST_COEFFICIENTS = 500
 """Beyond this, an ordinary regression is too slow to train for the sake of a comparison."""
 SLIGHT_RIDGE = 0.1
 """The C that gives scikit-learn's default penalty. With none, a rare level can ruin the scores."""
+MOST_SINGLY, GROUPS = 8, 5
+"""Up to so many sites are left out one by one. More are dealt into groups, so that the trainings stay few."""
+
+
+def groups_of(sites: Sequence[str]) -> list[list[str]]:
+    count = len(sites) if len(sites) <= MOST_SINGLY else GROUPS
+    return [sorted(sites)[first::count] for first in range(count)]
 
 
 def check_leaving_out(federation: Federation) -> None:
@@ -28,7 +37,7 @@ def check_leaving_out(federation: Federation) -> None:
     federation.begin()
     for kind in Without, Alone:
         federation.insist(kind, "--leave-site-out")
-    federation.without(federation.sites[0]).begin()
+    federation.without(*groups_of(federation.sites)[0]).begin()
 
 
 @dataclass
@@ -52,15 +61,16 @@ class Review:
         found = described(federation, model, self._scope, self.observer) if self.findings else Findings()
         if self.findings and linear and model.summary.holdout:
             self.observer(Stage("Training an ordinary regression, for comparison"))
-            other = optional("ordinary regression", lambda: self._fit(federation, linear), self.observer)
+            other = optional("ordinary regression", partial(self._fit, federation, linear), self.observer)
             found = replace(found, linear_holdout=other.summary.holdout if other else None)
         if self.leave_site_out:
-            own = self._left_out(self.asked, False)
-            compared = self._left_out(linear, True) if linear else {}
+            self._leave_out(linear)
+            own, compared = self._scored(linear=False), self._scored(linear=True)
             # A mean over other sites would be no comparison.
             compared = {site: compared[site] for site in own} if compared.keys() >= own.keys() else {}
             found = replace(found, site_validation=own, linear_site_validation=compared or None)
-        failures = [text for (_, linear), text in self.scores.items() if isinstance(text, str) and not linear]
+        found_for = (self.scores.get((site, False)) for site in federation.sites)
+        failures = [text for text in found_for if isinstance(text, str)]
         if self.unfinished and model.summary.converged:
             failures.append(
                 "A model that was trained only to be scored stopped short of its tolerance, so the scores at "
@@ -87,26 +97,48 @@ class Review:
     def _scope(self) -> Scope:
         return Scope(self._columns, self.asked.where, self.asked.holdout_after)
 
-    def _left_out(self, options: TrainingOptions, linear: bool) -> dict[str, Metrics]:
-        for site in self.federation.sites:
-            if (site, linear) in self.scores:
-                continue
-            self.observer(Stage(f"Training {'an ordinary regression ' * linear}without {site}"))
-            lacking = f"Site {site} has no score by a model that never saw it."
+    def _leave_out(self, linear: TrainingOptions | None) -> None:
+        groups = groups_of(self.federation.sites)
+        each = f"of {len(groups)} groups of sites" if groups[0][1:] else "site"
+        self.observer(Stage(f"Training without each {each}"))
+        self.federation.in_step(
+            [
+                partial(self._score, group, options, options is linear)
+                for options in filter(None, [self.asked, linear])
+                for group in groups
+                if (group[-1], options is linear) not in self.scores
+            ]
+        )
+
+    def _score(self, group: list[str], options: TrainingOptions, linear: bool, view: Federation) -> None:
+        """The group rests from the first request on, so it shapes neither the columns nor the tuning."""
+
+        def lacks(site: str, why: str | InputError) -> None:
+            if isinstance(why, InputError):
+                cause = f"Without {'its group' if group[1:] else 'it'}: "
+                why = cause * (not isinstance(why, PolicyError)) + why.message
+            self.scores[site, linear] = f"Site {site} has no score by a model that never saw it. {why}"
+
+        try:
+            model = self._fit(view.without(*group), options)
+        except InputError as error:
+            for site in group:
+                lacks(site, error)
+            return
+        if model.baseline and self.model.horizon:
+            model = model.at(min(self.model.horizon, model.baseline.times[-1]))
+        for site in group:
             try:
-                model = self._fit(self.federation.without(site), options)
-                if model.baseline and self.model.horizon:
-                    model = model.at(min(self.model.horizon, model.baseline.times[-1]))
-                metrics = at_site(self.federation, site, model, self._scope)
-                self.scores[site, linear] = metrics or f"{lacking} It has under {FEWEST} people to score."
+                if metrics := at_site(view, site, model, self._scope):
+                    self.scores[site, linear] = metrics
+                else:
+                    lacks(site, f"It has under {FEWEST} people to score.")
             except InputError as error:
-                remedy = "" if isinstance(error, PolicyError) else "Without it: "
-                self.scores[site, linear] = f"{lacking} {remedy}{error.message}"
-        return {
-            site: own
-            for (site, kind), own in self.scores.items()
-            if kind == linear and not isinstance(own, str)
-        }
+                lacks(site, error)
+
+    def _scored(self, *, linear: bool) -> dict[str, Metrics]:
+        found = {site: self.scores.get((site, linear)) for site in self.federation.sites}
+        return {site: own for site, own in found.items() if isinstance(own, Metrics)}
 
     def _fit(self, federation: Federation, options: TrainingOptions) -> Model:
         def progress(event: Event) -> None:

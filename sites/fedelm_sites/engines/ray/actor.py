@@ -13,7 +13,6 @@ from typing import Any
 import ray
 
 from fedelm.events import Event, Notice
-from fedelm.threads import cores, in_order
 from fedelm_sites.engines import sharing_host
 from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Closed, Closing, NameTaken, PlaceOnNodes
 from fedelm_sites.hosting.site_log import logging_to
@@ -25,15 +24,17 @@ Configs = Mapping[str, bytes | Path | PlaceOnNodes]
 
 class SiteActor:
     def __init__(self, configs: Configs, events: Path | None) -> None:
+        from fedelm.federation.inline import InlineEngine
         from fedelm_sites.engines.lazy_host import LazyHost
 
         self._events, self._logging = events, ExitStack()
         self._logging.enter_context(logging_to(self._report))
-        self._hosts = [LazyHost(_opened(*entry), self._report) for entry in configs.items()]
+        opened = [_opened(*entry) for entry in configs.items()]
+        self._hosts = [LazyHost(config, self._report) for config in opened]
+        self._engine = InlineEngine(self._hosts, local=not any(config.served for config in opened))
 
     def respond(self, request: bytes) -> list[bytes]:
-        threads = min(cores(), len(self._hosts))
-        return list(in_order(lambda host: host.respond(request), self._hosts, threads))
+        return self._engine.exchange(request)
 
     def finish(self, complete: bool) -> None:
         if complete:

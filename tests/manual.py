@@ -3,7 +3,7 @@
 A fence names its language. A second word, which readers do not see, says what `test_manual.py` does with it:
 
     sh, python          run
-    toml NAME           saved under that name, and loaded as a policy or a study; `json NAME` as a dictionary
+    toml study.toml     saved under that name, and loaded; so are run.toml, policy.toml and columns.json
     text output         its words must be among those that the page's examples have printed so far
     text                not code
     sh parse-only       needs other hosts, installs something or takes long, so its commands are only parsed

@@ -2,13 +2,10 @@ import json
 import re
 import signal
 import sys
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import pytest
 
-import fedelm_sites
 from commands import Workbench
 from fedelm_cli.terminal import watching
 from fedelm_cli.updates import show_updates
@@ -42,14 +39,6 @@ def test_the_manuals_command_prints_each_update_on_ray_and_stops_cleanly(tmp_pat
         assert run.status == 128 + signal.SIGTERM
         run.leaves_nothing()
     assert "30 new rows of update 1" in (tmp_path / "live.html").read_text()
-
-
-def test_the_manuals_program_runs(folder, monkeypatch, capsys):
-    north_and_south(folder)
-    follow = partial(fedelm_sites.follow, engine="inline", loss="squared", **LINEAR)
-    monkeypatch.setattr(fedelm_sites, "follow", lambda *data, **options: islice(follow(*data, **options), 1))
-    exec(blocks(PAGE, "python")[0], {})
-    assert "rows=100" in capsys.readouterr().out
 
 
 @pytest.fixture(scope="module")

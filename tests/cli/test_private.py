@@ -1,40 +1,23 @@
 """The commands under --epsilon, and the page on it."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import pytest
 
 import fedelm_sites
 from fedelm.errors import InputError
-from fedelm_sites.hosting.policy import Policy, read_policy
 from manual import blocks
 from private_runs import dictionary, patients
 
 RUN = ["coordinate", "north.csv", "--target=ill", "--dictionary=columns.json", "--engine=inline"]
 
 
-def block(language):
-    return blocks("docs/differential-privacy.md", language)[0]
-
-
 @pytest.fixture(autouse=True)
 def files(folder, write):
     for seed, name in enumerate(["north.csv", "south.csv", "east.csv"]):
         write(name, patients(1000, seed))
-    Path("columns.json").write_text(block("json"))
-
-
-def test_the_pages_examples_run_and_state_the_guarantee(fedelm):
-    for _, *arguments in map(shlex.split, block("sh").splitlines()):
-        result = fedelm(*arguments, "--engine=inline")
-        assert result.status == 0, result.err
-        assert re.search(r"epsilon [\d.]+, delta 1e-06, for each row", result.out)
-        assert ("95% interval for the noise" in result.out) == (arguments[0] != "coordinate")
-    Path("rules.toml").write_text(block("toml"))
-    assert read_policy(Path("rules.toml"), Policy()).total_epsilon
+    Path("columns.json").write_text(blocks("docs/differential-privacy.md", "json")[0])
 
 
 def test_a_private_model_is_an_ordinary_file_with_no_exact_figure(fedelm):

@@ -161,7 +161,7 @@ class RunningTotal(Generic[T]):
     def share(self, masks: Masks) -> Share:
         """This spends the total."""
         masks.add_to(self._whole)
-        packed = {}
+        packed: dict[str, bytes] = {}
         for form, places in self._fields.items():
             digits = form.carried(self._digits[form])
             packed |= {name: form.pack(digits[:, place]) for name, place in places.items()}

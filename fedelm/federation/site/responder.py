@@ -104,8 +104,11 @@ class Responder:
                 self._lanes.clear()
             else:
                 self._admit_in_lane(request)
-            is_hello = isinstance(request, Hello)
-            reply = self._greet(request, outlets, lane) if is_hello else self._answer(request, data)
+            reply: Reply
+            if isinstance(request, Hello):
+                reply = self._greet(request, outlets, lane)
+            else:
+                reply = self._answer(request, data)
             sent = wire.encode(reply)
         except Exception as error:
             reply = self._fault(error, lane)

@@ -36,7 +36,7 @@ def test_help_imports_nothing_slow():
 @pytest.mark.parametrize(
     ("command", "needed", "unused"),
     [
-        ("predict model.parquet new.csv --proba", "duckdb", {"cryptography"}),
+        ("predict model.parquet new.csv --proba", "pyarrow", {"cryptography", "duckdb"}),
         ("inspect model.parquet", "pyarrow", {"cryptography", "duckdb"}),
         ("enrol north", "cryptography", {"numpy", "pyarrow", "duckdb"}),
     ],

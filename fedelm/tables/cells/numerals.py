@@ -1,6 +1,5 @@
 """Numbers as people write them: 1.5, 1,5, 1,234.5, 1 234,5, $12 and 12%."""
 
-from collections.abc import Iterable, Mapping
 from enum import Enum
 
 import numpy as np
@@ -34,25 +33,19 @@ class Notation(Enum):
     def declared(cls, decimal: str | None) -> "Notation":
         return {".": cls.POINT, ",": cls.COMMA, None: cls.PLAIN}[decimal]
 
-    @classmethod
-    def of_all(cls, shown: Iterable["Notation"], otherwise: "Notation") -> "Notation":
-        """The notation of a file whose columns show these."""
-        distinct = set(shown)
-        return cls.UNSETTLED if len(distinct) > 1 else next(iter(distinct), otherwise)
 
-
-def notations_shown(columns: Mapping[str, pa.Array]) -> dict[str, Notation]:
+def notations_shown(batch: pa.RecordBatch) -> dict[str, Notation]:
     """What each column's unambiguous numbers show, if it has any. One that shows both marks is unsettled."""
-    if not columns:
+    if not len(batch):
         return {}
-    cells = pa.concat_arrays(list(columns.values()))
+    cells = pa.concat_arrays(batch.columns)
     marked = [np.flatnonzero(mask(pc.match_substring(cells, mark))) for mark in ".,"]
     places = np.concatenate([found[:: len(found) // _SAMPLE + 1] for found in marked])
     texts = _bare(pc.utf8_lower(pc.utf8_trim_whitespace(cells.take(places))))
     point, comma = matches(texts, _POINT), matches(texts, _COMMA)
-    names, shown = list(columns), dict[str, Notation]()
+    names, shown = batch.column_names, dict[str, Notation]()
     for notation, only in (Notation.POINT, point & ~comma), (Notation.COMMA, comma & ~point):
-        for at in np.unique(places[only] * len(names) // max(len(cells), 1)):
+        for at in np.unique(places[only] * len(names) // len(cells)):
             shown[names[at]] = Notation.UNSETTLED if names[at] in shown else notation
     return shown
 

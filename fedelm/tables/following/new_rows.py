@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,14 +15,7 @@ import pyarrow as pa
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError, require
-from fedelm.tables.following.broken_lines import (
-    QUOTED,
-    Broken,
-    Cleaned,
-    blank_broken,
-    copy_head,
-    lacks_header,
-)
+from fedelm.tables.following.broken_lines import QUOTED, Broken, FollowedText
 from fedelm.tables.following.fingerprints import Fingerprint, Overlap, overlap
 from fedelm.tables.following.marks import Mark, begins_with, digest_of
 from fedelm.tables.following.neighbours import joined_line
@@ -31,9 +23,7 @@ from fedelm.tables.following.rotation import DAMAGED, UNPACKERS, Followed
 from fedelm.tables.hashing import Tokens, row_hashes
 from fedelm.tables.limits import MAX_LINE_BYTES
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.delimited import read_delimited
 from fedelm.tables.readers.edits import for_file
-from fedelm.tables.readers.header import HEAD
 from fedelm.tables.readers.sources import open_file
 from fedelm.tables.readers.text import is_utf8
 from fedelm.tables.table import Dialect, Preamble, Table
@@ -76,6 +66,8 @@ class Reading:
     """The file's, once the new rows are taken."""
     overlap: Overlap
     headless: bool
+    unfinished: bytes
+    """The last lines, which wait for the end of a quoted cell."""
 
 
 class FileReader:
@@ -116,12 +108,10 @@ class FileReader:
             fingerprints, seen = others(), digest_of(file, end)
             lines = _copy(file, mark.size * self._resumes, end, self._copy) if self._plain else 0
             if self._file.packing:
-                reading, unfinished = self._unpacked(fingerprints), b""
+                reading = self._unpacked(fingerprints)
             else:
-                reading, unfinished = self._judged(
-                    self._copy if self._plain else self._file.path, fingerprints
-                )
-            reading = self._without_joined(file, reading)
+                reading = self._judged(self._copy if self._plain else self._file.path, fingerprints)
+            reading, unfinished = self._without_joined(file, reading), reading.unfinished * self._plain
             digest = digest_of(file, end - len(unfinished))
             if not self._is_unchanged(file, end, seen):
                 raise OSError(*_CHANGED)
@@ -176,71 +166,47 @@ class FileReader:
             copy.truncate(end)
         if end < size:
             with suppress(InputError):
-                if (reading := self._judged(self._copy, fingerprints)[0]).overlap.known.any():
+                if (reading := self._judged(self._copy, fingerprints)).overlap.known.any():
                     self.unended = size - end
                     return reading
             unpack()
-        return self._judged(self._copy, fingerprints)[0]
+        return self._judged(self._copy, fingerprints)
 
-    def _judged(self, path: Path, fingerprints: dict[str, Fingerprint]) -> tuple[Reading, bytes]:
-        mark, options, usual = self._mark, self._options, self._usual
-        delimited = self._file.is_text and options.header and usual and not self._resumes
-        headless = bool(delimited and usual and lacks_header(path, options, usual))
-        added, cleaned = self._cleaned(path, usual if self._resumes or headless else None)
+    def _judged(self, path: Path, fingerprints: dict[str, Fingerprint]) -> Reading:
+        mark, options, name, resumes = self._mark, self._options, self._file.name, self._resumes
+        with path.open("rb") as copy:
+            torn = copy.read(mark.torn * resumes).decode(options.encoding, "surrogateescape")
+        text = FollowedText(path, name, options, self._usual, mark.lines * resumes, torn)
+        headless = bool(self._file.is_text and options.header and not resumes and text.lacks_header())
+        if not (resumes or headless):
+            text = FollowedText(path, name, options, None, 0, "")
+        table, hashes = self._hashed(open_file(path, name, options, lambda *_: text.table()))
         # A mended row is in no other copy of the file, and so has no place in its fingerprint.
-        hashes, own = added.hashes[cleaned.mended :], mark.fingerprint or Fingerprint()
-        found = overlap(hashes, fingerprints, appended=self._resumes)
-        if not self._resumes:
+        own, whole = mark.fingerprint or Fingerprint(), hashes[text.mended :]
+        found = overlap(whole, fingerprints, appended=resumes)
+        broken = [text.broken[line] for line in sorted(text.broken)]
+        fingerprint = (own if resumes else Fingerprint()).extended(whole, len(broken))
+        if not resumes:
             found.known[: mark.rows] = True
-        earlier = [own, *(fingerprints[name] for name in found.related)]
-        added = replace(
-            added,
-            broken=added.broken[0 if self._resumes else max(fingerprint.broken for fingerprint in earlier) :],
-        )
-        fingerprint = (own if self._resumes else Fingerprint()).extended(hashes, len(cleaned.broken))
-        if added.broken and not fingerprint.rows:
-            raise InputError(f"{self._file.name}, line {added.broken[0].line}: {added.broken[0].problem}")
-        reading = Reading(
-            added.keeping(np.append(np.ones(int(cleaned.mended), dtype=bool), ~found.known)),
-            Mark(rows=fingerprint.rows, dialect=added.table.dialect, fingerprint=fingerprint),
+            del broken[: max(each.broken for each in (own, *map(fingerprints.__getitem__, found.related)))]
+        if broken and not fingerprint.rows:
+            raise InputError(f"{name}, line {broken[0].line}: {broken[0].problem}")
+        return Reading(
+            NewRows(table, hashes, broken).keeping(np.append(np.ones(int(text.mended), bool), ~found.known)),
+            Mark(rows=fingerprint.rows, dialect=table.dialect, fingerprint=fingerprint),
             found,
             headless,
+            text.unfinished.encode(options.encoding, "surrogateescape"),
         )
-        return reading, cleaned.unfinished.encode(options.encoding, "surrogateescape")
 
-    def _cleaned(self, path: Path, dialect: Dialect | None) -> tuple[NewRows, Cleaned]:
-        """Given a dialect, the text holds rows alone. Most text is sound, and is read as it is."""
-        before = None if dialect is None else self._mark.lines * self._resumes
-        try:
-            return self._whole(path, dialect), Cleaned()
-        except InputError:
-            layout = dialect or (self._dialect_of(path) if self._file.is_text else None)
-            if layout is None:
-                raise
-        with path.open("rb") as copy:
-            torn = copy.read(self._mark.torn * self._resumes)
-        cleaned = blank_broken(path, self._file.name, self._options, layout, before, torn)
-        return replace(self._whole(path, dialect), broken=cleaned.broken), cleaned
-
-    def _dialect_of(self, path: Path) -> Dialect | None:
-        """From the longest head that has no broken line."""
-        for lines in (HEAD, 16, 4, 2, 1):
-            with suppress(InputError, UnicodeError):
-                return open_file(
-                    copy_head(path, self._options, lines), self._file.name, self._options
-                ).dialect
-        return None
-
-    def _whole(self, path: Path, dialect: Dialect | None) -> NewRows:
-        reader = partial(read_delimited, dialect=dialect, lines_before=self._mark.lines * self._resumes)
-        table = open_file(path, self._file.name, self._options, reader if dialect else None)
+    def _hashed(self, table: Table) -> tuple[Table, Tokens]:
         hashes, first = [np.empty(0, np.uint64)], list[pa.RecordBatch]()
         for chunk in table.chunks():
             hashes.append(row_hashes(chunk.batch))
             first = first or [chunk.batch]
         if len(hashes) <= 2 and sum(batch.nbytes for batch in first) <= self._room:
             table = replace(table, read=lambda: iter(first))
-        return NewRows(table, np.concatenate(hashes), [])
+        return table, np.concatenate(hashes)
 
 
 def _narrow(encoding: str) -> bool:

@@ -9,27 +9,24 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
 
-import pyarrow as pa
-
 from fedelm.errors import InputError, require
 from fedelm.tables.account import Account, counted
-from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
+from fedelm.tables.limits import MAX_LINE_BYTES
 from fedelm.tables.locations import is_database
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.formats import format_of
+from fedelm.tables.readers.records import batches_of
 from fedelm.tables.readers.sources import Source, joined, listed, name_in, name_of, open_file
 from fedelm.tables.readers.text import open_text
 from fedelm.tables.table import Table
-
-_TEXT = (None, "delimited text")
 
 
 def check_format(name: str, sparse: bool = False) -> None:
     """The readers of other formats choose a column's type or place by its cells."""
     require(
-        not sparse and format_of(PurePath(name)) in (*_TEXT, "Parquet", "Arrow"),
+        not sparse and format_of(PurePath(name)) in (None, "delimited text", "Parquet", "Arrow"),
         "A private run reads only delimited text, Parquet and Arrow: save the table as one of them.",
     )
 
@@ -42,7 +39,7 @@ def open_by_lines(path: object, options: FileOptions) -> Source:
     tables = []
     for file in listed(path).tables:
         check_format(name := name_in(path, file))
-        tables.append(open_file(file, name, options, _read_lines if format_of(file) in _TEXT else None))
+        tables.append(open_file(file, name, options, _read_lines))
     require(tables, f"The folder {name_of(path)} holds no table.")
     return joined(name_of(path), tables)
 
@@ -73,12 +70,7 @@ def _read_lines(path: Path, name: str, options: FileOptions) -> Table:
             elif "".join(cells).strip():
                 yield cells[: len(columns)]
 
-    def read() -> Iterator[pa.RecordBatch]:
-        remaining = rows()
-        while batch := list(islice(remaining, batch_rows(len(columns)))):
-            yield pa.record_batch([pa.array(cells) for cells in zip(*batch, strict=True)], names=columns)
-
-    return Table(name=name, columns=columns, read=read, account=account)
+    return Table(name=name, columns=columns, read=lambda: batches_of(rows(), columns), account=account)
 
 
 def _cells(line: str, separator: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Zip files, and the limit on what one may expand to. Most workbooks are zip files too."""
 
 import shutil
+import tempfile
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
@@ -8,7 +9,6 @@ from pathlib import Path, PurePosixPath
 from fedelm.errors import require
 from fedelm.tables.limits import MAX_EXPANSION, SMALL_ARCHIVE_BYTES
 from fedelm.tables.names import listing
-from fedelm.tables.readers.copies import private_copy
 from fedelm.tables.readers.formats import format_of, is_aside
 
 
@@ -39,7 +39,13 @@ def unpack(path: Path, name: str, stack: ExitStack) -> tuple[Path, list[str]]:
         member = files[tables[0]]
         require(not member.flag_bits & 1, f"{name} has a password. Unpack it, and give the file.")
         # Not under the member's own name, which could lead out of the folder.
-        copy = stack.enter_context(private_copy(f"table{''.join(tables[0].suffixes[-2:])}"))
+        copy = Path(
+            stack.enter_context(tempfile.TemporaryDirectory()), f"table{''.join(tables[0].suffixes[-2:])}"
+        )
+        # On Linux the path leads to a file with no name, so that no kill leaves rows behind.
+        nameless = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        if (link := Path(f"/proc/self/fd/{nameless.fileno()}")).exists():
+            copy.symlink_to(link)
         with archive.open(member) as packed, copy.open("wb") as file:
             shutil.copyfileobj(packed, file)
     return copy, [str(file) for file in shown if file not in tables]

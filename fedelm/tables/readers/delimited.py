@@ -1,162 +1,177 @@
-"""Delimited text, through DuckDB's reader. Cells stay text, so that no guess at a type loses anything."""
+"""Delimited text. Cells stay text, so that no guess at a type loses anything."""
 
 import csv
-import glob
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 
+from fedelm.errors import InputError
 from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation, notations_shown
-from fedelm.tables.limits import MAX_LINE_BYTES, batch_rows
-from fedelm.tables.names import check_width
+from fedelm.tables.limits import batch_rows
 from fedelm.tables.options import DecimalMark, FileOptions
-from fedelm.tables.readers.copies import private_copy
 from fedelm.tables.readers.edits import skipped_lines
-from fedelm.tables.readers.formats import is_gzipped
-from fedelm.tables.readers.grid import Layout, Places, without_blank_rows, without_first
-from fedelm.tables.readers.header import HEAD, find_layout
-from fedelm.tables.readers.quoting import is_regular, regular_lines
-from fedelm.tables.readers.text import checked_lines, is_utf8
+from fedelm.tables.readers.grid import data_rows, filled, not_a_row, wrong_width
+from fedelm.tables.readers.header import HEAD, Header, Row, find_header
+from fedelm.tables.readers.libsvm import looks_like_libsvm, read_libsvm
+from fedelm.tables.readers.splitting import BadRow, Lines, split_block, split_row
+from fedelm.tables.readers.text import fault_of, raw_lines
 from fedelm.tables.table import Dialect, Table
 
-_SETTINGS: dict[str, str | bool | int] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "threads": 1,
-    "enable_external_file_cache": False,
-    "temp_directory": "",
-    "preserve_insertion_order": True,
-}
-# With a null string that no cell equals, a null marks a cell that its row lacks, and an empty cell is "".
-_READ = f"""FROM read_csv($path, compression = $compression, delim = $separator, columns = $columns,
-    auto_detect = false, header = false, quote = '"', escape = '"', nullstr = chr(1), null_padding = true,
-    strict_mode = true, parallel = false, hive_partitioning = false,
-    max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES})"""
-_SPARE = 2
-"""Columns read beyond the table's, to catch a row that is too long."""
-_SMALL_BYTES = 2**17
 _SEPARATORS = "\t;|,"
 """In order of preference: a comma that fits as well as another mark is a decimal comma."""
 _DECIMAL_MARKS: dict[Notation, DecimalMark] = {Notation.POINT: ".", Notation.COMMA: ","}
 
+Reject = Callable[[Lines, BadRow], list[str]]
+"""Deals with a bad line, and returns any cells that it can save."""
 
-def read_delimited(
-    path: Path, name: str, options: FileOptions, dialect: Dialect | None = None, lines_before: int = 0
-) -> Table:
+
+def read_delimited(path: Path, name: str, options: FileOptions) -> Table:
+    return DelimitedText(path, name, options).table()
+
+
+class DelimitedText:
     """Given a dialect, the path holds only rows, which follow that many lines of the named file."""
-    account, first = Account(), lines_before + 1
-    skipped = [span for span in skipped_lines(options) if span.stop > first]
 
-    def skip(number: int) -> bool:
-        if found := any(number in span for span in skipped):
-            account.skipped.add(number)
-        return found
+    def __init__(
+        self, path: Path, name: str, options: FileOptions, dialect: Dialect | None = None, before: int = 0
+    ) -> None:
+        self.path, self.name, self.options, self.dialect, self.before = path, name, options, dialect, before
+        self.account, self.columns = Account(), dialect.columns if dialect else ()
+        self.separator, self._quoted = dialect.separator if dialect else ",", False
+        self._header = Header(self.columns)
 
-    written = partial(checked_lines, path, name, options.encoding, first, skip if skipped else None)
+    def table(self) -> Table:
+        if not self.dialect:
+            if not self.options.skip_rows and looks_like_libsvm(self.path, self.options.encoding):
+                return read_libsvm(self.path, self.name, self.options)
+            head = list(islice(filter(str.strip, (lines := self.lines()).ahead()), HEAD))
+            self.separator = _choose_separator([line for line in head if not fault_of(line, "")])
+            self._quoted = all(line.startswith('"') for line in head[-2:])
+            first = list(islice(self._filled(lines, self._refuse), 1))  # It may be the header.
+            self._header = self.header([*first, *islice(self._filled(lines, self.reject), HEAD - 1)])
+            self.columns = self._header.columns
+        declared = self.options.decimal
+        decimal = declared or (self.dialect.decimal if self.dialect else None)
+        shown = notations_shown(next(self._batches(), pa.record_batch({})))
+        notation = Notation.declared(decimal)
+        if decimal is None:
+            marks = set(shown.values()) or {Notation.UNSETTLED if self.separator == ";" else notation}
+            notation = marks.pop() if len(marks) == 1 else Notation.UNSETTLED
+        shown = {column: own for column, own in shown.items() if own is not Notation.UNSETTLED}
+        if declared:
+            shown = {column: own if own is notation else Notation.UNSETTLED for column, own in shown.items()}
+        table = Table(
+            name=self.name,
+            columns=self.columns,
+            read=self._batches,
+            notation=notation,
+            notations=shown,
+            locate=self._locate,
+            dialect=Dialect(self.separator, self.columns, _DECIMAL_MARKS.get(notation)),
+            preamble=self._header.preamble,
+            account=self.account,
+        )
+        return data_rows(table)
 
-    def lines() -> Iterator[str]:
-        return regular_lines(written(), separator, name, first)
+    def header(self, rows: list[Row]) -> Header:
+        return find_header(self.name, "line", rows, self.options.header, self.account, self._quoted)
 
-    @cache
-    def direct() -> bool:
-        plain = is_utf8(options.encoding) and separator != " " and not skipped
-        return plain and not _has_gzip_extras(path) and is_regular(path, separator)
+    def text(self) -> Iterator[str]:
+        return raw_lines(self.path, self.options.encoding)
 
-    remembered: dict[bytes, list[pa.RecordBatch]] = {}
+    def lines(self) -> Lines:
+        """Those that `--skip-rows` names come empty, so that the others keep their numbers."""
+        first, text = self.before + 1, self.text()
+        spans = [span for span in skipped_lines(self.options) if span.stop > first]
 
-    def batches_of(file: Path) -> Iterable[pa.RecordBatch]:
-        """A small file's cells are kept while it stays the same: starting DuckDB is most of the work."""
-        if file.stat().st_size <= _SMALL_BYTES and not is_gzipped(file):
-            # A fault is left to the reading below, which meets it only after the rows before it.
-            with suppress(duckdb.Error, OSError):
-                if (content := file.read_bytes()) not in remembered:
-                    remembered.clear()
-                    remembered[content] = list(_read(file, separator, width))
-                if file.read_bytes() == content:
-                    return remembered[content]
-                remembered.clear()
-        return _read(file, separator, width)
+        def unless_skipped(numbered: tuple[int, str]) -> str:
+            if any(numbered[0] in span for span in spans):
+                self.account.skipped.add(numbered[0])
+                return "\n"
+            return numbered[1]
 
-    def grid() -> Generator[pa.RecordBatch, None, None]:
-        with _readable(path if direct() else lines()) as file:
-            done = 0
+        return Lines(map(unless_skipped, enumerate(text, first)) if spans else text, first)
+
+    def split(self, lines: Lines, width: int) -> tuple[list[str], int]:
+        """As `split_row`, of lines that are text, and with so many cells unless the width is 0."""
+        if fault := fault_of(next(lines.ahead()), self.options.encoding):
+            raise BadRow(fault)
+        cells, size = split_row(lines, self.separator)
+        if size > 1 and (fault := fault_of("".join(cells), self.options.encoding)):
+            raise BadRow(fault)
+        if not width or len(cells) in (0, width):
+            return cells, size
+        if "".join(cells[width:] or cells).strip():
+            remedy = "Correct it, with double quotes around a cell that holds the separator"
+            raise BadRow(f"{wrong_width(len(cells) > width, width)} {remedy}", lines.number)
+        return (cells + [""] * width)[:width], size
+
+    def fitted(self, batch: pa.RecordBatch) -> pa.RecordBatch | None:
+        """The rows that Arrow has split, under the table's names, if they need no closer look."""
+        width = len(self.columns)
+        if batch.num_columns < width or any(filled(cells).any() for cells in batch.columns[width:]):
+            return None
+        return pa.record_batch(batch.columns[:width], names=self.columns)
+
+    def _refuse(self, lines: Lines, bad: BadRow) -> list[str]:
+        if bad.lines:
+            raise not_a_row(self.name, f"line {lines.number}", bad.problem, *bad.lines[1:])
+        raise InputError(f"{self.name}, line {lines.number}: {bad.problem}")
+
+    reject = _refuse
+
+    def _rows(self, lines: Lines, reject: Reject, width: int) -> Iterator[Row]:
+        while next(lines.ahead(), ""):
             try:
-                for batch in batches_of(file):
-                    done += len(batch)
-                    yield batch
-            except (duckdb.Error, OSError) as error:
-                # DuckDB stops at a row that outruns the spare columns, even with empty cells.
-                widest = max((len(cells) for _, cells in _records(lines(), separator, blank=True)), default=0)
-                if widest <= width + _SPARE:
-                    raise OSError(str(error)) from None
-                check_width(widest, name)
-                yield from without_first(done, _read(file, separator, widest))
+                cells, size = self.split(lines, width)
+            except BadRow as bad:
+                cells, size = reject(lines, bad), 1
+            lines.drop(size)
+            if cells:
+                yield Row(lines.number - size, cells)
 
-    def line_of(index: int) -> int:
-        starts = (line for line, _ in _records(lines(), separator))
-        return lines_before + next(islice(starts, index, None), index + 1)
+    def _filled(self, lines: Lines, reject: Reject, width: int = 0) -> Iterator[Row]:
+        return (row for row in self._rows(lines, reject, width) if "".join(row.cells).strip())
 
-    head = list(islice(filter(str.strip, written()), HEAD))
-    separator = dialect.separator if dialect else _choose_separator(head)
-    widths = [len(cells) for _, cells in islice(_records(lines(), separator, blank=True), HEAD)]
-    width = max([len(dialect.columns) if dialect else 1, *widths])
-    check_width(width, name)
-    with closing(grid()) as batches:
-        top = next(filter(len, map(without_blank_rows, batches)), pa.record_batch({}))
-    places = Places(name, "line", line_of, account)
-    if dialect:
-        layout = Layout(places, dialect.columns, 0)
-    else:
-        layout = find_layout(places, top, options.header, all(line.startswith('"') for line in head[-2:]))
-    decimal = options.decimal or (dialect.decimal if dialect else None)
-    shown = notations_shown(dict(zip(layout.columns, top[layout.skip :].columns, strict=False)))
-    notation = Notation.declared(decimal)
-    if decimal is None:
-        notation = Notation.of_all(shown.values(), Notation.UNSETTLED if separator == ";" else notation)
-    shown = {column: own for column, own in shown.items() if own is not Notation.UNSETTLED}
-    if options.decimal:
-        shown = {column: own if own is notation else Notation.UNSETTLED for column, own in shown.items()}
-    return Table(
-        name=name,
-        columns=layout.columns,
-        read=lambda: layout.data(grid()),
-        notation=notation,
-        notations=shown,
-        locate=layout.locate,
-        dialect=Dialect(separator, layout.columns, _DECIMAL_MARKS.get(notation)),
-        preamble=layout.preamble,
-        account=account,
-    )
+    def _data(self) -> Lines:
+        """The lines below the header."""
+        list(islice(self._filled(lines := self.lines(), self._refuse), self._header.skip))
+        return lines
 
+    def _batches(self) -> Iterator[pa.RecordBatch]:
+        lines, width = self._data(), len(self.columns)
+        while next(lines.ahead(), ""):
+            batch, size = split_block(lines.ahead(), batch_rows(width), self.separator)
+            if batch := batch and self.fitted(batch):
+                lines.drop(size)
+                yield batch
+            else:
+                rows = islice(self._rows(lines, self.reject, width), batch_rows(width))
+                cells = [cell for row in rows for cell in row.cells]
+                yield pa.record_batch(
+                    [pa.array(cells[at::width], pa.string()) for at in range(width)], self.columns
+                )
 
-def _records(lines: Iterable[str], separator: str, blank: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Each filled row, or each at all, with the line on which it starts, which DuckDB does not tell."""
-    line = 1
-    pieces = (piece.strip(" ") + "\n" for text in lines for piece in text.removesuffix("\n").split("\n"))
-    reader = csv.reader(pieces, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if blank or "".join(cells).strip():
-            yield line, cells
-        line = reader.line_num + 1
+    def _locate(self, index: int) -> str:
+        numbers = (row.number for row in self._filled(self._data(), self.reject, len(self.columns)))
+        return f"line {next(islice(numbers, index, None), self.before + index + 1)}"
 
 
 def _choose_separator(head: list[str]) -> str:
     """The mark that splits the longest run of rows equally.
 
-    DuckDB's sniffer is not asked: a title above quoted cells, or one short row, makes it see one column.
+    The libraries' sniffers are not asked: a title above quoted cells, or one short row, misleads them.
     """
-
     # A line whose quotes do not pair would hide those below it, unless it is part of a longer cell.
     paired = [line for line in head if line.count('"') % 2 == 0]
 
     def run(separator: str, lines: list[str]) -> int:
-        widths = groupby(len(cells) for _, cells in _records(lines, separator))
+        trimmed = (line.strip(" \r\n") + "\n" for line in lines)
+        rows = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+        widths = groupby(len(cells) for cells in rows if "".join(cells).strip())
         return max((len(list(rows)) for width, rows in widths if width > 1), default=0)
 
     views, text = [head] if paired == head else [head, paired], "".join(head)
@@ -166,35 +181,3 @@ def _choose_separator(head: list[str]) -> str:
     if 2 * runs[best] < len(paired) and run(" ", paired) >= max(len(paired) - 1, min(len(paired), 2)):
         return " "
     return best if runs[best] else ","
-
-
-def _has_gzip_extras(path: Path) -> bool:
-    """DuckDB refuses a header that holds more than a name, such as a comment (RFC 1952, the byte FLG)."""
-    with path.open("rb") as file:
-        return is_gzipped(path) and file.read(4)[3:] not in (b"\x00", b"\x08")
-
-
-@contextmanager
-def _readable(text: Path | Iterator[str]) -> Iterator[Path]:
-    """Text that DuckDB cannot take as it lies becomes a private copy while it is read."""
-    if isinstance(text, Path):
-        yield text
-        return
-    with private_copy("table.csv") as copy:
-        with copy.open("w", encoding="utf-8", newline="") as file:
-            file.writelines(text)
-        yield copy
-
-
-def _read(file: Path, separator: str, width: int) -> Iterator[pa.RecordBatch]:
-    parameters = {
-        "path": glob.escape(str(file.absolute())),
-        "compression": "gzip" if is_gzipped(file) else "none",
-        "separator": separator,
-        "columns": {f"c{index}": "VARCHAR" for index in range(width + _SPARE)},
-    }
-    # DuckDB keeps the blocks that it has read until it meets this limit, and needs vectors for each column.
-    memory = f"{96 + width // 6}MB"
-    with duckdb.connect(config={**_SETTINGS, "memory_limit": memory}) as connection:
-        connection.execute("SET enable_progress_bar = false")  # It would write to standard output.
-        yield from connection.sql(_READ, params=parameters).to_arrow_reader(batch_rows(width))

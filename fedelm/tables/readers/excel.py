@@ -20,8 +20,8 @@ from fedelm.tables.names import check_cells, check_width, find_column, listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.archives import check_expansion
 from fedelm.tables.readers.edits import skipped_lines
-from fedelm.tables.readers.grid import Places, without_blank_rows
-from fedelm.tables.readers.header import HEAD, find_layout
+from fedelm.tables.readers.grid import data_rows, not_a_row, wrong_width
+from fedelm.tables.readers.header import HEAD, Row, find_header
 from fedelm.tables.readers.sheet_xml import inspect_ods, inspect_sheet
 from fedelm.tables.table import Table
 
@@ -31,44 +31,45 @@ def read_excel(path: Path, name: str, options: FileOptions) -> Table:
     sheet, merges = _load(path, name, options.sheet, account)
     check_width(sheet.width, name)
     check_cells(sheet.height, sheet.width, name)
-    rows, (top, left), skipped = sheet.to_python(), sheet.start or (0, 0), skipped_lines(options)
-    numbers = range(top + 1, top + 1 + len(rows))
-    account.skipped = {number for number in numbers if any(number in span for span in skipped)}
-    kept = [number for number in numbers if number not in account.skipped]
+    (top, left), skipped, mark = sheet.start or (0, 0), skipped_lines(options), options.decimal or "."
+    rows = dict(enumerate(everything := sheet.to_python(), top + 1))
+    account.skipped = {number for number in rows if any(number in span for span in skipped)}
 
-    def grid(numbers: list[int]) -> pa.RecordBatch:
-        columns = zip(*(rows[number - top - 1] for number in numbers), strict=True)
-        texts = [_texts(cells, options.decimal or ".") for cells in columns]
-        return pa.record_batch({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(texts)})
+    def texts(numbers: list[int]) -> list[list[str]]:
+        return [_texts(cells, mark) for cells in zip(*map(rows.__getitem__, numbers), strict=True)]
 
-    def filled_rows() -> list[int]:
-        return [number for number in kept if any(str(cell).strip() for cell in rows[number - top - 1])]
+    def filled(numbers: list[int], first: int = 0) -> list[int]:
+        return [number for number in numbers if any(str(cell).strip() for cell in rows[number][first:])]
 
-    filled = filled_rows()
-    places = Places(name, "row", lambda index: filled[index], account)
-    layout = find_layout(places, without_blank_rows(grid(filled[:HEAD])), options.header)
+    kept = [number for number in rows if number not in account.skipped]
+    numbers = filled(kept)[:HEAD]
+    head = list(map(Row, numbers, map(list, zip(*texts(numbers), strict=True))))
+    header = find_header(name, "row", head, options.header, account, quoted=False)
     # Only below the header, since a title that is merged across the table would pass for one.
-    header = filled[layout.skip - 1] if layout.skip else 0
-    ranges = sheet.merged_cell_ranges if merges else []
-    if merged := [corners for corners in ranges if corners[0][0] >= max(header, top)]:
-        for (first, start), (last, end) in merged:
-            _spread(rows[first - top : last - top + 1], start - left, end - left + 1)
-        filled = filled_rows()
-    cells, size = grid(kept), batch_rows(sheet.width)
+    above, width = numbers[header.skip - 1] if header.skip else top, len(header.columns)
+    for (first, start), (last, end) in (sheet.merged_cell_ranges or []) if merges else []:
+        if first >= above:
+            _spread(everything[first - top : last - top + 1], start - left, end - left + 1)
+    data = [number for number in kept if number > above]
+    for number in filled(data, width)[:1]:
+        raise not_a_row(name, f"row {number}", f"{wrong_width(True, width)} Correct it")
+    columns = [pa.array(cells, pa.string()) for cells in texts(data)[:width] or [[]] * width]
+    cells, places = pa.record_batch(columns, names=header.columns), filled(data)
     # A dictionary's decimal mark is that of numbers stored as text.
-    below = zip(layout.columns, zip(*rows[max(header - top, 0) :], strict=True), strict=False)
-    unmarked = [column for column, own in below if not _has_marked_text(own)]
-    return Table(
+    below = zip(header.columns, zip(*everything[above - top :], strict=True), strict=False)
+    unmarked, size = [column for column, own in below if not _has_marked_text(own)], batch_rows(sheet.width)
+    table = Table(
         name=name,
-        columns=layout.columns,
-        read=lambda: layout.data(cells[start : start + size] for start in range(0, len(cells), size)),
+        columns=header.columns,
+        read=lambda: (cells[start : start + size] for start in range(0, len(cells), size)),
         notation=Notation.declared(options.decimal),
         notations=dict.fromkeys(unmarked, Notation.declared(options.decimal)),
         typed_cells=True,
-        locate=layout.locate,
-        preamble=layout.preamble,
+        locate=lambda index: f"row {places[index]}",
+        preamble=header.preamble,
         account=account,
     )
+    return data_rows(table)
 
 
 def _spread(rows: list[list[Any]], start: int, stop: int) -> None:

@@ -4,20 +4,22 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-_SUFFIXES = {
-    "delimited text": ".csv .tsv .tab .psv .txt .data .dat",
-    "Parquet": ".parquet .parq .pq",
-    "Arrow": ".arrow .arrows .feather .ipc",
-    "JSON Lines": ".jsonl .ndjson",
-    "Excel": ".xlsx .xlsm .xlsb .xls .ods",
-    "ARFF": ".arff",
-    "LIBSVM": ".libsvm .svm .svmlight",
-    "SPSS": ".sav .zsav .por",
-    "Stata": ".dta",
-    "SAS": ".sas7bdat .xpt",
-    "zip": ".zip",
-}
-FORMATS = {suffix: format for format, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_FORMATS = [
+    ("delimited text", ".csv .tsv .tab .psv .txt .data .dat", "delimited:read_delimited"),
+    ("Parquet", ".parquet .parq .pq", "typed:read_parquet"),
+    ("Arrow", ".arrow .arrows .feather .ipc", "typed:read_arrow"),
+    ("JSON Lines", ".jsonl .ndjson", "records:read_json_lines"),
+    ("Excel", ".xlsx .xlsm .xlsb .xls .ods", "excel:read_excel"),
+    ("ARFF", ".arff", "arff:read_arff"),
+    ("LIBSVM", ".libsvm .svm .svmlight", "libsvm:read_libsvm"),
+    ("SPSS", ".sav .zsav .por", "labelled:read_labelled"),
+    ("Stata", ".dta", "labelled:read_labelled"),
+    ("SAS", ".sas7bdat .xpt", "labelled:read_labelled"),
+    ("zip", ".zip", "sources:read_zip"),
+]
+FORMATS = {suffix: format for format, suffixes, _ in _FORMATS for suffix in suffixes.split()}
+READERS = {format: reader for format, _, reader in _FORMATS}
+"""By name, so that a reader's library is imported only for a file that needs it."""
 FOREIGN = ".json .xml .bz2 .xz .zst .7z .tar .tgz .rds .mat .npy .npz .pkl .pdf"
 _OFTEN_COPIES = ("JSON Lines", "SPSS", "Stata", "SAS", "zip")
 """Beside other tables, these tend to hold the same rows again."""

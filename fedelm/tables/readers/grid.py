@@ -1,8 +1,8 @@
 """The rows of the table in a grid of text, as a delimited file or a worksheet holds it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +10,18 @@ import pyarrow.compute as pc
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError
-from fedelm.tables.account import Account, skipping
+from fedelm.tables.account import skipping
 from fedelm.tables.cells.conversions import mask, matches
-from fedelm.tables.table import Preamble
+from fedelm.tables.table import Table
 
 _TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|sum|summe|gesamt|totale|average|mean|mittelwert)\s*(\(.*\))?:?\s*$"
-_QUOTE_IT = "Correct it, with double quotes around a cell that holds the separator"
 
 
 def filled(cells: pa.Array) -> Mask:
     return mask(pc.not_equal(pc.utf8_trim_whitespace(cells), ""))
 
 
-def without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     blank = np.ones(len(batch), dtype=bool)
     for column in batch.columns:
         blank &= ~filled(column)
@@ -35,69 +34,33 @@ def wrong_width(long: bool, width: int) -> str:
     return f"the row has {'more' if long else 'fewer'} cells than the table's {width} columns."
 
 
-def without_first(rows: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        yield batch[max(rows, 0) :]
-        rows -= len(batch)
+def not_a_row(name: str, place: str, problem: str, *others: int) -> InputError:
+    """`place` is like `line 3`. The remedy skips that, and the other lines."""
+    return InputError(
+        f"{name}, {place}: {problem}, or pass {skipping(name, [int(place.split()[1]), *others])}."
+    )
 
 
-@dataclass(frozen=True)
-class Places:
-    """Where a user finds the grid's filled rows."""
+def data_rows(table: Table) -> Table:
+    """Without the blank rows, which `locate` does not count. A second header or a total is an error."""
 
-    name: str
-    unit: str
-    number: Callable[[int], int]
-    """The line, or the sheet's row, for the index of a filled row."""
-    account: Account
-
-    def __call__(self, index: int) -> str:
-        return f"{self.unit} {self.number(index)}"
-
-    def not_a_row(self, index: int, problem: str) -> InputError:
-        number = self.number(index)
-        return InputError(
-            f"{self.name}, {self.unit} {number}: {problem}, or pass {skipping(self.name, [number])}."
-        )
-
-
-@dataclass(frozen=True)
-class Layout:
-    places: Places
-    columns: tuple[str, ...]
-    skip: int
-    """The filled rows above the data: titles and the header."""
-    preamble: Preamble = field(default_factory=Preamble)
-
-    def locate(self, row: int) -> str:
-        return self.places(self.skip + row)
-
-    def data(self, grid: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The data rows of a grid in which a null is a cell that its row does not have."""
-        width, seen, empty = len(self.columns), 0, 0
-        tail: list[pa.RecordBatch] = []
-        for whole in grid:
-            batch = without_blank_rows(whole)
-            empty += len(whole) - len(batch)
-            start = max(self.skip - seen, 0)
-            rows, first = batch[start:], seen + start
-            seen += len(batch)
-            short = mask(rows.column(width - 1).is_null())
-            long = np.any([short & False, *map(filled, rows.columns[width:])], axis=0)
-            if (wrong := short | long).any():
-                row = int(wrong.argmax())
-                remedy = "Correct it" if self.places.unit == "row" else _QUOTE_IT
-                raise self.places.not_a_row(first + row, f"{wrong_width(long[row], width)} {remedy}")
-            rows = pa.record_batch(rows.columns[:width], names=self.columns)
-            if (again := _repeated_header(rows)) is not None:
-                raise self.places.not_a_row(first + again, "this row repeats the header. Remove it")
+    def read() -> Iterator[pa.RecordBatch]:
+        seen, empty, tail = 0, 0, list[pa.RecordBatch]()
+        for whole in table.read():
+            rows = _without_blank_rows(whole)
+            if (again := repeated_header(rows)) is not None:
+                raise not_a_row(
+                    table.name, table.locate(seen + again), "this row repeats the header. Remove it"
+                )
             yield rows
+            seen, empty = seen + len(rows), empty + len(whole) - len(rows)
             tail = [*tail[-1:], rows] if len(rows) else tail
-        if tail and (total := _total(pa.Table.from_batches(tail))) is not None:
-            index = seen - sum(map(len, tail)) + total
-            if index >= self.skip + 2:
-                raise self.places.not_a_row(index, "this is a row of totals. Remove it")
-        self.places.account.empty = empty
+        total = _total(pa.Table.from_batches(tail)) if tail else None
+        if total is not None and (index := seen - sum(map(len, tail)) + total) >= 2:
+            raise not_a_row(table.name, table.locate(index), "this is a row of totals. Remove it")
+        table.account.empty = empty
+
+    return replace(table, read=read)
 
 
 def _total(rows: pa.Table) -> int | None:
@@ -111,7 +74,7 @@ def _total(rows: pa.Table) -> int | None:
     return None if any(filled(cells.combine_chunks()).any() for cells in others) else first
 
 
-def _repeated_header(rows: pa.RecordBatch) -> int | None:
+def repeated_header(rows: pa.RecordBatch) -> int | None:
     """The first row that spells the columns' names, unless each is a level, as `smoker` may be."""
     names = [name for name in rows.schema.names if re.match(r"(?!unnamed\d+$).*[^\W\d]", name)]
     whole, counts = np.ones(len(rows), dtype=bool), []

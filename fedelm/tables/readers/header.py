@@ -1,20 +1,19 @@
 """Finding the header among the first rows of a grid, and any rows below it that are not data."""
 
 from itertools import takewhile
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fedelm.arrays import Indices
 from fedelm.errors import InputError, require
-from fedelm.tables.account import skipping
-from fedelm.tables.cells.conversions import mask
+from fedelm.tables.account import Account, skipping
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.cells.words import Words
 from fedelm.tables.doubts import Doubt
-from fedelm.tables.names import tidy
-from fedelm.tables.readers.grid import Layout, Places, filled
+from fedelm.tables.names import check_width, tidy
+from fedelm.tables.readers.grid import filled
 from fedelm.tables.table import Preamble
 
 HEAD = 100
@@ -25,14 +24,27 @@ RECURRING = 4
 """In a column of levels, each occurs this often on average."""
 
 
-def find_layout(places: Places, top: pa.RecordBatch, header: bool, quoted: bool = False) -> Layout:
-    """The layout of a grid, from its first filled rows. In a `quoted` file, the rows open with a quote."""
-    name = places.name
-    require(len(top), f"{name} is empty. Export it again.")
-    head = _Head(top[:HEAD])
-    if not header:
-        return Layout(places, tidy([f"column{n + 1}" for n in range(head.exists[0].sum())], name), 0)
+class Row(NamedTuple):
+    number: int
+    """Its line, or its row in a sheet."""
+    cells: list[str]
 
+
+class Header(NamedTuple):
+    columns: tuple[str, ...]
+    skip: int = 0
+    """The filled rows above the data: titles and the header."""
+    preamble: Preamble = Preamble()
+
+
+def find_header(name: str, unit: str, rows: list[Row], named: bool, account: Account, quoted: bool) -> Header:
+    """From the first filled rows. In a `quoted` file, they open with a quote."""
+    require(rows, f"{name} is empty. Export it again.")
+    check_width(max(len(row.cells) for row in rows), name)
+    if not named:
+        return Header(tuple(f"column{n + 1}" for n in range(len(rows[0].cells))))
+
+    head = _Head([row.cells for row in rows])
     # The first cell counts as filled, because data frames write their index under no name.
     counts = head.full[:, 1:].sum(axis=1) + 1
     row = int((counts >= SPAN * np.quantile(counts, SPAN, method="higher")).argmax())
@@ -40,55 +52,54 @@ def find_layout(places: Places, top: pa.RecordBatch, header: bool, quoted: bool 
     data = row + 1 + len(misfits)
     # A logger's preamble or a comment may be about as wide as the table, and is then told by not fitting it.
     fitting = [at for at in range(row, data) if head.fits(at, data)]
-    row = next((at for at in fitting if not str(top.column(0)[at]).startswith("# ")), (*fitting, row)[0])
+    row = next((at for at in fitting if not rows[at].cells[0].startswith("# ")), (*fitting, row)[0])
     if row and head.has_row_names(row - 1) and head.looks_like_data(row):
         row, data = row - 1, row
+    where = f"{name}, {unit} {rows[row].number}"
     if head.looks_like_data(row):
         raise InputError(
-            f"{name}, {places(row)}: this row looks like data, not like the names of the columns. "
+            f"{where}: this row looks like data, not like the names of the columns. "
             "Pass --no-header to call them column1, column2, ..., or add a row of names."
         )
-    names = [column[row].as_py() or "" for column in top.columns[: head.widths[row]]]
+    names = rows[row].cells[: head.widths[row]]
     if head.has_row_names(row):
         if not quoted:
-            places.account.notes["row names"] = (
-                f"{name}, {places(row)}: the header is one name short, so each row's first cell is taken for "
+            account.notes["row names"] = (
+                f"{where}: the header is one name short, so each row's first cell is taken for "
                 "a row name, as R writes them. If another column lacks its name, add it."
             )
         names.insert(0, "")
-    places.account.titles = [places.number(at) for at in range(row)]
+    account.titles = [title.number for title in rows[:row]]
     preamble = Preamble()
-    if below := range(row + 1, data):
+    if below := [each.number for each in rows[row + 1 : data]]:
         advice = (
             "this row does not look like data. If it holds units, descriptions or more names, pass "
-            f"{skipping(name, map(places.number, below))}; if it is the header, skip the lines above it."
+            f"{skipping(name, below)}; if it is the header, skip the lines above it."
         )
         preamble = Preamble(len(below), bool(misfits[-len(below) :].max() > 1), advice)
     if preamble.sure:
-        places.account.doubts["preamble"] = Doubt(name, f"{name}, {places(row + 1)}: {preamble.advice}")
-    return Layout(places, tidy(names, f"{name}, {places(row)}" if row else name), row + 1, preamble)
+        account.doubts["preamble"] = Doubt(name, f"{name}, {unit} {below[0]}: {preamble.advice}")
+    return Header(tidy(names, where if row else name), row + 1, preamble)
 
 
 class _Head:
     """The first rows of a grid, as arrays of rows x columns."""
 
-    def __init__(self, top: pa.RecordBatch) -> None:
-        cells = pa.concat_arrays(top.columns)
+    def __init__(self, rows: list[list[str]]) -> None:
+        self.lengths = np.array(list(map(len, rows)))
+        shape = len(rows), int(self.lengths.max())
+        cells = pa.array([cell for row in rows for cell in row + [""] * (shape[1] - len(row))])
         words = Words.read(cells, Notation.POINT)
-        labels = words.lower.dictionary_encode().indices.to_numpy()
-
-        def grid(values: Any) -> Any:
-            return values.reshape(top.num_columns, len(top)).T
-
-        self.full, self.exists = grid(filled(cells)), grid(mask(cells.is_valid()))
-        self.numbers, self.absent, self.labels = grid(words.numbers), grid(words.absent), grid(labels)
-        self.widths = top.num_columns - self.full[:, ::-1].argmax(axis=1)
+        self.full, self.absent = filled(cells).reshape(shape), words.absent.reshape(shape)
+        self.numbers = words.numbers.reshape(shape)
+        self.labels = words.lower.dictionary_encode().indices.to_numpy().reshape(shape)
+        self.widths = shape[1] - self.full[:, ::-1].argmax(axis=1)
 
     def fits(self, row: int, data: int) -> bool:
         """Whether a row names all the cells that are filled from row `data` on, and none that they lack."""
         if data >= len(self.widths):
             return True
-        return bool(np.median(self.widths[data:]) <= self.widths[row] <= np.median(self.exists[data:].sum(1)))
+        return bool(np.median(self.widths[data:]) <= self.widths[row] <= np.median(self.lengths[data:]))
 
     def misfits(self, start: int) -> Indices:
         """For the first rows in which no cell is like its column's others, how many are unlike them."""
@@ -109,8 +120,8 @@ class _Head:
         width, below = self.widths[row], slice(row + 1, None)
         first = self.labels[below, 0]
         return bool(
-            self.exists[row].sum() == width
-            and (self.exists[below].sum(axis=1) == width + 1).all()
+            self.lengths[row] == width
+            and (self.lengths[below] == width + 1).all()
             and (self.widths[below] > width).any()
             and len(set(first)) == len(first)
             and not (self.numbers[below, 0] % 1 > 0).any()
@@ -119,7 +130,8 @@ class _Head:
     def looks_like_data(self, row: int) -> bool:
         """Whether a supposed header resembles the rows below. Its cells would otherwise travel as names."""
         width = self.widths[row]
-        numbers, absent, labels = (part[row:, :width] for part in (self.numbers, self.absent, self.labels))
+        part = np.s_[row:, :width]
+        numbers, absent, labels = self.numbers[part], self.absent[part], self.labels[part]
         numeric = ~np.isnan(numbers)
         quantities = 2 * numeric[1:].sum(axis=0) > (~absent[1:]).sum(axis=0)
         if (quantities & ~numeric[0] & ~absent[0]).any():

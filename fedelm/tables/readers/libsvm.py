@@ -13,15 +13,15 @@ from fedelm.errors import InputError
 from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import check_width
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.text import checked_lines
+from fedelm.tables.readers.text import checked_lines, raw_lines
 from fedelm.tables.table import Table
 
 _LINE = re.compile(r"(?i)\s*[-+]?\d+(\.\d*)?(e[-+]?\d+)?(,\d+)*(\s+(qid|\d+):[-+.\de]+)+\s*(#.*)?$")
 
 
-def looks_like_libsvm(path: Path, name: str, encoding: str) -> bool:
+def looks_like_libsvm(path: Path, encoding: str) -> bool:
     """LIBSVM files seldom have a suffix. The first rows may be all zeros, and so hold no `index:value`."""
-    return any(map(_LINE.match, islice(checked_lines(path, name, encoding), 20)))
+    return any(map(_LINE.match, islice(raw_lines(path, encoding, None), 20)))
 
 
 def read_libsvm(path: Path, name: str, options: FileOptions) -> Table:

@@ -3,6 +3,7 @@
 import csv
 import errno
 import os
+import pkgutil
 import weakref
 import zipfile
 import zlib
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -23,13 +25,10 @@ from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.archives import unpack
 from fedelm.tables.readers.databases import Database
 from fedelm.tables.readers.edits import edited, for_file
-from fedelm.tables.readers.formats import FOREIGN, Contents, contents, format_of, suffix_of
-from fedelm.tables.readers.labelled import read_labelled
-from fedelm.tables.readers.libsvm import looks_like_libsvm, read_libsvm
+from fedelm.tables.readers.formats import FOREIGN, READERS, Contents, contents, format_of, suffix_of
 from fedelm.tables.readers.partitions import with_keys
-from fedelm.tables.readers.records import read_json_lines
 from fedelm.tables.readers.text import WRONG_ENCODING, open_bytes
-from fedelm.tables.readers.typed import read_arrow, read_frame, read_parquet
+from fedelm.tables.readers.typed import read_frame
 from fedelm.tables.table import Chunk, Table
 
 DEFAULTS = FileOptions()
@@ -158,7 +157,7 @@ def joined(name: str, tables: list[Table]) -> Source:
 
 
 def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
-    """By default the suffix and the first lines choose the reader."""
+    """The suffix chooses the format. `reader` takes the place of the usual one of delimited text."""
     options = for_file(options, f"{path.absolute().parent.name}/{name}")
     return edited(with_keys(_open(path, name, options, reader)), options)
 
@@ -173,9 +172,9 @@ def _open(path: Path, name: str, options: FileOptions, reader: Reader | None = N
         require(path.stat().st_size, f"{name} is empty. Export it again.")
         if format == "Excel" and _is_text(path, name):
             format = "delimited text"
-        if format == "delimited text" and not (reader or options.skip_rows):
-            format = "LIBSVM" if looks_like_libsvm(path, name, options.encoding) else format
-        table = (reader or _reader(format))(path, name, options)
+        if not (reader and format == "delimited text"):
+            reader = cast(Reader, pkgutil.resolve_name(f"{__package__}.{READERS[format]}"))
+        table = reader(path, name, options)
     if options.skip_rows and format not in ("delimited text", "Excel", "zip"):
         table.account.notes["lines"] = f"--skip-rows does not apply to {name}, whose format is {format}."
 
@@ -197,7 +196,7 @@ def _is_text(path: Path, name: str) -> bool:
     return not start.startswith(_WORKBOOK_STARTS)
 
 
-def _read_zip(path: Path, name: str, options: FileOptions) -> Table:
+def read_zip(path: Path, name: str, options: FileOptions) -> Table:
     with ExitStack() as stack:
         copy, others = unpack(path, name, stack)
         table = _open(copy, name, options)
@@ -206,24 +205,6 @@ def _read_zip(path: Path, name: str, options: FileOptions) -> Table:
     if others:
         table.account.notes["zip"] = f"Did not read {listing(others)} in {name}: no table has such a suffix."
     return table
-
-
-def _reader(format: str) -> Reader:
-    """A reader's library is imported only for a file that needs it."""
-    if format == "delimited text":
-        from fedelm.tables.readers.delimited import read_delimited
-
-        return read_delimited
-    if format == "Excel":
-        from fedelm.tables.readers.excel import read_excel
-
-        return read_excel
-    if format == "ARFF":
-        from fedelm.tables.readers.arff import read_arff
-
-        return read_arff
-    readers = {"Parquet": read_parquet, "Arrow": read_arrow, "LIBSVM": read_libsvm, "zip": _read_zip}
-    return (readers | {"JSON Lines": read_json_lines}).get(format, read_labelled)
 
 
 @contextmanager

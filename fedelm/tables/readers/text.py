@@ -5,8 +5,8 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Callable, Generator
-from functools import partial
+from collections.abc import Generator, Iterator
+from itertools import chain
 from pathlib import Path
 
 from fedelm.errors import InputError
@@ -33,28 +33,33 @@ def open_text(path: Path, encoding: str, errors: str, newline: str | None = None
     return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if is_utf8(encoding) else encoding, errors, newline)
 
 
-def checked_lines(
-    path: Path, name: str, encoding: str, first: int = 1, skip: Callable[[int], bool] | None = None
-) -> Generator[str, None, None]:
-    """Each line, ending in a line feed however it ended. One that is too long or not text is an error.
+def raw_lines(path: Path, encoding: str, newline: str | None = "") -> Iterator[str]:
+    """Bad bytes are escaped and left to `fault_of`, because a decoder's own error does not know the line."""
 
-    A line whose number `skip` accepts comes blank, so that the others keep their numbers.
-    """
-    # Bad bytes are escaped and then sought, because a decoder's own error does not know the line.
-    with open_text(path, encoding, "surrogateescape") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), ""), first):
-            if skip and len(line) <= MAX_LINE_BYTES and skip(number):
-                line = "\n"
-            if "\0" in line:
-                raise InputError(
-                    f"{name}, line {number}: there is a NUL character, so this is not plain {encoding} text. "
-                    "Remove it, or name the encoding, as in --encoding utf-16."
-                )
-            if not line.isascii() and _UNDECODED.search(line):
-                raise InputError(f"{name}, line {number}: {WRONG_ENCODING.format(encoding)}")
-            if len(line) > MAX_LINE_BYTES:
-                raise InputError(
-                    f"{name}, line {number}: the line is over the limit of {MAX_LINE_BYTES:,} bytes. "
-                    "Shorten it, or export fewer columns."
-                )
-            yield line
+    def blocks() -> Iterator[io.StringIO]:
+        with open_text(path, encoding, "surrogateescape", newline) as file:
+            while text := file.read(2**15):
+                yield io.StringIO(text + file.readline(MAX_LINE_BYTES + 1), newline="")
+
+    return chain.from_iterable(blocks())
+
+
+def fault_of(line: str, encoding: str) -> str | None:
+    if "\0" in line:
+        return (
+            f"there is a NUL character, so this is not plain {encoding} text. "
+            "Remove it, or name the encoding, as in --encoding utf-16."
+        )
+    if not line.isascii() and _UNDECODED.search(line):
+        return WRONG_ENCODING.format(encoding)
+    if len(line) > MAX_LINE_BYTES:
+        return f"the line is over the limit of {MAX_LINE_BYTES:,} bytes. Shorten it, or export fewer columns."
+    return None
+
+
+def checked_lines(path: Path, name: str, encoding: str) -> Generator[str, None, None]:
+    """Each line, ending in a line feed however it ended. One that is too long or not text is an error."""
+    for number, line in enumerate(raw_lines(path, encoding, None), 1):
+        if fault := fault_of(line, encoding):
+            raise InputError(f"{name}, line {number}: {fault}")
+        yield line

@@ -114,7 +114,7 @@ def test_cells_keep_every_letter(write):
 @pytest.mark.parametrize("note", ["Paid\nabout 1,000", "Paid, late\nin May, or June"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_a_note_of_several_lines_is_one_cell(write, monkeypatch, note, ending):
-    monkeypatch.setattr("fedelm.tables.readers.quoting._BLOCK_BYTES", 9)
+    monkeypatch.setattr("fedelm.tables.readers.delimited.batch_rows", lambda columns: 3)
     assert read(write(f"n,note{ending}" + f'1,"{note}"{ending}' * 9))[1] == [["1", note]] * 9
 
 

@@ -1,7 +1,6 @@
 import gzip
 import os
 
-import duckdb
 import numpy as np
 import pytest
 
@@ -176,16 +175,15 @@ def test_every_pass_gives_the_same_bounded_batches(write, small_batches):
     assert [cell for batch in first for cell in batch["x"].to_pylist()] == [str(n) for n in range(5000)]
 
 
-def test_a_small_file_is_parsed_again_only_when_its_bytes_change(tmp_path, monkeypatch):
+def test_every_pass_reads_the_files_present_bytes(tmp_path):
     (path := tmp_path / "t.csv").write_text(CLEAN)
-    source, connections, connect = open_source(path), [], duckdb.connect
-    monkeypatch.setattr(duckdb, "connect", lambda **options: connections.append(1) or connect(**options))
+    source = open_source(path)
 
     def ages():
         return [age for batch in source.batches() for age in batch["age"].to_pylist()]
 
     before, stamps = ages(), path.stat()
-    assert ages() == before and not connections
+    assert ages() == before
     path.write_text(CLEAN.replace("61", "16"))
     os.utime(path, ns=(stamps.st_atime_ns, stamps.st_mtime_ns))
     assert ages() == ["16", *before[1:]] != before

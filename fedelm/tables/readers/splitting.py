@@ -1,0 +1,168 @@
+"""From lines of delimited text to cells. Arrow splits whole blocks, and `split_row` finds a fault."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import islice, tee
+
+import pyarrow as pa
+import pyarrow.csv
+
+from fedelm.tables.cells.conversions import matches
+from fedelm.tables.limits import MAX_LINE_BYTES
+
+_DOUBLED = r'"([^"]*(?:""[^"]*)*)"'
+_ESCAPED = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
+"""As MySQL and R write a cell that holds a quote."""
+
+
+class Lines:
+    """A place in a text, from which one can read ahead."""
+
+    def __init__(self, lines: Iterator[str], number: int = 1) -> None:
+        self._lines, self.number = lines, number
+
+    def ahead(self) -> Iterator[str]:
+        self._lines, ahead = tee(self._lines)
+        return ahead
+
+    def drop(self, count: int) -> None:
+        deque(islice(self._lines, count), maxlen=0)
+        self.number += count
+
+
+class BadRow(Exception):
+    """A line that begins no row. Skipping the `lines` would mend it."""
+
+    def __init__(self, problem: str, *lines: int, unfinished: bool = False) -> None:
+        self.problem, self.lines, self.unfinished = problem, lines, unfinished
+        """Whether the text ends within a quoted cell."""
+
+
+@cache
+def _regular_row(separator: str, prose: bool = False) -> str:
+    """For both RE2 and `re`: a row in which a cell that opens with a quote is all in quotes.
+
+    It takes one line, unless a cell is `prose`. That can hide no rows, since a space follows each separator
+    in it, and none between the cells.
+    """
+    mark = rf"\x{ord(separator):02x}"
+    plain = rf'(?:[^" {mark}\r\n][^{mark}\r\n]*)?'
+    others = rf'"(?:[^"{mark}]|""|{mark} )*"|{plain}' if prose else f" *{plain}"
+    cell = rf'(?:"[^"\r\n]*(?:""[^"\r\n]*)*"|{others})'
+    return f"{cell}(?:{mark}{cell})*"
+
+
+def split_block(lines: Iterator[str], count: int, separator: str) -> tuple[pa.RecordBatch | None, int]:
+    """The cells of so many lines, if they are sound rows of one width, and the lines that those take."""
+    with suppress(BadRow, UnicodeEncodeError, csv.Error, pa.ArrowInvalid):
+        text = "".join(block := _regular_lines(lines, count, separator))
+        if "\0" not in text and (len(text) <= MAX_LINE_BYTES or max(map(len, block)) <= MAX_LINE_BYTES):
+            width = len(next(filter(None, csv.reader(block, delimiter=separator)), [""]))
+            names = list(map(str, range(width)))
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(pa.scalar(text).as_buffer()),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=MAX_LINE_BYTES, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
+            )
+            return next(iter(table.combine_chunks().to_batches()), None), len(block)
+    return None, 0
+
+
+def _regular_lines(lines: Iterator[str], count: int, separator: str) -> list[str]:
+    """The next lines, written as Arrow reads them. Some more may close the last cell."""
+    block, spaced = list(islice(lines, count)), separator == " "
+
+    def rewritten(line: str) -> str:
+        if '"' not in line:
+            return " ".join(_words(line)) + "\n"
+        cells, _ = split_row(Lines(iter([line])), separator)
+        return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
+
+    if spaced:
+        return list(map(rewritten, block))
+    if '"' not in (text := "".join(block)):
+        return block
+    rest, row = _up_to_a_quote(lines) if text.count('"') % 2 else [], _regular_row(separator, prose=True)
+    if matches(pa.array([text + "".join(rest)]), rf"\A(?:{row}[\r\n])*{row}\z")[0]:
+        return block + rest
+    regular = matches(pa.array(block), rf"\A{_regular_row(separator)}[\r\n]*\z")
+    return [line if fits else rewritten(line) for line, fits in zip(block, regular, strict=True)]
+
+
+def split_row(lines: Lines, separator: str) -> tuple[list[str], int]:
+    """The cells of the next row, and the lines that it takes. Quotes that would lose rows are a fault."""
+    ahead, spaced = lines.ahead(), separator == " "
+    text = next(ahead).rstrip("\r\n")
+    if '"' not in text:
+        return _words(text) if spaced or not text else text.split(separator), 1
+    if not spaced and re.fullmatch(_regular_row(separator), text):
+        return next(csv.reader([text], delimiter=separator)), 1
+    cells, at, first = list[str](), 0, lines.number
+    while at < len(text) or (not spaced and text.endswith(separator) and at == len(text)):
+        if match := _cell(separator).match(text, at):
+            doubled, escaped, plain = match.groups("")
+            cells.append(doubled.replace('""', '"') or re.sub(r'\\(["\\])', r"\1", escaped) or plain)
+            at = match.end() + (match.end() == at or not match[0].endswith(separator))
+            continue
+        is_open = '"' not in re.sub(r'""|\\"', "", text[at:].lstrip(" ")[1:])
+        if not (is_open and len(text) <= MAX_LINE_BYTES and (more := _up_to_a_quote(ahead))):
+            problem = (
+                "a quote opens a cell and is not closed properly. Close it, writing a quote inside a quoted "
+                "cell twice"
+            )
+            raise BadRow(problem, first, unfinished=is_open and not next(ahead, ""))
+        text = "\n".join([text, *(line.rstrip("\r\n") for line in more)])
+    last = first + text.count("\n")
+    if last > first and _holds_rows(text, separator, len(cells)):
+        problem = (
+            f"a quote here and one in line {last} would make one cell of the rows between them. "
+            'Write a cell that is a lone quote as """"'
+        )
+        raise BadRow(problem, first, last)
+    return cells, last - first + 1
+
+
+def _words(line: str) -> list[str]:
+    return list(filter(None, line.rstrip("\r\n").split(" ")))
+
+
+@cache
+def _cell(separator: str) -> re.Pattern[str]:
+    mark = re.escape(separator)
+    end = r"(?: +|$)" if separator == " " else rf" *(?:{mark}|$)"
+    # In this form the quotes are part of the text, as in `"Big" John` and `5" disk`.
+    bare = rf'((?:"[^"{mark}\n]*"[^{mark}\n]|[^" {mark}\n])[^{mark}\n]*|)'
+    return re.compile(rf" *+(?:{_DOUBLED}|{_ESCAPED}|{bare}){end}")
+
+
+def _up_to_a_quote(lines: Iterator[str]) -> list[str]:
+    """The further lines of an open cell, to the first that may close it. None if there is no such line."""
+    found, size = [], 0
+    while size <= MAX_LINE_BYTES and (line := next(lines, "")):
+        found.append(line)
+        size += len(line)
+        if '"' in line.replace('""', ""):
+            return found
+    return []
+
+
+def _holds_rows(record: str, separator: str, width: int) -> bool:
+    """Whether most lines of a record of several look like rows of the same width, as prose does not."""
+    first, *others = filter(str.strip, record.split("\n"))
+    mark = re.escape(separator)
+    before = first.partition('"')[0]
+    prose = "" if separator == "\t" or f"{separator} " in before else "(?! )"
+    quoted = rf'(?<![^{mark}])"[^"]*"(?![^{mark}])'
+
+    def is_row(line: str) -> bool:
+        if re.match(r" *-?\d", first) and re.match(r" *[^\W\d]{4}", line):
+            return False
+        line = " ".join(line.split()) if separator == " " else line
+        return len(re.findall(mark + prose, re.sub(quoted, "x", line))) + 1 == width
+
+    return 2 * sum(map(is_row, others)) > len(others) and (len(others) > 1 or is_row(first))

@@ -1,6 +1,5 @@
 """`fedelm.solve`: the convex problem on the caller's own features."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +9,8 @@ from numpy.typing import ArrayLike
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.losses import LOSSES
+from fedelm.optim.batches import Batch, Batches
 from fedelm.optim.consensus import OnRound, Solution
-from fedelm.optim.expansion import Batch
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import gram_of
 from fedelm.optim.penalty import Penalty
@@ -32,13 +31,12 @@ class _Arrays:
         return SquaredTerm([Moments.of_rows(self.H, self.T)])
 
     def rows(self, r: int) -> RobustTerm:
-        weights, parts = np.ones(len(self.T)), np.full(len(self.T), SLICES)
-        return RobustTerm(r, lambda: [self.H], gram_of(self.H), self.T, weights, parts, Folds.NONE)
+        return RobustTerm(r, self.batches(), gram_of(self.H))
 
-    def batches(self) -> tuple[Callable[[], list[Batch]], Folds]:
+    def batches(self) -> Batches:
         rows = len(self.T)
-        batch = Batch(self.H, self.T, np.ones(rows), np.full(rows, SLICES), np.zeros(rows))
-        return lambda: [batch], Folds.NONE
+        batch = Batch(self.H, self.T, np.ones(rows), np.full(rows, SLICES), *np.zeros((2, rows)))
+        return Batches(lambda: [batch], Folds.NONE)
 
 
 def solve(

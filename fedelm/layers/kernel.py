@@ -6,12 +6,13 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.features.encoding import Encoding
-from fedelm.layers.hidden import HiddenLayer
-from fedelm.optim.backend import Backend, Block
+from fedelm.layers.hidden import HiddenLayer, with_intercept
+from fedelm.layers.rules import NO_INPUT, Rules
+from fedelm.optim.backend import Backend, Block, fetch, put
+from fedelm.options import Precision
 
-
-def self_product(A: Block) -> Block:
-    return A.T @ A  # NumPy sees the transpose, and calls BLAS's symmetric rank-k product.
+CACHED_BYTES = 2**19
+"""On a CPU, the dense neurons are computed in strips of this size, which stay in its cache."""
 
 
 class BlockKernel:
@@ -21,75 +22,75 @@ class BlockKernel:
     how a neuron varies, and not to its mean.
     """
 
-    def __init__(self, layer: HiddenLayer, encoding: Encoding, backend: Backend) -> None:
-        self._layer, self.backend = layer, backend
-        self._neurons = slice(1, 1 + layer.neurons)
-        self._dense = dense = slice(1, 1 + len(layer.biases))
+    def __init__(self, layer: HiddenLayer, encoding: Encoding, device: str, precision: Precision) -> None:
+        self._layer, self._precision, self.backend = layer, precision, Backend(device)
         self.width = 1 + layer.neurons + encoding.schema.outputs
-        weights, centre = np.zeros((1 + len(layer.weights), self.width)), np.zeros(self.width)
-        stretch, gain, offset = layer.form
-        weights[:, dense] = stretch * np.vstack([layer.biases, layer.weights])
-        if backend.single:
+        self.exact = self.backend.zeros(0)
+        """An empty block of doubles, to `put` others beside."""
+        (stretch, gain, offset), dense = layer.form, slice(1, 1 + len(layer.biases))
+        weights, centre = stretch * np.vstack([layer.biases, layer.weights]), np.zeros(len(layer.biases))
+        if precision == "single":
             mean = [1, *((item.mean - item.centre) / item.spread for item in encoding.inputs)]
             centre = layer.activate(np, mean @ weights).astype(np.float32).astype(float)
-            centre[dense.stop :] = 0
-        self._weights, self._centre = (
-            backend.put(weights[:, : dense.stop] if layer.neurons >= dense.stop else weights),
-            backend.put(centre),
-        )
+        self._weights = put(weights, self.backend.zeros(0, precision=precision))
+        self._centre = put(centre, self._weights) if centre.any() else 0
         self._gains, self._offsets = np.ones(self.width), np.zeros(self.width)
-        self._gains[dense] = gain
-        self._offsets[dense] = gain * centre[dense] + offset
+        self._gains[dense], self._offsets[dense] = gain, gain * centre + offset
         self._local = threading.local()
 
     def products(
         self, X: Array, fitted: Array, T: Array, weights: Array, groups: Indices
     ) -> dict[int, Block]:
         """`fitted` has the values of any forest's neurons."""
-        order = np.argsort(groups, kind="stable")
+        order = np.argsort(groups, kind="stable") if np.any(groups) else slice(None)
         A = self._activated(X[order], fitted[order])
-        A[:, self._neurons.stop :] = self.backend.put(T[order])
+        A[:, 1 + self._layer.neurons :] = put(T[order], A)
         if np.any(weights != 1):
-            A *= self.backend.put(np.sqrt(weights[order])[:, None])
-        ends = np.cumsum(counts := np.bincount(groups))
-        return {
-            group: self_product(A[ends[group] - count : ends[group]])
-            for group, count in enumerate(counts)
-            if count
-        }
+            A *= put(np.sqrt(weights[order])[:, None], A)
+        ends = np.cumsum(np.bincount(groups)).tolist()
+        parts = (A[start:end] for start, end in zip([0, *ends], ends, strict=False))
+        return {group: part.T @ part for group, part in enumerate(parts) if len(part)}
 
     def in_terms_of_H(self, totals: Block) -> Array:
-        products = self.backend.fetch(totals)
-        for product in products:
+        products = fetch(totals)
+        for product in products if np.any(self._gains != 1) or self._offsets.any() else ():
             for side in (product, product.T):
                 side *= self._gains
                 side += np.outer(side[:, 0], self._offsets)
         return products
 
-    def hidden(self, X: Array, fitted: Array, intercept: bool) -> Block:
-        columns = slice(int(not intercept), self._neurons.stop)
-        return self._activated(X, fitted)[:, columns] * self.backend.put(
-            self._gains[columns]
-        ) + self.backend.put(self._offsets[columns])
+    def hidden(self, X: Array, fitted: Array, intercept: bool, *, exact: bool = True) -> Block:
+        """H as a block of its own: of doubles if `exact`, and otherwise in the kernel's precision."""
+        columns = slice(int(not intercept), 1 + self._layer.neurons)
+        beside = self.exact if exact else self._weights
+        H = self._activated(X, fitted)[:, columns] * put(self._gains[columns], beside)
+        H += put(self._offsets[columns], H)
+        return H
 
     def _activated(self, X: Array, fitted: Array) -> Block:
         """The result lives in the calling thread's buffer, until that thread's next block."""
-        backend = self.backend
-        if len(getattr(self._local, "buffer", ())) < len(X):
-            self._local.buffer = backend.zeros(len(X), self.width)
+        layer, xp, dense = self._layer, self.backend.xp, len(self._layer.biases)
+        if len(getattr(self._local, "buffer", ())) <= len(X):
+            self._local.buffer = self.backend.zeros(len(X) + 1, self.width, precision=self._precision)
         A = self._local.buffer[: len(X)]
-        inputs = backend.put(
-            np.column_stack([np.ones(len(X)), self._layer.warped(X) if len(self._layer.biases) else X])
-        )
-        if self._neurons != self._dense:
-            first_rule = self._dense.stop + fitted.shape[1]
-            A[:, : self._dense.stop] = self._layer.activate(backend.xp, inputs @ self._weights)
-            A[:, self._dense.stop : first_rule] = backend.put(fitted)
-            if rules := self._layer.rules:
-                A[:, first_rule : self._neurons.stop] = backend.put(rules(X))
-        else:
-            self._layer.activate(backend.xp, backend.xp.matmul(inputs, self._weights, out=A))
-        if backend.single:
-            A -= self._centre
         A[:, 0] = 1
+        if dense:
+            inputs = put(with_intercept(layer.warped(X), True), A)
+            height = 1 + (CACHED_BYTES // (A.itemsize * dense) if xp is np else len(X))
+            for rows in (slice(start, start + height) for start in range(0, len(X), height)):
+                strip = layer.activate(xp, inputs[rows] @ self._weights)
+                xp.subtract(strip, self._centre, out=A[rows, 1 : 1 + dense])
+        A[:, 1 + dense : 1 + layer.first_rule] = put(fitted, A)
+        if rules := layer.rules:
+            values = rules(X) if xp is np else _on_device(rules, put(X, self.exact))
+            A[:, 1 + layer.first_rule : 1 + layer.neurons] = values
         return A
+
+
+def _on_device(rules: Rules, X: Block) -> Block:
+    """As `Rules.__call__`. X holds doubles, since a step is narrower than single precision can tell."""
+    products = put(rules.gains, X)
+    for inputs, starts, ends in rules.conditions.T.swapaxes(0, 1)[: rules.depths.max()]:
+        ramps = (X[:, inputs.astype(int).tolist()] - put(starts, X)) / put(ends - starts, X)
+        products = products * ramps.clip(put(1.0 * (inputs == NO_INPUT), X)).clip(max=1)
+    return products

@@ -1,16 +1,15 @@
 """What a loss must say. Scores S and targets T have the outputs along their last axis."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from fedelm.arrays import Array
+from fedelm.optim.batches import Batches
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import Consensus
-from fedelm.optim.expansion import Batch, Term
-from fedelm.optim.folds import Folds
+from fedelm.optim.expansion import Term
 from fedelm.optim.local_update import LocalUpdate
 from fedelm.optim.newton import Newton
 from fedelm.optim.rounds import Start, Total
@@ -28,7 +27,7 @@ class Design(Protocol):
 
     def rows(self, r: int) -> RobustTerm: ...
 
-    def batches(self) -> tuple[Callable[[], Iterable[Batch]], Folds]: ...
+    def batches(self) -> Batches: ...
 
 
 class Sites(Protocol):

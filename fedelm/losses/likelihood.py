@@ -40,7 +40,7 @@ class Likelihood(Loss):
         return self.curvature(means)[:, :, None]
 
     def prepare(self, design: Design) -> LikelihoodTerm:
-        return LikelihoodTerm(self, *design.batches())
+        return LikelihoodTerm(self, (batches := design.batches()).read, batches.folds)
 
     def update(self, term: LikelihoodTerm, start: Start, mass: float) -> LocalUpdate:
         if term.expansion is None:

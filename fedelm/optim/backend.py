@@ -1,4 +1,7 @@
-"""Where the blocks of H are computed: in NumPy, or on a PyTorch device. Both spell these calls alike."""
+"""Where the blocks of H are computed: in NumPy, or on a PyTorch device. Both spell these calls alike.
+
+A block stays there. The functions here take and return NumPy's arrays for all that is smaller.
+"""
 
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -7,43 +10,51 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import InputError, require
-from fedelm.optim.linear import times
+from fedelm.optim import linear
 from fedelm.options import Precision
 
 Block: TypeAlias = Any
-"""A NumPy array or a PyTorch tensor, in the backend's precision and on its device."""
+"""A NumPy array or a PyTorch tensor."""
 
 
 class Backend:
     """`device` is `cpu` for NumPy, `cuda` or `cuda:N` for a GPU, or `torch` for PyTorch on the CPU."""
 
-    def __init__(self, device: str = "cpu", precision: Precision = "double") -> None:
+    def __init__(self, device: str = "cpu") -> None:
         self.xp: Any = np if device == "cpu" else _torch(device)
-        self.single = precision == "single"
-        self._place = {
-            "dtype": self.xp.float32 if self.single else self.xp.float64,
-            "device": "cpu" if device == "torch" else device,
-        }
+        self._device = "cpu" if device == "torch" else device
 
-    def put(self, array: Array) -> Block:
-        # PyTorch warns about the read-only arrays that messages hold, so it gets a copy.
-        return self.xp.asarray(array, **self._place, copy=None if self.xp is np else True)
+    def zeros(self, *shape: int, precision: Precision = "double") -> Block:
+        kind = self.xp.float32 if precision == "single" else self.xp.float64
+        return self.xp.zeros(shape, dtype=kind, device=self._device)
 
-    def zeros(self, *shape: int) -> Block:
-        return self.xp.zeros(shape, **self._place)
 
-    def accumulator(self, *shape: int) -> Block:
-        """Zeros in double precision, whatever the precision of the blocks."""
-        return self.xp.zeros(shape, dtype=self.xp.float64, device=self._place["device"])
+def put(array: Array, beside: Block) -> Block:
+    """The array on a block's device, and in its precision."""
+    if isinstance(beside, np.ndarray):
+        return np.asarray(array, beside.dtype)
+    return beside.new_tensor(np.array(array))  # PyTorch takes no view that runs backwards.
 
-    def fetch(self, block: Block) -> Array:
-        return np.asarray(block if self.xp is np else block.cpu(), dtype=float)
 
-    def times(self, block: Block, X: Array) -> Array:
-        """The product along X's first axis."""
-        if self.xp is np:
-            return self.fetch(times(block, self.put(X)))
-        return self.fetch(block @ self.put(X.reshape(len(X), -1))).reshape(len(block), *X.shape[1:])
+def fetch(block: Block) -> Array:
+    return np.asarray(block if isinstance(block, np.ndarray) else block.cpu(), dtype=float)
+
+
+def times(H: Block, X: Array) -> Array:
+    """The product along X's first axis."""
+    if isinstance(H, np.ndarray):
+        return fetch(linear.times(H, put(X, H)))
+    return fetch(H @ put(X, H).flatten(1)).reshape(len(H), *X.shape[1:])
+
+
+def gram(H: Block, weights: Array) -> Array:
+    """H' diag(weights) H, for weights that are not negative."""
+    scaled = H * put(np.sqrt(weights)[:, None], H)
+    return fetch(scaled.T @ scaled)  # NumPy sees the transpose, and calls BLAS's symmetric product.
+
+
+def squared_norm(H: Block) -> float:
+    return float(H.reshape(-1) @ H.reshape(-1))
 
 
 def _torch(device: str) -> Any:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Protocol
 
 import numpy as np
 import scipy  # It loads each of its parts on first use.
 
-from fedelm.arrays import Array, Indices
-from fedelm.optim.folds import PARTS, SLICES, Folds
-from fedelm.optim.linear import BlockGram, packed, times
+from fedelm.arrays import Array
+from fedelm.optim.backend import Block, fetch, gram, put, squared_norm, times
+from fedelm.optim.batches import Batch, Batches
+from fedelm.optim.folds import SLICES, Folds, by_slice
+from fedelm.optim.linear import BlockGram, packed
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 
@@ -36,29 +39,19 @@ class Smooth(Protocol):
     def hessian(self, means: Array, T: Array) -> Array: ...
 
 
-@dataclass(frozen=True)
-class Batch:
-    H: Array
-    T: Array
-    weights: Array
-    parts: Indices
-    offsets: Array
-    """Added to each row's scores."""
-    durations: Array | None = None
-
-    def scores(self, Z: Array) -> Array:
-        return times(self.H, Z) + self.offsets[:, None, None]
-
-
 @dataclass
 class LikelihoodTerm:
     loss: Smooth
-    batches: Callable[[], Iterable[Batch]]
+    read: Callable[[], Iterable[Batch]]
     folds: Folds
     earlier: Array | None = None
     """In a stream, what `products` gave for the earlier rows. It stands for them."""
     expansion: tuple[SquaredTerm, float] | None = None
     """The last one, with the sum of its rows' curvatures."""
+
+    @cached_property
+    def batches(self) -> Batches:
+        return Batches(self.read, self.folds)
 
     def linearise(self, request: Linearise) -> Linearised:
         """The problems share one curvature, over all their rows: only their gradients must be their own."""
@@ -75,9 +68,9 @@ class LikelihoodTerm:
 
     def _add_rows(self, request: Linearise, sums: Linearised, blocks: Array) -> None:
         Z, loss = request.Z, self.loss
-        for batch in self.batches():
+        for batch in self.batches:
             H, S, T = batch.H, batch.scores(Z), batch.T[:, None]
-            c = self.folds.trains.T[batch.parts] * batch.weights[:, None]
+            c = self.batches.folds.weights(batch.parts, batch.weights)
             values, means = loss.value(S, T), loss.mean(S)
             sums.loss[:] += (c * values).sum(axis=0)
             sums.constant[:] += c.sum(axis=1) @ loss.constant(batch.T)
@@ -92,19 +85,20 @@ class LikelihoodTerm:
             self._add_second_order(sums, blocks, batch, c.max(axis=1), means.mean(axis=1))
 
     def validate(self, Z: Array) -> Array:
-        losses = (self._by_slice(b, self.loss.value(b.scores(Z), b.T[:, None])) for b in self.batches())
+        losses = (self._by_slice(b, self.loss.value(b.scores(Z), b.T[:, None])) for b in self.batches)
         return sum(losses, np.zeros(SLICES))
 
     def products(self, Z: Array) -> Array:
         """The expansion at Z as least squares: for each output, the weighted [H z]'[H z] for its target z."""
         products = np.zeros((Z.shape[2], len(Z) + 1, len(Z) + 1))
-        for batch in self.batches():
+        for batch in self.batches:
             means = self.loss.mean(batch.scores(Z))[:, 0]
             W = np.maximum(self.loss.curvature(means), LEAST_CURVATURE) * (2 if self.loss.coupled else 1)
-            targets = batch.H @ Z[:, 0] + self.loss.descent(means, batch.T) / W
-            for product, z, w in zip(products, targets.T, W.T, strict=True):
-                A = np.column_stack([batch.H, z]) * np.sqrt(batch.weights * w)[:, None]
-                product += A.T @ A
+            targets = times(batch.H, Z[:, 0]) + self.loss.descent(means, batch.T) / W
+            for product, z, w in zip(products, targets.T, batch.weights * W.T, strict=True):
+                product[:-1, :-1] += gram(batch.H, w)
+                product[-1] += np.append(times(batch.H.T, (w * z)[:, None]), w @ z**2)
+                product[:, -1] = product[-1]
         return products
 
     def _add_second_order(
@@ -114,20 +108,20 @@ class LikelihoodTerm:
         if loss.coupled and blocks.shape[1] == H.shape[1]:
             # With many classes, rows x m x m is too large to form. A softmax's W is diag(p) - p p'.
             W = diagonal = c[:, None] * loss.curvature(means)
-            for total, h in zip(sums.by_intercept, H.T, strict=False):
-                scaled = means * (c * h)[:, None]
-                total += np.diag(scaled.sum(axis=0)) - scaled.T @ means
+            p = put(means, H)
+            for total, h in zip(sums.by_intercept, H.T * put(c, H), strict=False):
+                scaled = p * h[:, None]
+                total += np.diag(fetch(scaled.sum(0))) - fetch(scaled.T @ p)
         else:
             W = c[:, None, None] * loss.hessian(means, batch.T)
             diagonal = W.diagonal(axis1=1, axis2=2) if loss.coupled else W[:, :, 0]
             if sums.by_intercept.size:
                 sums.by_intercept[:] += times(H.T, W)
-        sums.sizes[:] += diagonal.sum() / means.shape[1], np.vdot(H, H)
+        sums.sizes[:] += diagonal.sum() / means.shape[1], squared_norm(H)
         _add_curvature(blocks, H, W if blocks.shape[1] > H.shape[1] else loss.apart * diagonal)
 
     def _by_slice(self, batch: Batch, values: Array) -> Array:
-        judged = values[np.arange(len(values)), self.folds.judged[batch.parts]]
-        return np.bincount(batch.parts, batch.weights * judged, PARTS)[:SLICES].astype(float)
+        return by_slice(batch.parts, batch.weights * self.batches.folds.left_out(batch.parts, values))
 
     def _add_earlier(self, request: Linearise, sums: Linearised, blocks: Array) -> None:
         assert self.earlier is not None
@@ -148,23 +142,21 @@ class LikelihoodTerm:
 def expanded(Z: Array, sums: Linearised, blocks: Array) -> SquaredTerm:
     """The quadratic with these sums and this curvature at Z."""
     level = BlockGram(blocks).level
-    gram = BlockGram(blocks + (DAMPING * level + np.finfo(float).tiny ** 0.5) * np.eye(blocks.shape[1]))
+    damped = BlockGram(blocks + (DAMPING * level + np.finfo(float).tiny ** 0.5) * np.eye(blocks.shape[1]))
     return SquaredTerm(
-        [Moments.around(Z[:, k], gram, loss, sums.descent[:, k]) for k, loss in enumerate(sums.loss)]
+        [Moments.around(Z[:, k], damped, loss, sums.descent[:, k]) for k, loss in enumerate(sums.loss)]
     )
 
 
-def _add_curvature(blocks: Array, H: Array, W: Array) -> None:
+def _add_curvature(blocks: Array, H: Block, W: Array) -> None:
     """H'WH, where W is a diagonal for each block or, for the one block of a softmax, rows x m x m."""
     if W.ndim == 2:
         for block, w in zip(blocks, W.T, strict=True):
-            scaled = H * np.sqrt(w)[:, None]
-            block += scaled.T @ scaled
+            block += gram(H, w)
         return
     grid = blocks.reshape(W.shape[1], H.shape[1], W.shape[1], H.shape[1])
     for a, b in combinations_with_replacement(range(W.shape[1]), 2):
-        scaled = H * np.sqrt(np.abs(W[:, a, b]))[:, None]
-        product = scaled.T @ scaled
+        product = gram(H, np.abs(W[:, a, b]))
         if a == b:
             grid[a, :, a] += product
         else:  # Off its diagonal, a softmax's curvature is never positive.

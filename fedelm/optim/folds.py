@@ -36,13 +36,21 @@ class Folds(Enum):
         """Problems x parts: whether the problem trains on the part."""
         return ~np.eye(SLICES, PARTS, dtype=bool) if self is Folds.CROSS else np.arange(PARTS)[None] == SLICES
 
-    @property
-    def judged(self) -> Indices:
-        """For each part, the problem whose weights are scored on it."""
-        return np.arange(PARTS) % len(self.trains)
+    def weights(self, parts: Indices, weights: Array) -> Array:
+        """Rows x problems: each row's weight where it trains, and zero elsewhere."""
+        return np.asarray(self.trains.T[parts] * weights[:, None])
+
+    def left_out(self, parts: Indices, values: Array) -> Array:
+        """Of values for rows x problems, each row's under the problem that is scored on it."""
+        return np.asarray(values[np.arange(len(values)), parts % len(self.trains)])
 
     def part_of(self, draw: Array, holdout: float) -> Indices:
         if self is Folds.NONE:
             return np.full(len(draw), SLICES)
         place = (draw - holdout) / (1 - holdout) * (SLICES if self is Folds.CROSS else SLICES**2)
         return np.minimum(place.astype(np.intp), self.parts[-1])
+
+
+def by_slice(parts: Indices, values: Array) -> Array:
+    """The total of each slice of validation rows."""
+    return np.bincount(parts, values, PARTS)[:SLICES].astype(float)

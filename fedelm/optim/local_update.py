@@ -15,6 +15,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.optim import mixed_norm
 from fedelm.optim.anderson import History
+from fedelm.optim.backend import times
 from fedelm.optim.linear import Preconditioner, Solver, inner, unpacked
 from fedelm.optim.rounds import Marginals, Setting, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm, SquaredTerm
@@ -139,8 +140,8 @@ class RobustUpdate(LocalUpdate):
 
     def __init__(self, term: RobustTerm, start: Start, mass: float) -> None:
         super().__init__(start, mass)
-        self._term, self._c, self._T = term, term.weights, term.T[:, None, :]
-        self._e = self._E = term.outputs(start.Z) - self._T
+        self._term, self._c, self._T = term, term.weights[:, :, None], term.batches.whole.T[:, None]
+        self._e = self._E = term.batches.outputs(start.Z) - self._T
         self._e_history = History(self._e.size)
         self.marginals = term.marginals(len(start.Z))
 
@@ -166,8 +167,7 @@ class RobustUpdate(LocalUpdate):
         Y = sigma * (E - self._e)
         self._R = R = np.empty_like(E)  # H_j Z - T_j
         products = np.zeros((len(Z), 2, *Z.shape[1:]))
-        times = self._term.backend.times
-        for rows, H in self._term.sweep():
+        for rows, H in self._term.batches.blocks():
             R[rows] = times(H, Z) - self._T[rows]
             products += times(H.T, np.stack([Y[rows], sigma * (E[rows] - R[rows])], axis=1))
         D = products[:, 0]
@@ -178,7 +178,7 @@ class RobustUpdate(LocalUpdate):
 
     def _finish(self, request: Step, sums: StepSums, move: Array, pull_at_B: Array) -> StepSums:
         sigma, change = request.setting.sigma, self._E - self._E_before
-        mismatch = self._R + self._term.outputs(move) - self._E
+        mismatch = self._R + self._term.batches.outputs(move) - self._E
         self._e = self._e + request.alpha * mismatch
         self._e_history.store(request.slot, self._e)
         return replace(

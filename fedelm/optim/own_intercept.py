@@ -55,7 +55,7 @@ class OwnIntercept(LikelihoodTerm):
     def _step(self, Z: Array) -> tuple[Array, Array]:
         """Newton's step for the intercept alone, and the steepest descent."""
         descent, W = np.zeros(Z.shape[2]), np.zeros((Z.shape[2], Z.shape[2]))
-        for batch in self.batches():
+        for batch in self.batches:
             means = self.loss.mean(batch.scores(Z))[:, 0]
             descent += batch.weights @ self.loss.descent(means, batch.T)
             total = np.tensordot(batch.weights, self.loss.hessian(means, batch.T), 1)

@@ -16,9 +16,9 @@ import numpy as np
 import scipy  # It loads each of its parts on first use.
 
 from fedelm.arrays import Array, Indices, Mask, ratio
+from fedelm.optim.backend import Block, fetch, gram, squared_norm, times
 from fedelm.optim.expansion import LikelihoodTerm
-from fedelm.optim.folds import PARTS, SLICES
-from fedelm.optim.linear import times
+from fedelm.optim.folds import SLICES, by_slice
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
 
 FARTHEST = 300.0
@@ -28,7 +28,7 @@ STEP_CELLS = 2**22
 JITTER = 1e-11
 """A curvature is a difference of two matrices. This share of the larger keeps it positive under rounding."""
 
-Blocks = Callable[[], Iterable[tuple[slice, Array]]]
+Blocks = Callable[[], Iterable[tuple[slice, Block]]]
 """H, a few rows at a time, with their places."""
 
 
@@ -71,11 +71,10 @@ class RiskSets:
 
     def curvature(self, blocks: Blocks, width: int, g: Array | float = 1.0) -> Array:
         """The sum over the events of g times the covariance of H in their risk sets. g is not negative."""
-        roots, total = np.sqrt(self.expected(g).clip(0)), np.zeros((width, width))
+        expected, total = self.expected(g).clip(0), np.zeros((width, width))
         R, D = np.zeros((2, self.size, width))
         for rows, H in blocks():
-            scaled = H * roots[rows, None]
-            total += scaled.T @ scaled
+            total += gram(H, expected[rows])
             self._add(R, D, rows, H)
         # A step takes away a R R' - b (R D' + D R') + c D D', which is U U' + V V'.
         a, b, c = (g * self._moment(power, 2) for power in range(3))
@@ -97,7 +96,7 @@ class RiskSets:
         so_far, spared = np.cumsum(means(0, 2), axis=0), means(1, 2)
         for rows, H in blocks():
             at, events = self.steps[rows], self.events[rows, None]
-            own = descent[rows, None] * H - self.weights[rows, None] * events * typical[at]
+            own = descent[rows, None] * fetch(H) - self.weights[rows, None] * events * typical[at]
             yield own + self.risks[rows, None] * (so_far[at] - events * spared[at])
 
     @property
@@ -111,7 +110,8 @@ class RiskSets:
     def _by_step(self, values: Array) -> Array:
         return np.bincount(self.steps, values, self.size).astype(float)
 
-    def _add(self, R: Array, D: Array, rows: slice, H: Array) -> None:
+    def _add(self, R: Array, D: Array, rows: slice, block: Block) -> None:
+        H = fetch(block)
         steps, places = np.unique(self.steps[rows], return_inverse=True)
         for total, risks in (R, self.risks[rows]), (D, self.risks[rows] * self.events[rows]):
             total[steps] += scipy.sparse.csr_array((risks, (places, np.arange(len(H))))) @ H
@@ -148,9 +148,8 @@ class CoxTerm(LikelihoodTerm):
     @cached_property
     def rows(self) -> tuple[Array, Mask, Array, Indices]:
         """Their durations, events, weights and parts."""
-        found = [np.array([b.durations, b.T[:, 0], b.weights, b.parts]) for b in self.batches()]
-        durations, targets, weights, parts = np.hstack([np.zeros((4, 0)), *found])
-        return durations, targets > 0, weights, parts.astype(np.intp)
+        whole = self.batches.whole
+        return whole.durations, whole.T[:, 0] > 0, whole.weights, whole.parts
 
     @cached_property
     def _steps(self) -> Indices:
@@ -158,19 +157,16 @@ class CoxTerm(LikelihoodTerm):
 
     def scores(self, Z: Array) -> Array:
         """Rows x problems."""
-        return np.vstack([np.zeros((0, Z.shape[1])), *(times(b.H, Z)[:, :, 0] for b in self.batches())])
+        return self.batches.outputs(Z)[:, :, 0]
 
-    def blocks(self) -> Iterator[tuple[slice, Array]]:
-        start = 0
-        for batch in self.batches():
-            if len(batch.H):
-                yield slice(start, start := start + len(batch.H)), batch.H
+    def blocks(self) -> Iterator[tuple[slice, Block]]:
+        return self.batches.blocks()
 
     def risk_sets(self, scores: Array, width: int) -> RiskSets:
         """Of all the rows that train, for sums of H."""
         durations, events, weights, parts = self.rows
         steps = steps_of(durations, events, STEP_CELLS // width)
-        return RiskSets(steps, events, weights * self.folds.trains.max(axis=0)[parts], scores)
+        return RiskSets(steps, events, self.batches.folds.weights(parts, weights).max(axis=1), scores)
 
     def validate(self, Z: Array) -> Array:
         return self._validated(self.scores(Z))
@@ -188,10 +184,10 @@ class CoxTerm(LikelihoodTerm):
             )
         descents = np.transpose([each.descent() for each in problems])
 
-        def passing() -> Iterator[tuple[slice, Array]]:
-            for rows, H in self.blocks():
-                sums.descent[1:, :, 0] += H[:, 1:].T @ descents[rows]
-                sums.sizes[1] += np.vdot(H, H)
+        def passing() -> Iterator[tuple[slice, Block]]:
+            for rows, H in self.batches.blocks():
+                sums.descent[1:, :, 0] += times(H.T, descents[rows])[1:]
+                sums.sizes[1] += squared_norm(H)
                 yield rows, H
 
         shared = self.risk_sets(S.mean(axis=1), len(request.Z))
@@ -201,14 +197,11 @@ class CoxTerm(LikelihoodTerm):
 
     def _problems(self, S: Array) -> list[RiskSets]:
         _, events, weights, parts = self.rows
-        return [
-            RiskSets(self._steps, events, weights * trains[parts], scores)
-            for trains, scores in zip(self.folds.trains, S.T, strict=True)
-        ]
+        trains = self.batches.folds.weights(parts, weights)
+        return [RiskSets(self._steps, events, c, scores) for c, scores in zip(trains.T, S.T, strict=True)]
 
     def _validated(self, S: Array) -> Array:
         """The validation rows form their own risk sets, each scored by the fold that left it out."""
         _, events, weights, parts = self.rows
-        scores = (S - S.sum(axis=0) / max(len(S), 1))[np.arange(len(S)), self.folds.judged[parts]]
-        losses = RiskSets(self._steps, events, weights * (parts < SLICES), scores).losses()
-        return np.bincount(parts, losses, PARTS)[:SLICES].astype(float)
+        scores = self.batches.folds.left_out(parts, S - S.sum(axis=0) / max(len(S), 1))
+        return by_slice(parts, RiskSets(self._steps, events, weights * (parts < SLICES), scores).losses())

@@ -1,14 +1,15 @@
 """A site's part of the loss, in the form that its update needs. No array here ever leaves the site."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices, Mask, zeros
+from fedelm.arrays import Array, Indices, zeros
 from fedelm.optim import mixed_norm
-from fedelm.optim.backend import Backend, Block
-from fedelm.optim.folds import PARTS, SLICES, Folds
+from fedelm.optim.backend import times
+from fedelm.optim.batches import Batches
+from fedelm.optim.folds import SLICES, Folds, by_slice
 from fedelm.optim.linear import DenseGram, Gram, ThinGram, gram_of
 from fedelm.optim.rounds import Marginals
 
@@ -99,49 +100,28 @@ class RobustTerm:
 
     r: int
     """The loss of a row is the r-norm of its residual."""
-    blocks: Callable[[], Iterable[Block]]
-    """Yields H in blocks of rows."""
+    batches: Batches
     gram: Gram
     """Unweighted, and over all the rows: a row that a problem leaves out has weight zero there."""
-    T: Array
-    row_weights: Array
-    parts: Indices
-    folds: Folds
-    backend: Backend = field(default_factory=Backend)
 
     @property
     def weights(self) -> Array:
-        """Rows x problems x 1."""
-        trains: Mask = self.folds.trains.T[self.parts]
-        return (trains * self.row_weights[:, None])[:, :, None]
-
-    def sweep(self) -> Iterable[tuple[slice, Block]]:
-        start = 0
-        for H in self.blocks():
-            yield slice(start, start + len(H)), H
-            start += len(H)
-
-    def outputs(self, Z: Array) -> Array:
-        """H Z."""
-        return np.concatenate(
-            [np.empty((0, *Z.shape[1:])), *(self.backend.times(H, Z) for H in self.blocks())]
-        )
+        """Rows x problems."""
+        rows = self.batches.whole
+        return self.batches.folds.weights(rows.parts, rows.weights)
 
     def marginals(self, neurons: int) -> Marginals:
-        c = self.weights[:, :, 0]
-        Hc = sum(
-            (self.backend.times(H.T, c[rows]) for rows, H in self.sweep()), np.zeros((neurons, c.shape[1]))
-        )
-        sizes = np.linalg.norm(self.T, axis=1) * (self.T.shape[1] ** -0.5 if self.r == 1 else 1)
-        counted = (sizes > NEGLIGIBLE) & (self.row_weights > 0)
-        logs = np.log(sizes[counted] / self.row_weights[counted])
-        return Marginals(Hc, c.T @ self.T, np.array([logs.sum(), len(logs)]), *zeros(2, 0))
+        c, T, weights = self.weights, self.batches.whole.T, self.batches.whole.weights
+        Hc = sum((times(H.T, c[rows]) for rows, H in self.batches.blocks()), np.zeros((neurons, c.shape[1])))
+        sizes = np.linalg.norm(T, axis=1) * (T.shape[1] ** -0.5 if self.r == 1 else 1)
+        counted = (sizes > NEGLIGIBLE) & (weights > 0)
+        logs = np.log(sizes[counted] / weights[counted])
+        return Marginals(Hc, c.T @ T, np.array([logs.sum(), len(logs)]), *zeros(2, 0))
 
     def validate(self, Z: Array) -> Array:
-        E = self.outputs(Z)[np.arange(len(self.T)), self.folds.judged[self.parts]] - self.T
-        return np.bincount(self.parts, self.row_weights * capped_loss(E, self.r), PARTS)[:SLICES].astype(
-            float
-        )
+        rows = self.batches.whole
+        E = self.batches.folds.left_out(rows.parts, self.batches.outputs(Z)) - rows.T
+        return by_slice(rows.parts, rows.weights * capped_loss(E, self.r))
 
 
 def capped_loss(E: Array, r: int) -> Array:

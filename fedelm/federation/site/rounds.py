@@ -32,8 +32,7 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
     site.drop(Problem)  # Its matrices make room for the new ones.
     training = site[Training]
     check(request.encoding.schema == training.schema)
-    again = request.layer.rules is not None or LOSSES[request.loss].expanded
-    blocks = training.spool.blocks if again else training.rows
+    blocks = training.spool.blocks
     if (forest := request.layer.forest) and forest.is_lone:
         blocks = Spool(training.schema, (b[forest.unseen(b.draw, training.holdout)] for b in blocks())).blocks
     term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)
@@ -45,7 +44,7 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
 def _prepare_within(request: PrepareWithin, site: Site) -> Prepared:
     sums, problem = _prepare(request, site), site[Problem]
     if isinstance(term := problem.term, LikelihoodTerm):
-        problem.term = OwnIntercept(term.loss, term.batches, term.folds)
+        problem.term = OwnIntercept(term.loss, term.read, term.folds)
         return sums
     product = unpacked(sums.grams[0])
     return replace(sums, grams=packed(eliminated(product, len(product)))[None])

@@ -4,29 +4,31 @@ One symmetric product per block, [1 H T]'[1 H T] with rows scaled by their root 
 ||T||^2 and the column sums together.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.errors import RunError
 from fedelm.federation.protocol.rounds import Prepare, Prepared
 from fedelm.layers.forest import Effects, folds_of
-from fedelm.layers.kernel import BlockKernel, self_product
-from fedelm.losses import LOSSES, Loss, loss_for
-from fedelm.optim.backend import Backend, Block
-from fedelm.optim.expansion import Batch, Term
-from fedelm.optim.folds import PARTS, Folds
-from fedelm.optim.linear import gram_of, packed
+from fedelm.layers.kernel import BlockKernel
+from fedelm.losses import Loss, loss_for
+from fedelm.optim.backend import Block, fetch, gram, put
+from fedelm.optim.batches import Batch, Batches
+from fedelm.optim.expansion import Term
+from fedelm.optim.folds import PARTS
+from fedelm.optim.linear import ThinGram, packed
 from fedelm.optim.memory import ROBUST_STATE, SOLVER_MATRICES, check_memory
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 from fedelm.tables.schema import Rows
 from fedelm.threads import cores, in_order
 
 SMALL_H_BYTES = 2**25
-"""A likelihood loss keeps an H up to this size between its passes. A larger one is computed anew for each."""
+"""A likelihood loss keeps this much of H between its passes, and computes the rest anew for each."""
+MOST_JOINED, NEURONS_PER_BLOCK = 4, 250
+"""To hand on a product of L x L costs as much as 400 rows of it. So a wide layer takes blocks together."""
 
 RowBlocks = Callable[[], Iterator[Rows]]
 
@@ -52,8 +54,8 @@ def loss_of(request: Prepare) -> Loss:
     return loss_for(request.loss, request.encoding.schema)
 
 
-def _kernel(request: Prepare, resources: Resources) -> BlockKernel:
-    return BlockKernel(request.layer, request.encoding, Backend(resources.device, request.precision))
+def kernel_of(request: Prepare, resources: Resources) -> BlockKernel:
+    return BlockKernel(request.layer, request.encoding, resources.device, request.precision)
 
 
 @dataclass
@@ -68,80 +70,89 @@ class _Design:
     sums: Prepared
 
     def moments(self) -> SquaredTerm:
-        request = self.request
+        request, outputs = self.request, self.request.encoding.schema.outputs
         # A problem holds its part's product, its training and validation Gram matrices, and a factor.
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * len(request.folds.parts), "It")
         products, self.sums = sum_blocks(request, self.blocks, self.holdout, self.resources)
-        return SquaredTerm.of_products(
-            products, request.folds, request.encoding.schema.outputs, request.intercept
-        )
+        return SquaredTerm.of_products(products, request.folds, outputs, request.intercept)
 
     def rows(self, r: int) -> RobustTerm:
-        request = self.request
-        per_row = ROBUST_STATE * self.size * len(request.folds.trains) * request.encoding.schema.outputs
+        request, outputs = self.request, self.request.encoding.schema.outputs
+        per_row = ROBUST_STATE * self.size * len(request.folds.trains) * outputs
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4, "It", per_row=per_row)
-        kept = _KeptRows(request, self.blocks, self.holdout, self.resources)
-        products, self.sums = sum_blocks(request, kept.first_pass, self.holdout, self.resources)
-        return kept.term(r, products[0])
+        products, self.sums = sum_blocks(request, self.blocks, self.holdout, self.resources)
+        batches = self._batches(self.resources.cache_bytes, exact=False)
+        if 2 * self.sums.rows.sum() < request.layer.neurons:
+            return RobustTerm(r, batches, ThinGram(np.vstack([fetch(batch.H) for batch in batches])))
+        return RobustTerm(r, batches, Moments.of_product(products[0], outputs, request.intercept).gram)
 
-    def batches(self) -> tuple[Callable[[], Iterable[Batch]], Folds]:
-        request, kernel = self.request, _kernel(self.request, self.resources)
+    def batches(self) -> Batches:
+        request, kernel = self.request, kernel_of(self.request, self.resources)
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * request.encoding.schema.outputs, "It")
-
-        def batch(rows: Rows) -> Batch:
-            H = kernel.backend.fetch(kernel.hidden(*encoded(request, rows, self.holdout), request.intercept))
-            parts = request.folds.part_of(rows.draw, self.holdout)
-            return Batch(
-                H,
-                request.encoding.targets(rows),
-                row_weights(request, rows),
-                parts,
-                request.encoding.offsets(rows),
-                rows.durations,
-            )
-
         for rows in self.blocks():
             loss_of(request).check_targets(rows.targets)
-            _count(self.sums, request, rows, request.folds.part_of(rows.draw, self.holdout))
-        if 8 * self.sums.rows.sum() * kernel.width <= min(self.resources.cache_bytes, SMALL_H_BYTES):
-            kept = list(map(batch, self.blocks()))
-            return lambda: kept, request.folds
-        return lambda: in_order(batch, self.blocks(), self.resources.threads), request.folds
+            _count(self.sums, request, rows, request.folds.part_of(rows.draw, self.holdout), kernel)
+        return self._batches(min(self.resources.cache_bytes, SMALL_H_BYTES), exact=True)
+
+    def _batches(self, budget: int, *, exact: bool) -> Batches:
+        """The first ones are kept, as far as the budget's bytes go."""
+        request, encoding, kernel = (
+            self.request,
+            self.request.encoding,
+            kernel_of(self.request, self.resources),
+        )
+
+        def batch(rows: Rows) -> Batch:
+            H = kernel.hidden(*encoded(request, rows, self.holdout), request.intercept, exact=exact)
+            weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, self.holdout)
+            return Batch(H, encoding.targets(rows), weights, parts, encoding.offsets(rows), rows.durations)
+
+        def further(first: int) -> Iterator[Batch]:
+            return in_order(batch, islice(self.blocks(), first, None), self.resources.threads)
+
+        kept: list[Batch] = []
+        for each in further(0):
+            if (budget := budget - each.H.nbytes) < 0:
+                return Batches(lambda: chain(kept, further(len(kept))), request.folds)
+            kept.append(each)
+        return Batches((kept or [batch(Rows.joined(encoding.schema))]).copy, request.folds)
 
 
 def sum_blocks(
     request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources
 ) -> tuple[Array, Prepared]:
     """[1 H T]'[1 H T] for each part in use; for a robust loss, one over all rows and without weights."""
-    kernel, sums = _kernel(request, resources), request.blank()
+    kernel, sums, neurons = kernel_of(request, resources), request.blank(), request.layer.neurons
+
+    def joined(pieces: Iterator[Rows]) -> Iterator[Rows]:
+        while some := list(islice(pieces, min(1 + neurons // NEURONS_PER_BLOCK, MOST_JOINED))):
+            yield Rows.joined(request.encoding.schema, some) if some[1:] else some[0]
 
     def work(rows: Rows) -> tuple[Rows, Indices, dict[int, Block]]:
         (X, own), T = encoded(request, rows, holdout), request.encoding.targets(rows)
         weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, holdout)
-        if LOSSES[request.loss].robust:
+        if loss_of(request).robust:
             return rows, parts, kernel.products(X, own, T, np.ones(len(X)), np.zeros_like(parts))
         return rows, parts, kernel.products(X, own, T, weights, parts - request.folds.parts[0])
 
-    totals = kernel.backend.accumulator(len(sums.grams), kernel.width, kernel.width)
-    for rows, parts, products in in_order(work, blocks(), resources.threads):
-        _count(sums, request, rows, parts)
+    totals = kernel.backend.zeros(len(sums.grams), kernel.width, kernel.width)
+    for rows, parts, products in in_order(work, joined(blocks()), resources.threads):
+        _count(sums, request, rows, parts, kernel)
         for group, product in products.items():
             totals[group] += product
     finished = kernel.in_terms_of_H(totals)
     if sums.neurons.size:
-        sums.neurons[:] = np.sum([finished[:, 0], finished.diagonal(axis1=1, axis2=2)], axis=1)[
-            :, : 1 + request.layer.neurons
-        ]
+        sums.neurons[:] = np.sum([finished[:, 0], finished.diagonal(0, 1, 2)], axis=1)[:, : 1 + neurons]
     return finished, replace(sums, grams=packed(finished)) if sums.grams.size else sums
 
 
-def _count(sums: Prepared, request: Prepare, rows: Rows, parts: Indices) -> None:
+def _count(sums: Prepared, request: Prepare, rows: Rows, parts: Indices, kernel: BlockKernel) -> None:
     weights = row_weights(request, rows)
     sums.rows[:] += np.bincount(parts, minlength=PARTS)
     sums.mass[:] += np.bincount(parts, weights, PARTS)
     if sums.moments.size:
         X = request.layer.warped(request.encoding.features(rows))
-        sums.moments[:] += packed(self_product(X * np.sqrt(weights)[:, None]))
+        sums.moments[:] += packed(gram(put(X, kernel.exact), weights))
 
 
 def row_weights(request: Prepare, rows: Rows) -> Array:
@@ -169,50 +180,3 @@ def derivatives(request: Prepare, rows: Rows, scores: Array) -> tuple[Array, Arr
     encoding, weights = request.encoding, row_weights(request, rows)[:, None]
     G, H = loss_of(request).residuals(scores + encoding.offsets(rows)[:, None], encoding.targets(rows))
     return weights * G, weights * H
-
-
-class _KeptRows:
-    """What a robust loss keeps of each block: the targets always, and H while the budget lasts."""
-
-    def __init__(self, request: Prepare, blocks: RowBlocks, holdout: float, resources: Resources) -> None:
-        self._request, self._blocks, self._holdout = request, blocks, holdout
-        self._kernel, self._budget = _kernel(request, resources), resources.cache_bytes
-        self._H: list[Block] = []
-        self._T = [np.empty((0, request.encoding.schema.outputs))]
-        self._weights, self._parts = [np.empty(0)], [np.empty(0, dtype=np.intp)]
-
-    def first_pass(self) -> Iterator[Rows]:
-        request = self._request
-        for rows in self._blocks():
-            self._budget -= len(rows) * self._kernel.width * (4 if self._kernel.backend.single else 8)
-            if self._budget >= 0:
-                self._H.append(self._hidden(rows))
-            self._T.append(request.encoding.targets(rows))
-            self._weights.append(row_weights(request, rows))
-            self._parts.append(request.folds.part_of(rows.draw, self._holdout))
-            yield rows
-
-    def term(self, r: int, product: Array) -> RobustTerm:
-        request, backend = self._request, self._kernel.backend
-        T, weights, parts = (
-            np.concatenate(self._T),
-            np.concatenate(self._weights),
-            np.concatenate(self._parts),
-        )
-        if len(self._H) == 1 and 2 * len(T) < request.layer.neurons and self._budget >= 0:
-            gram = gram_of(backend.fetch(self._H[0]))
-        else:
-            gram = Moments.of_product(product, T.shape[1], request.intercept).gram
-        return RobustTerm(r, self._all_H, gram, T, weights, parts, request.folds, backend)
-
-    def _hidden(self, rows: Rows) -> Block:
-        return self._kernel.hidden(*encoded(self._request, rows, self._holdout), self._request.intercept)
-
-    def _all_H(self) -> Iterable[Block]:
-        yield from self._H
-        again = islice(self._blocks(), len(self._H), None)
-        for T in self._T[1 + len(self._H) :]:
-            rows = next(again, None)
-            if rows is None or not np.array_equal(self._request.encoding.targets(rows), T):
-                raise RunError("Its data changed during the run: train again on a file that stays as it is.")
-            yield self._hidden(rows)

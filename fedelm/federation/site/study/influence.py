@@ -46,7 +46,7 @@ def _influences(site: Site, Z: Array, pearson: Array) -> Iterator[Array]:
     setup, term, blocks = site[Problem].setup, site[Problem].term, site[Training].spool.blocks
     loss, encoding, (L, m) = loss_of(setup), setup.encoding, Z.shape
     if isinstance(term, CoxTerm):
-        for each in term.risk_sets(term.scores(Z[:, None])[:, 0], L).influences(term.blocks, L):
+        for each in term.risk_sets(term.scores(Z[:, None])[:, 0], L).influences(term.batches.blocks, L):
             yield each * (np.arange(L) > 0)
         return
     if isinstance(term, OwnIntercept) and term.intercept is not None:

@@ -3,13 +3,12 @@
 Each possible input and each target has a range. A column has drifted if too many rows lie outside one.
 """
 
-from dataclasses import replace
+from copy import copy
 from itertools import compress
 
 import numpy as np
 
-from fedelm.arrays import Array
-from fedelm.features.blanks import Blanks
+from fedelm.arrays import Array, Indices, Mask
 from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs, whole_categories
 from fedelm.tables.account import counted
 from fedelm.tables.doubts import Doubt
@@ -24,6 +23,8 @@ ABSURD = 1e8
 """A value this many times the first rows' would swamp a stream's statistics, and could not be taken out."""
 WILD = 10.0
 """A single value is doubted this many times as far from the mean as its range reaches: 30 deviations."""
+LEFT = 0.2
+"""A row is nearly blank if it fills at most this share of the cells that a training row filled on average."""
 
 
 def ranges(schema: Schema, means: Array, deviations: Array) -> Array:
@@ -60,15 +61,21 @@ def ranges_of(encoding: Encoding) -> Array:
     return ranges(schema, means, deviations)
 
 
+def _level_places(schema: Schema) -> tuple[Indices, Indices]:
+    """For each category, how many of the possible inputs are its own, and where they begin."""
+    sizes = np.array([len(feature.levels) + 2 for feature in schema.categories], np.intp)
+    return sizes, 2 * len(schema.numbers) + np.cumsum(sizes) - sizes
+
+
 def outside(rows: Rows, schema: Schema, bounds: Array) -> Array:
     """For each range, how many of the rows lie outside it. The order is that of `possible_inputs`."""
     (low, high), numbers, first_target = bounds, 2 * len(schema.numbers), -len(schema.targets)
-    ones, filled = np.zeros((2, len(low)))
-    ones[1:numbers:2], filled[1:numbers:2], start = np.isnan(rows.numbers).sum(axis=0), len(rows), numbers
-    for levels, feature in zip(rows.levels.T, schema.categories, strict=True):
-        end = start + len(feature.levels) + 2
-        ones[start:end] = np.roll(np.bincount(levels - MISSING, minlength=end - start), -1)
-        filled[start : end - 1], filled[end - 1], start = len(rows) - ones[end - 1], len(rows), end
+    sizes, starts = _level_places(schema)
+    ones = np.bincount((rows.levels % sizes + starts).ravel("K"), minlength=len(low)).astype(float)
+    ones[1:numbers:2], filled = np.isnan(rows.numbers).sum(axis=0), np.zeros(len(low))
+    filled[1:numbers:2] = len(rows)
+    for start, gaps in zip(starts, starts + sizes - 1, strict=True):
+        filled[start:gaps], filled[gaps] = len(rows) - ones[gaps], len(rows)
     counts: Array = ones * (high < 1) + (filled - ones) * (low > 0)
     quantities = [(slice(0, numbers, 2), rows.numbers), (slice(first_target, None), rows.targets)]
     for places, values in quantities[: 2 if schema.task == "regression" else 1]:
@@ -76,11 +83,14 @@ def outside(rows: Rows, schema: Schema, bounds: Array) -> Array:
     return counts
 
 
-def drifted(counts: Array, rows: float, schema: Schema, *, eager: bool = False) -> list[str]:
-    """The columns that have drifted, given the rows `outside`. If `eager`, all of a few rows suffice."""
-    enough = (counts > SHARE * rows + rows**0.5) | (eager & (counts >= max(rows, 1)))
+def _too_many(counts: Array, rows: float) -> Mask:
+    return counts > SHARE * rows + rows**0.5
+
+
+def drifted(counts: Array, rows: float, schema: Schema) -> list[str]:
+    """The columns that have drifted, given the rows `outside`."""
     names = [*feature_names(schema, possible_inputs(schema)), *schema.targets]
-    return list(dict.fromkeys(compress(names, np.ravel(enough).tolist())))
+    return list(dict.fromkeys(compress(names, np.ravel(_too_many(counts, rows)).tolist())))
 
 
 def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
@@ -91,34 +101,56 @@ def absurd(rows: Rows, schema: Schema, bounds: Array) -> list[str]:
     return list(compress((*schema.numbers, *schema.targets), np.ravel(np.hstack(over).any(axis=0))))
 
 
-def _with_codes_inside(numbers: Array, low: Array, high: Array) -> Array:
-    """A rare 1 among 0s is many deviations out. But no whole number is far from the one beside it."""
-    beside = (numbers == np.floor(numbers)) & (np.floor(low) <= numbers) & (numbers <= np.ceil(high))
-    return np.where(beside & (np.ceil(low) <= high), numbers.clip(low, high), numbers)
-
-
 class Unfamiliar:
     """Watches the rows that a model is asked to predict."""
 
     def __init__(self, encoding: Encoding) -> None:
-        self._schema, self._bounds = encoding.schema, ranges_of(encoding)
-        self._rows, self._counts = 0, np.zeros(self._bounds.shape[1])
-        low, high = self._usual = self._bounds[:, : 2 * len(self._schema.numbers) : 2]
+        self._schema = schema = encoding.schema
+        bounds, inputs = ranges_of(encoding), possible_inputs(schema)
+        self._causes = [
+            (name, item.role) for name, item in zip(feature_names(schema, inputs), inputs, strict=True)
+        ]
+        low, high = self._usual = bounds[:, : 2 * len(schema.numbers) : 2].copy()
         reach = (WILD - 1) * (high - low) / 2
-        self._far, self._wild = (low - reach, high + reach), np.zeros(len(low))
-        self._blanks = Blanks(encoding)
-        self._unknown = dict.fromkeys(encoding.closed, 0)
+        self._far = low - reach, high + reach
+        self._odd = (bounds[1, : len(inputs)] < 1) | [item.role == "number" for item in inputs]
+        """The inputs whose count matters: a number's is of the rows beyond its range, and others' of ones."""
+        self._sizes, self._starts = _level_places(schema)
+        others = self._starts + self._sizes - 2
+        self._closed = [(schema.categories[column].name, int(others[column])) for column in encoding.closed]
+        # One input stands for each column in use. Its flag does, if it has one.
+        flags_last = tuple(sorted(encoding.inputs, key=lambda item: item.role.endswith("missing")))
+        own = dict(zip(feature_names(schema, flags_last), flags_last, strict=True)).values()
+        self._used = np.array([x.column + len(low) * (not x.of_numbers) for x in own], np.intp)
+        filled = sum(1 - item.mean if item.role.endswith("missing") else 1 for item in own)
+        self._fewest_filled = LEFT * filled if filled else -1
+        self._start()
+
+    def _start(self) -> None:
+        self._rows = self._blanks = self._first_blank = 0
+        self._counts, self._wild = np.zeros(len(self._odd), np.intp), np.zeros(len(self._far[0]), np.intp)
+
+    def anew(self) -> "Unfamiliar":
+        """For another table."""
+        (fresh := copy(self))._start()
+        return fresh
 
     def add(self, rows: Rows) -> None:
+        numbers, (low, high), counts = rows.numbers, self._usual, self._counts
+        counts += np.bincount((rows.levels % self._sizes + self._starts).ravel("K"), minlength=len(counts))
+        if np.count_nonzero(beyond := (numbers < low) | (numbers > high)):
+            # A rare 1 among 0s is many deviations out. But no whole number is far from the one beside it.
+            beside = (numbers == np.floor(numbers)) & (np.floor(low) <= numbers) & (numbers <= np.ceil(high))
+            beyond &= ~(beside & (np.ceil(low) <= high))
+            counts[: 2 * len(low) : 2] += beyond.sum(axis=0)
+            self._wild += (beyond & ((numbers < self._far[0]) | (numbers > self._far[1]))).sum(axis=0)
+        if np.count_nonzero(gaps := np.concatenate([np.isnan(numbers.T), rows.levels.T == MISSING])):
+            counts[1 : 2 * len(low) : 2] += gaps[: len(low)].sum(axis=1)
+            blank = (len(self._used) - gaps[self._used].sum(axis=0) <= self._fewest_filled).nonzero()[0]
+            if len(blank) and not self._blanks:
+                self._first_blank = self._rows + int(blank[0]) + 1
+            self._blanks += len(blank)
         self._rows += len(rows)
-        self._blanks.add(rows)
-        for column in self._unknown:
-            self._unknown[column] += int(
-                np.sum(rows.levels[:, column] == len(self._schema.categories[column].levels))
-            )
-        rows = replace(rows, numbers=_with_codes_inside(rows.numbers, *self._usual))
-        self._counts += outside(rows, self._schema, self._bounds)
-        self._wild += ((rows.numbers < self._far[0]) | (rows.numbers > self._far[1])).sum(axis=0)
 
     def doubts(self) -> list[Doubt]:
         """Where most of ten or more rows are wild, the column has another unit."""
@@ -128,40 +160,43 @@ class Unfamiliar:
         return [Doubt(name, f"Most values of {name!r} {text} {f'{name}:x=x*FACTOR'!r}.") for name in names]
 
     def warnings(self, accept: tuple[str, ...] = ()) -> list[str]:
-        inputs = possible_inputs(self._schema)
-        passed = [find_column(name, accept) for name in feature_names(self._schema, inputs)]
-        roles = ["" if accepted else item.role for item, accepted in zip(inputs, passed, strict=True)]
-        roles += [""] * len(self._schema.targets)
+        """All of a few rows count as many."""
+        many: dict[str, dict[str, None]] = {"number": {}, "level": {}, "missing": {}}
+        if np.count_nonzero(counts := self._counts * self._odd):
+            for place in np.flatnonzero(_too_many(counts, self._rows) | (counts >= self._rows)):
+                name, role = self._causes[place]
+                if not find_column(name, accept):
+                    many[role.split()[-1]][name] = None
         problems = {
-            "lie far outside those of training": ["number"],
-            "are levels that the model does not know": ["level"],
-            "are missing, and the model has no term for a gap there": ["number missing", "level missing"],
+            "number": "lie far outside those of training",
+            "level": "are levels that the model does not know",
+            "missing": "are missing, and the model has no term for a gap there",
         }
         texts = [
-            f"Many values of {listing(names)} {problem}, so the predictions may be poor. "
+            f"Many values of {listing([*names])} {problems[kind]}, so the predictions may be poor. "
             "Check that they have the units and codes that `fedelm inspect` shows."
-            for problem, kinds in problems.items()
-            if (names := drifted(self._counts * np.isin(roles, kinds), self._rows, self._schema, eager=True))
+            for kind, names in many.items()
+            if names
         ]
-        known = drifted(self._counts * np.isin(roles, ["number"]), self._rows, self._schema, eager=True)
         wild = (
-            item
-            for item in compress(self._schema.number_features, self._wild)
-            if not find_column(item.name, accept)
+            x.name for x in compress(self._schema.number_features, self._wild.tolist()) if x.kind == "number"
         )
-        if names := [item.name for item in wild if item.kind == "number" and item.name not in known]:
+        if names := [name for name in wild if name not in many["number"] and not find_column(name, accept)]:
             texts.append(
                 f"A few values of {listing(names)} lie far outside those of training, so the predictions for "
                 "their rows may be poor. Empty a code for a missing cell with --recode 'COL:VALUE='."
             )
-        many = drifted(self._counts * np.isin(roles, ["level"]), self._rows, self._schema, eager=True)
-        unknown = {
-            self._schema.categories[column].name: rows for column, rows in self._unknown.items() if rows
-        }
-        if found := [
-            f"{name!r} in {counted(rows, 'row')}" for name, rows in unknown.items() if name not in many
-        ]:
+        unknown = (
+            (name, int(self._counts[place])) for name, place in self._closed if name not in many["level"]
+        )
+        if found := [f"{name!r} in {counted(rows, 'row')}" for name, rows in unknown if rows]:
             texts.append(
                 f"A level that is unknown to the model gets a typical value: {', '.join(found[:LISTED])}."
             )
-        return texts + self._blanks.warnings()
+        if self._blanks:
+            texts.append(
+                f"Found {counted(self._blanks, 'row')} with all or nearly all of the model's columns missing "
+                f"(the first is row {self._first_blank:,} of the data). "
+                "Their predictions say little about them."
+            )
+        return texts

@@ -47,28 +47,29 @@ class Expansion:
     """Turns rows into the raw values of some inputs, with NaN where the value is missing."""
 
     def __init__(self, inputs: tuple[Input, ...]) -> None:
-        self._roles = np.array([item.role for item in inputs], dtype=str)
-        self._columns = np.array([item.column for item in inputs], dtype=np.intp)
-        self._levels = np.array([item.level for item in inputs], dtype=np.intp)
+        self._count, self._roles = len(inputs), []
+        for role in dict.fromkeys(item.role for item in inputs):
+            own = [(at, item.column, item.level) for at, item in enumerate(inputs) if item.role == role]
+            places, columns, levels = np.array(own).T.copy()
+            self._roles.append((role, places, columns, levels[:, None].astype(np.int32)))
 
     def __call__(self, rows: Rows) -> Array:
-        raw = np.empty((len(rows), len(self._roles)), order="F")  # Filled by columns, as `Rows` is.
-        where, columns = self._with_role("number")
-        raw[:, where] = rows.numbers[:, columns]
-        where, columns = self._with_role("number missing")
-        raw[:, where] = np.isnan(rows.numbers[:, columns])
-        where, columns = self._with_role("level")
-        levels = rows.levels[:, columns]
-        raw[:, where] = np.where(levels == MISSING, np.nan, levels == self._levels[where])
-        where, columns = self._with_role("code")
-        raw[:, where] = (rows.levels[:, columns] + 1) * (rows.levels[:, columns] < self._levels[where])
-        where, columns = self._with_role("level missing")
-        raw[:, where] = rows.levels[:, columns] == MISSING
-        return raw
-
-    def _with_role(self, role: Role) -> tuple[Mask, Indices]:
-        where = self._roles == role
-        return where, self._columns[where]
+        raw = np.empty((self._count, len(rows)))  # Filled by columns, as `Rows` is.
+        numbers, levels = rows.numbers.T, rows.levels.T.astype(np.int32)
+        for role, places, columns, level in self._roles:
+            cells = (numbers if role.startswith("number") else levels).take(columns, axis=0)
+            match role:
+                case "number":
+                    raw[places] = cells
+                case "number missing":
+                    raw[places] = np.isnan(cells)
+                case "level":
+                    raw[places] = np.where(cells == MISSING, np.float32("nan"), cells == level)
+                case "code":
+                    raw[places] = (cells + 1) * (cells < level)
+                case "level missing":
+                    raw[places] = cells == MISSING
+        return raw.T
 
 
 def possible_inputs(schema: Schema) -> tuple[Input, ...]:
@@ -121,11 +122,9 @@ class Encoding:
         means, centres, spreads = self._statistics
         for place, limit in self._limits:
             X[:, place] = np.minimum(X[:, place], limit)
-        for column in self.closed:
-            if (unknown := rows.levels[:, column] == len(self.schema.categories[column].levels)).any():
-                X[
-                    np.ix_(unknown, [not item.of_numbers and item.column == column for item in self.inputs])
-                ] = np.nan
+        columns, others, owned = self._closed
+        if np.count_nonzero(unknown := rows.levels.take(columns, axis=1) == others):
+            X[unknown @ owned] = np.nan
         np.copyto(X, means, where=np.isnan(X))
         X -= centres
         X /= spreads
@@ -167,11 +166,11 @@ class Encoding:
 
     def predicted(self, T: Array) -> Array:
         """In the targets' units, and not even rounding takes it out of their range."""
-        return np.clip(self.in_target_units(T), *self.ends)
+        return self.in_target_units(T).clip(*self.ends)
 
     def within_range(self, T: Array) -> Array:
         centres, spreads = self._target_statistics
-        return np.clip(T, *(self.ends - centres) / spreads)
+        return T.clip(*(self.ends - centres) / spreads)
 
     @cached_property
     def ends(self) -> Array:
@@ -179,7 +178,7 @@ class Encoding:
         ends = np.array(self.ranges or [(None, None)], dtype=float).T
         return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
 
-    @property
+    @cached_property
     def _target_statistics(self) -> tuple[Array, Array]:
         return np.array(self.target_centres), np.array(self.target_spreads)
 
@@ -188,12 +187,21 @@ class Encoding:
         return [(place, item.limit) for place, item in enumerate(self.inputs) if item.limit is not None]
 
     @cached_property
+    def _closed(self) -> tuple[Indices, Indices, Mask]:
+        """Their columns, the index of an unknown level in each, and which inputs are theirs."""
+        columns = np.array(self.closed, np.intp)
+        others = np.array([len(self.schema.categories[column].levels) for column in columns], np.intp)
+        return columns, others, columns[:, None] == [-1 if x.of_numbers else x.column for x in self.inputs]
+
+    @cached_property
     def _expansion(self) -> Expansion:
         return Expansion(self.inputs)
 
     @cached_property
     def _statistics(self) -> Array:
-        return np.array([(item.mean, item.centre, item.spread) for item in self.inputs]).reshape(-1, 3).T
+        return (
+            np.array([(item.mean, item.centre, item.spread) for item in self.inputs]).reshape(-1, 3).T.copy()
+        )
 
 
 def whole_categories(encoding: Encoding) -> set[int]:

@@ -1,12 +1,13 @@
 """The columns that the trees split on, each cut into at most 256 bins."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Whole
 from fedelm.errors import require
-from fedelm.forest.compiled import compiled
+from fedelm.forest.compiled import compiled, worth_compiling
 
 EDGES = 255
 BEYOND = 1e300
@@ -42,16 +43,23 @@ class Binning:
     edges: Array
     """Columns x `EDGES`. A value's bin is the number of edges below it."""
 
-    def values(self, X: Array) -> Array:
-        X = np.clip(X, -FARTHEST, FARTHEST)
-        return np.hstack([X[:, self.inputs], X[:, : len(self.directions)] @ self.directions, self.lookup(X)])
-
     def __call__(self, X: Array) -> Whole:
-        values = self.values(X)
-        require(self.edges.shape == (values.shape[1], EDGES), "A forest's columns differ from its edges.")
-        bins = np.zeros(values.shape, np.uint8)
-        _search(np.array(values.T, float, order="C"), np.array(self.edges, float, order="C"), bins)
-        return bins
+        """Rows x columns, laid out by column."""
+        X = X.T.clip(-FARTHEST, FARTHEST)
+        sums = self.directions.T @ X[: len(self.directions)]
+        values = np.concatenate([X[self.inputs], sums, self.lookup(X.T).T], dtype=float)
+        edges, bits = self._searched
+        require(edges.shape == (len(values), EDGES), "A forest's columns differ from its edges.")
+        if not worth_compiling(values.shape[1]):
+            return np.asarray((edges[:, None] < values[:, :, None]).sum(axis=2, dtype=np.uint8).T)
+        bins = np.empty(values.shape, np.uint8)
+        _search(np.ascontiguousarray(values), edges, bits, bins)
+        return bins.T
+
+    @cached_property
+    def _searched(self) -> tuple[Array, Whole]:
+        """The edges, and for each column the bits that its last bin has."""
+        return np.array(self.edges, float, order="C"), np.frexp(self.ranges[:, 1])[1]
 
     @property
     def ranges(self) -> Whole:
@@ -65,11 +73,12 @@ def padded(edges: Array) -> Array:
 
 
 @compiled
-def _search(values: Array, edges: Array, bins: Whole) -> None:
-    """By halving, without a branch."""
+def _search(values: Array, edges: Array, bits: Whole, bins: Whole) -> None:
+    """By halving, without a branch. All rows take each step side by side."""
     for column in range(len(values)):
-        for row in range(len(bins)):
-            below = 0
-            for step in (128, 64, 32, 16, 8, 4, 2, 1):
-                below += step * (edges[column, np.uint8(below + step - 1)] < values[column, row])
-            bins[row, column] = below
+        found, sought = bins[column], values[column]
+        found[:] = 0
+        for bit in range(bits[column] - 1, -1, -1):
+            ahead = edges[column, (1 << bit) - 1 :]
+            for row in range(len(found)):
+                found[row] = found[row] | np.uint8(ahead[found[row]] < sought[row]) << bit

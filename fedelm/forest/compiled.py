@@ -1,11 +1,17 @@
 """Inner loops, compiled by Numba. Importing it takes longer than a small fit, so only a call does."""
 
+import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def worth_compiling(rows: int) -> bool:
+    """NumPy takes some rows through a forest in less time than Numba takes to load, and one in less still."""
+    return rows > (2 if "numba" in sys.modules else 256)
 
 
 def compiled(loop: Callable[P, R]) -> Callable[P, R]:

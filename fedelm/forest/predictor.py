@@ -5,14 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from fedelm.arrays import Array, Whole
+from fedelm.arrays import Array, Indices, Whole
 from fedelm.errors import require
-from fedelm.forest.compiled import compiled
+from fedelm.forest.compiled import compiled, worth_compiling
 
 LEAF = -1
 _MALFORMED = "A tree is malformed."
-_ROWS = 256
+_CUTS, _HALF, _COLUMN_AND_CUT = np.arange(256, dtype=np.uint8), np.array(32), np.array(0xFFFFFF)
+_ROWS = 2048
 """So many rows go down a tree side by side, so that the processor never waits for one."""
+_FEWEST_SWEPT, _WIDEST_SWEPT = 64, 128
+"""With so many rows, a split is swept over all of them, until the tree has branched into so many nodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,21 +42,32 @@ class Trees:
 
     @cached_property
     def layout(self) -> tuple[Whole, Whole, Whole]:
-        """Each node's first child, column and cut in one word; each round's depth; and each node's leaf."""
+        """Each node's first child, column and cut in one word; each round's depth; and each node's leaf.
+
+        A leaf leads to itself.
+        """
         sizes, columns = self.sizes.astype(np.int64), self.columns.astype(np.int64)
         shaped = (
             sizes.ndim == 1 and columns.shape == self.cuts.shape == (sizes.sum(),) and self.values.ndim == 2
         )
         sound = shaped and sizes.min(initial=self.folds) >= self.folds > 0 and columns.min(initial=0) >= LEAF
         require(sound and len(self.values) == np.count_nonzero(columns == LEAF), _MALFORMED)
-        words, depths = _lay_out(self.folds, sizes, columns, self.cuts.astype(np.uint8))
-        require(depths.min(initial=0) >= 0, _MALFORMED)
-        return words, depths, (np.cumsum(columns == LEAF) - 1).astype(np.uint32)
+        nodes, splits, ends = np.arange(len(columns)), columns != LEAF, np.cumsum(sizes)
+        # The nodes that are roots, or children of the splits up to each node.
+        born = np.repeat(self.folds * np.arange(1, len(sizes) + 1), sizes) + 2 * np.cumsum(splits)
+        require(np.array_equal(born[ends - 1], ends) and (born - 2 * splits > nodes).all(), _MALFORMED)
+        depths, level_ends = 0 * sizes, ends - sizes + self.folds
+        while (deeper := level_ends < ends).any():
+            depths, level_ends = depths + deeper, born[level_ends - 1]
+        words = np.where(
+            splits, born - 2 << 32 | columns << 8 | self.cuts.astype(np.uint8), nodes << 32 | 255
+        )
+        return words, depths, (np.cumsum(~splits) - 1).astype(np.uint32)
 
-    @property
+    @cached_property
     def roots(self) -> Whole:
         """Each round's first node."""
-        return np.cumsum([0, *self.sizes[:-1]])
+        return np.cumsum(self.sizes, dtype=np.int64) - self.sizes
 
     @property
     def children(self) -> Whole:
@@ -63,15 +77,20 @@ class Trees:
     def leaves(self, bins: Whole, fold: int) -> Whole:
         """Each row's leaf in the first round."""
         found = np.empty(len(bins), np.uint32)
-        self._walk(bins, 1, range(fold, fold + 1), np.empty((0, 0)), found)
+        self._walk(np.ascontiguousarray(bins), self._trees(bins, fold)[:1], np.empty((0, 0)), found)
         return found
 
     def __call__(self, bins: Whole, fold: int | None = None) -> Array:
         """The scores of one fold's trees, or else the mean over the folds: rows x outputs."""
-        folds = range(self.folds) if fold is None else range(fold, fold + 1)
-        scores = np.zeros((len(bins), self.values.shape[1]))
-        self._walk(bins, len(self.sizes), folds, scores, np.empty(0, np.uint32))
-        return scores / len(folds)
+        trees = self._trees(bins, fold)
+        if worth_compiling(len(bins)):
+            scores = np.zeros((self.values.shape[1], len(bins)))
+            self._walk(np.asfortranarray(bins), trees, scores, np.empty(0, np.uint32))
+        else:
+            scores = (
+                self._values.take(self._reached(bins, trees), axis=0).astype(float).cumsum(axis=1)[:, -1].T
+            )
+        return scores.T / (self.folds if fold is None else 1)
 
     @cached_property
     def width(self) -> int:
@@ -82,65 +101,88 @@ class Trees:
     def _values(self) -> Array:
         return np.array(self.values, np.float32, order="C")
 
-    def _walk(self, bins: Whole, rounds: int, folds: range, scores: Array, found: Whole) -> None:
-        require(bins.shape[1] >= self.width and folds.stop <= self.folds and len(self.sizes), _MALFORMED)
-        sizes = self.sizes[:rounds].astype(np.int64)
-        _walk(bins, sizes, folds.start, folds.stop, *self.layout, self._values, scores, found)
+    @cached_property
+    def _all_trees(self) -> Indices:
+        roots = np.add.outer(self.roots, np.arange(self.folds)).ravel()
+        return np.column_stack([roots, np.repeat(self.layout[1], self.folds)])
 
+    def _trees(self, bins: Whole, fold: int | None) -> Indices:
+        """The root and the depth of each."""
+        require(bins.shape[1] >= self.width and (fold or 0) < self.folds and len(self.sizes), _MALFORMED)
+        return self._all_trees if fold is None else self._all_trees[fold :: self.folds].copy()
 
-@compiled
-def _lay_out(folds: int, sizes: Whole, columns: Whole, cuts: Whole) -> tuple[Whole, Whole]:
-    """A leaf leads to itself. A round whose splits do not account for its nodes has a depth of -1."""
-    words, depths = np.empty(len(columns), np.int64), np.zeros(len(sizes), np.int64)
-    start = 0
-    for number, size in enumerate(sizes):
-        child = level_end = start + folds
-        for node in range(start, start + size):
-            if node == child:
-                child = -1
-                break
-            if node == level_end:
-                depths[number] += 1
-                level_end = child
-            if columns[node] == LEAF:
-                words[node] = node << 32 | 255
-            else:
-                words[node] = child << 32 | columns[node] << 8 | cuts[node]
-                child += 2
-        start += size
-        if child != start:
-            depths[number] = -1
-    return words, depths
+    def _reached(self, bins: Whole, trees: Indices) -> Whole:
+        """The leaves, rows x trees, in NumPy alone: each row goes down all trees at once."""
+        (words, _, leaves), (roots, depths) = self.layout, trees.T
+        reached = np.empty((len(bins), len(trees)), np.intp)
+        for row, ends in zip(bins, reached, strict=True):
+            nodes, sides = roots, (row[:, None] > _CUTS).ravel()
+            for _ in range(depths.max()):
+                word = words.take(nodes)
+                nodes = (word >> _HALF) + sides.take(word & _COLUMN_AND_CUT)
+            ends[:] = nodes
+        return leaves.take(reached)
+
+    def _walk(self, bins: Whole, trees: Indices, scores: Array, found: Whole) -> None:
+        (words, _, leaves), (rows, width) = self.layout, bins.shape
+        steps = (width, 1) if bins.flags.c_contiguous else (1, rows)
+        _walk(bins.ravel("K"), rows, *steps, trees, words, leaves, self._values, scores, found)
 
 
 @compiled
 def _walk(
     bins: Whole,
-    sizes: Whole,
-    first_fold: int,
-    end_fold: int,
+    count: int,
+    row_step: int,
+    column_step: int,
+    trees: Indices,
     words: Whole,
-    depths: Whole,
     leaves: Whole,
     values: Array,
     scores: Array,
     found: Whole,
 ) -> None:
-    nodes = np.empty(_ROWS, np.uint32)
-    root = 0
-    for number, size in enumerate(sizes):
-        for first in range(0, len(bins), _ROWS):
-            rows = bins[first : first + _ROWS]
-            for fold in range(first_fold, end_fold):
-                for row in range(len(rows)):
-                    nodes[row] = root + fold
-                for _ in range(depths[number]):
-                    for row in range(len(rows)):
-                        word = words[nodes[row]]
-                        nodes[row] = (word >> 32) + (rows[row, word >> 8 & 0xFFFF] > (word & 255))
-                for row in range(len(rows) if len(found) else 0):
-                    found[first + row] = leaves[nodes[row]]
-                for output in range(scores.shape[1]):
-                    for row in range(len(rows)):
-                        scores[first + row, output] += values[leaves[nodes[row]], output]
-        root += size
+    """Where a column's bins lie side by side, one instruction takes dozens of rows through a split.
+
+    Each row then has a label, of one byte. A first child keeps its parent's, and a second gets a new one.
+    """
+    nodes, labels = np.empty(_ROWS, np.uint32), np.empty(_ROWS, np.uint8)
+    labelled, steps = np.empty(2 * _WIDEST_SWEPT, np.uint32), np.empty(2 * _WIDEST_SWEPT)
+    for first in range(0, count, _ROWS):
+        rows, block = min(_ROWS, count - first), bins[first * row_step :]
+        widest = _WIDEST_SWEPT if row_step == 1 and rows >= _FEWEST_SWEPT else 0
+        for tree in range(len(trees)):
+            labelled[0], used, depth = trees[tree, 0], 1, trees[tree, 1]
+            labels[:rows] = 0
+            while depth and used <= widest:
+                depth -= 1
+                for label in range(used):
+                    word = words[labelled[label]]
+                    if word >> 32 != labelled[label]:
+                        column = block[(word >> 8 & 0xFFFF) * column_step :]
+                        old, new, cut = np.uint8(label), np.uint8(used), np.uint8(word)
+                        for row in range(rows):
+                            own = labels[row]
+                            labels[row] = new if (own == old) & (column[row] > cut) else own
+                        labelled[label], labelled[used], used = word >> 32, (word >> 32) + 1, used + 1
+            if not depth and not len(found):
+                for output in range(len(scores)):
+                    totals = scores[output, first:]
+                    for label in range(used):
+                        steps[label] = values[leaves[labelled[label]], output]
+                    for row in range(rows):
+                        totals[row] += steps[labels[row]]
+                continue
+            for row in range(rows):
+                nodes[row] = labelled[labels[row]]
+            for _ in range(depth):
+                for row in range(rows):
+                    word = words[nodes[row]]
+                    place = np.uint64(row * row_step + (word >> 8 & 0xFFFF) * column_step)
+                    nodes[row] = (word >> 32) + (block[place] > (word & 255))
+            for row in range(rows if len(found) else 0):
+                found[first + row] = leaves[nodes[row]]
+            for output in range(len(scores)):
+                totals = scores[output, first:]
+                for row in range(rows):
+                    totals[row] += values[leaves[nodes[row]], output]

@@ -97,4 +97,4 @@ class Forest:
                 parts.append(np.empty((len(X), self.trees.values.shape[1])))
                 for fold in range(self.folds):
                     parts[-1][folds == fold] = self.trees(bins[folds == fold], fold)
-        return np.asarray(np.hstack(parts) @ self.mixing)
+        return np.asarray(np.concatenate(parts, axis=1) @ self.mixing)

@@ -58,24 +58,23 @@ class Rules:
 
     def __call__(self, X: NDArray[np.floating[Any]]) -> Array:
         """Rows x rules, in the precision of X."""
-        ramps, places = self.distinct
-        used = ramps[:, 0] != NO_INPUT
-        # One ramp a row, so that each step below moves whole stretches of memory.
-        values: Array = np.ones((len(ramps), len(X)), X.dtype)
-        inputs, starts, ends = ramps[used].T
-        rising = X.T[inputs.astype(np.intp)]
-        rising -= starts[:, None].astype(X.dtype)
-        rising *= (1 / (ends - starts))[:, None].astype(X.dtype)
-        values[used] = np.clip(rising, 0, 1, out=rising)
-        products = values[places[:, 0]]
-        for place in places.T[1:]:
-            for rule in np.flatnonzero(used[place]):
-                products[rule] *= values[place[rule]]
-        products *= self.gains[:, None].astype(X.dtype)
+        # One rule a row, so that each step below moves whole stretches of memory.
+        products: Array = np.ones((len(self), len(X)), X.dtype)
+        for rules, inputs, starts, slopes in self._ramps:
+            rising = X.T[inputs]
+            rising -= starts.astype(X.dtype, copy=False)
+            rising *= slopes.astype(X.dtype, copy=False)
+            products[rules] *= rising.clip(0, 1, out=rising)
+        products *= self.gains[:, None].astype(X.dtype, copy=False)
         return products.T
 
     @cached_property
-    def distinct(self) -> tuple[Array, Indices]:
-        """The ramps, each once, and the place of each condition among them."""
-        ramps, places = np.unique(self.conditions.reshape(-1, 3), axis=0, return_inverse=True)
-        return ramps, places.reshape(-1, MAX_CONDITIONS)
+    def _ramps(self) -> list[tuple[Mask | slice, Indices, Array, Array]]:
+        """The first conditions, then the second ones, and so on, each with the rules that have one."""
+        found: list[tuple[Mask | slice, Indices, Array, Array]] = []
+        for conditions in self.conditions.swapaxes(0, 1):
+            if (used := conditions[:, 0] != NO_INPUT).any():
+                inputs, starts, ends = conditions[used].T[:, :, None]
+                rules = slice(None) if used.all() else used
+                found.append((rules, inputs[:, 0].astype(np.intp), starts, 1 / (ends - starts)))
+        return found

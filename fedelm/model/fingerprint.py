@@ -1,6 +1,7 @@
 """A short name for all that decides a model's predictions."""
 
 import hashlib
+from dataclasses import fields
 from typing import Any
 
 import msgspec
@@ -8,11 +9,10 @@ import msgspec
 from fedelm.formats.codec import to_tree
 
 
-def fingerprint_of(model: object) -> str:
+def fingerprint_of(model: Any) -> str:
     """The same in a file, in a pickle and on the wire. The summary and the horizon do not count."""
-    parts = to_tree(
-        {name: value for name, value in vars(model).items() if name not in ("summary", "horizon")}
-    )
+    names = (field.name for field in fields(model) if field.name not in ("summary", "horizon"))
+    parts = to_tree({name: getattr(model, name) for name in names})
     return hashlib.sha256(msgspec.msgpack.encode(_set(parts), order="sorted")).hexdigest()[:16]
 
 

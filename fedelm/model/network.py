@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from fedelm.arrays import Array, Indices
 from fedelm.errors import require
 from fedelm.features.encoding import Encoding
-from fedelm.features.screening import screened
+from fedelm.features.screening import Screen
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.record import dumps, loads
 from fedelm.layers import LAYERS
@@ -26,12 +27,12 @@ from fedelm.model.intervals import AT_BOUND, Errors, error_ends
 from fedelm.model.reasons import largest, typical
 from fedelm.model.summary import Summary
 from fedelm.moved import pickled_record
-from fedelm.options.reading import from_keywords
-from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows, Schema, in_blocks
+from fedelm.threads import cores, in_order, single_threaded_blas
 
 LEAST_COUNT = 1e-3
+_FEW_BLOCKS, _MOST_THREADS = 4, 8
+"""So few blocks repay no threads. And one thread must read for all the others."""
 PLAIN_SHARPNESS = 2.0
 """Under squared loss a score estimates 2p - 1, which is half the log odds near p = 1/2."""
 
@@ -99,7 +100,7 @@ class Model:
         by_output = self.link == "identity" and LAYERS[self.summary.options.layer].ranks_by_output
         return bool(self.sharpness) and not by_output
 
-    @property
+    @cached_property
     def classes(self) -> Labels:
         """The classes in the order of the probabilities: integers if all labels are, and otherwise text."""
         labels = np.array(self.schema.classes, dtype=object)
@@ -133,13 +134,13 @@ class Model:
             outputs = self._of_table(self.outputs, table, options)[:, 0]
             return np.exp(outputs) if horizon is None else model.risks(outputs)
         require(horizon or not self.baseline, "--threshold is for the risk by some time: add --horizon.")
-        predictions = model.decide(model.decision_function(table, **options), threshold)
+        predictions = model.decide(self._of_table(model.scores, table, options), threshold)
         return predictions[:, 0] if len(self.schema.targets) == 1 else predictions
 
     def predict_proba(self, table: object, *, horizon: float | None = None, **options: Any) -> Array:
         """Rows x classes, or rows x labels for multilabel."""
         require(horizon or not self.baseline, "A risk is that of an event by some time: add --horizon.")
-        return self.probabilities(self.at(horizon).decision_function(table, **options))
+        return self.probabilities(self._of_table(self.at(horizon).scores, table, options))
 
     def predict_interval(self, table: object, interval: float = 0.9, **options: Any) -> tuple[Array, Array]:
         """The low and the high ends, each shaped as `predict` gives."""
@@ -148,7 +149,7 @@ class Model:
 
     def predict_reasons(self, table: object, reasons: int = 3, **options: Any) -> tuple[Labels, Array]:
         """The columns that moved each row most, and how far: rows x reasons, or rows x targets x reasons."""
-        batches = screened(open_source(table, from_keywords(FileOptions, options)), self.encoding)
+        batches = self._screen(table, options)
         found = [self.reasons(rows, reasons) for rows in chain([Rows.joined(self.schema)], batches)]
         names, shifts = map(np.concatenate, zip(*found, strict=True))
         return (names[:, 0], shifts[:, 0]) if len(self.schema.targets) == 1 else (names, shifts)
@@ -157,9 +158,19 @@ class Model:
         """The network's outputs, rows x outputs, on the scale of the encoded targets."""
         return self._of_table(self.scores, table, options)
 
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self.encoding)
+
     def _of_table(self, values: Callable[[Rows], Array], table: object, options: dict[str, Any]) -> Array:
-        batches = screened(open_source(table, from_keywords(FileOptions, options)), self.encoding)
-        return np.concatenate([np.empty((0, self.schema.outputs)), *map(values, batches)])
+        blocks = chain.from_iterable(map(in_blocks, self._screen(table, options)))
+        if len(first := list(islice(blocks, _FEW_BLOCKS + 1))) <= _FEW_BLOCKS:
+            return self._joined(map(values, first))
+        with single_threaded_blas():
+            return self._joined(in_order(values, chain(first, blocks), min(cores(), _MOST_THREADS)))
+
+    def _joined(self, blocks: Iterable[Array]) -> Array:
+        return np.concatenate([np.empty((0, len(self.intercept))), *blocks])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, atomically."""
@@ -173,9 +184,12 @@ class Model:
         vars(self).update(vars(loads(pickled_record(state), Model)))
 
     def outputs(self, rows: Rows) -> Array:
-        blocks = [self.layer.times(self.encoding.features(block), self.weights) for block in in_blocks(rows)]
-        scores = np.concatenate([np.empty((0, self.schema.outputs)), *blocks]) + self.intercept
-        return scores + np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
+        blocks = (self.layer.times(self.encoding.features(block), self.weights) for block in in_blocks(rows))
+        return (
+            self._joined(blocks)
+            + self.intercept
+            + np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
+        )
 
     def scores(self, rows: Rows) -> Array:
         return self.scores_of(self.outputs(rows))

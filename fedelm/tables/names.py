@@ -78,6 +78,11 @@ def splits(text: str, mark: str) -> Iterator[tuple[str, str]]:
 def tidy(header: Sequence[str], where: str) -> tuple[str, ...]:
     """A header's names, trimmed and distinct: `unnamed1` for a blank one, `x (repeat 1)` for a second `x`."""
     check_width(len(header), where)
+    return _tidy(tuple(header))
+
+
+@lru_cache(maxsize=16)
+def _tidy(header: tuple[str, ...]) -> tuple[str, ...]:
     blanks, seen = iter(range(1, len(header) + 1)), Counter[str]()
     names = []
     for name in (" ".join(name.split()) or f"unnamed{next(blanks)}" for name in header):

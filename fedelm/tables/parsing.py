@@ -8,19 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from fedelm.arrays import Array
-from fedelm.errors import InputError, require
+from fedelm.errors import require
 from fedelm.tables import hashing
 from fedelm.tables.cells.column import Cells
-from fedelm.tables.cells.times import calendar
 from fedelm.tables.cells.words import keys_of
-from fedelm.tables.derived import cells_of, with_derived
+from fedelm.tables.columns import Columns, seconds_of
+from fedelm.tables.derived import cells_of
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.inference.breaches import Breaches
 from fedelm.tables.inference.outcomes import check_negatives
 from fedelm.tables.inference.positive import check_table
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
-from fedelm.tables.names import canonical, listing, repeats, same_name, suggest
+from fedelm.tables.names import canonical, listing
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import MISSING, UNKNOWN_CLASS, Feature, Rows, Schema
 from fedelm.tables.table import Chunk
@@ -31,9 +31,11 @@ from fedelm.tables.units.values import Values, quiet_cells
 Targets = Literal["required", "absent"]
 
 
-def parse(source: Source, schema: Schema, *, targets: Targets = "required") -> Iterator[Rows]:
+def parse(
+    source: Source, schema: Schema, *, targets: Targets = "required", columns: Columns | None = None
+) -> Iterator[Rows]:
     """One row for each of the source's, in order. If they are absent, targets are NaN and weights 1."""
-    return (rows for _, rows in parse_batches(source, schema, targets=targets))
+    return (rows for _, rows in parse_batches(source, schema, targets=targets, columns=columns))
 
 
 def parse_batches(
@@ -44,13 +46,14 @@ def parse_batches(
     on_rows: Callable[[int], None] | None = None,
     revise: Callable[[Chunk, Rows], Rows] | None = None,
     units: Units | None = None,
+    columns: Columns | None = None,
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
     """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once.
 
     `on_rows` hears the count so far. `revise` may change the rows by cells that the schema does not hold.
-    Unless the `units` are given, finding them takes a pass of its own.
+    Unless the `units` are given, finding them takes a pass of its own. `columns` are an earlier table's.
     """
-    parser = _Parser(source, schema, labelled=targets == "required", units=units)
+    parser = _Parser(source, schema, labelled=targets == "required", units=units, columns=columns)
 
     def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
         for chunk in source.chunks(on_rows):
@@ -79,34 +82,24 @@ class _Parser:
         labelled: bool,
         labels: list[str] | None = None,
         units: Units | None = None,
+        columns: Columns | None = None,
     ) -> None:
         self.source, self.schema, self.labelled, self.labels = source, schema, labelled, labels
         options = schema.options
-        present = {canonical(column): column for column in with_derived(source.columns, options)}
-        used = [feature.name for feature in schema.features]
         extra = (*schema.targets, *filter(None, [options.duration])) if labelled else ()
-        self.found = {name: present.get(canonical(name)) for name in (*used, *extra)}
-        needed = extra if source.sparse else self.found
-        if lacking := [name for name in needed if self.found[name] is None]:
-            spare = sorted(set(source.columns).difference(self.found.values()))
-            raise InputError(
-                f"{source.name} has no column {listing(lacking)}, which the model needs. "
-                "Add it, though its cells may be empty, or --rename another. "
-                + (suggest(lacking[0], spare, noun="unused columns") if spare else "")
-            )
-        for again, first in repeats(source.columns).items():
-            if first in self.found.values() and not options.why_unread(again):
-                raise same_name(source.name, source.columns, first, again)
+        self.columns = columns or Columns(source, schema, extra)
+        present = self.columns.present
         self.weight = present.get(canonical(options.weight)) if labelled and options.weight else None
         # The survey insists on these columns for training. A file that is only scored may do without.
         group = sorted(map(canonical, options.group))
         self.group = [present[key] for key in group] if present.keys() >= set(group) else []
         ungrouped, by_inputs = labelled and not self.group, schema.split == "inputs"
-        self.hashed = sorted(used, key=canonical) if ungrouped and by_inputs else []
+        self.hashed = sorted(
+            schema.features if ungrouped and by_inputs else (), key=lambda f: canonical(f.name)
+        )
         self.draws = None
         if ungrouped and not by_inputs:
             self.draws = Draws(units or find_units(source, schema), source.columns)
-        self.width, self.categories = len(schema.numbers), len(schema.categories)
         self.seen: dict[str, Counter[str]] = {}
         """With `--positive`, the rows of each label met so far in each target."""
         self.breaches, self.target_breaches = Breaches(), Breaches()
@@ -132,51 +125,18 @@ class _Parser:
     def cells(self, chunk: Chunk, column: str) -> Cells:
         return cells_of(chunk, column, self.schema.options)
 
-    def column(self, chunk: Chunk, name: str, known: tuple[str, ...]) -> Cells:
-        """A file's codes are read by their labels if the schema has `known` ones, whichever rows it holds."""
-        if (column := self.found[name]) is None:
-            zeros = pa.record_batch({name: np.zeros(len(chunk.batch))})
-            return self.cells(Chunk(zeros, chunk.table, chunk.start), name)
-        labels = tuple(chunk.table.value_labels.get(canonical(column), {}).values())
-        labelled = bool(labels) and not set(keys_of(labels)).isdisjoint(keys_of(known))
-        return cells_of(chunk, column, self.schema.options, labelled)
-
     def rows(self, chunk: Chunk) -> Rows:
-        schema, count = self.schema, len(chunk.batch)
-        # Filled a column at a time, so laid out by column.
-        numbers = np.empty((count, self.width), order="F")
-        levels = np.empty((count, self.categories), dtype=np.intp, order="F")
+        schema, count, read = self.schema, len(chunk.batch), dict[str, Cells]()
+        numbers, levels = self.columns.features(chunk, self.breaches, read if self.labelled else None)
         targets = np.full((count, len(schema.targets)), np.nan)
-        free_numbers, free_levels = iter(numbers.T), iter(levels.T)
-        tokens: dict[str, Tokens] = {}
-        read: dict[str, Cells] = {}
-
-        for feature in schema.features:
-            self.breaches.add(cells := self.column(chunk, feature.name, feature.levels))
-            if feature.kind == "category":
-                next(free_levels)[:] = cells.places(feature.levels, len(feature.levels), MISSING)
-                if self.hashed:
-                    tokens[feature.name] = _label_tokens(cells)
-                continue
-            if feature.kind == "number":
-                next(free_numbers)[:] = values = cells.numbers(feature.duration)
-                if not schema.options.derived(cells.name):
-                    read[cells.name] = cells
-            else:
-                values = _seconds(cells, feature)
-                for part in feature.parts:
-                    next(free_numbers)[:] = calendar(values, part)
-            if self.hashed:
-                tokens[feature.name] = hashing.number_tokens(values)
-
         if not self.labelled:
             draw = np.zeros(count)
         else:
             known = (*schema.options.positive, *schema.negative) or schema.classes
             for position, name in enumerate(schema.targets):
-                targets[:, position] = self.target(self.column(chunk, name, known))
+                targets[:, position] = self.target(self.columns.cells(chunk, name, known))
             draw = hashing.draw(
-                [tokens[name] for name in self.hashed]
+                [_tokens(read[feature.name], feature) for feature in self.hashed]
                 or [_group_tokens(self.cells(chunk, column)) for column in self.group]
                 or [hashing.number_tokens(np.zeros(count))]
             )
@@ -184,11 +144,15 @@ class _Parser:
             targets[np.isnan(numbers).any(axis=1) | (levels == MISSING).any(axis=1)] = np.nan
         durations = np.zeros(count)
         if self.labelled and schema.options.duration:
-            durations = np.array(self.column(chunk, schema.options.duration, ()).follow_ups())
+            durations = np.array(self.columns.cells(chunk, schema.options.duration, ()).follow_ups())
             targets[np.isnan(durations)] = np.nan
         weights = np.array(self.cells(chunk, self.weight).weights()) if self.weight else np.ones(count)
         person = draw * bool(self.group)
         if self.draws:
+            own = (
+                f.name for f in schema.features if f.kind == "number" and not schema.options.derived(f.name)
+            )
+            read = {read[name].name: read[name] for name in own}
             draw, person = self.draws(
                 lambda name: Values.of(read.get(name) or quiet_cells(chunk, name, schema.options)), count
             )
@@ -232,14 +196,11 @@ def _learn(cells: Cells, labels: list[str]) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def _seconds(cells: Cells, feature: Feature) -> Array:
-    times = cells.sure_moments(feature.date_order)
-    wrong = np.isnan(times.seconds)
-    if "year" in feature.parts:
-        wrong |= ~times.dated
-    if wrong.any():
-        cells.refuse(wrong & cells.present, "a date" if "year" in feature.parts else "a time")
-    return times.seconds
+def _tokens(cells: Cells, feature: Feature) -> Tokens:
+    if feature.kind == "category":
+        return _label_tokens(cells)
+    numeric = feature.kind == "number"
+    return hashing.number_tokens(cells.numbers(feature.duration) if numeric else seconds_of(cells, feature))
 
 
 def _label_tokens(cells: Cells) -> Tokens:

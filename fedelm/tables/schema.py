@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -70,7 +71,7 @@ class Schema:
     complete: bool = False
     """Whether a row with a gap in any feature is skipped, as one without a target is."""
 
-    @property
+    @cached_property
     def numbers(self) -> tuple[str, ...]:
         """The names of the columns of `Rows.numbers`."""
         names: list[str] = []
@@ -80,12 +81,12 @@ class Schema:
             names.extend(f"{feature.name} ({part})" for part in feature.parts)
         return tuple(names)
 
-    @property
+    @cached_property
     def number_features(self) -> tuple[Feature, ...]:
         """The feature behind each column of `Rows.numbers`. A time is behind several."""
         return tuple(item for item in self.features if item.kind != "category" for _ in item.parts or [None])
 
-    @property
+    @cached_property
     def categories(self) -> tuple[Feature, ...]:
         """The features behind the columns of `Rows.levels`."""
         return tuple(feature for feature in self.features if feature.kind == "category")
@@ -120,9 +121,10 @@ class Rows:
     """In training, the log of the site's cumulative hazard by then. It makes an event a count of 0 or 1."""
 
     def __post_init__(self) -> None:
+        count = len(self.weights)
         for name in "person", "durations", "baselines":
-            if len(getattr(self, name)) != len(self):
-                object.__setattr__(self, name, np.zeros(len(self)))
+            if len(getattr(self, name)) != count:
+                object.__setattr__(self, name, np.zeros(count))
 
     @classmethod
     def joined(cls, schema: Schema, blocks: Iterable["Rows"] = ()) -> "Rows":
@@ -158,6 +160,8 @@ def usable(rows: Rows, schema: Schema) -> Mask:
 
 
 def in_blocks(rows: Rows) -> Iterator[Rows]:
+    if 0 < len(rows) <= BLOCK_ROWS:
+        return iter([rows])
     return (rows[start : start + BLOCK_ROWS] for start in range(0, len(rows), BLOCK_ROWS))
 
 

@@ -71,6 +71,8 @@ def edited(table: Table, options: FileOptions) -> Table:
         f"{table.name}: --rename would give two columns one name. Rename the other too.",
     )
     columns = tidy(list(renamed.values()), table.name)
+    if columns == table.columns and not (options.recode or table.notations or table.value_labels):
+        return table if table.options is options else replace(table, options=options)
     renamed = dict(zip(table.columns, columns, strict=True))
 
     recodes: dict[str, dict[str, str]] = {}

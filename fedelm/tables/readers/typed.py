@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,15 @@ from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.records import from_records
+from fedelm.tables.readers.records import from_records, one_row
 from fedelm.tables.table import Table
 
 
 def arrow_table(frame: Any) -> pa.Table:
     if isinstance(frame, list | tuple) and frame and all(isinstance(row, Mapping) for row in frame):
         return from_records(frame)
+    if isinstance(frame, pa.Table):
+        return frame
     require(
         hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "iloc") or isinstance(frame, dict),
         f"A {type(frame).__name__} is not a table with named columns. "
@@ -29,9 +30,10 @@ def arrow_table(frame: Any) -> pa.Table:
     require(getattr(frame, "ndim", 2) == 2, "A series is not a table. Pass a data frame.")
     if isinstance(frame, dict):
         return _from_dict(frame)
-    if isinstance(frame, pa.Table):
-        return frame
     if hasattr(frame, "iloc"):
+        # pandas is slow to hand out each column, and quick to hand out a row.
+        if len(frame) == 1 and not any(map(_is_narrow, frame.dtypes.tolist())):
+            return one_row(tuple(map(str, frame.columns.tolist())), frame.to_numpy(object)[0].tolist())
         return pa.table([_from_series(series) for _, series in frame.items()], list(map(str, frame.columns)))
     return pa.table(frame)
 
@@ -43,16 +45,23 @@ def read_frame(frame: Any, options: FileOptions, name: str = "The table") -> Tab
     def batches() -> Iterator[pa.RecordBatch]:
         # Combined, because a table made of many small pieces would pay the cost of a batch for each.
         for start in range(0, len(frame), size):
-            yield from frame.slice(start, size).combine_chunks().to_batches()
+            yield from (frame.slice(start, size).combine_chunks() if len(frame) > 1 else frame).to_batches()
 
-    return replace(_typed(name, frame.schema, batches, options), declares_categories=True)
+    return _typed(name, frame.schema, batches, options, declares_categories=True)
+
+
+def _is_narrow(kind: Any) -> bool:
+    """Whether a column's floats would gain digits as Python's."""
+    kind = kind.categories.dtype if hasattr(kind, "categories") else kind
+    return bool(kind.kind == "f" and getattr(kind, "itemsize", 0) < 8)
 
 
 def _from_dict(columns: dict[Any, Any]) -> pa.Table:
     """A dictionary of single values is one row."""
-    single = all(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values())
     try:
-        return pa.table({name: [value] if single else value for name, value in columns.items()})
+        if all(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values()):
+            return from_records([columns])
+        return pa.table(columns)
     except (TypeError, pa.ArrowException) as error:
         problem = "A dictionary is a table only if it maps each name to one value, or to equally long lists"
         raise InputError(f"{problem} of one type.", detail=str(error)) from None
@@ -98,7 +107,11 @@ def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _typed(
-    name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], options: FileOptions
+    name: str,
+    schema: pa.Schema,
+    batches: Callable[[], Iterable[pa.RecordBatch]],
+    options: FileOptions,
+    **more: Any,
 ) -> Table:
     names = schema.names
     kept = [position for position, column in enumerate(names) if not column.startswith("__index_level_")]
@@ -113,7 +126,8 @@ def _typed(
         if batch is None:
             yield pa.record_batch([pa.nulls(0, schema.types[position]) for position in kept], names=columns)
 
-    return Table(name=name, columns=columns, read=read, notation=Notation.declared(options.decimal))
+    notation = Notation.declared(options.decimal)
+    return Table(name=name, columns=columns, read=read, notation=notation, options=options, **more)
 
 
 def _from_series(series: Any) -> pa.Array:

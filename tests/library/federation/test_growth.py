@@ -81,7 +81,7 @@ def test_no_knot_is_a_cell_and_no_rule_is_rare(tap):
     assert (model.layer.rules(model.encoding.features(rows)) > 0).sum(axis=0).min(initial=10) >= 10
     requests = [wire.decode(request) for request, _ in tap.exchanges]
     knots = [request.edges.ravel() for request in requests if isinstance(request, CountValues)]
-    for place, *ends in model.layer.rules.distinct[0][1:]:
+    for place, *ends in np.unique(model.layer.rules.conditions.reshape(-1, 3), axis=0)[1:]:
         item = model.encoding.inputs[int(place)]
         knots.append(item.centre + item.spread * np.array(ends))
     for place, edges in zip(

@@ -83,8 +83,8 @@ def outside(rows: Rows, schema: Schema, bounds: Array) -> Array:
     return counts
 
 
-def _too_many(counts: Array, rows: float) -> Mask:
-    return counts > SHARE * rows + rows**0.5
+def _too_many(counts: Array | Indices, rows: float) -> Mask:
+    return np.asarray(counts > SHARE * rows + rows**0.5)
 
 
 def drifted(counts: Array, rows: float, schema: Schema) -> list[str]:

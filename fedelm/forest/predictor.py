@@ -125,7 +125,7 @@ class Trees:
 
     def _walk(self, bins: Whole, trees: Indices, scores: Array, found: Whole) -> None:
         (words, _, leaves), (rows, width) = self.layout, bins.shape
-        steps = (width, 1) if bins.flags.c_contiguous else (1, rows)
+        steps: tuple[int, int] = (width, 1) if bins.flags.c_contiguous else (1, rows)
         _walk(bins.ravel("K"), rows, *steps, trees, words, leaves, self._values, scores, found)
 
 

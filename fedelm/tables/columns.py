@@ -53,7 +53,7 @@ class Columns:
             places.get(self._found[each.name] or "") if self._is_plain(each, source) else None
             for each in schema.features
         ]
-        self._placed: list[dict[tuple[int, str], float]] = [{} for _ in used]
+        self._placed: list[dict[tuple[int, str], float | None]] = [{} for _ in used]
         """For each feature, the places of the labels read so far, by their Arrow type and Python value."""
 
     def _is_plain(self, feature: Feature, source: Source) -> bool:

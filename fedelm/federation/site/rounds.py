@@ -8,6 +8,7 @@ from fedelm.federation.site.site import Site, after, answers, check
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
+from fedelm.losses.squared import Squared
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
@@ -32,7 +33,8 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
     site.drop(Problem)  # Its matrices make room for the new ones.
     training = site[Training]
     check(request.encoding.schema == training.schema)
-    blocks = training.spool.blocks
+    once = request.layer.rules is None and isinstance(LOSSES[request.loss], Squared)
+    blocks = training.rows if once else training.spool.blocks
     if (forest := request.layer.forest) and forest.is_lone:
         blocks = Spool(training.schema, (b[forest.unseen(b.draw, training.holdout)] for b in blocks())).blocks
     term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)

@@ -11,46 +11,20 @@ import pytest
 
 import fedelm
 import fedelm_sites
+from curious import Curious, effects, singled_out
 from fedelm.errors import InputError
-from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.forest import PlantForest
 from fedelm.forest.steps import Advance
 from fedelm.layers.forest import folds_of
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from fedelm_cli.main import main
-from federations import dealt, engine_of, table_of, train
+from federations import dealt, table_of, train
 from hosted import Hosted
 
 VISITS, PATIENTS = 8, 60
 FILES = ["a.csv", "b.csv", "c.csv"]
 ODD_DOSE, USUAL_DOSE, ASSAYS = 61.137291, 7.25, 7351.0437 + np.arange(VISITS) * 1.0173
-
-
-class Curious:
-    """Keeps each request with its total."""
-
-    def __init__(self, monkeypatch):
-        self.heard, total = [], Federation.total
-
-        def kept(federation, request):
-            sums = total(federation, request)
-            # The coordinator goes on to work in these arrays.
-            self.heard.append((request, {name: np.array(part) for name, part in vars(sums).items()}))
-            return sums
-
-        monkeypatch.setattr(Federation, "total", kept)
-
-    def knows(self, value):
-        """Whether it is in a total, or is the difference of two."""
-        numbers = np.unique(
-            np.concatenate([part.ravel() for _, sums in self.heard for part in sums.values()])
-        )
-        # Among very many small numbers, some two differ by any amount.
-        numbers = np.append(0, numbers[np.abs(numbers) > 30])
-        numbers.sort()
-        nearest = numbers.take(np.searchsorted(numbers, numbers + value - 1e-9), mode="clip")
-        return bool(np.any(np.abs(nearest - numbers - value) < 1e-9))
 
 
 @pytest.fixture
@@ -111,34 +85,13 @@ def people(rows, seed, steepness=1.0):
     return table_of(X, y=1 * (steepness * X[:, 0] + random.normal(size=rows) > 0))
 
 
-def effects(requests, table):
-    """People x entries of the totals: how far each entry would move, had that person the other outcome."""
-
-    def added(row, outcome):
-        site = Federation(
-            engine_of([table.slice(row, 1).set_column(table.num_columns - 1, "y", [[outcome]])])
-        )
-        site.begin()
-        return np.concatenate([part.ravel() for each in requests for part in vars(site.total(each)).values()])
-
-    moves = np.array([added(row, 1) - added(row, 0) for row in range(len(table))])
-    return np.unique(moves[:, moves.any(axis=0)].round(9), axis=1)
-
-
-def singled_out(moves):
-    """Those whose outcome moves an entry, or the sum or difference of two, that under five people's move."""
-    moves = np.column_stack([np.zeros(len(moves)), moves])
-    moved = np.concatenate([moves[:, :, None] + sign * moves[:, None] for sign in (1, -1)], axis=1) != 0
-    return set(np.flatnonzero(moved[:, moved.sum(axis=0) < 5].any(axis=1)).tolist())
-
-
 def test_no_score_gives_an_outcome_whichever_threshold_is_tried(curious):
     model, table = train([people(200, 0)], layer="linear"), people(52, 1)
     curious.heard.clear()
     for threshold in 0.3, 0.33:
         fedelm_sites.evaluate(model, dealt(table, 3), threshold=threshold)
     moves = effects([request for request, _ in list(curious.heard)], table)
-    assert moves.shape[1] > 10 and singled_out(moves) == set()
+    assert moves.shape[2] > 10 and singled_out(moves) == set()
 
 
 def test_a_model_that_sets_one_person_apart_shows_no_outcome(curious):
@@ -167,7 +120,7 @@ def test_no_count_by_class_gives_the_outcome_of_a_rare_level_or_code(curious):
     table = pa.table({"ward": ward, "flag": flag, "y": 1 * (rows % 3 == 0)})
     fedelm_sites.describe(dealt(table, 3), target="y")
     moves = effects([request for request, _ in list(curious.heard) if hasattr(request, "schema")], table)
-    assert moves.shape[1] > 2 and not singled_out(moves) & {7, 18, 19}
+    assert moves.shape[2] > 2 and not singled_out(moves) & {7, 18, 19}
 
 
 def test_no_count_by_class_gives_the_outcome_of_a_gap_or_a_value(curious):
@@ -182,7 +135,7 @@ def test_no_count_by_class_gives_the_outcome_of_a_gap_or_a_value(curious):
     assert means == [pytest.approx(np.mean(age[1:] ** 2), abs=0.01), None, None]
     by_class = [each for each, sums in curious.heard if len(sums.get("below", sums.get("groups", ()))) == 3]
     moves = effects(by_class, table)
-    assert moves.shape[1] > 4 and singled_out(moves) == set()
+    assert moves.shape[2] > 4 and singled_out(moves) == set()
 
 
 def test_no_printed_figure_gives_a_small_count_back(curious, capsys):

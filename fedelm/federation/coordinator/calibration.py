@@ -7,6 +7,7 @@ import numpy as np
 
 from fedelm.arrays import Array, ratio
 from fedelm.federation.coordinator.problems import Run
+from fedelm.federation.coordinator.study.suppression import even_cuts, padded
 from fedelm.federation.protocol.scoring import (
     ERROR_EDGES,
     PREDICTION_EDGES,
@@ -18,7 +19,6 @@ from fedelm.layers.hidden import HiddenLayer
 from fedelm.model.intervals import ERROR_LEVELS, Band, Errors, bands_for
 from fedelm.optim.folds import SLICES, Folds
 
-BEYOND = np.finfo(float).max
 AMPLE_ROWS = 50
 """With this many rows for each neuron, a model's errors on its own rows are within 2% of those on others."""
 
@@ -37,12 +37,8 @@ def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretc
     sums = run.federation.total(request := CountErrors(Z, layer, folds, np.zeros((outputs, 0))))
     (count, levels), predictions = bands_for(rows), sums.predictions
     if count > 1:
-        cuts = np.array(
-            [
-                np.pad(own := _cuts(each, count), (0, count - 1 - len(own)), constant_values=BEYOND)
-                for each in predictions
-            ]
-        )
+        places = (even_cuts(own[:-1] / own[-1], 1, count, 0.5 / count) for own in predictions.cumsum(axis=1))
+        cuts = padded([PREDICTION_EDGES[own] for own in places], count - 1)
         sums = run.federation.total(request := replace(request, cuts=cuts))
     # One stretch of time shares its level, which the next one will not. All the rows show how far it moves.
     drifting = folds is Folds.SPLIT and any(each.unit == "time" for each in statistics.held_out)
@@ -57,15 +53,6 @@ def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretc
             yield Band(float(centre), tuple((stretch * errors).tolist()))
 
     return tuple(map(tuple, map(bands, sums.histograms, ever.histograms, predictions, request.cuts)))
-
-
-def _cuts(histogram: Array, count: int) -> Array:
-    """The edges nearest the quantiles, less any that would leave a band under half its size."""
-    below, places = np.cumsum(histogram)[:-1] / histogram.sum() * count, list[int]()
-    for at in np.abs(below - np.arange(1, count)[:, None]).argmin(axis=1):
-        if min(below[at] - (below[places[-1]] if places else 0), count - below[at]) >= 0.5:
-            places.append(at)
-    return PREDICTION_EDGES[places]
 
 
 def _quantiles(histogram: Array, edges: Array, levels: Array) -> Array:

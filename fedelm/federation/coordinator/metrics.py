@@ -1,6 +1,7 @@
 """The scores that the totals give."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from itertools import zip_longest
@@ -8,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fedelm.arrays import Array
-from fedelm.errors import require
-from fedelm.federation.coordinator.cells import REFINEMENTS, NothingToScoreError, cells_of
+from fedelm.arrays import Array, Indices, ratio
+from fedelm.federation.coordinator.cells import MOST_CURVES, REFINEMENTS, Cells, NothingToScoreError, cells_of
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import appraisal
-from fedelm.federation.coordinator.study.appraisal import MOST_CURVES
-from fedelm.federation.coordinator.study.suppression import WHY, blurred, small
-from fedelm.federation.coordinator.survival import concordance
+from fedelm.federation.coordinator.study.suppression import blurred, small
+from fedelm.federation.coordinator.survival import concordance, grid
 from fedelm.federation.protocol.scoring import CountScores, ScoreSums
 from fedelm.federation.protocol.study import Appraise
 from fedelm.model.findings import FEWEST
@@ -43,67 +42,68 @@ def scored(
 
     Unless they are `appraised`, the figures on calibration and bias are left out, and so are their passes.
     """
-    score = partial(_scored, federation, model, holdout, threshold, appraised, refinements)
+    # Several sites cannot cut their bins at a threshold, which moves to the nearest edge of a cell instead.
+    exact = model.sharpness and refinements and not federation.guarded
+    edges = appraisal.edges_for(model, threshold) if exact else None
+    cells = cells_of(federation, CountScores(model, holdout, edges), refinements)
     if not model.baseline:
-        return score()
-    ranking = concordance(federation, model, holdout)
-    try:
-        result = score()
-    except NothingToScoreError:
-        if "c_index" not in ranking:
-            raise
-        return Metrics(skipped_rows=0, horizon=model.horizon, **ranking)  # No one was followed so long.
+        return _scored(federation, cells, threshold, appraised)
+    times, reaches = np.zeros(0), bool(model.horizon)
+    if federation.guarded and cells.rows:
+        times = grid(federation, model.schema, holdout)[0]
+        if reaches := bool(model.horizon and model.horizon <= times[-1]):
+            at = int(np.searchsorted(times, model.horizon or 0))
+            between = tuple(np.append(0, times)[at : at + 2].tolist())
+            cells = replace(cells, request=replace(cells.request, between=between))
+    ranking, result = concordance(federation, cells, times), None
+    with suppress(NothingToScoreError):  # No one may have been followed so long.
+        result = _scored(federation, cells, threshold, appraised) if reaches else None
+    if not result:
+        if not ranking:
+            raise NothingToScoreError("No two rows can be compared, so there is nothing to score.")
+        return Metrics(skipped_rows=0, horizon=model.horizon, **ranking)
     # A row that was censored before the horizon is in neither class, so no table counts the rows.
     unknown: dict[str, Any] = dict.fromkeys(_OF_COUNTS + (_OF_THRESHOLD if threshold is None else ()))
     unknown |= {} if model.schema.options.weight else {"weight": None}
     return replace(result, horizon=model.horizon, **unknown | ranking)
 
 
-def _scored(
-    federation: Federation,
-    model: Model,
-    holdout: float | None,
-    threshold: float | None,
-    appraised: bool,
-    refinements: int,
-) -> Metrics:
-    schema, cells = model.schema, cells_of(federation, CountScores(model, holdout), refinements)
-    (sums, unit), found, curves = _in_rows(federation.total(cells.request)), None, None
-    require(
-        threshold is None or not cells.apart,
-        f"{WHY}, and the model sets so few apart: leave out --threshold.",
-    )
-    appraised = threshold is not None or (appraised and not cells.apart and not federation.refusal(Appraise))
-    appraised &= bool(sums.rows[0] > sums.rows[2])
-    if appraised and schema.task == "regression":
-        found, drawn = appraisal.of_values(federation, cells, sums.rows[0])
+def _scored(federation: Federation, cells: Cells, threshold: float | None, appraised: bool) -> Metrics:
+    request, model = cells.request, cells.request.model
+    sums, found = federation.total(request), None
+    sums.rows[0] = cells.rows + sums.rows[2]  # Between two times, a row may have come twice.
+    sums, unit = _in_rows(sums)
+    appraised &= bool(cells.rows and not cells.apart and not federation.refusal(Appraise))
+    if appraised and model.schema.task == "regression":
+        found, drawn = appraisal.of_values(federation, cells)
         return replace(metrics(sums, model, found, unit=unit), curves=tuple(drawn))
-    if appraised and model.sharpness:
-        risks, histograms = cells, sums.histograms
-        if len(schema.targets) < schema.outputs <= MOST_CURVES and not model.ranks_by_probability:
-            risks = cells_of(federation, CountScores(model, holdout, by_probability=True))
-            histograms = _in_rows(federation.total(risks.request))[0].histograms
-        found, curves = appraisal.of_probabilities(
-            federation, risks, histograms, threshold, _design_effect(sums.design)
-        )
-        if threshold is not None:
-            called = curves.reached[:, :, -1]
-            sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
+    if appraised := appraised and bool(model.sharpness):
+        found = appraisal.of_probabilities(federation, cells, sums.histograms, _design_effect(sums.design))
+    if threshold is not None:
+        called = appraisal.reached(request, sums.histograms, np.array([threshold]))[..., 0]
+        sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
     counted = sums.counted if sums.counted.any() and threshold is None else sums.confusion
     hiding = federation.guarded and (cells.moved or bool(small(counted).any()))
+    if request.joins and request.right:
+        places = request.joins.called[0]
+        _divide(sums.confusion[0], np.flatnonzero(np.bincount(places)[places] > 1), sums.right[0])
     result = metrics(sums, model, found, threshold, hiding=hiding, unit=unit)
     if cells.apart:
         return replace(result, log_loss=None)
-    if curves is None:
+    if not (appraised and result.curves):
         return result
-    sizes = sums.histograms.sum(axis=2, keepdims=True)
-    if hiding:
-        curves.reached[:] = blurred(curves.reached, sizes)
-        curves.groups[:, 2] = blurred(curves.groups[:, 2], curves.groups[:, 0], FEWEST)
     return replace(
-        result,
-        curves=tuple(appraisal.with_appraisal(own, curves, at) for at, own in enumerate(result.curves)),
+        result, curves=tuple(appraisal.with_risks(result.curves, request, sums.histograms, hiding))
     )
+
+
+def _divide(confusion: Array, pool: Indices, right: float) -> None:
+    """Share out the column of the rarely predicted classes, as if each were as often found."""
+    rows, others = confusion[:, pool].sum(axis=1), 1 - np.eye(len(confusion))[:, pool]
+    confusion[:, pool] = 0
+    found = np.isin(np.arange(len(rows)), pool) * rows * ratio(right - confusion.trace(), rows[pool].sum())
+    confusion[:, pool] = (rows - found)[:, None] * others / others.sum(axis=1, keepdims=True)
+    confusion[pool, pool] = found[pool]
 
 
 def _in_rows(sums: ScoreSums) -> tuple[ScoreSums, float]:
@@ -112,7 +112,7 @@ def _in_rows(sums: ScoreSums) -> tuple[ScoreSums, float]:
     unit = float(mass.sum() / rows) if rows and mass.size else 1.0
     if not unit:
         raise NothingToScoreError("Every row has a weight of zero, so there is nothing to score.")
-    names = "errors", "confusion", "histograms", "log_loss", "ranks"
+    names = "errors", "confusion", "histograms", "log_loss", "ranks", "right"
     design = sums.design / [unit, 1] if sums.design.size else sums.design
     return replace(sums, design=design, **{name: getattr(sums, name) / unit for name in names}), unit
 
@@ -155,7 +155,9 @@ def metrics(
     result = replace(
         result,
         # The error of a mean is at most the mean of the errors.
-        **_interval(result.auc, _mean(map(auc_error, sums.histograms)), sums.design),
+        **_interval(
+            result.auc, _mean(map(auc_error, sums.histograms, (own.auc for own in outputs))), sums.design
+        ),
         log_loss=float(sums.log_loss[0] / scored) if model.sharpness and scored else None,
         curves=tuple(map(partial(_curves, hiding), outputs, sums.histograms))
         if len(outputs) <= MOST_CURVES
@@ -217,7 +219,7 @@ def _classification(
                 accuracy=_share(tn + tp, fn + fp),
                 balanced_accuracy=_recall(table),
                 auc=auc,
-                **_interval(auc, auc_error(histogram), sums.design),
+                **_interval(auc, auc_error(histogram, auc), sums.design),
                 threshold=cut,
                 sensitivity=_share(tp, fn),
                 specificity=_share(tn, fp),
@@ -250,16 +252,20 @@ def _auc(histogram: Array, ranks: float | None) -> float | None:
     """The chance that a positive row outscores a negative one; rows in the same bin count half."""
     negative, positive = histogram
     pairs = negative.sum() * positive.sum()
-    won = (
-        positive @ (np.cumsum(negative) - negative / 2) if ranks is None else ranks - positive.sum() ** 2 / 2
-    )
-    return float(won / pairs) if pairs else None
+    won = ranks - positive.sum() ** 2 / 2 if ranks else positive @ (np.cumsum(negative) - negative / 2)
+    return float(won / pairs) if pairs and (ranks or len(positive) > 1) else None
 
 
-def auc_error(histogram: Array) -> float | None:
-    """DeLong's standard error, from each row's share of the other class that lies below it."""
-    if (counts := histogram.sum(axis=1)).min() < 2:
+def auc_error(histogram: Array, auc: float | None = 0.5) -> float | None:
+    """DeLong's standard error, from each row's share of the other class that lies below it.
+
+    With only the classes' sizes, it is Hanley and McNeil's.
+    """
+    if auc is None or (counts := histogram.sum(axis=1)).min() < 2:
         return None
+    if histogram.shape[1] == 1:
+        shared = np.array([2 * auc**2 / (1 + auc), auc / (2 - auc)]) - auc**2
+        return float(np.sqrt(max(auc * (1 - auc) + (counts - 1) @ shared, 0) / counts.prod()))
     variance = 0.0
     for own, other, rows in zip(histogram, histogram[::-1], counts, strict=True):
         places = (np.cumsum(other) - other / 2) / other.sum()
@@ -283,7 +289,7 @@ def _curves(hiding: bool, scores: TargetMetrics, histogram: Array) -> Curves:
     """The points of the ROC curve are some of the true ones, evenly spaced along it."""
     counts = histogram.sum(axis=1, keepdims=True)
     curves = Curves(name=scores.name, prevalence=_share(*counts[::-1, 0].tolist()))
-    if not counts.all() or (hiding and small(counts).any()):
+    if histogram.shape[1] == 1 or not counts.all() or (hiding and small(counts).any()):
         return curves
     above = np.cumsum(np.pad(histogram[:, ::-1], ((0, 0), (1, 0))), axis=1)
     rates = (np.sort(blurred(above, counts)) if hiding else above) / counts

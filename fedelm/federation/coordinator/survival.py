@@ -1,18 +1,17 @@
 """From totals between round times: the cumulative hazard, Kaplan-Meier curves, and Harrell's C."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from fedelm.arrays import Array, Indices, ratio
+from fedelm.federation.coordinator.cells import Cells, NothingToScoreError
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.study.suppression import small
+from fedelm.federation.coordinator.study.suppression import WHY, joined, small
 from fedelm.federation.protocol.limits import MAX_EDGES
 from fedelm.federation.protocol.survival import (
-    MOST_BANDS,
+    MOST_CUTS,
     ROUND,
     CountPairs,
     CountTimes,
@@ -21,7 +20,6 @@ from fedelm.federation.protocol.survival import (
     SumRisks,
 )
 from fedelm.model.findings import FEWEST, SurvivalCurve
-from fedelm.model.network import Model
 from fedelm.model.pooling import NORMAL_95
 from fedelm.optim.risk_sets import from_the_end
 from fedelm.tables.schema import Schema
@@ -32,14 +30,16 @@ NARROW = 0.1
 TICKS = 9
 
 
-def grid(federation: Federation, schema: Schema | None = None) -> tuple[Array, Array]:
+def grid(
+    federation: Federation, schema: Schema | None = None, holdout: float | None = None
+) -> tuple[Array, Array]:
     """Round times with 5 people's events between each two, and the rows that leave in each interval.
 
     The intervals are first divided by their rows, whatever the outcome, and then joined by their events.
     """
-    edges = ROUND
+    edges, request = ROUND, CountTimes(ROUND, schema, holdout)
     while True:
-        rows = federation.total(CountTimes(edges, schema)).rows
+        rows = federation.total(replace(request, edges=edges)).rows
         finer = _divided(edges, rows)
         if not len(edges) < len(finer) <= MAX_EDGES:
             break
@@ -48,17 +48,21 @@ def grid(federation: Federation, schema: Schema | None = None) -> tuple[Array, A
     left, narrow = from_the_end(rows), np.diff(edges, prepend=0) <= NARROW * edges
     known = np.flatnonzero((left[1:] >= FEWEST) | ((left[:-1] >= FEWEST) & narrow))
     last = known[-1] if len(known) else np.flatnonzero(rows[:-1]).max(initial=0)
-    edges = edges[_joined(rows[: last + 1], min(2 * FEWEST, rows.sum()))]
+    edges = edges[_ends(rows[: last + 1], 2 * FEWEST)]
+    if federation.guarded:
+        edges = _without_thin(federation, replace(request, edges=edges))
     while True:  # One person may have events in two intervals, so counts that were added are taken again.
-        sums = federation.total(CountTimes(edges, schema, by_outcome=True))
-        events = sums.people[1]
+        sums = federation.total(replace(request, edges=edges, by_outcome=True))
+        events = sums.people[-1]
+        if federation.guarded and small(events.sum()):
+            raise NothingToScoreError(f"{WHY}, and fewer have the event.")
         # The events beyond the grid are what the others leave of the total, so they may not be few either.
         beyond = from_the_end(events)
         end = np.flatnonzero(~small(beyond) & (beyond[0] - beyond >= FEWEST))
         if not len(end):  # With so few events, one interval holds them all.
             edges = ROUND[[np.searchsorted(ROUND, finer[np.flatnonzero(rows[:-1]).max(initial=0)])]]
             return edges, np.array([rows.sum(), 0])
-        if len(kept := _joined(events[: end[-1]], FEWEST)) == len(edges):
+        if len(kept := _ends(events[: end[-1]], FEWEST)) == len(edges):
             return edges, sums.rows
         edges = edges[kept]
 
@@ -72,14 +76,18 @@ def _divided(edges: Array, rows: Array) -> Array:
     return np.unique([float(f"{edge:.9g}") for edge in (*edges, *more)])
 
 
-def _joined(counts: Array, least: float) -> Indices:
-    """The edges to keep. An interval closes once it has enough, and the last takes what is left."""
-    kept, gathered = [], 0.0
-    for at, count in enumerate(counts):
-        if (gathered := gathered + count) >= least:
-            kept.append(at)
-            gathered = 0.0
-    return np.array([*kept[:-1], len(counts) - 1])
+def _ends(counts: Array, least: int) -> Indices:
+    """The edges to keep, so that each interval has enough."""
+    return np.flatnonzero(np.diff(joined(counts, least), append=-1))
+
+
+def _without_thin(federation: Federation, request: CountTimes) -> Array:
+    """The edges, less any that leave a few people in an interval or beyond: by outcome, a few censored."""
+    while len(edges := request.edges):
+        if not len(few := np.flatnonzero(small(federation.total(request).people[int(request.by_outcome)]))):
+            break
+        request = replace(request, edges=np.delete(edges, min(few[0], len(edges) - 1)))
+    return edges
 
 
 def cumulative_hazards(sums: RiskSums) -> Array:
@@ -100,46 +108,28 @@ def kaplan_meier(federation: Federation, schema: Schema) -> SurvivalCurve:
     share, low, high = (
         tuple(np.exp(-hazards * np.exp(side * margins)).round(3).tolist()) for side in (0, 1, -1)
     )
-
-    def censored(ticks: Array) -> Array:
-        return np.asarray(federation.total(CountTimes(ticks, schema, by_outcome=True)).people[0])
-
-    ticks = _ticks(edges, censored)
+    step = ROUND[edges[-1] / TICKS < ROUND].min()
+    wanted = step * np.arange(1, edges[-1] / step + 0.5)
+    ticks = np.unique(edges[np.abs(edges - wanted[:, None]).argmin(axis=1)])
+    ticks = _without_thin(federation, CountTimes(ticks, schema, by_outcome=True))
     followed = from_the_end(rows)[[0, *(np.searchsorted(edges, ticks) + 1)]]
     at_risk = tuple(zip([0.0, *ticks.tolist()], map(int, followed), strict=True))
     return SurvivalCurve(tuple(edges.tolist()), share, low, high, at_risk)
 
 
-def _ticks(edges: Array, censored: Callable[[Array], Array]) -> Array:
-    """The edges nearest to some even steps, but none that would show a few censored people."""
-    step = ROUND[edges[-1] / TICKS < ROUND].min()
-    wanted = step * np.arange(1, edges[-1] / step + 0.5)
-    ticks = np.unique(edges[np.abs(edges - wanted[:, None]).argmin(axis=1)])
-    while len(ticks) and (few := np.flatnonzero(small(censored(ticks)))).size:
-        ticks = np.delete(ticks, min(few[0], len(ticks) - 1))
-    return ticks
-
-
-def concordance(federation: Federation, model: Model, holdout: float | None) -> dict[str, Any]:
+def concordance(federation: Federation, cells: Cells, times: Array) -> dict[str, Any]:
     """The rows, and Harrell's C with its interval, as fields of `Metrics`.
 
-    Pairs within a site are counted exactly, and give the interval. Those across sites are counted by bands.
+    Pairs within a site are counted exactly, and give the interval. Those across sites are counted by bands,
+    which are made of the cells of scores and of the intervals between the `times` of a `grid`.
     """
-    assert model.baseline
-    request = CountPairs(model, holdout)
+    request = CountPairs(cells.request.model, cells.request.holdout)
     within = federation.total(request)
     pairs, rows = within.pairs, within.rows[0]
-    if federation.guarded and rows < FEWEST:
-        return {}
     if len(federation.sites) > 1 and rows >= 2 * FEWEST:
-        bands = int(np.clip(rows / CROWDED_ROWS, 2, MOST_BANDS))
-        mean, square = within.moments / rows
-        cuts = mean + np.sqrt(max(square - mean**2, 1e-12)) * scipy.special.ndtri(np.arange(1, bands) / bands)
-        # Whoever has a person's inputs knows the score, so a thin band would show their follow-up.
-        sizes = federation.total(replace(request, cuts=cuts)).table[0]
-        cuts = cuts[_joined(sizes * rows / sizes.sum(), 2 * FEWEST)[:-1]]
-        times = np.unique(np.quantile(model.baseline.times, np.arange(1, bands + 1) / bands, method="lower"))
-        request = replace(request, times=times, cuts=cuts)
+        bands = int(np.clip(rows / CROWDED_ROWS, 2, MOST_CUTS))
+        times = np.unique(np.quantile(times, np.arange(1, bands + 1) / bands, method="lower"))
+        request = replace(request, times=times, cuts=cells.cuts(0, bands, 2 * FEWEST))
         pairs = pairs + federation.total(replace(request, table=federation.total(request).table)).pairs
     if not pairs[1] > 0:
         return {}

@@ -11,6 +11,7 @@ from fedelm.federation.protocol.intent import SCORING
 from fedelm.federation.protocol.limits import MAX_TARGETS, at_most, sound
 from fedelm.federation.protocol.replies import Done
 from fedelm.layers.hidden import HiddenLayer
+from fedelm.model.intervals import MOST_BANDS
 from fedelm.model.network import Model
 from fedelm.optim.folds import Folds
 from fedelm.tables.schema import Schema
@@ -24,7 +25,6 @@ MAX_SCORE_EDGES = 8192
 ERROR_EDGES = 1e-6 * np.sinh(np.linspace(-21, 21, 1400))
 """Each bin is 3% wider than the last, from a millionth of the targets' spread to hundreds of them."""
 PREDICTION_EDGES = 1e-2 * np.sinh(np.linspace(-20, 20, 800))
-MOST_BANDS = 10
 SHARPNESS_GRID = np.geomspace(0.25, 32, 57)
 
 
@@ -109,6 +109,8 @@ class ScoreSums:
     """For classes, the design effect times the weight, and the weight."""
     trained: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
     """The sites whose rows are the very ones that the model was trained on."""
+    right: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    """The weight of the rows that are predicted rightly, where joined classes hide it in the matrix."""
 
 
 def without_targets(schema: Schema) -> Schema:
@@ -118,52 +120,87 @@ def without_targets(schema: Schema) -> Schema:
 
 
 @dataclass(frozen=True)
-class Binning:
+class Scoring:
     model: Model
     holdout: float | None
     """Score the rows that this share holds back, or all rows, which in a stream are the new ones."""
+    between: tuple[float, ...] = field(default=(), kw_only=True)
+    """Two times around the model's horizon. The outcome is then a mix of those at the two."""
+
+    def check(self) -> None:
+        if self.between:
+            start, end = self.between
+            sound(0 <= start < (self.model.horizon or 0) <= end)
+
+
+@dataclass(frozen=True)
+class Joins:
+    into: Array
+    """Outputs x cells: the cell in which each cell's rows count.
+
+    The cells are the bins; or the bins of each predicted class in turn; or none, for no histogram at all.
+    """
+    called: Array
+    """Targets x classes: likewise for the predicted classes."""
+
+
+@dataclass(frozen=True)
+class Binning(Scoring):
+    """Several classes are binned by their log probabilities, and a time to an event by its log hazard."""
+
     edges: Array | None = None
     """Outputs x edges between the bins, where `SCORE_EDGES` are too coarse."""
-    by_probability: bool = False
-    """Among several classes, bin the log probabilities, even if the model ranks its rows by their scores."""
+    joins: Joins | None = None
 
     @property
     def bins(self) -> tuple[int, int]:
         return self.model.schema.outputs, 1 + (SCORE_EDGES if self.edges is None else self.edges).shape[-1]
 
+    @property
+    def cells(self) -> int:
+        """For each output, before any are joined."""
+        return max(self.bins[1], self.joins.into.shape[1] if self.joins else 0)
+
+    @property
+    def classes(self) -> tuple[int, int]:
+        schema = self.model.schema
+        return (0, 0) if schema.task == "regression" else (len(schema.targets), max(len(schema.classes), 2))
+
     def check(self) -> None:
+        super().check()
+        outputs, bins = self.bins
         if self.edges is not None:
-            sound(self.edges.ndim == 2 and len(self.edges) == self.model.schema.outputs)
+            sound(self.edges.ndim == 2 and len(self.edges) == outputs)
             at_most(self.edges.shape[1], MAX_SCORE_EDGES, "edges in a histogram")
-
-
-def _are_places(places: Array, shape: tuple[int, ...]) -> bool:
-    return places.shape == shape and bool(np.all((places >= 0) & (places < shape[1])))
+        if joins := self.joins:
+            sound(joins.into.shape in [(outputs, bins * sides) for sides in (0, 1, self.classes[1])])
+            sound(joins.called.shape == self.classes)
+            sound(*(np.all((own >= 0) & (own < own.shape[1])).item() for own in (joins.into, joins.called)))
 
 
 @dataclass(frozen=True)
 class ScoreCounts:
+    """Only counts. A weight could be somebody's own, and under censoring would tell of their follow-up."""
+
     everyone: Array
     """Rows and people."""
     rows: Array
     people: Array
-    """Both are outputs x bins. The rows count by their weights."""
+    """Outputs x bins. Given joins, only the people are counted, in the joined cells."""
     called: Array
-    """Targets x classes: the people who are predicted to have each."""
+    classes: Array
+    """Targets x classes: the people who are predicted to have each, and those who have it."""
 
 
 @declare(
-    reveals="A histogram of a model's scores, and the people in each predicted class. No outcome is in them.",
+    reveals="A histogram of a model's scores, and the people in each class and each predicted class.",
     uses=lambda request: replace(carried(request), schema=request.schema),
-    narrow=("rows", "people", "called"),
     serves=(*SCORING, "explain"),
     release=(checks.scored(lambda case: case.answer.everyone[0]),),
     alone=True,
 )
 @dataclass(frozen=True)
 class CountScores(Binning):
-    into: Array | None = None
-    """Outputs x bins: the bin in which each bin's rows count."""
     labelled: bool = True
     """Whether the rows must have a target."""
 
@@ -172,43 +209,30 @@ class CountScores(Binning):
         return self.model.schema if self.labelled else without_targets(self.model.schema)
 
     def blank(self) -> ScoreCounts:
-        schema = self.schema
-        called = (0, 0) if schema.task == "regression" else (len(schema.targets), max(len(schema.classes), 2))
-        return ScoreCounts(*zeros(2, self.bins, self.bins, called))
-
-    def check(self) -> None:
-        super().check()
-        sound(self.into is None or _are_places(self.into, self.bins))
-
-
-@dataclass(frozen=True)
-class Joins:
-    into: Array
-    called: Array
-    """The bin in which each bin's rows count, and likewise each target's predicted classes."""
-    ranks: Array | None
-    """Outputs x bins: the rows that lie below each bin's middle. Without them, no log loss is sent either."""
+        bins = (0, self.joins.into.shape) if self.joins else (self.bins, self.bins)
+        classes = [self.classes if self.labelled else (0, 0)] * 2
+        return ScoreCounts(np.zeros(2), *(np.zeros(shape, np.int32) for shape in (*bins, *classes)))
 
 
 @declare(
     reveals="The number, weight and design effect of the rows scored, and the sites whose rows trained.",
     extras=SCORES,
-    narrow=("confusion", "histograms"),
+    narrow=("confusion", "histograms", "counted"),
     serves=SCORING,
     release=(checks.scored(lambda case: case.answer.rows[0] - case.answer.rows[2]),),
     alone=True,
 )
 @dataclass(frozen=True)
 class Score(Binning):
-    joins: Joins | None = None
+    ranks: Array | None = None
+    """Outputs x bins: the rows below each bin's middle. With joins and without these, no log loss is sent."""
+    right: bool = False
     whole: bool = False
-    """Whether the last three fields of the reply are wanted."""
+    """Whether the reply is to have `right`; and `counted`, `design` and `trained`."""
 
     def check(self) -> None:
         super().check()
-        if (joins := self.joins) and (confusion := self.blank().confusion).size:
-            sound(_are_places(joins.into, self.bins), _are_places(joins.called, confusion.shape[:2]))
-            sound(joins.ranks is None or joins.ranks.shape == self.bins)
+        sound(self.ranks is None or self.ranks.shape == self.bins)
 
     def blank(self) -> ScoreSums:
         schema, trained = self.model.schema, np.zeros(int(self.whole))
@@ -216,12 +240,13 @@ class Score(Binning):
         if schema.task == "regression":
             sums = zeros(3, (3, schema.outputs), 0, 0, int(counts))
             return ScoreSums(*sums, mass=np.zeros(int(weighted)), trained=trained)
-        classes = max(len(schema.classes), 2)
-        confusion = (len(schema.targets), classes, classes)
-        ranks = np.zeros(schema.outputs * bool(self.joins and self.joins.ranks is not None))
+        confusion, bins = (*self.classes, self.classes[1]), self.bins[1]
+        ranks, right = zeros(schema.outputs * (self.ranks is not None), int(self.right))
         counted, design = zeros(confusion if weighted and self.whole else 0, 2 * self.whole)
-        sums = zeros(3, 0, confusion, (schema.outputs, 2, self.bins[1]), 1)
-        return ScoreSums(*sums, ranks=ranks, counted=counted, design=design, trained=trained)
+        sums = zeros(
+            3, 0, confusion, (schema.outputs, 2, 1 if self.joins and not self.joins.into.size else bins), 1
+        )
+        return ScoreSums(*sums, ranks=ranks, counted=counted, design=design, trained=trained, right=right)
 
 
 @declare(

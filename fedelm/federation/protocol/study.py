@@ -22,7 +22,7 @@ from fedelm.federation.protocol.limits import (
     check_texts,
     sound,
 )
-from fedelm.federation.protocol.scoring import MAX_SCORE_EDGES, without_targets
+from fedelm.federation.protocol.scoring import Scoring, without_targets
 from fedelm.model.network import Model
 from fedelm.optim.folds import SLICES
 from fedelm.tables.conditions import Condition
@@ -239,8 +239,6 @@ class Appraisal:
     rows: Array
     totals: Array
     """m x 3: the sums of the errors and of their squares, and the rows that their intervals cover."""
-    reached: Array
-    """m x (negative, positive) x cuts: the rows whose prediction is at least each cut."""
     groups: Array
     """m x 3 x groups: their rows, and the sums of their predictions and of their outcomes."""
     fits: Array
@@ -248,39 +246,32 @@ class Appraisal:
 
 
 @declare(
-    reveals="The total error, the rows on each side of some thresholds, and the totals of predictions and "
-    "outcomes in up to ten groups by prediction.",
+    reveals="The total error, and the totals of predictions and outcomes in up to ten groups by prediction.",
     grant="allow_calibration",
     extras={"fits": Extra("The gradient and curvature of a calibration line.", "allow_calibration")},
-    narrow=("reached",),
     serves=("train", "evaluate"),
     release=(checks.scored(lambda case: case.answer.rows[0]),),
     alone=True,
 )
 @dataclass(frozen=True)
-class Appraise:
+class Appraise(Scoring):
     """On the rows that `Score` takes. A prediction is a probability, or a value in the target's units."""
 
-    model: Model
-    holdout: float | None
-    cuts: Array
     edges: Array
-    """Both are m x any number. The edges lie between the groups."""
+    """m x the predictions that lie between the groups."""
     lines: Array
     """m x lines x (intercept, slope), on the log odds."""
 
     def blank(self) -> Appraisal:
-        m, groups = len(self.cuts), self.edges.shape[1] + 1
-        return Appraisal(
-            *zeros(1, (m, 3), (m, 2, self.cuts.shape[1]), (m, 3, groups), (m, self.lines.shape[1], 5))
-        )
+        m, groups = len(self.edges), self.edges.shape[1] + 1
+        return Appraisal(*zeros(1, (m, 3), (m, 3, groups), (m, self.lines.shape[1], 5)))
 
     def check(self) -> None:
+        super().check()
         outputs = self.model.schema.outputs
-        sound(self.cuts.shape[:-1] == self.edges.shape[:-1] == (outputs,))
-        sound(self.lines.shape[::2] == (outputs, 2) and self.lines.shape[1] <= 2, self.edges.shape[1] < 10)
+        sound(self.edges.shape[:-1] == (outputs,), self.edges.shape[1] < 10)
+        sound(self.lines.shape[::2] == (outputs, 2) and self.lines.shape[1] <= 2)
         sound(bool(self.model.sharpness) or (self.model.schema.task == "regression" and not self.lines.size))
-        at_most(self.cuts.shape[1], MAX_SCORE_EDGES, "edges in a histogram")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from fedelm.optim.linear import packed_size
 from fedelm.tables.schema import Schema
 
 GRANT = "allow_survival"
-MOST_BANDS = 16
+MOST_CUTS = 16
 ROUND = np.outer(10.0 ** np.arange(-4, 12), [1, 2, 5]).ravel()
 """Durations may be in any unit, from years to milliseconds."""
 
@@ -31,6 +31,8 @@ class OnGrid:
     edges: Array
     schema: Schema | None = None
     """Of all the rows. Without one, the request is about those that train."""
+    holdout: float | None = None
+    """With a schema, only the rows that this share holds back."""
 
     def check(self) -> None:
         _check_edges(self.edges)
@@ -45,13 +47,14 @@ class TimeCounts:
     rows: Array
     """Those whose follow-up ends in each interval."""
     people: Array
-    """If asked for, the people there who were censored, and those who had the event."""
+    """The people there and, if asked for, those who were censored and those who had the event."""
 
 
 @declare(
     reveals="How many people's follow-up ends between round times and, in wider intervals, with an event.",
     grant=GRANT,
     serves=ANY,
+    narrow=("rows", "people"),
     release=(_ENOUGH_ROWS,),
     alone=True,
 )
@@ -60,7 +63,7 @@ class CountTimes(OnGrid):
     by_outcome: bool = False
 
     def blank(self) -> TimeCounts:
-        return TimeCounts(*zeros(len(self.edges) + 1, (2 * self.by_outcome, len(self.edges) + 1)))
+        return TimeCounts(*zeros(len(self.edges) + 1, (1 + 2 * self.by_outcome, len(self.edges) + 1)))
 
 
 @dataclass(frozen=True)
@@ -124,8 +127,6 @@ class Pairs:
     """A pair can be compared if one of the two has the event while the other is still followed."""
 
     rows: Array
-    moments: Array
-    """The sums of the scores and of their squares."""
     pairs: Array
     """The weight of the pairs in the right order less those in the wrong one, and of all that compare."""
     products: Array
@@ -155,7 +156,7 @@ class CountPairs:
 
     def check(self) -> None:
         _check_edges(self.times)
-        _check_edges(self.cuts, MOST_BANDS)
+        _check_edges(self.cuts, MOST_CUTS)
         schema = self.model.schema
         sound(len(schema.classes) == 2, self.rival is None or self.rival.schema == schema)
         sound(
@@ -164,4 +165,4 @@ class CountPairs:
         )
 
     def blank(self) -> Pairs:
-        return Pairs(*zeros(1, 2, 2, (2, 2), (len(self.times) + 1, len(self.cuts) + 1)))
+        return Pairs(*zeros(1, 2, (2, 2), (len(self.times) + 1, len(self.cuts) + 1)))

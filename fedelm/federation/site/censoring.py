@@ -6,12 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fedelm.arrays import Array, Mask, ratio
+from fedelm.federation.site.cells import counting
 from fedelm.optim.risk_sets import life_table
-from fedelm.tables.schema import Rows, Schema, usable
-
-
-def sound(blocks: Iterable[Rows], schema: Schema) -> Iterator[Rows]:
-    return (rows[usable(rows, schema) & (rows.weights > 0)] for rows in blocks)
+from fedelm.tables.schema import Rows, Schema
 
 
 def follow_up(blocks: Iterable[Rows]) -> tuple[Array, Mask, Array, Array]:
@@ -21,21 +18,36 @@ def follow_up(blocks: Iterable[Rows]) -> tuple[Array, Mask, Array, Array]:
     return durations, targets > 0, weights, people
 
 
-def at_horizon(blocks: Callable[[], Iterable[Rows]], schema: Schema, horizon: float) -> Iterator[Rows]:
+def at_horizon(
+    blocks: Callable[[], Iterable[Rows]], schema: Schema, horizon: float, between: tuple[float, ...] = ()
+) -> Iterator[Rows]:
     """The rows as two classes: whether the event came by the horizon.
 
     One that was censored before it has weight 0. The others stand in for it, each weighted by one over the
     chance, at this site, of being followed so long. A site that followed no one so long counts for nothing.
+
+    The weights at a horizon `between` two times lie on the line between theirs, so no horizon tells more than
+    those two. A row with its event between them then comes twice, once in each class.
     """
-    durations, events, weights, _ = follow_up(sound(blocks(), schema))
+    durations, events, weights, _ = follow_up(counting(blocks(), schema))
     moments, ended, followed = life_table(durations, events, weights)
     # Where times tie, the events come first.
     stays = 1 - ratio(life_table(durations, ~events, weights)[1], followed - ended)
     chances = np.cumprod(np.append(1, stays))
-    reaches = chances[np.searchsorted(moments, horizon)] > 1e-9
+    start, end = between or (horizon, horizon)
+    share = (horizon - start) / (end - start) if between else 1.0
+    last = moments[chances[:-1] > 1e-9].max(initial=0) if chances[-1] <= 1e-9 else np.inf
+
+    def by(time: float, rows: Rows) -> Array:
+        """Each row's weight without the event, and with it."""
+        ends = (rows.targets[:, 0] > 0) & (rows.durations <= time)
+        chance = chances[np.searchsorted(moments, np.minimum(rows.durations, time))]
+        known = np.array([~ends & (rows.durations >= time), ends]) & (start <= last)
+        return np.asarray(known * ratio(rows.weights, chance))
+
     for rows in blocks():
-        ends = (rows.targets[:, 0] > 0) & (rows.durations <= horizon)
-        known = reaches & (ends | (rows.durations >= horizon))
-        chance = chances[np.searchsorted(moments, np.minimum(rows.durations, horizon))]
-        targets = np.where(rows.targets > 0, ends[:, None], rows.targets)
-        yield replace(rows, targets=targets, weights=ratio(rows.weights * known, chance))
+        well, ill = (1 - share) * by(start, rows) + share * by(min(end, last), rows)
+        targets = np.where(rows.targets > 0, ill[:, None] > 0, rows.targets)
+        yield replace(rows, targets=targets, weights=np.where(ill > 0, ill, well))
+        if (both := (ill > 0) & (well > 0)).any():
+            yield replace(rows, targets=0 * targets, weights=well)[both]

@@ -8,7 +8,8 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.federation.protocol.review import Review
 from fedelm.federation.protocol.survival import ROUND
-from fedelm.federation.site.censoring import follow_up, sound
+from fedelm.federation.site.cells import counting
+from fedelm.federation.site.censoring import follow_up
 from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site
 from fedelm.federation.site.statistics import Training
@@ -24,7 +25,7 @@ OTHER_UNIT = 5.0
 
 def duration_doubts(request: Review, site: Site) -> Iterator[Doubt]:
     schema, name, training = request.schema, request.schema.options.duration or "", site.find(Training)
-    blocks = training.rows if training else lambda: sound(kept_rows(site, schema), schema)
+    blocks = training.rows if training else lambda: counting(kept_rows(site, schema), schema)
     ended = filter(len, (rows[rows.targets[:, 0] > 0] for rows in blocks()))
     sample = Rows.joined(schema, islice(ended, SAMPLE_BLOCKS))
     for item, values in zip(schema.number_features, sample.numbers.T, strict=True):

@@ -22,6 +22,7 @@ from fedelm.federation.protocol.scoring import (
     Score,
     ScoreCounts,
     ScoreSums,
+    Scoring,
 )
 from fedelm.federation.site.censoring import at_horizon
 from fedelm.federation.site.dependence import design_effect, marks_of
@@ -33,7 +34,7 @@ from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
 from fedelm.losses.poisson import Poisson
-from fedelm.model.network import Model, choices, log_probabilities, scaled_errors
+from fedelm.model.network import choices, log_probabilities, scaled_errors
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.doubts import unaccepted
 from fedelm.tables.schema import Rows, Schema, labelled, usable
@@ -42,6 +43,8 @@ from fedelm.threads import in_order
 
 def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
     model, schema, sums = request.model, request.model.schema, request.blank()
+    if request.joins:
+        sums = replace(sums, histograms=np.zeros((schema.outputs, 2, request.cells)))
     for chosen in blocks:
         rows, complete = chosen[usable(chosen, schema)], labelled(chosen).sum()
         sums.rows[:] += complete, len(chosen) - complete, complete - len(rows)
@@ -60,7 +63,8 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
             np.add.at(sums.counted, cells, weights > 0)
         if model.sharpness:
             sums.log_loss[:] += np.sum(weights * _surprise(model.log_odds(scores), truth, schema))
-        np.add.at(sums.histograms, (np.arange(schema.outputs), 1 * (T > 0), _bins(request, scores)), weights)
+        cells = np.arange(schema.outputs), 1 * (T > 0), _cells(request, rows, scores)
+        np.add.at(sums.histograms, cells, weights)
     return with_joins(sums, request)
 
 
@@ -68,50 +72,59 @@ def with_joins(sums: ScoreSums, request: Score) -> ScoreSums:
     joins, wide = request.joins, request.blank()
     if not (joins and sums.confusion.size):
         return replace(wide, **{name: own for name, own in vars(sums).items() if own.size})
+    bins = wide.histograms.shape[2]
+    into = joins.into % bins if joins.into.size else np.zeros(request.bins)
     for own, places, joined in (
-        *zip(sums.histograms, joins.into, wide.histograms, strict=True),
+        *zip(sums.histograms, into, wide.histograms, strict=True),
         *zip(sums.confusion, joins.called, wide.confusion, strict=True),
         *zip(sums.counted, joins.called, wide.counted, strict=False),
     ):
         np.add.at(joined.T, places.astype(np.intp), own.T)
-    if joins.ranks is not None:
-        wide.ranks[:], wide.log_loss[:] = np.sum(joins.ranks * sums.histograms[:, 1], axis=1), sums.log_loss
+    if request.ranks is not None:
+        positive = sums.histograms[:, 1].reshape(len(into), -1, request.bins[1]).sum(axis=1)
+        wide.ranks[:], wide.log_loss[:] = np.sum(request.ranks * positive, axis=1), sums.log_loss
+    wide.right[:] = sums.confusion[0].trace()
     return replace(wide, rows=sums.rows)
 
 
 def score_counts(request: CountScores, blocks: Iterable[Rows]) -> ScoreCounts:
-    model, sums = request.model, request.blank()
-    everyone, people, called = People(1), People(sums.people.size), People(sums.called.size)
+    model, joins, sums = request.model, request.joins, request.blank()
+    tables = sums.everyone[None, 1:], sums.people, sums.called, sums.classes
+    tallies = [People(table.size) for table in tables]
     for block in blocks:
         rows = block[usable(block, model.schema)] if request.labelled else block
         sums.everyone[0] += len(rows)
         rows = rows[rows.weights > 0]
-        scores, person, outputs = model.scores(rows), rows.person[:, None], np.arange(model.schema.outputs)
-        bins = _bins(request, scores)
-        bins = bins if request.into is None else request.into[outputs, bins].astype(np.intp)
-        np.add.at(sums.rows, (outputs, bins), rows.weights[:, None])
-        everyone.add(np.zeros(1, np.intp), person)
-        people.add(outputs * request.bins[1] + bins, person)
-        if sums.called.size:
-            called.add(
-                np.arange(0, sums.called.size, sums.called.shape[1]) + choices(scores, model.schema), person
+        scores = model.scores(rows)
+        cells, called = _cells(request, rows, scores), choices(scores, model.schema)
+        if joins:
+            cells, called = (
+                into[np.arange(len(into)), own] if into.size else own
+                for into, own in ((joins.into.astype(np.intp), cells), (joins.called.astype(np.intp), called))
             )
-    sums.everyone[1:], sums.people.flat[:], sums.called.flat[:] = (
-        everyone.counts,
-        people.counts,
-        called.counts,
-    )
+        else:
+            np.add.at(sums.rows, (np.arange(len(sums.rows)), cells), 1)
+        for table, tally, own in zip(
+            tables, tallies, (np.zeros(1), cells, called, rows.targets), strict=True
+        ):
+            if table.size:
+                tally.add(
+                    np.arange(0, table.size, table.shape[1]) + own.astype(np.intp), rows.person[:, None]
+                )
+    for table, tally in zip(tables, tallies, strict=True):
+        table.flat[:] = tally.counts
     return sums
 
 
-def _bins(request: Binning, scores: Array) -> Indices:
+def _cells(request: Binning, rows: Rows, scores: Array) -> Indices:
     """Rows x outputs."""
-    model, schema = request.model, request.model.schema
-    several = schema.outputs > len(schema.targets)
-    if several and model.sharpness and (model.ranks_by_probability or request.by_probability):
-        scores = log_probabilities(model.log_odds(scores), schema)[:, 0]
+    model, schema, bins = request.model, request.model.schema, request.bins[1]
+    values = model.outputs(rows) if model.baseline else scores
+    if schema.outputs > len(schema.targets) and model.sharpness:
+        values = log_probabilities(model.log_odds(scores), schema)[:, 0]
     edges = [SCORE_EDGES] * schema.outputs if request.edges is None else request.edges
-    return np.column_stack([np.searchsorted(*each, "right") for each in zip(edges, scores.T, strict=True)])
+    found = np.column_stack([np.searchsorted(*each, "right") for each in zip(edges, values.T, strict=True)])
+    return found + bins * choices(scores, schema) if request.cells > bins else found
 
 
 @answers(Calibrate)
@@ -169,17 +182,15 @@ def _surprise(log_odds: Array, truth: Indices, schema: Schema) -> Array:
 
 @answers(CountScores)
 def _count_scores(request: CountScores, site: Site) -> ScoreCounts:
-    if not request.labelled:
-        return score_counts(request, kept_rows(site, request.schema, request.holdout))
-    return score_counts(request, judged_rows(site, request.model, request.holdout))
+    return score_counts(request, kept_rows(site, request.schema, request.holdout))
 
 
 @answers(Score)
 def _score(request: Score, site: Site) -> ScoreSums:
-    model, blocks = request.model, partial(judged_rows, site, request.model, request.holdout)
+    model, blocks = request.model, partial(judged_rows, site, request)
     if request.holdout is None and site.notify:
         unfamiliar = Unfamiliar(model.encoding)
-        for rows in blocks():
+        for rows in kept_rows(site, model.schema):
             unfamiliar.add(rows)
         site.inform(site.source.account())
         accept = model.schema.options.accept
@@ -201,10 +212,11 @@ class Scored:
     spool: Spool
 
 
-def judged_rows(site: Site, model: Model, holdout: float | None) -> Iterator[Rows]:
+def judged_rows(site: Site, request: Scoring) -> Iterator[Rows]:
     """The kept rows, with the outcome that the model's scores predict."""
-    blocks = partial(kept_rows, site, model.schema, holdout)
-    return at_horizon(blocks, model.schema, model.horizon) if model.horizon else blocks()
+    model = request.model
+    blocks = partial(kept_rows, site, model.schema, request.holdout)
+    return at_horizon(blocks, model.schema, model.horizon, request.between) if model.horizon else blocks()
 
 
 def kept_rows(site: Site, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:

@@ -24,9 +24,9 @@ from fedelm.federation.protocol.private.accounting import ROUNDING, epsilon_of, 
 from fedelm.federation.protocol.private.requests import Propose
 from fedelm.federation.protocol.replies import Done, Share
 from fedelm.federation.protocol.rounds import Prepare
-from fedelm.federation.protocol.scoring import Binning, CountScores, Deliver
+from fedelm.federation.protocol.scoring import CountScores, Deliver, Scoring
 from fedelm.federation.protocol.streaming import AddRows
-from fedelm.federation.protocol.survival import CountPairs
+from fedelm.federation.protocol.survival import CountPairs, OnGrid
 from fedelm.federation.site.responder import Exchange, Gate
 from fedelm.federation.site.site import Site
 from fedelm.model.network import Model
@@ -176,7 +176,7 @@ class Approval(Gate):
                 self._admit_holdout(holdout)
             case CountScores(holdout=None, labelled=False):
                 pass  # An explanation covers all the rows, and reads no outcome.
-            case Binning(holdout=holdout) | CountPairs(holdout=holdout) | s.Appraise(holdout=holdout):
+            case Scoring(holdout=holdout) | CountPairs(holdout=holdout) | OnGrid(holdout=float(holdout)):
                 if analysis == "evaluate" and holdout is not None:
                     raise self._refusal("analyses", "this run would score only some of the rows")
                 if analysis == "train" and not (facts.alone and holdout is None):

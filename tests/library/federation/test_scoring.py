@@ -47,14 +47,14 @@ def logistic():
 @pytest.mark.parametrize("classes", [2, 6])
 def test_classification(classes):
     model, test = train([blobs(classes=classes)]), blobs(900, classes, seed=1)
-    y, predicted, scores = test["y"].to_numpy(), model.predict(test), model.decision_function(test)
+    y, predicted, scores = test["y"].to_numpy(), model.predict(test), model.predict_proba(test)
     got, alone = scored(model, test), scored(model, test, sites=1)
     assert got.accuracy == pytest.approx(metrics.accuracy_score(y, predicted))
     assert alone.balanced_accuracy == pytest.approx(metrics.balanced_accuracy_score(y, predicted))
     np.testing.assert_allclose(got.confusion, alone.confusion, atol=2 * got.blurred)
     np.testing.assert_array_equal(alone.confusion, metrics.confusion_matrix(y, predicted))
     assert got.log_loss == pytest.approx(metrics.log_loss(y, model.predict_proba(test)))
-    one_against_rest = y[:, None] == np.arange(classes)[-scores.shape[1] :]
+    one_against_rest = y[:, None] == np.arange(classes)
     assert got.auc == pytest.approx(metrics.roc_auc_score(one_against_rest, scores), abs=1e-3)
 
 
@@ -62,11 +62,10 @@ def test_classification(classes):
 def test_each_of_several_classes_against_the_rest(options):
     model, test = train([blobs(classes=4)], **options), blobs(600, 4, seed=1)
     y, p, got = test["y"].to_numpy(), model.predict_proba(test), scored(model, test)
-    ranked = p if options else model.decision_function(test)
     assert got.brier == pytest.approx(np.sum((p - np.eye(4)[y]) ** 2) / len(y))
     for k, (own, alone) in enumerate(zip(got.by_class, scored(model, test, sites=1).by_class, strict=True)):
-        assert own.auc == pytest.approx(metrics.roc_auc_score(y == k, ranked[:, k]), abs=1e-3)
-        assert (own.auc_low, own.auc_high) == pytest.approx(delong(y == k, ranked[:, k]), abs=2e-3)
+        assert own.auc == pytest.approx(metrics.roc_auc_score(y == k, p[:, k]), abs=1e-3)
+        assert (own.auc_low, own.auc_high) == pytest.approx(delong(y == k, p[:, k]), abs=2e-3)
         assert own.sensitivity == pytest.approx(alone.sensitivity, abs=2.01 / np.sum(y == k))
         assert alone.sensitivity == pytest.approx(metrics.recall_score(y == k, model.predict(test) == k))
         line = own.calibration_slope, own.calibration_intercept
@@ -107,7 +106,9 @@ def test_what_a_clinician_asks_of_a_risk(logistic, rows, steepness, base):
     assert all(np.abs(true_points - point).sum(axis=1).min() < 1e-9 for point in drawn.roc)
     assert (drawn.roc[0], drawn.roc[-1]) == ((0, 0), (1, 1))
     groups = np.split(np.argsort(p), np.cumsum([size for *_, size in drawn.calibration])[:-1])
-    np.testing.assert_allclose(drawn.calibration, [(p[at].mean(), y[at].mean(), len(at)) for at in groups])
+    told, seen, _ = np.transpose(drawn.calibration)
+    np.testing.assert_allclose(seen, [y[at].mean() for at in groups])
+    np.testing.assert_allclose(told, [p[at].mean() for at in groups], atol=1e-4)  # From the bins' middles.
     assert min(map(len, groups)) > 12 and len(groups) == min(rows // 25, 10)
 
 

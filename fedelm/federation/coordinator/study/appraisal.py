@@ -1,6 +1,6 @@
 """Calibration, net benefit and a regression's bias, from a further pass over the scored rows."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,19 +8,20 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fedelm.arrays import Array, Mask
-from fedelm.federation.coordinator.cells import Cells
+from fedelm.federation.coordinator.cells import MOST_CURVES, Cells
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.study.suppression import blurred, even_cuts, padded
+from fedelm.federation.protocol.scoring import SCORE_EDGES, Score
 from fedelm.federation.protocol.study import Appraisal, Appraise
+from fedelm.model.findings import FEWEST
+from fedelm.model.network import Model
 from fedelm.model.odds import odds_of
 from fedelm.model.pooling import NORMAL_95
 from fedelm.model.summary import Curves
 
-MOST_CURVES = 12
-"""With more outputs than this, none gets curves or a calibration line."""
 THRESHOLDS = np.arange(1, 100) / 100
 GROUPS, GROUP_ROWS = 10, 25
 """A calibration curve has at most this many groups, of about this many rows at the least."""
-BEYOND = np.finfo(float).max
 STEPS, SETTLED = 8, 1e-3
 """Newton's method squares its error, so a step below this leaves one of about a millionth."""
 
@@ -28,12 +29,46 @@ Found = list[dict[str, Any]]
 """For each output, some fields of its `Scores`."""
 
 
-def of_values(federation: Federation, cells: Cells, rows: float) -> tuple[Found, list[Curves]]:
-    model, holdout = cells.request.model, cells.request.holdout
-    outputs = model.schema.outputs
-    nothing, drawn = np.zeros((outputs, 0)), outputs <= MOST_CURVES and rows >= 2 * GROUP_ROWS
-    edges = _group_edges(_predicted(cells, model.decide), cells.below, rows) if drawn else nothing
-    sums = _total(federation, Appraise(model, holdout, nothing, edges, np.zeros((outputs, 0, 2))))
+def edges_for(model: Model, threshold: float | None) -> Array:
+    """The usual edges, and those at which a risk reaches each threshold."""
+    risks, outputs = np.array([*THRESHOLDS, *filter(None, [threshold])])[:, None], model.schema.outputs
+    if model.baseline and model.horizon:
+        more = np.log(-np.log1p(-risks)) - model.baseline.log_hazard(model.horizon)
+    elif outputs > len(model.schema.targets):
+        more = np.log(risks)
+    else:
+        more = logit(risks) / np.array(model.sharpness) + np.array(model.tilt or 0)
+    return np.sort(np.vstack([SCORE_EDGES[:, None] + np.zeros(outputs), more + np.zeros(outputs)]).T)
+
+
+def _log_odds(request: Score) -> Array:
+    """Outputs x bins: those at the middle of each."""
+    assert request.edges is not None
+    model, edges = request.model, request.edges
+    middles = (np.hstack([edges[:, :1] - 1, edges]) + np.hstack([edges, edges[:, -1:] + 1])).T / 2
+    if model.baseline and model.horizon:
+        middles = model.baseline.log_odds(middles, model.horizon)
+    return (odds_of if model.schema.outputs > len(model.schema.targets) else model.log_odds)(middles).T
+
+
+def reached(request: Score, histograms: Array, thresholds: Array) -> Array:
+    """Outputs x (negative, positive) x thresholds: the rows whose risk is at least each."""
+    return np.asarray(histograms @ (_log_odds(request)[..., None] >= logit(thresholds)))
+
+
+def _parts(rows: float) -> tuple[int, float]:
+    return int(np.clip(rows // GROUP_ROWS, 1, GROUPS)), GROUP_ROWS / 2
+
+
+def of_values(federation: Federation, cells: Cells) -> tuple[Found, list[Curves]]:
+    model, rows, outputs = cells.request.model, cells.rows, cells.request.bins[0]
+    drawn = outputs <= MOST_CURVES and rows >= 2 * GROUP_ROWS
+    cuts = (cells.cuts(at, *_parts(rows * drawn)) for at in range(outputs))
+    with np.errstate(over="ignore"):
+        edges = [model.decide(np.tile(own[:, None], outputs))[:, at] for at, own in enumerate(cuts)]
+    sums = _total(
+        federation, cells, padded(list(map(np.nan_to_num, edges)), GROUPS - 1), np.zeros((outputs, 0, 2))
+    )
     named = zip(model.schema.targets, sums.groups, strict=True)
     curves = [Curves(name=name, calibration=_calibration(groups)) for name, groups in named if drawn]
     return [
@@ -42,54 +77,41 @@ def of_values(federation: Federation, cells: Cells, rows: float) -> tuple[Found,
     ], curves
 
 
-def of_probabilities(
-    federation: Federation, cells: Cells, histograms: Array, threshold: float | None, design: float
-) -> tuple[Found, Appraisal]:
-    """`histograms` are those of the cells' request. The threshold is the last of the cuts.
-
-    The `design` effect is the factor by which weights and dependent rows raise a variance.
-    """
-    model, holdout = cells.request.model, cells.request.holdout
-    outputs, rows = model.schema.outputs, histograms[0].sum()
+def of_probabilities(federation: Federation, cells: Cells, histograms: Array, design: float) -> Found:
+    """The `design` effect is the factor by which weights and dependent rows raise a variance."""
+    outputs, rows = len(histograms), histograms[0].sum()
     nothing, fitted = np.zeros((outputs, 0)), outputs <= MOST_CURVES
-    cuts = np.tile([*(THRESHOLDS if fitted else ()), *filter(None, [threshold])], (outputs, 1))
-    lines, exists, groups = np.zeros((outputs, 0, 2)), np.zeros((outputs, 2), bool), nothing
-    log_odds = odds_of if outputs > len(model.schema.targets) else model.log_odds
-    risks = _predicted(cells, lambda scores: expit(log_odds(scores)))
-    if cells.request.joins:
-        cuts = np.array(list(map(_nearest, cuts, risks)))
+    lines, exists = np.zeros((outputs, 0, 2)), np.zeros((outputs, 2), bool)
     if fitted:
-        groups = _group_edges(risks, cells.below, rows)
-        assert cells.request.edges is not None
-        lines = np.array(list(map(_first_lines, histograms, log_odds(cells.request.edges.T).T)))
+        lines = np.array(list(map(_first_lines, histograms, _log_odds(cells.request))))
         exists[:] = ~np.isnan(lines).any(axis=2)
-    request = Appraise(model, holdout, cuts, groups, np.nan_to_num(lines))
-    sums = latest = _total(federation, request)
+    sums = _total(federation, cells, nothing, np.nan_to_num(lines))
     for _ in range(STEPS * fitted):
-        steps = np.array([[_step(own[0], True), _step(own[1], False)] for own in latest.fits])
+        steps = np.array([[_step(own[0], True), _step(own[1], False)] for own in sums.fits])
         exists &= ~np.isnan(steps).any(axis=2)
         lines = np.where(exists[:, :, None], lines + steps, 0)
         rough = exists & (np.abs(steps) > SETTLED * np.maximum(np.abs(lines), 1)).any(axis=2)
         if not rough.any():
             break
-        latest = _total(federation, replace(request, cuts=nothing, edges=nothing, lines=lines))
+        sums = _total(federation, cells, nothing, lines)
     else:
         exists &= fitted and ~rough
     return [
         {
             "brier": float(sums.totals[at, 1] / rows),
-            **(_line_scores(lines[at], latest.fits[at] / design, exists[at]) if fitted else {}),
+            **(_line_scores(lines[at], sums.fits[at] / design, exists[at]) if fitted else {}),
             **_observed_over_expected(*sums.groups[at].sum(axis=1) / design),
         }
         for at in range(outputs)
-    ], sums
+    ]
 
 
-def _total(federation: Federation, request: Appraise) -> Appraisal:
+def _total(federation: Federation, cells: Cells, edges: Array, lines: Array) -> Appraisal:
     """With weights whose mean is 1."""
-    sums: Appraisal = federation.total(request)
-    factor = sums.rows[0] / (sums.groups[0, 0].sum() or 1)
-    return replace(sums, **{name: factor * own for name, own in vars(sums).items() if name != "rows"})
+    score = cells.request
+    sums = federation.total(Appraise(score.model, score.holdout, edges, lines, between=score.between))
+    factor = cells.rows / (sums.groups[0, 0].sum() or 1)
+    return Appraisal(**{name: factor * own for name, own in vars(sums).items()})
 
 
 def _line_scores(lines: Array, fits: Array, exists: Mask) -> dict[str, float]:
@@ -112,42 +134,25 @@ def _with_interval(name: str, value: float, variance: float) -> dict[str, float]
     return {name: float(value), f"{name}_low": float(value - margin), f"{name}_high": float(value + margin)}
 
 
-def with_appraisal(curves: Curves, sums: Appraisal, output: int) -> Curves:
-    false, true = sums.reached[output, :, : len(THRESHOLDS)] / sums.rows
-    decision = zip(THRESHOLDS.tolist(), net_benefit(true, false, THRESHOLDS).tolist(), strict=True)
-    return replace(curves, calibration=_calibration(sums.groups[output]), decision=tuple(decision))
+def with_risks(
+    curves: tuple[Curves, ...], request: Score, histograms: Array, hiding: bool
+) -> Iterator[Curves]:
+    """The calibration and decision curves."""
+    called, sizes = reached(request, histograms, THRESHOLDS), histograms.sum(axis=2, keepdims=True)
+    rates = (blurred(called, sizes) if hiding else called) / (total := sizes[0].sum())
+    for own, (false, true), counts, odds in zip(curves, rates, histograms, _log_odds(request), strict=False):
+        rows = counts.sum(axis=0)
+        starts = np.append(0, 1 + even_cuts(rows.cumsum()[:-1], total, *_parts(round(total))))
+        groups = np.add.reduceat([rows, rows * expit(odds), counts[1]], starts, axis=1)
+        if hiding:
+            groups[2] = blurred(groups[2], groups[0], FEWEST)
+        decision = zip(THRESHOLDS.tolist(), net_benefit(true, false, THRESHOLDS).tolist(), strict=True)
+        yield replace(own, calibration=_calibration(groups), decision=tuple(decision))
 
 
 def net_benefit(true: Any, false: Any, threshold: Any) -> Any:
     """From the shares of all rows that are true and false positives."""
     return true - false * threshold / (1 - threshold)
-
-
-def _predicted(cells: Cells, prediction: Callable[[Array], Array]) -> list[Array]:
-    """For each output, the prediction at each edge of its cells."""
-    outputs = len(cells.edges)
-    with np.errstate(over="ignore"):
-        each = [prediction(np.tile(edges[:, None], outputs))[:, at] for at, edges in enumerate(cells.edges)]
-    return list(map(np.nan_to_num, each))
-
-
-def _nearest(cuts: Array, risks: Array) -> Array:
-    """Two cuts that only a few people lay between would show their outcomes."""
-    allowed = np.concatenate([[0], risks, [BEYOND]])
-    return np.asarray(allowed[np.abs(cuts[:, None] - np.minimum(allowed, 1)).argmin(axis=1)])
-
-
-def _group_edges(edges: list[Array], below: list[Array], rows: float) -> Array:
-    """For each output, the edges nearest its quantiles. None leaves a group of only a few rows."""
-    count = int(np.clip(rows // GROUP_ROWS, 1, GROUPS))
-    chosen = np.full((len(edges), count - 1), BEYOND)
-    for own, counts, out in zip(edges, below, chosen, strict=True):
-        taken, behind = 0, 0.0
-        for wanted in rows * np.arange(1, count if len(own) else 1) / count:
-            at = np.abs(counts - wanted).argmin()
-            if min(counts[at] - behind, rows - counts[at]) >= GROUP_ROWS / 2:
-                out[taken], taken, behind = own[at], taken + 1, counts[at]
-    return chosen
 
 
 def _calibration(groups: Array) -> tuple[tuple[float, float, int], ...]:
@@ -157,8 +162,7 @@ def _calibration(groups: Array) -> tuple[tuple[float, float, int], ...]:
 def _first_lines(histogram: Array, odds: Array) -> Array:
     """The line and the offset that fit the binned rows, from which one exact step is usually enough."""
     used, lines = histogram.any(axis=0), np.full((2, 2), np.nan)
-    ends = np.pad(odds, 1, mode="edge")
-    z, (negative, positive) = ((ends[1:] + ends[:-1]) / 2)[used], histogram[:, used]
+    z, (negative, positive) = odds[used], histogram[:, used]
     if not (negative.any() and positive.any()):
         return lines
     rows, base = negative + positive, logit(positive.sum() / histogram.sum())

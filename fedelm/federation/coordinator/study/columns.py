@@ -6,6 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Mask, ratio
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.study.suppression import BEYOND
 from fedelm.federation.protocol.study import Tabulate
 from fedelm.model.findings import FEWEST
 from fedelm.tables.schema import Schema
@@ -16,7 +17,6 @@ REACH = 5.0
 FINENESS = 100
 """Quantiles are found to a round step below their range divided by this, and no closer."""
 MARGIN = 20
-BEYOND = np.finfo(float).max
 
 
 @dataclass(frozen=True)

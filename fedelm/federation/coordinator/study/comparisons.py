@@ -11,7 +11,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.study.suppression import WHY
-from fedelm.federation.coordinator.survival import concordance, margin_of
+from fedelm.federation.coordinator.survival import margin_of
 from fedelm.federation.protocol.columns import Describe
 from fedelm.federation.protocol.study import ChooseRows
 from fedelm.federation.protocol.survival import CountPairs
@@ -78,19 +78,14 @@ def against(federation: Federation, model: Model, scope: Scope, column: str) -> 
     federation.insist(ChooseRows, "--against")
     scope.narrowed(column, "!=").begin(federation)
     model, rival = _with_rival(model, column)
-    if model.baseline:
-        name, pairs = "c_index", [concordance(federation, each, None) for each in (model, rival)]
-        scores, rows = [each.get(name) for each in pairs], pairs[0].get("rows", 0)
-    else:
-        both = [scored(federation, each, None, appraised=False) for each in (model, rival)]
-        name = "rmse" if model.schema.task == "regression" else "auc"
-        scores, rows = [getattr(each, name) for each in both], both[0].rows
-    ours, theirs = scores
+    both = [scored(federation, each, None, appraised=False) for each in (model, rival)]
+    name = "c_index" if model.baseline else "rmse" if model.schema.task == "regression" else "auc"
+    ours, theirs = (getattr(each, name) for each in both)
     if ours is None or theirs is None:
         raise InputError(
             f"The rows that have {column!r} all have one outcome, so --against can compare nothing."
         )
-    found = Against(column, rows, name, ours, theirs, ours - theirs)
+    found = Against(column, both[0].rows, name, ours, theirs, ours - theirs)
     paired = name != "rmse" and not federation.refusal(CountPairs)  # AUC is C where all durations are equal.
     if not paired or (margin := margin_of(federation.total(CountPairs(model, None, rival)))) is None:
         return found

@@ -12,6 +12,7 @@ from fedelm.arrays import Array, Indices, Mask
 from fedelm.model.findings import FEWEST
 
 WHY = f"Several sites sum nothing over fewer than {FEWEST} people"
+BEYOND = np.finfo(float).max
 STAND_IN = 2
 """What a small count is taken to be, where a figure needs one."""
 
@@ -28,6 +29,21 @@ def joined(counts: Array, least: int = FEWEST) -> Indices:
     ends[max(len(ends) - 1, 1) :] = [len(counts)]
     middles = np.searchsorted(below[1:], (below[ends[:-1]] + below[ends[1:]]) / 2)
     return np.repeat(np.maximum(middles, ends[:-1]), np.diff(ends))
+
+
+def even_cuts(below: Array, total: float, count: int, least: float) -> Indices:
+    """Given the rows below some edges, those nearest the quantiles that leave `least` rows in each part."""
+    places = list[int]()
+    for wanted in total * np.arange(1, count if len(below) else 1) / count:
+        at = int(np.abs(below - wanted).argmin())
+        if min(below[at] - (below[places[-1]] if places else 0), total - below[at]) >= least:
+            places.append(at)
+    return np.array(places, np.intp)
+
+
+def padded(edges: Sequence[Array], count: int) -> Array:
+    """So many for each output. The added ones lie beyond every row."""
+    return np.array([np.pad(own, (0, count - len(own)), constant_values=BEYOND) for own in edges])
 
 
 def blurred(parts: Array, wholes: Array, step: int = 1) -> Array:

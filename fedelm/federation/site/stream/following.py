@@ -420,16 +420,28 @@ def _score(request: Score | CountScores, site: Site) -> ScoreSums | ScoreCounts:
     check(all(getattr(review, name).shape == sums.shape for name, sums in vars(shaped).items()))
     if isinstance(request, Score):
         return with_joins(ScoreSums(**{name: getattr(review, name) for name in vars(shaped)}), request)
-    counts, firsts = request.blank(), state.firsts or review
-    counts.everyone[:] = [each.rows[0] - each.rows[2] for each in (review, firsts)]
-    if counts.called.size:
-        outputs, bins = np.indices(request.bins)
-        cells = outputs, bins if request.into is None else request.into.astype(np.intp)
-        np.add.at(counts.rows, cells, review.histograms.sum(axis=1))
-        np.add.at(counts.people, cells, firsts.histograms.sum(axis=1))
-        # A cell without a first row may still hold somebody's later ones.
-        counts.people[(counts.people == 0) & (counts.rows > 0)] = 1
-        counts.called[:] = np.maximum(firsts.confusion.sum(axis=1), review.confusion.any(axis=1))
+    return _counts_of(review, state.firsts or review, request)
+
+
+def _counts_of(every: Added, firsts: Added, request: CountScores) -> ScoreCounts:
+    """From sums over every row, and over each person's first. Others may still hold somebody's later rows."""
+    counts, joins = request.blank(), request.joins
+    counts.everyone[:] = [each.rows[0] - each.rows[2] for each in (every, firsts)]
+    if not counts.called.size:
+        return counts
+
+    def tables(sums: Added) -> list[Array]:
+        shaped = Score(request.model, None, request.edges, joins)
+        own = with_joins(ScoreSums(**{name: getattr(sums, name) for name in vars(shaped.blank())}), shaped)
+        return [own.histograms.sum(axis=1), own.confusion.sum(axis=1), own.confusion.sum(axis=2)]
+
+    rows = tables(every)
+    for out, own, first in zip(
+        (counts.people, counts.called, counts.classes), rows, tables(firsts), strict=True
+    ):
+        out[:] = np.maximum(first, own > 0)
+    if not joins:
+        counts.rows[:] = counts.people if request.schema.options.weight else rows[0]
     return counts
 
 

@@ -71,7 +71,7 @@ class StreamState:
     review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""
     firsts: Added | None = None
-    """The review's scores of only each person's first row."""
+    """The review's scores of only each person's first row, without weights."""
     bounds: Bounds | None = None
     samples: Samples | None = None
     """An estimator has neither, and a state of format 1 gains both at its next update."""
@@ -295,8 +295,9 @@ class Addition:
             rows = in_classes(own[labelled(own)], tuple(self._labels), model.schema)
             seen = in_columns(rows, self._old.schema, model.schema)
             every = firsts = score_sums(Score(model, None), in_blocks(seen))
-            if seen.person.any():
-                firsts = score_sums(Score(model, None), in_blocks(self._first_rows(seen)))
+            if seen.person.any() or model.schema.options.weight:
+                plain = self._first_rows(replace(seen, weights=np.sign(seen.weights)))
+                firsts = score_sums(Score(model, None), in_blocks(plain))
             for name, sums in vars(every).items():
                 getattr(review, name)[:] += sums
                 getattr(self._firsts, name)[:] += getattr(firsts, name)

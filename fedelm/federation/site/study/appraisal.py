@@ -23,7 +23,7 @@ from fedelm.threads import in_order
 
 @answers(Appraise)
 def _appraise(request: Appraise, site: Site) -> Appraisal:
-    return appraisal(request, judged_rows(site, request.model, request.holdout))
+    return appraisal(request, judged_rows(site, request))
 
 
 def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
@@ -32,25 +32,21 @@ def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
         rows = block[usable(block, model.schema)]
         scores = model.scores(rows)
         predicted = _predictions(model, scores)
-        if model.schema.task == "regression":
-            observed, positive = rows.targets, np.zeros(predicted.shape, bool)
-        else:
-            positive = model.encoding.targets(rows) > 0
-            observed = positive.astype(float)
+        observed = (
+            rows.targets if model.schema.task == "regression" else (model.encoding.targets(rows) + 1) / 2
+        )
         sums.rows[0] += len(rows)
         sums.totals[:, :2] += (rows.weights @ np.array([predicted - observed, (predicted - observed) ** 2])).T
         if model.errors:
             low, high = model.interval(scores, INTERVAL)
             sums.totals[:, 2] += rows.weights @ ((low <= observed) & (observed <= high))
         for output, own in enumerate(predicted.T):
-            reached = own[:, None] >= request.cuts[output]
-            sums.reached[output] += (rows.weights * [~positive[:, output], positive[:, output]]) @ reached
             groups = np.searchsorted(request.edges[output], own, "right")
             terms = rows.weights, rows.weights * own, rows.weights * observed[:, output]
             for totals, values in zip(sums.groups[output], terms, strict=True):
                 totals += np.bincount(groups, values, len(totals))
         if request.lines.size:
-            sums.fits[:] += _fits(request.lines, against_the_rest(model, scores), positive, rows.weights)
+            sums.fits[:] += _fits(request.lines, against_the_rest(model, scores), observed, rows.weights)
     return sums
 
 

@@ -16,7 +16,8 @@ from fedelm.federation.protocol.survival import (
     TimeCounts,
     Trends,
 )
-from fedelm.federation.site.censoring import follow_up, sound
+from fedelm.federation.site.cells import counting
+from fedelm.federation.site.censoring import follow_up
 from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem, term_for
 from fedelm.federation.site.scoring import kept_rows
@@ -34,7 +35,7 @@ LARGEST_HAZARD = 30.0
 
 def _rows(request: OnGrid, site: Site) -> Iterator[Rows]:
     if request.schema:
-        return sound(kept_rows(site, request.schema), request.schema)
+        return counting(kept_rows(site, request.schema, request.holdout), request.schema)
     check(bool(site[Training].schema.options.duration))
     return site[Training].rows()
 
@@ -51,7 +52,7 @@ def _count_times(request: CountTimes, site: Site) -> TimeCounts:
     (durations, events, _, person), sums = follow_up(_rows(request, site)), request.blank()
     cells = np.searchsorted(request.edges, durations)
     sums.rows[:] = np.bincount(cells, minlength=len(sums.rows))
-    for counts, chosen in zip(sums.people, (~events, events), strict=False):
+    for counts, chosen in zip(sums.people, (cells >= 0, ~events, events), strict=False):
         people = People(len(counts))
         people.add(cells[chosen], person[chosen])
         counts[:] = people.counts
@@ -102,7 +103,7 @@ def _count_pairs(request: CountPairs, site: Site) -> Pairs:
     model, sums = request.model, request.blank()
 
     def blocks() -> Iterator[Rows]:
-        return sound(kept_rows(site, model.schema, request.holdout), model.schema)
+        return counting(kept_rows(site, model.schema, request.holdout), model.schema)
 
     def scores_of(model: Model) -> Array:
         """Rounded, since a product of matrices may give equal rows scores that differ in the last bit."""
@@ -120,14 +121,9 @@ def _count_pairs(request: CountPairs, site: Site) -> Pairs:
         people = np.unique(np.where(person, person, 1 + np.arange(len(person))), return_inverse=True)[1]
         each = np.column_stack([np.bincount(people, column) for column in each.T])
         sums.products[:] = each.T @ each
-        bounded = scores.clip(-1e6, 1e6)
-        sums.moments[:] = bounded.sum(), bounded @ bounded
         return sums
-    bands, own = (
-        (np.searchsorted(request.times, durations), np.searchsorted(request.cuts, scores)),
-        sums.table,
-    )
-    np.add.at(own, bands, weights)
+    bands = np.searchsorted(request.times, durations), np.searchsorted(request.cuts, scores, "right")
+    np.add.at(sums.table, bands, weights)
     if request.table is not None:
-        sums.pairs[:] = (weights * events) @ pairs_with(request.table - own, bands, order, scores)
+        sums.pairs[:] = (weights * events) @ pairs_with(request.table - sums.table, bands, order, scores)
     return sums

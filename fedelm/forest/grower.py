@@ -14,12 +14,12 @@ from fedelm.forest.steps import CELLS, CLOSED, DIRECTIONS, MANY_OUTPUTS, MAX_TRI
 LONGEST_STEP = 4.0
 """A leaf with a rare class has next to no curvature, and Newton's step would go far beyond it."""
 HEADROOM = 16
-"""A row counts up to 3 / 2 times, and the gradients may grow from one step to the next."""
+"""Large gradients count in part in their sizes, and all may grow from one step to the next."""
 RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 0.6
 """Over this share of the steps the rate rises, and a parent's pull on a node's step falls, counted in rows.
 So a noisy table is done while the steps are cautious, and one with much to learn goes on with bold ones."""
-SPLIT_RIDGE = 5.0
-"""In rows."""
+SPLIT_RIDGE = 25.0
+"""In rows. With fewer, the noise in small cells would choose the splits."""
 OVERRUN, PATIENCE = 1.3, 5
 """Growth ends when it has this multiple of the best number of trees, and so many more. Several folds keep
 that multiple, since their mean has less noise than the single forests that were scored."""
@@ -80,14 +80,17 @@ class Grower:
         settings, none = self._settings, self._roots([])
         counted, tries, counts = none, self._tries(none), np.zeros((0, 1), np.int32)
         children, splits = none, np.zeros((0, 4), np.int16)
-        units, values, rounds, losses = np.ones(2), np.zeros((0, self._outputs)), list[Trees](), list[float]()
+        units, noises = np.ones(2), np.zeros(2)  # The first step only counts.
+        values, rounds, losses = np.zeros((0, self._outputs)), list[Trees](), list[float]()
         for number in range(settings.steps):
             roots = self._roots(self._depths_to_start(number))
             nodes = children + roots
             level = Level(splits, nodes.folds.astype(np.int8), len(roots.folds), self._tries(nodes))
             joins = joined_cells(tries, counts, counted.ranges)
             finished = self._finished.popleft() if self._finished else None
-            sums = total(Advance(number, values, finished, level, grouped, joins, self._projection(), units))
+            sums = total(
+                Advance(number, values, finished, level, grouped, joins, self._projection(), units, noises)
+            )
             if len(losses) == len(rounds):
                 losses.append(float(f"{sums.sizes[3]:.9g}"))
             if len(losses) > OVERRUN * np.argmin(losses) + PATIENCE or not sums.sizes[:3].all():
@@ -96,10 +99,19 @@ class Grower:
             rounds += [replace(finished, values=values)] if finished else []
             children, splits = self._split(counted, tries, counts, joins, sums, units)
             counted, tries, counts = nodes, level.tries, sums.counts
+            noises = self._noises(*sums.sizes[:3])
             # Powers of two, so that the last digits of a sum of floats decide nothing.
             units = 2.0 ** np.ceil(np.log2(sums.sizes[::2] / settings.folds * HEADROOM) - 31)
         kept = min(int(np.argmin(losses) * (OVERRUN if settings.folds > 1 else 1)), len(losses) - 1)
         return Trees.joined(rounds[:kept]) if kept else None
+
+    def _noises(self, lengths: float, squares: float, curvatures: float) -> Array:
+        """One row's curvature, and twice the gradients' mean length if each counts by its own length.
+
+        Of two classes that is 1, all that an outcome can change, however rare it is. Of normal residuals
+        it is 2.5 deviations.
+        """
+        return np.array([float(f"{size:.2g}") for size in (2 * squares / lengths, curvatures / self._rows)])
 
     def _depths_to_start(self, number: int) -> list[int]:
         """One round a step. The first steps start shallow ones too, which end while the pipeline fills."""
@@ -136,7 +148,7 @@ class Grower:
         progress = number / self._settings.steps
         rate, shrinkage = (np.interp(progress, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
         G, H = np.hsplit(sums.leaves, [self._outputs])
-        leaves = np.stack(np.broadcast_arrays(G * units[0], H * units[1]), axis=1)
+        leaves = np.stack(np.broadcast_arrays(G * units[0], H.clip(0) * units[1]), axis=1)
         curvatures = np.maximum(leaves[:, 1].sum(axis=0), units[1]) / self._rows
         curvatures = np.maximum(curvatures, curvatures.mean())
         words, _, places = finished.layout
@@ -150,6 +162,7 @@ class Grower:
         settings, (_, squares, curvature, _) = self._settings, sums.sizes
         directions = sums.cells.shape[1] - 1
         cells = sums.cells * np.array([units[1], *[units[0]] * directions])
+        cells[:, 0] = cells[:, 0].clip(0)
         gains, found = best_splits(tries, counts, joins, cells, SPLIT_RIDGE * curvature / self._rows)
         each, best = np.arange(len(gains)), gains.argmax(axis=1)
         noise = squares / curvature * min(directions / self._outputs, 1)

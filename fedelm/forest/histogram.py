@@ -2,7 +2,7 @@
 
 Each row's terms are rounded to whole numbers before they are added, so a total does not depend on how the
 rows are dealt. Two cells may hold nearly the same rows. So that their difference is not the odd row's
-gradient, every sum weighs each row by 1 or by 3, as a hash of the row and of that sum decides.
+gradient, every sum gets noise, and no row's gradient counts for more than `CAP` times its deviation.
 """
 
 import tempfile
@@ -17,6 +17,7 @@ import numpy as np
 from fedelm.arrays import Array, Indices, Whole
 from fedelm.forest.compiled import compiled
 from fedelm.forest.steps import CELLS, MANY_OUTPUTS, Advance, Level, TreeSums
+from fedelm.noise import CELL_SUMS, HALF, LEAF_SUMS, MIX, Source
 from fedelm.threads import in_order
 
 ROW_BITS = 14
@@ -24,7 +25,7 @@ BLOCK_ROWS = 2**ROW_BITS
 """A row's place in its block shares one word with its node."""
 MEMORY_BYTES = 2**24
 """The blocks beyond this much live in a temporary file."""
-_MIX, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+CAP = 3.0
 _NO_LEVEL = Level(np.zeros((0, 4), np.int32), np.zeros(0, np.int8), 0, np.zeros((0, 0, 4), np.int16))
 
 
@@ -50,19 +51,13 @@ class Block:
     """Hashes of the row and of its person, which nobody outside can know."""
 
 
-def hashed(*columns: Whole) -> Whole:
-    keys = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        keys = (keys ^ (np.nan_to_num(column, nan=np.pi) + 0.0).view(np.uint64)) * _MIX
-        keys ^= keys >> _HALF
-    return keys * _MIX
-
-
 class Histograms:
     """A tree takes its shape from a `sample` of the rows, and has at most `depth` levels."""
 
-    def __init__(self, blocks: Iterable[Block], loss: Loss, depth: int, sample: float, threads: int) -> None:
-        self._loss, self._sample, self._threads = loss, sample, threads
+    def __init__(
+        self, blocks: Iterable[Block], loss: Loss, noise: Source, depth: int, sample: float, threads: int
+    ) -> None:
+        self._loss, self._noise, self._sample, self._threads = loss, noise, sample, threads
         self._blocks: list[Callable[[], Whole]] = []
         self._shape: tuple[int, int, int] | None = None
         self._number, self._leaves, self._levels = 0, 0, (_NO_LEVEL, _NO_LEVEL)
@@ -121,6 +116,11 @@ class Histograms:
         if step.grouped:
             sums.counts[:, 1] = np.bitwise_count(people[used])
         _join(words, np.array(counted.tries[:, :, 3], np.int8), np.array(step.joins, np.int8), sums.cells)
+        (gradient, curvature), (outputs, directions) = step.noises / step.units, step.projection.shape
+        of_cells = np.repeat([curvature, gradient], [1, directions])
+        of_leaves = np.repeat([gradient, curvature / outputs], [outputs, sums.leaves.shape[1] - outputs])
+        sums.cells[:] += self._noise.whole((CELL_SUMS, step.number), sums.cells.shape, of_cells)
+        sums.leaves[:] += self._noise.whole((LEAF_SUMS, step.number), sums.leaves.shape, of_leaves)
         return sums
 
     def _sums(
@@ -137,7 +137,7 @@ class Histograms:
             np.array(level.splits, np.int32),
         )
         folds, counted_folds = np.array(level.folds, np.uint8), np.array(counted.folds, np.uint8)
-        projection, scales = np.array(step.projection, float), 0.5 / np.array(step.units, float)
+        projection, scales = np.array(step.projection, float), 1 / np.array(step.units, float)
         salt, turn, first_root = np.uint64(step.number << 32), step.number % 2, len(folds) - level.roots
         for opened in blocks:
             record = opened().view(np.ndarray)
@@ -154,15 +154,15 @@ class Histograms:
                     np.multiply(each, weights, order="C")
                     for each in self._loss.residuals(scores, block.targets)
                 )
-                _round(G, H, projection, scales, terms, fold, sizes)
+                _round(G, H, step.noises[0] or np.inf, projection, scales, terms, fold, sizes)
                 if finished:
                     reached[fold] = finished.leaves(block.bins, fold)
                     if outputs >= MANY_OUTPUTS:
                         H[:, 0] = H.max(axis=1)
-                    _sum_leaves(reached[fold], block.keys, salt, G, H, scales, leaves)
+                    _sum_leaves(reached[fold], G, H, scales, leaves)
             earlier = members[1 - turn, : lengths[1 - turn]]
             for term, total in zip(terms, words, strict=True):
-                _sum_cells(earlier, block.bins, block.keys, salt, counted_folds, summing, term, total)
+                _sum_cells(earlier, block.bins, counted_folds, summing, term, total)
             kept = _descend(members[turn], lengths[turn], block.bins, splits)
             lengths[turn] = _plant(
                 members[turn], kept, block.folds, block.keys, salt, folds, first_root, self._sample
@@ -179,9 +179,12 @@ def _packed(tries: Whole) -> Whole:
 
 @compiled
 def _round(
-    G: Array, H: Array, projection: Array, scales: Array, terms: Whole, fold: int, sizes: Array
+    G: Array, H: Array, noise: float, projection: Array, scales: Array, terms: Whole, fold: int, sizes: Array
 ) -> None:
-    """The curvature and the projected gradients, two to a word so that one addition serves both."""
+    """The curvature and the projected gradients, two to a word so that one addition serves both.
+
+    It caps G in place.
+    """
     per_gradient, per_curvature = scales[0], scales[1]
     length = squares = curvatures = 0.0
     for row in range(len(G)):
@@ -189,6 +192,9 @@ def _round(
         for output in range(G.shape[1]):
             square += G[row, output] ** 2
             curvature += H[row, output]
+        for output in range(G.shape[1] if square > (CAP * noise) ** 2 else 0):
+            G[row, output] *= CAP * noise / np.sqrt(square)
+        square = min(square, noise**2)  # The next noise follows these sizes, and must not follow a wild row.
         length, squares, curvatures = length + np.sqrt(square), squares + square, curvatures + curvature
         word = np.int64(np.rint(curvature * per_curvature))
         for direction in range(projection.shape[1]):
@@ -206,39 +212,23 @@ def _round(
 
 
 @compiled
-def _sum_leaves(
-    reached: Whole, keys: Whole, salt: np.uint64, G: Array, H: Array, scales: Array, sums: Whole
-) -> None:
+def _sum_leaves(reached: Whole, G: Array, H: Array, scales: Array, sums: Whole) -> None:
     per_gradient, per_curvature = scales[0], scales[1]
     for row, leaf in enumerate(reached):
-        mixed = (keys[row] ^ ~salt + np.uint64(leaf)) * _MIX
-        factor = 1 + 2 * np.int64((mixed ^ mixed >> _HALF) * _MIX >> np.uint64(63))
         for output in range(G.shape[1]):
-            sums[leaf, 0, output] += factor * np.int64(np.rint(G[row, output] * per_gradient))
-            sums[leaf, 1, output] += factor * np.int64(np.rint(H[row, output] * per_curvature))
+            sums[leaf, 0, output] += np.int64(np.rint(G[row, output] * per_gradient))
+            sums[leaf, 1, output] += np.int64(np.rint(H[row, output] * per_curvature))
 
 
 @compiled
-def _sum_cells(
-    members: Whole,
-    bins: Whole,
-    keys: Whole,
-    salt: np.uint64,
-    folds: Whole,
-    tries: Whole,
-    terms: Whole,
-    sums: Whole,
-) -> None:
+def _sum_cells(members: Whole, bins: Whole, folds: Whole, tries: Whole, terms: Whole, sums: Whole) -> None:
     for member in members:
         node, row = np.uint32(member >> ROW_BITS), member & BLOCK_ROWS - 1
-        mixed = (keys[row] ^ salt + node) * _MIX
-        coins = np.int64((mixed ^ mixed >> _HALF) * _MIX >> _HALF)
         term = terms[folds[node], row]
         for place in range(tries.shape[1]):
             value = bins[row, np.uint32(tries[node, place, 0])]
             cell = value * tries[node, place, 1] + tries[node, place, 2] >> 16 & CELLS - 1
-            sums[node, place, cell] += term * (coins & 2 | 1)
-            coins >>= 1
+            sums[node, place, cell] += term
 
 
 @compiled
@@ -269,9 +259,9 @@ def _plant(
         if kept + len(keys) >= len(members):
             raise ValueError("too many trees are in flight")
         for row, key in enumerate(keys):
-            mixed = (key + salt + np.uint64(node)) * _MIX
+            mixed = (key + salt + np.uint64(node)) * MIX
             members[np.uint64(kept)] = node << ROW_BITS | row
-            drawn = (mixed ^ mixed >> _HALF) * _MIX >> _HALF < limit
+            drawn = (mixed ^ mixed >> HALF) * MIX >> HALF < limit
             kept += drawn & (held[row] != folds[node])
     return kept
 

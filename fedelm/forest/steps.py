@@ -66,6 +66,8 @@ class Advance:
     """Outputs x directions. Splits are ranked on these few mixtures of the gradients."""
     units: Array
     """What 1 stands for in a sum of gradients, and in one of curvatures."""
+    noises: Array
+    """The deviation of the noise in each."""
 
     def blank(self) -> TreeSums:
         outputs, directions = self.projection.shape
@@ -94,9 +96,9 @@ class Advance:
             and min(splits[:, 0].min(initial=0), folds.min(initial=0), tries[:, :, ::3].min(initial=0)) >= 0
             and tries[:, :, 2].min(initial=1) >= 1
             and tries[:, :, 3].max(initial=0) <= CELLS
-            and (self.joins.ndim, self.values.ndim, self.units.shape) == (1, 2, (2,))
+            and (self.joins.ndim, self.values.ndim, self.units.shape, self.noises.shape) == (1, 2, (2,), (2,))
             and self.projection.shape[1:] in ((1,), (DIRECTIONS,))
-            and self.units.min() > 0
+            and self.units.min() > 0 <= self.noises.min()
             and 0 <= self.number < 2**31
         ):
             raise ValueError("the parts of a step do not fit together")

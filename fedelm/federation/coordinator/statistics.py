@@ -21,6 +21,7 @@ from fedelm.federation.protocol.columns import ColumnSums, CountTargets, Describ
 from fedelm.layers import LAYERS
 from fedelm.losses import LOSSES
 from fedelm.model.summary import RowCounts
+from fedelm.noise import Noise
 from fedelm.options import TrainingOptions
 from fedelm.tables.description import Description
 from fedelm.tables.inference.agreement import agree, infer_task, is_a_scale, notes
@@ -57,6 +58,11 @@ class PooledStatistics(InputStatistics):
     """Class weights that move only the decision, where `class_weights` would weigh the rows."""
     held_out: tuple[HeldOut, ...] = ()
     marks: tuple[int, ...] = ()
+    checksum: int = 0
+
+    @property
+    def noise(self) -> Noise:
+        return Noise(self.rows.training, self.checksum)
 
     @property
     def target_means(self) -> Array:
@@ -195,6 +201,7 @@ def pool(
         distributions=distributions,
         rows=rows,
         mass=mass,
+        checksum=int(sums.checksum[0]),
         columns=np.array([means, deviations]),
         classes=sums.classes,
         marks=tuple(np.flatnonzero(sums.marks).tolist()),

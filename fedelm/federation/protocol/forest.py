@@ -10,6 +10,7 @@ from fedelm.federation.protocol.limits import MAX_ALL_LEVELS, at_most, sound
 from fedelm.forest.binning import Binning
 from fedelm.forest.steps import MAX_DEPTH, Advance
 from fedelm.layers.forest import Effects
+from fedelm.noise import Noise
 from fedelm.optim.folds import SLICES
 from fedelm.tables.limits import MAX_CLASSES
 
@@ -101,6 +102,7 @@ class PlantForest:
     folds: int
     depth: int
     sample: float
+    noise: Noise
 
     def blank(self) -> Planted:
         return Planted(np.zeros(1))
@@ -112,6 +114,6 @@ class PlantForest:
 declare(
     "GrowTrees",
     reveals="The rows and people in cells of each tree's nodes; the residuals of cells and leaves that "
-    "have 10 rows and 5 people, each row weighed at random; and the loss of the rows left out.",
+    "have 10 rows and 5 people, with noise; and the loss of the rows left out.",
     grant="allow_growth",
 )(Advance)

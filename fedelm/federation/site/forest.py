@@ -20,11 +20,12 @@ from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import derivatives, effects_left_out, loss_of, row_weights
 from fedelm.federation.site.site import Site, answers, check
-from fedelm.federation.site.statistics import Training
+from fedelm.federation.site.statistics import Training, keys_of
 from fedelm.forest import histogram
-from fedelm.forest.histogram import Block, Histograms, hashed
+from fedelm.forest.histogram import Block, Histograms
 from fedelm.forest.steps import Advance, TreeSums
 from fedelm.layers.forest import folds_of
+from fedelm.noise import hashed
 from fedelm.optim.folds import SLICES
 from fedelm.tables.schema import BLOCK_ROWS, Rows
 
@@ -79,7 +80,7 @@ def _plant_forest(request: PlantForest, site: Site) -> Planted:
         for fold in range(request.folds if request.effects else 0):
             assert request.effects
             scores[fold] += effects_left_out(setup, request.effects, rows, X, np.full(len(X), fold))
-        keys = hashed(rows.draw, *rows.targets.T, *rows.numbers.T, *rows.levels.T)
+        keys = keys_of(rows)
         persons = np.where(rows.person != 0, hashed(rows.person), keys)
         sums.grouped[0] = sums.grouped[0] or rows.person.any()
         folds = folds_of(rows.draw, site[Training].holdout, request.folds)
@@ -93,7 +94,10 @@ def _plant_forest(request: PlantForest, site: Site) -> Planted:
             yield Block(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     site.drop(Histograms)
-    site.keep(Histograms(blocks(), loss_of(setup), request.depth, request.sample, site.resources.threads))
+    noise = site[Training].noise(request.noise)
+    site.keep(
+        Histograms(blocks(), loss_of(setup), noise, request.depth, request.sample, site.resources.threads)
+    )
     return sums
 
 

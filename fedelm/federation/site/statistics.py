@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices
+from fedelm.arrays import Array, Indices, Whole
 from fedelm.errors import InputError, require
 from fedelm.features.statistics import ColumnStatistics, weight_below
 from fedelm.federation.protocol.columns import (
@@ -30,6 +30,7 @@ from fedelm.federation.site.dependence import marks_of
 from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
+from fedelm.noise import Noise, Source, hashed
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.risk_sets import nelson_aalen
 from fedelm.tables import hashing
@@ -55,6 +56,7 @@ class Training:
     site: Site
     request: SumColumns
     statistics: ColumnStatistics
+    _source: Source | None = None
 
     @property
     def schema(self) -> Schema:
@@ -90,6 +92,12 @@ class Training:
     def spool(self) -> Spool:
         """The same rows, parsed only once, for work that makes many passes."""
         return Spool(self.schema, self.rows())
+
+    def noise(self, noise: Noise) -> Source:
+        if not (self._source and self._source.noise == noise):
+            seeds = [noise.seeds(keys_of(rows)) for rows in self.spool.blocks()]
+            self._source = Source(noise, np.concatenate([np.zeros(0, np.uint64), *seeds]))
+        return self._source
 
 
 @answers(Describe)
@@ -183,6 +191,14 @@ def _sum_classes(request: SumClasses, site: Site) -> ClassSums:
         members = groups == np.arange(len(sums.totals))[:, None]
         sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows)
     return sums
+
+
+def keys_of(rows: Rows) -> Whole:
+    """A hash of each row, which nobody outside can know. Copies within a unit get different ones."""
+    keys = hashed(rows.draw, *rows.targets.T, *rows.numbers.T, *rows.levels.T)
+    order, copies = np.argsort(keys, kind="stable"), np.empty(len(keys))
+    copies[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return np.asarray(keys ^ hashed(copies))
 
 
 def case_bins(draws: Array) -> Indices:

@@ -18,11 +18,12 @@ from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.forest import CountLevels, SumLevels
 from fedelm.forest import histogram
 from fedelm.forest.grower import Grower, Settings
-from fedelm.forest.histogram import Block, Histograms, hashed
+from fedelm.forest.histogram import Block, Histograms
 from fedelm.forest.predictor import LEAF
 from fedelm.forest.steps import CLOSED, Advance, Level, TreeSums
 from fedelm.layers.forest import folds_of
 from fedelm.losses import LOSSES
+from fedelm.noise import Noise, Source, hashed
 from fedelm.onnx_export import export_onnx
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
@@ -51,9 +52,15 @@ def block_of(bins, T, persons=None):
     )
 
 
+def noise_of(blocks, rows, salt=0):
+    noise = Noise(rows, salt)
+    return Source(noise, noise.seeds(np.concatenate([np.zeros(0, np.uint64), *(b.keys for b in blocks)])))
+
+
 def grown(sites, threads=1, grouped=False):
     """From the blocks of each site. With the trees come all steps and their totals."""
-    halves, heard = [Histograms(own, LOSSES["squared"], 5, 0.8, threads) for own in sites], []
+    rows, heard = sum(len(block.bins) for own in sites for block in own), []
+    halves = [Histograms(own, LOSSES["squared"], noise_of(own, rows), 5, 0.8, threads) for own in sites]
 
     def total(step):
         step.check()
@@ -63,7 +70,7 @@ def grown(sites, threads=1, grouped=False):
         return heard[-1][1]
 
     (_, columns), outputs = sites[0][0].bins.shape, sites[0][0].targets.shape[1]
-    ranges, rows = np.tile(np.uint8([0, 99]), (columns, 1)), sum(len(b.bins) for own in sites for b in own)
+    ranges = np.tile(np.uint8([0, 99]), (columns, 1))
     grower = Grower(QUICK, ranges, np.ones((5, columns), bool), rows, outputs, 0)
     return grower.grow(total, grouped=grouped), heard
 
@@ -159,18 +166,22 @@ def test_no_sum_covers_under_10_rows_or_5_people(rows_each):
     assert 5 <= min(len(set(each)) for each in covered) < 12
 
 
-def test_two_cells_that_differ_by_one_row_do_not_give_its_residual():
-    T = np.random.default_rng(0).choice([-1.0, 1.0], (200, 1))
-    bins = np.column_stack([np.arange(200) >= 30, np.arange(200) >= 31] * 4)
-    site = Histograms([replace(block_of(bins, T), folds=np.ones(200, int))], LOSSES["squared"], 1, 1.0, 1)
-    tries = np.array([[[column, 0, 1, 2] for column in range(8)]])
-    level = Level(np.zeros((0, 4), int), np.zeros(1, int), 1, tries)
-    step = Advance(
-        0, np.zeros((0, 1)), None, level, False, np.zeros(0, int), np.ones((1, 1)), np.full(2, 0.5)
-    )
-    assert site.advance(step).counts[:4, 0].tolist() == [30, 170, 31, 169]
-    cells = site.advance(replace(step, number=1, joins=np.ones(16, int))).cells[::2] / 2
-    assert np.all(abs(cells[:, 0] - 30.5) < 10) and np.std(cells[1::2, 1] - cells[::2, 1]) > 1.5
+def test_a_row_moves_a_cell_by_at_most_three_times_its_noise():
+    def cells(odd, salt=0):
+        """Of 30 rows, and of those with the odd one, in turn."""
+        T = np.insert(np.zeros((199, 1)), 30, odd, axis=0)
+        block = block_of(np.column_stack([np.arange(200) >= 30, np.arange(200) >= 31]), T)
+        block = replace(block, folds=np.ones(200, int))
+        site = Histograms([block], LOSSES["squared"], noise_of([block], 200, salt), 50, 1.0, 1)
+        tries = np.array([[[column % 2, 0, 1, 2] for column in range(24)]] * 40)
+        level, none = Level(np.zeros((0, 4), int), np.zeros(40, int), 40, tries), np.zeros(0, int)
+        step = Advance(0, T[:0], None, level, False, none, np.ones((1, 1)), np.full(2, 1e-3), np.full(2, 2.0))
+        assert site.advance(step).counts[:4, 0].tolist() == [30, 170, 31, 169]
+        return site.advance(replace(step, number=1, joins=np.ones(1920, int))).cells[::2, 1] * 1e-3
+
+    np.testing.assert_allclose(cells(1e9) - cells(0), [0, 6] * 480, atol=1e-9)
+    assert np.std(np.diff(cells(1))[::2]) == pytest.approx(2 * 2**0.5, rel=0.25)
+    assert abs(np.corrcoef(cells(0), cells(0, salt=1))[0, 1]) < 0.1
 
 
 def test_a_fold_never_learns_its_own_rows():

@@ -59,7 +59,9 @@ def grown_forest(run: Run, plain: Fitted, *, readable: bool) -> Forest | None:
     if allowed.any(axis=1).all() and run.distributions.cases >= FEWEST_CASES:
         constant = run.loss.constant_scores(statistics.target_means)
         planted = total(
-            PlantForest(binning, constant, effects, settings.folds, settings.depth, settings.sample)
+            PlantForest(
+                binning, constant, effects, settings.folds, settings.depth, settings.sample, statistics.noise
+            )
         )
         grower = Grower(settings, binning.ranges, allowed, rows, outputs, run.options.seed)
         if trees := grower.grow(total, grouped=bool(planted.grouped[0])):

@@ -18,7 +18,7 @@ class Cox(Likelihood):
     stratified = True
 
     def prepare(self, design: Design) -> CoxTerm:
-        return CoxTerm(self, (batches := design.batches()).read, batches.folds)
+        return CoxTerm(self, design.batches())
 
     def mean(self, S: Array) -> Array:
         return np.exp(np.minimum(S, LARGEST_SCORE))

@@ -40,7 +40,7 @@ class Likelihood(Loss):
         return self.curvature(means)[:, :, None]
 
     def prepare(self, design: Design) -> LikelihoodTerm:
-        return LikelihoodTerm(self, (batches := design.batches()).read, batches.folds)
+        return LikelihoodTerm(self, design.batches())
 
     def update(self, term: LikelihoodTerm, start: Start, mass: float) -> LocalUpdate:
         if term.expansion is None:

@@ -1,8 +1,6 @@
 """A site's part of a likelihood loss, and its quadratic expansion. No row is kept between passes."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Protocol
 
@@ -12,7 +10,7 @@ import scipy  # It loads each of its parts on first use.
 from fedelm.arrays import Array
 from fedelm.optim.backend import Block, fetch, gram, put, squared_norm, times
 from fedelm.optim.batches import Batch, Batches
-from fedelm.optim.folds import SLICES, Folds, by_slice
+from fedelm.optim.folds import SLICES, by_slice
 from fedelm.optim.linear import BlockGram, packed
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
@@ -42,16 +40,11 @@ class Smooth(Protocol):
 @dataclass
 class LikelihoodTerm:
     loss: Smooth
-    read: Callable[[], Iterable[Batch]]
-    folds: Folds
+    batches: Batches
     earlier: Array | None = None
     """In a stream, what `products` gave for the earlier rows. It stands for them."""
     expansion: tuple[SquaredTerm, float] | None = None
     """The last one, with the sum of its rows' curvatures."""
-
-    @cached_property
-    def batches(self) -> Batches:
-        return Batches(self.read, self.folds)
 
     def linearise(self, request: Linearise) -> Linearised:
         """The problems share one curvature, over all their rows: only their gradients must be their own."""

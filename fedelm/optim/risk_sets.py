@@ -159,9 +159,6 @@ class CoxTerm(LikelihoodTerm):
         """Rows x problems."""
         return self.batches.outputs(Z)[:, :, 0]
 
-    def blocks(self) -> Iterator[tuple[slice, Block]]:
-        return self.batches.blocks()
-
     def risk_sets(self, scores: Array, width: int) -> RiskSets:
         """Of all the rows that train, for sums of H."""
         durations, events, weights, parts = self.rows

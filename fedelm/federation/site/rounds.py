@@ -46,7 +46,7 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
 def _prepare_within(request: PrepareWithin, site: Site) -> Prepared:
     sums, problem = _prepare(request, site), site[Problem]
     if isinstance(term := problem.term, LikelihoodTerm):
-        problem.term = OwnIntercept(term.loss, term.read, term.folds)
+        problem.term = OwnIntercept(term.loss, term.batches)
         return sums
     product = unpacked(sums.grams[0])
     return replace(sums, grams=packed(eliminated(product, len(product)))[None])

@@ -24,6 +24,7 @@ from fedelm.federation.site.stream.novelties import Novelties
 from fedelm.federation.site.stream.outliers import Bounds
 from fedelm.federation.site.stream.samples import Reservoir, Samples
 from fedelm.losses import LOSSES, Likelihood, Loss
+from fedelm.optim.batches import Batches
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.optim.terms import SquaredTerm
@@ -187,7 +188,7 @@ class StreamState:
         if isinstance(loss := loss_of(request), Likelihood):
             sums = request.blank()
             sums.rows[-1] = sums.mass[-1] = self.counts[0]
-            return LikelihoodTerm(loss, list, request.folds, self.expansions), sums
+            return LikelihoodTerm(loss, Batches(list, request.folds), self.expansions), sums
         sums, products = request.blank(), unpacked(self.product)[None]
         sums.rows[-1], sums.mass[-1] = self.counts[0], self.product[0]
         if sums.neurons.size:

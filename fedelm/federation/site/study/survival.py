@@ -24,6 +24,7 @@ from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
 from fedelm.model.network import Model
+from fedelm.optim.backend import times
 from fedelm.optim.concordance import leaving_order, pairs_of, pairs_with
 from fedelm.optim.linear import packed
 from fedelm.optim.risk_sets import CoxTerm, from_the_end
@@ -94,8 +95,12 @@ def _sum_trends(request: SumTrends, site: Site) -> Trends:
     g = np.zeros(sets.size)
     g[sets.steps[events]] = request.g[np.searchsorted(request.edges, durations[events])]
     descents = sets.descent(g)
-    descent = sum((descents[rows] @ H for rows, H in term.blocks()), np.zeros(width))
-    return Trends(descent, packed(np.array([sets.curvature(term.blocks, width, g**k) for k in (1, 2)])))
+    descent = sum(
+        (times(H.T, descents[rows, None])[:, 0] for rows, H in term.batches.blocks()), np.zeros(width)
+    )
+    return Trends(
+        descent, packed(np.array([sets.curvature(term.batches.blocks, width, g**k) for k in (1, 2)]))
+    )
 
 
 @answers(CountPairs)

@@ -1,5 +1,7 @@
 """Laying out results on standard output."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -7,10 +9,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from fedelm.model.findings import Explanation
+from fedelm.model.findings import Cohort, Explanation
 from fedelm.model.network import Model
-from fedelm.model.summary import Evaluation, Metrics
-from fedelm_cli import findings, guarantees, listings, terms
+from fedelm.model.summary import Evaluation
+from fedelm_cli import findings, listings, scores, terms
 from fedelm_cli.listings import Listing
 from fedelm_cli.pipes import results
 from fedelm_cli.records import as_json
@@ -21,15 +23,18 @@ WIDEST_MATRIX = 12
 MOST_EFFECTS = 20
 UNWRAPPED = 10_000
 """The width given to a file or a pipe."""
+_EFFECT = "An effect is the mean prediction if every row had that value, with its other columns unchanged."
+
+Shown = Listing | str
 
 
-def show(*parts: Listing | str) -> None:
-    """Print listings and paragraphs, with a blank line between them."""
+def show(*parts: Shown) -> None:
+    """Print the listings and paragraphs that are not empty, with a blank line between them."""
     console = Console()
     if not console.is_terminal:
         console.width = UNWRAPPED
     with results():
-        print("\n\n".join(_rendered(part, console) for part in parts))
+        print("\n\n".join(_rendered(part, console) for part in parts if part))
 
 
 def show_json(record: dict[str, Any]) -> None:
@@ -37,59 +42,50 @@ def show_json(record: dict[str, Any]) -> None:
         print(as_json(record))
 
 
-def summary_of(model: Model) -> list[Listing]:
+def wrote(*paths: Path | None) -> str:
+    return f"Wrote {' and '.join(str(path) for path in paths if path)}" if any(paths) else ""
+
+
+def parts_of(found: Model | Cohort | Evaluation | Explanation) -> Iterator[Shown]:
+    if isinstance(found, Model):
+        yield from _model(found)
+    elif isinstance(found, Cohort):
+        yield from findings.cohort_tables(found)
+        yield from findings.cohort_notes(found)
+    else:
+        yield findings.exclusions(found.exclusions)
+        yield from _evaluation(found) if isinstance(found, Evaluation) else _explanation(found)
+
+
+def _model(model: Model) -> Iterator[Shown]:
     summary, found = model.summary, model.summary.findings
-    rows_are = "later row" if summary.options.holdout_after else "held-out row"
-    unseen = "Scores of each site, by a model that never saw it"
-    return [
-        listings.overview(model),
-        *findings.exclusions(summary.exclusions),
-        *terms.coefficients(model),
-        *(scores_of(summary.holdout, rows_are, found.linear_holdout) if summary.holdout else []),
-        *(
-            [findings.by_site(unseen, sites, found.linear_site_validation), *findings.across_sites(sites)]
-            if (sites := found.site_validation)
-            else []
-        ),
-    ]
+    yield from (listings.overview(model), findings.exclusions(summary.exclusions), *terms.coefficients(model))
+    if summary.holdout:
+        rows_are = "later row" if summary.options.holdout_after else "held-out row"
+        yield from scores.pooled(summary.holdout, rows_are, WIDEST_MATRIX, found.linear_holdout)
+    if sites := found.site_validation:
+        title = "Scores of each site, by a model that never saw it"
+        yield from (scores.by_site(title, sites, found.linear_site_validation), scores.across_sites(sites))
 
 
-def evaluation_of(evaluation: Evaluation) -> list[Listing | str]:
-    sites = evaluation.by_site
-    return [
-        *findings.exclusions(evaluation.exclusions),
-        *scores_of(evaluation),
-        *(
-            findings.evaluated_by_site(sites)
-            if sites
-            else [f"These are the rows of {some(evaluation.site_names)}."]
-        ),
-        *findings.compared(evaluation),
-        *guarantees.notes(evaluation.privacy),
-    ]
+def _evaluation(found: Evaluation) -> Iterator[Shown]:
+    yield from scores.pooled(found, "row", WIDEST_MATRIX)
+    whose = f"These are the rows of {some(found.site_names)}."
+    yield from scores.evaluated_by_site(found.by_site) if found.by_site else [whose]
+    yield from scores.compared(found)
+    yield findings.noise_note(found.privacy)
 
 
-def explanation_of(explanation: Explanation) -> list[Listing | str]:
-    effects = explanation.effects
-    outputs = [
-        "Probability of " * (explanation.unit in ("log odds", "log hazard")) + name
-        for name in explanation.outputs
-    ]
-    shown = effects[:MOST_EFFECTS] if len(outputs) <= WIDEST_MATRIX else ()
-    return [
-        *findings.exclusions(explanation.exclusions),
-        findings.importance(explanation),
-        *(findings.effect_table(effect, outputs) for effect in shown),
-        "An effect is the mean prediction if every row had that value, with its other columns unchanged."
-        + f" --json gives all {len(effects):,} effects." * (len(shown) < len(effects)),
-    ]
+def _explanation(found: Explanation) -> Iterator[Shown]:
+    yield findings.importance(found)
+    chance = "Probability of " * (found.unit in ("log odds", "log hazard"))
+    outputs = [chance + name for name in found.outputs]
+    shown = found.effects[:MOST_EFFECTS] if len(outputs) <= WIDEST_MATRIX else ()
+    yield from (findings.effect_table(effect, outputs) for effect in shown)
+    yield _EFFECT + f" --json gives all {len(found.effects):,} effects." * (len(shown) < len(found.effects))
 
 
-def scores_of(metrics: Metrics, rows_are: str = "row", linear: Metrics | None = None) -> list[Listing]:
-    return listings.scores(metrics, rows_are, WIDEST_MATRIX, linear)
-
-
-def _rendered(part: Listing | str, console: Console) -> str:
+def _rendered(part: Shown, console: Console) -> str:
     if isinstance(part, str):
         return printable_lines(part)
     table = Table(box=None, show_header=bool(part.header), header_style="dim", pad_edge=False)

@@ -1,78 +1,68 @@
 """A command's flags, made from the definitions of the library's options."""
 
-import functools
-import inspect
 from collections.abc import Callable, Collection
-from dataclasses import MISSING, replace
+from dataclasses import MISSING, dataclass
+from importlib import import_module
+from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 import typer
 from typer.core import TyperArgument, TyperCommand
 
 from fedelm.errors import InputError
-from fedelm.options import TrainingOptions
 from fedelm.options.definition import Group, Option, by_name
 from fedelm.options.reading import read_toml
 from fedelm.spelling import flag
-from fedelm.tables.locations import located
 from fedelm_cli.text import printable
-
-Command = Callable[..., None]
-
-Horizon = Annotated[
-    float | None, typer.Option(metavar="T", help="For a time to an event, give the risk of it by this time.")
-]
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file, as written by coordinate.")]
-SitePaths = Annotated[
-    list[Any] | None,
-    typer.Argument(
-        metavar="DATA...",
-        parser=located,
-        help="A file, folder or database for each local site.",
-    ),
-]
-Data = Annotated[
-    Any, typer.Argument(metavar="DATA", parser=located, help="A file, a folder, or a PostgreSQL URL.")
-]
-ConfigPath = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Read these options from a TOML file. Flags override it.")
-]
-WHERE = [replace(TrainingOptions.OPTIONS["where"], section="The cohort")]
+from fedelm_sites.engines import divert_site_ranks
 
 
-def taking(*groups: Group, first: Collection[str] = ()) -> Callable[[Command], Command]:
-    """The command gets these options as keywords: only those that a flag or its `config` file gives.
+@dataclass(frozen=True)
+class Command:
+    module: str
+    """Of `fedelm_cli.commands`. It is imported only when the command runs, so that the help is quick."""
+    help: str
+    arguments: list[Parameter]
+    groups: list[Group]
+    first: Collection[str] = ()
+    """The options that a first study needs. If there are any, the others need `--help-all`."""
 
-    Its keyword-only parameters take some of them by name. If some are `first`, the others need `--help-all`.
-    """
-    options = by_name(*groups)
+    def callback(self, name: str) -> Callable[..., None]:
+        """The command's function gets the options that a flag or its `config` gives, and a default `out`."""
+        options = by_name(*self.groups)
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def with_flags(help_all: bool = False, **values: Any) -> None:
-            for name, option in options.items():
-                if (value := values.pop(name)) is not None:
-                    values[name] = option.split(value)
-            if values.get("config"):
-                values = _configured(values, options, command.__name__)
-            command(**values)
+        def run(help_all: bool = False, **typed: Any) -> None:
+            given = {key: value for key, value in typed.items() if value is not None}
+            values = {
+                key: options[key].split(value) if key in options else value for key, value in given.items()
+            }
+            if "config" in values:
+                values = _configured(values, options, name)
+            if "config" in options:  # Only a coordinator's commands have one.
+                divert_site_ranks(values.get("engine"))
+                values.setdefault("data", [])
+            if "out" in options:
+                values.setdefault("out", options["out"].default)
+            getattr(import_module(f"fedelm_cli.commands.{self.module}"), name.replace("-", "_"))(**values)
 
-        own = inspect.signature(command).parameters.values()
-        parameters = [each for each in own if each.kind == each.POSITIONAL_OR_KEYWORD]
-        parameters += [_flag(each, bool(first) and name not in first) for name, each in options.items()]
-        if first:
+        flags = [_flag(each, bool(self.first) and each.name not in self.first) for each in options.values()]
+        if self.first:
             every = typer.Option("--help-all", help="Show every flag.", callback=_help_all, is_eager=True)
-            parameters.append(_parameter("help_all", bool, every))
-        # Typer reads a command's parameters from its signature, but would prefer the wrapped annotations.
-        with_flags.__annotations__ = {}
-        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-        return with_flags
-
-    return decorate
+            flags.append(_parameter("help_all", bool, every))
+        # Typer reads a command's parameters from its signature, but would prefer the annotations.
+        run.__annotations__ = {}
+        vars(run)["__signature__"] = Signature([*self.arguments, *flags])
+        return run
 
 
-def _flag(option: Option, hidden: bool) -> inspect.Parameter:
+def argument(name: str, metavar: str, help: str, kind: Any = Path, parser: Any = None) -> Parameter:
+    """A list may be left out."""
+    declared = typer.Argument(metavar=metavar, help=help, parser=parser)
+    return _parameter(name, kind, declared, None if get_origin(kind) is list else Parameter.empty)
+
+
+def _flag(option: Option, hidden: bool) -> Parameter:
     name, default = flag(option.name), option.default
     help = option.help + " Repeatable." * (option.repeatable and not option.commas)
     if option.shown or (default and default is not MISSING):
@@ -91,10 +81,11 @@ def _flag(option: Option, hidden: bool) -> inspect.Parameter:
     return _parameter(option.name, kind, declared)
 
 
-def _parameter(name: str, kind: Any, declared: object) -> inspect.Parameter:
+def _parameter(name: str, kind: Any, declared: object, default: object = None) -> Parameter:
     annotated: Any = Annotated
-    annotation = annotated[kind | None, declared]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=annotated[kind | None, declared]
+    )
 
 
 def _help_all(context: typer.Context, wanted: bool | None) -> None:
@@ -125,7 +116,7 @@ def _configured(flags: dict[str, Any], own: Collection[str], command: str) -> di
     others = ["report", "json"] * (command != "coordinate")
     others += ["group"] * (command == "evaluate" and "epsilon" not in values)
     values = {name: value for name, value in values.items() if name in own and name not in others}
-    return values | flags | {"data": flags["data"] or data_in(path, written)}
+    return values | flags | {"data": flags.get("data") or data_in(path, written)}
 
 
 class SectionedCommand(TyperCommand):

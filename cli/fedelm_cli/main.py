@@ -14,37 +14,9 @@ import typer
 
 from fedelm.errors import FedelmError, InputError
 from fedelm.tables.locations import without_passwords
-from fedelm_cli.commands import (
-    adapt,
-    audit,
-    coordinate,
-    demo,
-    describe,
-    enrol,
-    evaluate,
-    explain,
-    export,
-    inspect,
-    predict,
-    serve_site,
-)
+from fedelm_cli.commands import COMMANDS
 from fedelm_cli.flags import SectionedCommand
 from fedelm_cli.text import printable_lines
-
-COMMANDS = (
-    demo.demo,
-    describe.describe,
-    coordinate.coordinate,
-    serve_site.serve_site,
-    enrol.enrol,
-    audit.audit,
-    predict.predict,
-    evaluate.evaluate,
-    explain.explain,
-    adapt.adapt,
-    inspect.inspect,
-    export.export,
-)
 
 FAILED, BAD_INPUT = 1, 2
 SIGNALLED = 128
@@ -75,7 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     fail = partial(_fail, arguments)
     _hide_passwords()
     try:
-        _run(arguments or ["--help"])
+        group = typer.main.get_command(application())
+        with group.make_context("fedelm", arguments[:] or ["--help"]) as context:
+            group.invoke(context)
     except typer.Exit as ending:
         return ending.exit_code
     except typer.TyperException as error:
@@ -102,15 +76,9 @@ def application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_fedelm)
-    for command in COMMANDS:
-        app.command(cls=SectionedCommand)(command)
+    for name, command in COMMANDS.items():
+        app.command(name, cls=SectionedCommand, help=command.help)(command.callback(name))
     return app
-
-
-def _run(arguments: list[str]) -> None:
-    group = typer.main.get_command(application())
-    with group.make_context("fedelm", arguments) as context:
-        group.invoke(context)
 
 
 def _show_version(wanted: bool) -> None:

@@ -10,94 +10,77 @@ import msgspec
 from fedelm.model.findings import Cohort, Exclusion, Explanation
 from fedelm.model.network import Model
 from fedelm.model.pooling import across
+from fedelm.model.private import Guarantee
 from fedelm.model.reading import rules_in_words
 from fedelm.model.summary import Evaluation, Metrics
-from fedelm_cli import guarantees
 
 _REGRESSION = {"rmse", "r2", "arrmse", "rrmse", "deviance", "bias", "interval_coverage"}
 _ANY_TASK = {"rows", "skipped_rows", "weight", "training_sites", "name", "by_target", "intervals"}
 _OF_EVENTS = {"c_index", "c_index_low", "c_index_high", "horizon"}
 _NOT_PRIVATE = ("skipped_rows", "seconds", "lambda2", "norm", "curvature")
 """A private run measures neither of the first two, and has none of the others."""
+_OF_THE_SUMMARY = (
+    "site_names own_models date rounds objective gap converged primal_residual dual_residual scale C lambda1 "
+    "masked bytes_per_site seconds validated_by events incomplete_rows coefficients standard_errors "
+    "site_adjusted_coefficients proportional_hazards warnings"
+)
+_OF_THE_OPTIONS = "layer loss neurons activation relevance norm lambda2 curvature seed exposure holdout_after"
+"""Keys that are named as the fields are."""
 
 
-def model_record(model: Model) -> dict[str, Any]:
-    summary, options, schema = model.summary, model.summary.options, model.schema
+def record_of(found: Model | Evaluation | Cohort | Explanation, model: Model | None = None) -> dict[str, Any]:
+    """An evaluation needs its `model`."""
+    if isinstance(found, Model):
+        return _model(found)
+    if isinstance(found, Explanation):
+        return vars(found) | _excluded(found.exclusions)
+    if isinstance(found, Cohort):
+        return vars(found) | _excluded(found.exclusions) | _guarantee(found.privacy)
+    assert model
+    return _scores(found, model) | {
+        **_fields(found, "site_names against curves"),
+        **_excluded(found.exclusions),
+        "by_site": _by_name(found.by_site, model),
+        "across_sites": found.across_sites or None,
+        "by_group": _by_name(found.by_group, model),
+        **_guarantee(found.privacy, "skipped_rows"),
+    }
+
+
+def _model(model: Model) -> dict[str, Any]:
+    summary, schema = model.summary, model.schema
     update, found = summary.update, summary.findings
     return {
         "fingerprint": model.fingerprint,
         "shared_model": summary.origin and summary.origin.shared,
-        "own_models": summary.own_models,
-        "task": schema.task,
-        "targets": schema.targets,
-        "classes": schema.classes,
+        **_fields(schema, "task targets classes left_out"),
+        **_fields(schema.options, "duration missing positive"),
+        **_fields(summary.options, _OF_THE_OPTIONS),
+        **_fields(summary, _OF_THE_SUMMARY),
+        **_fields(model, "neurons_kept baseline"),
+        **_excluded(summary.exclusions),
         "sites": len(summary.site_names),
-        "site_names": summary.site_names,
         "rows": summary.rows.training,
         "holdout_rows": summary.rows.holdout,
         "skipped_rows": summary.rows.skipped,
-        **_excluded(summary.exclusions),
-        "date": summary.date,
-        "rounds": summary.rounds,
         "final_rounds": len(summary.gaps),
-        "objective": summary.objective,
-        "gap": summary.gap,
-        "converged": summary.converged,
-        "primal_residual": summary.primal_residual,
-        "dual_residual": summary.dual_residual,
-        "neurons": options.neurons,
-        "neurons_kept": model.neurons_kept,
         "leaves": model.layer.forest.leaves if model.layer.forest else 0,
-        "layer": options.layer,
-        "exposure": options.exposure,
-        "duration": schema.options.duration,
-        "events": summary.events,
-        "baseline": model.baseline,
-        "standard_errors": summary.standard_errors,
-        "proportional_hazards": summary.proportional_hazards,
-        "incomplete_rows": summary.incomplete_rows,
-        "coefficients": summary.coefficients,
-        "site_adjusted_coefficients": summary.site_adjusted_coefficients,
         "rules": [{"rule": text, "effects": effect.tolist()} for text, effect in rules_in_words(model)],
-        "activation": options.activation,
-        "relevance": options.relevance,
-        "loss": options.loss,
-        "norm": options.norm,
-        "scale": summary.scale,
-        "C": summary.C,
-        "lambda1": summary.lambda1,
-        "lambda2": options.lambda2,
-        "curvature": options.curvature,
-        "seed": options.seed,
         "calibrated": model.sharpness is not None,
-        "masked": summary.masked,
-        "bytes_per_site": summary.bytes_per_site,
-        "seconds": summary.seconds,
-        "holdout": summary.holdout and metrics_record(summary.holdout, model),
-        "validated_by": summary.validated_by,
-        "holdout_after": options.holdout_after,
-        "site_validation": _by_site(found.site_validation, model),
+        "holdout": summary.holdout and _scores(summary.holdout, model),
+        "site_validation": _by_name(found.site_validation, model),
         "across_sites": across((found.site_validation or {}).values()) or None,
-        "linear_site_validation": _by_site(found.linear_site_validation, model),
-        "linear_holdout": found.linear_holdout and metrics_record(found.linear_holdout, model),
+        "linear_site_validation": _by_name(found.linear_site_validation, model),
+        "linear_holdout": found.linear_holdout and _scores(found.linear_holdout, model),
         "update": update and update.number,
-        "previous_on_new_rows": metrics_record(update.previous, model)
-        if update and update.previous
-        else None,
-        "features": [
-            {"name": item.name, "kind": item.kind, "levels": item.levels} for item in schema.features
-        ],
-        "left_out": schema.left_out,
-        "missing": schema.options.missing,
-        "positive": schema.options.positive,
+        "previous_on_new_rows": update and update.previous and _scores(update.previous, model),
+        "features": [_fields(feature, "name kind levels") for feature in schema.features],
         "accepted": schema.options.accept,
-        "warnings": summary.warnings,
-        **guarantees.record(summary.privacy),
-        **dict.fromkeys(_NOT_PRIVATE if summary.privacy else ()),
+        **_guarantee(summary.privacy, *_NOT_PRIVATE),
     }
 
 
-def metrics_record(metrics: Metrics, model: Model) -> dict[str, Any]:
+def _scores(metrics: Metrics, model: Model) -> dict[str, Any]:
     """The scores of the model's kind of task. One that these rows leave undefined is null."""
     regression = model.schema.task == "regression"
 
@@ -112,32 +95,27 @@ def metrics_record(metrics: Metrics, model: Model) -> dict[str, Any]:
     return record
 
 
-def evaluation_record(evaluation: Evaluation, model: Model) -> dict[str, Any]:
-    return metrics_record(evaluation, model) | {
-        "site_names": evaluation.site_names,
-        **_excluded(evaluation.exclusions),
-        "by_site": _by_site(evaluation.by_site, model),
-        "across_sites": evaluation.across_sites or None,
-        "by_group": _by_site(evaluation.by_group, model),
-        "against": evaluation.against,
-        "curves": evaluation.curves,
-        **guarantees.record(evaluation.privacy),
-        **dict.fromkeys(["skipped_rows"] if evaluation.privacy else ()),
-    }
+def _by_name(named: Mapping[str, Metrics] | None, model: Model) -> dict[str, Any] | None:
+    return None if named is None else {name: _scores(own, model) for name, own in named.items()}
 
 
-def finding_record(finding: Cohort | Explanation) -> dict[str, Any]:
-    privacy = guarantees.record(finding.privacy) if isinstance(finding, Cohort) else {}
-    return vars(finding) | _excluded(finding.exclusions) | privacy
-
-
-def _by_site(sites: Mapping[str, Metrics] | None, model: Model) -> dict[str, Any] | None:
-    return None if sites is None else {site: metrics_record(own, model) for site, own in sites.items()}
+def _fields(source: object, names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names.split()}
 
 
 def _excluded(steps: Sequence[Exclusion]) -> dict[str, Any]:
     counts = [step.rows for step in steps]
     return {"excluded_rows": None if None in counts else sum(filter(None, counts)), "exclusions": steps}
+
+
+def _guarantee(privacy: Guarantee | None, *unknown: str) -> dict[str, Any]:
+    """The `unknown` keys are null in a private run."""
+    nulls = dict.fromkeys(unknown if privacy else ())
+    return nulls | {
+        "epsilon": privacy and privacy.epsilon,
+        "delta": privacy and privacy.delta,
+        "privacy": privacy,
+    }
 
 
 def as_json(record: dict[str, Any]) -> str:

@@ -22,39 +22,27 @@ def coefficients(model: Model) -> list[Listing]:
     terms, ratio, classes = model.summary.coefficients, RATIOS.get(model.link), model.schema.classes
     if not terms:
         return []
-    odds = (
-        f", for {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
-        if ratio and classes and not model.baseline
-        else ""
-    )
-    title = f"per unit of each column{odds}{_ERRORS.get(model.summary.standard_errors or '', '')}"
+    title = "per unit of each column"
+    if ratio and classes and not model.baseline:
+        title += f", for {classes[1] if len(classes) == 2 else 'each class'} against {classes[0]}"
+    title += _ERRORS.get(model.summary.standard_errors or "", "")
     title += ", stratified by site" * bool(model.baseline and model.summary.site_names[1:])
     header = ("Term", ratio or "Estimate", "95% interval", "P")
-    rows: list[tuple[str, ...]] = [(_name(term), *_figures(term, ratio)) for term in terms]
+    rows = [(_name(term), *_figures(term, ratio)) for term in terms]
     adjusted = {_name(term): term for term in model.summary.site_adjusted_coefficients or ()}
     if not adjusted:
-        return [Listing(f"Coefficients, {title}", rows, header, numeric=True), *_proportional(model)]
-    tested = any(term.se for term in terms)
-    compared = [
-        (_name(term), *_figures(own, ratio), DIFFERS * _differ(own, term, len(adjusted)))
-        if (own := adjusted.get(_name(term)))
-        else (
-            _name(term),
-            "n/a",
-            "n/a",
-            "n/a",
-            "separated" if tested and term.se is None else "cannot be told from the site",
-        )
-        for term in terms
-        if term.name != INTERCEPT
-    ]
-    noted = ("Note",) * any(row[-1] for row in compared)
-    within = [row[: len(header + noted)] for row in compared]
+        return [Listing(f"Coefficients, {title}", rows, header), _proportional(model)]
+    tested, compared = any(term.se for term in terms), []
+    for term in terms:
+        if own := adjusted.get(name := _name(term)):
+            compared.append((name, *_figures(own, ratio), DIFFERS * _differ(own, term, len(adjusted))))
+        elif term.name != INTERCEPT:
+            note = "separated" if tested and term.se is None else "cannot be told from the site"
+            compared.append((name, "n/a", "n/a", "n/a", note))
+    noted = header + ("Note",) * any(row[-1] for row in compared)
     return [
-        Listing(f"Coefficients adjusted for site, {title}", within, header + noted, numeric=True),
-        Listing(
-            "Coefficients not adjusted for site, which the model predicts with", rows, header, numeric=True
-        ),
+        Listing(f"Coefficients adjusted for site, {title}", [row[: len(noted)] for row in compared], noted),
+        Listing("Coefficients not adjusted for site, which the model predicts with", rows, header),
     ]
 
 
@@ -84,12 +72,10 @@ def _p(value: float | None) -> str:
     return "n/a" if value is None else "<0.001" if value < 0.001 else f"{value:.{2 + (value < 0.1)}f}"
 
 
-def _proportional(model: Model) -> list[Listing]:
-    rows: list[tuple[str, ...]] = [
-        (name, _p(p)) for name, p in (model.summary.proportional_hazards or {}).items()
-    ]
+def _proportional(model: Model) -> Listing:
+    rows = [(name, _p(p)) for name, p in (model.summary.proportional_hazards or {}).items()]
     title = "Test of proportional hazards: a small P says that the ratio changes with time, and is an average"
-    return [Listing(title, rows, ("Column", "P"), numeric=True)] * bool(rows)
+    return Listing(title, rows, ("Column", "P"))
 
 
 def _ratio(logarithm: float, size: float) -> str:
@@ -98,29 +84,19 @@ def _ratio(logarithm: float, size: float) -> str:
     return to_places(value, min(places_for(size) - 1, 12)) if 0 < size < 0.01 else figure(value)
 
 
-def rules(model: Model) -> list[Listing]:
+def rules(model: Model) -> Listing:
     """A small grown model in full. A larger one is not for reading."""
     described, schema = rules_in_words(model), model.schema
     if not described or model.layer.forest or model.neurons_kept > MOST_RULES:
-        return []
+        return Listing("Rules", [])
     outputs = schema.targets if model.baseline else schema.classes[-schema.outputs :] or schema.targets
-    header = [
-        f"{_EFFECTS.get(model.link, 'Score' if schema.task != 'regression' else 'Change')} of {name}"
-        for name in outputs
-    ]
+    effect = _EFFECTS.get(model.link, "Change" if schema.task == "regression" else "Score")
     described.sort(key=lambda rule: rule[0])
-    rows: list[tuple[str, ...]] = [
-        (text, *(f"{value:+.3g}" for value in effect)) for text, effect in described
-    ]
-    if not (len(model.layer.biases) or model.baseline):
-        start = model.encoding.in_target_units(model.intercept)
-        rows.insert(0, ("(baseline)", *(f"{value:+.3g}" for value in start)))
-    others = f", beside {counted(len(model.layer.biases), 'dense neuron')}" * bool(len(model.layer.biases))
-    return [
-        Listing(
-            f"Rules{others} (each threshold is the middle of a short ramp)",
-            rows,
-            ("Rule", *header),
-            numeric=True,
-        )
-    ]
+    if not ((dense := len(model.layer.biases)) or model.baseline):
+        described.insert(0, ("(baseline)", model.encoding.in_target_units(model.intercept)))
+    others = f", beside {counted(dense, 'dense neuron')}" * bool(dense)
+    return Listing(
+        f"Rules{others} (each threshold is the middle of a short ramp)",
+        [(text, *(f"{value:+.3g}" for value in values)) for text, values in described],
+        ("Rule", *(f"{effect} of {name}" for name in outputs)),
+    )

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from fedelm.model.private import Guarantee
     from fedelm.tables.schema import Schema
 
 LISTED = 12
 """How many names a list shows before it trails off."""
+NOISE = "95% interval for the noise"
 
 # Control characters, line separators, overrides of the text's direction, and undecodable bytes of a path.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -39,6 +41,15 @@ def task_of(schema: "Schema") -> str:
     task = "multilabel classification" if schema.task == "multilabel" else schema.task
     classes = f", {counted(len(schema.classes), 'class', 'classes')} ({some(schema.classes)})"
     return f"{task} of {some(schema.targets)}{classes if schema.classes else ''}"
+
+
+def guarantee_of(privacy: "Guarantee") -> str:
+    unit = f"each {some(privacy.unit)} at a site" if privacy.unit else "each row"
+    trust = f"if {privacy.honest_sites} of the {privacy.sites} sites add their noise and keep it secret"
+    return (
+        f"epsilon {privacy.epsilon:g}, delta {privacy.delta:g}, for {unit}, "
+        f"{trust if privacy.honest_sites > 1 else 'by the noise of its own site alone'}"
+    )
 
 
 def percent(share: float | None) -> str:

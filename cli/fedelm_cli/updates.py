@@ -9,9 +9,9 @@ from fedelm.errors import StorageError
 from fedelm.events import Notice
 from fedelm.model.history import Entry
 from fedelm.model.network import Model
-from fedelm_cli.display import show, show_json, summary_of
+from fedelm_cli.display import parts_of, show, show_json
 from fedelm_cli.listings import where_to_use
-from fedelm_cli.records import model_record
+from fedelm_cli.records import record_of
 from fedelm_cli.report import write_report
 from fedelm_cli.terminal import Terminal
 from fedelm_cli.text import counted, worded
@@ -37,11 +37,11 @@ def show_updates(
 def _show(model: Model, out: Path, json: bool) -> None:
     entry = model.summary.history[-1]
     if json:
-        show_json(model_record(model) | _for_a_monitor(entry))
+        show_json(record_of(model) | _for_a_monitor(entry))
     elif entry.number:
         show(_line(model, entry))
     else:
-        show(*summary_of(model), *where_to_use(model, out), f"Wrote {out}, which each update will replace")
+        show(*parts_of(model), where_to_use(model, out), f"Wrote {out}, which each update will replace")
 
 
 def _for_a_monitor(entry: Entry) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Writing a stream of predictions as CSV or Parquet."""
+"""Writing a stream of Arrow batches as CSV or Parquet."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 from fedelm.errors import InputError, require
 from fedelm.formats.storage import replacing
 from fedelm.tables.readers.formats import FORMATS
-from fedelm_cli.predictions import Predictions
 from fedelm_cli.text import printable
 
 # A spreadsheet runs a cell that starts with one of these signs. A number, or signs alone, can do no harm.
@@ -21,32 +20,33 @@ _FORMULA = r"^\s*[-+=@]"
 _HARMLESS = r"^\s*(?:[-+][\d.,]+(?:[eE][-+]?\d+)?|[-+]+)\s*$"
 
 
-def write_file(predictions: Predictions, path: Path) -> None:
+def write_file(schema: pa.Schema, batches: Iterator[pa.RecordBatch], path: Path) -> None:
     """The suffix chooses the format. The file appears only once it is whole."""
     suffix = path.suffix.lower()
     parquet = FORMATS.get(suffix) == "Parquet"
     require(parquet or suffix in ("", ".csv", ".tsv", ".txt"), "--out must end in .csv, .tsv or .parquet.")
     with replacing(path) as draft:
         if parquet:
-            with draft.open("wb") as file, pq.ParquetWriter(file, predictions.schema) as writer:
-                for batch in predictions.batches:
+            with draft.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+                for batch in batches:
                     writer.write_batch(batch)
         else:
             with draft.open("w", encoding="utf-8", newline="") as text:
-                write_csv(predictions, text, "\t" if suffix == ".tsv" else ",")
+                write_csv(schema, batches, text, "\t" if suffix == ".tsv" else ",")
 
 
-def write_csv(predictions: Predictions, file: TextIO, separator: str = ",") -> None:
+def write_csv(
+    schema: pa.Schema, batches: Iterator[pa.RecordBatch], file: TextIO, separator: str = ","
+) -> None:
     writer = csv.writer(file, delimiter=separator, lineterminator="\n")
-    shown: Callable[[list[str]], list[str]] = _for_terminal if file.isatty() else list
     # Most faults show in the first batch, and then not even a header should have been written.
-    first = list(islice(predictions.batches, 1))
-    writer.writerow(shown(_cells(pa.array(predictions.schema.names))))
-    for batch in chain(first, predictions.batches):
-        writer.writerows(zip(*(shown(_cells(column)) for column in batch.columns), strict=True))
+    first = list(islice(batches, 1))
+    writer.writerow(_cells(pa.array(schema.names), file.isatty()))
+    for batch in chain(first, batches):
+        writer.writerows(zip(*(_cells(column, file.isatty()) for column in batch.columns), strict=True))
 
 
-def _cells(column: pa.Array) -> list[str]:
+def _cells(column: pa.Array, for_terminal: bool) -> list[str]:
     try:
         texts = column.cast(pa.string()).fill_null("")
     except pa.ArrowException:
@@ -59,8 +59,4 @@ def _cells(column: pa.Array) -> list[str]:
         )
         texts = pc.if_else(formula, pc.binary_join_element_wise("'", texts, ""), texts)
     cells: list[str] = texts.to_pylist()
-    return cells
-
-
-def _for_terminal(cells: list[str]) -> list[str]:
-    return list(map(printable, cells))
+    return list(map(printable, cells)) if for_terminal else cells

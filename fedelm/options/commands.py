@@ -37,6 +37,22 @@ class EvaluateOptions(Options, section="Options"):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PredictOptions(Options, section="Options"):
+    out: Path | None = option(
+        None, "A .csv, .tsv or .parquet file. By default, CSV on standard output.", "FILE"
+    )
+    keep: tuple[str, ...] = option((), "Copy these columns to the output.", "COL,...")
+    proba: bool = option(False, "Add the probability of each class.")
+    threshold: float | None = option(None, "Call a row positive from this probability on, like 0.2.", "P")
+    horizon: float | None = option(None, "For a time to an event, give the risk of it by this time.", "T")
+    interval: float | None = option(
+        None, "Add the range that holds this share of true values, like 0.9.", "SHARE"
+    )
+    residuals: bool = option(False, "Add each row's errors and outlier score. DATA needs the targets.")
+    reasons: int | None = option(None, "Add the K columns that moved each row's prediction most.", "K")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ServeOptions(Options, section="Options"):
     name: str | None = option(None, "What to call this site.", "NAME")
     policy: Path | None = option(None, "This site's rules, in TOML.", "FILE")
@@ -55,6 +71,7 @@ class ServeOptions(Options, section="Options"):
 
 @dataclass(frozen=True, kw_only=True)
 class EnrolOptions(Options, section="Options"):
+    out: Path | None = option(None, "The file to give the site.", "FILE", shown="NAME.enrolment")
     days: int = option(365, "How long the file is valid.", "N")
     replace: bool = option(False, "Issue a new file, and refuse the site's present one.")
     revoke: bool = option(False, "Refuse the site from now on.")

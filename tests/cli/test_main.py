@@ -9,7 +9,7 @@ import pytest
 
 import fedelm_sites
 from fedelm import InputError, RunError
-from fedelm_cli.main import COMMANDS
+from fedelm_cli.commands import COMMANDS
 from federations import blobs
 
 COMMAND = [sys.executable, "-m", "fedelm_cli"]
@@ -48,7 +48,7 @@ def test_a_command_imports_only_what_it_uses(classifier, command, needed, unused
     assert not imported & {*slow, *unused, "fedelm.federation"}
 
 
-@pytest.mark.parametrize("command", [command.__name__.replace("_", "-") for command in COMMANDS])
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(fedelm, command):
     assert f"\n  {command} " in fedelm().out
     assert fedelm(command, "--help").out.startswith(f"Usage: fedelm {command} ")

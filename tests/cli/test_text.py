@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fedelm_cli.predictions import Predictions
 from fedelm_cli.text import figure, size
 from fedelm_cli.writers import write_csv
 from federations import blobs
@@ -27,7 +26,7 @@ def odd():
 
 def as_csv(cells, file):
     batch = pa.record_batch({"text": cells})
-    write_csv(Predictions(batch.schema, iter([batch])), file)
+    write_csv(batch.schema, iter([batch]), file)
     return file.getvalue().removeprefix("text\n")
 
 

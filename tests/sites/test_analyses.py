@@ -23,7 +23,7 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.protocol.intent import Intent
 from fedelm.tables.expressions import read_derived
 from fedelm_cli.main import main
-from fedelm_cli.records import as_json, finding_record
+from fedelm_cli.records import as_json, record_of
 from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
 from hosted import Heard
@@ -105,7 +105,7 @@ def test_a_database_of_each_kind_and_a_folder_run_one_study_over_flight(
             ours, theirs = ([each.se for each in x.summary.coefficients or ()] for x in (model, found))
             assert ours == pytest.approx(theirs, rel=1e-12)
     assert remote["women"]["auc"] == pytest.approx(local["women"].auc)
-    groups = json.loads(as_json(finding_record(local["cohort"])))["groups"]
+    groups = json.loads(as_json(record_of(local["cohort"])))["groups"]
     for ours, theirs in zip(remote["cohort"]["groups"], groups[:3], strict=True):  # Files also go by site.
         for column, other in zip(ours["columns"], theirs["columns"], strict=True):
             assert column["levels"] == other["levels"] and column["mean"] == pytest.approx(other["mean"])

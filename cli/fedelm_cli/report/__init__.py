@@ -1,14 +1,15 @@
 """The HTML report: one page that needs no script and no network."""
 
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from fedelm.formats.storage import replacing
 from fedelm.model.findings import Cohort
 from fedelm.model.network import Model
-from fedelm.model.summary import Evaluation
+from fedelm.model.summary import Evaluation, Summary
 from fedelm_cli import findings, listings, terms
 from fedelm_cli.report import drivers
 from fedelm_cli.report.optimiser import gap_chart, tuning_chart
@@ -40,8 +41,6 @@ def write_study(title: str, results: dict[str, Any], judged: dict[str, str], pat
 
 def _rendered(**values: object) -> str:
     """With a `name`, only that analysis's part of a page."""
-    import jinja2
-
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -60,28 +59,26 @@ def _page(model: Model, evaluation: Evaluation | None, name: str = "") -> str:
     cohort, explanation = found.cohort, found.explanation
     excluded = findings.exclusions((evaluation or summary).exclusions)
     # Beside a cohort, other counts of rows and means of columns would give away what it hides.
-    counts, overview = cohort is None and not name, listings.overview(model)
+    counts = cohort is None and not name
+    runs: dict[str, Summary | Evaluation] = {"In training": summary}
+    runs |= {"In this evaluation": evaluation} if evaluation else {}
     return _rendered(
         name=name,
         targets=some(model.schema.targets),
         summary=summary,
         question=question(model, evaluation, unused=counts),
-        cohort=findings.cohort_tables(cohort) if cohort else excluded,
+        cohort=findings.cohort_tables(cohort) if cohort else [excluded],
         cohort_notes=findings.cohort_notes(cohort) if cohort else None,
         survival=survival_charts(cohort, model.schema.options.duration),
         parts=[*parts(model, evaluation), *live_record(model)],
         importance=explanation and drivers.importance(explanation),
         effects=drivers.effects(model, explanation) if explanation else [],
         coefficients=terms.coefficients(model),
-        traffic=[
-            traffic("In training", summary),
-            *([traffic("In this evaluation", evaluation)] if evaluation else []),
-        ],
-        masked=summary.masked and (not evaluation or evaluation.masked),
-        by_site=any(map(listings.shows_sites, [summary, evaluation or summary])),
+        traffic=[traffic(title, run) for title, run in runs.items()],
+        masked=all(run.masked for run in runs.values()),
+        by_site=any(map(listings.shows_sites, runs.values())),
         columns=listings.columns(model, figures=counts),
         rules=terms.rules(model),
-        overview=replace(overview, rows=[row for row in overview.rows if row[0] != "Rows"]),
-        optimiser=list(filter(None, [gap_chart(model), tuning_chart(model)]))
-        * (summary.coefficients is None),
+        overview=listings.overview(model, rows=False),
+        optimiser=[] if summary.coefficients else [gap_chart(model), tuning_chart(model)],
     )

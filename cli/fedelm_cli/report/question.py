@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 from fedelm.layers import LAYERS
 from fedelm.model.network import Model
 from fedelm.model.summary import Evaluation
-from fedelm_cli.guarantees import guarantee_of
 from fedelm_cli.listings import Listing, rows_of
-from fedelm_cli.text import counted, some
+from fedelm_cli.text import counted, guarantee_of, some
 
 MOST_NAMES = 60
 
@@ -16,7 +15,7 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
     summary, schema, options = model.summary, model.schema, model.summary.options
     names = [feature.name for feature in schema.features]
     chosen = " and ".join(step.condition for step in summary.exclusions)
-    rows: list[tuple[str, ...]] = [
+    rows = [
         ("Outcome", _outcome(model)),
         ("From", f"{counted(len(names), 'column')}: {some(names, MOST_NAMES)}"),
         ("For whom", f"All rows of {some(summary.site_names)}" + f" with {chosen}" * bool(chosen)),
@@ -32,13 +31,12 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
         unchosen = ", whether or not they meet the training's conditions" * bool(summary.exclusions)
         whose += f", with {chosen}" if chosen else unchosen
         rows.append(("Evaluated", f"On {datetime.now(UTC):%Y-%m-%d}, on {whose}"))
-        if evaluation.privacy:
-            rows.append(("Privacy of the scores", guarantee_of(evaluation.privacy)))
-        elif summary.privacy:
+        if evaluation.privacy or summary.privacy:
+            exact = "None: they are exact, as are the cohort and the explanation"
             rows.append(
-                ("Privacy of the scores", "None: they are exact, as are the cohort and the explanation")
+                ("Privacy of the scores", guarantee_of(evaluation.privacy) if evaluation.privacy else exact)
             )
-    return Listing("What was predicted", rows)
+    return Listing("What was predicted", rows, numeric=False)
 
 
 def _outcome(model: Model) -> str:

@@ -3,6 +3,8 @@
 from fedelm.model.findings import Cohort
 from fedelm_cli.report.charts import Axis, Chart, Line, Point
 
+_NOTE = "It is known at round times with at least 5 events between them, and drawn straight in between."
+
 
 def survival_charts(cohort: Cohort | None, duration: str | None) -> list[Chart]:
     """The ticks are the times whose numbers at risk may be shown."""
@@ -19,10 +21,7 @@ def survival_charts(cohort: Cohort | None, duration: str | None) -> list[Chart]:
             Line(high, "guide", "95% interval"),
             Line(own, "c0", "Kaplan-Meier estimate"),
         ]
-        note = (
-            "It is known at round times with at least 5 events between them, and drawn straight in between."
-        )
         charts.append(
-            Chart("Survival", x, Axis.over("Share without the event", [0, 1]), lines, note, long=True)
+            Chart("Survival", x, Axis.over("Share without the event", [0, 1]), lines, _NOTE, long=True)
         )
     return charts

@@ -8,24 +8,19 @@ from fedelm_cli.text import size
 
 
 def traffic(title: str, run: Summary | Evaluation) -> Listing:
-    rows: list[tuple[str, ...]] = [
+    rows = [
         (name, size(count), _shown(CATALOGUE[REQUESTS[name]], run.revealed) if name in REQUESTS else "")
         for name, count in run.bytes_by_request
     ]
     rows.append(("In all", size(sum(count for _, count in run.bytes_by_request)), ""))
-    return Listing(title, rows, ("Request", "Per site", "What the replies show"))
+    return Listing(title, rows, ("Request", "Per site", "What the replies show"), numeric=False)
 
 
 def _shown(entry: Declaration, revealed: tuple[str, ...] | None) -> str:
-    if revealed is None and entry.extras:
-        extras = [
-            "If the settings called for them, also:",
-            *(extra.reveals for extra in entry.extras.values()),
-        ]
-    else:
-        extras = [
-            extra.reveals
-            for name, extra in entry.extras.items()
-            if f"{entry.name}.{name}" in (revealed or ())
-        ]
-    return " ".join([entry.reveals, *extras])
+    unsure = ["If the settings called for them, also:"] if revealed is None and entry.extras else []
+    sent = (
+        extra
+        for name, extra in entry.extras.items()
+        if revealed is None or f"{entry.name}.{name}" in revealed
+    )
+    return " ".join([entry.reveals, *unsure, *(extra.reveals for extra in sent)])

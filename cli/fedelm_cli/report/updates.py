@@ -43,23 +43,19 @@ def live_record(model: Model) -> list[Part]:
     ]
     values = [score for _, score in scored]
     rows = [Point(entry.number, entry.rows, f"{_label(entry)}: {entry.rows:,} in all") for entry in history]
+    errors = Axis.over(name, values if name == "accuracy" else [0, *values])
+    counts = Axis.over("Rows", [0, *(point.y for point in rows)], whole=True, label="{:,.0f}")
     charts = [
         Chart(
             "Score on each update's new rows",
             updates,
-            Axis.over(name, values if name == "accuracy" else [0, *values]),
-            [Line(list(points.values())), *flagged],
+            errors,
+            [Line([*points.values()]), *flagged],
             long=True,
         ),
-        Chart(
-            "Training rows",
-            updates,
-            Axis.over("Rows", [0, *(point.y for point in rows)], whole=True, label="{:,.0f}"),
-            [Line(rows)],
-            long=True,
-        ),
+        Chart("Training rows", updates, counts, [Line(rows)], long=True),
     ]
-    return [Part("On each update's new rows", verdict, note, [], None, charts, _events(history))]
+    return [Part("On each update's new rows", verdict, note, [], None, charts, [_events(history)])]
 
 
 def _label(entry: Entry) -> str:
@@ -70,15 +66,14 @@ def _time(entry: Entry) -> str:
     return entry.time[:16].replace("T", " ")
 
 
-def _events(history: Sequence[Entry]) -> list[Listing]:
-    rows: list[tuple[str, ...]] = [
+def _events(history: Sequence[Entry]) -> Listing:
+    rows = [
         (f"{entry.number}", _time(entry), text)
         for before, entry in zip((None, *history), history, strict=False)
         if (text := " ".join(_news(before, entry)))
     ]
     title = "What happened, latest first" + f" (the last {MOST_EVENTS} events)" * (len(rows) > MOST_EVENTS)
-    header = ("Update", "Time (UTC)", "Event")
-    return [Listing(title, rows[::-1][:MOST_EVENTS], header)] if rows else []
+    return Listing(title, rows[::-1][:MOST_EVENTS], ("Update", "Time (UTC)", "Event"), numeric=False)
 
 
 def _news(before: Entry | None, entry: Entry) -> Iterator[str]:

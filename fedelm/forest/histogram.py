@@ -7,7 +7,7 @@ gradient, every sum gets noise, and no row's gradient counts for more than `CAP`
 
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Protocol
@@ -49,6 +49,12 @@ class Block:
     keys: Whole
     persons: Whole
     """Hashes of the row and of its person, which nobody outside can know."""
+    sites: Whole
+    """Where the rows of several sites lie end to end, the number of each row's."""
+
+    @staticmethod
+    def joined(parts: Sequence["Block"]) -> "Block":
+        return Block(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 class Histograms:
@@ -114,7 +120,7 @@ class Histograms:
         sums.counts[:, 0], sums.sizes[:] = counts[used], sizes
         sums.leaves[:] = np.hstack([leaves[:, 0], leaves[:, 1]])[:, : sums.leaves.shape[1]]
         if step.grouped:
-            sums.counts[:, 1] = np.bitwise_count(people[used])
+            sums.counts[:, 1] = (np.bitwise_count(people[..., 0]) + people[..., 2])[used]
         _join(words, np.array(counted.tries[:, :, 3], np.int8), np.array(step.joins, np.int8), sums.cells)
         (gradient, curvature), (outputs, directions) = step.noises / step.units, step.projection.shape
         of_cells = np.repeat([curvature, gradient], [1, directions])
@@ -128,7 +134,7 @@ class Histograms:
     ) -> tuple[Whole, Whole, Whole, Whole, Array]:
         level, finished, (outputs, directions) = step.level, step.finished, step.projection.shape
         counts = np.zeros((*level.tries.shape[:2], CELLS), np.int32)
-        people = np.zeros(counts.shape if step.grouped else (0, 0, 0), np.uint64)
+        people = np.zeros((*counts.shape, 3) if step.grouped else (0, 0, 0, 0), np.uint64)
         words = np.zeros((1 + directions // 2, *counted.tries.shape[:2], CELLS), np.int64)
         leaves, sizes = np.zeros((self._leaves, 2, outputs), np.int64), np.zeros(4)
         counting, summing, splits = (
@@ -167,7 +173,15 @@ class Histograms:
             lengths[turn] = _plant(
                 members[turn], kept, block.folds, block.keys, salt, folds, first_root, self._sample
             )
-            _count(members[turn, : lengths[turn]], block.bins, block.persons, counting, counts, people)
+            _count(
+                members[turn, : lengths[turn]],
+                block.bins,
+                block.persons,
+                block.sites,
+                counting,
+                counts,
+                people,
+            )
         return counts, people, words, leaves, sizes
 
 
@@ -267,8 +281,13 @@ def _plant(
 
 
 @compiled
-def _count(members: Whole, bins: Whole, persons: Whole, tries: Whole, counts: Whole, people: Whole) -> None:
-    """A person sets one of a cell's 64 bits, so those that are set are at most as many as its people."""
+def _count(
+    members: Whole, bins: Whole, persons: Whole, sites: Whole, tries: Whole, counts: Whole, people: Whole
+) -> None:
+    """A person sets one of a cell's 64 bits, so those that are set are at most as many as its people.
+
+    Each site has its own bits. `people` has the latest site's, its number, and the earlier ones' count.
+    """
     for member in members:
         node, row = np.uint32(member >> ROW_BITS), member & BLOCK_ROWS - 1
         for place in range(tries.shape[1]):
@@ -276,7 +295,12 @@ def _count(members: Whole, bins: Whole, persons: Whole, tries: Whole, counts: Wh
             cell = value * tries[node, place, 1] + tries[node, place, 2] >> 16 & CELLS - 1
             counts[node, place, cell] += 1
             if len(people):
-                people[node, place, cell] |= np.uint64(1) << (persons[row] >> np.uint64(58))
+                if people[node, place, cell, 1] != sites[row]:
+                    people[node, place, cell, 1] = sites[row]
+                    while people[node, place, cell, 0]:
+                        people[node, place, cell, 0] &= people[node, place, cell, 0] - np.uint64(1)
+                        people[node, place, cell, 2] += np.uint64(1)
+                people[node, place, cell, 0] |= np.uint64(1) << (persons[row] >> np.uint64(58))
 
 
 @compiled

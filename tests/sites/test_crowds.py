@@ -3,6 +3,7 @@
 import json
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from fedelm.errors import PolicyError, ProtocolError, SiteLostError
 from fedelm.events import ignore
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.growth.forest import USUAL
 from fedelm.federation.coordinator.study.inquiries import at_site
 from fedelm.federation.coordinator.study.review import Review, groups_of
 from fedelm.federation.coordinator.study.scope import Scope
@@ -20,9 +22,10 @@ from fedelm.federation.protocol.catalogue import PROTOCOL
 from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.opening import Hello, Peers
 from fedelm.federation.protocol.replies import Bundle, Fault, Joined, Share
+from fedelm.forest.steps import Advance
 from fedelm.optim.rounds import Step
 from fedelm_sites import audit
-from federations import blobs, dealt, engine_of, settings
+from federations import blobs, curves, dealt, engine_of, settings
 from garbling import Tap
 from hosted import Hosted
 
@@ -132,3 +135,24 @@ def test_local_sites_send_one_total_from_each_process_and_give_the_same_model(pr
     if processes > 1:  # Without the others' masks, a process's total is noise.
         with pytest.raises(ProtocolError, match="possible total"):
             wire.total(wire.decode(request), [next(each for each in replies if isinstance(each, Share))])
+
+
+@pytest.mark.parametrize("group", [(), ("person",)])
+def test_small_local_sites_that_share_their_trees_rows_grow_the_same_forest(group, monkeypatch):
+    monkeypatch.setattr(
+        "fedelm.federation.coordinator.growth.forest.USUAL", replace(USUAL, steps=24, depth=4, width=16)
+    )
+    table = curves(900).select(["x0", "x1", "x2", "z"]).append_column("person", [np.arange(900) // 2])
+    tables, sums = dealt(table if group else table.drop_columns("person"), 3), []
+    for engine in engine_of(tables), Processes(engine_of(tables).responders, 1):
+        model = fit(Federation(tap := Tap(engine)), *settings("z", layer="grown", neurons=12, group=group))
+        messages = [(wire.decode(request), map(wire.decode, replies)) for request, replies in tap.exchanges]
+        totals = [
+            wire.total(request, [each for each in replies if isinstance(each, Share)])
+            for request, replies in messages
+            if isinstance(request, Advance)
+        ]
+        sums.append([model.weights, *(own for t in totals for own in (t.counts, t.cells, t.leaves))])
+    assert model.layer.forest and totals[5].counts.shape[1] == 1 + len(group)
+    for apart, together in zip(*sums, strict=True):
+        np.testing.assert_array_equal(apart, together)

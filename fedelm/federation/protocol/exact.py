@@ -21,7 +21,7 @@ _BLOCK = 2048
 """Numbers are encoded so many at a time, which stay in the processor's cache."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FixedPoint:
     digits: int
     fraction_bits: int

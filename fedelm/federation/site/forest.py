@@ -1,11 +1,13 @@
 """A site's answers to the requests that grow a forest and fit the effects of levels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 
 import numpy as np
 
-from fedelm.arrays import Array
+from fedelm.arrays import Array, Whole
 from fedelm.federation.protocol.forest import (
     CountHeld,
     CountLevels,
@@ -16,16 +18,17 @@ from fedelm.federation.protocol.forest import (
     PlantForest,
     SumLevels,
 )
+from fedelm.federation.site.outlet import Outlet
 from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import derivatives, effects_left_out, loss_of, row_weights
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training, keys_of
 from fedelm.forest import histogram
-from fedelm.forest.histogram import Block, Histograms
+from fedelm.forest.histogram import Block, Histograms, Loss
 from fedelm.forest.steps import Advance, TreeSums
 from fedelm.layers.forest import folds_of
-from fedelm.noise import hashed
+from fedelm.noise import Source, hashed
 from fedelm.optim.folds import SLICES
 from fedelm.tables.schema import BLOCK_ROWS, Rows
 
@@ -84,24 +87,66 @@ def _plant_forest(request: PlantForest, site: Site) -> Planted:
         persons = np.where(rows.person != 0, hashed(rows.person), keys)
         sums.grouped[0] = sums.grouped[0] or rows.person.any()
         folds = folds_of(rows.draw, site[Training].holdout, request.folds)
-        return Block(bins, T, row_weights(setup, rows), scores.swapaxes(0, 1), folds, keys, persons)
+        weights, sites = row_weights(setup, rows), np.zeros(len(X), np.uint16)
+        return Block(bins, T, weights, scores.swapaxes(0, 1), folds, keys, persons, sites)
 
     def blocks() -> Iterator[Block]:
         # The spool joins small blocks, so one of its own may be half as large again.
         while parts := [
             block(*each) for each in islice(encoded, 2 * histogram.BLOCK_ROWS // BLOCK_ROWS // 3)
         ]:
-            yield Block(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+            yield Block.joined(parts)
 
-    site.drop(Histograms)
-    noise = site[Training].noise(request.noise)
-    site.keep(
-        Histograms(blocks(), loss_of(setup), noise, request.depth, request.sample, site.resources.threads)
-    )
+    site.drop(_Part)
+    noise, outlet = site[Training].noise(request.noise), site.find(Outlet)
+    if not (outlet and 0 < site.facts.training_rows <= histogram.BLOCK_ROWS // 4):
+        threads = site.resources.threads
+        own = Histograms(blocks(), loss_of(setup), noise, request.depth, request.sample, threads)
+        site.keep(_Part(lambda: own))
+        return sums
+    whole = Block.joined(list(blocks()))
+    with outlet.lock:
+        batch = outlet.common.get(_Batch)
+        if first := not (batch and batch.request is request and batch.has_room(whole)):
+            batch = outlet.common[_Batch] = _Batch(request, loss_of(setup))
+        batch.add(whole, noise)
+    site.keep(_Part(cache(batch.histograms) if first else None))
     return sums
 
 
+@dataclass
+class _Batch:
+    """Small local sites of one process, whose rows go down the trees as one block.
+
+    A step costs more to start than so few rows do, and its sums do not depend on how the rows are dealt.
+    """
+
+    request: PlantForest
+    loss: Loss
+    blocks: list[Block] = field(default_factory=list)
+    seeds: list[Whole] = field(default_factory=list)
+
+    def has_room(self, block: Block) -> bool:
+        return sum(len(each.bins) for each in (*self.blocks, block)) <= histogram.BLOCK_ROWS
+
+    def add(self, block: Block, noise: Source) -> None:
+        self.blocks.append(replace(block, sites=block.sites + len(self.blocks)))
+        self.seeds.append(noise.seeds)
+
+    def histograms(self) -> Histograms:
+        request, noise = self.request, Source(self.request.noise, np.concatenate(self.seeds))
+        return Histograms([Block.joined(self.blocks)], self.loss, noise, request.depth, request.sample, 1)
+
+
+@dataclass(frozen=True)
+class _Part:
+    histograms: Callable[[], Histograms] | None
+    """None at a site for which the first of its batch answers."""
+
+
 @answers(Advance)
-def _advance(request: Advance, site: Site) -> TreeSums:
-    check(site[Histograms].can_take(request))
-    return site[Histograms].advance(request)
+def _advance(request: Advance, site: Site) -> TreeSums | None:
+    if not (histograms := site[_Part].histograms):
+        return None
+    check(histograms().can_take(request))
+    return histograms().advance(request)

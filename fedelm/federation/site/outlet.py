@@ -16,7 +16,9 @@ from fedelm.optim.rounds import SumRequest
 
 class Outlet:
     def __init__(self, *, shared: bool) -> None:
-        self.shared, self.masks, self.lock = shared, Masks(), threading.Lock()
+        self._shared, self.masks, self.lock = shared, Masks(), threading.Lock()
+        self.common: dict[type, Any] = {}
+        """What its sites work on together, by class. Hold the lock to change it."""
         self._sites = self._awaited = 0
         self._total: RunningTotal[Any] | None = None
 
@@ -24,7 +26,7 @@ class Outlet:
         """Each site that takes part calls this once, with the keys of all."""
         with self.lock:
             if keys and not self._sites:
-                self.masks.meet(tuple(dict.fromkeys(keys)) if self.shared else keys)
+                self.masks.meet(tuple(dict.fromkeys(keys)) if self._shared else keys)
             self._sites += 1
 
     def send(self, request: SumRequest[Any], data: bytes, work: Callable[[], object]) -> Share | Joined:

@@ -13,6 +13,7 @@ from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.site.row_pass import Resources
 from fedelm.federation.site.sketches import Sketches
 from fedelm.federation.site.spool import Replay
+from fedelm.tables.conditions import Condition
 from fedelm.tables.doubts import SHOWN, Doubt, unaccepted
 from fedelm.tables.options import Disclosure
 from fedelm.tables.parsing import parse_batches
@@ -48,10 +49,12 @@ class Filtered:
     """The rows that a request's conditions have left."""
 
     source: Source
+    where: tuple[Condition, ...] = ()
 
 
 @dataclass(frozen=True)
 class ByTime:
+    later: Condition
     place: Callable[[Chunk, Rows], Rows]
     """Puts the rows in the holdout and the folds by their times, where their hashes otherwise would."""
 

@@ -107,7 +107,7 @@ class Differences(Gate):
         while self._sites and self._site.sketches.new:
             self._compare_rows(given := Answer(self._sites, *self._site.sketches.new.pop()))
             self._memory.keep(self._run, given)
-        self._lots.keep(schema, holdout or 0.0)
+        self._lots.keep(self._site, schema, holdout or 0.0)
 
     def _compare_sites(self) -> None:
         policy = self._policy

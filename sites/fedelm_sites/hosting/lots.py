@@ -7,13 +7,11 @@ from dataclasses import replace
 from fedelm.errors import PolicyError
 from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.protocol.opening import Hello
-from fedelm.federation.protocol.study import ChooseRows, SplitByTime
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.served_rows import Lot, View, next_lot, with_view
-from fedelm.federation.site.site import after
+from fedelm.federation.site.site import ByTime, Filtered, Site, after
 from fedelm.tables.account import counted
-from fedelm.tables.conditions import Condition
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Schema
 from fedelm_sites.hosting.memory import Memory
@@ -27,8 +25,6 @@ class Lots(Gate):
         self._policy, self._memory, self._warn = policy, memory, warn
         self._run: str | None = None
         self._found: tuple[Source, Lot] | None = None
-        self._where: tuple[Condition, ...] = ()
-        self._later: Condition | None = None
 
     def of(self, source: Source) -> Source:
         if not self._found or self._found[0] is not source:
@@ -47,19 +43,13 @@ class Lots(Gate):
         return self._found[1].source
 
     def admit(self, request: Request) -> None:
-        match request:
-            case Hello(intent=intent):
-                self._where, self._later = (), None
-                if not intent or intent.run != self._run:
-                    self._run, self._found = intent.run if intent else None, None
-            case ChooseRows():
-                self._where = request.conditions
-            case SplitByTime():
-                self._later = request.later
+        if isinstance(request, Hello) and not (request.intent and request.intent.run == self._run):
+            self._run, self._found = request.intent.run if request.intent else None, None
 
-    def keep(self, schema: Schema, holdout: float) -> None:
-        source, lot = after(self._found)
-        served = with_view(lot.source, lot.served, View(schema, holdout, self._where, self._later))
+    def keep(self, site: Site, schema: Schema, holdout: float) -> None:
+        (source, lot), chosen, timed = after(self._found), site.find(Filtered), site.find(ByTime)
+        view = View(schema, holdout, chosen.where if chosen else (), timed.later if timed else None)
+        served = with_view(lot.source, lot.served, view)
         if lot.changed or served is not lot.served:
             number = self._memory.keep_served(served, lot.table)
             self._found = source, replace(lot, served=served, table=number, changed=False)

@@ -47,9 +47,8 @@ def block_of(bins, T, persons=None):
     keys, rows = hashed(np.arange(len(T))), len(T)
     folds = np.arange(rows) % 5 if persons is None else persons % 5
     persons = keys if persons is None else hashed(persons)
-    return Block(
-        bins.astype(np.uint8), T, np.ones(rows), np.zeros((rows, 5, T.shape[1])), folds, keys, persons
-    )
+    scores, sites = np.zeros((rows, 5, T.shape[1])), np.zeros(rows, np.uint16)
+    return Block(bins.astype(np.uint8), T, np.ones(rows), scores, folds, keys, persons, sites)
 
 
 def noise_of(blocks, rows, salt=0):

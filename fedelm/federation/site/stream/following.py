@@ -143,6 +143,7 @@ class FollowingSite(Site):
         super().__init__(self._snapshot, **keywords)
         self.intake, self.name, self._watchful, self.quorum = intake, name, watchful, quorum or Quorum()
         self.waiting: Waiting | None = None
+        self._trained: dict[str | None, Source | None] = {}
 
     def begin(self, intent: Intent | None = None) -> None:
         super().begin(intent)
@@ -167,8 +168,10 @@ class FollowingSite(Site):
 
     def _snapshot(self) -> Source:
         check(not self.updating)
-        now = self[Update]
-        now.snapshot = now.snapshot or self.intake.snapshot(1)
+        now, intent = self[Update], self.facts.intent
+        run = intent.run if intent and intent.analysis == "train" else None
+        now.snapshot = now.snapshot or self._trained.get(run) or self.intake.snapshot(1)
+        self._trained = {run: now.snapshot} if run else {}  # A training's conversations see the same rows.
         if now.snapshot is None:
             raise InputError("It has no rows yet: add some, or wait for them with coordinate --follow.")
         return now.snapshot

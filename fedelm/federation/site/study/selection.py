@@ -23,7 +23,7 @@ from fedelm.tables.table import Chunk
 
 @answers(ChooseRows)
 def _choose_rows(request: ChooseRows, site: Site) -> Chosen:
-    source, sums = site.source, request.blank()
+    source, sums, asked = site.source, request.blank(), request.conditions
     check(_untouched(site) and not (site.facts.chosen or site.facts.timed))
     request = replace(
         request,
@@ -34,7 +34,8 @@ def _choose_rows(request: ChooseRows, site: Site) -> Chosen:
         sums.rows[:] -= np.diff([len(left.batch) for left in sieve.stages(chunk)], append=0)
         sums.known[:] += [sieve.meets(chunk, label).sum() for label in request.labels]
     sums.known[:] = sums.known >= FEWEST
-    site.keep(Filtered(replace(source, tables=tuple(replace(each, sieve=sieve) for each in source.tables))))
+    tables = tuple(replace(each, sieve=sieve) for each in source.tables)
+    site.keep(Filtered(replace(source, tables=tables), asked))
     site.facts.chosen = True
     if not sums.rows[-1]:
         site.warn("None of its rows meets --where, so it adds nothing.")
@@ -44,15 +45,13 @@ def _choose_rows(request: ChooseRows, site: Site) -> Chosen:
 @answers(SplitByTime)
 def _split_by_time(request: SplitByTime, site: Site) -> Divided:
     check(_untouched(site))
-    request, sums = (
-        replace(request, later=_as_spelled(request.later, "--holdout-after", site, request.columns)),
-        request.blank(),
-    )
+    asked, sums = request.later, request.blank()
+    request = replace(request, later=_as_spelled(asked, "--holdout-after", site, request.columns))
     for chunk in site.source.chunks(site.on_rows):
         after = beyond(chunk, request.later, request.columns)
         sums.rows[:] += np.sum(after <= 0), np.sum(after > 0), np.sum(np.isnan(after))
         sums.recent[:] += np.searchsorted(np.sort(-after[after <= 0]), request.spans, "right")
-    site.keep(ByTime(partial(_in_time_order, request)))
+    site.keep(ByTime(asked, partial(_in_time_order, request)))
     site.facts.timed = True
     return sums
 

@@ -1,6 +1,7 @@
 """The migration of fedelm 0.1.0's pickles, which held working objects under module paths that are gone."""
 
 import sys
+from functools import cached_property
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -30,9 +31,12 @@ def pickled_record(state: Any) -> bytes:
     from fedelm.formats.codec import seal
 
     def tree(value: Any) -> Any:
-        value = getattr(value, "__dict__", value)
+        kind, value = type(value), getattr(value, "__dict__", value)
         if isinstance(value, dict):
-            return {name: tree(item) for name, item in value.items() if not name.startswith("_")}
+            cached = {name for name, item in vars(kind).items() if isinstance(item, cached_property)}
+            return {
+                name: tree(item) for name, item in value.items() if not (name[:1] == "_" or name in cached)
+            }
         return list(map(tree, value)) if isinstance(value, list | tuple) else value
 
     # A model among them has been rebuilt by now, and has the fields of version 2.

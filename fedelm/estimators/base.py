@@ -155,8 +155,19 @@ class BaseELM(BaseEstimator):
         return getattr(self, "_stream", None)
 
     def _scores(self, X: Any) -> Array:
+        rows = self._rows(X)
+        return self.model_.decision_function(rows)
+
+    def _rows(self, X: Any) -> object:
+        """To be predicted. scikit-learn's checks would take longer than one row does, if it is as in fit."""
+        if hasattr(self, "model_") and getattr(X, "shape", None) == (1, self.n_features_in_):
+            names = getattr(self, "feature_names_in_", None)
+            if names is None and type(X) is np.ndarray and X.dtype == float and not np.isinf(X).any():
+                return {f"x{index}": value for index, value in enumerate(X[0].tolist())}
+            if names is not None and hasattr(X, "iloc") and X.columns.tolist() == names.tolist():
+                return X
         check_is_fitted(self)
-        return self.model_.decision_function(self._table(X, reset=False))
+        return self._table(X, reset=False)
 
     def _table(self, X: Any, *, reset: bool) -> pa.Table:
         """A frame keeps its categories and dates. Anything else must be numbers."""

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
-from sklearn.utils.validation import check_is_fitted
 
 from fedelm.arrays import Array
 from fedelm.errors import require
@@ -55,8 +54,8 @@ class ELMSurvival(BaseELM):
 
     def predict(self, X: Any, horizon: float | None = None) -> Array:
         """Each row's relative hazard or, given a horizon, its risk of an event by then."""
-        check_is_fitted(self)
-        return self.model_.predict(self._table(X, reset=False), horizon=horizon)
+        rows = self._rows(X)
+        return self.model_.predict(rows, horizon=horizon)
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """Harrell's C."""

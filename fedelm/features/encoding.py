@@ -64,7 +64,11 @@ class Expansion:
                 case "number missing":
                     raw[places] = np.isnan(cells)
                 case "level":
-                    raw[places] = np.where(cells == MISSING, np.float32("nan"), cells == level)
+                    raw[places], (inputs, at) = (
+                        cells == level,
+                        np.divmod(np.flatnonzero(cells == MISSING), len(rows)),
+                    )
+                    raw[places[inputs], at] = np.nan
                 case "code":
                     raw[places] = (cells + 1) * (cells < level)
                 case "level missing":

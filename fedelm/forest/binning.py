@@ -46,8 +46,10 @@ class Binning:
     def __call__(self, X: Array) -> Whole:
         """Rows x columns, laid out by column."""
         X = X.T.clip(-FARTHEST, FARTHEST)
-        sums = self.directions.T @ X[: len(self.directions)]
-        values = np.concatenate([X[self.inputs], sums, self.lookup(X.T).T], dtype=float)
+        parts = [X.take(self.inputs, axis=0), self.directions.T @ X[: len(self.directions)]]
+        values = np.concatenate(
+            [*parts, self.lookup(X.T).T] if len(self.lookup.inputs) else parts, dtype=float
+        )
         edges, bits = self._searched
         require(edges.shape == (len(values), EDGES), "A forest's columns differ from its edges.")
         if not worth_compiling(values.shape[1]):

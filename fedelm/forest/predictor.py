@@ -87,9 +87,7 @@ class Trees:
             scores = np.zeros((self.values.shape[1], len(bins)))
             self._walk(np.asfortranarray(bins), trees, scores, np.empty(0, np.uint32))
         else:
-            scores = (
-                self._values.take(self._reached(bins, trees), axis=0).astype(float).cumsum(axis=1)[:, -1].T
-            )
+            scores = self._values.take(self._reached(bins, trees), axis=0).sum(axis=1, dtype=float).T
         return scores.T / (self.folds if fold is None else 1)
 
     @cached_property
@@ -113,7 +111,7 @@ class Trees:
 
     def _reached(self, bins: Whole, trees: Indices) -> Whole:
         """The leaves, rows x trees, in NumPy alone: each row goes down all trees at once."""
-        (words, _, leaves), (roots, depths) = self.layout, trees.T
+        (words, depths, leaves), roots = self.layout, trees[:, 0]
         reached = np.empty((len(bins), len(trees)), np.intp)
         for row, ends in zip(bins, reached, strict=True):
             nodes, sides = roots, (row[:, None] > _CUTS).ravel()

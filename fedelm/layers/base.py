@@ -33,8 +33,6 @@ class LayerKind(ABC):
     """What is trained in its place where a site refuses growth."""
     has_coefficients = False
     """Whether each neuron is one input, so that its weight is read as a coefficient."""
-    ranks_by_output = False
-    """Whether one class's AUC ranks the rows by that class's output, as a classical ELM does."""
 
     @abstractmethod
     def build(self, inputs: InputStatistics, scale: float, options: TrainingOptions) -> HiddenLayer:

@@ -10,7 +10,7 @@ from fedelm.options import TrainingOptions
 
 class Random(LayerKind):
     title = "A network of random neurons"
-    scaled = uses_relevance = ranks_by_output = True
+    scaled = uses_relevance = True
 
     def build(self, inputs: InputStatistics, scale: float, options: TrainingOptions) -> HiddenLayer:
         """The scale only stretches the draw."""

@@ -17,7 +17,6 @@ from fedelm.features.encoding import Encoding
 from fedelm.features.screening import Screen
 from fedelm.formats.model_file import read_model, write_model
 from fedelm.formats.record import dumps, loads
-from fedelm.layers import LAYERS
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.variations import changes, stretches
 from fedelm.losses import LARGEST_SCORE, Link
@@ -93,12 +92,6 @@ class Model:
     @property
     def neurons_kept(self) -> int:
         return self.layer.neurons
-
-    @property
-    def ranks_by_probability(self) -> bool:
-        """For the AUC of one class among several."""
-        by_output = self.link == "identity" and LAYERS[self.summary.options.layer].ranks_by_output
-        return bool(self.sharpness) and not by_output
 
     @cached_property
     def classes(self) -> Labels:

@@ -1,5 +1,8 @@
 """Finding a schema's columns in a table, and reading its features from them."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
 import numpy as np
 import pyarrow as pa
 
@@ -14,15 +17,38 @@ from fedelm.tables.inference.breaches import Breaches
 from fedelm.tables.limits import MAX_LEVELS
 from fedelm.tables.names import canonical, listing, repeats, same_name, suggest
 from fedelm.tables.readers.sources import Source
-from fedelm.tables.schema import MISSING, Feature, Schema
+from fedelm.tables.schema import MISSING, Feature, Rows, Schema
 from fedelm.tables.table import Chunk
 
 FEW_ROWS = 64
 """Up to here, Arrow's kernels take longer to call than Python takes to look at each cell."""
-_NUMBERS = {pa.type_for_alias(f"{kind}{size}").id for kind in "iu" for size in (1, 2, 4, 8)}
-_NUMBERS |= {pa.null().id, pa.float32().id, pa.float64().id}
-_LABELS = _NUMBERS | {pa.type_for_alias(name).id for name in ("bool", "string", "large_string")}
-_DICTIONARY, _INFINITE = pa.dictionary(pa.int8(), pa.string()).id, {np.inf, -np.inf}
+_PLAIN_TYPES = {pa.type_for_alias(f"{kind}{size}").id for kind in "iu" for size in (1, 2, 4, 8)}
+_PLAIN_TYPES |= {pa.type_for_alias(name).id for name in ("null", "f4", "f8", "bool", "utf8", "large_utf8")}
+_DICTIONARY = pa.dictionary(pa.int8(), pa.string()).id
+
+
+def _number(cell: Any) -> float | None:
+    """None for a cell that needs a closer reading."""
+    if cell is None:
+        return np.nan
+    return cell if type(cell) in (float, int) and not abs(cell) >= 2**63 else None
+
+
+class _Labels:
+    """The places that `Cells` has given to one column's labels."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, float] = {}
+
+    def __call__(self, cell: object) -> float | None:
+        return self._places.get("None" if (key := repr(cell)) == "nan" else key)
+
+    def learn(self, cells: list[object], places: Array) -> None:
+        for cell, place in zip(cells, places.tolist(), strict=True):
+            # Any other float has other digits in single precision.
+            exact = not isinstance(cell, float) or np.isnan(cell) or (cell.is_integer() and abs(cell) < 10**6)
+            if exact and len(self._places) < 2 * MAX_LEVELS:
+                self._places[repr(None if cell != cell else cell)] = place
 
 
 class Columns:
@@ -48,20 +74,20 @@ class Columns:
         for again, first in repeats(source.columns).items():
             if first in self._found.values() and not options.why_unread(again):
                 raise same_name(source.name, source.columns, first, again)
-        places = {column: at for at, column in enumerate(source.columns) if source.in_memory}
-        self._places = [
-            places.get(self._found[each.name] or "") if self._is_plain(each, source) else None
-            for each in schema.features
-        ]
-        self._placed: list[dict[tuple[int, str], float | None]] = [{} for _ in used]
-        """For each feature, the places of the labels read so far, by their Arrow type and Python value."""
+        self._plain = [self._shortcut(feature, source) for feature in schema.features]
+        self._is_label = np.array([feature.kind == "category" for feature in schema.features], bool)
 
-    def _is_plain(self, feature: Feature, source: Source) -> bool:
-        options = self.schema.options
+    def _shortcut(
+        self, feature: Feature, source: Source
+    ) -> tuple[int, Callable[[object], float | None]] | None:
+        """The feature's place among the columns, and what reads the plain ones of its cells."""
+        name, options = self._found[feature.name], self.schema.options
+        if not (name and source.in_memory) or options.derived(name):
+            return None
         if feature.kind == "category":
-            return not options.derived(feature.name)
-        recoded = canonical(feature.name) in source.tables[0].recodes
-        return feature.kind == "number" and options.field(feature.name) == UNDECLARED and not recoded
+            return source.columns.index(name), _Labels()
+        declared = options.field(name) != UNDECLARED or canonical(name) in source.tables[0].recodes
+        return None if declared or feature.kind == "time" else (source.columns.index(name), _number)
 
     def cells(self, chunk: Chunk, name: str, known: tuple[str, ...]) -> Cells:
         """A file's codes are read by their labels if the schema has `known` ones, whichever rows it holds."""
@@ -78,34 +104,44 @@ class Columns:
         """`Rows.numbers` and `Rows.levels`. If `read` is given, each feature's `Cells` are left in it."""
         batch, count = chunk.batch, len(chunk.batch)
         few = count <= FEW_ROWS and read is None
-        numbers: list[Array | list[float | None]] = []
-        levels: list[Array | list[float | None]] = []
-        for feature, place, placed in zip(self.schema.features, self._places, self._placed, strict=True):
-            keys = None
-            if few and place is not None:
-                kind = (column := batch.column(place)).type.id
-                if feature.kind == "number":
-                    if kind in _NUMBERS and _INFINITE.isdisjoint(values := column.to_pylist()):
-                        numbers.append(values)
-                        continue
-                elif (kind := column.type.value_type.id if kind == _DICTIONARY else kind) in _LABELS:
-                    keys = [(kind, repr(cell)) for cell in column.to_pylist()]
-                    if None not in (values := [*map(placed.get, keys)]):
-                        levels.append(values)
-                        continue
+        numbers: list[Any] = []
+        levels: list[Any] = []
+        for feature, shortcut in zip(self.schema.features, self._plain, strict=True):
+            plain, is_label = None, feature.kind == "category"
+            if few and shortcut:
+                kind = (column := batch.column(shortcut[0])).type
+                if (kind.value_type if kind.id == _DICTIONARY else kind).id in _PLAIN_TYPES:
+                    plain = column.to_pylist()
+                if plain and None not in (values := [*map(shortcut[1], plain)]):
+                    (levels if is_label else numbers).append(values)
+                    continue
             breaches.add(cells := self.cells(chunk, feature.name, feature.levels))
             if read is not None:
                 read[feature.name] = cells
-            if feature.kind == "category":
+            if is_label:
                 levels.append(cells.places(feature.levels, len(feature.levels), MISSING))
-                if keys and cells.name not in breaches.columns and len(placed) < 2 * MAX_LEVELS:
-                    placed.update(zip(keys, levels[-1], strict=True))
+                if plain and shortcut and cells.name not in breaches.columns:
+                    cast(_Labels, shortcut[1]).learn(plain, levels[-1])
             elif feature.kind == "number":
                 numbers.append(cells.numbers(feature.duration))
             else:
                 seconds = seconds_of(cells, feature)
                 numbers += (calendar(seconds, part) for part in feature.parts)
         return np.array(numbers, float).reshape(-1, count).T, np.array(levels, np.intp).reshape(-1, count).T
+
+    def record(self, cells: Sequence[object]) -> Rows | None:
+        """One row without targets, if all its features are plain. It then needs no table."""
+        values = [shortcut and shortcut[1](cells[shortcut[0]]) for shortcut in self._plain]
+        if None in values or not values:
+            return None
+        row, zero = np.array([values], float), np.zeros(1)
+        return Rows(
+            numbers=row.compress(~self._is_label, axis=1),
+            levels=row.compress(self._is_label, axis=1).astype(np.intp),
+            targets=np.array([[np.nan] * len(self.schema.targets)]),
+            weights=zero + 1,
+            **dict.fromkeys(("draw", "person", "durations", "baselines"), zero),
+        )
 
 
 def seconds_of(cells: Cells, feature: Feature) -> Array:

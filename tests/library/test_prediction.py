@@ -115,6 +115,18 @@ def test_a_record_with_nothing_in_it_or_a_column_too_few_is_named(model):
     assert "has no column 'age'" in outcome(model, {name: USUAL[name] for name in list(USUAL)[1:]})[0]
 
 
+def test_an_estimator_gives_one_row_what_it_gives_it_among_others():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    X[:2, 0] = np.nan
+    for rows in X, pd.DataFrame(X, columns=["a", "b", "c"]):
+        estimator = fedelm.ELMClassifier(layer="linear", fill_gaps=True, C=1).fit(rows, X[:, 1] > 0)
+        alone = [estimator.predict_proba(rows[at : at + 1])[0] for at in range(4)]
+        assert np.allclose(alone, estimator.predict_proba(rows)[:4], rtol=1e-12)
+        for wrong in rows[2:3] + np.inf, pd.DataFrame(rows).iloc[:1, :2]:
+            with pytest.raises(ValueError, match=r"infinit|feature"):
+                estimator.predict(wrong)
+
+
 def test_threads_keep_the_order_of_the_rows(model):
     table = pd.DataFrame([USUAL] * 7).assign(age=np.linspace(35, 65, 7), smokes=np.arange(7) % 2 == 0)
     order = np.random.default_rng(0).integers(7, size=50_000)

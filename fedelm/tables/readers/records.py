@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from types import NoneType
 from typing import Any
 
 import msgspec
@@ -20,8 +18,6 @@ from fedelm.tables.readers.text import checked_lines
 from fedelm.tables.table import Table
 
 Record = Mapping[str, Any]
-
-_TYPES = {float: pa.float64(), int: pa.int64(), str: pa.string(), bool: pa.bool_(), NoneType: pa.null()}
 
 
 def column_of(cells: Sequence[object]) -> pa.Array:
@@ -39,23 +35,8 @@ def batches_of(rows: Iterable[Sequence[object]], columns: Sequence[str]) -> Iter
 
 def from_records(records: Sequence[Record]) -> pa.Table:
     """A key that a record lacks is a missing cell."""
-    if len(records) == 1:
-        return one_row(tuple(map(str, records[0])), list(records[0].values()))
     keys = dict.fromkeys(key for record in records for key in record)
     return pa.table({str(key): column_of([record.get(key) for record in records]) for key in keys})
-
-
-def one_row(names: tuple[str, ...], cells: list[object]) -> pa.Table:
-    """Arrow takes far longer to infer a cell's type than to convert it."""
-    with suppress(KeyError, OverflowError):
-        row = pa.array([tuple(cells)], _struct(names, tuple(map(type, cells))), from_pandas=True)
-        return pa.Table.from_batches([pa.RecordBatch.from_struct_array(row)])
-    return pa.table([column_of([cell]) for cell in cells], names)
-
-
-@lru_cache(maxsize=256)
-def _struct(names: tuple[str, ...], kinds: tuple[type, ...]) -> pa.DataType:
-    return pa.struct([(name, _TYPES[kind]) for name, kind in zip(names, kinds, strict=True)])
 
 
 def read_json_lines(path: Path, name: str, options: FileOptions) -> Table:

@@ -13,15 +13,13 @@ from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.records import from_records, one_row
+from fedelm.tables.readers.records import from_records
 from fedelm.tables.table import Table
 
 
 def arrow_table(frame: Any) -> pa.Table:
     if isinstance(frame, list | tuple) and frame and all(isinstance(row, Mapping) for row in frame):
         return from_records(frame)
-    if isinstance(frame, pa.Table):
-        return frame
     require(
         hasattr(frame, "__arrow_c_stream__") or hasattr(frame, "iloc") or isinstance(frame, dict),
         f"A {type(frame).__name__} is not a table with named columns. "
@@ -30,10 +28,9 @@ def arrow_table(frame: Any) -> pa.Table:
     require(getattr(frame, "ndim", 2) == 2, "A series is not a table. Pass a data frame.")
     if isinstance(frame, dict):
         return _from_dict(frame)
+    if isinstance(frame, pa.Table):
+        return frame
     if hasattr(frame, "iloc"):
-        # pandas is slow to hand out each column, and quick to hand out a row.
-        if len(frame) == 1 and not any(map(_is_narrow, frame.dtypes.tolist())):
-            return one_row(tuple(map(str, frame.columns.tolist())), frame.to_numpy(object)[0].tolist())
         return pa.table([_from_series(series) for _, series in frame.items()], list(map(str, frame.columns)))
     return pa.table(frame)
 
@@ -50,17 +47,11 @@ def read_frame(frame: Any, options: FileOptions, name: str = "The table") -> Tab
     return _typed(name, frame.schema, batches, options, declares_categories=True)
 
 
-def _is_narrow(kind: Any) -> bool:
-    """Whether a column's floats would gain digits as Python's."""
-    kind = kind.categories.dtype if hasattr(kind, "categories") else kind
-    return bool(kind.kind == "f" and getattr(kind, "itemsize", 0) < 8)
-
-
 def _from_dict(columns: dict[Any, Any]) -> pa.Table:
     """A dictionary of single values is one row."""
+    if all(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values()):
+        return from_records([columns])
     try:
-        if all(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values()):
-            return from_records([columns])
         return pa.table(columns)
     except (TypeError, pa.ArrowException) as error:
         problem = "A dictionary is a table only if it maps each name to one value, or to equally long lists"

@@ -158,9 +158,11 @@ class Consensus:
         setting = self._steering.begin(C, penalty, self._Z, options.rho)
         mix, P_change, moved = None, np.zeros_like(self._Z), self._balanced and self._setting is not None
         while True:
-            if self._setting and self._setting != setting:
-                self._W = rebased(self._W, self._Z, self._shape, self._setting, setting, self._balanced)
-            self._setting, P = setting, Preconditioner(self._shape, setting.weight, setting.ridge)
+            P = Preconditioner(self._shape, setting.weight, setting.ridge)
+            if (old := self._setting) and old != setting:
+                earlier = Preconditioner(self._shape, old.weight, old.ridge)
+                self._W = rebased(self._W, self._Z, earlier, P, C / old.C if self._balanced else 1)
+            self._setting = setting
             self._shrink, mixer = Shrinkage(penalty, P, near=self._Z), Mixer(enabled=options.acceleration)
             if moved:
                 # At the old Z the sites are at rest, and the acceleration would take that for the answer.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -77,9 +77,16 @@ class Preconditioner:
     shape: Array | None
     weight: float
     ridge: float
+    whole: "Preconditioner | None" = None
+    """The one of which this is a multiple, and whose factor it uses."""
 
     def __mul__(self, share: float) -> "Preconditioner":
-        return Preconditioner(self.shape, share * self.weight, share * self.ridge)
+        return Preconditioner(self.shape, share * self.weight, share * self.ridge, self)
+
+    @cached_property
+    def solve(self) -> Solver:
+        whole, ridge = self.whole, self.ridge
+        return (lambda X: whole.solve(X) * (whole.ridge / ridge)) if whole else self.solver()
 
     def times(self, X: Array) -> Array:
         return self.ridge * X if self.shape is None else self.ridge * X + self.weight * times(self.shape, X)
@@ -139,7 +146,7 @@ class BlockGram:
         return float(self.blocks.diagonal(axis1=1, axis2=2).mean())
 
     def times(self, X: Array) -> Array:
-        return self._by_block([block.__matmul__ for block in self.blocks], X)
+        return _by_block([block.__matmul__ for block in self.blocks], X)
 
     def solver(self, C: float, P: Preconditioner, ridges: float | Array = 0.0) -> Solver:
         """`ridges` adds to P's diagonal, and may differ by neuron."""
@@ -152,11 +159,7 @@ class BlockGram:
                     systems[:, first : first + L, first : first + L] += P.weight * P.shape
             return [factor(system, np.tile(np.zeros(L) + P.ridge + ridges, outputs)) for system in systems]
 
-        return lambda X: self._by_block(solvers(len(X)), X)
-
-    def _by_block(self, maps: Sequence[Solver], X: Array) -> Array:
-        parts = X.T.reshape(len(maps), -1)
-        return np.array([apply(part) for apply, part in zip(maps, parts, strict=True)]).reshape(X.T.shape).T
+        return lambda X: _by_block(solvers(len(X)), X)
 
 
 class ThinGram:
@@ -164,21 +167,50 @@ class ThinGram:
 
     def __init__(self, H: Array) -> None:
         self._H = H
-        self._kernel = H @ H.T
-        self.level = float(self._kernel.trace()) / H.shape[1]
+        self.level = float(np.vdot(H, H)) / H.shape[1]
+
+    @cached_property
+    def _kernel(self) -> Array:
+        return self._H @ self._H.T
 
     def times(self, X: Array) -> Array:
         return times(self._H.T, times(self._H, X))
 
     def solver(self, C: float, P: Preconditioner) -> Solver:
         H = self._H
-        if P.shape is not None or not len(H):
-            return DenseGram(H.T @ H).solver(C, P)
+        if not len(H):
+            return P.solve
+        if P.shape is not None:  # Woodbury's identity.
+            PH = P.solve(H.T)
+            small = factor(H @ PH, 1 / C)
+            return lambda X: P.solve(X) - times(PH, small(times(PH.T, X)))
         small = factor(self._kernel.copy(), P.ridge / C)
         return lambda X: (X - times(H.T, small(times(H, X)))) / P.ridge
 
     def among(self, neurons: Indices) -> Gram:
         return gram_of(self._H.take(neurons, axis=1))
+
+
+@dataclass(frozen=True)
+class ThinBlocks:
+    """A `BlockGram` with a block for each output, through the rows."""
+
+    blocks: Sequence[ThinGram]
+
+    @property
+    def level(self) -> float:
+        return float(np.mean([block.level for block in self.blocks]))
+
+    def times(self, X: Array) -> Array:
+        return _by_block([block.times for block in self.blocks], X)
+
+    def solver(self, C: float, P: Preconditioner) -> Solver:
+        return partial(_by_block, [block.solver(C, P) for block in self.blocks])
+
+
+def _by_block(maps: Sequence[Solver], X: Array) -> Array:
+    parts = X.T.reshape(len(maps), -1)
+    return np.array([apply(part) for apply, part in zip(maps, parts, strict=True)]).reshape(X.T.shape).T
 
 
 def gram_of(H: Array) -> Gram:

@@ -9,6 +9,8 @@ The code solves for B_j - Z, so that rounding errors shrink as the rounds conver
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,11 +22,13 @@ from fedelm.optim.linear import Preconditioner, Solver, inner, unpacked
 from fedelm.optim.rounds import Marginals, Setting, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm, SquaredTerm
 
+_SHARED = WeakValueDictionary[object, Any]()
+"""The sites of one process get the same `Start`, and so share its shape and each P's factor."""
 
-def rebased(V: Array, Z: Array, shape: Array | None, old: Setting, new: Setting, balanced: bool) -> Array:
-    """Carry V over to a new P so that the dual P (V - Z) keeps its value or, if `balanced`, follows C."""
-    dual = Preconditioner(shape, old.weight, old.ridge).times(V - Z) * (new.C / old.C if balanced else 1)
-    return Z + Preconditioner(shape, new.weight, new.ridge).solver()(dual)
+
+def rebased(V: Array, Z: Array, old: Preconditioner, new: Preconditioner, growth: float) -> Array:
+    """Carry V over to a new P so that the dual P (V - Z) keeps its value, times `growth`."""
+    return Z + new.solve(old.times(V - Z) * growth)
 
 
 class LocalUpdate(ABC):
@@ -34,7 +38,9 @@ class LocalUpdate(ABC):
 
     def __init__(self, start: Start, mass: float) -> None:
         self._w = start.equal_share + start.share_by_mass * mass
-        self._shape = None if start.shape is None else unpacked(start.shape)
+        self._shape = None if start.shape is None else _SHARED.get(key := start.shape.tobytes())
+        if self._shape is None and start.shape is not None:
+            self._shape = _SHARED[key] = unpacked(start.shape)
         self._V = self._B = start.Z
         self._balanced = start.descent
         self._history = History(start.Z.size)
@@ -43,7 +49,8 @@ class LocalUpdate(ABC):
 
     def step(self, request: Step) -> StepSums:
         Z, setting = request.Z, request.setting
-        wP = Preconditioner(self._shape, setting.weight, setting.ridge) * self._w
+        self._P_now = self._P(setting)  # Held, so that the other sites find it.
+        wP = self._P_now * self._w
         if request.mix is not None:
             self._mix(request.mix)
         if self._setting and self._setting != setting:
@@ -53,7 +60,7 @@ class LocalUpdate(ABC):
 
         pull, sums = self._pull(request)
         if request.descent is not None:
-            self._V = Z + wP.solver()(pull - self._w * setting.C * request.descent)
+            self._V = Z + wP.solve(pull - self._w * setting.C * request.descent)
         wPU = wP.times(self._V - Z)
         move = self._solve(pull - wPU)  # B_j - Z
         self._V = self._V + request.alpha * move
@@ -82,7 +89,13 @@ class LocalUpdate(ABC):
         self._V = self._history.mixed(mix).reshape(self._V.shape)
 
     def _rebase(self, Z: Array, old: Setting, new: Setting) -> None:
-        self._V = rebased(self._V, Z, self._shape, old, new, self._balanced)
+        growth = new.C / old.C if self._balanced else 1
+        self._V = rebased(self._V, Z, self._P(old), self._P(new), growth)
+
+    def _P(self, setting: Setting) -> Preconditioner:
+        P = Preconditioner(self._shape, setting.weight, setting.ridge)
+        shared: Preconditioner = _SHARED.setdefault((id(self._shape), P.weight, P.ridge), P)
+        return shared
 
     @abstractmethod
     def _factor(self, sigma: float, wP: Preconditioner) -> Solver:

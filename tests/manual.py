@@ -9,10 +9,14 @@ A fence names its language. A second word, which readers do not see, says what `
     sh parse-only       needs other hosts, installs something or takes long, so its commands are only parsed
 """
 
+import os
 import re
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+from fedelm_cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,6 +44,13 @@ def commands(block):
     """The words of each command in a shell example."""
     lines = block.replace("\\\n", "").splitlines()
     return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def run_in(folder, arguments):
+    """The whole of a child process, whose home is that folder."""
+    os.chdir(folder)
+    os.environ["HOME"] = str(folder)
+    sys.exit(main(arguments))
 
 
 def opening(page):

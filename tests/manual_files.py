@@ -27,24 +27,25 @@ COLUMNS = {
 
 
 def patients(seed, page):
+    rows = 2000 if page == "differential-privacy.md" else ROWS  # Noise would drown fewer.
     random = np.random.default_rng(seed)
-    age, years = random.integers(18, 90, ROWS), random.uniform(0.2, 3, ROWS).round(2)
-    outcome = (age + random.normal(0, 20, ROWS) > 54).astype(int)
-    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=ROWS), "D")
+    age, years = random.integers(18, 90, rows), random.uniform(0.2, 3, rows).round(2)
+    outcome = (age + random.normal(0, 20, rows) > 54).astype(int)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(300, size=rows), "D")
     columns = {
         "age": age,
-        "sex": random.choice(["F", "M"], ROWS),
-        "chol": random.integers(150, 300, ROWS),
-        "weight": random.integers(50, 100, ROWS),
-        "height": random.uniform(1.5, 2, ROWS).round(2),
-        "zip": random.choice(["01234", "56789"], ROWS),
+        "sex": random.choice(["F", "M"], rows),
+        "chol": random.integers(150, 300, rows),
+        "weight": random.integers(50, 100, rows),
+        "height": random.uniform(1.5, 2, rows).round(2),
+        "zip": random.choice(["01234", "56789"], rows),
         "seen": days.strftime("%d.%m.%Y"),
-        "region": random.choice(["AS", "EU", "NA"], ROWS),
-        "ward": random.choice(["east", "north", "west"], ROWS),
+        "region": random.choice(["AS", "EU", "NA"], rows),
+        "ward": random.choice(["east", "north", "west"], rows),
         "consented": 1,
         "years": years,
         "visits": random.poisson(years),
-        "y": (age + random.normal(0, 20, ROWS) > 54).astype(int),
+        "y": (age + random.normal(0, 20, rows) > 54).astype(int),
         **dict.fromkeys(["outcome", "readmitted", "ill"], outcome),
     }
     return pd.DataFrame(columns)[COLUMNS.get(page, "age outcome").split()]

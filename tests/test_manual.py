@@ -1,8 +1,10 @@
 """Every fenced block of the manual, in its page's order. `manual.py` says how a fence is marked."""
 
+import multiprocessing
 import re
 import runpy
 import shutil
+from contextlib import ExitStack
 from itertools import groupby, pairwise
 from pathlib import Path
 from unittest.mock import patch
@@ -11,7 +13,7 @@ import pytest
 import typer
 
 import fedelm_sites
-from commands import FEDELM, MPIRUN, Workbench, free_port
+from commands import FEDELM, MPIRUN, PATIENCE, Workbench, free_port
 from fedelm.federation.protocol import wire  # noqa: F401  (It fills the catalogue.)
 from fedelm.federation.protocol.catalogue import CATALOGUE, REQUESTS
 from fedelm.federation.site import responder  # noqa: F401  (It fills the handlers.)
@@ -22,13 +24,23 @@ from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.policy import Policy, read_policy
 from fedelm_sites.hosting.study import read_study
-from manual import PAGES, ROOT, all_blocks, blocks, commands
+from manual import PAGES, ROOT, all_blocks, blocks, commands, run_in
 from manual_files import variables, write_files
 
 COMMANDS = typer.main.get_command(application()).commands
 PARTNERS = "lakeside", "north", "west"
 FLIGHT = "--engine flight --address HOST:PORT"
 ENROLLED = f"{FLIGHT} --enrolment lakeside.enrolment"
+SITES = multiprocessing.get_context("forkserver")
+"""Importing is most of a site's time, so they are forked from one process that has done it."""
+SITES.set_forkserver_preload(
+    [
+        "fedelm_cli.commands.site",
+        "fedelm_sites.hosting.serving",
+        "fedelm_sites.engines.flight.site",
+        "scipy.linalg",
+    ]
+)
 
 BEFORE = {
     "approval.md": "".join(f"fedelm enrol {site}\n" for site in PARTNERS)
@@ -129,9 +141,15 @@ class Reader:
                 shutil.copy(f"{name}.enrolment", folder / "lakeside.enrolment")
                 for study in Path().glob("study.toml"):
                     shutil.copy(study, folder)
-            sites.append(self.bench.start("env", "-C", folder, FEDELM, *serve, here, "--once", HOME=folder))
-        self.fedelm("fedelm", *coordinate, here)
-        assert [site.status for site in sites] == [0] * len(sites), [site.err for site in sites]
+            sites.append(SITES.Process(target=run_in, args=(folder, [*serve, here, "--once"])))
+        with ExitStack() as running:
+            for site in sites:
+                site.start()
+                running.callback(site.kill)
+            self.fedelm("fedelm", *coordinate, here)
+            for site in sites:
+                site.join(PATIENCE)
+                assert site.exitcode == 0
 
 
 def parse(text):
@@ -150,7 +168,7 @@ def words(text):
 
 @pytest.fixture
 def reader(tmp_path, monkeypatch, capsys):
-    """Local files stay in this process, a stream ends with its first model, and the catalogue is restored."""
+    """Local files stay in this process, and a stream ends with its first model."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(Deployment.__init__.__kwdefaults__, "engine", "inline")
     follow = fedelm_sites.follow

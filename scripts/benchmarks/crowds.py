@@ -1,85 +1,82 @@
-"""What a run costs as its sites grow from a hundred to a thousand."""
+"""What the default command costs as the same rows are dealt to more sites, and as sites are left out."""
 
-import multiprocessing
-import re
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing.connection import Connection
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from benchmarks.common import FIXED, dealt, synthetic_table
-from fedelm.events import ignore
-from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.training import fit
-from fedelm_sites.deployment import Deployment
-from fedelm_sites.engines import inline
-from fedelm_sites.hosting.config import SiteConfig
-from fedelm_sites.settings import training_settings
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 
-SITES = 100, 1000
-SITE_ROWS = 30
-NEURONS = 100
-_SPAWN = multiprocessing.get_context("spawn")
+import fedelm
+
+FLIGHTS, ADULT = ("large/flights", 100_000), ("tables/adult", 20_000)
 
 
-class Beside:
-    """Inline sites in a child process, so that this one's memory and time are the coordinator's alone."""
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu: float
+    megabytes: float
+    exchanges: int
 
-    def __init__(self, paths: list[Path]) -> None:
-        self.sites = [path.stem for path in paths]
-        self._pipe, theirs = _SPAWN.Pipe()
-        _SPAWN.Process(target=_host, args=(paths, theirs), daemon=True).start()
+    def __str__(self) -> str:
+        seconds = f"{self.seconds:.1f} s ({self.cpu:.1f} of CPU)"
+        return f"{seconds}, {self.megabytes:,.0f} MB, {self.exchanges} exchanges"
 
-    def exchange(self, request: bytes) -> list[bytes]:
-        return [reply for _, reply in self.arrivals(request)]
+    def over(self, other: "Cost") -> str:
+        return (
+            f"{self.seconds / other.seconds:.2f} times the time, {self.cpu / other.cpu:.2f} the CPU, "
+            f"{self.megabytes / other.megabytes:.2f} the memory and "
+            f"{self.exchanges / other.exchanges:.2f} the exchanges"
+        )
 
-    def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
-        self._pipe.send_bytes(request)
-        return enumerate(self._pipe.recv_bytes() for _ in self.sites)
 
-    def finish(self) -> tuple[float, float]:
-        """The sites' CPU seconds and peak megabytes."""
-        self._pipe.send_bytes(b"")
-        seconds, megabytes = self._pipe.recv()
-        return seconds, megabytes
+def coordinated(paths: list[Path], *flags: str) -> Cost:
+    """Of the command and all that it starts. The peak is of Linux's PSS, which counts a shared page once."""
+    model, began, cpu, peak = paths[0].with_name("model.parquet"), time.perf_counter(), dict[int, float](), 0
+    command = [sys.executable, "-m", "fedelm_cli", "coordinate", *map(str, paths), "--target=y", *flags]
+    run = psutil.Popen([*command, f"--out={model}"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while run.poll() is None:
+        with suppress(psutil.Error):
+            processes = [run, *run.children(recursive=True)]
+            cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in processes}
+            peak = max(peak, sum(each.memory_full_info().pss for each in processes))
+        time.sleep(0.25)
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, command[:4])
+    return Cost(time.perf_counter() - began, sum(cpu.values()), peak / 1e6, fedelm.load(model).summary.rounds)
 
 
 def many_sites(data: Path, scratch: Path) -> Iterator[str]:
-    figures = []
-    for sites in SITES:
-        paths = dealt(synthetic_table(sites * SITE_ROWS, 10, 1, 0), sites, scratch)
-        with ProcessPoolExecutor(1, _SPAWN) as fresh:
-            line, seconds, megabytes = fresh.submit(_coordinate, paths, FIXED | {"neurons": NEURONS}).result()
-        figures.append((seconds, megabytes))
-        yield line
-    (seconds, megabytes), (more_seconds, more_megabytes) = figures
-    yield f"CPU time {more_seconds / seconds:.1f} times; the coordinator {more_megabytes - megabytes:+.0f} MB"
+    coordinated(_dealt(data, ADULT[0], 1000, 1, scratch))  # The first run compiles the forest's loops.
+    for name, rows in FLIGHTS, ADULT:
+        few, many = (coordinated(_dealt(data, name, rows, sites, scratch)) for sites in (4, 100))
+        yield f"{name}, {rows:,} rows: {few} at 4 sites, and {many} at 100: {many.over(few)}"
 
 
-def _coordinate(paths: list[Path], options: dict[str, Any]) -> tuple[str, float, float]:
-    settings, engine = training_settings({"target": "y0", **options}), Beside(paths)
-    began = time.process_time()
-    summary = fit(Federation(engine), settings.columns, settings.training).summary
-    own, (theirs, their_peak) = time.process_time() - began, engine.finish()
-    line = (
-        f"{len(paths):,} {'masked' if summary.masked else 'unmasked'} sites: gap {summary.gap:.0e} after "
-        f"{summary.rounds} exchanges; the coordinator {own:.1f} s of CPU and {_peak():.0f} MB; "
-        f"all sites {theirs:.1f} s and {their_peak:.0f} MB"
-    )
-    return line, own + theirs, _peak()
+def thousand_sites(data: Path, scratch: Path) -> Iterator[str]:
+    few, many = (coordinated(_dealt(data, *FLIGHTS, sites, scratch)) for sites in (100, 1000))
+    yield f"{FLIGHTS[0]}: {few} at 100 sites, and {many} at 1,000: {many.over(few)}"
 
 
-def _host(paths: list[Path], pipe: "Connection[Any, Any]") -> None:
-    began, configs = time.process_time(), [SiteConfig(name=path.stem, data=path) for path in paths]
-    with inline.connect(configs, Deployment(engine="inline"), ignore) as engine:
-        while request := pipe.recv_bytes():
-            for _, reply in engine.arrivals(request):
-                pipe.send_bytes(reply)
-    pipe.send((time.process_time() - began, _peak()))
+def left_out(data: Path, scratch: Path) -> Iterator[str]:
+    for sites in 4, 20:
+        paths = _dealt(data, ADULT[0], 5000, sites, scratch)
+        plain, whole = coordinated(paths), coordinated(paths, "--leave-site-out")
+        yield f"{sites} sites: {plain}, and with --leave-site-out {whole}: {whole.over(plain)}"
 
 
-def _peak() -> float:
-    """In megabytes. A child's ru_maxrss would start at its parent's size."""
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+def _dealt(data: Path, name: str, rows: int, sites: int, scratch: Path) -> list[Path]:
+    table: pa.Table = pq.read_table(data / f"{name}.parquet")
+    shares = np.array_split(np.random.default_rng(0).permutation(len(table))[:rows], sites)
+    paths = [scratch / f"site{number}.csv" for number in range(sites)]
+    for path, share in zip(paths, shares, strict=True):
+        pyarrow.csv.write_csv(table.take(share), path)
+    return paths

@@ -78,7 +78,7 @@ def flight(data: Path, scratch: Path) -> Iterator[str]:
 
 
 def _masks_share(name: str, paths: list[Path], **options: Any) -> str:
-    """In one process, where no start-up and no network dilutes the cost. Two runs would differ by more."""
+    """Each site masks as a served one does, but in one process, where no network dilutes the cost."""
     spent: list[float] = []
 
     def timed(method: Callable[..., None]) -> Callable[..., None]:
@@ -92,9 +92,9 @@ def _masks_share(name: str, paths: list[Path], **options: Any) -> str:
     methods: dict[str, Any] = {
         method: timed(getattr(Masks, method)) for method in ("__init__", "meet", "bind", "add_to")
     }
-    began = time.process_time()
+    settings, began = training_settings(FIXED | options), time.process_time()
     with patch.multiple(Masks, **methods):
-        model = fedelm_sites.train(paths, engine="inline", **FIXED, **options)
+        model = fit(Federation(TimedEngine(paths)), settings.columns, settings.training)
     whole = time.process_time() - began
     return (
         f"{name}, {len(paths)} sites, {model.summary.rounds} exchanges: masks take {sum(spent):.2f} s "

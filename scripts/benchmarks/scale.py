@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-import fedelm
 import fedelm_sites
 from benchmarks.common import FIXED, dealt, synthetic_table, timed
+from benchmarks.crowds import coordinated
 from fedelm.events import Event, Round
 
 PIECE = 100_000
-ROWS = 30_000, 300_000
+ROWS = 10 * PIECE, 100 * PIECE
 
 # A child's ru_maxrss starts at its parent's size, so the child reports its own high-water mark (Linux).
 _COMMAND = """
@@ -30,13 +31,29 @@ sys.exit(fedelm_cli.main.main())
 
 
 def many_rows(data: Path, scratch: Path) -> Iterator[str]:
-    """The commands with their defaults. One process holds the site and the coordinator."""
-    path, model = scratch / "rows.csv", scratch / "model.parquet"
+    """The command with its defaults, on one CSV file."""
+    path, costs = scratch / "rows.csv", []
     for rows in ROWS:
-        pyarrow.csv.write_csv(synthetic_table(rows, 10, 1, 0), path)
-        cost = _cost("coordinate", path, "--target=y0", "--engine=inline", f"--out={model}")
-        trained = fedelm.load(model)
-        yield f"{rows:,} rows: {cost}, {trained.summary.rounds} exchanges, {trained.neurons_kept} neurons"
+        with pyarrow.csv.CSVWriter(path, _visits(0).schema) as file:
+            for seed in range(rows // PIECE):
+                file.write(_visits(seed))
+        costs.append(coordinated([path]))
+        yield f"{rows:,} rows: {costs[-1]}"
+    yield f"{ROWS[1] // ROWS[0]} times the rows: {costs[1].over(costs[0])}"
+
+
+def _visits(seed: int) -> pa.Table:
+    """Eight numbers, a category of 6 levels and one of 200, and two classes."""
+    random = np.random.default_rng(seed)
+    X, (kind, shop) = random.normal(size=(8, PIECE)).round(3), random.integers([[6], [200]], size=(2, PIECE))
+    odds = np.sin(2 * X[0]) + X[1] * X[2] + np.cos(shop) / 2 + (kind == 2)
+    labels = pa.array([f"n{number}" for number in range(200)])
+    others = {
+        "kind": labels.take(kind),
+        "shop": labels.take(shop),
+        "y": 1 * (odds > random.logistic(size=PIECE)),
+    }
+    return pa.table({f"x{number}": column for number, column in enumerate(X)} | others)
 
 
 def prediction(data: Path, scratch: Path) -> Iterator[str]:
@@ -59,7 +76,7 @@ def _cost(*arguments: object) -> str:
 
 
 def ray_round(data: Path, scratch: Path) -> Iterator[str]:
-    """The inline engine does the same arithmetic, masking included, on the same cores."""
+    """The inline engine does the same arithmetic on the same cores."""
     paths = dealt(synthetic_table(20_000, 32, 10, 0), 4, scratch)
 
     def median_round(engine: str) -> float:

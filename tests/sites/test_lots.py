@@ -10,12 +10,15 @@ import pytest
 import fedelm_sites
 import studies
 from fedelm.errors import PolicyError
+from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.protocol.columns import SumColumns
+from fedelm.federation.coordinator.training import fit
+from fedelm.federation.protocol.columns import CountCells, SumColumns
 from fedelm.federation.site.lots import ready
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Feature, Rows, Schema
+from federations import settings
 from hosted import Heard
 from streams import LINEAR, Followed
 from studies import Approved
@@ -133,23 +136,43 @@ def test_corrections_are_a_lot_only_if_each_column_has_five(tmp_path):
     assert corrected(12, 12) == 180
 
 
-def test_rows_that_time_moves_into_training_must_make_a_lot(tmp_path):
-    """Of the rows that the first run holds out, only the earliest is ill."""
+@pytest.mark.parametrize("odd", ["class", "level"])
+def test_rows_that_time_moves_into_training_must_make_a_lot(tmp_path, odd):
+    """Of the earliest rows that the first run holds out, only one is ill, or in one ward."""
 
-    def days(start, ill):
-        dates = np.datetime64("2020-01-01") + np.arange(start, start + len(ill))
-        return visits(len(ill), start, ill=ill).append_column("date", pa.array(dates))
+    def days(start, flags):
+        dates = np.datetime64("2020-01-01") + np.arange(start, start + len(flags))
+        columns = {"ill": flags} if odd == "class" else {"ward": np.where(flags, "north", "east")}
+        return visits(len(flags), start, **columns).append_column("date", pa.array(dates))
 
     def trained(*tables):
         sites = Approved(tmp_path, text, [pa.concat_tables(tables), *OTHERS], bound=False)
         (federation := sites.federation()).begin()
-        schema = replace(SCHEMA, options=sites.study.columns, split="units")
-        return federation.total(SumColumns(schema, 0.25)).classes
+        sums = federation.total(CountCells(replace(SCHEMA, options=sites.study.columns, split="units"), 0.25))
+        return np.array([sums.rows[:2].sum(), *(sums.classes if odd == "class" else sums.levels[0, :2])])
 
-    text, first = "holdout = 0.25\n" + STUDY, days(0, [0, 1] * 140 + [0] * 30 + [1] + [0] * 89)
-    before = trained(first)
-    assert np.array_equal(trained(first, days(400, [0, 1] * 30)), before)
-    assert np.all(trained(first, days(400, [0, 1] * 150)) - before >= 5)
+    text, first = "holdout = 0.25\n" + STUDY, days(0, [0, 0, 1, 1] * 70 + [0] * 30 + [1] + [0] * 89)
+    before, month = trained(first), days(400, [0, 0, 1, 1] * 15)
+    for _ in range(2):
+        rows, common, rare = trained(first, month) - before
+        assert (rows, rare) == (60, 0) and common > 20
+    assert np.all(trained(first, days(400, [0, 0, 1, 1] * 75)) - before >= [300, 50, 5])
+
+
+def test_a_month_goes_in_without_its_one_early_event(tmp_path):
+    def followed(table, days):
+        return table.append_column("days", pa.array(np.array(days, float)))
+
+    def rows(*tables):
+        others = [followed(each, 200 + np.arange(60)) for each in OTHERS]
+        sites = Approved(
+            tmp_path, STUDY + 'duration = "days"', [pa.concat_tables(tables), *others], bound=False
+        )
+        return inquiries.describe(sites.federation("describe"), Scope(sites.study.columns)).groups[0].rows
+
+    first = followed(FIRST, 200 + np.arange(60))
+    assert rows(first) == 180
+    assert rows(first, followed(visits(24, 9), [210, 3, *range(220, 242)])) == 180 + 23
 
 
 def test_another_order_an_unused_column_and_another_table_change_nothing(tmp_path):
@@ -160,11 +183,47 @@ def test_another_order_an_unused_column_and_another_table_change_nothing(tmp_pat
     assert summed(tmp_path, FIRST[20:], visits(20, 11)) == 60  # A window that has moved on.
 
 
-def test_a_rewritten_column_hides_no_new_row(tmp_path):
-    summed(tmp_path, FIRST)
-    older = FIRST.set_column(0, "age", pa.array(FIRST["age"].to_numpy() + 1))
-    with pytest.raises(PolicyError, match="gone or changed"):
-        summed(tmp_path, older, visits(1, 9))
+@pytest.mark.parametrize("change", ["rewritten", "dropped"])
+def test_a_column_that_is_rewritten_or_dropped_hides_no_odd_person(tmp_path, change):
+    def rows(*tables, changed=True):
+        tables = [pa.concat_tables(tables), *OTHERS]
+        doses = [table["age"].to_numpy() ** 2 % 7 * (1 + changed) for table in tables]
+        if not (changed and change == "dropped"):
+            tables = [
+                table.append_column("dose", pa.array(own)) for table, own in zip(tables, doses, strict=True)
+            ]
+        sites = Approved(tmp_path, STUDY, tables, bound=False)
+        return (
+            inquiries.describe(sites.federation("describe"), Scope(sites.study.columns)).groups[0].rows - 120
+        )
+
+    rows(FIRST, changed=False)
+    for table in FIRST[1:], with_first(FIRST, "ill", 1):
+        with pytest.raises(PolicyError, match="gone or changed"):
+            rows(table, visits(20, 8))
+    assert rows(FIRST, visits(24, 9, ill=[1] + [0] * 23)) == 83
+
+
+def test_a_stream_and_an_ordinary_run_take_each_others_rows_first(tmp_path):
+    """Each month alone is a lot. Either of the odd people would also pass with the month before."""
+    options = {"target": "ill", "ignore": ("patient", "note"), **LINEAR}
+    followed = Followed(tmp_path, [FIRST, *OTHERS], rules="version = 2", **options)
+    followed.configs = [replace(each, memory=tmp_path / "state" / each.name) for each in followed.configs]
+    followed.restart()
+
+    def batch(*tables):
+        for site, table in enumerate(tables):
+            followed.add(site, table)
+        return fit(Federation(followed.tap), *settings(**options), deliver=False).summary.rows.training
+
+    def month(seed, ill):
+        return [visits(24, seed, ill=ill), visits(20, seed + 1), visits(20, seed + 2)]
+
+    followed.update()
+    assert followed.update(*month(10, [0, 1] * 12)).summary.rows.training == 180 + 64
+    assert batch(*month(20, [1] + [0] * 23)) == 180 + 64 + 63
+    assert batch(*month(30, [0, 1] * 12)) == 180 + 3 * 64
+    assert followed.update(*month(40, [1] + [0] * 23)).summary.rows.training == 180 + 3 * 64 + 63
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,8 @@ class Progress:
     """A run that began with every input, and with its rows split by them, goes on that way."""
     coding: bool = True
     """False in a run that began with an input for each level, however many."""
+    counts_holdout: bool = False
+    """False in a run that began without counting the cells of its holdout."""
     candidates: list[Candidate] = field(default_factory=list)
     constant: float | None = None
     """The validation score of the model that uses no neuron."""
@@ -131,7 +133,7 @@ class Checkpoint:
         following: StreamOptions | None = None,
     ) -> None:
         self.path = path
-        self.progress = Progress(columns, options, following)
+        self.progress = Progress(columns, options, following, counts_holdout=True)
         self.began = time.monotonic()
         self._saved = -SAVE_EVERY_SECONDS
         self._anew = "start over with --refit" if following else "start anew, without --resume"

@@ -18,6 +18,7 @@ from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.stages import Growth, is_readable
+from fedelm.federation.coordinator.holdout import without_thin_holdout
 from fedelm.federation.coordinator.plan import Plan, Settled
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.references import with_references
@@ -150,6 +151,10 @@ def _open(
         schema, units = held_out(federation, schema, options, observer)
         if LAYERS[options.layer].has_coefficients and not (options.fill_gaps or given):
             schema, incomplete, lost = complete_cases(federation, schema, options.holdout)
+        counting = checkpoint.progress.counts_holdout and not federation.following  # A stream has its lots.
+        if counting and options.holdout and federation.sites[1:]:
+            schema, thinned = without_thin_holdout(federation, schema, options.holdout, observer)
+            lost += thinned
         found = usable(federation, schema, options, observer)
         schema = found.schema
         sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld), found.folds))

@@ -5,60 +5,16 @@ sums over, they must come from nobody or from `FEWEST` people. The rows of a thi
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
+from fedelm.federation.protocol.census import Census
 from fedelm.federation.site.people import People
 from fedelm.model.findings import FEWEST
+from fedelm.tables import hashing
 from fedelm.tables.account import counted
-from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
-
-
-@dataclass(frozen=True)
-class Census:
-    """The cells of all rows, and again of the training rows: each class, each level, and for each number its
-    gaps, its values in each class, its usual value and its others. Held-out rows are only scored, by class.
-    """
-
-    schema: Schema
-    holdout: float
-    classes: int
-    usual: Array
-    """For each number, the value that half its rows have, or NaN."""
-
-    @classmethod
-    def like(cls, blocks: Iterable[Rows], schema: Schema, holdout: float, classes: int) -> "Census":
-        first = Rows.joined(schema)
-        for rows in blocks:
-            if len(first := Rows.joined(schema, [first, rows])) >= BLOCK_ROWS:
-                break
-        values = np.sort(_values(first, schema), axis=0)
-        filled = np.count_nonzero(~np.isnan(values), axis=0)
-        median = values[filled // 2, np.arange(len(filled))] if len(values) else np.zeros(len(filled))
-        usual = np.where(2 * np.sum(values == median, axis=0) >= filled, median, np.nan)
-        return cls(schema, holdout, max(classes, 1), usual)
-
-    def cells(self, rows: Rows) -> Indices:
-        """The numbers of each row's cells, filled up with 0, which is none."""
-        values, held = _values(rows, self.schema), rows.draw < self.holdout
-        labels = rows.targets[:, :1] if _has_classes(self.schema) else np.zeros((len(rows), 1))
-        gaps, starts = np.isnan(values), np.cumsum([1, *self._sizes])
-        places = [labels, labels, rows.levels + 1, np.where(gaps, self.classes, labels), values == self.usual]
-        whole = np.hstack(places).astype(np.intp) + starts[:-1]
-        whole[:, whole.shape[1] - len(self.usual) :] *= ~gaps
-        whole[:, 0] *= held
-        return np.hstack([whole, np.where(held[:, None] | (whole == 0), 0, whole + starts[-1] - 1)])
-
-    @property
-    def size(self) -> int:
-        return 1 + 2 * sum(self._sizes)
-
-    @property
-    def _sizes(self) -> list[int]:
-        levels = [len(feature.levels) + 2 for feature in self.schema.categories]
-        return [self.classes] * 2 + levels + [self.classes + 1] * len(self.usual) + [2] * len(self.usual)
+from fedelm.tables.schema import Rows, Schema
 
 
 def ready(
@@ -69,15 +25,20 @@ def ready(
     A row that waits leaves its other cells thinner, so this repeats until no cell is thin.
     """
     while new.any():
-        census = Census.like(chosen(blocks(), new), schema, holdout, classes)
-        people = People(census.size)
+        census = Census.like(chosen(blocks(), new), schema, classes)
+        size = int(census.starts[-1])
+
+        def cells(rows: Rows, census: Census = census, size: int = size) -> Indices:
+            """Those of all the rows, and again of those that train."""
+            own = census.cells(rows, holdout)
+            return np.hstack([own, (own + size) * ((own > 0) & (rows.draw[:, None] >= holdout))])
+
+        people = People(2 * size)
         for rows in chosen(blocks(), new):
-            people.add(census.cells(rows), rows.person[:, None])
+            people.add(cells(rows), rows.person[:, None])
         thin = (people.counts > 0) & (people.counts < min(least, FEWEST))
         thin[0] = False
-        judged = [
-            (thin[census.cells(rows)].any(axis=1), rows.draw < holdout) for rows in chosen(blocks(), new)
-        ]
+        judged = [(thin[cells(rows)].any(axis=1), rows.draw < holdout) for rows in chosen(blocks(), new)]
         waits, held = map(np.concatenate, zip(*judged, strict=True))
         waits |= np.where(held, held.sum(), (~held).sum()) < least
         if not waits.any():
@@ -103,9 +64,37 @@ def chosen(blocks: Iterable[Rows], which: Mask) -> Iterator[Rows]:
         start += len(rows)
 
 
-def _has_classes(schema: Schema) -> bool:
-    return schema.task == "classification" and bool(schema.targets)
+def value_hashes(blocks: Iterable[Rows]) -> Indices:
+    """They tell parsed rows apart, whichever file or stream they came from."""
+    cells = (
+        np.column_stack([rows.numbers, rows.levels, rows.targets, rows.weights, rows.durations])
+        for rows in filter(len, blocks)
+    )
+    found = (hashing.draw(list(hashing.number_tokens(own.T))) * 2**53 for own in cells)
+    return np.concatenate([np.zeros(0), *found]).astype(np.int64)
 
 
-def _values(rows: Rows, schema: Schema) -> Array:
-    return rows.numbers if _has_classes(schema) else np.hstack([rows.numbers, rows.targets])
+def among(hashes: Indices, others: Indices) -> Mask:
+    """Of equal rows, the first so many as the others have."""
+    order, others = np.argsort(hashes, kind="stable"), np.sort(others, kind="stable")
+    ordered, found = hashes[order], np.empty(len(hashes), bool)
+    copies = np.searchsorted(others, ordered, "right") - np.searchsorted(others, ordered)
+    found[order] = np.arange(len(hashes)) - np.searchsorted(ordered, ordered) < copies
+    return found
+
+
+def moved_by(moves: Iterable[Array], draws: Array) -> Array:
+    """Each move has some draws in order, and under them the draws that take their places."""
+    for old, new in moves:
+        if len(old):
+            places = np.searchsorted(old, draws).clip(max=len(old) - 1)
+            draws = np.where(old[places] == draws, new[places], draws)
+    return draws
+
+
+def packed(hashes: Indices) -> bytes:
+    return hashes.astype("<i8").tobytes()
+
+
+def unpacked(hashes: bytes) -> Indices:
+    return np.frombuffer(hashes, "<i8")

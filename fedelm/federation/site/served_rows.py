@@ -5,13 +5,15 @@ next one asks, and every run gets the same rows. Of those, the site keeps only h
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import InputError
-from fedelm.federation.site.lots import Census, chosen, ready
+from fedelm.federation.protocol.census import Census
+from fedelm.federation.site.lots import among, chosen, moved_by, packed, ready, unpacked, value_hashes
 from fedelm.federation.site.spool import Spool
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES
@@ -24,9 +26,10 @@ from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, Schema, in_blocks, summed
 from fedelm.tables.sieve import Sieve, beyond
 from fedelm.tables.table import Chunk
+from fedelm.tables.units.draws import STRATA
 from fedelm.tables.units.finding import find_units
 
-BUCKETS, VALUE_BUCKETS = 64, 128
+BUCKETS, VALUE_BUCKETS, PARTS = 64, 128, 4
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,28 @@ class Counted:
     """These two are of the view's `Census`, without a holdout: a row can change sides as others come."""
     values: Array
     """Columns x buckets of their values' hashes: the rows."""
-    training: Array
-    """The counts of each class's training rows, if the latest rows are held out."""
+    trained: bytes = b""
+    """If the latest rows are held out, the `value_hashes` of the others."""
+    moved: Array = field(default_factory=lambda: np.zeros((2, 0)))
+    """The draws of the rows that stay on their side against their time, and those that keep them there."""
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """How a stream's rows differ from those of ordinary runs, by their `value_hashes` under its first schema.
+
+    Each side takes the other's rows first, and only then makes a lot of the rest.
+    """
+
+    schema: Schema
+    ahead: bytes = b""
+    behind: bytes = b""
+    """The rows that only the stream has taken, and those that it has yet to."""
+
+    def after(self, hashes: Indices, *, streamed: bool) -> "Streamed":
+        ours, theirs = map(unpacked, (self.ahead, self.behind)[:: 1 if streamed else -1])
+        both = np.append(ours, hashes[~among(hashes, theirs)]), theirs[~among(theirs, hashes)]
+        return Streamed(self.schema, *map(packed, both[:: 1 if streamed else -1]))
 
 
 @dataclass(frozen=True)
@@ -66,14 +89,13 @@ class Served:
 
     columns: tuple[str, ...] = ()
     hashes: bytes = b""
-    """Of each row's cells in those columns, sorted."""
+    """Of each row's cells in those columns."""
     views: tuple[Counted, ...] = ()
     whole: bytes = b""
     """Likewise of all its cells, which choose its fold."""
-
-    @property
-    def rows(self) -> Indices:
-        return np.frombuffer(self.hashes, "<i8")
+    parts: bytes = b""
+    """Rows x `PARTS`, among which the columns are dealt. They find a row after a column has changed."""
+    stream: Streamed | None = None
 
 
 @dataclass(frozen=True)
@@ -95,16 +117,24 @@ class Lot:
 
 def next_lot(source: Source, tables: Mapping[int, Served], least: int | None) -> Lot:
     """Rows that are mostly unlike each earlier table's begin a new one. Without `least`, no row waits."""
+    tables = {number: served for number, served in tables.items() if served.views}
+    for number, served in tables.items():
+        if all(find_column(name, source.columns) for name in served.columns):
+            old = among(_hashes(source, served.columns)[:, 0], before := unpacked(served.hashes))
+            if 2 * old.sum() >= min(len(old), len(before)):
+                return replace(_grown(source, served, old, least), table=number)
     lot = Lot(source)
     for number, served in tables.items():
-        if served.views and all(find_column(name, source.columns) for name in served.columns):
-            hashes, sizes = _hashes(source, served.columns)
-            old = _among(hashes, served.rows)
-            if 2 * old.sum() >= min(len(hashes), len(served.rows)):
-                return replace(_grown(source, served, hashes, sizes, old, least), table=number)
-            # The same people and a few more would look like this too, if one column was rewritten.
-            if 0 < abs(len(hashes) - len(served.rows)) < FEWEST:
-                lot = Lot(source, table=number, gone=len(served.rows), shows=True)
+        found, rows = _found_by_parts(source, served), len(unpacked(served.hashes))
+        if found.any() and (revised := _revised(_only(source, found), served)).views:
+            lot, gone = _grown(source, revised, found, least), rows - int(found.sum())
+            altered = _few_altered(served, revised)
+            return replace(lot, table=number, changed=True, gone=gone or altered, shows=bool(gone or altered))
+        # The same people and a few more would look like this too, if most columns were rewritten.
+        if 0 < abs(len(found) - rows) < FEWEST and all(
+            find_column(n, source.columns) for n in served.columns
+        ):
+            lot = Lot(source, table=number, gone=rows, shows=True)
     return lot
 
 
@@ -114,15 +144,15 @@ def with_view(source: Source, served: Served, view: View) -> Served:
         if view == counted.view or view == replace(counted.view, holdout=0.0, later=None):
             return served
     present = {name for name in view.columns if find_column(name, source.columns)}
-    columns = tuple(sorted({*served.columns, *present}))
-    hashes = served.rows if columns == served.columns else np.sort(_hashes(source, columns)[0])
+    if (columns := tuple(sorted({*served.columns, *present}))) != served.columns:
+        served = _hashed(source, replace(served, columns=columns))
     blocks = _parsed(source, view)[0].blocks
-    census = Census.like(blocks(), view.schema, 0.0, len(view.schema.classes))
-    counted = Counted(
-        view, census.usual, _count(census, blocks()), _values(view, blocks()), _training(source, view)
-    )
-    whole = served.whole or np.sort(_whole(source)).tobytes()
-    return Served(columns, hashes.tobytes(), (*served.views, counted), whole)
+    census = Census.like(blocks(), view.schema, len(view.schema.classes))
+    counted = Counted(view, census.usual, _count(census, blocks()), _values(view, blocks()))
+    if timed := _timed(source, view):
+        moves = [each.moved for each in served.views]
+        counted = replace(counted, trained=packed(timed.hashes[moved_by(moves, timed.draws) >= view.holdout]))
+    return replace(served, views=(*served.views, counted))
 
 
 def waiting_rows(source: Source) -> Source | None:
@@ -131,52 +161,136 @@ def waiting_rows(source: Source) -> Source | None:
     return replace(source, tables=tuple(tables)) if tables else None
 
 
-def _grown(
-    source: Source, served: Served, hashes: Indices, sizes: list[int], old: Mask, least: int | None
-) -> Lot:
-    taken, gone, whole = np.ones(len(old), bool), len(served.rows) - int(old.sum()), _whole(source)
-    moved = int(old.sum() - _among(whole, np.frombuffer(served.whole, "<i8")).sum())
+def _grown(source: Source, served: Served, old: Mask, least: int | None) -> Lot:
+    taken, gone = np.ones(len(old), bool), len(unpacked(served.hashes)) - int(old.sum())
+    moved = int(old.sum() - among(_hashes(source, _all(source))[:, 0], unpacked(served.whole)).sum())
     if old.all() and not (gone or moved):
-        return Lot(_only(source, taken, sizes), served)
+        return Lot(_only(source, taken), served)
     try:
         parsed = [_parsed(source, counted.view) for counted in served.views]
     except InputError as error:
         error.detail += " An earlier run used this column. If this is another table, give another --state."
         raise
-    settled = -1
+    free, settled = ~old, -1
+    if stream := served.stream:
+        spool, at = _parsed(source, View(stream.schema))
+        at, hashes = at[~old[at]], value_hashes(chosen(spool.blocks(), ~old[at]))
+        free[at[among(hashes, unpacked(stream.ahead))]] = False
     while least and settled != (settled := int(taken.sum())):
         for counted, (spool, places) in zip(served.views, parsed, strict=True):
-            schema, new = counted.view.schema, (taken & ~old)[places]
+            schema, new = counted.view.schema, (taken & free)[places]
             fit = ready(spool.blocks, new, schema, counted.view.holdout, len(schema.classes), least)
             taken[places[new & ~fit]] = False
 
-    # As time moves on, rows that were held out begin to train. They must make a lot too.
-    training = [_training(_only(source, taken, sizes), counted.view) for counted in served.views]
-    if least and not gone and any(map(_few_apart, training, (each.training for each in served.views))):
-        taken, training = old, [each.training for each in served.views]
-
     # An edit of an unused cell takes its row to another fold, and nothing else would differ between two runs.
     drawn = not all(counted.view.schema.options.group for counted in served.views)
-    shows = drawn and 0 < moved < min(FEWEST * SLICES, len(served.rows)) and not (taken & ~old).any()
-    views = []
-    for counted, (spool, places), trains in zip(served.views, parsed, training, strict=True):
+    shows = drawn and 0 < moved < min(FEWEST * SLICES, old.sum() + gone) and not (taken & ~old).any()
+    source, views = _only(source, taken), []
+    for counted, (spool, places) in zip(served.views, parsed, strict=True):
         view = counted.view
-        census = Census(view.schema, 0.0, len(view.schema.classes) or 1, counted.usual)
+        census = Census(view.schema, len(view.schema.classes) or 1, counted.usual)
         stayed, came = (_count(census, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
         left = _people(np.maximum(counted.counts - stayed, 0))
         kept, added = (_values(view, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
         thin = np.any((left > 0) & (np.maximum(left, _people(came)) < FEWEST))
         shows |= bool(gone and (thin or _few_corrected(counted.values - kept, added)))
-        views.append(Counted(view, counted.usual, stayed + came, kept + added, trains))
-    rows, cells = (np.sort(each[taken]).tobytes() for each in (hashes, whole))
+        views.append(Counted(view, counted.usual, stayed + came, kept + added, counted.trained))
+    stream = stream and stream.after(hashes[taken[at]], streamed=False)
     return Lot(
-        _only(source, taken, sizes),
-        Served(served.columns, rows, tuple(views), cells),
+        source,
+        _hashed(source, Served(served.columns, views=_with_sides(source, views, bool(least)), stream=stream)),
         changed=bool(gone or moved or (taken & ~old).any()),
         waiting=int(np.sum(~taken)),
         gone=gone or moved * shows,
-        shows=shows,
+        shows=bool(shows),
     )
+
+
+@dataclass(frozen=True)
+class _Timed:
+    spool: Spool
+    hashes: Indices
+    draws: Array
+
+
+def _timed(source: Source, view: View) -> _Timed | None:
+    if not (view.holdout and find_units(source, view.schema).time):
+        return None
+    spool = _parsed(source, view)[0]
+    draws = np.concatenate([np.zeros(0), *(rows.draw for rows in spool.blocks())])
+    return _Timed(spool, value_hashes(spool.blocks()), draws)
+
+
+def _with_sides(source: Source, views: list[Counted], in_lots: bool) -> tuple[Counted, ...]:
+    """As time moves on, held-out rows begin to train. They must make a lot too, and the others stay."""
+    timed = {at: own for at, counted in enumerate(views) if (own := _timed(source, counted.view))}
+    staying, settled = {counted.view.holdout: np.zeros(0) for counted in views}, -1
+    while in_lots and settled != (settled := sum(map(len, staying.values()))):
+        for at, own in timed.items():
+            schema, share = views[at].view.schema, views[at].view.holdout
+            trains, before = own.draws >= share, np.empty(len(own.draws), bool)
+            order = np.argsort(~trains, kind="stable")
+            before[order] = among(own.hashes[order], unpacked(views[at].trained))
+            new = trains & ~before & ~np.isin(own.draws, staying[share])
+            waits = new & ~ready(own.spool.blocks, new, schema, 0.0, len(schema.classes), FEWEST)
+            staying[share] = np.union1d(
+                staying[share], own.draws[(waits & before.any()) | (before & ~trains)]
+            )
+    for at, own in timed.items():
+        draws = staying[share := views[at].view.holdout]
+        moved = np.array(
+            [draws, share + np.where(draws < share, 1 + draws, -draws) * share * (1 - share) / STRATA]
+        )
+        trained = packed(own.hashes[moved_by([moved], own.draws) >= share])
+        views[at] = replace(views[at], trained=trained, moved=moved)
+    return tuple(views)
+
+
+def _found_by_parts(source: Source, served: Served) -> Mask:
+    """The earlier rows, by the parts that most of them still have. None, if those could match by chance."""
+    before = np.frombuffer(served.parts, "<u4").reshape(-1, PARTS).astype(np.int64)
+    parts = [served.columns[at::PARTS] for at in range(PARTS)]
+    whole = [own if all(find_column(name, source.columns) for name in own) else () for own in parts]
+    now = _hashes(source, *whole).astype(np.uint32).astype(np.int64)
+    keys, found = (np.zeros(len(before), np.int64), np.zeros(len(now), np.int64)), np.zeros(len(now), bool)
+    for at in sorted(range(PARTS), key=lambda at: -len(np.unique(before[:, at]))):
+        tried = tuple(
+            key * 0x1E3779B97F4A7C15 + own[:, at] for key, own in zip(keys, (before, now), strict=True)
+        )
+        if whole[at] and 2 * (old := among(tried[1], tried[0])).sum() >= max(min(len(now), len(before)), 1):
+            keys, found = (tried[0], tried[1]), old
+    return found & (found.sum() == len(before) or 2 * len(np.unique(keys[0])) > len(before))
+
+
+def _revised(source: Source, served: Served) -> Served:
+    """As if the earlier runs had seen these rows as they are now, and without any column that is gone."""
+    gone, revised = {name for name in served.columns if not find_column(name, source.columns)}, Served()
+    for view in (counted.view for counted in served.views):
+        sources = view.schema.options.sources
+        features = tuple(f for f in view.schema.features if not gone & {*map(canonical, sources(f.name))})
+        if not gone & (view := replace(view, schema=replace(view.schema, features=features))).columns:
+            with suppress(InputError):
+                revised = with_view(source, revised, view)
+    stream = served.stream
+    return replace(revised, stream=stream if stream and not gone & View(stream.schema).columns else None)
+
+
+def _few_altered(served: Served, revised: Served) -> int:
+    """The fewest rows in which some column has changed, if they are only a few."""
+
+    def by_column(own: Served) -> dict[object, Array]:
+        """A view that has lost columns is still known by its options."""
+        found: dict[object, Array] = {}
+        for counted in own.views:
+            view, schema = counted.view, counted.view.schema
+            names = *schema.numbers, *schema.categories, *schema.targets, schema.options.duration
+            key = schema.options, schema.classes, schema.complete, view.where, view.later
+            found |= {(repr(key), name): row for name, row in zip(names, counted.values, strict=False)}
+        return found
+
+    before, now = by_column(served), by_column(revised)
+    changes = (int((before[key] - now[key]).clip(0).sum()) for key in before.keys() & now.keys())
+    return min((rows for rows in changes if 0 < rows < FEWEST), default=0)
 
 
 def _few_corrected(left: Array, came: Array) -> bool:
@@ -191,34 +305,24 @@ def _few_corrected(left: Array, came: Array) -> bool:
 
 
 def _values(view: View, blocks: Iterable[Rows]) -> Array:
-    schema = view.schema
-    counts = np.zeros((len(schema.numbers) + len(schema.categories) + len(schema.targets), VALUE_BUCKETS))
+    def columns(rows: Rows) -> Array:
+        durations = [rows.durations[:, None]] * bool(view.schema.options.duration)
+        return np.hstack([rows.numbers, rows.levels, rows.targets, *durations])
+
+    counts = np.zeros((columns(Rows.joined(view.schema)).shape[1], VALUE_BUCKETS))
     for rows in blocks:
-        tokens = hashing.mix(hashing.number_tokens(np.hstack([rows.numbers, rows.levels, rows.targets])))
+        tokens = hashing.mix(hashing.number_tokens(columns(rows)))
         np.add.at(counts, (np.arange(len(counts)), (tokens % VALUE_BUCKETS).astype(np.intp)), 1)
     return counts
 
 
-def _training(source: Source, view: View) -> Array:
-    if not (view.holdout and find_units(source, view.schema).time):
-        return np.zeros((0, 1 + BUCKETS))
-    blocks = _parsed(source, view)[0].blocks
-    census = Census.like(blocks(), view.schema, 0.0, len(view.schema.classes))
-    counts = _count(census, (rows[rows.draw >= view.holdout] for rows in blocks()))
-    return counts[census.classes : 2 * census.classes]
-
-
-def _few_apart(now: Array, before: Array) -> bool:
-    return now.shape == before.shape and any(0 < people < FEWEST for people in _people(np.abs(now - before)))
-
-
 def _count(census: Census, blocks: Iterable[Rows]) -> Array:
     """Each cell's rows that are a person each, and the others by buckets of people. These subtract."""
-    counts = np.zeros((census.size, 1 + BUCKETS))
+    counts = np.zeros((census.starts[-1], 1 + BUCKETS))
     for rows in blocks:
         buckets = (rows.person > 0) * (1 + (rows.person * 2**32).astype(np.intp) % BUCKETS)
         np.add.at(counts, (census.cells(rows), buckets[:, None]), 1)
-    return counts[1 : 1 + census.size // 2]  # Those of the training rows repeat these.
+    return counts[1:]
 
 
 def _people(counts: Array) -> Array:
@@ -226,34 +330,29 @@ def _people(counts: Array) -> Array:
     return np.asarray(counts[:, 0] + np.count_nonzero(counts[:, 1:], axis=1))
 
 
-def _hashes(source: Source, columns: tuple[str, ...]) -> tuple[Indices, list[int]]:
-    """With the number of rows in each file."""
-    names = [find_column(name, source.columns) for name in columns]
-    files = [
-        [hashing.row_hashes(chunk.batch.select(names)) for chunk in table.chunks()] for table in source.tables
-    ]
-    hashes = np.concatenate([np.empty(0, np.uint64), *(part for file in files for part in file)])
-    return hashes.view(np.int64).astype("<i8", copy=False), [sum(map(len, file)) for file in files]
+def _hashes(source: Source, *parts: tuple[str, ...]) -> Indices:
+    """Rows x parts, each of which is some columns."""
+    names = [[find_column(name, source.columns) for name in part] for part in parts]
+    chunks = (chunk for table in source.tables for chunk in table.chunks())
+    found = (np.transpose([hashing.row_hashes(chunk.batch.select(own)) for own in names]) for chunk in chunks)
+    return np.vstack([np.empty((0, len(parts)), np.uint64), *found]).view(np.int64)
 
 
-def _whole(source: Source) -> Indices:
-    return _hashes(source, tuple(sorted(source.columns, key=canonical)))[0]
+def _all(source: Source) -> tuple[str, ...]:
+    return tuple(sorted(source.columns, key=canonical))
 
 
-def _among(hashes: Indices, served: Indices) -> Mask:
-    """Of equal rows, the first so many as were served."""
-    order = np.argsort(hashes, kind="stable")
-    ordered, old = hashes[order], np.empty(len(hashes), bool)
-    copies = np.searchsorted(served, ordered, "right") - np.searchsorted(served, ordered)
-    old[order] = np.arange(len(hashes)) - np.searchsorted(ordered, ordered) < copies
-    return old
+def _hashed(source: Source, served: Served) -> Served:
+    found = _hashes(source, served.columns, _all(source), *(served.columns[at::PARTS] for at in range(PARTS)))
+    hashes, whole = (packed(np.sort(own)) for own in found.T[:2])
+    return replace(served, hashes=hashes, whole=whole, parts=found[:, 2:].astype("<u4").tobytes())
 
 
-def _only(source: Source, taken: Mask, sizes: list[int]) -> Source:
-    parts = np.split(taken, np.cumsum(sizes)[:-1])
-    return replace(
-        source, tables=tuple(replace(t, only=p) for t, p in zip(source.tables, parts, strict=True))
-    )
+def _only(source: Source, taken: Mask) -> Source:
+    """Of a source that has been read to its end."""
+    sizes = [table.account.rows for table in source.tables[:-1]]
+    tables = zip(source.tables, np.split(taken, np.cumsum(sizes, dtype=np.intp)), strict=True)
+    return replace(source, tables=tuple(replace(table, only=own) for table, own in tables))
 
 
 def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:

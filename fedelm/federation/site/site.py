@@ -3,14 +3,17 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar, cast
 
+from fedelm.arrays import Array
 from fedelm.errors import ProtocolError
 from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.protocol.checks import Facts
 from fedelm.federation.protocol.intent import Intent
+from fedelm.federation.site.lots import moved_by
 from fedelm.federation.site.row_pass import Resources
+from fedelm.federation.site.served_rows import Streamed
 from fedelm.federation.site.sketches import Sketches
 from fedelm.federation.site.spool import Replay
 from fedelm.tables.conditions import Condition
@@ -70,6 +73,27 @@ class Parsed:
 
 
 @dataclass(frozen=True)
+class Returned:
+    moves: list[Array]
+    """Those that take the held-out people of thin cells back to training. See `moved_by`."""
+
+
+class Lots(Protocol):
+    """A site's memory of its runs."""
+
+    def of(self, source: Source) -> Source:
+        """Without the rows that must wait."""
+
+    @property
+    def moves(self) -> list[Array]:
+        """Those that keep rows of the last source from changing sides."""
+
+    def stream(self) -> Streamed | None: ...
+
+    def keep_stream(self, stream: Streamed, *, anew: bool = False) -> None: ...
+
+
+@dataclass(frozen=True)
 class Found:
     source: Source
     basis: object
@@ -80,7 +104,7 @@ class Site:
     """Only this object and its handlers read the site's rows.
 
     `notify` takes warnings and `inform` the account of what was read. Both are for the site's eyes alone.
-    At a site that remembers its runs, `lots` leaves out the rows that must wait.
+    Given `moves`, it holds out the same rows as the site that had those.
     """
 
     def __init__(
@@ -91,18 +115,19 @@ class Site:
         resources: Resources | None = None,
         notify: Listener | None = None,
         inform: Listener | None = None,
-        lots: Callable[[Source], Source] | None = None,
+        lots: Lots | None = None,
+        moves: Iterable[Array] = (),
     ) -> None:
-        self._source, self.notify, self._inform, self._lots = source, notify, inform, lots
+        self._source, self.notify, self._inform, self.lots = source, notify, inform, lots
         self.disclosure, self.resources = disclosure or Disclosure(), resources or Resources()
-        self.rows_read = 0
+        self.rows_read, self._moves = 0, tuple(moves)
         self._said: set[str] = set()
         self.begin()
 
     def begin(self, intent: Intent | None = None) -> None:
         """Forget the last conversation."""
         self.facts, self.sketches = Facts(intent), Sketches()
-        self._stages: dict[type, object] = {}
+        self._stages: dict[type, object] = {Returned: Returned([*self._moves])}
 
     @property
     def conversation(self) -> Conversation:
@@ -141,7 +166,11 @@ class Site:
         if filtered := self.find(Filtered):
             return filtered.source
         source = self._source() if callable(self._source) else self._source
-        return self._lots(source) if self._lots else source
+        return self.lots.of(source) if self.lots else source
+
+    @property
+    def moves(self) -> list[Array]:
+        return [*(self.lots.moves if self.lots else ()), *self[Returned].moves]
 
     def rows(self, schema: Schema, holdout: float | None = None) -> Iterator[Rows]:
         """A pass over all the rows. Give the `holdout` if the others are to train."""
@@ -154,7 +183,9 @@ class Site:
                 Parsed(source, timed, schema, Replay(b for _, rows in batches for b in in_blocks(rows)))
             )
         blocks = iter(self[Parsed].blocks)
-        return self.counted(self.sketches.of(blocks, schema, holdout) if self._lots else blocks)
+        if moves := self.moves:
+            blocks = (replace(rows, draw=moved_by(moves, rows.draw)) for rows in blocks)
+        return self.counted(self.sketches.of(blocks, schema, holdout) if self.lots else blocks)
 
     def units(self, schema: Schema) -> Units:
         """What it holds out together. That does not depend on the schema's features."""

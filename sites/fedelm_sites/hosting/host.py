@@ -77,9 +77,7 @@ class Host(Responder):
         memory = Memory(config.memory) if config.memory else None
         # Under a budget the noise hides any difference, and no refusal may depend on the rows.
         lots = Lots(policy, memory, warn) if policy and memory and policy.total_epsilon is None else None
-        site = _site(
-            config, policy, source, notify=partial(say, warning=True), inform=say, lots=lots and lots.of
-        )
+        site = _site(config, policy, source, notify=partial(say, warning=True), inform=say, lots=lots)
         self._delivery = Delivery(config, site, reopen, observer)
 
         gates: list[Gate] = [Guard(policy, site, study.columns.derive if study else ())] if policy else []

@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+from fedelm.arrays import Array
 from fedelm.errors import PolicyError
 from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.protocol.opening import Hello
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.responder import Gate
-from fedelm.federation.site.served_rows import Lot, View, next_lot, with_view
+from fedelm.federation.site.served_rows import Lot, Served, Streamed, View, next_lot, with_view
 from fedelm.federation.site.site import ByTime, Filtered, Site, after
 from fedelm.tables.account import counted
 from fedelm.tables.readers.sources import Source
@@ -42,17 +43,36 @@ class Lots(Gate):
             self._found = source, lot
         return self._found[1].source
 
+    @property
+    def moves(self) -> list[Array]:
+        views = self._found[1].served.views if self._found else ()
+        return [each.moved for each in views if each.moved.size]
+
+    def stream(self) -> Streamed | None:
+        return next((served.stream for served in self._memory.served().values() if served.stream), None)
+
+    def keep_stream(self, stream: Streamed, *, anew: bool = False) -> None:
+        """One that begins `anew` is that of the table at hand, and of no other."""
+        for number, served in self._memory.served().items():
+            ours = number == after(self._found)[1].table if anew else served.stream
+            if ours or served.stream:
+                self._keep(replace(served, stream=stream if ours else None), number)
+
     def admit(self, request: Request) -> None:
         if isinstance(request, Hello) and not (request.intent and request.intent.run == self._run):
             self._run, self._found = request.intent.run if request.intent else None, None
 
     def keep(self, site: Site, schema: Schema, holdout: float) -> None:
-        (source, lot), chosen, timed = after(self._found), site.find(Filtered), site.find(ByTime)
+        lot, chosen, timed = after(self._found)[1], site.find(Filtered), site.find(ByTime)
         view = View(schema, holdout, chosen.where if chosen else (), timed.later if timed else None)
         served = with_view(lot.source, lot.served, view)
         if lot.changed or served is not lot.served:
-            number = self._memory.keep_served(served, lot.table)
-            self._found = source, replace(lot, served=served, table=number, changed=False)
+            self._keep(served, lot.table)
+
+    def _keep(self, served: Served, table: int | None) -> None:
+        number = self._memory.keep_served(served, table)
+        if self._found and self._found[1].table == table:
+            self._found = self._found[0], replace(self._found[1], served=served, table=number, changed=False)
 
 
 def withdraw(memory: Memory, source: Source) -> str:

@@ -33,7 +33,7 @@ from fedelm.federation.protocol.wire import encode
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.scoring import score_counts, score_sums, with_joins
-from fedelm.federation.site.served_rows import waiting_rows
+from fedelm.federation.site.served_rows import Streamed, waiting_rows
 from fedelm.federation.site.site import Filtered, Site, after, answers, check
 from fedelm.federation.site.statistics import Training, describe
 from fedelm.federation.site.stream.state import Addition, StreamState, anchored
@@ -140,14 +140,16 @@ class FollowingSite(Site):
         quorum: Quorum | None = None,
         **keywords: Any,
     ) -> None:
+        self.waiting: Waiting | None = None
         super().__init__(self._snapshot, **keywords)
         self.intake, self.name, self._watchful, self.quorum = intake, name, watchful, quorum or Quorum()
-        self.waiting: Waiting | None = None
         self._trained: dict[str | None, Source | None] = {}
 
     def begin(self, intent: Intent | None = None) -> None:
         super().begin(intent)
         self.keep(Update())
+        if self.waiting:
+            self.waiting.forget_lot()  # An ordinary run may have taken some of its rows since.
 
     @property
     def updating(self) -> bool:
@@ -324,8 +326,9 @@ def _nameable(site: FollowingSite) -> Mask:
 
 def _offer(site: FollowingSite) -> int:
     """The waiting rows that are sure to count, or none while either kind of them is too few."""
-    waiting, schema = after(site.waiting), after(site.intake.state).schema
-    if site.quorum.in_lots and (rest := waiting.form_lot(site.quorum.rows)):
+    waiting, schema = after(site.waiting), (state := after(site.intake.state)).schema
+    stream = site.lots.stream if site.lots else lambda: None
+    if site.quorum.in_lots and (rest := waiting.form_lot(site.quorum.rows, state, stream)):
         site.inform(why_waiting(rest, site.quorum.rows))
     counts = waiting.counts
     if can_gain_classes(schema):
@@ -361,6 +364,8 @@ def _open(site: FollowingSite, request: AddRows) -> Stored:
         site.counted(parse_with_labels(site.source, schema, labels, state.units)), site.resources
     )
     site.intake.open(state)
+    if site.lots:
+        site.lots.keep_stream(Streamed(schema), anew=True)
     site.waiting = None
     return Stored(request.prepare, state, moments, addition.term)
 
@@ -375,6 +380,8 @@ def _update(site: FollowingSite, request: AddRows) -> Stored:
     state = site.equipped(old.widened(schema, LOSSES[request.prepare.loss]), request)
     if not site[Update].adds:
         return Stored(request.prepare, state, np.zeros(0), None)
+    if offered and site.lots and (stream := site.lots.stream()):
+        site.lots.keep_stream(stream.after(waiting.hashes(old, stream), streamed=True))
     if offered:
         state = replace(
             state, bounds=waiting.bounds or state.bounds, waiting=waiting.rest, novelties=waiting.novelties

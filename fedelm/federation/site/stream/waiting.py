@@ -1,16 +1,18 @@
 """New rows between their arrival and the update that takes them. They are parsed once, on arrival."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from fedelm.arrays import Array, Mask
+from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import InputError
 from fedelm.features.drift import ABSURD, absurd
 from fedelm.federation.protocol.classes import can_gain_classes
-from fedelm.federation.site.lots import chosen, ready
+from fedelm.federation.site.lots import among, chosen, ready, unpacked, value_hashes
 from fedelm.federation.site.people import People
+from fedelm.federation.site.served_rows import Streamed
 from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.stream.novelties import Novelties
 from fedelm.federation.site.stream.outliers import Bounds
@@ -60,10 +62,20 @@ class Waiting:
             people.add(rows.targets[:, 0].astype(np.intp), rows.person)
         return people
 
-    def form_lot(self, least: int) -> int:
+    def hashes(self, state: StreamState, stream: Streamed) -> Indices:
+        """The rows' `value_hashes`, as an ordinary run would find them."""
+        state = replace(state, labels=self.labels)
+        return value_hashes(state.seen_by(stream.schema, rows) for rows in self.blocks())
+
+    def forget_lot(self) -> None:
+        self._lot = None
+
+    def form_lot(self, least: int, state: StreamState, stream: Callable[[], Streamed | None]) -> int:
         """Keep `blocks` and `counts` to the rows that may go together, and say how many others there are."""
         if self._lot is None:
             summed = np.concatenate([np.empty(0, bool), *map(labelled, self.blocks())])
+            if streamed := stream():
+                summed &= ~among(self.hashes(state, streamed), unpacked(streamed.behind))
             classes = len(self.labels or self._schema.classes)
             self._lot = ~summed | ready(self.blocks, summed, self._schema, self._holdout, classes, least)
             self.counts = sum(map(self._count, self.blocks()), np.zeros_like(self.counts))

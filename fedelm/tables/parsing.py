@@ -17,8 +17,7 @@ from fedelm.tables.derived import cells_of
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.inference.breaches import Breaches
-from fedelm.tables.inference.outcomes import check_negatives
-from fedelm.tables.inference.positive import check_table
+from fedelm.tables.inference.positive import check_negatives, check_table
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.readers.sources import Source
@@ -112,7 +111,7 @@ class _Parser:
         for target, counts in self.seen.items():
             if self.labels is None:  # A stream's few new rows may all be of one class.
                 check_table(source.name, target, counts, options.positive)
-            check_negatives(source, target, counts, options, self.schema.negative)
+            check_negatives(source.chunks(), target, counts, options, *self.schema.negative)
             known = keys_of((*options.positive, *self.schema.negative), options.field(target))
             if self.schema.negative and (new := sorted(counts.keys() - known)):
                 account.doubts[f"labels of {target}"] = Doubt(

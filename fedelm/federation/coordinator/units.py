@@ -13,9 +13,9 @@ from fedelm.federation.protocol.units import UNITS, CountUnits, TryTrends
 from fedelm.options import TrainingOptions
 from fedelm.tables.cells.times import CYCLES, YEAR
 from fedelm.tables.conditions import read_cut
+from fedelm.tables.hints import BIRTH, CALENDAR, is_named, words_of
 from fedelm.tables.names import listing
 from fedelm.tables.schema import HeldOut, LeftOut, Schema
-from fedelm.tables.units.names import BIRTH, CALENDAR, is_named, words_of
 
 LEAST_CYCLES = 1.9
 """Two, less what rounding and uneven times may take."""

@@ -124,9 +124,8 @@ class Cells:
         encoded = pc.dictionary_encode(self.values.cast(pa.string()), null_encoding="encode")
         words = Words.read(encoded.dictionary, self.notation)
         numbers = words.numbers / float(factor) if operator == "/" else words.numbers * float(factor or 1)
-        texts = pc.if_else(
-            np.isnan(numbers), words.texts, pa.array(numbers + float(shift or 0)).cast(pa.string())
-        )
+        converted = pa.array(numbers + float(shift or 0)).cast(pa.string())
+        texts = pc.if_else(np.isnan(numbers), words.texts, converted)
         return pc.if_else(pc.is_in(words.keys, given(self.codes).keys), "", texts).take(encoded.indices)
 
     @cached_property
@@ -150,10 +149,8 @@ class Cells:
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
         if not self.supported:
-            raise self.chunk.table.error(
-                f"column {self.name!r}: lists, records and bytes cannot be used. "
-                "Export it as numbers or text."
-            )
+            problem = "lists, records and bytes cannot be used. Export it as numbers or text."
+            raise self.chunk.table.error(f"column {self.name!r}: {problem}")
         values = floats(self.values) if self.values.type == pa.float16() else self.values
         return pc.dictionary_encode(values, null_encoding="encode")
 
@@ -234,9 +231,8 @@ class Cells:
 
     def follow_ups(self) -> Array:
         durations = self.numbers(durations=True)
-        self.forbid(
-            durations < 0, "a duration cannot be negative. Correct it, or declare a code with --missing."
-        )
+        problem = "a duration cannot be negative. Correct it, or declare a code with --missing."
+        self.forbid(durations < 0, problem)
         return durations
 
     def times(self, fallback: str | None = None) -> Times:
@@ -248,19 +244,14 @@ class Cells:
             return times
         if (options := self._readings) is None:
             return Times(np.full(len(self.values), np.nan), np.zeros(len(self.values), dtype=bool))
-        times, table = options[self.date_order or fallback or "dmy"], self.chunk.table
-        if times.latest_guess > date.today().year + NEAR_FUTURE and not table.options.last_year:
-            table.account.doubts[f"century of {self.name}"] = Doubt(
-                self.name,
-                f"{table.name}, column {self.name!r}: two-digit years are read as far in the future. If they "
-                f"lie in the past, as births do, pass --last-year {date.today().year}.",
-            )
-        elif times.reversed and not table.options.last_year:
-            table.account.doubts[f"century of {self.name}"] = Doubt(
-                self.name,
-                f"{table.name}, column {self.name!r}: dates are read with the year last. If it comes first, "
-                "give a `format` such as %y-%m-%d in a --dictionary; if not, pass --last-year.",
-            )
+        times, now = options[self.date_order or fallback or "dmy"], date.today().year
+        if not self.chunk.table.options.last_year:
+            if times.latest_guess > now + NEAR_FUTURE:
+                remedy = f"If they lie in the past, as births do, pass --last-year {now}."
+                self.doubt("century", f"two-digit years are read as far in the future. {remedy}")
+            elif times.reversed:
+                remedy = "give a `format` such as %y-%m-%d in a --dictionary; if not, pass --last-year."
+                self.doubt("century", f"dates are read with the year last. If it comes first, {remedy}")
         return times.take(self.index)
 
     def moments(self, fallback: str | None = None) -> Times:
@@ -281,12 +272,11 @@ class Cells:
         """The first date that could be read in two ways, if nothing settles it."""
         if self.temporal or self._readings is None or self.date_order:
             return None
-        doubt = differ(self._readings.values())[self.index]
         problem = (
             "no date in the column shows whether the day or the month comes first. "
             "Pass --date-order dmy or --date-order mdy, or --ignore the column."
         )
-        return self.chunk.fault(int(doubt.argmax()), self.name, problem) if doubt.any() else None
+        return self.first(differ(self._readings.values())[self.index], problem)
 
     @cached_property
     def _readings(self) -> dict[str, Times] | None:
@@ -318,9 +308,16 @@ class Cells:
             )
         return table.date_orders[name] or table.options.date_order
 
+    def doubt(self, topic: str, problem: str, detail: str = "") -> None:
+        text = f"{self.chunk.table.name}, column {self.name!r}: {problem}"
+        self.chunk.table.account.doubts[f"{topic} in {self.name}"] = Doubt(self.name, text, detail)
+
+    def first(self, wrong: Mask, problem: str) -> Fault | None:
+        return self.chunk.fault(int(wrong.argmax()), self.name, problem) if wrong.any() else None
+
     def forbid(self, wrong: Mask, problem: str) -> None:
-        if wrong.any():
-            raise self.chunk.fault(int(wrong.argmax()), self.name, problem).error()
+        if fault := self.first(wrong, problem):
+            raise fault.error()
 
     def refuse(self, wrong: Mask, expected: str) -> None:
         """Raise an error about the first of the cells that are not as expected, if there is one."""
@@ -350,10 +347,7 @@ class Cells:
         elif np.isinf(number):
             problem = f"the value is infinite. {code}."
         else:
-            labels = (
-                ""
-                if settled
-                else "; --recode replaces it; train with --categorical if the column holds labels"
-            )
-            problem = f"the cell is not {expected}, as the column's others are. {code}{labels}."
+            labels = "; --recode replaces it; train with --categorical if the column holds labels"
+            problem = f"the cell is not {expected}, as the column's others are. {code}"
+            problem += "." if settled else f"{labels}."
         return self.chunk.fault(row, self.name, problem, hint)

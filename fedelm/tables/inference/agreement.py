@@ -11,9 +11,9 @@ from fedelm.errors import InputError, require
 from fedelm.tables.cells.times import CLOCK_PARTS, DATE_PARTS
 from fedelm.tables.cells.words import given, in_order, keyed, keys_of
 from fedelm.tables.description import Column, Description
-from fedelm.tables.dictionary import UNDECLARED
+from fedelm.tables.hints import IDENTIFYING, is_named
 from fedelm.tables.inference.positive import check_matches, check_sites, negatives
-from fedelm.tables.inference.tally import GRADES, Tally
+from fedelm.tables.inference.tally import GRADES
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVELS
 from fedelm.tables.names import canonical, find_column, listing, require_column, suggest
 from fedelm.tables.options import ColumnOptions, Task, split_code
@@ -67,12 +67,9 @@ def agree(
             require_column(name, offered, f"Site {site}", "--columns")
     targets = _targets(columns, descriptions, options)
     classes = _classes(targets, task, options, declared)
-    roles = {
-        canonical(name) for name in (*options.target, options.weight, options.duration) if name is not None
-    }
-    outcomes = [
-        _column(columns[key], descriptions, columns, options) for key in sorted(columns.keys() - roles)
-    ]
+    roles = {canonical(name) for name in (*options.target, options.weight, options.duration) if name}
+    others = (columns[key] for key in sorted(columns.keys() - roles))
+    outcomes = [_column(views, descriptions, columns, options) for views in others]
     left_out = tuple(outcome for outcome in outcomes if isinstance(outcome, LeftOut))
     features = tuple(outcome for outcome in outcomes if isinstance(outcome, Feature))
     reasons = "".join(f" {column.name!r} is left out: {column.reason}." for column in left_out[:3])
@@ -90,12 +87,9 @@ def agree(
 
 def is_a_scale(schema: Schema) -> bool:
     """Whether classes are many whole numbers close together that, unlike codes, do not begin at 0 or 1."""
-    target, options = schema.targets[0] if schema.classes else "", schema.options
-    if (
-        options.field(target).levels
-        or options.field(target).type == "string"
-        or find_column(target, options.categorical)
-    ):
+    target = schema.targets[0] if schema.classes else ""
+    field = schema.options.field(target)
+    if field.levels or field.type == "string" or find_column(target, schema.options.categorical):
         return False
     values = given(schema.classes).numbers
     return bool(len(values) > GRADES and values.min() not in (0, 1) and np.ptp(values) < 2 * len(values))
@@ -166,9 +160,7 @@ def _targets(
 ) -> list[Views]:
     require(options.target or options.task, "There is no target. Name the column to predict with --target.")
     keys = [canonical(name) for name in options.target]
-    others = [
-        canonical(name) for name in (*options.ignore, options.weight, options.duration) if name is not None
-    ]
+    others = [canonical(name) for name in (*options.ignore, options.weight, options.duration) if name]
     for name, key in zip(options.target, keys, strict=True):
         require(keys.count(key) == 1, f"--target names {name!r} twice. Name it once.")
         require(key not in others, f"{name!r} is a target, so no other option can name it too.")
@@ -230,9 +222,7 @@ def _column(
     name, filled = _name(views), _filled(views)
     if reason := options.why_unread(name) or _useless(filled):
         return LeftOut(name, reason)
-    if lacking := sorted(
-        site for site in descriptions if site not in views and not descriptions[site].sparse
-    ):
+    if lacking := [site for site in sorted(descriptions) if not (site in views or descriptions[site].sparse)]:
         if closed := [site for site in lacking if descriptions[site].restricted]:
             return LeftOut(name, f"site {closed[0]} does not offer it")
         if len(views) == 1 and len(descriptions) >= 3:
@@ -272,7 +262,7 @@ def _useless(filled: Views) -> str | None:
         return EMPTY
     if all(column.counter or column.kind == "identifier" for column in columns) and "number" in kinds:
         return "it looks like a row counter or an identifier; --categorical keeps it"
-    if kinds == {"number", "identifier"} and Tally(_name(filled), "feature", False, UNDECLARED).id_name:
+    if kinds == {"number", "identifier"} and is_named(_name(filled), IDENTIFYING):
         return _REASONS["identifier"]  # The site whose number is 1 took it for an answer.
     if "category" in kinds:
         kinds = {column.kind for column in columns if not column.tentative}

@@ -17,9 +17,8 @@ def _rules(cells: Cells) -> Iterator[tuple[str, Mask]]:
     field = cells.field
     if field.type == "any" and not (field.levels or field.required):
         return
-    present = (
-        cells.present if field.type not in NUMBER_TYPES or cells.plain is None else ~np.isnan(cells.plain)
-    )
+    plain = cells.plain if field.type in NUMBER_TYPES else None
+    present = cells.present if plain is None else ~np.isnan(plain)
     if field.required:
         yield "is missing, and the dictionary requires it", ~present
     if field.levels:
@@ -57,9 +56,9 @@ class Breaches:
 
     def add(self, cells: Cells) -> None:
         for problem, wrong in _rules(cells):
-            if wrong.any():
+            if fault := cells.first(wrong, problem):
                 self._counts[key := (cells.name, problem)] += int(wrong.sum())
-                self._first.setdefault(key, cells.chunk.fault(int(wrong.argmax()), cells.name, problem))
+                self._first.setdefault(key, fault)
 
     @property
     def columns(self) -> set[str]:

@@ -12,7 +12,7 @@ from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import DAY, YEAR, Times
 from fedelm.tables.doubts import Doubt
-from fedelm.tables.inference.meanings import MARK
+from fedelm.tables.hints import MARK
 from fedelm.tables.names import canonical
 from fedelm.tables.table import Fault
 
@@ -35,9 +35,7 @@ def sums_in(cells: Cells, numbers: Array) -> Iterator[Fault]:
         sums, peaks = (running(values)[TERMS - 1 : -1] for running in (np.cumsum, np.maximum.accumulate))
         totals = (np.abs(values[TERMS:] - sums) < slack * sums) & (sums > 3 * peaks)
         if totals.any():
-            yield cells.chunk.fault(
-                int(rows[TERMS + totals.argmax()]), cells.name, "this is the sum of other rows."
-            )
+            yield cells.chunk.fault(int(rows[TERMS + totals.argmax()]), cells.name, "")
 
 
 def check_totals(sums: list[Fault], columns: int) -> None:
@@ -51,9 +49,8 @@ def check_totals(sums: list[Fault], columns: int) -> None:
             line = fault.table.locate(fault.row).split()[-1]
             lined = fault.table.dialect or fault.table.typed_cells
             remedy = f"pass {skipping(fault.table.name, [int(line)])}" if lined else "remove it"
-            account.doubts["totals"] = Doubt(
-                fault.column, f"{fault.place}: {fault.problem} If the row holds totals, {remedy}."
-            )
+            text = f"{fault.place}: this is the sum of other rows. If the row holds totals, {remedy}."
+            account.doubts["totals"] = Doubt(fault.column, text)
 
 
 def check_dates(cells: Cells, times: Times) -> None:
@@ -79,15 +76,11 @@ def check_dates(cells: Cells, times: Times) -> None:
 
 def check_labelled(cells: Cells, numbers: Array) -> None:
     """A number to which a statistics package gives a label such as `refused`."""
-    name, table = cells.name, cells.chunk.table
-    for code, label in table.value_labels.get(canonical(name), {}).items():
+    name = cells.name
+    for code, label in cells.chunk.table.value_labels.get(canonical(name), {}).items():
         if cells.numeric and MARK.fullmatch(label.lower()) and (numbers == float(code)).any():
-            table.account.doubts[f"{code} in {name}"] = Doubt(
-                name,
-                f"{table.name}, column {name!r}: a number's label says that it is no value. Pass "
-                f"--missing '{name}=VALUE'.",
-                f"To empty {label!r}: --missing '{name}={code}'.",
-            )
+            problem = f"a number's label says that it is no value. Pass --missing '{name}=VALUE'."
+            cells.doubt(code, problem, f"To empty {label!r}: --missing '{name}={code}'.")
 
 
 def check_codes(cells: Cells) -> None:
@@ -98,10 +91,7 @@ def check_codes(cells: Cells) -> None:
     spelled: dict[float, str] = {}
     for number, text in zip(words.numbers[twins], words.texts.take(twins).to_pylist(), strict=True):
         if (other := spelled.setdefault(number, text)) != text:
-            cells.chunk.table.account.doubts[f"codes in {cells.name}"] = Doubt(
-                cells.name,
-                f"{cells.chunk.table.name}, column {cells.name!r}: two labels are equal as numbers, and "
-                "would be one. A --dictionary that calls it a string keeps them apart.",
-                f"Those of {cells.name!r} are {other!r} and {text!r}.",
-            )
+            problem = "two labels are equal as numbers, and would be one."
+            problem += " A --dictionary that calls it a string keeps them apart."
+            cells.doubt("codes", problem, f"Those of {cells.name!r} are {other!r} and {text!r}.")
             return

@@ -7,23 +7,20 @@ import numpy as np
 
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import MONTH
-from fedelm.tables.cells.words import given, keyed
+from fedelm.tables.cells.words import given
 from fedelm.tables.description import Column
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.inference.tally import FEW, MEASURE, SCATTERED, Tally
-from fedelm.tables.options import Disclosure
 
 _DATE_LIKE = rf"(^|\D)(19|20)\d\d\D+\d|\d\D+(19|20)\d\d($|\D)|\d:\d\d|^{MONTH}\W\d"
 _FIGURES = r"^[^\pL\pN]{0,2}\pN{1,3}([.,]\pN+)?([^\pL\pN]{1,3}\pN{1,3}([.,]\pN+)?){0,2}[^\pL\pN]?$"
 """Such as `'54`, `120/80`, `38+2` and `5 1/2`."""
 
 
-def about_feature(
-    tally: Tally, column: Column, disclosure: Disclosure, in_order: bool
-) -> Iterator[Doubt | str]:
+def about_feature(tally: Tally, column: Column, in_order: bool) -> Iterator[Doubt | str]:
     """`in_order` says whether the rows are sorted by their class."""
     name = tally.name
-    if column.kind == "category" and not tally.field.levels and tally.exceeds(disclosure):
+    if column.kind == "category" and not tally.field.levels and tally.exceeds:
         yield Doubt(
             name,
             f"Column {name!r} has more levels than the site's rule `max_levels` lets it name, so the model "
@@ -33,10 +30,8 @@ def about_feature(
         return
     if column.kind == "number" and not column.counter and not tally.in_memory:
         if tally.serial and (tally.date_name or tally.numbers > FEW):
-            text = (
-                "seems to hold a spreadsheet's dates as numbers. Format it as dates there, and save it again."
-            )
-            yield Doubt(name, f"Column {name!r} {text}")
+            problem = f"Column {name!r} seems to hold a spreadsheet's dates as numbers."
+            yield Doubt(name, f"{problem} Format it as dates there, and save it again.")
         elif in_order and tally.consecutive and FEW < tally.numbers == tally.rows:
             problem = "counts the rows, which are sorted by their class, and so gives the class away"
             yield Doubt(name, f"Column {name!r} {problem}. Pass --ignore {name!r}.")
@@ -54,16 +49,12 @@ def _about_words(tally: Tally, lost: bool) -> Iterator[Doubt | str]:
     name, words, half = tally.name, given(tuple(tally.keys)), len(tally.keys) / 2
     numbers = np.isfinite(words.numbers)
     readings = numbers | matches(words.lower, MEASURE)
+    figures = matches(words.lower, _FIGURES) & ~numbers
     if matches(words.lower, _DATE_LIKE).sum() > half > SCATTERED / 2:
-        text = (
-            f"Column {name!r} seems to hold times in a form that is not known. Give its --dictionary format."
-        )
+        text = f"Column {name!r} seems to hold times in a form that is not known."
+        text += " Give its --dictionary format."
         yield Doubt(name, text) if lost else text
-    elif (
-        lost
-        and not tally.counter_name
-        and (matches(words.lower, _FIGURES) & ~numbers).sum() > half > SCATTERED
-    ):
+    elif lost and not tally.counter_name and figures.sum() > half > SCATTERED:
         yield Doubt(
             name,
             f"Column {name!r} seems to hold quantities in a form that is not known, and would be left out. "
@@ -74,10 +65,8 @@ def _about_words(tally: Tally, lost: bool) -> Iterator[Doubt | str]:
         remedy = "If they differ, list them as its levels in a --dictionary."
         yield Doubt(name, f"{text} {remedy}") if len(tally.spellings) > 2 else text
     elif tally.numbers and numbers.sum() > FEW / 2 and (~readings).sum() <= min(FEW, half):
-        others = keyed(tally.levels(Disclosure())).items()
-        flags = [
-            f"--missing {f'{name}={text}'!r}" for key, text in others if np.isnan(given((key,)).numbers[0])
-        ]
+        others = (text for text in tally.levels(every=True) if np.isnan(given((text,)).numbers[0]))
+        flags = [f"--missing {f'{name}={text}'!r}" for text in others]
         yield Doubt(
             name,
             f"Column {name!r} holds readings beside a few words, and so would be read as labels. Pass "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedelm.tables.description import Column
-from fedelm.tables.inference.survey import EVERYTHING, Survey
+from fedelm.tables.inference.survey import Survey
 from fedelm.tables.inference.tally import Tally
 from fedelm.tables.names import repeats
 
@@ -19,7 +19,7 @@ def _field(tally: Tally, column: Column) -> dict[str, Any]:
     field: dict[str, Any] = {"name": tally.name, "type": "any"}
     if column.kind == "category":
         field["type"] = "string"
-        if levels := tally.levels(EVERYTHING):
+        if levels := tally.levels(every=True):
             # Numbers among the levels were matched by value, as a declared string is not.
             field |= {"type": "any" if tally.numbers else "string", "constraints": {"enum": list(levels)}}
     elif column.kind == "time" or (column.kind == "mixed" and tally.times > tally.numbers):

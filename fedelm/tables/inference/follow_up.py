@@ -7,6 +7,7 @@ from dataclasses import replace
 from fedelm.errors import require
 from fedelm.tables.cells.words import keys_of
 from fedelm.tables.doubts import Doubt
+from fedelm.tables.hints import words_of
 from fedelm.tables.names import listing
 from fedelm.tables.options import ColumnOptions
 from fedelm.tables.schema import Schema
@@ -61,15 +62,10 @@ def follow_ups(schema: Schema, exposure: str | None) -> Iterator[Doubt]:
         timed = _TIME.fullmatch(words) and ("time" in words if duration else _EVENT.fullmatch(_words(target)))
         length = item.kind == "number" and name != exposure and (timed or _FOLLOW_UP.fullmatch(words))
         if length or (duration and item.kind == "time" and _LAST_DAY.search(words)):
-            remedy = (
-                "Leave" if duration else f"To model the time to the event pass --duration {name!r}, or leave"
-            )
-            yield Doubt(
-                name,
-                f"Column {name!r} looks like a follow-up. As an input it would give {target!r} away. "
-                f"{remedy} it out with --ignore {name!r}.",
-            )
+            problem = f"Column {name!r} looks like a follow-up. As an input it would give {target!r} away."
+            either = f"To model the time to the event pass --duration {name!r}, or leave"
+            yield Doubt(name, f"{problem} {'Leave' if duration else either} it out with --ignore {name!r}.")
 
 
 def _words(name: str) -> str:
-    return " ".join(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return " ".join(re.findall("[a-z]+", words_of(name)))  # `time2` is a time too.

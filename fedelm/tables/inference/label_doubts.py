@@ -9,7 +9,7 @@ from itertools import combinations
 from fedelm.tables.cells.words import keyed, keys_of
 from fedelm.tables.description import Description
 from fedelm.tables.doubts import Doubt, recoding
-from fedelm.tables.inference.meanings import SYNONYMS, marks_of_missing
+from fedelm.tables.hints import SYNONYMS, marks_of_missing
 from fedelm.tables.names import canonical, listing
 from fedelm.tables.schema import Schema
 
@@ -35,11 +35,10 @@ def label_doubts(descriptions: Mapping[str, Description], schema: Schema) -> Ite
     for name in (*targets, *(feature.name for feature in schema.categories)):
         if (field := schema.options.field(name)).levels:
             continue
-        if name in targets and (marks := marks_of_missing(dict.fromkeys(keys_of(schema.classes, field), 0))):
+        if name in targets and (marks := marks_of_missing(keys_of(schema.classes, field))):
             flags = " ".join(f"--missing {f'{name}={mark}'!r}" for mark in marks)
-            yield Doubt(
-                name, f"In the target {name!r}, {listing(marks)} looks like no outcome. Pass {flags}."
-            )
+            problem = f"In the target {name!r}, {listing(marks)} looks like no outcome."
+            yield Doubt(name, f"{problem} Pass {flags}.")
         labels = {site: keyed(own.get(canonical(name), ()), field) for site, own in sorted(named.items())}
         labels = {site: own for site, own in labels.items() if own}
         # --positive settles grades and spellings, but not a 1 that means another class at another site.
@@ -59,9 +58,7 @@ def _conflicts(name: str, labels: dict[str, Labels], target: bool) -> Iterator[D
     for site, own in labels.items():
         has = f"Column {name!r} has {listing([*usual.values()])} at site {first}, "
         has += f"but {listing([*own.values()])} at site {site}."
-        new, lacking = (
-            [key for key in one if key not in other] for one, other in ((own, usual), (usual, own))
-        )
+        new, lacking = [key for key in own if key not in usual], [key for key in usual if key not in own]
         same = {key: other for key in new[: 4 * SCALE] for other in lacking if _spelled_alike(key, other)}
         if target and [*own] == ["0", "1"] and usual.keys() >= {"0", "1", "2", "3"}:
             grades = ",".join(text for key, text in usual.items() if key != "0")

@@ -18,6 +18,7 @@ from fedelm.tables.cells.words import given, in_order
 from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
 from fedelm.tables.hashing import Tokens
+from fedelm.tables.hints import COUNTER, DATE, IDENTIFYING, SUBJECT, is_named
 from fedelm.tables.inference.cell_doubts import check_codes, check_dates, check_labelled, sums_in
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
@@ -41,20 +42,9 @@ EVENING = 0.75 * DAY
 SENTENCE = 4
 """The number of words from which a value that occurs once reads as free text."""
 
-_ID = re.compile(r"(.* )?(id|identifier|uuid|guid|mrn|ssn)( (no|nr|num|number))?|id .*")
-_PERSONAL = re.compile(
-    r"((first|last|full|given|family|patient|customer|user) ?)?name|surname|e ?mail( address)?"
-    r"|(tele)?phone( number)?|(patient|subject|record|customer|user|person|sample|case)id"
-)
-_COUNTER = re.compile(
-    r"|unnamed ?\d+|no|nr|num|number|index|idx|row ?(names?)?|obs|serial|patient|subject|record|s ?no"
-    r"|(row|line|record|case|serial|sample|patient|subject|account|code|sample code|s[lr]) ?"
-    r"(no|nr|num|number|index)"
-)
+_EXPECTED = {"number": "a number", "time": "a date or time", "duration": "a length of time"}
 _R_COUNTER = re.compile(r"X(\.?\d+)?|\.\.\.\d+|V1")
 """What R calls a column of row names. The name alone proves nothing."""
-_DATE = re.compile(r"\b(date|datum|fecha|dob|born|birth(day|date))\b")
-_SUBJECT = re.compile(r"(subject|patient|participant|record|sample|case) ?(no|nr|num|number)?")
 _LETTERED = r"^[A-HJ-NP-Z]\d{2,3}(\.\d+)?$"
 _ANSWERS = {"0", "1", "yes", "no", "y", "n", "none"}
 """Under a name such as `telephone` or `has_id`, these say whether there is one."""
@@ -70,14 +60,10 @@ def _could_be_list(text: str) -> bool:
 class Tally:
     """Counts a column's numbers, times and words, batch by batch."""
 
-    def __init__(self, name: str, role: Role, in_memory: bool, field: Field) -> None:
+    def __init__(self, name: str, role: Role, in_memory: bool, field: Field, rules: Disclosure) -> None:
         self.name, self.role, self.in_memory, self.field = name, role, in_memory, field
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " no"))
-        words = " ".join(re.findall(r"[^\W_]+", spaced)).lower()
-        self.date_name = bool(_DATE.search(words))
-        self.subject_name = bool(_SUBJECT.fullmatch(words))
-        self.id_name = bool(_ID.fullmatch(words) or _PERSONAL.fullmatch(words))
-        self.counter_name = bool(_COUNTER.fullmatch(words) or self.subject_name)
+        self.rules, self.counter_name = rules, is_named(name, COUNTER)
+        self.date_name, self.id_name = is_named(name, DATE), is_named(name, IDENTIFYING)
         self.suspect = (self.id_name or self.counter_name) and not in_memory and field.type != "number"
         """Whether the name is such that whole numbers under it may be no measurement."""
         self.numbers = self.truths = self.times = self.words = self.measures = 0
@@ -118,9 +104,11 @@ class Tally:
         self.declared |= cells.declared_category
         self.typed_duration |= cells.typed_duration
         self.rows += len(cells.values)
+        kind = self.field.type
+        worded = self.field.levels or kind == "string" or (kind == "any" and cells.declared_category)
         if self.role == "feature" and not cells.supported:
             self.supported = False
-        elif self.role == "category" or (self.role == "feature" and self._of_words(cells)):
+        elif self.role == "category" or (self.role == "feature" and worded):
             self.words += int(cells.present.sum())
             self._add_labels(cells)
         else:
@@ -128,10 +116,8 @@ class Tally:
                 numbers = self._add_mixture(cells)
             else:
                 self.bare = self.bare or bool((np.abs(numbers) > 0).any())
-                if not (cells.numeric and self.in_memory) or self.field.type in TIME_TYPES:
-                    self._note(
-                        "time", cells, ~np.isnan(numbers) & ~self._add_compact(numbers), "a date or time"
-                    )
+                if not (cells.numeric and self.in_memory) or kind in TIME_TYPES:
+                    self._note("time", cells, ~np.isnan(numbers) & ~self._add_compact(numbers))
             self._add_numbers(cells, numbers)
             self._add_lists(cells, numbers)
             check_labelled(cells, numbers)
@@ -139,16 +125,11 @@ class Tally:
             if self.role == "target" and not self.whole and not self.crowded:
                 # Too many values for classes. Counting them as labels would take longer than training.
                 self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
-            if self.role == "target" or self.words or (self.suspect and self.whole and not self.times):
+            if self.role == "target" or self.words or self._may_be_serial_numbers:
                 self._add_labels(cells)
             elif not cells.numeric and len(self.numerals) <= SURE:
                 values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
                 self.numerals.update(dict(zip(values[: SURE + 1].tolist(), counts.tolist(), strict=False)))
-
-    def _of_words(self, cells: Cells) -> bool:
-        if self.field.type == "any" and not self.field.levels:
-            return cells.declared_category
-        return self.field.type == "string" or bool(self.field.levels)
 
     def _add_compact(self, numbers: Array) -> Mask:
         if not (large := numbers > EARLIEST_COMPACT).any():
@@ -193,7 +174,7 @@ class Tally:
             self.first = self.first if self.numbers else float(numbers[0])
             self.consecutive = bool((numbers - np.arange(len(numbers)) == self.first + self.numbers).all())
         self.numbers += len(numbers) - int(np.count_nonzero(np.isnan(numbers)))
-        self._note("number", cells, np.isinf(numbers), "finite")
+        self._note("number", cells, np.isinf(numbers))
         if self.whole and (self.suspect or self.role == "target"):
             self.whole = not (numbers > np.floor(numbers)).any()
             self.unsigned &= not (numbers < 0).any()
@@ -212,21 +193,19 @@ class Tally:
             if fault := cells.unordered():
                 self.faults.setdefault("time", fault)
         if cells.temporal:
-            self._note("number", cells, timed, "a number")
+            self._note("number", cells, timed)
             return np.full(len(timed), np.nan)
-        words, index = cells.words, cells.index
-        present = cells.present
+        words, index, present = cells.words, cells.index, cells.present
         numbers = np.where(present, words.numbers[index], np.nan)
         unread = present & np.isnan(numbers)
         unsettled = present & words.unsettled[index]
-        self._note("number", cells, unread, "a number")
+        self._note("number", cells, unread)
         dates = self._add_compact(numbers) | (timed & (times.dated | (not self.date)))
-        self._note("time", cells, present & ~dates, "a date or time")
+        self._note("time", cells, present & ~dates)
         self._add_durations(cells)
         self.censored = self.censored or bool((matches(words.lower, CENSORED) & ~cells.absent).any())
-        self.not_available |= self.role == "target" and bool(
-            (cells.absent & mask(pc.equal(words.texts, "NA"))).any()
-        )
+        if self.role == "target":
+            self.not_available |= bool((cells.absent & mask(pc.equal(words.texts, "NA"))).any())
         self.numbers += int(unsettled.sum())
         self.truths += int((present & words.truths[index]).sum())
         self.words += int((unread & ~timed & ~unsettled).sum())
@@ -244,17 +223,14 @@ class Tally:
             texts = cells.words.lower.filter(lengths)
             self.lengthy |= bool(matches(texts, SURELY).any())
             self.small_hours |= bool(matches(texts, r"^[0-5]:").any())
-        self._note("duration", cells, cells.present & ~lengths[cells.index], "a length of time")
+        self._note("duration", cells, cells.present & ~lengths[cells.index])
 
     def _add_percents(self, cells: Cells, nonzero: Mask) -> None:
         signed = nonzero & matches(cells.words.lower, "%$")[cells.index]
         self.bare |= bool((nonzero & ~signed).any())
-        if "percent" not in self.faults and signed.any():
-            problem = (
-                "this number has a percent sign, which divides it by 100, and others in the column have "
-                "none. Write them all the same way."
-            )
-            self.faults["percent"] = cells.chunk.fault(int(signed.argmax()), self.name, problem)
+        problem = "this number has a percent sign, which divides it by 100, and others in the column have"
+        if fault := cells.first(signed, f"{problem} none. Write them all the same way."):
+            self.faults.setdefault("percent", fault)
 
     def _add_labels(self, cells: Cells) -> None:
         if not self.crowded:
@@ -263,12 +239,12 @@ class Tally:
             if self.words and not self.crowded and not self.id_name:
                 check_codes(cells)
 
-    def add_groups(self, cells: Cells, groups: Tokens, enough: int) -> None:
+    def add_groups(self, cells: Cells, groups: Tokens) -> None:
         """Given each row's group."""
         if self.keys and not self.crowded:
             self.groups, keys = self.groups or {}, cells.words.keys.to_pylist()
             for place, group in set(zip(cells.index.tolist(), groups.tolist(), strict=True)):
-                if len(known := self.groups.setdefault(keys[place], set())) < enough:
+                if len(known := self.groups.setdefault(keys[place], set())) < self.rules.min_level_count:
                     known.add(group)
 
     def _count(self, labels: Iterable[tuple[str, str, int]]) -> None:
@@ -279,9 +255,9 @@ class Tally:
                 self.crowded = True
                 return
 
-    def _note(self, kind: str, cells: Cells, wrong: Mask, expected: str) -> None:
+    def _note(self, kind: str, cells: Cells, wrong: Mask) -> None:
         if kind not in self.faults and wrong.any():
-            self.faults[kind] = cells.fault(int(wrong.argmax()), expected)
+            self.faults[kind] = cells.fault(int(wrong.argmax()), _EXPECTED[kind])
 
     @property
     def mostly_numbers(self) -> bool:
@@ -295,8 +271,10 @@ class Tally:
         distinct = int(np.isfinite(given(tuple(self.keys)).numbers).sum())
         return min(self.numbers, numerals) > FEW or (distinct >= SCATTERED and 2 * distinct > self.numbers)
 
-    def exceeds(self, disclosure: Disclosure) -> bool:
-        return disclosure.max_levels is not None and len(self.keys) > disclosure.max_levels
+    @property
+    def exceeds(self) -> bool:
+        """Whether it has more labels than the site's rules let it name."""
+        return self.rules.max_levels is not None and len(self.keys) > self.rules.max_levels
 
     @property
     def graded(self) -> bool:
@@ -307,61 +285,54 @@ class Tally:
         excess = counts - counts.mean()
         return bool(excess @ excess > 3 * counts.sum() and excess[1:] @ excess[:-1] > excess @ excess / 2)
 
-    def levels(self, disclosure: Disclosure) -> tuple[str, ...]:
-        """The labels that may be named, each in its commonest spelling."""
-        if self.crowded or self.exceeds(disclosure):
+    def levels(self, every: bool = False) -> tuple[str, ...]:
+        """The labels that may be named, or `every` one, each in its commonest spelling."""
+        if self.crowded or (self.exceeds and not every):
             return ()
         ranked = sorted(self.spellings, key=lambda label: (self.spellings[label], label))
         people = self.keys if self.groups is None else {key: len(own) for key, own in self.groups.items()}
-        named = {key: text for key, text in ranked if people.get(key, 0) >= disclosure.min_level_count}
-        return in_order(named.items())
+        least = 1 if every else self.rules.min_level_count
+        return in_order({key: text for key, text in ranked if people.get(key, 0) >= least}.items())
 
-    def feature(self, disclosure: Disclosure) -> Column:
+    def feature(self) -> Column:
         """Describe the column as a feature, or raise an error about a cell that does not fit it."""
-        name = self.name
+        name, field, filled = self.name, self.field, self.numbers + self.times + self.words
+        inferred = field.type == "any"
         if not self.supported:
             return Column(name, "unsupported")
-        field = self.field
         if field.unique and self.role != "category":
             return Column(name, "identifier")
         if field.levels:
             return Column(name, "category")
-        if self.keys and (
-            self.role == "category"
-            or (self.declared and self.in_memory and not self.crowded and field.type == "any")
-        ):
-            return Column(name, "category", self.levels(disclosure))
-        if not self.numbers + self.times + self.words:
+        typed = self.declared and self.in_memory and not self.crowded and inferred
+        if self.keys and (self.role == "category" or typed):
+            return Column(name, "category", self.levels())
+        if not filled:
             return Column(name, "empty")
-        if field.type == "duration" or (field.type == "any" and self._of_durations):
-            if field.type == "any":
-                self.check("duration")
+        if inferred and self.lengthy and not self.date and 2 * self.durations > filled:
+            self.check("duration")
             return Column(name, "number", duration=True)
-        coded = (self.words and field.type not in TIME_TYPES) or (
-            self.suspect and self.whole and not self.times
-        )
+        if field.type == "duration":
+            return Column(name, "number", duration=True)
+        coded = (self.words and field.type not in TIME_TYPES) or self._may_be_serial_numbers
         if self.id_name and coded and not self.keys.keys() <= _ANSWERS:
             return Column(name, "identifier")
         dates = self.times + self.compact * (not coded)
-        if field.type in TIME_TYPES or (
-            field.type == "any"
-            and self.compact
-            and dates > NEARLY_ALL * (self.numbers + self.times + self.words)
-        ):
+        if field.type in TIME_TYPES or (inferred and self.compact and dates > NEARLY_ALL * filled):
             return self._time()
         if self.words and self.numerals:
             keys = given(tuple(map(repr, self.numerals))).keys.to_pylist()
             self._count(zip(keys, keys, self.numerals.values(), strict=True))
             self.numerals.clear()
-        if self.of_codes and field.type == "any" and not self.crowded and not self.looks_unique:
-            return Column(name, "category", self.levels(disclosure), coded=True)
+        if self.of_codes and inferred and not self.crowded and not self.looks_unique:
+            return Column(name, "category", self.levels(), coded=True)
         if self.lone_code:  # Unless other sites have more such, parsing stops at it.
             return Column(name, "number")
         if self.mostly_numbers or field.type in NUMBER_TYPES:
             self.check("number")
-            numbered = self.looks_unique or (self.subject_name and self._varied(FEW))
+            numbered = self.looks_unique or (is_named(name, SUBJECT) and self._varied(FEW))
             named = bool(coded) and self.counter_name and numbered
-            counter = named or (self.consecutive and field.type == "any" and bool(_R_COUNTER.fullmatch(name)))
+            counter = named or (self.consecutive and inferred and bool(_R_COUNTER.fullmatch(name)))
             return Column(name, "number", counter=counter, duration=self.typed_duration)
         if self.times > self.words + self.numbers:
             return self._time()
@@ -376,7 +347,7 @@ class Tally:
         scattered = self.counter_name or 2 * len(self.keys) > self.keys.total()
         if self.looks_unique or (scattered and self._varied(FEW)):
             return Column(name, "identifier", tentative=tentative)
-        return Column(name, "category", self.levels(disclosure))
+        return Column(name, "category", self.levels())
 
     def _time(self) -> Column:
         self.check("time")
@@ -399,8 +370,8 @@ class Tally:
         return 1 == self.lettered == self.words < self.numbers and self.field.type == "any" and not self.times
 
     @property
-    def _of_durations(self) -> bool:
-        return self.lengthy and not self.date and 2 * self.durations > self.numbers + self.times + self.words
+    def _may_be_serial_numbers(self) -> bool:
+        return self.suspect and self.whole and not self.times
 
     def _varied(self, count: int) -> bool:
         return self.crowded or len(self.keys) > count

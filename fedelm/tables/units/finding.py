@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedelm.tables.hints import IDENTIFIER, PERSON, STEP, THING, is_named
 from fedelm.tables.names import canonical, find_column
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Schema
 from fedelm.tables.units.draws import Units
 from fedelm.tables.units.identifiers import REPEATS, identifier
-from fedelm.tables.units.names import IDENTIFIER, PERSON, STEP, THING, is_named
-from fedelm.tables.units.near_twins import near_twins
 from fedelm.tables.units.times import blocks, instants, time_columns
-from fedelm.tables.units.twins import twin_columns
+from fedelm.tables.units.twins import near_twins, twin_columns
 from fedelm.tables.units.values import Sample, repeats
 
 MOST_COLUMNS = 48

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedelm.tables import hashing
-from fedelm.tables.units.names import IDENTIFIER, PERSON, STEP, THING, is_named
+from fedelm.tables.hints import IDENTIFIER, PERSON, STEP, THING, is_named
 from fedelm.tables.units.values import Sample, repeats
 
 FEWEST_SUBJECTS, FEWEST_CODES = 7.5, 20

@@ -7,7 +7,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.tables.cells.times import compact_times
-from fedelm.tables.units.names import BIRTH, CALENDAR, CLOCK, TIME, is_named, words_of
+from fedelm.tables.hints import BIRTH, CALENDAR, CLOCK, TIME, is_named, words_of
 from fedelm.tables.units.values import Sample, Values
 
 FEWEST_TIMES, MOST_BLOCKS, BLOCK_ROWS = 8, 160, 10

@@ -1,4 +1,4 @@
-"""How time and memory grow with the rows, and what a prediction, Ray and a stream's update cost."""
+"""How time and memory grow with the rows, and what Ray and a stream's update cost."""
 
 import subprocess
 import sys
@@ -54,19 +54,6 @@ def _visits(seed: int) -> pa.Table:
         "y": 1 * (odds > random.logistic(size=PIECE)),
     }
     return pa.table({f"x{number}": column for number, column in enumerate(X)} | others)
-
-
-def prediction(data: Path, scratch: Path) -> Iterator[str]:
-    table, path, saved = synthetic_table(10 * PIECE, 10, 1, 1), scratch / "new.csv", scratch / "model.parquet"
-    model = fedelm_sites.train(
-        dealt(synthetic_table(5000, 10, 1, 0), 1, scratch), target="y0", engine="inline"
-    )
-    model.save(saved)
-    many, one = (timed(partial(model.predict, table[:rows]), 5)[0] for rows in (PIECE, 1))
-    yield f"{model.neurons_kept} neurons: {PIECE / many:,.0f} rows a second; {1000 * one:.1f} ms for one row"
-    for rows in 1, PIECE, len(table):
-        pyarrow.csv.write_csv(table[:rows], path)
-        yield f"the command, {rows:,} rows: {_cost('predict', saved, path, f'--out={scratch}/{rows}.csv')}"
 
 
 def _cost(*arguments: object) -> str:

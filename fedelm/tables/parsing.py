@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -27,32 +28,24 @@ from fedelm.tables.units.draws import Draws, Units
 from fedelm.tables.units.finding import find_units
 from fedelm.tables.units.values import Values, quiet_cells
 
-Targets = Literal["required", "absent"]
 
-
-def parse(
-    source: Source, schema: Schema, *, targets: Targets = "required", columns: Columns | None = None
-) -> Iterator[Rows]:
-    """One row for each of the source's, in order. If they are absent, targets are NaN and weights 1."""
-    return (rows for _, rows in parse_batches(source, schema, targets=targets, columns=columns))
+def parse(source: Source, schema: Schema, **settings: Any) -> Iterator[Rows]:
+    """One row for each of the source's, in order. The settings are those of `Parser`."""
+    return (rows for _, rows in parse_batches(source, schema, **settings))
 
 
 def parse_batches(
     source: Source,
     schema: Schema,
-    *,
-    targets: Targets = "required",
     on_rows: Callable[[int], None] | None = None,
     revise: Callable[[Chunk, Rows], Rows] | None = None,
-    units: Units | None = None,
-    columns: Columns | None = None,
+    **settings: Any,
 ) -> Iterator[tuple[pa.RecordBatch, Rows]]:
     """As `parse`, with each raw batch beside its rows. A column that is lacking is an error at once.
 
     `on_rows` hears the count so far. `revise` may change the rows by cells that the schema does not hold.
-    Unless the `units` are given, finding them takes a pass of its own. `columns` are an earlier table's.
     """
-    parser = _Parser(source, schema, labelled=targets == "required", units=units, columns=columns)
+    parser = Parser(source, schema, **settings)
 
     def batches() -> Iterator[tuple[pa.RecordBatch, Rows]]:
         for chunk in source.chunks(on_rows):
@@ -63,113 +56,97 @@ def parse_batches(
     return batches()
 
 
-def parse_with_labels(
-    source: Source, schema: Schema, labels: list[str], units: Units | None = None
-) -> Iterator[Rows]:
-    """As `parse`, but a class is an index into `labels`, to which each unknown one is appended."""
-    parser = _Parser(source, schema, labelled=True, labels=labels, units=units)
-    yield from map(parser.rows, source.chunks())
-    parser.breaches.check()
-    parser.finish()
+@dataclass
+class Parser:
+    """For one pass over the source."""
 
+    source: Source
+    schema: Schema
+    targets: Literal["required", "absent"] = "required"
+    """If they are absent, targets are NaN and weights 1."""
+    units: Units | None = None
+    """Unless they are given, finding them takes a pass of its own."""
+    labels: list[str] | None = None
+    """In a stream, what the classes index. Each unknown one is appended, and any breach is an error."""
+    columns: Columns | None = None
+    """Those of an earlier table with the same layout."""
 
-class _Parser:
-    def __init__(
-        self,
-        source: Source,
-        schema: Schema,
-        labelled: bool,
-        labels: list[str] | None = None,
-        units: Units | None = None,
-        columns: Columns | None = None,
-    ) -> None:
-        self.source, self.schema, self.labelled, self.labels = source, schema, labelled, labels
-        options = schema.options
-        extra = (*schema.targets, *filter(None, [options.duration])) if labelled else ()
-        self.columns = columns or Columns(source, schema, extra)
-        present = self.columns.present
-        self.weight = present.get(canonical(options.weight)) if labelled and options.weight else None
+    def __post_init__(self) -> None:
+        source, schema, options = self.source, self.schema, self.schema.options
+        self._labelled = self.targets == "required"
+        extra = (*schema.targets, *filter(None, [options.duration])) if self._labelled else ()
+        self._columns = self.columns or Columns(source, schema, extra)
         # The survey insists on these columns for training. A file that is only scored may do without.
-        group = sorted(map(canonical, options.group))
-        self.group = [present[key] for key in group] if present.keys() >= set(group) else []
-        ungrouped, by_inputs = labelled and not self.group, schema.split == "inputs"
-        self.hashed = sorted(
-            schema.features if ungrouped and by_inputs else (), key=lambda f: canonical(f.name)
-        )
-        self.draws = None
-        if ungrouped and not by_inputs:
-            self.draws = Draws(units or find_units(source, schema), source.columns)
-        self.seen: dict[str, Counter[str]] = {}
+        present, group = self._columns.present, sorted(map(canonical, options.group))
+        self._weight = present.get(canonical(options.weight)) if options.weight else None
+        self._group = [present[key] for key in group] if present.keys() >= set(group) else []
+        finds = self._labelled and not self._group and schema.split != "inputs"
+        self._draws = Draws(self.units or find_units(source, schema), source.columns) if finds else None
+        self._seen: dict[str, Counter[str]] = {}
         """With `--positive`, the rows of each label met so far in each target."""
-        self.breaches, self.target_breaches = Breaches(), Breaches()
+        self._breaches, self._target_breaches = Breaches(), Breaches()
+
+    def rows(self, chunk: Chunk) -> Rows:
+        schema, options, count, read = self.schema, self.schema.options, len(chunk.batch), dict[str, Cells]()
+        numbers, levels = self._columns.features(chunk, self._breaches, read if self._labelled else None)
+        targets, weights = np.full((count, len(schema.targets)), np.nan), np.ones(count)
+        rows = Rows(numbers=numbers, levels=levels, targets=targets, weights=weights, draw=np.zeros(count))
+        if not self._labelled:
+            return rows
+        known = (*options.positive, *schema.negative) or schema.classes
+        for position, name in enumerate(schema.targets):
+            targets[:, position] = self._target(self._columns.cells(chunk, name, known))
+        if schema.complete:
+            targets[np.isnan(numbers).any(axis=1) | (levels == MISSING).any(axis=1)] = np.nan
+        if options.duration:
+            rows.durations[:] = self._columns.cells(chunk, options.duration, ()).follow_ups()
+            targets[np.isnan(rows.durations)] = np.nan
+        if self._weight:
+            weights[:] = cells_of(chunk, self._weight, options).weights()
+        rows.draw[:], rows.person[:] = self._drawn(chunk, read)
+        return rows
 
     def finish(self) -> None:
         """Raise what only the whole table shows, and leave the lesser doubts in its account."""
-        source, options, account = self.source, self.schema.options, self.source.tables[0].account
-        self.target_breaches.check()
-        account.notes |= {text: text for text in self.breaches.listed()}
-        for target, counts in self.seen.items():
+        source, options, negative = self.source, self.schema.options, self.schema.negative
+        if self.labels is not None:
+            self._breaches.check()
+        self._target_breaches.check()
+        account = source.tables[0].account
+        account.notes |= {text: text for text in self._breaches.listed()}
+        for target, counts in self._seen.items():
             if self.labels is None:  # A stream's few new rows may all be of one class.
                 check_table(source.name, target, counts, options.positive)
-            check_negatives(source.chunks(), target, counts, options, *self.schema.negative)
-            known = keys_of((*options.positive, *self.schema.negative), options.field(target))
-            if self.schema.negative and (new := sorted(counts.keys() - known)):
+            check_negatives(source.chunks(), target, counts, options, *negative)
+            known = keys_of((*options.positive, *negative), options.field(target))
+            if negative and (new := sorted(counts.keys() - known)):
                 account.doubts[f"labels of {target}"] = Doubt(
                     target,
                     f"{source.name}, column {target!r}: a label would count as class 0, but the model knows "
-                    f"only {listing(self.schema.negative)} for it. If the codes differ, --recode them.",
+                    f"only {listing(negative)} for it. If the codes differ, --recode them.",
                     f"The new labels of {target!r} are {listing(new)}.",
                 )
 
-    def cells(self, chunk: Chunk, column: str) -> Cells:
-        return cells_of(chunk, column, self.schema.options)
+    def _drawn(self, chunk: Chunk, read: dict[str, Cells]) -> tuple[Array, Array]:
+        """Each row's draw and person: by its group, by the site's units, or else by its inputs."""
+        options, features, rows = self.schema.options, self.schema.features, len(chunk.batch)
+        if self._group:
+            draw = hashing.draw([_group_tokens(cells_of(chunk, name, options)) for name in self._group])
+            return draw, draw
+        if self._draws:
+            numbers = (read[f.name] for f in features if f.kind == "number" and not options.derived(f.name))
+            own = {cells.name: cells for cells in numbers}
+            return self._draws(
+                lambda name: Values.of(own.get(name) or quiet_cells(chunk, name, options)), rows
+            )
+        tokens = [_tokens(read[f.name], f) for f in sorted(features, key=lambda f: canonical(f.name))]
+        return hashing.draw(tokens or [np.zeros(rows, np.uint64)]), np.zeros(rows)
 
-    def rows(self, chunk: Chunk) -> Rows:
-        schema, count, read = self.schema, len(chunk.batch), dict[str, Cells]()
-        numbers, levels = self.columns.features(chunk, self.breaches, read if self.labelled else None)
-        targets = np.full((count, len(schema.targets)), np.nan)
-        if not self.labelled:
-            draw = np.zeros(count)
-        else:
-            known = (*schema.options.positive, *schema.negative) or schema.classes
-            for position, name in enumerate(schema.targets):
-                targets[:, position] = self.target(self.columns.cells(chunk, name, known))
-            draw = hashing.draw(
-                [_tokens(read[feature.name], feature) for feature in self.hashed]
-                or [_group_tokens(self.cells(chunk, column)) for column in self.group]
-                or [hashing.number_tokens(np.zeros(count))]
-            )
-        if schema.complete:
-            targets[np.isnan(numbers).any(axis=1) | (levels == MISSING).any(axis=1)] = np.nan
-        durations = np.zeros(count)
-        if self.labelled and schema.options.duration:
-            durations = np.array(self.columns.cells(chunk, schema.options.duration, ()).follow_ups())
-            targets[np.isnan(durations)] = np.nan
-        weights = np.array(self.cells(chunk, self.weight).weights()) if self.weight else np.ones(count)
-        person = draw * bool(self.group)
-        if self.draws:
-            own = (
-                f.name for f in schema.features if f.kind == "number" and not schema.options.derived(f.name)
-            )
-            read = {read[name].name: read[name] for name in own}
-            draw, person = self.draws(
-                lambda name: Values.of(read.get(name) or quiet_cells(chunk, name, schema.options)), count
-            )
-        return Rows(
-            numbers=numbers,
-            levels=levels,
-            targets=targets,
-            weights=weights,
-            draw=draw,
-            person=person,
-            durations=durations,
-        )
-
-    def target(self, cells: Cells) -> Array:
+    def _target(self, cells: Cells) -> Array:
         schema = self.schema
-        self.target_breaches.add(cells)
+        self._target_breaches.add(cells)
         if schema.options.positive:
-            if len(seen := self.seen.setdefault(cells.name, Counter())) <= MAX_CLASSES:
+            if len(seen := self._seen.setdefault(cells.name, Counter())) <= MAX_CLASSES:
                 for key, _, count in cells.labels():
                     seen[key] += count
             return cells.spread(cells.among(schema.options.positive))
@@ -178,9 +155,8 @@ class _Parser:
             return cells.places(classes, UNKNOWN_CLASS)
         values = cells.numbers()
         if schema.task == "multilabel":
-            cells.forbid(
-                np.abs(values * (values - 1)) > 0, "a multilabel target must be 0 or 1. Correct the cell."
-            )
+            wrong = np.abs(values * (values - 1)) > 0
+            cells.forbid(wrong, "a multilabel target must be 0 or 1. Correct the cell.")
         return values
 
 

@@ -80,14 +80,9 @@ class Stream:
         own: bool = False,
     ) -> None:
         asked = checkpoint.progress.options
-        require(
-            not (asked.where or asked.holdout_after),
-            "A stream takes no --where or --holdout-after: leave it out.",
-        )
-        require(
-            not checkpoint.progress.columns.duration,
-            "A stream takes no --duration, as earlier rows stay at risk: train anew instead.",
-        )
+        filtered, timed = asked.where or asked.holdout_after, checkpoint.progress.columns.duration
+        require(not filtered, "A stream takes no --where or --holdout-after: leave it out.")
+        require(not timed, "A stream takes no --duration, as earlier rows stay at risk: train anew instead.")
         if not changing:
             checkpoint.match_sites(tuple(engine.sites))
         self._watchful, self._own, self._stalled = watchful, own, 0
@@ -120,12 +115,9 @@ class Stream:
             federation.total(Revise(terms))
         return federation
 
+    @single_threaded_blas()
     def update(self) -> Model | None:
         """Look once for new rows, and return the model to use if they are enough. It can follow any error."""
-        with single_threaded_blas():
-            return self._update()
-
-    def _update(self) -> Model | None:
         federation, self._idle = self._idle, None
         progress, observer = self._checkpoint.progress, self._observer
         if (record := progress.stream) and progress.watch.due and not progress.rivals:
@@ -144,7 +136,7 @@ class Stream:
             self._idle, self._status = federation, status
             return None
         if record and not backlog.begun[0] and self._widen(federation, record):
-            return self._update()
+            return self.update()
         # Tuning is not kept on disk, because another attempt would see another snapshot.
         self._status, attempt = "", Checkpoint(progress.columns, progress.options)
         if record:
@@ -163,18 +155,15 @@ class Stream:
         model, Z = solved(plan, observer)
         after = replace(progress, stream=replace(self._record(plan, model, Z), number=number))
         if self._watchful:
-            after = reviewed(
-                federation if monitored else None, record, after, entry_for(plan, record, backlog, drifted)
-            )
+            entry = entry_for(plan, record, backlog, drifted)
+            after = reviewed(federation if monitored else None, record, after, entry)
         assert after.stream
-        model = delivered(
-            federation, finished(federation, after.stream.model, attempt.began, observer), observer
-        )
+        model = finished(federation, after.stream.model, attempt.began, observer)
+        model = delivered(federation, model, observer)
         if self._publish:
             self._publish(model)
-        self._save(
-            stream=replace(after.stream, model=model), watch=after.watch, rivals=after.rivals, changed=()
-        )
+        record = replace(after.stream, model=model)
+        self._save(stream=record, watch=after.watch, rivals=after.rivals, changed=())
         return model
 
     def _record(self, plan: Plan, model: Model, Z: Array) -> StreamRecord:

@@ -110,23 +110,17 @@ def overlap(hashes: Tokens, fingerprints: Mapping[str, Fingerprint], *, appended
     return found
 
 
-def _candidates(
-    hashes: Tokens, ranked: Tokens, fingerprints: Mapping[str, Fingerprint]
-) -> dict[str, Fingerprint]:
+def _candidates(hashes: Tokens, ranked: Tokens, known: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
     """A quick choice among what may be thousands of files."""
     opening, held = _bytes(hashes[:1]), set[int]()
-    if len(ranked) and fingerprints:
-        signs = _words(b"".join(fingerprint.landmarks for fingerprint in fingerprints.values()))
-        ends = _words(
-            b"".join(fingerprint.last for fingerprint in fingerprints.values() if fingerprint.rows >= RUN)
-        )
-        signs = np.append(signs, _runs(ends)[::RUN])
+    if len(ranked) and known:
+        ends = _words(b"".join(each.last for each in known.values() if each.rows >= RUN))
+        signs = np.append(_words(b"".join(each.landmarks for each in known.values())), _runs(ends)[::RUN])
         held = set(signs[ranked[np.searchsorted(ranked, signs) % len(ranked)] == signs].tolist())
     return {
-        name: fingerprint
-        for name, fingerprint in fingerprints.items()
-        if (opening and fingerprint.first.startswith(opening))
-        or (held and held & set(fingerprint.runs().values()))
+        name: each
+        for name, each in known.items()
+        if (opening and each.first.startswith(opening)) or (held and held & set(each.runs().values()))
     }
 
 

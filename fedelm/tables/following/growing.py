@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from stat import S_ISREG
 
 from fedelm.errors import InputError, require
 from fedelm.tables.account import counted
@@ -25,7 +26,7 @@ RETRY_SECONDS = 30.0
 SLOW_SECONDS, REST = 5.0, 10
 """After a failure that took this long, a file rests for so many times as long."""
 KEPT_FILES, KEPT_BYTES = 32, 2**20
-"""The new rows of so many small files stay in memory, since opening a reader costs more than their rows."""
+"""The new rows of so many small files stay in memory, and so are read only once."""
 
 Stamp = tuple[int, ...]
 Take = Callable[[NewRows], None]
@@ -65,7 +66,7 @@ class GrowingFiles:
         marks: Mapping[str, Mark] | None = None,
     ) -> None:
         self._path, self._options, self._scratch, self._notify = path, options, scratch, notify
-        self._marks = Marks(marks or {})
+        self.marks = Marks(marks or {})
         self._dialect = next((mark.dialect for mark in reversed(self.marks.values()) if mark.dialect), None)
         self.present: Collection[str] = ()
         self._texts: dict[str, Path] = {}
@@ -74,17 +75,13 @@ class GrowingFiles:
         self._reported: set[str] = set()
 
     @property
-    def marks(self) -> dict[str, Mark]:
-        return self._marks.by_name
-
-    @property
     def stalled(self) -> bool:
         """Whether some file's rows cannot be taken."""
         return any(trouble.stalls for trouble in self._lasting())
 
     def rewind(self) -> None:
         """Have the next look read everything again."""
-        self._marks, self._visits = Marks({}), {}
+        self.marks, self._visits = Marks(), {}
 
     def look(self, take: Take, without: Collection[str] = ()) -> None:
         """Hand over what is new in each file that has changed."""
@@ -92,17 +89,14 @@ class GrowingFiles:
         files, unread = followed_files(self._path, self._moved())
         stamps = {file.name: stamp for file in files if (stamp := _stamp(file.path))}
         self.present, now = stamps.keys(), time.monotonic()
-        self._texts = {file.name: file.path for file in files if file.is_text and not file.packing}
+        self._texts = {file.name: file.path for file in files if file.is_plain}
         for name in self._visits.keys() - self.present:
             del self._visits[name]
             self._note(name, None)
-        due = {
-            name
-            for name in stamps
-            if name not in self._visits or self._visits[name].is_due(stamps[name], now)
-        }
-        changed = [file for file in files if file.name in due and file.name not in without]
-        self._marks.follow_renames(changed, self.present)
+        resting = {name for name, visit in self._visits.items() if not visit.is_due(stamps[name], now)}
+        due = stamps.keys() - resting - set(without)
+        changed = [file for file in files if file.name in due]
+        self.marks.follow_renames(changed, self.present)
         first = self._dialect is None
         for number, file in enumerate(changed):
             self._visit(file, stamps[file.name], number, take)
@@ -114,7 +108,7 @@ class GrowingFiles:
 
     def _moved(self) -> Callable[[Followed], bool]:
         """Recognises where a single followed file has gone, whose writer may not yet have let go of it."""
-        marks, own = self._marks, self._path.name
+        marks, own = self.marks, self._path.name
         left = own in self.marks and not marks.holds(Followed(self._path, own), own)
         return lambda file: marks.holds(file, file.name) or (left and marks.holds(file, own))
 
@@ -125,8 +119,7 @@ class GrowingFiles:
                 trouble = _Trouble(f"The last line of {file.name} waits for its line end.", stalls=False)
         except InputError as error:
             text = f"{error.message} No new row of this file is taken until that is mended. {error.detail}"
-            growing = file.is_text and not file.packing
-            trouble, pause = _Trouble(text.strip(), None if growing else stamp), RETRY_SECONDS
+            trouble, pause = _Trouble(text.strip(), None if file.is_plain else stamp), RETRY_SECONDS
         except OSError as error:
             text = f"{file.name} cannot be read or copied ({error.strerror or error}). The site keeps trying."
             trouble, pause = _Trouble(text), 0
@@ -140,7 +133,7 @@ class GrowingFiles:
         self._scratch.mkdir(exist_ok=True)
         copy, room = self._scratch / str(number), KEPT_BYTES * (number < KEPT_FILES)
         reader = FileReader(file, self.marks.get(file.name, Mark()), self._options, copy, self._dialect, room)
-        if reading := reader.read(lambda: self._marks.fingerprints(but=file.name)):
+        if reading := reader.read(lambda: self.marks.fingerprints(but=file.name)):
             require(
                 not reading.overlap.lost,
                 f"{file.name} holds rows that are already counted, and then others than followed them. "
@@ -154,7 +147,7 @@ class GrowingFiles:
             self._report(self._remarks(file, reading))
             # A few rows may open two files by chance. If others follow them, they count after all.
             if file.name in self.marks or not (reading.overlap.behind and reading.mark.rows < RUN):
-                self._marks.enter(file.name, reading.mark, reading.overlap, self.present)
+                self.marks.enter(file.name, reading.mark, reading.overlap, self.present)
             self._dialect = reading.mark.dialect or self._dialect
         if mark := self.marks.get(file.name):
             self.marks[file.name] = replace(mark, torn=reader.unended)
@@ -186,7 +179,7 @@ class GrowingFiles:
             yield f"{name} repeats {counted(known, 'row')} of {listing(twins)}, which count once."
         elif 0 < known < RUN and file.original.as_posix() == name:
             yield f"{name} repeats {counted(known, 'row')} of a file that is gone, which count once."
-        elif not found.related and self._marks.displaced(name):
+        elif not found.related and self.marks.displaced(name):
             yield f"{name} holds other rows than it did, as after a rotation. All of them count as new."
 
     def _note(self, name: str, trouble: _Trouble | None) -> None:
@@ -210,10 +203,6 @@ class GrowingFiles:
 def _stamp(path: Path) -> Stamp | None:
     """The change time also moves when permissions are mended. On Windows it is the creation time instead."""
     with suppress(OSError):
-        status = path.stat()
-        return (
-            (status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-            if path.is_file()
-            else None
-        )
+        if S_ISREG((status := path.stat()).st_mode):
+            return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
     return None

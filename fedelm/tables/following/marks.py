@@ -1,8 +1,7 @@
 """How far each file has been read. A mark belongs to the content, and moves with it from name to name."""
 
 import hashlib
-import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import BinaryIO
@@ -34,14 +33,12 @@ class Mark:
     """Of a database's table, the latest keys. `rows` then counts the rows below them."""
 
 
-class Marks:
-    def __init__(self, by_name: Mapping[str, Mark]) -> None:
-        self.by_name = dict(by_name)
-        """Oldest first. A mark whose name has passed to other rows stands under NAME/DIGEST."""
+class Marks(dict[str, Mark]):
+    """By name, oldest first. A mark whose name has passed to other rows stands under NAME/DIGEST."""
 
     def holds(self, file: Followed, name: str) -> bool:
         """Whether the file begins with what has been read under that name."""
-        if (mark := self.by_name.get(name)) and (mark.size or name == file.name) and file.path.is_file():
+        if (mark := self.get(name)) and (mark.size or name == file.name) and file.path.is_file():
             with suppress(OSError), file.path.open("rb") as opened:
                 return begins_with(opened, mark)
         return False
@@ -50,37 +47,35 @@ class Marks:
         """Afterwards each of these files begins with its mark, or has none."""
         strangers = [file for file in changed if not self.holds(file, file.name)]
         for file in strangers:
-            if mark := self.by_name.pop(file.name, None):
-                self.by_name[f"{file.name}/{mark.digest.hex()[:16]}"] = mark
+            if mark := self.pop(file.name, None):
+                self[f"{file.name}/{mark.digest.hex()[:16]}"] = mark
         for file in strangers:
-            loose = [name for name in reversed(self.by_name) if name not in present]
+            loose = [name for name in reversed(self) if name not in present]
             if former := next((name for name in loose if self.holds(file, name)), None):
-                self.by_name[file.name] = self.by_name.pop(former)
-            elif former := next((name for name in loose if _packed(file, self.by_name[name])), None):
-                self.by_name[file.name] = Mark(rows=self.by_name.pop(former).rows)
+                self[file.name] = self.pop(former)
+            elif former := next((name for name in loose if _packed(file, self[name])), None):
+                self[file.name] = Mark(rows=self.pop(former).rows)
 
     def displaced(self, name: str) -> bool:
         """Whether other rows stood under this name, and have not been seen since."""
-        return any(key.rpartition("/")[0] == name for key in self.by_name)
+        return any(key.rpartition("/")[0] == name for key in self)
 
     def fingerprints(self, but: str) -> dict[str, Fingerprint]:
-        return {
-            name: mark.fingerprint for name, mark in self.by_name.items() if mark.fingerprint and name != but
-        }
+        return {name: mark.fingerprint for name, mark in self.items() if mark.fingerprint and name != but}
 
     def enter(self, name: str, mark: Mark, found: Overlap, present: Collection[str]) -> None:
         """Of files with the same rows, only the one that is furthest may go on from its last byte."""
-        marks, new = self.by_name, name not in self.by_name
+        new = name not in self
         for other in found.related:
             if other in found.continued and other not in present:
-                del marks[other]
+                del self[other]
             elif not found.behind:
-                marks[other] = replace(marks[other], shared=True)
-        marks.pop(name, None)
-        marks[name] = replace(mark, shared=found.behind)
+                self[other] = replace(self[other], shared=True)
+        self.pop(name, None)
+        self[name] = replace(mark, shared=found.behind)
         # One at a time, so that a folder which is away for a while is not forgotten.
-        if new and len(gone := [key for key in marks if key not in present]) > REMEMBERED:
-            del marks[gone[0]]
+        if new and len(gone := [key for key in self if key not in present]) > REMEMBERED:
+            del self[gone[0]]
 
 
 def digest_of(file: BinaryIO, size: int) -> bytes:
@@ -98,6 +93,6 @@ def begins_with(file: BinaryIO, mark: Mark) -> bool:
 def _packed(file: Followed, mark: Mark) -> bool:
     """A mark without a fingerprint knows its compressed file only by the bytes within."""
     if file.packing and not mark.fingerprint:
-        with suppress(OSError, zlib.error, *DAMAGED), UNPACKERS[file.packing](file.path) as opened:
+        with suppress(OSError, *DAMAGED), UNPACKERS[file.packing](file.path) as opened:
             return begins_with(opened, mark)
     return False

@@ -29,9 +29,8 @@ def joined_line(file: BinaryIO, start: int, seen: int, separator: str) -> bytes 
         return None
 
     def fits(text: bytes) -> bool:
-        return all(
-            min(map(size, above)) <= size(text) <= max(map(size, above)) for size in (len, _before_point)
-        )
+        sizes = len, _before_point
+        return all(min(map(size, above)) <= size(text) <= max(map(size, above)) for size in sizes)
 
     return line if fits(cell[seen:]) and not fits(cell) else None
 

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -54,9 +53,8 @@ class NewRows:
         def locate(row: int) -> str:
             return table.locate(int(np.flatnonzero(kept)[row]))
 
-        return NewRows(
-            replace(table, read=read, locate=locate, preamble=Preamble()), self.hashes[kept], self.broken
-        )
+        chosen = replace(table, read=read, locate=locate, preamble=Preamble())
+        return NewRows(chosen, self.hashes[kept], self.broken)
 
 
 @dataclass(frozen=True)
@@ -82,15 +80,9 @@ class FileReader:
         self._file, self._mark, self._usual = file, mark, mark.dialect or usual
         self._options = for_file(options, f"{file.path.absolute().parent.name}/{file.original.as_posix()}")
         self._copy = copy.with_suffix(file.original.suffix)
-        self._room = room
-        self._plain = file.is_text and not file.packing
-        self._resumes = bool(
-            self._plain
-            and mark.dialect
-            and mark.fingerprint
-            and not mark.shared
-            and _narrow(options.encoding)
-        )
+        self._room, self._plain = room, file.is_plain
+        known = mark.dialect and mark.fingerprint and not mark.shared
+        self._resumes = bool(known and self._plain and _narrow(options.encoding))
         self.unended = 0
         """After `read`, the bytes at the file's end that are not yet a row."""
 
@@ -133,10 +125,8 @@ class FileReader:
             return reading
         problem = "the first cell seems to be a torn row's start, joined to the next row's first cell."
         text = line.decode(self._options.encoding, "replace")[:QUOTED]
-        added = replace(
-            added, broken=[Broken(mark.lines + 1, problem, text, int(added.hashes[0])), *added.broken]
-        )
-        return replace(reading, added=added.keeping(np.arange(len(added.hashes)) > 0))
+        broken = [Broken(mark.lines + 1, problem, text, int(added.hashes[0])), *added.broken]
+        return replace(reading, added=replace(added, broken=broken).keeping(np.arange(len(added.hashes)) > 0))
 
     def _is_unchanged(self, file: BinaryIO, end: int, seen: bytes) -> bool:
         """A rotation in mid-read would give one file's rows the mark of another's bytes."""
@@ -148,28 +138,21 @@ class FileReader:
 
     def _unpacked(self, fingerprints: dict[str, Fingerprint]) -> Reading:
         """A last line without its end is a row, unless the text has been followed before: then it is torn."""
-
-        def unpack() -> None:
-            try:
-                with (
-                    UNPACKERS[str(self._file.packing)](self._file.path) as file,
-                    self._copy.open("wb") as copy,
-                ):
-                    shutil.copyfileobj(file, copy)
-            except (zlib.error, *DAMAGED) as error:
-                raise InputError(f"{self._file.name} is half written or damaged.", str(error)) from None
-
-        unpack()
-        with self._copy.open("r+b") as copy:
+        try:
+            with UNPACKERS[str(self._file.packing)](self._file.path) as file, self._copy.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+        except DAMAGED as error:
+            raise InputError(f"{self._file.name} is half written or damaged.", str(error)) from None
+        with self._copy.open("r+b", buffering=0) as copy:
             size = copy.seek(0, os.SEEK_END)
-            end = _end_of_lines(copy, size, self._options.encoding) if self._file.is_text else size
-            copy.truncate(end)
-        if end < size:
-            with suppress(InputError):
-                if (reading := self._judged(self._copy, fingerprints)).overlap.known.any():
-                    self.unended = size - end
-                    return reading
-            unpack()
+            end = copy.seek(_end_of_lines(copy, size, self._options.encoding) if self._file.is_text else size)
+            if last := copy.read():
+                copy.truncate(copy.seek(end))
+                with suppress(InputError):
+                    if (reading := self._judged(self._copy, fingerprints)).overlap.known.any():
+                        self.unended = len(last)
+                        return reading
+                copy.write(last)
         return self._judged(self._copy, fingerprints)
 
     def _judged(self, path: Path, fingerprints: dict[str, Fingerprint]) -> Reading:

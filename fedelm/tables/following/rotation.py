@@ -4,16 +4,17 @@ import bz2
 import gzip
 import lzma
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from fedelm.tables.readers.formats import FORMATS, format_of
-from fedelm.tables.readers.sources import listed, name_of, unread_files
+from fedelm.tables.readers.sources import listed, name_in, unread_files
 
 UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".gz": gzip.open,
@@ -21,8 +22,8 @@ UNPACKERS: dict[str, Callable[[Path], Any]] = {
     ".xz": lzma.open,
     ".zst": lambda path: pa.CompressedInputStream(str(path), "zstd"),
 }
-DAMAGED = (EOFError, lzma.LZMAError, pa.ArrowException)
-"""What they raise beside `OSError` and zlib's error."""
+DAMAGED = (EOFError, lzma.LZMAError, zlib.error, pa.ArrowException)
+"""What they raise beside `OSError`."""
 
 _STAMP = re.compile(r"(.*\.[^\W\d]\w*)[-._]\d[\d._:TZ-]*")
 """As in live.csv.1, live.csv-20240131 and live.csv.2024-01-31_12."""
@@ -50,6 +51,11 @@ class Followed:
     def is_text(self) -> bool:
         return format_of(self.original) in (None, "delimited text", "ARFF", "LIBSVM")
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it can be read up to any line."""
+        return self.is_text and not self.packing
+
 
 def followed_files(
     path: Path, is_moved: Callable[[Followed], bool]
@@ -60,17 +66,11 @@ def followed_files(
     """
     if path.is_dir():
         found = listed(path)
-
-        def named(file: Path) -> Followed:
-            return Followed(file, Path(name_of(path), file.relative_to(path)).as_posix())
-
-        def is_rotated(file: Path) -> bool:
-            return not format_of(file) and bool(format_of(named(file).original))
-
-        rotated = {file for files in found.unread.values() for file in files if is_rotated(file)}
+        others = (file for files in found.unread.values() for file in files if not format_of(file))
+        rotated = {file for file in others if format_of(Followed(file, file.name).original)}
         unread = {why: [file for file in files if file not in rotated] for why, files in found.unread.items()}
-        files = list(map(named, [*found.tables, *sorted(rotated)]))
-        return sorted(files, key=_order), unread_files(path, replace(found, unread=unread))
+        files = [Followed(file, name_in(path, file)) for file in (*found.tables, *sorted(rotated))]
+        return sorted(files, key=_order), unread_files(path, unread)
     files = [Followed(path, path.name)]
     with suppress(OSError):
         beside = (Followed(file, file.name) for file in path.parent.iterdir() if file.name != path.name)

@@ -123,7 +123,7 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     )
     source = joined(name, [open_file(file, name_in(path, file), options) for file in found.tables])
     aside = tuple(name_in(path, file) for file in found.aside)
-    return replace(source, aside=aside, unread=unread_files(path, found))
+    return replace(source, aside=aside, unread=unread_files(path, found.unread))
 
 
 def check_exists(*paths: Path) -> None:
@@ -143,10 +143,10 @@ def name_in(path: Path, file: Path) -> str:
     return Path(name_of(path), file.relative_to(path)).as_posix()
 
 
-def unread_files(path: Path, found: Contents) -> tuple[str, ...]:
+def unread_files(path: Path, unread: dict[str, list[Path]]) -> tuple[str, ...]:
     return tuple(
         f"Did not read {listing([name_in(path, file) for file in files])}: {reason}."
-        for reason, files in found.unread.items()
+        for reason, files in unread.items()
         if files
     )
 

@@ -1,17 +1,16 @@
 """A following site's files, and the one file in which it stores what it has made of them."""
 
-from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from fedelm.errors import InputError, StorageError
 from fedelm.federation.site.snapshot import snapshot_of
-from fedelm.federation.site.stream.sorting import Verdict
 from fedelm.federation.site.stream.state import StreamState
-from fedelm.federation.site.stream.waiting import Waiting
+from fedelm.federation.site.stream.waiting import Verdict, Waiting
 from fedelm.formats.record import NewerError, dumps, loads
 from fedelm.formats.storage import own, store
 from fedelm.tables.account import counted
@@ -62,8 +61,7 @@ class FileIntake:
     def __init__(self, data: Any, files: FileOptions, folder: Path, notify: Callable[[str], None]) -> None:
         self._data, self._files, self._folder, self._notify = data, files, folder, notify
         share_one_heap()
-        self._stored = self._load()
-        self._follow(self._stored)
+        self._follow(self._load())
         self._surveying = self._growing(self._following.marks)
         self._list = SetAside(folder / SET_ASIDE_FILE, notify)
         self._left_out: dict[str, int] = {}
@@ -83,28 +81,25 @@ class FileIntake:
         return self._following.stalled
 
     def snapshot(self, least_rows: int, without: Collection[str] = ()) -> Source | None:
-        additions: list[NewRows] = []
+        found: list[NewRows] = []
 
         def take(added: NewRows) -> None:
             kept = self._list.without_listed(added)
-            self._left_out[added.table.name] = (
-                self._list.settle(added, Verdict()) + len(added.hashes) - len(kept.hashes)
-            )
-            additions.append(kept)
+            listed = len(added.hashes) - len(kept.hashes)
+            self._left_out[added.table.name] = listed + self._list.settle(added, Verdict())
+            if len(kept.hashes):
+                found.append(kept)
 
         self._mind_absence()
         self._surveying.rewind()
         self._left_out = {}
         self._surveying.look(take, without)
         # A file with other columns than most have is left to the first update, which takes or reports it.
-        usual = Counter(_columns(added.table) for added in additions if len(added.hashes)).most_common(1)
-        if odd := [
-            added.table.name
-            for added in additions
-            if len(added.hashes) and _columns(added.table) != usual[0][0]
-        ]:
+        tables = [added.table for added in found]
+        usual = mode(map(_columns, tables)) if tables else None
+        if odd := [table.name for table in tables if _columns(table) != usual]:
             return self.snapshot(least_rows, {*without, *odd})
-        if sum(len(added.hashes) for added in additions) < least_rows:
+        if sum(len(added.hashes) for added in found) < least_rows:
             return None
         if left := sorted(set(self._surveying.present) - self._left_out.keys()):
             causes = "empty, unfinished, unreadable, or with other columns than most files"
@@ -114,15 +109,13 @@ class FileIntake:
                 f"This run begins without {counted(aside, 'row')} listed in {self._folder / SET_ASIDE_FILE}. "
                 "To have a row judged anew, delete its line there."
             )
-        tables = [added.table for added in additions if len(added.hashes)]
         return snapshot_of(joined(name_of(label_of(self._data)), tables), {})
 
     def open(self, state: StreamState) -> None:
         self._follow(self._save(SiteState(state, dict(self._surveying.marks), sum(self._left_out.values()))))
 
     def join(self, state: StreamState) -> None:
-        self._stored = SiteState(state, {})
-        self._follow(self._stored)
+        self._follow(SiteState(state, {}))
 
     def look(self, waiting: Waiting) -> None:
         def take(added: NewRows) -> None:
@@ -143,7 +136,7 @@ class FileIntake:
         self._save(taken if all_taken else replace(self._stored, state=state))
 
     def _follow(self, stored: SiteState | None) -> None:
-        self._following = self._growing(stored.marks if stored else {})
+        self._stored, self._following = stored, self._growing(stored.marks if stored else {})
         self.set_aside = stored.set_aside if stored else 0
 
     def _mind_absence(self) -> None:
@@ -160,10 +153,8 @@ class FileIntake:
         try:
             store(self._folder / STATE_FILE, dumps(stored))
         except InputError as error:
-            # The message travels, and must hold no path.
-            raise StorageError(
-                "Its state cannot be written: check --state, and the disk.", error.message
-            ) from None
+            problem = "Its state cannot be written: check --state, and the disk."
+            raise StorageError(problem, error.message) from None  # Only the detail may hold a path.
         self._stored = stored
         return stored
 
@@ -174,9 +165,8 @@ class FileIntake:
         except FileNotFoundError:
             return None
         except NewerError:
-            raise InputError(
-                "Its state comes from a newer fedelm: upgrade fedelm there, or give another --state."
-            ) from None
+            problem = "Its state comes from a newer fedelm: upgrade fedelm there, or give another --state."
+            raise InputError(problem) from None
         except (OSError, ValueError):
             self._notify(f"{path} is damaged or unreadable: restore it, or have the coordinator use --refit.")
             return None

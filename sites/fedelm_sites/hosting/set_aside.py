@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from fedelm.errors import InputError
-from fedelm.federation.site.stream.sorting import MOST_BAD, Verdict
+from fedelm.federation.site.stream.waiting import MOST_BAD, Verdict
 from fedelm.formats.storage import append_lines, store
 from fedelm.tables.account import counted
 from fedelm.tables.following.new_rows import NewRows
@@ -42,7 +42,7 @@ class SetAside:
         change = len(entries) - len(verdict.restored)
         mostly = 2 * change > len(added.hashes) + len(added.broken)
         streak = self._streaks.get(name, 0) + change if mostly else 0
-        if streak > FLOOD or verdict.cut_short:
+        if verdict.cut_short or streak > FLOOD:
             many = f"over {MOST_BAD:,}" if verdict.cut_short else "most"
             raise InputError(
                 f"{name}: {many} of its new rows are bad, so its intake has stopped. Correct or remove them, "
@@ -94,9 +94,9 @@ def _entries_of(added: NewRows, verdict: Verdict) -> list[dict[str, Any]]:
         text = line.text.encode(errors="backslashreplace")
         key = hashlib.sha256(text).hexdigest()[:16] if line.hash is None else f"{line.hash:016x}"
         entries.append(entry(key, f"line {line.line}", line.problem, text.decode()))
-    for number, row in enumerate(verdict.bad):
-        place = added.table.locate(row.index) if number < LOCATED else None
-        entries.append(entry(f"{added.hashes[row.index]:016x}", place, row.problem, row.cells))
+    for number, (index, problem, cells) in enumerate(verdict.bad):
+        place = added.table.locate(index) if number < LOCATED else None
+        entries.append(entry(f"{added.hashes[index]:016x}", place, problem, cells))
     return entries
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,7 +45,7 @@ from fedelm.optim.expansion import LikelihoodTerm
 from fedelm.optim.folds import Folds
 from fedelm.optim.memory import SOLVER_MATRICES, check_memory
 from fedelm.tables.description import Column, Description
-from fedelm.tables.parsing import parse_with_labels
+from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import UNKNOWN_CLASS, Rows, Schema, in_blocks
 from fedelm.tables.units.draws import Units
@@ -215,11 +216,8 @@ def _describe_new(request: DescribeNew, site: FollowingSite) -> Description:
 def _revise(request: Revise, site: FollowingSite) -> Assent:
     state, terms = site.intake.state, request.terms
     check(_fits(terms) and site[Update].polled is None)
-    if (
-        state
-        and state.stream == terms.stream
-        and (state.renewals, state.added) != (terms.renewals, terms.added)
-    ):
+    behind = state and (state.renewals, state.added) != (terms.renewals, terms.added)
+    if state and state.stream == terms.stream and behind:
         site.intake.keep(state.revised(terms, site.resources), all_taken=False)
         site.intake.rewind()  # The new rows were parsed without the new levels and columns.
         site.waiting = None
@@ -355,14 +353,11 @@ def _open(site: FollowingSite, request: AddRows) -> Stored:
     schema, labels = request.prepare.encoding.schema, list[str]()
     check(site[Training].request == SumColumns(schema, request.holdout))
     state = replace(site.equipped(StreamState.empty(request), request), units=site.units(schema))
+    parsed = partial(parse, schema=schema, labels=labels, units=state.units)
     if rest := waiting_rows(site.source):
-        state = replace(
-            state, waiting=Rows.joined(schema, parse_with_labels(rest, schema, labels, state.units))
-        )
+        state = replace(state, waiting=Rows.joined(schema, parsed(rest)))
     addition = Addition(state, request, labels)
-    state, moments = addition.add(
-        site.counted(parse_with_labels(site.source, schema, labels, state.units)), site.resources
-    )
+    state, moments = addition.add(site.counted(parsed(site.source)), site.resources)
     site.intake.open(state)
     if site.lots:
         site.lots.keep_stream(Streamed(schema), anew=True)

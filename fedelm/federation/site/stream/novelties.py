@@ -42,9 +42,8 @@ class Novelties:
         for name, cells in self.cells.items():
             if all(isinstance(value, float) for value, _ in cells):
                 if _people(cells) >= least:
-                    yield Column(
-                        name, "number", scale=_rough_scale(np.array([x for x, _ in cells]), name in named)
-                    )
+                    scale = _rough_scale(np.array([x for x, _ in cells]), name in named)
+                    yield Column(name, "number", scale=scale)
                 continue
             labels = sorted({value for value, _ in cells if isinstance(value, str)})
             levels = [label for label in labels if _people([c for c in cells if c[0] == label]) >= least]
@@ -73,10 +72,8 @@ def _novel(chunk: Chunk, rows: Rows, schema: Schema, ranges: Array) -> Iterator[
     def labels(column: Cells) -> Array:
         return np.array([*column.words.spellings.to_pylist(), ""], object)[column.index]
 
-    start = 2 * len(schema.numbers)
-    for feature, values, (low, high) in zip(
-        schema.number_features, rows.numbers.T, ranges.T[::2], strict=False
-    ):
+    start, numbers = 2 * len(schema.numbers), rows.numbers.T
+    for feature, values, (low, high) in zip(schema.number_features, numbers, ranges.T[::2], strict=False):
         novel = (values < low) | (values > high)
         if feature.kind == "number" and high - low <= 100 * CONSTANT * abs(high) and novel.any():
             yield feature.name, novel, values - (low + high) / 2

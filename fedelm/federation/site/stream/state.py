@@ -86,13 +86,11 @@ class StreamState:
 
     @classmethod
     def empty(cls, request: AddRows) -> "StreamState":
-        schema = request.prepare.encoding.schema
-        width = (
-            0 if LOSSES[request.prepare.loss].robust else 1 + request.prepare.layer.neurons + schema.outputs
-        )
-        size, none = packed_size(width), Rows.joined(schema)
-        if isinstance(LOSSES[request.prepare.loss], Likelihood):
-            size = schema.outputs * packed_size(request.prepare.layer.neurons + 2)
+        schema, neurons = request.prepare.encoding.schema, request.prepare.layer.neurons
+        loss, none = LOSSES[request.prepare.loss], Rows.joined(schema)
+        size = 0 if loss.robust else packed_size(1 + neurons + schema.outputs)
+        if isinstance(loss, Likelihood):
+            size = schema.outputs * packed_size(neurons + 2)
         return cls(
             stream=request.stream,
             terms=terms_of(request),
@@ -111,23 +109,17 @@ class StreamState:
 
     def watchful(self, setup: Prepare) -> "StreamState":
         none = Rows.joined(self.schema)
-        return replace(
-            self,
-            bounds=self.bounds or Bounds.first(self.schema, self.ranges, setup),
-            samples=self.samples or Samples(none, none),
-        )
+        bounds = self.bounds or Bounds.first(self.schema, self.ranges, setup)
+        return replace(self, bounds=bounds, samples=self.samples or Samples(none, none))
 
     def widened(self, schema: Schema, loss: Loss) -> "StreamState":
         if schema == self.schema or not self.product.size:
             return replace(self, schema=schema)
         if isinstance(loss, Likelihood):
-            return replace(
-                self,
-                schema=schema,
-                product=packed(widened_expansion(self.expansions, self.schema, schema)).ravel(),
-            )
-        product = widened_product(unpacked(self.product), self.schema, schema)
-        return replace(self, schema=schema, product=packed(product))
+            product = widened_expansion(self.expansions, self.schema, schema)
+        else:
+            product = widened_product(unpacked(self.product), self.schema, schema)
+        return replace(self, schema=schema, product=packed(product).ravel())
 
     @property
     def expansions(self) -> Array:
@@ -178,13 +170,8 @@ class StreamState:
     def term(self, request: Prepare, resources: Resources) -> tuple[Term, Prepared]:
         """As `row_pass.prepare` would give on all the rows, but for the moments of squared loss."""
         if LOSSES[request.loss].robust:
-            return prepare(
-                request,
-                lambda: in_blocks(self.seen_by(self.schema, self.recent)),
-                self.holdout,
-                resources,
-                len(self.recent),
-            )
+            rows = self.seen_by(self.schema, self.recent)
+            return prepare(request, lambda: in_blocks(rows), self.holdout, resources, len(rows))
         if isinstance(loss := loss_of(request), Likelihood):
             sums = request.blank()
             sums.rows[-1] = sums.mass[-1] = self.counts[0]
@@ -230,9 +217,8 @@ class Addition:
             self.term, moments = replace(term, earlier=self._decay * old.expansions), sums.moments
             product = anchored(self.term, after(request.Z))
         elif not self._robust:
-            quiet = replace(
-                setup, reveal="moments" if setup.with_moments and not request.number else "nothing"
-            )
+            first = setup.with_moments and not request.number
+            quiet = replace(setup, reveal="moments" if first else "nothing")
             products, sums = sum_blocks(quiet, lambda: training, old.holdout, resources)
             product, moments = product + packed(products[0]), sums.moments
         else:

@@ -1,8 +1,8 @@
 """New rows between their arrival and the update that takes them. They are parsed once, on arrival."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -13,20 +13,38 @@ from fedelm.federation.protocol.classes import can_gain_classes
 from fedelm.federation.site.lots import among, chosen, ready, unpacked, value_hashes
 from fedelm.federation.site.people import People
 from fedelm.federation.site.served_rows import Streamed
+from fedelm.federation.site.site import after
 from fedelm.federation.site.spool import Spool
-from fedelm.federation.site.stream.novelties import Novelties
 from fedelm.federation.site.stream.outliers import Bounds
-from fedelm.federation.site.stream.sorting import Sorter, Verdict
 from fedelm.federation.site.stream.state import StreamState
+from fedelm.tables.account import Account
 from fedelm.tables.derived import with_derived
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.limits import MAX_CLASSES
 from fedelm.tables.names import require_column
-from fedelm.tables.parsing import parse_with_labels
+from fedelm.tables.parsing import Parser
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Rows, labelled
-from fedelm.tables.table import Chunk
+from fedelm.tables.table import Chunk, Preamble
 from fedelm.tables.units.finding import find_units
+
+MOST_BAD = 1000
+"""The search for bad rows among a file's new ones stops beyond this number."""
+
+Parse = Callable[[Chunk], Rows]
+
+
+@dataclass
+class Verdict:
+    bad: list[tuple[int, str, dict[str, object]]] = field(default_factory=list)
+    """Each such row's index, its problem and its cells."""
+    restored: list[int] = field(default_factory=list)
+    """The hashes of rows that were set aside as wild, and have turned out to begin a shift."""
+    shifted: list[str] = field(default_factory=list)
+
+    @property
+    def cut_short(self) -> bool:
+        return len(self.bad) > MOST_BAD
 
 
 class Waiting:
@@ -40,9 +58,8 @@ class Waiting:
         self._units, self._taken = state.units, sum(state.counts)
         self._spool = Spool(state.schema)
         self._lot: Mask | None = None
-        self._noticed: Novelties
         self._unnamed = state.unnamed
-        self._take([state.waiting] if state.waiting else [], list(state.labels))
+        self._take([state.waiting] if state.waiting else [])
 
     def blocks(self) -> Iterator[Rows]:
         return self._spool.blocks() if self._lot is None else chosen(self._spool.blocks(), self._lot)
@@ -83,55 +100,84 @@ class Waiting:
 
     def add(self, source: Source) -> None:
         """Take all the rows of a source, or raise an error and take none."""
-        labels = list(self.labels)
-
-        def blocks() -> Iterator[Rows]:
-            for rows, chunk in zip(self._parse(source, labels), source.chunks(), strict=True):
-                self._notice(chunk, rows)
-                yield rows
-
-        self._take(blocks(), labels)
+        parse = self._parser(source)
+        self._take(self._noticed(chunk, parse(chunk)) for chunk in source.chunks())
 
     def sort(self, source: Source, hashes: Tokens, settle: Callable[[Verdict], None]) -> None:
         """Take one table's sound rows, or none if `settle` raises an error as it hears of the others."""
-        labels = list(self.labels)
-        bounds = self.bounds or Bounds.first(self._schema, self._ranges, None)
-        sorter = Sorter(source, self._schema, bounds, self._parse, labels, self._notice)
+        self.bounds, verdict = self.bounds or Bounds.first(self._schema, self._ranges, None), Verdict()
+        parse = self._parser(source)
 
         def blocks() -> Iterator[Rows]:
-            yield from sorter.blocks(hashes)
-            settle(sorter.verdict)
+            for chunk in source.chunks():
+                if not verdict.cut_short:
+                    yield self._sorted(chunk, hashes[chunk.start :], parse, verdict)
+            settle(verdict)
 
-        self._take(blocks(), labels)
-        self.bounds = sorter.bounds
+        self._take(blocks())
 
-    def _notice(self, chunk: Chunk, rows: Rows) -> None:
-        self._noticed = self._noticed.adding(chunk, rows, self._schema, self._ranges)
+    def _sorted(self, chunk: Chunk, hashes: Tokens, parse: Parse, verdict: Verdict) -> Rows:
+        table = replace(chunk.table, locate=lambda row: "a row", preamble=Preamble())
+        chunk, sound, bad = replace(chunk, table=table), np.ones(len(chunk.batch), bool), dict[int, str]()
+        try:
+            rows = self._noticed(chunk, parse(chunk))
+        except InputError:
+            trial = replace(chunk, table=replace(table, account=Account()))
+            bad = dict(islice(_faults(trial, parse, 0, len(sound)), MOST_BAD + 1))
+            sound[list(bad) if len(bad) <= MOST_BAD else ...] = False
+            kept = chunk.keeping(sound)
+            rows = self._noticed(kept, parse(kept)) if sound.any() else Rows.joined(self._schema)
+        places = np.flatnonzero(sound)
+        self.bounds, screened = after(self.bounds).screen(rows, hashes[places], self._schema)
+        for row, column in screened.wild.items():
+            bad[int(places[row])] = f"column {column!r}: the value lies far beyond all the earlier ones."
+        for row, problem in islice(bad.items(), MOST_BAD + 1):
+            verdict.bad.append((chunk.start + row, problem, chunk.batch.slice(row, 1).to_pylist()[0]))
+        verdict.restored += screened.restored
+        verdict.shifted += screened.shifted
+        return screened.taken
 
-    def _take(self, blocks: Iterable[Rows], labels: list[str]) -> None:
-        counts, self._noticed = self.counts.copy(), self.novelties
+    def _noticed(self, chunk: Chunk, rows: Rows) -> Rows:
+        self.novelties = self.novelties.adding(chunk, rows, self._schema, self._ranges)
+        return rows
+
+    def _take(self, blocks: Iterable[Rows]) -> None:
+        """If reading the blocks fails, all stays as it was."""
 
         def counted(rows: Rows) -> Rows:
-            counts[:] += self._count(rows)
+            self.counts, self._lot = self.counts + self._count(rows), None
             return rows
 
-        self._spool.extend(map(counted, blocks))
-        self.labels, self.counts, self.novelties, self._lot = tuple(labels), counts, self._noticed, None
+        before = dict(vars(self))
+        try:
+            self._spool.extend(map(counted, blocks))
+        except BaseException:
+            vars(self).update(before)
+            raise
 
-    def _parse(self, source: Source, labels: list[str]) -> Iterator[Rows]:
-        options = self._schema.options
+    def _parser(self, source: Source) -> Parse:
+        """A fault of the whole table, such as a column that it lacks, is an error at once."""
+        schema, options = self._schema, self._schema.options
         for name in options.group:
             require_column(name, source.columns, source.name, "--group")
         if options.weight:
             require_column(options.weight, with_derived(source.columns, options), source.name, "--weight")
-        units = (self._units or find_units(source, self._schema)).after(self._taken + int(self.counts.sum()))
-        for rows in parse_with_labels(source, self._schema, labels, units):
-            if columns := absurd(rows, self._schema, self._ranges):
-                raise InputError(
-                    f"{source.name}, column {columns[0]!r}: a value is over {ABSURD:.0e} times the size of "
-                    "the first rows'. Correct it."
-                )
-            yield rows
+        units = (self._units or find_units(source, schema)).after(self._taken + int(self.counts.sum()))
+        Parser(source, schema, units=units)
+
+        def parse(chunk: Chunk) -> Rows:
+            parser = Parser(source, schema, units=units, labels=(labels := list(self.labels)))
+            rows = parser.rows(chunk)
+            for column in absurd(rows, schema, self._ranges):
+                problem = f"a value is over {ABSURD:.0e} times the size of the first rows'. Correct it."
+                raise InputError(f"{source.name}, column {column!r}: {problem}")
+            parser.finish()
+            if self.bounds:
+                self.bounds.check(rows)
+            self.labels = tuple(labels)
+            return rows
+
+        return parse
 
     def _count(self, rows: Rows) -> Array:
         rows = rows[labelled(rows)]
@@ -139,3 +185,15 @@ class Waiting:
         label = rows.targets[:, 0] if can_gain_classes(self._schema) else np.zeros(len(rows))
         parts = (~held & (rows.weights > 0), held)
         return np.array([np.bincount(label[part].astype(np.intp), minlength=MAX_CLASSES) for part in parts])
+
+
+def _faults(chunk: Chunk, parse: Parse, start: int, stop: int) -> Iterator[tuple[int, str]]:
+    """The parser is the only judge of a cell. Where it refuses some rows, halving them finds which."""
+    try:
+        parse(replace(chunk, batch=chunk.batch[start:stop]))
+    except InputError as error:
+        if stop - start == 1:
+            yield start, error.message.removeprefix(f"{chunk.table.name}, ").removeprefix("a row, ")
+        else:
+            yield from _faults(chunk, parse, start, middle := (start + stop) // 2)
+            yield from _faults(chunk, parse, middle, stop)

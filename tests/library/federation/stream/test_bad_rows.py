@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedelm.errors import StorageError
-from fedelm.federation.site.stream import sorting
+from fedelm.federation.site.stream import waiting
 from fedelm.tables.following import growing
 from streams import LINEAR, Followed, is_optimal, line
 
@@ -84,7 +84,7 @@ def test_a_flood_stops_the_intake_until_good_rows_outnumber_it(sites, bad):
 
 
 def test_the_search_for_bad_rows_has_an_end(sites, monkeypatch):
-    monkeypatch.setattr(sorting, "MOST_BAD", 2)
+    monkeypatch.setattr(waiting, "MOST_BAD", 2)
     write(sites, "1,x,3\n" * 3)
     assert sites.update(line(20, seed=1)) is None and "intake has stopped" in sites.at_sites.text
 

@@ -35,7 +35,7 @@ SITES = multiprocessing.get_context("forkserver")
 """Importing is most of a site's time, so they are forked from one process that has done it."""
 SITES.set_forkserver_preload(
     [
-        "fedelm_cli.commands.site",
+        "fedelm_cli.commands.calls",
         "fedelm_sites.hosting.serving",
         "fedelm_sites.engines.flight.site",
         "scipy.linalg",

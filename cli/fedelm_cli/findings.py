@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 
 import numpy as np
 
@@ -76,15 +75,12 @@ def _table(title: str, groups: list[Group], whole: Group) -> Listing:
         rows.append((f"{INDENT}noise in each count, 95%", *(f"+/- {g.margin:,.0f}" for g in groups)))
     by_name = [{column.name: column for column in group.columns} for group in groups]
     for column in whole.columns:
-        cells = (
-            [text for _, text in _lines(column, own[column.name], group.rows, margin)]
-            if column.name in own
-            else []
+        lines = [
+            list(_lines(column, own[column.name], group.rows, margin)) if column.name in own else []
             for group, own in zip(groups, by_name, strict=True)
-        )
-        rows += zip_longest(
-            (label for label, _ in _lines(column, column, None, margin)), *cells, fillvalue=""
-        )
+        ]
+        for at, (label, _) in enumerate(_lines(column, column, None, margin)):
+            rows.append((label, *(own[at][1] if own else "" for own in lines)))
     return Listing(title, rows, ("", *(group.name for group in groups)))
 
 
@@ -109,12 +105,8 @@ def _lines(
     elif whole.dated:
         yield f"{whole.name}, median (quartiles)", quartiles
     else:
-        mean = (
-            lacking
-            if own.mean is None
-            else f"{to_places(own.mean, places)} ({to_places(own.sd or 0, places)})"
-        )
-        yield f"{whole.name}, mean (SD)", mean
+        mean, sd = (to_places(number or 0, places) for number in (own.mean, own.sd))
+        yield f"{whole.name}, mean (SD)", lacking if own.mean is None else f"{mean} ({sd})"
         yield f"{INDENT}median (quartiles)", quartiles
     if whole.intervals:
         for name in ("median",) if whole.dated else ("mean", "SD", "median"):

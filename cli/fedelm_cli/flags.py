@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import MISSING, dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, cast, get_origin
 
 import typer
 from typer.core import TyperArgument, TyperCommand
@@ -20,8 +21,6 @@ from fedelm_sites.engines import divert_site_ranks
 
 @dataclass(frozen=True)
 class Command:
-    module: str
-    """Of `fedelm_cli.commands`. It is imported only when the command runs, so that the help is quick."""
     help: str
     arguments: list[Parameter]
     groups: list[Group]
@@ -33,10 +32,8 @@ class Command:
         options = by_name(*self.groups)
 
         def run(help_all: bool = False, **typed: Any) -> None:
-            given = {key: value for key, value in typed.items() if value is not None}
-            values = {
-                key: options[key].split(value) if key in options else value for key, value in given.items()
-            }
+            values = {key: value for key, value in typed.items() if value is not None}
+            values |= {key: each.split(values[key]) for key, each in options.items() if key in values}
             if "config" in values:
                 values = _configured(values, options, name)
             if "config" in options:  # Only a coordinator's commands have one.
@@ -44,7 +41,9 @@ class Command:
                 values.setdefault("data", [])
             if "out" in options:
                 values.setdefault("out", options["out"].default)
-            getattr(import_module(f"fedelm_cli.commands.{self.module}"), name.replace("-", "_"))(**values)
+            # Only now is the code imported, so that the help is quick.
+            module = name if find_spec(f"fedelm_cli.commands.{name}") else "calls"
+            getattr(import_module(f"fedelm_cli.commands.{module}"), name.replace("-", "_"))(**values)
 
         flags = [_flag(each, bool(self.first) and each.name not in self.first) for each in options.values()]
         if self.first:
@@ -67,9 +66,7 @@ def _flag(option: Option, hidden: bool) -> Parameter:
     help = option.help + " Repeatable." * (option.repeatable and not option.commas)
     if option.shown or (default and default is not MISSING):
         help += f"  [default: {option.shown or ('on' if default is True else default)}]"
-    kind = (
-        list[str] if option.repeatable else str if option.commas else Path if option.is_path else option.kind
-    )
+    kind = str if option.commas else Path if option.is_path else option.kind
     declared = typer.Option(
         f"{name}/--no-{name[2:]}" if default is True else name,
         help=help,
@@ -78,14 +75,12 @@ def _flag(option: Option, hidden: bool) -> Parameter:
         hidden=hidden,
         rich_help_panel=option.section,
     )
-    return _parameter(option.name, kind, declared)
+    return _parameter(option.name, list[str] if option.repeatable else kind, declared)
 
 
 def _parameter(name: str, kind: Any, declared: object, default: object = None) -> Parameter:
-    annotated: Any = Annotated
-    return Parameter(
-        name, Parameter.KEYWORD_ONLY, default=default, annotation=annotated[kind | None, declared]
-    )
+    annotation = cast(Any, Annotated)[kind | None, declared]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
 def _help_all(context: typer.Context, wanted: bool | None) -> None:
@@ -122,12 +117,9 @@ def _configured(flags: dict[str, Any], own: Collection[str], command: str) -> di
 class SectionedCommand(TyperCommand):
     """Plain help with a section per group. Typer's own sections need Rich, which is slow to import."""
 
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+    def collect_usage_pieces(self, ctx: Any) -> list[Any]:
         arguments = [item for item in self.params if isinstance(item, TyperArgument)]
-        return [
-            *(f"{item.metavar}" if item.required else f"[{item.metavar}]" for item in arguments),
-            "[OPTIONS]",
-        ]
+        return [*(item.metavar if item.required else f"[{item.metavar}]" for item in arguments), "[OPTIONS]"]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}

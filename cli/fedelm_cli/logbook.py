@@ -27,9 +27,7 @@ def paragraphs(book: Logbook) -> Iterator[str]:
 
 
 def _sentences(run: LoggedRun) -> Iterator[str]:
-    ended = (
-        f"{run.ended:%H:%M:%S}" if run.ended.date() == run.began.date() else f"{run.ended:%Y-%m-%d %H:%M:%S}"
-    )
+    ended = f"{run.ended:%Y-%m-%d} " * (run.ended.date() != run.began.date()) + f"{run.ended:%H:%M:%S}"
     yield f"{f'Run {run.run}' if run.run else 'A run'}, {run.began:%Y-%m-%d %H:%M:%S} to {ended} UTC."
     who = f"The coordinator at {run.coordinator}" if run.coordinator else "A coordinator"
     partners = f", with {', '.join(run.partners)}" if run.partners else ""

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from fedelm.model.findings import Cohort, Exclusion, Explanation
+from fedelm.model.history import Entry
 from fedelm.model.network import Model
 from fedelm.model.pooling import across
 from fedelm.model.private import Guarantee
@@ -44,6 +45,18 @@ def record_of(found: Model | Evaluation | Cohort | Explanation, model: Model | N
         "across_sites": found.across_sites or None,
         "by_group": _by_name(found.by_group, model),
         **_guarantee(found.privacy, "skipped_rows"),
+    }
+
+
+def update_record(entry: Entry) -> dict[str, Any]:
+    """What a stream's line has beside the model's keys."""
+    return _fields(entry, "time held_back alert renewed_from woken drifted") | {
+        "published_update": entry.published,
+        "stream_rows": entry.rows,
+        "set_aside_rows": entry.set_aside,
+        "stalled_sites": entry.stalled,
+        "sites_left": entry.left,
+        "sites_joined": entry.joined,
     }
 
 
@@ -110,12 +123,8 @@ def _excluded(steps: Sequence[Exclusion]) -> dict[str, Any]:
 
 def _guarantee(privacy: Guarantee | None, *unknown: str) -> dict[str, Any]:
     """The `unknown` keys are null in a private run."""
-    nulls = dict.fromkeys(unknown if privacy else ())
-    return nulls | {
-        "epsilon": privacy and privacy.epsilon,
-        "delta": privacy and privacy.delta,
-        "privacy": privacy,
-    }
+    terms = _fields(privacy, "epsilon delta") if privacy else dict.fromkeys(["epsilon", "delta"])
+    return terms | {"privacy": privacy} | dict.fromkeys(unknown if privacy else ())
 
 
 def as_json(record: dict[str, Any]) -> str:

@@ -52,7 +52,11 @@ def interval_of(scores: Scores, name: str) -> tuple[float | None, float | None]:
 
 def with_interval(scores: Scores, name: str) -> str:
     low, high = interval_of(scores, name)
-    return decimals(getattr(scores, name)) + f" ({decimals(low)} to {decimals(high)})" * (low is not None)
+    return decimals(getattr(scores, name)) + f" ({_range(low, high)})" * (low is not None)
+
+
+def _range(low: float | None, high: float | None) -> str:
+    return f"{decimals(low)} to {decimals(high)}"
 
 
 def pooled(
@@ -61,7 +65,8 @@ def pooled(
     """The overall scores, and then those by class or by target. `rows_are` is a noun, such as "row"."""
     own, beside, header = _overall(metrics), list[dict[str, str]](), tuple[str, ...]()
     if metrics.intervals:
-        low, high = map(_overall, _noisy_ends(metrics))
+        ends: Any = ({name: both[side] for name, both in metrics.intervals.items()} for side in (0, 1))
+        low, high = (_overall(replace(metrics, **end)) for end in ends)
         beside = [{name: f"{low[name]} to {high[name]}" for name in own if low[name] != high[name]}]
         header = ("", "Score", NOISE)
     elif linear:
@@ -83,13 +88,6 @@ def pooled(
     return listings
 
 
-def _noisy_ends(scores: Any) -> list[Any]:
-    """The scores at the low end of their noise, and at the high."""
-    return [
-        replace(scores, **{name: ends[side] for name, ends in scores.intervals.items()}) for side in (0, 1)
-    ]
-
-
 def _overall(metrics: Metrics) -> dict[str, str]:
     lines: list[Column] = [
         ("C-index (95% interval)", "c_index", None),
@@ -97,7 +95,7 @@ def _overall(metrics: Metrics) -> dict[str, str]:
         ("Accuracy", "accuracy", percent),
         ("Balanced accuracy", "balanced_accuracy", percent),
         ("AUC", "auc", figure),
-        (f"{INDENT}95% interval", "auc_low", lambda low: f"{decimals(low)} to {decimals(metrics.auc_high)}"),
+        (f"{INDENT}95% interval", "auc_low", lambda low: _range(low, metrics.auc_high)),
         ("Log loss", "log_loss", figure),
         ("Brier score", "brier", figure),
         ("Calibration slope (1 is ideal)", "calibration_slope", None),
@@ -126,15 +124,11 @@ def _columns(named: Mapping[str, Scores], columns: list[Column], noise: bool = F
     def cell(scores: Scores, name: str, show: Callable[[Any], str] | None) -> str:
         if show is None or getattr(scores, name) is None:
             return with_interval(scores, name)
-        ends = [show(getattr(end, name)) for end in _noisy_ends(scores)] if noise and scores.intervals else []
-        return show(getattr(scores, name)) + f" ({' to '.join(ends)})" * (len(set(ends)) == 2)
+        low, high = map(show, (scores.intervals or {}).get(name, (0, 0)))
+        return show(getattr(scores, name)) + f" ({low} to {high})" * (noise and low != high)
 
     shown = (column for column in columns if known(named, column[1]))
     return {label: [cell(own, name, show) for own in named.values()] for label, name, show in shown}
-
-
-def _side_by_side(title: str, noun: str, names: Any, columns: dict[str, list[str]]) -> Listing:
-    return Listing(title, list(zip(names, *columns.values(), strict=True)), (noun, *columns))
 
 
 def _confusion(classes: tuple[str, ...], counts: tuple[tuple[int, ...], ...]) -> Listing:
@@ -169,7 +163,8 @@ def _by_output(title: str, noun: str, outputs: Mapping[str, Scores]) -> Listing:
         ("Cal. slope", "calibration_slope", decimals),
         ("Cal. intercept", "calibration_intercept", decimals),
     ]
-    return _side_by_side(title, noun, outputs, _columns(outputs, columns, noise=True))
+    cells = _columns(outputs, columns, noise=True)
+    return Listing(title, list(zip(outputs, *cells.values(), strict=True)), (noun, *cells))
 
 
 def by_site(title: str, sites: Sites, linear: Sites | None = None, noun: str = "Site") -> Listing:
@@ -188,31 +183,27 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None, noun: str = "
         ("Coverage", "interval_coverage", percent),
     ]
     mean = Scores(**{score: mean_of(sites, score) for _, score, _ in scores})  # type: ignore[arg-type]
-    columns = {"Rows": [*(f"{own.rows:,}" for own in sites.values()), ""]} | _columns(
-        {**sites, "": mean}, scores
-    )
+    columns = {"Rows": [*(f"{own.rows:,}" for own in sites.values()), ""]}
+    columns |= _columns({**sites, "": mean}, scores)
     if any(known(sites, "unknown_class_rows")):
         columns["Of an unknown class"] = [*(figure(own.unknown_class_rows) for own in sites.values()), ""]
     if linear:
         values = [getattr(linear.get(site), name, None) for site in sites]
         columns[f"Linear {label}"] = list(map(decimals, [*values, mean_of(linear, name)]))
     title += f", with risks by {first.horizon:,.12g}" if first.horizon else ""
-    table = _side_by_side(
-        f"{title} (each site counts once in the mean)", noun, [*sites, "Mean of the sites"], columns
-    )
-    return table if noun == "Site" else replace(table, title=title, rows=table.rows[:-1])
+    rows = list(zip([*sites, "Mean of the sites"], *columns.values(), strict=True))
+    if noun != "Site":
+        return Listing(title, rows[:-1], (noun, *columns))
+    return Listing(f"{title} (each site counts once in the mean)", rows, (noun, *columns))
 
 
 def across_sites(sites: Sites) -> Listing:
-    rows = []
-    for name, own in across(sites.values()).items():
-        mean, low, high, new_low, new_high = map(
-            decimals, (own.mean, own.low, own.high, own.new_low, own.new_high)
-        )
-        rows.append((_NAMES[name], mean, f"{low} to {high}", f"{new_low} to {new_high}"))
-    return Listing(
-        "Over the sites, with random effects", rows, ("", "Mean", "95% interval", "At a new site, 95%")
-    )
+    rows = [
+        (_NAMES[name], decimals(own.mean), _range(own.low, own.high), _range(own.new_low, own.new_high))
+        for name, own in across(sites.values()).items()
+    ]
+    header = ("", "Mean", "95% interval", "At a new site, 95%")
+    return Listing("Over the sites, with random effects", rows, header)
 
 
 def evaluated_by_site(sites: Sites) -> list[Listing]:

@@ -48,10 +48,8 @@ def _coefficients(model: Model) -> pa.Table:
     rows = []
     for adjusted, terms in (True, summary.site_adjusted_coefficients), (False, summary.coefficients):
         for term in terms or ():
-            logs = {ratio: term.estimate, f"{ratio}_low": term.low, f"{ratio}_high": term.high}
-            ratios = {
-                name: None if x is None or x > 700 else math.exp(x) for name, x in logs.items() if ratio
-            }
+            ends = {"": term.estimate, "_low": term.low, "_high": term.high} if ratio else {}
+            ratios = {ratio + end: None if x is None or x > 700 else math.exp(x) for end, x in ends.items()}
             rows.append(vars(term) | ratios | {"adjusted_for_site": adjusted or model.link == "hazard"})
     return pa.Table.from_pylist(rows)
 

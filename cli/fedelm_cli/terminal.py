@@ -1,9 +1,10 @@
 """The observer that shows progress and notices, on standard error."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -12,6 +13,8 @@ from rich.text import Text
 from fedelm.events import Agreed, Event, Notice, Round, RowsRead, Stage, Tried
 from fedelm_cli.pipes import discard
 from fedelm_cli.text import counted, printable, printable_lines, some, task_of
+
+T = TypeVar("T")
 
 
 class _Commentary(Console):
@@ -39,7 +42,8 @@ class Terminal:
                 if self._progress.disable:
                     self._say(text)
             case Agreed():
-                self._announce(event)
+                for line in _announcement(event):
+                    self._say(printable(line))
             case RowsRead(rows) if rows and not self._tried:
                 self._show(f"{counted(rows, 'row')} read")
             case Tried():
@@ -58,24 +62,6 @@ class Terminal:
         if shown:
             live.start()
 
-    def _announce(self, agreed: Agreed) -> None:
-        schema, rows = agreed.schema, agreed.rows
-        self._say(
-            printable(f"Task: {task_of(schema)}" + "; --task changes it" * (not schema.options.duration))
-        )
-        if positive := schema.options.positive:
-            self._say(
-                printable(f"Class 1: {some(positive)}; class 0: {some(schema.negative) or 'any other'}")
-            )
-        for reason in dict.fromkeys(column.reason for column in schema.left_out):
-            names = [column.name for column in schema.left_out if column.reason == reason]
-            self._say(printable(f"Left out {some(names)}: {reason}"))
-        if rows.skipped:
-            more = "a gap, " * schema.complete + "no duration, " * bool(schema.options.duration)
-            self._say(
-                f"Skipped {counted(rows.skipped, 'row')} with {more}no target, no weight, or an unnamed class"
-            )
-
     def _show(self, detail: str) -> None:
         self._progress.update(self._task, detail=detail)
 
@@ -92,6 +78,18 @@ class Terminal:
                 print(printable_lines(text), file=sys.stderr, flush=True)
             except BrokenPipeError:
                 console.on_broken_pipe()
+
+
+def _announcement(agreed: Agreed) -> Iterator[str]:
+    schema, options = agreed.schema, agreed.schema.options
+    yield f"Task: {task_of(schema)}" + "; --task changes it" * (not options.duration)
+    if options.positive:
+        yield f"Class 1: {some(options.positive)}; class 0: {some(schema.negative) or 'any other'}"
+    for reason in dict.fromkeys(column.reason for column in schema.left_out):
+        yield f"Left out {some([each.name for each in schema.left_out if each.reason == reason])}: {reason}"
+    if skipped := agreed.rows.skipped:
+        more = "a gap, " * schema.complete + "no duration, " * bool(options.duration)
+        yield f"Skipped {counted(skipped, 'row')} with {more}no target, no weight, or an unnamed class"
 
 
 @contextmanager
@@ -113,3 +111,8 @@ def watching(*, progress: bool = True, timed: bool = False) -> Iterator[Terminal
     )
     with line:
         yield Terminal(line, timed)
+
+
+def watched(call: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+    with watching() as terminal:
+        return call(*arguments, observer=terminal, **options)

@@ -3,7 +3,6 @@
 from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from fedelm.errors import StorageError
 from fedelm.events import Notice
@@ -11,7 +10,7 @@ from fedelm.model.history import Entry
 from fedelm.model.network import Model
 from fedelm_cli.display import parts_of, show, show_json
 from fedelm_cli.listings import where_to_use
-from fedelm_cli.records import record_of
+from fedelm_cli.records import record_of, update_record
 from fedelm_cli.report import write_report
 from fedelm_cli.terminal import Terminal
 from fedelm_cli.text import counted, worded
@@ -37,28 +36,11 @@ def show_updates(
 def _show(model: Model, out: Path, json: bool) -> None:
     entry = model.summary.history[-1]
     if json:
-        show_json(record_of(model) | _for_a_monitor(entry))
+        show_json(record_of(model) | update_record(entry))
     elif entry.number:
         show(_line(model, entry))
     else:
         show(*parts_of(model), where_to_use(model, out), f"Wrote {out}, which each update will replace")
-
-
-def _for_a_monitor(entry: Entry) -> dict[str, Any]:
-    return {
-        "time": entry.time,
-        "published_update": entry.published,
-        "held_back": entry.held_back,
-        "alert": entry.alert,
-        "renewed_from": entry.renewed_from,
-        "woken": entry.woken,
-        "stream_rows": entry.rows,
-        "drifted": entry.drifted,
-        "set_aside_rows": entry.set_aside,
-        "stalled_sites": entry.stalled,
-        "sites_left": entry.left,
-        "sites_joined": entry.joined,
-    }
 
 
 def _line(model: Model, entry: Entry) -> str:

@@ -1,4 +1,4 @@
-"""The commands and their flags. Each runs as the function of its name, in one of these modules."""
+"""The commands and their flags. Each runs as the function of its name, in its own module or in `calls`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,38 +14,31 @@ from fedelm.options.commands import (
     RunOptions,
     ServeOptions,
 )
-from fedelm.options.definition import Option
 from fedelm.tables.locations import located
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm_cli.flags import Command, argument
 from fedelm_sites.deployment import AT_COORDINATOR, AT_SITE, Deployment
 
-
-def _path(
-    name: str, help: str, default: Path | None = None, metavar: str = "FILE", **more: Any
-) -> list[Option]:
-    return [Option(default, help, metavar, name=name, kind=Path, **more)]
-
-
 MODEL = argument("model_path", "MODEL", "A model file, as written by coordinate.")
 DATA = argument("data", "DATA", "A file, a folder, or a PostgreSQL URL.", Any, located)
 SITES = argument("data", "DATA...", "A file, folder or database for each local site.", list[Any], located)
 
-CONFIG = _path("config", "Read these options from a TOML file. Flags override it.")
+OUT = RunOptions.OPTIONS["out"]
+READ = "Read these options from a TOML file. Flags override it."
+CONFIG = [replace(OUT, name="config", default=None, help=READ)]
 JSON, ACCEPT = RunOptions.only("json"), ColumnOptions.only("accept")
 WHERE = [replace(TrainingOptions.OPTIONS["where"], section="The cohort")]
 ACROSS_SITES = AT_COORDINATOR, FileOptions
+FOLDER = "A new or empty folder for the files."
 IN_THIS_PROCESS = "Local files are read in this process, unless --engine says otherwise."
 
 COMMANDS = {
     "demo": Command(
-        "demo",
         "Train on four sites that each hold a few handwritten digits.",
         [],
-        [_path("out", "A new or empty folder for the files.", metavar="FOLDER", shown="fedelm-demo")],
+        [[replace(OUT, default=None, help=FOLDER, metavar="FOLDER", shown="fedelm-demo")]],
     ),
     "describe": Command(
-        "studies",
         "Tabulate a cohort: overall, by outcome and by site.\n\n"
         "Counts from 1 to 4 are hidden, with any that would give them away. --target is optional.",
         [SITES],
@@ -55,7 +48,6 @@ COMMANDS = {
         ],
     ),
     "coordinate": Command(
-        "coordinate",
         "Train one model across sites.",
         [SITES],
         [
@@ -68,7 +60,6 @@ COMMANDS = {
         ),
     ),
     "serve-site": Command(
-        "site",
         "Offer this host's data to a coordinator.\n\n"
         "--dictionary checks the data first, and lists every breach. "
         "With --dry-run, --target shows its classes.",
@@ -76,25 +67,19 @@ COMMANDS = {
         [ServeOptions, ColumnOptions.only("target", "positive", "dictionary"), ACCEPT, AT_SITE, FileOptions],
     ),
     "enrol": Command(
-        "enrol",
         "Issue the file that lets a site join over Flight.",
         [argument("name", "NAME", "The site to admit.", str)],
         [EnrolOptions, Deployment.only("authority")],
     ),
     "audit": Command(
-        "site",
         "Tell what left a site, run by run, and check that no line of its log was removed or changed.",
         [argument("path", "FILE", "A log, as written by serve-site --audit.")],
         [JSON],
     ),
     "predict": Command(
-        "predict",
-        "Predict every row of a table, in order.",
-        [MODEL, DATA],
-        [PredictOptions, ACCEPT, FileOptions],
+        "Predict every row of a table, in order.", [MODEL, DATA], [PredictOptions, ACCEPT, FileOptions]
     ),
     "evaluate": Command(
-        "studies",
         f"Score a model on labelled rows, here or at remote sites.\n\n{IN_THIS_PROCESS}",
         [MODEL, SITES],
         [
@@ -103,31 +88,32 @@ COMMANDS = {
         ],
     ),
     "explain": Command(
-        "studies",
         "Show each column's importance, and its effect on the predictions.\n\n"
         f"The rows need no target. {IN_THIS_PROCESS}",
         [MODEL, SITES],
         [CONFIG, JSON, WHERE, *ACROSS_SITES],
     ),
     "adapt": Command(
-        "models",
         "Fit a model to one more site's rows, offline.",
         [MODEL, DATA],
         [
-            _path("out", "Where to write the site's model.", Path("own.parquet")),
+            [replace(OUT, default=Path("own.parquet"), help="Where to write the site's model.")],
             *(TrainingOptions.only("holdout"), JSON, ACCEPT, FileOptions),
         ],
     ),
     "inspect": Command(
-        "models",
         "Show how a model was trained, and how it treats each column.",
         [MODEL],
         [RunOptions.only("report", "table", "json")],
     ),
     "export": Command(
-        "models",
         "Write a model as ONNX that takes the raw columns.",
         [MODEL],
-        [_path("out", "Where to write it.", Path("model.onnx")), PredictOptions.only("horizon")],
+        [
+            [
+                replace(OUT, default=Path("model.onnx"), help="Where to write it."),
+                *PredictOptions.only("horizon"),
+            ]
+        ],
     ),
 }

@@ -41,9 +41,8 @@ def demo(out: Path | None = None) -> None:
 
     with watching() as terminal:
         terminal(Notice("Four sites each hold two or three of the ten handwritten digits, and share no row."))
-        federated = train(
-            sites, out=folder / "model.parquet", dictionary=DICTIONARY, observer=terminal, **SETTINGS
-        )
+        out = folder / "model.parquet"
+        federated = train(sites, out=out, dictionary=DICTIONARY, observer=terminal, **SETTINGS)
         terminal(Stage("Training each site alone, and on the pooled rows, for comparison"))
         lines = [
             line(f"{file.stem} alone", " ".join(map(str, SITES[file.stem])), alone(file)) for file in sites

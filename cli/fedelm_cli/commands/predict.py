@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +56,8 @@ def _predictions(
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     schema = model.schema
     if model.baseline:
-        require(
-            not asked.residuals,
-            "--residuals is not for a time to an event: `fedelm evaluate` scores such a model.",
-        )
+        scored = "--residuals is not for a time to an event: `fedelm evaluate` scores such a model."
+        require(not asked.residuals, scored)
         risky = asked.proba or asked.threshold
         require(asked.horizon or not risky, "A risk is that of an event by some time: add --horizon.")
     for target in schema.targets if asked.residuals else ():
@@ -70,18 +68,13 @@ def _predictions(
     computed = [pa.field(name, column.type) for name, column in _computed(model, Rows.joined(schema), asked)]
     kept, names = _kept_fields(source, asked.keep), [field.name for field in computed]
     # A kept column gives way to a computed one of the same name, as the true target does.
-    output = pa.schema(
-        [*(field.with_name(free_name(field.name, names, "_input")) for field in kept), *computed]
-    )
+    renamed = [field.with_name(free_name(field.name, names, "_input")) for field in kept]
+    output = pa.schema(renamed + computed)
 
     # Residuals need the targets, but not the columns that weighed or grouped the training rows.
     reading = replace(schema, complete=False, options=replace(schema.options, weight=None, group=()))
-    parsed = parse_batches(
-        source,
-        reading,
-        targets="required" if asked.residuals else "absent",
-        on_rows=lambda rows: observer(RowsRead(rows)),
-    )
+    targets: Any = "required" if asked.residuals else "absent"
+    parsed = parse_batches(source, reading, targets=targets, on_rows=lambda rows: observer(RowsRead(rows)))
 
     def predicted(batch: tuple[pa.RecordBatch, Rows]) -> tuple[pa.RecordBatch, Rows]:
         raw, rows = batch
@@ -140,17 +133,12 @@ def _kept_fields(source: Source, keep: Sequence[str]) -> list[pa.Field]:
     """A column keeps its type. It becomes text if a folder's files differ in it, or none is known yet."""
     if not keep:
         return []
-    asked = [
-        name
-        for item in keep
-        for name in ([item] if find_column(item, source.columns) else split_at_commas(item))
-    ]
+    asked = chain(*([item] if find_column(item, source.columns) else split_at_commas(item) for item in keep))
     schemas = [batch.schema for table in source.tables for batch in islice(table.read(), 1)]
     fields = []
     for name in dict.fromkeys(require_column(name, source.columns, source.name, "--keep") for name in asked):
         types = {schema.field(name).type for schema in schemas}
         require(not any(map(pa.types.is_nested, types)), f"--keep cannot carry {name!r}: it holds lists.")
-        fields.append(
-            pa.field(name, types.pop() if len(types) == 1 and types != {pa.null()} else pa.string())
-        )
+        alike = len(types) == 1 and types != {pa.null()}
+        fields.append(pa.field(name, types.pop() if alike else pa.string()))
     return fields

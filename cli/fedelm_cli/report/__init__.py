@@ -1,6 +1,5 @@
 """The HTML report: one page that needs no script and no network."""
 
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,17 @@ from fedelm_cli.report.traffic import traffic
 from fedelm_cli.report.updates import live_record
 from fedelm_cli.text import printable, some
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("fedelm_cli", "report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+)
+_rendered = _TEMPLATES.get_template("page.html", globals={"indent": listings.INDENT}).render
+"""With a `name`, only that analysis's part of a page."""
+
 
 def write_report(model: Model, path: Path, evaluation: Evaluation | None = None) -> None:
     with replacing(path) as draft:
@@ -37,19 +47,6 @@ def write_study(title: str, results: dict[str, Any], judged: dict[str, str], pat
             bodies[name] = _page(results[judged[name] or name], found if judged[name] else None, name)
     with replacing(path) as draft:
         draft.write_text(_rendered(name="", title=title, bodies=bodies, judged=judged), "utf-8")
-
-
-def _rendered(**values: object) -> str:
-    """With a `name`, only that analysis's part of a page."""
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    template = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8"))
-    return template.render(indent=listings.INDENT, **values)
 
 
 def _page(model: Model, evaluation: Evaluation | None, name: str = "") -> str:

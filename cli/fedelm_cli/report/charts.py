@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 TICKS = 5
 """About how many steps an axis shows."""
@@ -86,7 +86,7 @@ class Strip:
     rows: list[tuple[str, list[Mark], str]]
     """A name, its marks, and its figure."""
     note: str = ""
-    legend: list[Line] = field(default_factory=list)
+    legend: Sequence[Line] = ()
 
 
 def coloured(named: dict[str, list[Point]]) -> list[Line]:

@@ -30,14 +30,12 @@ def effects(model: Model, explanation: Explanation) -> list[Chart | Strip]:
         outputs, title = outputs[:1], f"Mean predicted {outputs[0]}"
     else:
         title = "Mean probability" if model.sharpness else "Mean score"
-        title += f" of {'class ' * bool(model.schema.classes and not model.baseline)}{outputs[0]}" * (
-            len(outputs) == 1
-        )
+        if len(outputs) == 1:
+            title += f" of {'class ' * bool(model.schema.classes and not model.baseline)}{outputs[0]}"
     if not shown or len(outputs) > COLOURS:
         return []
-    axis = Axis.over(
-        title, [x for effect in shown for means in effect.predictions for x in means[: len(outputs)]]
-    )
+    drawn = [x for effect in shown for means in effect.predictions for x in means[: len(outputs)]]
+    axis = Axis.over(title, drawn)
     curves = [_curve(effect, outputs, axis) for effect in shown if len(effect.values) > 2]
     return [*curves, *(_dots(effect, outputs, axis) for effect in shown if len(effect.values) <= 2)]
 
@@ -47,15 +45,12 @@ def _curve(effect: Effect, outputs: tuple[str, ...], axis: Axis) -> Chart:
     if effect.part not in (None, "year"):
         ticks = list(zip(effect.values, settings_of(effect), strict=True))
         x = Axis(x.title, effect.values[0], effect.values[-1], ticks)
-    lines = coloured(
-        {
-            output: [
-                Point(value, means[at], f"{value:.10g}: {figure(means[at])}")
-                for value, means in zip(effect.values, effect.predictions, strict=False)
-            ]
-            for at, output in enumerate(outputs)
-        }
-    )
+    means = list(zip(effect.values, effect.predictions, strict=False))
+    named = {
+        output: [Point(value, own[at], f"{value:.10g}: {figure(own[at])}") for value, own in means]
+        for at, output in enumerate(outputs)
+    }
+    lines = coloured(named)
     if effect.levels and len(outputs) == 1:
         gap = effect.predictions[-1][0]
         lines.append(straight((x.low, gap), (x.high, gap), name="When missing"))

@@ -16,9 +16,10 @@ from fedelm_cli.text import counted, decimals, figure, some
 WIDEST_MATRIX = 40
 MOST_OUTPUTS = 4
 """Curves by site take a row of charts for each class or target, so only this many get them."""
+_UNSEEN = "No site so named took part in the training."
 
 
-@dataclass(frozen=True)
+@dataclass
 class Part:
     title: str
     verdict: str
@@ -26,7 +27,7 @@ class Part:
     tables: list[Listing]
     forest: Strip | None
     charts: Sequence[Chart | None]
-    details: Sequence[Listing] = ()
+    details: list[Listing]
 
 
 def parts(model: Model, evaluation: Evaluation | None) -> Iterator[Part]:
@@ -34,17 +35,13 @@ def parts(model: Model, evaluation: Evaluation | None) -> Iterator[Part]:
     if evaluation:
         seen = [site for site in evaluation.site_names if site in summary.site_names]
         note = "If these are the rows that it was trained on, the scores flatter it." * bool(seen)
-        origin = (
-            f"It was trained at {some(seen)} too." if seen else "No site so named took part in the training."
-        )
+        trained = f"It was trained at {some(seen)} too." if seen else _UNSEEN
         part = _pooled("On the rows evaluated", f"At {some(evaluation.site_names)}", note, evaluation, None)
-        part = replace(
-            part, verdict=f"{part.verdict} {origin}", details=[*scores.compared(evaluation), *part.details]
-        )
+        part.verdict += f" {trained}"
+        part.details[:0] = scores.compared(evaluation)
         if sites := evaluation.by_site:
-            part = replace(
-                part, tables=[*part.tables, *scores.evaluated_by_site(sites)], forest=_forest(sites, {})
-            )
+            part.tables += scores.evaluated_by_site(sites)
+            part.forest = _forest(sites, {})
         yield part
     if found.site_validation:
         yield _unseen(model, found.site_validation, found.linear_site_validation or {})
@@ -97,12 +94,9 @@ def _unseen(model: Model, sites: Sites, linear: Sites) -> Part:
         note += f" The {label} is the mean of each {each}'s own."
         if MOST_OUTPUTS < outputs <= MOST_CURVES:
             note += f" Curves are drawn for the first {MOST_OUTPUTS}."
-    tables = [
-        scores.by_site("Scores of each site, left out in turn", sites, linear),
-        scores.across_sites(sites),
-    ]
-    forest, charts = _forest(sites, linear), _by_output(sites, linear)
-    return Part("At sites that it never saw", verdict, note, tables, forest, charts)
+    table = scores.by_site("Scores of each site, left out in turn", sites, linear)
+    drawn = _forest(sites, linear), _by_output(sites, linear)
+    return Part("At sites that it never saw", verdict, note, [table, scores.across_sites(sites)], *drawn, [])
 
 
 def _forest(sites: Sites, linear: Sites) -> Strip | None:
@@ -114,18 +108,15 @@ def _forest(sites: Sites, linear: Sites) -> Strip | None:
                 yield Mark(value, style, *scores.interval_of(own, name))
 
     rows = [(site, list(marks(site)), decimals(getattr(own, name))) for site, own in sites.items()]
-    values = [
-        x for _, own, _ in rows for mark in own for x in (mark.value, mark.low, mark.high) if x is not None
-    ]
+    ends = [x for _, own, _ in rows for mark in own for x in (mark.value, mark.low, mark.high)]
+    if not ends:
+        return None
     legend = [Line([], "c0", "This model"), Line([], "grey", "Ordinary regression")] * bool(linear)
     chance, note = 0.5, "Whiskers are 95% intervals. 0.5 is chance."
     if name == "r2":
         chance, note = 0, "0 is as good as the site's own mean."
-    return (
-        Strip(f"{label} by site", Axis.over(label, [chance, 1, *values]), rows, note, legend)
-        if values
-        else None
-    )
+    axis = Axis.over(label, [chance, 1, *(x for x in ends if x is not None)])
+    return Strip(f"{label} by site", axis, rows, note, legend)
 
 
 def _by_output(sites: Sites, linear: Sites) -> list[Chart | None]:

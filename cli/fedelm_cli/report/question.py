@@ -32,10 +32,8 @@ def question(model: Model, evaluation: Evaluation | None, unused: bool) -> Listi
         whose += f", with {chosen}" if chosen else unchosen
         rows.append(("Evaluated", f"On {datetime.now(UTC):%Y-%m-%d}, on {whose}"))
         if evaluation.privacy or summary.privacy:
-            exact = "None: they are exact, as are the cohort and the explanation"
-            rows.append(
-                ("Privacy of the scores", guarantee_of(evaluation.privacy) if evaluation.privacy else exact)
-            )
+            noisy, exact = evaluation.privacy, "None: they are exact, as are the cohort and the explanation"
+            rows.append(("Privacy of the scores", guarantee_of(noisy) if noisy else exact))
     return Listing("What was predicted", rows, numeric=False)
 
 

@@ -3,6 +3,7 @@
 from fedelm.model.findings import Cohort
 from fedelm_cli.report.charts import Axis, Chart, Line, Point
 
+_SHARES = Axis.over("Share without the event", [0, 1])
 _NOTE = "It is known at round times with at least 5 events between them, and drawn straight in between."
 
 
@@ -16,12 +17,7 @@ def survival_charts(cohort: Cohort | None, duration: str | None) -> list[Chart]:
         )
         ticks = [(time, f"{time:,.12g} ({followed:,})") for time, followed in curve.at_risk]
         x = Axis(f"{duration} (number at risk)", 0, curve.times[-1], ticks)
-        lines = [
-            Line(low, "guide"),
-            Line(high, "guide", "95% interval"),
-            Line(own, "c0", "Kaplan-Meier estimate"),
-        ]
-        charts.append(
-            Chart("Survival", x, Axis.over("Share without the event", [0, 1]), lines, _NOTE, long=True)
-        )
+        guides = [Line(low, "guide"), Line(high, "guide", "95% interval")]
+        lines = [*guides, Line(own, "c0", "Kaplan-Meier estimate")]
+        charts.append(Chart("Survival", x, _SHARES, lines, _NOTE, long=True))
     return charts

@@ -17,10 +17,7 @@ def traffic(title: str, run: Summary | Evaluation) -> Listing:
 
 
 def _shown(entry: Declaration, revealed: tuple[str, ...] | None) -> str:
-    unsure = ["If the settings called for them, also:"] if revealed is None and entry.extras else []
-    sent = (
-        extra
-        for name, extra in entry.extras.items()
-        if revealed is None or f"{entry.name}.{name}" in revealed
-    )
-    return " ".join([entry.reveals, *unsure, *(extra.reveals for extra in sent)])
+    sent = [own.reveals for name, own in entry.extras.items() if f"{entry.name}.{name}" in (revealed or ())]
+    if revealed is None and entry.extras:
+        sent = ["If the settings called for them, also:", *(extra.reveals for extra in entry.extras.values())]
+    return " ".join([entry.reveals, *sent])

@@ -45,14 +45,9 @@ def live_record(model: Model) -> list[Part]:
     rows = [Point(entry.number, entry.rows, f"{_label(entry)}: {entry.rows:,} in all") for entry in history]
     errors = Axis.over(name, values if name == "accuracy" else [0, *values])
     counts = Axis.over("Rows", [0, *(point.y for point in rows)], whole=True, label="{:,.0f}")
+    lines = [Line(list(points.values())), *flagged]
     charts = [
-        Chart(
-            "Score on each update's new rows",
-            updates,
-            errors,
-            [Line([*points.values()]), *flagged],
-            long=True,
-        ),
+        Chart("Score on each update's new rows", updates, errors, lines, long=True),
         Chart("Training rows", updates, counts, [Line(rows)], long=True),
     ]
     return [Part("On each update's new rows", verdict, note, [], None, charts, [_events(history)])]

@@ -67,7 +67,7 @@ def variables():
     y = (Y[:, 0] > 0).astype(int)
     frame = pd.DataFrame({"died": y, "days": random.integers(1, 1000, len(X))})
     batches = [(X[:ROWS], y[:ROWS]), (X[ROWS:], y[ROWS:])]
-    return {"X": X, "y": y, "Y": Y, "w": np.ones(len(X)), "H": X, "T": Y, "frame": frame, "batches": batches}
+    return {"X": X, "y": y, "Y": Y, "w": np.ones(len(X)), "frame": frame, "batches": batches}
 
 
 def _hospitals(page):

@@ -40,6 +40,13 @@ class Noise:
 
 
 @dataclass(frozen=True)
+class Blur:
+    noise: Noise
+    sizes: Array
+    """The deviation of the noise in each entry of a total, or in each of its columns."""
+
+
+@dataclass(frozen=True)
 class Source:
     """One site's part of it. A `label` tells the totals of one run apart."""
 
@@ -55,5 +62,5 @@ class Source:
             total += bits.view(np.int32)[:count].reshape(shape) * reach >> 31
         return total
 
-    def real(self, label: tuple[int, ...], sizes: Array) -> Array:
-        return np.asarray(self.whole(label, sizes.shape, _FINE) / _FINE * sizes)
+    def add(self, label: tuple[int, ...], total: Array, sizes: Array) -> None:
+        total += self.whole(label, total.shape, _FINE) / _FINE * sizes

@@ -20,6 +20,8 @@ class Batch:
     offsets: Array
     """Added to each row's scores."""
     durations: Array
+    factors: Array | None = None
+    """Rows x problems, on the weights in training."""
 
     def scores(self, Z: Array) -> Array:
         return times(self.H, Z) + self.offsets[:, None, None]
@@ -36,8 +38,15 @@ class Batches:
     @cached_property
     def whole(self) -> Batch:
         """All the rows end to end, without H."""
-        columns = zip(*((b.T, b.weights, b.parts, b.offsets, b.durations) for b in self), strict=True)
-        return Batch(None, *map(np.concatenate, columns))
+        columns = zip(
+            *((b.T, b.weights, b.parts, b.offsets, b.durations, b.factors) for b in self), strict=True
+        )
+        return Batch(None, *(np.concatenate(each) for each in columns if each[0] is not None))
+
+    def weights(self, batch: Batch) -> Array:
+        """Rows x problems: each row's weight where it trains, and zero elsewhere."""
+        weights = self.folds.trains.T[batch.parts] * batch.weights[:, None]
+        return np.asarray(weights if batch.factors is None else weights * batch.factors)
 
     def blocks(self) -> Iterator[tuple[slice, Block]]:
         """H, a few rows at a time, with their places."""

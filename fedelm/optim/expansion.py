@@ -63,7 +63,7 @@ class LikelihoodTerm:
         Z, loss = request.Z, self.loss
         for batch in self.batches:
             H, S, T = batch.H, batch.scores(Z), batch.T[:, None]
-            c = self.batches.folds.weights(batch.parts, batch.weights)
+            c = self.batches.weights(batch)
             values, means = loss.value(S, T), loss.mean(S)
             sums.loss[:] += (c * values).sum(axis=0)
             sums.constant[:] += c.sum(axis=1) @ loss.constant(batch.T)

@@ -36,10 +36,6 @@ class Folds(Enum):
         """Problems x parts: whether the problem trains on the part."""
         return ~np.eye(SLICES, PARTS, dtype=bool) if self is Folds.CROSS else np.arange(PARTS)[None] == SLICES
 
-    def weights(self, parts: Indices, weights: Array) -> Array:
-        """Rows x problems: each row's weight where it trains, and zero elsewhere."""
-        return np.asarray(self.trains.T[parts] * weights[:, None])
-
     def left_out(self, parts: Indices, values: Array) -> Array:
         """Of values for rows x problems, each row's under the problem that is scored on it."""
         return np.asarray(values[np.arange(len(values)), parts % len(self.trains)])

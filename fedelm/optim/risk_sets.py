@@ -161,9 +161,9 @@ class CoxTerm(LikelihoodTerm):
 
     def risk_sets(self, scores: Array, width: int) -> RiskSets:
         """Of all the rows that train, for sums of H."""
-        durations, events, weights, parts = self.rows
+        durations, events, _, _ = self.rows
         steps = steps_of(durations, events, STEP_CELLS // width)
-        return RiskSets(steps, events, self.batches.folds.weights(parts, weights).max(axis=1), scores)
+        return RiskSets(steps, events, self.batches.weights(self.batches.whole).max(axis=1), scores)
 
     def validate(self, Z: Array) -> Array:
         return self._validated(self.scores(Z))
@@ -193,8 +193,7 @@ class CoxTerm(LikelihoodTerm):
         sums.by_intercept[:1] = sums.sizes[0]
 
     def _problems(self, S: Array) -> list[RiskSets]:
-        _, events, weights, parts = self.rows
-        trains = self.batches.folds.weights(parts, weights)
+        events, trains = self.rows[1], self.batches.weights(self.batches.whole)
         return [RiskSets(self._steps, events, c, scores) for c, scores in zip(trains.T, S.T, strict=True)]
 
     def _validated(self, S: Array) -> Array:

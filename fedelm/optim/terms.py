@@ -68,9 +68,14 @@ class SquaredTerm:
     """The validation rows."""
 
     @classmethod
-    def of_products(cls, products: Array, folds: Folds, outputs: int, intercept: bool) -> "SquaredTerm":
-        """From one [1 H T]'[1 H T] for each of `folds.parts`."""
-        problems = (products[trains[folds.parts]].sum(axis=0) for trains in folds.trains)
+    def of_products(
+        cls, products: Array, folds: Folds, outputs: int, intercept: bool, changes: Array | None = None
+    ) -> "SquaredTerm":
+        """From one [1 H T]'[1 H T] for each of `folds.parts`, and any `changes` to those of the problems."""
+        problems = (
+            products[trains[folds.parts]].sum(axis=0) + (0 if changes is None else changes[k])
+            for k, trains in enumerate(folds.trains)
+        )
         slices = products[: 0 if folds is Folds.NONE else SLICES]
         return cls(
             *([Moments.of_product(p, outputs, intercept) for p in group] for group in (problems, slices))
@@ -107,8 +112,7 @@ class RobustTerm:
     @property
     def weights(self) -> Array:
         """Rows x problems."""
-        rows = self.batches.whole
-        return self.batches.folds.weights(rows.parts, rows.weights)
+        return self.batches.weights(self.batches.whole)
 
     def marginals(self, neurons: int) -> Marginals:
         c, T, weights = self.weights, self.batches.whole.T, self.batches.whole.weights

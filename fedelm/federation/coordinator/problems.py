@@ -1,6 +1,7 @@
 """Setting the sites up for one hidden layer, so that the coordinator can solve for any C and lambda1."""
 
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -11,12 +12,13 @@ from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS
-from fedelm.federation.protocol.rounds import Prepare, PrepareWithin, Validate
+from fedelm.federation.protocol.rounds import Prepare, PrepareWithin, Rare, Validate
 from fedelm.layers import LAYERS
 from fedelm.layers.base import LayerKind
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.losses import Loss, loss_for
 from fedelm.model.summary import Candidate
+from fedelm.noise import Blur
 from fedelm.optim.consensus import Consensus, OnRound, Solution
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import packed, unpacked
@@ -80,8 +82,8 @@ class Run:
         options = self.options
         return options.curvature != "none" and options.solver.rho is None and len(self.federation.sites) > 1
 
-    def preparation(self, layer: HiddenLayer, folds: Folds) -> Prepare:
-        statistics, options = self.statistics, self.options
+    def preparation(self, layer: HiddenLayer, folds: Folds, rare: Rare | None = None) -> Prepare:
+        statistics, options, reveal = self.statistics, self.options, self._reveal(layer, rare)
         return (PrepareWithin if self.within_sites else Prepare)(
             statistics.encoding,
             layer,
@@ -89,17 +91,41 @@ class Run:
             self.loss.name,
             statistics.class_weights,
             folds,
-            self._reveal(layer),
+            reveal,
             options.precision,
             not self.updating,
+            rare,
+            self._blur(layer) if reveal == "moments" and self._counting else None,
         )
 
-    def _reveal(self, layer: HiddenLayer) -> Literal["nothing", "moments", "inputs", "gram"]:
+    @property
+    def _counting(self) -> bool:
+        return self.kind.grows and self.federation.guarded
+
+    def _blur(self, layer: HiddenLayer) -> Blur:
+        """The most that one row can add to each product of the warped inputs, unless both are dense."""
+        assert layer.warp is not None
+        statistics, largest = self.statistics, np.abs(layer.warp[:, :, 1]).max(axis=1)
+        thin = (statistics.sparse | statistics.sparse[:, None]) & ~np.eye(len(largest), dtype=bool)
+        return Blur(statistics.noise, packed(np.outer(largest, largest) * thin * statistics.row_weight))
+
+    def _is_dense(self) -> bool:
+        """Whether every product of two inputs covers many people, or none, as among one category's levels."""
+        statistics = self.statistics
+        sparse = {
+            (item.role, item.column) for item in compress(statistics.encoding.inputs, statistics.sparse)
+        }
+        return len(sparse) < 2 and not (statistics.sparse & statistics.numbers).any()
+
+    def _reveal(
+        self, layer: HiddenLayer, rare: Rare | None
+    ) -> Literal["nothing", "moments", "inputs", "gram"]:
         options, inputs = self.options, len(self.statistics.variances)
         if (
             layer.is_linear
             and not self.loss.robust
             and (self.kind.has_coefficients or options.curvature != "none")
+            and not (self._counting and (rare or not self._is_dense()))
         ):
             if inputs <= MAX_COVARIANCE_INPUTS:
                 return "inputs"
@@ -128,8 +154,10 @@ class Problem:
     It is the `Sites` on which the loss sets up its solver.
     """
 
-    def __init__(self, run: Run, layer: HiddenLayer, folds: Folds, start: Array | None = None) -> None:
-        self._run, self.layer, self.folds, request = run, layer, folds, run.preparation(layer, folds)
+    def __init__(
+        self, run: Run, layer: HiddenLayer, folds: Folds, start: Array | None = None, rare: Rare | None = None
+    ) -> None:
+        self._run, self.layer, self.folds, request = run, layer, folds, run.preparation(layer, folds, rare)
         self.total: Total = run.federation.total
         self.reveal: Literal["nothing", "inputs", "gram"] = (
             "nothing" if request.reveal == "moments" else request.reveal
@@ -147,7 +175,7 @@ class Problem:
         Z += 0 if start is None else start
         self._central: SquaredTerm | None = None
         self._solved: Array | None = None
-        self.solver = run.loss.solver(self, Z)
+        self.start, self.solver = Z, run.loss.solver(self, Z.copy())
 
     @property
     def products(self) -> Array:

@@ -16,6 +16,7 @@ from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.encoding import Encoding
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.protocol.columns import CountCases, SumClasses
+from fedelm.noise import Blur
 
 EVEN_COLUMNS = 20
 """This many columns' worth of variance is spread evenly, because an input may matter without moving any
@@ -27,7 +28,12 @@ FALSE_DISCOVERIES = 0.1
 
 
 def input_factors(
-    federation: Federation, encoding: Encoding, variances: Array, unclipped: Array | None = None
+    federation: Federation,
+    encoding: Encoding,
+    variances: Array,
+    unclipped: Array | None = None,
+    blur: Blur | None = None,
+    limits: Array | None = None,
 ) -> Array | None:
     """A factor for each centred input that leaves their total variance as it is, or None for all alike.
 
@@ -44,10 +50,12 @@ def input_factors(
     # The rare classes join the smallest of the others.
     groups: Indices = np.where(common, np.cumsum(common) - 1, sizes[common].argmin())
     histograms = (groups == np.arange(np.count_nonzero(common))[:, None]) @ histograms
-    totals = federation.total(SumClasses(encoding, tuple(groups.tolist()))).totals
+    totals = federation.total(SumClasses(encoding, tuple(groups.tolist()), blur, limits)).totals
 
     means = totals / histograms.sum(axis=1, keepdims=True)
-    F = _variance_ratios(means, _cases(histograms), variances if unclipped is None else unclipped)
+    cases, weights = _cases(histograms), histograms.sum(axis=1)
+    noise = blur.sizes**2 * np.max(cases / weights**2) if blur else 0
+    F = _variance_ratios(means, cases, noise + (variances if unclipped is None else unclipped))
     # Which cells are missing says more of a site's habits than of its rows, and carries over to no other.
     F *= [item.role in ("number", "level") for item in encoding.inputs]
     return evened(encoding, variances, strengths(F, len(totals) - 1) ** 2)

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 from scipy.special import ndtr
 
-from fedelm.arrays import Array, ratio
+from fedelm.arrays import Array, Mask, ratio
 from fedelm.errors import require
 from fedelm.events import Notice, Observer, ignore
 from fedelm.features.encoding import CONSTANT, Encoding, Input, possible_inputs
@@ -63,6 +63,29 @@ class PooledStatistics(InputStatistics):
     @property
     def noise(self) -> Noise:
         return Noise(self.rows.training, self.checksum)
+
+    @property
+    def row_weight(self) -> float:
+        return self.mass / self.rows.training
+
+    @property
+    def numbers(self) -> Mask:
+        """Of the inputs."""
+        return np.array([item.role == "number" for item in self.encoding.inputs], bool)
+
+    @property
+    def unusual(self) -> Array:
+        """For each input of a grown layer, the share of the rows that have neither a gap nor its median."""
+        assert self.distributions
+        quantiles, inputs = self.distributions.quantiles, self.encoding.inputs
+        usual = np.mean(np.abs(quantiles - quantiles[:, [len(quantiles.T) // 2]]) < 1e-9, axis=1)
+        gaps = self.columns[0, [(2 * item.column + 1) * item.of_numbers for item in inputs]] * self.numbers
+        return np.asarray((1 - usual) * (1 - gaps))
+
+    @property
+    def sparse(self) -> Mask:
+        """Such an input may share only a few people with another, or with a class. Every indicator is one."""
+        return np.asarray((self.unusual <= 0.5) & [item.role != "code" for item in self.encoding.inputs])
 
     @property
     def target_means(self) -> Array:

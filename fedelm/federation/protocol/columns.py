@@ -10,6 +10,7 @@ from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import declare
 from fedelm.federation.protocol.intent import TRAINING
 from fedelm.federation.protocol.limits import CODES, LARGE, MAX_EDGES, MEDIUM, at_most, sound
+from fedelm.noise import Blur
 from fedelm.optim.folds import SLICES
 from fedelm.tables.description import Description
 from fedelm.tables.limits import MAX_CLASSES
@@ -231,10 +232,15 @@ class SumClasses:
     encoding: Encoding
     groups: tuple[int, ...]
     """The group of each class. No rare class is alone in one."""
+    blur: Blur | None = None
+    limits: Array | None = None
+    """No value of an input counts for more, so that the noise covers it."""
 
     def blank(self) -> ClassSums:
         return ClassSums(np.zeros((max(self.groups) + 1, len(self.encoding.inputs))))
 
     def check(self) -> None:
         sound(len(self.groups) == len(self.encoding.schema.classes) > 0)
+        each = self.limits, self.blur.sizes if self.blur else None
+        sound(all(own is None or own.shape == (len(self.encoding.inputs),) for own in each))
         sound(all(0 <= group < len(self.groups) for group in self.groups))

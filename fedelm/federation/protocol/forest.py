@@ -10,7 +10,7 @@ from fedelm.federation.protocol.limits import MAX_ALL_LEVELS, at_most, sound
 from fedelm.forest.binning import Binning
 from fedelm.forest.steps import MAX_DEPTH, Advance
 from fedelm.layers.forest import Effects
-from fedelm.noise import Noise
+from fedelm.noise import Blur, Noise
 from fedelm.optim.folds import SLICES
 from fedelm.tables.limits import MAX_CLASSES
 
@@ -75,6 +75,7 @@ class SumLevels:
     cells: Whole
     """Codes x folds: the cell of those rows, or -1."""
     effects: Effects
+    blur: Blur | None = None
 
     def blank(self) -> LevelSums:
         cells, outputs = int(self.cells.max(initial=-1)) + 1, self.effects.weights.shape[1]
@@ -82,6 +83,7 @@ class SumLevels:
 
     def check(self) -> None:
         sound(self.input >= 0, self.cells.ndim == self.effects.weights.ndim == 2)
+        sound(not self.blur or self.blur.sizes.shape == (1,))
         sound(self.cells.max(initial=-1) < self.cells.size, self.effects.weights.shape[1] <= MAX_CLASSES)
 
 

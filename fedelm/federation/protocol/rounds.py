@@ -11,11 +11,13 @@ from fedelm.federation.protocol import checks
 from fedelm.federation.protocol.catalogue import CATALOGUE, Extra, declare
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS, at_most, check_network, sound
 from fedelm.layers.hidden import HiddenLayer
+from fedelm.layers.rules import Rules
 from fedelm.losses import LOSSES, Likelihood
+from fedelm.noise import Blur
 from fedelm.optim.folds import PARTS, SLICES, Folds
 from fedelm.optim.linear import packed_size
 from fedelm.optim.rounds import LARGEST_BLOCK, Linearise, Start, Step
-from fedelm.options import LossName, Precision
+from fedelm.options import MAX_NEURONS, LossName, Precision
 
 _CURVATURES = {
     "inputs": Extra(
@@ -28,6 +30,19 @@ _CURVATURES = {
         lambda request: request.reveal == "gram",
     ),
 }
+
+
+@dataclass(frozen=True)
+class Rare:
+    """What only a few people of some fold have: another value of a rule than its usual one, or a class.
+
+    Each problem weighs their rows by secret factors of its own. So the sums of two problems differ in all who
+    have it, and not just in those of two folds.
+    """
+
+    rules: Rules
+    usual: Array
+    classes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -47,7 +62,9 @@ class Prepared:
 @declare(
     reveals="The number and weight of the rows in each fold.",
     extras={
-        "moments": Extra("The covariance of the encoded inputs."),
+        "moments": Extra(
+            "The covariance of the encoded inputs; for a grown layer, with noise where one is sparse."
+        ),
         "neurons": Extra("The mean and the variance of each neuron of a grown layer.", "allow_growth"),
         **_CURVATURES,
     },
@@ -68,6 +85,9 @@ class Prepare:
     precision: Precision = "double"
     grew: bool = True
     """Whether these are the rows that the layer was grown on, and not a stream's later ones."""
+    rare: Rare | None = None
+    blur: Blur | None = None
+    """For the `moments`."""
 
     def blank(self) -> Prepared:
         inputs, neurons, loss = len(self.layer.weights), self.layer.neurons, LOSSES[self.loss]
@@ -98,6 +118,13 @@ class Prepare:
             not LOSSES[self.loss].stratified or bool(self.intercept and self.encoding.schema.options.duration)
         )
         sound(self.reveal != "inputs" or self.layer.is_linear)
+        if rare := self.rare:
+            at_most(len(rare.rules), 2 * MAX_NEURONS, "rules")
+            sound(rare.rules.fits(len(self.layer.weights)), rare.usual.shape == rare.rules.gains.shape)
+        sound(
+            not self.blur
+            or self.blur.sizes.shape == (packed_size(len(self.layer.weights)) * self.with_moments,)
+        )
         if self.reveal in ("moments", "inputs"):
             at_most(len(self.layer.weights), MAX_COVARIANCE_INPUTS, "inputs in a covariance")
 

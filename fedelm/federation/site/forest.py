@@ -28,7 +28,7 @@ from fedelm.forest import histogram
 from fedelm.forest.histogram import Block, Histograms, Loss
 from fedelm.forest.steps import Advance, TreeSums
 from fedelm.layers.forest import folds_of
-from fedelm.noise import Source, hashed
+from fedelm.noise import LEVEL_SUMS, Source, hashed
 from fedelm.optim.folds import SLICES
 from fedelm.tables.schema import BLOCK_ROWS, Rows
 
@@ -69,6 +69,7 @@ def _sum_levels(request: SumLevels, site: Site) -> LevelSums:
         for total, terms in (sums.rows, 1.0), (sums.G, G), (sums.H, H):
             np.add.at(total, cells[cells >= 0], terms)
         sums.squares[:] += np.sum(G**2, axis=0)
+    site[Training].blur(request.blur, (LEVEL_SUMS, request.input), sums.G)
     return sums
 
 

@@ -9,6 +9,7 @@ from fedelm.federation.site.spool import Spool
 from fedelm.federation.site.statistics import Training
 from fedelm.losses import LOSSES
 from fedelm.losses.squared import Squared
+from fedelm.noise import COVARIANCE
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
 from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
@@ -38,6 +39,7 @@ def _prepare(request: Prepare, site: Site) -> Prepared:
     if (forest := request.layer.forest) and forest.is_lone:
         blocks = Spool(training.schema, (b[forest.unseen(b.draw, training.holdout)] for b in blocks())).blocks
     term, sums = prepare(request, blocks, training.holdout, site.resources, site.facts.training_rows)
+    training.blur(request.blur, (COVARIANCE,), sums.moments)
     site.keep(Problem(request, term, sums))
     return sums
 

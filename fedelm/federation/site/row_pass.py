@@ -15,6 +15,7 @@ from fedelm.federation.protocol.rounds import Prepare, Prepared
 from fedelm.layers.forest import Effects, folds_of
 from fedelm.layers.kernel import BlockKernel
 from fedelm.losses import Loss, loss_for
+from fedelm.noise import hashed
 from fedelm.optim.backend import Block, fetch, gram, put
 from fedelm.optim.batches import Batch, Batches
 from fedelm.optim.expansion import Term
@@ -29,6 +30,8 @@ SMALL_H_BYTES = 2**25
 """A likelihood loss keeps this much of H between its passes, and computes the rest anew for each."""
 MOST_JOINED, NEURONS_PER_BLOCK = 4, 250
 """To hand on a product of L x L costs as much as 400 rows of it. So a wide layer takes blocks together."""
+JITTER = 0.75
+"""A rare row's factors lie evenly within this of 1."""
 
 RowBlocks = Callable[[], Iterator[Rows]]
 
@@ -74,7 +77,23 @@ class _Design:
         # A problem holds its part's product, its training and validation Gram matrices, and a factor.
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * len(request.folds.parts), "It")
         products, self.sums = sum_blocks(request, self.blocks, self.holdout, self.resources)
-        return SquaredTerm.of_products(products, request.folds, outputs, request.intercept)
+        return SquaredTerm.of_products(products, request.folds, outputs, request.intercept, self._changes())
+
+    def _changes(self) -> Array | None:
+        """What the rare rows' factors add to each problem's product."""
+        request, kernel = self.request, kernel_of(self.request, self.resources)
+        if not request.rare:
+            return None
+        totals = kernel.backend.zeros(len(request.folds.trains), kernel.width, kernel.width)
+        for block in self.blocks():
+            changes = factors(request, block) - 1
+            changes *= request.folds.trains.T[request.folds.part_of(block.draw, self.holdout)]
+            rows, changes = block[rare := np.asarray(changes.any(axis=1))], changes[rare]
+            (X, own), T = encoded(request, rows, self.holdout), request.encoding.targets(rows)
+            for total, change in zip(totals, changes.T * row_weights(request, rows), strict=True):
+                for less, product in kernel.products(X, own, T, np.abs(change), 1 * (change < 0)).items():
+                    total += -product if less else product
+        return kernel.in_terms_of_H(totals)
 
     def rows(self, r: int) -> RobustTerm:
         request, outputs = self.request, self.request.encoding.schema.outputs
@@ -105,7 +124,10 @@ class _Design:
         def batch(rows: Rows) -> Batch:
             H = kernel.hidden(*encoded(request, rows, self.holdout), request.intercept, exact=exact)
             weights, parts = row_weights(request, rows), request.folds.part_of(rows.draw, self.holdout)
-            return Batch(H, encoding.targets(rows), weights, parts, encoding.offsets(rows), rows.durations)
+            own = factors(request, rows) if request.rare else None
+            return Batch(
+                H, encoding.targets(rows), weights, parts, encoding.offsets(rows), rows.durations, own
+            )
 
         def further(first: int) -> Iterator[Batch]:
             return in_order(batch, islice(self.blocks(), first, None), self.resources.threads)
@@ -160,6 +182,18 @@ def row_weights(request: Prepare, rows: Rows) -> Array:
         return rows.weights
     by_class: Array = np.take(request.class_weights, rows.targets[:, 0].astype(np.intp))
     return rows.weights * by_class
+
+
+def factors(request: Prepare, rows: Rows) -> Array:
+    """Rows x problems: 1, but for the `Rare` rows. A person's hash chooses theirs."""
+    assert request.rare
+    rules, usual, classes = vars(request.rare).values()
+    rare = ~np.isclose(rules(request.encoding.features(rows)), usual).all(axis=1) | np.isin(
+        rows.targets[:, 0], classes
+    )
+    who = np.where(rows.person != 0, rows.person, rows.draw)
+    draws = np.column_stack([hashed(who, 0 * who + k, who) for k in range(len(request.folds.trains))])
+    return np.asarray(1 + JITTER * (draws / 2.0**63 - 1) * rare[:, None])
 
 
 def encoded(request: Prepare, rows: Rows, holdout: float) -> tuple[Array, Array]:

@@ -30,7 +30,7 @@ from fedelm.federation.site.dependence import marks_of
 from fedelm.federation.site.served_rows import waiting_rows
 from fedelm.federation.site.site import ByTime, Filtered, Site, answers, check
 from fedelm.federation.site.spool import Spool
-from fedelm.noise import Noise, Source, hashed
+from fedelm.noise import CLASS_SUMS, Blur, Noise, Source, hashed
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.risk_sets import nelson_aalen
 from fedelm.tables import hashing
@@ -98,6 +98,10 @@ class Training:
             seeds = [noise.seeds(keys_of(rows)) for rows in self.spool.blocks()]
             self._source = Source(noise, np.concatenate([np.zeros(0, np.uint64), *seeds]))
         return self._source
+
+    def blur(self, blur: Blur | None, label: tuple[int, ...], total: Array) -> None:
+        if blur:
+            self.noise(blur.noise).add(label, total, blur.sizes)
 
 
 @answers(Describe)
@@ -185,11 +189,12 @@ def _count_cases(request: CountCases, site: Site) -> CaseCounts:
 @answers(SumClasses)
 def _sum_classes(request: SumClasses, site: Site) -> ClassSums:
     check(request.encoding.schema == site[Training].schema)
-    sums = request.blank()
+    sums, limits = request.blank(), np.inf if request.limits is None else request.limits
     for rows in site[Training].rows():
         groups = np.take(request.groups, rows.targets[:, 0].astype(np.intp))
         members = groups == np.arange(len(sums.totals))[:, None]
-        sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows)
+        sums.totals[:] += (members * rows.weights) @ request.encoding.features(rows).clip(-limits, limits)
+    site[Training].blur(request.blur, (CLASS_SUMS,), sums.totals)
     return sums
 
 

@@ -7,11 +7,14 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.federation.coordinator.checkpoint import Fitted
+from fedelm.federation.coordinator.growth.distributions import WIDEST
 from fedelm.federation.coordinator.growth.search import Search
 from fedelm.federation.coordinator.relevance import EVEN_COLUMNS, evened, input_factors, strengths
 from fedelm.federation.coordinator.validation import check_cases, folds_for
 from fedelm.federation.protocol.columns import SumClasses
+from fedelm.forest.binning import BEYOND
 from fedelm.layers.hidden import HiddenLayer
+from fedelm.noise import Blur
 from fedelm.optim.folds import Folds
 
 WIDE = 50
@@ -94,11 +97,20 @@ class Columns:
         factors, classes = None, statistics.encoding.schema.task == "classification"
         if run.options.relevance and classes and not run.federation.refusal(SumClasses):
             factors = input_factors(
-                run.federation, statistics.encoding, statistics.variances, self._unclipped()
+                run.federation, statistics.encoding, statistics.variances, self._unclipped(), *self._blur()
             )
         elif run.options.relevance and len(run.distributions.links) > max(self._cap, EVEN_COLUMNS):
             factors = evened(statistics.encoding, statistics.variances, strengths(self._screened(), 1) ** 2)
         return np.ones(len(statistics.variances)) if factors is None else factors
+
+    def _blur(self) -> tuple[Blur | None, Array | None]:
+        """A sparse input may have one person in a class. Its limit is about the size of an unusual value."""
+        statistics = self._run.statistics
+        if not self._run.federation.guarded:
+            return None, None
+        sizes = np.where(statistics.numbers, statistics.unusual.clip(WIDEST**-2) ** -0.5, 1)
+        blur = Blur(statistics.noise, sizes * statistics.sparse * statistics.row_weight)
+        return blur, np.where(statistics.sparse, sizes, BEYOND)
 
     def _unclipped(self) -> Array:
         """The inputs' variances with their wild cells. The statistics cap them at 1."""
@@ -114,16 +126,17 @@ class Columns:
 
         Under a ridge that far outweighs the rows, a neuron's weight is in proportion to h'Y.
         """
-        run, layer, pulls = self._run, self._run.layer(), []
+        run, layer = self._run, self._run.layer()
+        pulls = np.zeros(len(layer.weights))
         assert layer.rules
         for start in range(0, layer.neurons, self._cap // 2):
             part = layer.keeping(np.arange(layer.neurons) // (self._cap // 2) == start // (self._cap // 2))
             problem = self._search.holding(part, Folds.NONE, run.constant(part, Folds.NONE))
             C = self._search.one_row / run.statistics.mass / self._cap / 10
-            pulls.append(np.sum(problem.estimate(C, 0.0, 12)[1:] ** 2, axis=(1, 2)))
+            pulls[places_of(problem.layer)] = np.sum(problem.estimate(C, 0.0, 12)[1:] ** 2, axis=(1, 2))
         _, starts, ends = layer.rules.conditions[:, 0].T
         variances = run.statistics.variances[places_of(layer)] * (layer.rules.gains / (ends - starts)) ** 2
-        F = np.concatenate(pulls) / variances
+        F = pulls[places_of(layer)] / variances
         F *= CHANCE_MEDIAN / (np.median(F) or 1)
         return np.bincount(places_of(layer), F, len(layer.weights)).astype(float)
 

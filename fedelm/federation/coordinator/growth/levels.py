@@ -15,8 +15,11 @@ from fedelm.federation.protocol.forest import CountLevels, SumLevels
 from fedelm.forest.binning import Lookup
 from fedelm.layers.forest import Effects
 from fedelm.model.findings import FEWEST
+from fedelm.noise import Blur
 
 SWEEPS = 3
+NOISE = 2.0
+"""In deviations of the columns' residuals."""
 RIDGES = np.geomspace(1e-3, 1e4, 57)
 """Those that are tried, in units of a level's mean curvature."""
 
@@ -34,11 +37,15 @@ def level_effects(run: Run, plain: Fitted, folds: int) -> tuple[Effects, Array] 
     starts, table = np.cumsum([0, *codes[:-1]]), np.zeros((sum(codes), encoding.schema.outputs))
     levels = Lookup(np.array(inputs, np.int32), starts.astype(np.int32), table)
     effects = Effects(levels, 0 * table, np.stack([table] * folds), plain.layer.rules, plain.Z.mean(axis=1))
+    # A level may be one person apart from a level of another category.
+    size = NOISE * run.loss.noise(plain.candidate.score) ** 0.5 * run.statistics.row_weight
+    size *= bool(inputs[1:] and run.federation.guarded)
+    blur = Blur(run.statistics.noise, np.array([size])) if size else None
     turns = list(zip(inputs, starts, map(_cells, counts), strict=True))
     for place, start, cells in [turn for turn in turns if turn[2].max() > 0] * SWEEPS:
         # The sites need no more than the effects, and the number of folds.
         sums = total(
-            SumLevels(place, cells, replace(effects, masses=table[:0], outside=effects.outside[:, :0]))
+            SumLevels(place, cells, replace(effects, masses=table[:0], outside=effects.outside[:, :0]), blur)
         )
         split, own = (cells[:, 0] != cells[:, 1])[:, None], slice(start, start + len(cells))
         rows, G, H = (
@@ -46,7 +53,7 @@ def level_effects(run: Run, plain: Fitted, folds: int) -> tuple[Effects, Array] 
         )
         U = G + H * table[own, None]
         whole = [np.where(split, each.sum(axis=1), each[:, 0]) for each in (rows, G, U, H)]
-        masses = whole[3] + _ridges(sums.squares, *whole)
+        masses = whole[3] + _ridges(sums.squares, np.where(split, cells.shape[1], 1) * size**2, *whole)
         table[own], effects.masses[own] = ratio(whole[2], masses), masses * (cells[:, :1] >= 0)
         for fold in range(folds):
             effects.outside[fold, own] = split * ratio(whole[2] - U[:, fold], masses - H[:, fold])
@@ -71,11 +78,12 @@ def _cells(people: Array) -> Indices:
     return np.where(named[:, None], cells, -1).astype(np.int32)
 
 
-def _ridges(squares: Array, rows: Array, G: Array, U: Array, H: Array) -> Array:
-    """For each output. A total U = G + H e has the variance noise * H * (1 + H / ridge)."""
-    rows, G, U, H = (each[rows[:, 0] > 0] for each in (rows, G, U, H + 1e-30))
-    within = np.maximum(squares - np.sum(G**2 / rows, axis=0), 1e-9 * squares + 1e-100)
-    noise = within / np.sum(H * (1 - 1 / rows), axis=0)
-    ridges = RIDGES[:, None] * H.mean(axis=0)
-    costs = [np.sum(np.log1p(H / each) + U**2 / (noise * H * (1 + H / each)), axis=0) for each in ridges]
-    return np.asarray(ridges[np.argmin(costs, axis=0), np.arange(len(noise))])
+def _ridges(squares: Array, added: Array, rows: Array, G: Array, U: Array, H: Array) -> Array:
+    """For each level and output. A total U = G + H e has the variance scatter H (1 + H / ridge) + added."""
+    noise, G, U, own, rows = (each[rows[:, 0] > 0] for each in (added, G, U, H + 1e-30, rows))
+    within = np.maximum(squares - np.sum((G**2 - noise) / rows, axis=0), 1e-9 * squares + 1e-100)
+    scatter = within / np.sum(own * (1 - 1 / rows), axis=0)
+    ridges = RIDGES[:, None] * own.mean(axis=0)
+    variances = (scatter * own * (1 + own / ridge) + noise for ridge in ridges)
+    best = np.argmin([np.sum(np.log(each) + U**2 / each, axis=0) for each in variances], axis=0)
+    return np.asarray(ridges[best, np.arange(len(best))] * (1 + ratio(added + 0 * H, scatter * H)))

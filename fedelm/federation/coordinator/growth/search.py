@@ -7,6 +7,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.events import Observer, Tried
 from fedelm.federation.coordinator.checkpoint import Fitted, Progress
+from fedelm.federation.coordinator.growth.counting import Census
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.coordinator.tuning import (
     C_STEPS,
@@ -35,6 +36,7 @@ class Search:
     def __init__(self, run: Run, progress: Progress, observer: Observer) -> None:
         self.run, self.progress, self._observer = run, progress, observer
         self._problem: Problem | None = None
+        self._census = Census(run)
         self.one_row = run.options.lambda2 / run.loss.typical_curvature(run.statistics.target_means)
         """The C at which the ridge holds a weight back as one row would."""
 
@@ -44,7 +46,7 @@ class Search:
 
     def release(self) -> None:
         """Assume nothing of what the sites hold."""
-        self._problem = None
+        self._problem, self._census = None, Census(self.run)
 
     def sparse(self, ridge: Fitted, C: float, pull: float) -> list[Fitted]:
         """The best on the l2,1 path, and those beyond it. The path starts at `pull` times the noise."""
@@ -97,10 +99,11 @@ class Search:
         return Fitted(problem.layer, Z, candidate)
 
     def holding(self, layer: HiddenLayer, folds: Folds, Z: Array | None) -> Problem:
-        """The problem on this layer, which the sites may hold already."""
+        """The problem on this layer, which the sites may hold already. It may lack some new rules."""
         if not (self._problem and self._problem.layer is layer and self._problem.folds is folds):
             self._problem = None  # Frees its matrices before the next ones are made.
-            self._problem = Problem(self.run, layer, folds, Z)
+            layer, Z = self._census.thick(layer, folds, Z)
+            self._problem = Problem(self.run, layer, folds, Z, self._census.rare)
         return self._problem
 
     def lead(self, richer: Candidate, simpler: Candidate) -> float:

@@ -140,9 +140,8 @@ class Growth:
         # Rules come from the first fold's trees, whose unseen rows are those that a split validates on.
         folds = Folds.CROSS if forest.is_lone else folds if self._dense else Folds.SPLIT
         layer, Z = joined(*strongest(run, plain.layer, plain.Z, self._cap - more.neurons), more)
-        Z = Z[:, np.arange(len(folds.trains)) % Z.shape[1]]
-        problem = self._search.holding(layer, folds, Z)
-        baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
+        problem = self._search.holding(layer, folds, Z[:, np.arange(len(folds.trains)) % Z.shape[1]])
+        baseline = problem.candidate(problem.start, tried.scale, tried.C, tried.lambda1)
         richer = self._search.tuned(problem, min(tried.C, self._search.one_row / FOREST_RIDGE))
         if _trees_weight(richer) < 0:
             if not forest.effects:

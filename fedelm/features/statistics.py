@@ -160,11 +160,6 @@ class ColumnStatistics:
 
 def weight_below(rows: Rows, edges: Array) -> Array:
     """For each target and each of its edges, the weight of the rows at or below the edge."""
-    order = np.argsort(rows.targets, axis=0)
-    below = np.vstack([np.zeros(len(edges)), np.cumsum(rows.weights[order], axis=0)])
     return np.array(
-        [
-            below[np.searchsorted(rows.targets[order[:, t], t], edges[t], side="right"), t]
-            for t in range(len(edges))
-        ]
+        [rows.weights @ (values[:, None] <= own) for values, own in zip(rows.targets.T, edges, strict=True)]
     )

@@ -6,13 +6,16 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.features.encoding import Encoding
+from fedelm.forest.compiled import compiled
 from fedelm.layers.hidden import HiddenLayer, with_intercept
 from fedelm.layers.rules import NO_INPUT, Rules
-from fedelm.optim.backend import Backend, Block, fetch, put
+from fedelm.optim.backend import Backend, Block, fetch, put, times
 from fedelm.options import Precision
 
-CACHED_BYTES = 2**19
+CACHED_BYTES = 200_000
 """On a CPU, the dense neurons are computed in strips of this size, which stay in its cache."""
+MANY_VALUES = 2**18
+"""In blocks of so many, a compiled loop saves more time than Numba takes to load."""
 
 
 class BlockKernel:
@@ -36,6 +39,7 @@ class BlockKernel:
         self._centre = put(centre, self._weights) if centre.any() else 0
         self._gains, self._offsets = np.ones(self.width), np.zeros(self.width)
         self._gains[dense], self._offsets[dense] = gain, gain * centre + offset
+        self._logistic = precision == "double" and layer.activation in ("sigmoid", "tanh")
         self._local = threading.local()
 
     def products(
@@ -67,6 +71,12 @@ class BlockKernel:
         H += put(self._offsets[columns], H)
         return H
 
+    def scores(self, X: Array, fitted: Array, Z: Array) -> Array:
+        """H Z, without making H. Z begins with any intercept."""
+        columns = slice(1 + self._layer.neurons - len(Z), 1 + self._layer.neurons)
+        S = times(self._activated(X, fitted)[:, columns], self._gains[columns, None, None] * Z)
+        return S + np.tensordot(self._offsets[columns], Z, 1)
+
     def _activated(self, X: Array, fitted: Array) -> Block:
         """The result lives in the calling thread's buffer, until that thread's next block."""
         layer, xp, dense = self._layer, self.backend.xp, len(self._layer.biases)
@@ -77,14 +87,36 @@ class BlockKernel:
         if dense:
             inputs = put(with_intercept(layer.warped(X), True), A)
             height = 1 + (CACHED_BYTES // (A.itemsize * dense) if xp is np else len(X))
+            fused = xp is np and self._logistic and len(X) * dense >= MANY_VALUES
             for rows in (slice(start, start + height) for start in range(0, len(X), height)):
-                strip = layer.activate(xp, inputs[rows] @ self._weights)
-                xp.subtract(strip, self._centre, out=A[rows, 1 : 1 + dense])
+                strip = inputs[rows] @ self._weights
+                if fused:
+                    _logistic(strip, A[rows])
+                else:
+                    xp.subtract(layer.activate(xp, strip), self._centre, out=A[rows, 1 : 1 + dense])
         A[:, 1 + dense : 1 + layer.first_rule] = put(fitted, A)
         if rules := layer.rules:
             values = rules(X) if xp is np else _on_device(rules, put(X, self.exact))
             A[:, 1 + layer.first_rule : 1 + layer.neurons] = values
         return A
+
+
+@compiled
+def _logistic(Z: Array, A: Array) -> None:
+    """1 / (1 + exp(Z)), from the second column of A on, in a third of the time of NumPy's four sweeps.
+
+    exp(z) = 2^k exp(r) with |r| <= log(2) / 2. There Pade's (even + odd) / (even - odd) is exact to rounding.
+    """
+    for row in range(len(Z)):
+        for column in range(Z.shape[1]):
+            z = min(max(Z[row, column], -700.0), 700.0)
+            k = np.rint(z * (1 / np.log(2)))
+            r = z - k * np.log(2)
+            square = r * r
+            even = 1 + square * (5 / 44 + square * (1 / 792 + square * (1 / 665280)))
+            odd = r * (1 / 2 + square * (1 / 66 + square * (1 / 15840)))
+            power = np.int64(np.int32(k) + 1023 << 52).view(np.float64)
+            A[row, 1 + column] = (even - odd) / (even - odd + power * (even + odd))
 
 
 def _on_device(rules: Rules, X: Block) -> Block:

@@ -42,11 +42,12 @@ def ridge(data: Path, scratch: Path) -> Iterator[str]:
         estimator = fedelm.ELMRegressor(
             layer="random", neurons=NEURONS, scale=1.0, C=1.0, lambda1=0.0, precision=precision
         )
-        ours, theirs = timed(partial(estimator.fit, X, T), 3)[0], timed(partial(peer, precision), 3)[0]
         H = np.random.default_rng(0).random((len(X), NEURONS), dtype=precision)
-        product = timed(partial(np.matmul, H.T, H), 3)[0]
+        works = partial(estimator.fit, X, T), partial(peer, precision), partial(np.matmul, H.T, H)
+        # They take turns, so that a busy spell of the host slows all alike.
+        ours, theirs, product = np.min([[timed(work)[0] for work in works] for _ in range(4)], axis=0)
         yield (
-            f"{precision}: fedelm {ours:.2f} s; hpelm {theirs:.2f} s ({theirs / ours:.1f} times as long); "
+            f"{precision}: fedelm {ours:.2f} s; hpelm {theirs:.2f} s ({theirs / ours:.2f} times as long); "
             f"bare product {product:.2f} s (fedelm takes {ours / product:.2f} times that)"
         )
 

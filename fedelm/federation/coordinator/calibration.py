@@ -56,7 +56,8 @@ def error_quantiles(run: Run, layer: HiddenLayer, Z: Array, folds: Folds, stretc
 
 
 def _quantiles(histogram: Array, edges: Array, levels: Array) -> Array:
-    edges, levels = np.pad(edges, 1, mode="edge"), levels.clip(1e-9, 1 - 1e-9)
-    below = np.append(0, np.cumsum(histogram)) / (histogram.sum() or 1)
-    bins = np.searchsorted(below, levels).clip(1, len(histogram)) - 1
-    return np.asarray(edges[bins] + ratio(levels - below[bins], np.diff(below)[bins]) * np.diff(edges)[bins])
+    below, levels = np.cumsum(histogram) / (histogram.sum() or 1), levels.clip(1e-9, 1 - 1e-9)
+    bins = np.searchsorted(below[:-1], levels)
+    before = below[bins - 1] * (bins > 0)
+    low, high = edges.take([bins - 1, bins], mode="clip")  # The two outer bins have no width.
+    return np.asarray(low + ratio(levels - before, below[bins] - before) * (high - low))

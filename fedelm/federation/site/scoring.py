@@ -28,10 +28,11 @@ from fedelm.federation.site.censoring import at_horizon
 from fedelm.federation.site.dependence import design_effect, marks_of
 from fedelm.federation.site.people import People
 from fedelm.federation.site.rounds import Problem
-from fedelm.federation.site.row_pass import encoded, row_weights
+from fedelm.federation.site.row_pass import encoded, kernel_of, row_weights
 from fedelm.federation.site.site import Site, answers, check
-from fedelm.federation.site.spool import Spool
+from fedelm.federation.site.spool import Replay, Spool
 from fedelm.federation.site.statistics import Training
+from fedelm.formats.codec import seal
 from fedelm.losses import LOSSES
 from fedelm.losses.poisson import Poisson
 from fedelm.model.network import choices, log_probabilities, scaled_errors
@@ -140,11 +141,22 @@ def _calibrate(request: Calibrate, site: Site) -> LogLosses:
     return sums
 
 
+@dataclass(frozen=True)
+class Validated:
+    """The last scores whose errors were counted. They are counted again, in bands."""
+
+    asked: bytes
+    scores: Replay[tuple[Rows, Array]]
+
+
 @answers(CountErrors)
 def _count_errors(request: CountErrors, site: Site) -> ErrorCounts:
     prepared, sums = site[Problem].setup, request.blank()
     link, encoding = LOSSES[prepared.loss].link, prepared.encoding
-    for rows, scores in _out_of_fold(request, request.folds, site):
+    asked, kept = seal("", (prepared, replace(request, cuts=request.cuts[:, :0]))), site.find(Validated)
+    if not kept or kept.asked != asked:
+        site.keep(Validated(asked, Replay(_out_of_fold(request, request.folds, site))))
+    for rows, scores in site[Validated].scores:
         scores = scores + encoding.offsets(rows)[:, None]
         expected, errors = scaled_errors(encoding, encoding.targets(rows), scores, link)
         for target, (own, cuts) in enumerate(zip(expected.T, request.cuts, strict=True)):
@@ -161,16 +173,16 @@ def _out_of_fold(request: Calibrate | CountErrors, folds: Folds, site: Site) -> 
     encoding = prepared.encoding
     check((neurons, outputs) == (request.layer.neurons + prepared.intercept, encoding.schema.outputs))
     check(problems in (1, len(folds.trains)) and len(request.layer.weights) == len(encoding.inputs))
-    intercept, weights = np.split(request.Z.reshape(neurons, problems * outputs), [int(prepared.intercept)])
+    prepared = replace(prepared, layer=request.layer)
+    kernel = kernel_of(prepared, site.resources)
 
     def scored(block: Rows) -> tuple[Rows, Array]:
         rows = block[folds.part_of(block.draw, site[Training].holdout) < SLICES]
         if forest := request.layer.forest:
             rows = rows[forest.unseen(rows.draw, site[Training].holdout)]
-        X, fitted = encoded(replace(prepared, layer=request.layer), rows, site[Training].holdout)
-        scores = request.layer.times(X, weights, fitted) + intercept.sum(axis=0)
+        scores = kernel.scores(*encoded(prepared, rows, site[Training].holdout), request.Z)
         own = folds.part_of(rows.draw, site[Training].holdout) % problems
-        return rows, scores.reshape(len(rows), problems, outputs)[np.arange(len(rows)), own]
+        return rows, scores[np.arange(len(rows)), own]
 
     return in_order(scored, site[Training].rows(), site.resources.threads)
 

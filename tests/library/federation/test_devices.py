@@ -99,7 +99,12 @@ def check_products(activation, precision, device):
     (rows,) = parse(open_source(table), encoding.schema)
     rules = Rules.of_ramps(np.array([(0, -1, 1), (1, 2 + SHARP, 2)]), np.array([2, 0.5]))
     rules.conditions[1, 1] = 2, 0, 1
-    layer = HiddenLayer(random.normal(size=(3, 260)), random.normal(size=260), activation, rules)
+    layer = HiddenLayer(
+        random.normal(size=(3, 260)) * np.geomspace(1, 1e3, 260) ** (activation == "tanh"),
+        random.normal(size=260),
+        activation,
+        rules,
+    )
     request = Prepare(encoding, layer, True, "squared", (), Folds.CROSS, "nothing", precision)
     products, sums = sum_blocks(request, lambda: in_blocks(rows), 0.0, Resources(threads=2, device=device))
 

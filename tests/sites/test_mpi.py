@@ -95,7 +95,7 @@ def test_replies_of_any_length_arrive_whole_and_under_their_senders_rank(bench):
         "        job.send(replies[job.WORLD.rank], int)\n"
         "    else:\n"
         "        print(dict(job.receive(int, int) for _ in replies) == replies)\n"
-        "    job.wait(job.WORLD.Ibarrier(), int)"
+        "    job.until(job.WORLD.Ibarrier().Test)"
     )
     run = bench.start(MPIRUN, "-n", 3, sys.executable, "-c", script)
     assert (run.status, run.out.split()) == (0, ["True"] * 5), run.err

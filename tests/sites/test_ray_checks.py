@@ -13,7 +13,7 @@ from certificates import tls_folder
 from commands import free_port
 from fedelm import InputError
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.engines.ray import network
+from fedelm_sites.engines.ray.cluster import Cluster
 from fedelm_sites.engines.ray.tls import certify, check_certificate
 
 
@@ -83,7 +83,7 @@ def test_off_loopback_only_a_head_that_holds_the_token_is_greeted(tmp_path, list
 
     def answers(token, **options):
         monkeypatch.setenv("FEDELM_TOKEN", token)
-        return network.head_answers(("10.0.0.1", 6400), Deployment(address="10.0.0.1:6400", **options))
+        return Cluster(Deployment(address="10.0.0.1:6400", **options)).answers()
 
     answer(listener, greet)
     connect = socket.create_connection

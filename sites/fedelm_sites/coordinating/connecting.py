@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedelm.errors import require
-from fedelm.events import Notice, Observer
+from fedelm.events import Observer
 from fedelm.federation.site.row_pass import Resources
 from fedelm.optim.backend import Backend
 from fedelm.options import MAX_SITES
@@ -47,9 +47,6 @@ def connected(
                 len(deployment.site) in (0, len(connection.sites)),
                 "Every rank of an MPI job takes part: start it with only the sites that --site names.",
             )
-        elif (here := len(connection.sites)) < (deployment.sites or 0):
-            text = f"Only {here} of {deployment.sites} sites have come, and the run begins with those."
-            observer(Notice(text, warning=True))
         yield connection
 
 

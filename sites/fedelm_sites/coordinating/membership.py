@@ -1,8 +1,8 @@
 """`--min-sites`: which of the sites that are there take part in a run."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
-from typing import Protocol, TypeVar, cast
+from collections.abc import Callable, Collection
+from typing import TypeVar, cast
 
 from fedelm.errors import InputError, PolicyError, RunError
 from fedelm.events import Notice, Stage
@@ -13,21 +13,12 @@ from fedelm.federation.protocol.intent import Intent
 from fedelm.federation.protocol.streaming import Regroup
 from fedelm_sites.coordinating.rejoining import GoneError, Rejoining
 from fedelm_sites.engines import PULSE_SECONDS
+from fedelm_sites.engines.roster import Roster
 
 FIRST_PAUSE, LONGEST_PAUSE = 2.0, 600.0
 """A site that could not join is asked again after a pause that doubles, since all sites log each attempt."""
 
 T = TypeVar("T")
-
-
-class Seating(Protocol):
-    """What the connection of an engine with an `--address` also offers."""
-
-    def present(self) -> Sequence[str]:
-        """The sites that are alive, whether or not they take part."""
-
-    def seat(self, names: Sequence[str]) -> None:
-        """Have these take part, and no others."""
 
 
 class Membership:
@@ -138,7 +129,7 @@ class Membership:
         return f"Fewer sites remain than --min-sites {self._least} asks for."
 
     def _present(self) -> set[str]:
-        return set(cast(Seating, self._connection).present())
+        return set(cast(Roster, self._connection).present())
 
     def _seat(self, names: Collection[str]) -> None:
-        cast(Seating, self._connection).seat(sorted(names))
+        cast(Roster, self._connection).sites = sorted(names)

@@ -60,8 +60,8 @@ def test_large_replies_wait_their_turn_and_are_dropped_once_taken(loop, monkeypa
     monkeypatch.setattr(LazyHost, "respond", lambda host, request: random.Random(next(turn)).randbytes(size))
     monkeypatch.setattr(roster, "HELD_BYTES", 2 * size)
     monkeypatch.setattr(roster, "POLL_SECONDS", 0.02)
-    answers, take = [], roster.Roster._take
-    monkeypatch.setattr(roster.Roster, "_take", lambda *given: answers.append(a := take(*given)) or a)
+    answers, take = [], roster.FlightRoster._take
+    monkeypatch.setattr(roster.FlightRoster, "_take", lambda *given: answers.append(a := take(*given)) or a)
     serve_all(loop, dealt(blobs(), 6))
     replies, held = {}, []
     with loop.coordinator(6) as connection:
@@ -82,7 +82,7 @@ def test_two_sites_are_too_few_by_default(loop):
 
 @pytest.mark.parametrize("delivered", [True, False])
 def test_a_site_that_misses_the_end_leaves_only_if_it_has_the_model(loop, monkeypatch, delivered):
-    monkeypatch.setattr(roster.Roster, "dismiss", lambda roster, complete: None)
+    monkeypatch.setattr(roster.FlightRoster, "dismiss", lambda roster, complete: None)
     monkeypatch.setattr("fedelm_sites.engines.flight.site.SILENCE_SECONDS", 0)
     heard = Heard()
     site = loop.site(loop.enrol("a"), observer=heard, rules="min_sites = 1\nrequire_masking = false")

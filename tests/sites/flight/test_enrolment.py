@@ -6,8 +6,9 @@ import pytest
 import fedelm_sites
 from commands import PATIENCE, until
 from fedelm.errors import InputError
+from fedelm_sites.engines.certificates import pem
 from fedelm_sites.engines.flight import calls, coordinator, enrolment
-from fedelm_sites.engines.flight.enrolment import Authority, Credentials, pem
+from fedelm_sites.engines.flight.enrolment import Authority, Credentials
 from fedelm_sites.engines.flight.link import LinkError
 from federations import blobs
 from hosted import Heard, config_of

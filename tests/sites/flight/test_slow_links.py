@@ -8,8 +8,7 @@ import pytest
 from commands import PATIENCE, SILENCE
 from fedelm_sites.engines import SILENCE_SECONDS
 from fedelm_sites.engines.flight.calls import FIRST_PART_BYTES, PART_BYTES
-from fedelm_sites.engines.flight.link import Link
-from fedelm_sites.engines.flight.pace import Pace
+from fedelm_sites.engines.flight.link import Link, Pace
 from fedelm_sites.engines.flight.site import Caller
 from fedelm_sites.engines.lazy_host import LazyHost
 from federations import blobs

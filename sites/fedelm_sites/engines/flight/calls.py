@@ -93,6 +93,16 @@ class End(Frame, frozen=True):
 class Refusal(Frame, frozen=True):
     reason: Reason
 
+    def __str__(self) -> str:
+        """For both ends."""
+        return {
+            "unknown": "its certificate is unknown, being revoked or replaced. It needs a new enrolment.",
+            "expired": "its certificate has expired. It needs a new enrolment.",
+            "duplicate": "a site of that name is there already. Stop one, or enrol it under another name.",
+            "version": "the two ends run other versions of fedelm. Install the same at both.",
+            "malformed": "it made a malformed or oversized call. Install the same fedelm at both ends.",
+        }[self.reason]
+
 
 Answer = Part | Nothing | Later | End | Refusal
 

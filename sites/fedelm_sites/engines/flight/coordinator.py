@@ -13,22 +13,17 @@ from fedelm.errors import InputError, require
 from fedelm.events import Notice, Observer, Stage
 from fedelm.formats.codec import UNDECODABLE
 from fedelm_sites.deployment import Deployment, host_and_port
+from fedelm_sites.engines.certificates import pem
 from fedelm_sites.engines.flight import calls
-from fedelm_sites.engines.flight.enrolment import Authority, expired, pem
-from fedelm_sites.engines.flight.roster import GRACE_SECONDS, Roster, Seat
+from fedelm_sites.engines.flight.enrolment import Authority, expired, name_in
+from fedelm_sites.engines.flight.roster import GRACE_SECONDS, FlightRoster, Seat
 from fedelm_sites.hosting.config import SiteConfig
-
-_REFUSALS: dict[calls.Reason, str] = {
-    "unknown": "its certificate is unknown, having been revoked or replaced",
-    "expired": "its certificate has expired; enrol it again",
-    "duplicate": "a site of that name is here already",
-    "version": "it runs another version of fedelm",
-    "malformed": "it made a malformed or oversized call",
-}
 
 
 @contextmanager
-def connect(configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer) -> Iterator[Roster]:
+def connect(
+    configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
+) -> Iterator[FlightRoster]:
     address, places = deployment.address, deployment.sites
     assert address and places
     authority = Authority(deployment.authority)
@@ -40,13 +35,13 @@ def connect(configs: Sequence[SiteConfig], deployment: Deployment, observer: Obs
     )
     for name in deployment.site:
         require(name in authority.sites, f"--site names {name!r}, which is not enrolled: check the name.")
-    roster = Roster(places, observer, deployment.site)
+    roster = FlightRoster(deployment, observer)
     server, complete = _listen(address, CallHandler(authority, roster, observer)), False
     try:
         observer(Stage(f"Waiting for {places} site{'s' * (places > 1)}"))
         command = f"fedelm serve-site DATA --engine flight --address {shlex.quote(_public(address))}"
         observer(Notice(f"At each site, run: {command} --enrolment FILE"))
-        roster.fill(deployment.min_sites, deployment.wait)
+        roster.gather(places)
         yield roster
         complete = True
     finally:
@@ -63,7 +58,7 @@ def connect(configs: Sequence[SiteConfig], deployment: Deployment, observer: Obs
 class CallHandler:
     """Checks a call and its caller, and passes it to the roster."""
 
-    def __init__(self, authority: Authority, roster: Roster, observer: Observer) -> None:
+    def __init__(self, authority: Authority, roster: FlightRoster, observer: Observer) -> None:
         self.authority, self._roster, self._observer = authority, roster, observer
         self._reported: set[tuple[bytes, calls.Reason]] = set()
 
@@ -78,8 +73,7 @@ class CallHandler:
                     self._roster.garble(seat)
         if isinstance(answer, calls.Refusal) and (identity, answer.reason) not in self._reported:
             self._reported.add((identity, answer.reason))
-            name, _ = self.authority.identify(identity)
-            self._observer(Notice(f"Refused site {name}: {_REFUSALS[answer.reason]}.", warning=True))
+            self._observer(Notice(f"Refused site {name_in(identity)}: {answer}", warning=True))
         return calls.encode(answer)
 
     def _answer(self, identity: bytes, data: memoryview, hung_up: Callable[[], bool]) -> calls.Answer:
@@ -88,12 +82,12 @@ class CallHandler:
         call = calls.decode_call(data)
         if seat := self._roster.seat_of(identity, call.process):
             return self._roster.answer(seat, call.body, hung_up)
-        name, certificate = self.authority.identify(identity)
+        certificate = self.authority.current(identity)
         if certificate is None or expired(certificate):
             return calls.Refusal("expired" if certificate else "unknown")
         if not isinstance(call.body, calls.Poll):
             return calls.Nothing(seated=False)
-        return self._roster.admit(name, Seat(identity, call.process))
+        return self._roster.admit(Seat(name_in(identity), identity, call.process))
 
 
 class Server(flight.FlightServerBase):

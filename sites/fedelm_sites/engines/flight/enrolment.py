@@ -2,14 +2,13 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
@@ -17,13 +16,13 @@ from fedelm.errors import InputError, require
 from fedelm.formats.storage import check_writable, replacing, store
 from fedelm.tables.account import counted
 from fedelm_sites.deployment import Location
+from fedelm_sites.engines.certificates import Certified, pem
 
 FORMAT_VERSION = 1
 COORDINATOR_NAME = "coordinator.fedelm.invalid"
 """What a site expects the coordinator's certificate to say, so that an enrolment holds at any address."""
 AUTHORITY_DAYS = 20 * 365
 MAX_DAYS = 10 * 365
-CLOCK_SKEW = timedelta(days=1)
 NOTICE = timedelta(days=30)
 """How long before its end an enrolment is warned of."""
 
@@ -33,13 +32,8 @@ _MAX_NAME_BYTES = 64
 _MAX_FILE_BYTES = 2**16
 
 
-@dataclass(frozen=True)
-class Credentials:
-    """A private key, its certificate, and the certificate of the authority that signed it."""
-
-    key: ec.EllipticCurvePrivateKey
-    certificate: x509.Certificate
-    authority: x509.Certificate
+class Credentials(Certified):
+    """As a file: a site's enrolment, or the authority's own."""
 
     @classmethod
     def read(cls, path: Path, kind: str) -> "Credentials":
@@ -65,12 +59,6 @@ class Credentials:
     def as_file(self, kind: str) -> bytes:
         header = f"fedelm {kind}, version {FORMAT_VERSION}. It holds a private key: keep it secret.\n"
         return header.encode() + self.key_pem + pem(self.certificate) + pem(self.authority)
-
-    @property
-    def key_pem(self) -> bytes:
-        return self.key.private_bytes(
-            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
 
     @property
     def name(self) -> str:
@@ -143,11 +131,10 @@ class Authority:
         """A certificate for one coordinator's process. Its key is never stored."""
         return _issue(COORDINATOR_NAME, self._own, MAX_DAYS, serves=True)
 
-    def identify(self, identity: bytes) -> tuple[str, x509.Certificate | None]:
-        """The name in an identity that TLS has verified, and its certificate unless that was withdrawn."""
-        name = unquote(identity.rpartition(b":")[2])
-        issued = self._issued(name)
-        return name, issued if issued and _identity(name, issued.serial_number).encode() == identity else None
+    def current(self, identity: bytes) -> x509.Certificate | None:
+        """The certificate of an identity that TLS has verified, unless it was withdrawn."""
+        issued = self._issued(name := name_in(identity))
+        return issued if issued and _identity(name, issued.serial_number).encode() == identity else None
 
     def _record(self, name: str) -> Path:
         return self._folder / "sites" / f"{name}.pem"
@@ -171,10 +158,6 @@ def expired(certificate: x509.Certificate) -> bool:
     return certificate.not_valid_after_utc < datetime.now(UTC)
 
 
-def pem(certificate: x509.Certificate) -> bytes:
-    return certificate.public_bytes(serialization.Encoding.PEM)
-
-
 def _is_enrolment_of(name: str, path: Path) -> bool:
     with suppress(InputError):
         return Credentials.read(path, "enrolment").name == name
@@ -187,7 +170,7 @@ def _create(path: Path) -> None:
         (path.parent / "sites").mkdir(exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot create {path}: {error.strerror}. Check --authority.") from None
-    store(path, _issue("fedelm authority", None, AUTHORITY_DAYS).as_file("authority"))
+    store(path, Credentials.issue("fedelm authority", None, AUTHORITY_DAYS).as_file("authority"))
 
 
 def _identity(name: str, serial: int) -> str:
@@ -195,23 +178,17 @@ def _identity(name: str, serial: int) -> str:
     return f"urn:fedelm:{serial:x}:{quote(name)}"
 
 
-def _issue(name: str, issuer: Credentials | None, days: int, *, serves: bool = False) -> Credentials:
-    key, serial, now = ec.generate_private_key(ec.SECP256R1()), x509.random_serial_number(), datetime.now(UTC)
-    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
-    end = now + timedelta(days)
-    builder = x509.CertificateBuilder(
-        issuer_name=issuer.certificate.subject if issuer else subject,
-        subject_name=subject,
-        public_key=key.public_key(),
-        serial_number=serial,
-        not_valid_before=min(now, end) - CLOCK_SKEW,
-        not_valid_after=end,
-    ).add_extension(x509.BasicConstraints(ca=not issuer, path_length=None if issuer else 0), critical=True)
-    if issuer:
-        # A site's certificate cannot serve, so no site can pose as the coordinator.
-        usage = ExtendedKeyUsageOID.SERVER_AUTH if serves else ExtendedKeyUsageOID.CLIENT_AUTH
-        known_as = x509.DNSName(name) if serves else x509.UniformResourceIdentifier(_identity(name, serial))
-        builder = builder.add_extension(x509.ExtendedKeyUsage([usage]), critical=False)
-        builder = builder.add_extension(x509.SubjectAlternativeName([known_as]), critical=False)
-    certificate = builder.sign(issuer.key if issuer else key, hashes.SHA256())
-    return Credentials(key, certificate, issuer.certificate if issuer else certificate)
+def name_in(identity: bytes) -> str:
+    return unquote(identity.rpartition(b":")[2])
+
+
+def _issue(name: str, issuer: Credentials, days: int, *, serves: bool = False) -> Credentials:
+    """A site's certificate cannot serve, so no site can pose as the coordinator."""
+    serial = x509.random_serial_number()
+    usage = x509.ExtendedKeyUsage(
+        [ExtendedKeyUsageOID.SERVER_AUTH if serves else ExtendedKeyUsageOID.CLIENT_AUTH]
+    )
+    known_as = x509.DNSName(name) if serves else x509.UniformResourceIdentifier(_identity(name, serial))
+    return Credentials.issue(
+        name, issuer, days, usage, x509.SubjectAlternativeName([known_as]), serial=serial
+    )

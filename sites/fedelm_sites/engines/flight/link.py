@@ -9,19 +9,14 @@ from pyarrow import flight
 from fedelm.errors import InputError
 from fedelm.formats.codec import UNDECODABLE
 from fedelm_sites.engines import SILENCE_SECONDS
+from fedelm_sites.engines.certificates import pem
 from fedelm_sites.engines.flight import calls
-from fedelm_sites.engines.flight.enrolment import COORDINATOR_NAME, Credentials, pem
-from fedelm_sites.engines.flight.pace import Pace
+from fedelm_sites.engines.flight.enrolment import COORDINATOR_NAME, Credentials
 
 GARBLED = "sent a malformed or oversized answer"
+QUICK_SECONDS = 2 * calls.POLL_SECONDS
+"""Longer than the coordinator holds a call, so that waiting for work is not taken for a slow link."""
 
-_REFUSALS: dict[calls.Reason, str] = {
-    "unknown": "its certificate is unknown there, having been revoked or replaced. Ask for a new enrolment",
-    "expired": "its certificate has expired. Ask for a new enrolment",
-    "duplicate": "a site of that name is there already. Stop that one, or enrol this one under another name",
-    "version": "it runs another version of fedelm. Install the same at both ends",
-    "malformed": "a call was malformed. Install the same fedelm at both ends",
-}
 _CHANNEL = [
     ("grpc.max_receive_message_length", calls.MAX_CALL_BYTES + 2**10),
     # The site connects to the address that it was given and to nothing else, whatever its environment says.
@@ -32,6 +27,21 @@ _CHANNEL = [
 
 class LinkError(Exception):
     """The call failed, and a later one may not. The text goes after "The coordinator"."""
+
+
+class Pace:
+    """The size of the parts in one direction. It follows the link's speed, so that each call is in time."""
+
+    size = calls.FIRST_PART_BYTES
+
+    def carried(self, size: int, seconds: float) -> None:
+        if seconds > 2 * QUICK_SECONDS:
+            self.size = max(self.size // 2, calls.LEAST_PART_BYTES)
+        elif seconds < QUICK_SECONDS and size >= self.size:
+            self.size = min(2 * self.size, calls.PART_BYTES)
+
+    def timed_out(self) -> None:
+        self.size = calls.LEAST_PART_BYTES
 
 
 class Link:
@@ -59,9 +69,7 @@ class Link:
         except UNDECODABLE:
             raise LinkError(GARBLED) from None
         if isinstance(answer, calls.Refusal):
-            raise InputError(
-                f"The coordinator refused site {self._credentials.name}: {_REFUSALS[answer.reason]}."
-            )
+            raise InputError(f"The coordinator refused site {self._credentials.name}: {answer}")
         for pace, part in (self.up, body), (self.down, answer):
             if isinstance(part, calls.Part):
                 pace.carried(len(part.data), time.monotonic() - began)

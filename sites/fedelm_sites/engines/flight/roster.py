@@ -3,15 +3,18 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from fedelm.errors import ProtocolError, SiteLostError
 from fedelm.events import Observer
+from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
 from fedelm_sites.engines.flight import calls
 from fedelm_sites.engines.flight.calls import POLL_SECONDS, Answer, Assembly, Part, Ticket
+from fedelm_sites.engines.flight.enrolment import name_in
 from fedelm_sites.engines.reporter import Reporter
+from fedelm_sites.engines.roster import Roster, within
 from fedelm_sites.engines.silence import Silence, gone_silent
 
 GRACE_SECONDS = 3 * POLL_SECONDS
@@ -22,6 +25,7 @@ HELD_BYTES = 2**27
 
 @dataclass
 class Seat:
+    name: str
     identity: bytes
     process: bytes
     silence: Silence = field(default_factory=Silence)
@@ -50,16 +54,12 @@ class Seat:
         return self.reply.size if self.reply and self.reply.size > calls.FIRST_PART_BYTES else 0
 
 
-class Roster:
-    """The engine's `Connection`. Its first methods are the run's, and the rest answer the sites' calls."""
+class FlightRoster(Roster):
+    """Its first methods are the run's, and the rest answer the sites' calls."""
 
-    def __init__(self, places: int, observer: Observer, wanted: tuple[str, ...] = ()) -> None:
-        self.sites: list[str] = []
-        self._wanted = wanted
-        self._places, self._reporter = places, Reporter(observer)
-        self._seats: dict[str, Seat] = {}
-        self._lobby: dict[str, Seat] | None = None
-        """Under `--min-sites`, the sites that are there and take no part."""
+    def __init__(self, deployment: Deployment, observer: Observer) -> None:
+        super().__init__(deployment, observer)
+        self._reporter, self._seats, self._asked = Reporter(observer), dict[str, Seat](), frozenset[str]()
         self._ticket = Ticket(secrets.token_bytes(calls.TOKEN_BYTES), 0)
         self._request: bytes | None = None
         self._end: calls.End | None = None
@@ -68,60 +68,39 @@ class Roster:
         self._posted, self._heard = threading.Condition(self._lock), threading.Condition(self._lock)
         self._ended, self._freed = threading.Condition(self._lock), threading.Condition(self._lock)
 
-    def fill(self, least: int | None = None, wait: float = 0) -> None:
-        """Wait for all the sites or, after `wait`, the `least`. From then on, the places are their names'."""
-        deadline, places = time.monotonic() + wait, self._places
-        while not self.sites:
-            with self._lock:
-                self._heard.wait(PULSE_SECONDS)
-                self._seats = {name: seat for name, seat in self._seats.items() if not seat.lost}
-                now = set(self._seats)
-                if len(now) >= (least if least and time.monotonic() >= deadline else self._places):
-                    self.sites, self._places, self._lobby = sorted(now), len(now), {} if least else None
-            self._reporter.present(now, places)
-
-    def present(self) -> list[str]:
+    def alive(self) -> list[str]:
         with self._lock:
-            return [name for name, seat in self._everyone().items() if not seat.lost]
-
-    def seat(self, names: Sequence[str]) -> None:
-        self._config(None)
-        with self._lock:
-            self._lobby = self._everyone()
-            self._seats = {name: self._lobby.pop(name) for name in names}
-            self.sites, self._places = list(names), len(names)
-
-    def _everyone(self) -> dict[str, Seat]:
-        return (self._lobby or {}) | self._seats
-
-    def exchange(self, request: bytes) -> list[bytes]:
-        return [reply for _, reply in sorted(self.arrivals(request))]
+            return [name for name, seat in self._seats.items() if not seat.lost]
 
     def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
-        self._config(request)
-        awaited = dict(enumerate(self.sites))
-        while awaited:
-            with self._lock:
-                self._heard.wait_for(self._settled, PULSE_SECONDS)
-                if not self._all_answered():
-                    self._check_seats()
-                ready = [(at, seat) for at, name in awaited.items() if (seat := self._seats[name]).answered]
-                rows = sum(seat.rows_read for seat in self._seats.values())
-            for place, seat in ready:
-                assert seat.reply
-                yield place, bytes(seat.reply.data)
-                del awaited[place]
-                with self._lock:
-                    seat.reply, seat.passed_on = None, True
-                    self._freed.notify()
-            if not ready:
-                self._reporter.rows_read(rows)
         with self._lock:
-            self._request = None
-
-    def rejoin(self, seconds: float) -> bool:
-        self._config(None)
-        return self._wait(lambda seat: not seat.lost, seconds)
+            self._ticket, self._request = Ticket(self._ticket.coordinator, self._ticket.number + 1), request
+            self._asked, awaited = frozenset(self.sites), dict(enumerate(self.sites))
+            for seat in self._seats.values():
+                seat.reply, seat.passed_on, seat.garbled = None, False, False
+            self._posted.notify_all()
+        try:
+            while awaited:
+                with self._lock:
+                    self._heard.wait_for(self._settled, PULSE_SECONDS)
+                    if not self._all_answered():
+                        self._check_seats()
+                    ready = [
+                        (at, seat) for at, name in awaited.items() if (seat := self._seats[name]).answered
+                    ]
+                    rows = sum(seat.rows_read for seat in self._taking_part())
+                for place, seat in ready:
+                    assert seat.reply
+                    yield place, bytes(seat.reply.data)
+                    del awaited[place]
+                    with self._lock:
+                        seat.reply, seat.passed_on = None, True
+                        self._freed.notify()
+                if not ready:
+                    self._reporter.rows_read(rows)
+        finally:
+            with self._lock:
+                self._request = None
 
     def dismiss(self, complete: bool) -> None:
         """Tell the sites that the run is over."""
@@ -129,69 +108,54 @@ class Roster:
             self._end = calls.End(complete)
             self._posted.notify_all()
             self._ended.notify_all()
-        self._wait(lambda seat: seat.told_end or seat.lost, SILENCE_SECONDS if complete else POLL_SECONDS)
+        patience = SILENCE_SECONDS if complete else POLL_SECONDS
+        within(patience, lambda: all(self._seats[name].told_end for name in {*self.alive()} & {*self.sites}))
 
-    def _config(self, request: bytes | None) -> None:
-        with self._lock:
-            self._ticket, self._request = Ticket(self._ticket.coordinator, self._ticket.number + 1), request
-            for seat in self._seats.values():
-                seat.reply, seat.passed_on, seat.garbled = None, False, False
-            self._posted.notify_all()
+    def _taking_part(self) -> Iterator[Seat]:
+        return (self._seats[name] for name in self.sites)
 
     def _all_answered(self) -> bool:
-        return all(seat.answered for seat in self._seats.values())
+        return all(seat.answered for seat in self._taking_part())
 
     def _settled(self) -> bool:
         return self._all_answered() or any(
-            seat.hung_up or seat.garbled or (seat.held and seat.answered) for seat in self._seats.values()
+            seat.hung_up or seat.garbled or (seat.held and seat.answered) for seat in self._taking_part()
         )
 
     def _check_seats(self) -> None:
-        for name, seat in self._seats.items():
+        for seat in self._taking_part():
             if seat.garbled:
-                raise ProtocolError(f"Site {name} sent a malformed or oversized reply: check its fedelm.")
+                raise ProtocolError(
+                    f"Site {seat.name} sent a malformed or oversized reply: check its fedelm."
+                )
             if seat.hung_up:
-                raise SiteLostError(f"Site {name} has closed its connection.")
-        if silent := [name for name in self.sites if self._seats[name].lost]:
+                raise SiteLostError(f"Site {seat.name} has closed its connection.")
+        if silent := [seat.name for seat in self._taking_part() if seat.lost]:
             raise gone_silent(silent)
 
-    def _wait(self, ready: Callable[[Seat], bool], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        with self._lock:
-            # Every seat is asked each time, since its silence counts only while someone listens.
-            while False in [ready(seat) for seat in self._seats.values()]:
-                if time.monotonic() >= deadline:
-                    return False
-                self._heard.wait(min(PULSE_SECONDS, deadline - time.monotonic()))
-        return True
+    def _has_place(self, name: str) -> bool:
+        """Under `--min-sites`, one that takes no part stays at hand."""
+        return self.wants(name) and bool(not self.sites or self._deployment.min_sites or name in self.sites)
 
     def seat_of(self, identity: bytes, process: bytes | None = None) -> Seat | None:
-        with self._lock:
-            seats = (seat for seat in self._everyone().values() if seat.identity == identity)
-            return next((seat for seat in seats if process in (None, seat.process)), None)
+        seat = self._seats.get(name := name_in(identity))
+        same = seat and seat.identity == identity and process in (None, seat.process)
+        return seat if same and self._has_place(name) else None
 
-    def admit(self, name: str, seat: Seat) -> Answer:
-        """Give a newcomer a free place, or its own if the process that held it is lost."""
-        arrived = time.monotonic()
+    def admit(self, seat: Seat) -> Answer:
+        """Give a newcomer a place, or its own if the process that held it is lost."""
+        arrived, name = time.monotonic(), seat.name
         with self._lock:
             before = self._seats[name].heard if name in self._seats else 0
-            # A holder that calls again is alive. One that does not may be dead, and only time can tell.
-            while (holder := self._seats.get(name)) and not holder.lost and not self._end:
+            while self._has_place(name) and not self._end and time.monotonic() - arrived <= GRACE_SECONDS:
+                if not (holder := self._seats.get(name)) or holder.lost:
+                    self._seats[name] = seat
+                    return calls.Nothing(seated=True)
+                # A holder that calls again is alive. One that does not may be dead, and only time can tell.
                 if holder.heard != before:
                     return calls.Refusal("duplicate")
-                if time.monotonic() - arrived > GRACE_SECONDS:
-                    return calls.Nothing(seated=False)
                 self._posted.wait(PULSE_SECONDS)
-            unwanted = self._wanted and name not in self._wanted
-            if self._lobby is not None and not (holder or unwanted or self._end):
-                self._lobby[name] = seat
-                return calls.Nothing(seated=True)
-            if self._end or unwanted or (not holder and len(self._seats) == self._places):
-                self._posted.wait_for(lambda: self._end, POLL_SECONDS)
-                return calls.Nothing(seated=False)
-            self._seats[name] = seat
-            self._heard.notify()
-            return calls.Nothing(seated=True)
+            return calls.Nothing(seated=False)
 
     def answer(self, seat: Seat, body: calls.Body, hung_up: Callable[[], bool]) -> Answer:
         with self._lock:
@@ -201,7 +165,7 @@ class Roster:
                 return self._poll(seat, body)
             if isinstance(body, calls.Pulse):
                 return self._pulse(seat, hung_up)
-            if self._request is not None and body.ticket == self._ticket:
+            if self._request is not None and body.ticket == self._ticket and seat.name in self._asked:
                 if isinstance(body, calls.Fetch):
                     return Part.of(self._ticket, self._request, body.offset, body.room)
                 return self._take(seat, body)
@@ -240,13 +204,12 @@ class Roster:
         seat.rows_read = poll.rows_read
 
         def due() -> bytes | None:
-            asked = any(seat is other for other in self._seats.values())
+            asked = seat.name in self._asked and self._seats[seat.name] is seat
             return self._request if asked and poll.taken != self._ticket else None
 
         self._posted.wait_for(lambda: self._end or due() is not None, POLL_SECONDS)
         if self._end:
             seat.told_end = True
-            self._heard.notify()
             return self._end
         request = due()
         return calls.Nothing(seated=True) if request is None else Part.of(self._ticket, request, 0, poll.room)

@@ -1,12 +1,11 @@
 """Bytes between the ranks. Blocking MPI calls spin, so all of these poll with short sleeps."""
 
-import atexit
+import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import IntEnum
-from functools import cache, cached_property, partial
+from functools import partial
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -22,67 +21,38 @@ SLEEP_SHARE = 0.05
 """An open-ended wait sleeps for this share of its length so far, so that it ends only that much late."""
 PART_BYTES = 2**20
 
+PULSE_TAG, PART_TAG = 0, 1
+
 Meanwhile = Callable[[], object]
 
 
-class Order(IntEnum):
-    OPEN = 0
-    ASK = 1
-    STOP = 2
-
-
-class Tag(IntEnum):
-    PULSE = 0
-    PART = 1
-
-
-@dataclass(frozen=True)
-class Introduction:
+class Introduction(msgspec.Struct):
     host: str
-    site: str | None = None
+    site: str | None
     """The name of a rank that runs `serve-site`. The other ranks are given a file."""
-    failure: str | None = None
+    failure: str | None
 
 
-@dataclass(frozen=True)
-class Opening:
-    """One for each rank after the first."""
-
+class Opening(msgspec.Struct):
     neighbours: int
     """How many sites share the rank's host."""
     config: SiteConfig | None
     """For a rank that is given its file."""
 
 
-@dataclass(frozen=True)
-class Answer:
+Order = list[Opening] | bytes | None
+"""An opening for each rank after the first, a request for the sites, or None at the end."""
+
+
+class Answer(msgspec.Struct):
     reply: bytes
     notices: list[Notice]
     logged: list[Logged]
     """Like `notices`, only from the user's own files. A served site shows both itself."""
 
 
-class Lead:
-    """Rank 0's state. When its process ends, so does the job."""
-
-    def __init__(self) -> None:
-        self.abort_status = 0
-        """Set while the other ranks are not waiting for an order, and so cannot be told to stop."""
-        atexit.register(self._stop)
-
-    @cached_property
-    def introductions(self) -> list[Introduction]:
-        self.abort_status = 1
-        parts = dict(receive(pulses, lambda _: None) for _ in range(1, WORLD.size))
-        self.abort_status = 0
-        return [msgspec.msgpack.decode(parts[rank], type=Introduction) for rank in sorted(parts)]
-
-    def _stop(self) -> None:
-        if self.abort_status:
-            abort(self.abort_status)
-        _ = self.introductions
-        broadcast(Order.STOP, b"", pulses)
-        wait(WORLD.Ibarrier(), pulses)
+encode = msgspec.msgpack.Encoder(enc_hook=os.fsencode).encode
+_decode_order = msgspec.msgpack.Decoder(Order, dec_hook=lambda _, path: Path(os.fsdecode(path))).decode
 
 
 def abort(status: int) -> None:
@@ -92,25 +62,24 @@ def abort(status: int) -> None:
     WORLD.Abort(status)
 
 
-def wait(request: MPI.Request, meanwhile: Meanwhile, longest: float = LONGEST_SLEEP) -> None:
-    until(request.Test, meanwhile, longest)
-
-
-def until(done: Callable[[], bool], meanwhile: Meanwhile, longest: float = LONGEST_SLEEP) -> None:
+def until(
+    done: Callable[[], bool], meanwhile: Meanwhile = lambda: None, longest: float = LONGEST_SLEEP
+) -> None:
     began = time.monotonic()
     while not done():
         meanwhile()
         time.sleep(min(max(SHORTEST_SLEEP, SLEEP_SHARE * (time.monotonic() - began)), longest))
 
 
-def broadcast(order: Order, data: bytes, meanwhile: Meanwhile) -> tuple[Order, bytes]:
-    """Rank 0's order and data, on every rank."""
-    header = np.array([order, len(data)], np.int64)
-    wait(WORLD.Ibcast(header), meanwhile)
-    buffer = bytearray(int(header[1])) if WORLD.rank else bytearray(data)
+def broadcast(order: Order, meanwhile: Meanwhile) -> Order:
+    """Rank 0's order, on every rank."""
+    data = encode(order)
+    size = np.array([len(data)], np.int64)
+    until(WORLD.Ibcast(size).Test, meanwhile)
+    buffer = bytearray(int(size[0]) if WORLD.rank else data)
     # Data moves only while it is polled.
-    wait(WORLD.Ibcast([buffer, MPI.BYTE]), meanwhile, SHORTEST_SLEEP)
-    return Order(header[0]), bytes(buffer)
+    until(WORLD.Ibcast([buffer, MPI.BYTE]).Test, meanwhile, SHORTEST_SLEEP)
+    return _decode_order(buffer) if WORLD.rank else order
 
 
 def send(data: bytes, meanwhile: Meanwhile) -> None:
@@ -120,16 +89,16 @@ def send(data: bytes, meanwhile: Meanwhile) -> None:
     """
     view = memoryview(data)
     for start in range(0, len(data) + 1, PART_BYTES):
-        wait(WORLD.Isend([view[start : start + PART_BYTES], MPI.BYTE], 0, Tag.PART), meanwhile)
+        until(WORLD.Isend([view[start : start + PART_BYTES], MPI.BYTE], 0, PART_TAG).Test, meanwhile)
 
 
 def receive(meanwhile: Meanwhile, heard: Callable[[int], object]) -> tuple[int, bytearray]:
     """The first rank to `send`, and its data. Its pulses queue behind its parts, so each part is `heard`."""
     rank, data, status = MPI.ANY_SOURCE, bytearray(), MPI.Status()
     while True:
-        until(partial(WORLD.Iprobe, rank, Tag.PART, status), meanwhile)
+        until(partial(WORLD.Iprobe, rank, PART_TAG, status), meanwhile)
         rank, part = status.source, bytearray(status.count)
-        wait(WORLD.Irecv([part, MPI.BYTE], rank, Tag.PART), meanwhile, SHORTEST_SLEEP)
+        until(WORLD.Irecv([part, MPI.BYTE], rank, PART_TAG).Test, meanwhile, SHORTEST_SLEEP)
         heard(rank)
         data += part
         if len(part) < PART_BYTES:
@@ -139,12 +108,7 @@ def receive(meanwhile: Meanwhile, heard: Callable[[int], object]) -> tuple[int, 
 def pulses() -> dict[int, int]:
     """The rows read by each rank that has sent a pulse since the last call."""
     heard, status, rows = {}, MPI.Status(), np.zeros(1, np.int64)
-    while WORLD.Iprobe(tag=Tag.PULSE, status=status):
-        WORLD.Recv(rows, status.source, Tag.PULSE)
+    while WORLD.Iprobe(tag=PULSE_TAG, status=status):
+        WORLD.Recv(rows, status.source, PULSE_TAG)
         heard[status.source] = int(rows[0])
     return heard
-
-
-@cache
-def lead() -> Lead:
-    return Lead()

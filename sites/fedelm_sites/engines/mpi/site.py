@@ -1,6 +1,5 @@
 """The ranks that are sites."""
 
-import os
 import signal
 import threading
 import time
@@ -8,18 +7,18 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from pathlib import Path
 
-import msgspec
 import numpy as np
 from mpi4py import MPI
 
-from fedelm.errors import FedelmError, require
+from fedelm.errors import FedelmError, InputError
 from fedelm.events import Event, Notice, Observer
+from fedelm.federation.site.site import after
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS, sharing_host
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.engines.mpi import job
+from fedelm_sites.engines.mpi.coordinator import lead
 from fedelm_sites.hosting.config import SiteConfig
 from fedelm_sites.hosting.site_log import Logged, logging_to
 
@@ -27,7 +26,7 @@ from fedelm_sites.hosting.site_log import Logged, logging_to
 def divert_site_ranks() -> None:
     """Return on rank 0 only. Every other rank serves the file that it is given, and exits."""
     if not job.WORLD.rank:
-        job.lead()
+        lead()
         return
     rank = _Rank()
     with logging_to(rank.keep):
@@ -39,17 +38,16 @@ def divert_site_ranks() -> None:
 def reporting_failure(observer: Observer) -> Iterator[None]:
     """Around `serve-site`. A site that cannot start has rank 0 say so, which ends the job."""
     if not job.WORLD.rank:
-        job.lead()
-    require(
-        job.WORLD.rank,
-        "Rank 0 coordinates: run `mpirun -n 1 fedelm coordinate ... : -n 1 fedelm serve-site ...`.",
-    )
+        lead()
+        raise InputError(
+            "Rank 0 coordinates: run `mpirun -n 1 fedelm coordinate ... : -n 1 fedelm serve-site ...`."
+        )
     try:
         yield
     except FedelmError as error:
         if error.detail:
             observer(Notice(error.detail, warning=True))
-        hand_over(error.message if isinstance(error, FedelmError) else str(error))
+        hand_over(error.message)
         raise SystemExit(2) from None
     except Exception:
         _abort()
@@ -57,7 +55,7 @@ def reporting_failure(observer: Observer) -> Iterator[None]:
 
 def hand_over(failure: str) -> bool:
     if not job.WORLD.rank:
-        job.lead()
+        lead()
     elif not _Rank.joined:
         _Rank().run(failure)
         return True
@@ -90,52 +88,41 @@ class _Rank:
         _Rank.joined = True
         name = self._served.name if self._served else None
         try:
-            job.send(
-                msgspec.msgpack.encode(job.Introduction(MPI.Get_processor_name(), name, failure)), self._beat
-            )
+            job.send(job.encode(job.Introduction(MPI.Get_processor_name(), name, failure)), self._beat)
             self._follow_orders()
         except Exception:
             _abort()
-        job.wait(self._pulse, lambda: None)
-        job.wait(job.WORLD.Ibarrier(), lambda: None)
+        job.until(self._pulse.Test)
+        job.until(job.WORLD.Ibarrier().Test)
         if self._host:
             self._host.close()
 
     def _follow_orders(self) -> None:
         with ThreadPoolExecutor(1) as worker:
-            while True:
-                order, data = job.broadcast(job.Order.ASK, b"", self._beat)
-                if order == job.Order.STOP:
-                    return
-                work = worker.submit(self._open if order == job.Order.OPEN else self._respond, data)
+            while (order := job.broadcast(None, self._beat)) is not None:
+                work = worker.submit(self._obey, order)
                 while not wait([work], PULSE_SECONDS / 2).done:
                     self._beat()
                 kept, self._kept = self._kept, []
                 notices = [event for event in kept if not isinstance(event, Logged)]
                 logged = [event for event in kept if isinstance(event, Logged)]
-                job.send(msgspec.msgpack.encode(job.Answer(work.result(), notices, logged)), self._beat)
+                job.send(job.encode(job.Answer(work.result(), notices, logged)), self._beat)
 
-    def _open(self, data: bytes) -> bytes:
-        openings = msgspec.msgpack.decode(
-            data, type=list[job.Opening], dec_hook=lambda _, path: Path(os.fsdecode(path))
-        )
-        opening = openings[job.WORLD.rank - 1]
-        config = self._served or opening.config
-        assert config
+    def _obey(self, order: list[job.Opening] | bytes) -> bytes:
+        if isinstance(order, bytes):
+            return after(self._host).respond(order)
         if self._host:
             self._host.close()
-        self._host = LazyHost(sharing_host(config, opening.neighbours), self._observer)
+        opening = order[job.WORLD.rank - 1]
+        config = sharing_host(after(self._served or opening.config), opening.neighbours)
+        self._host = LazyHost(config, self._observer)
         return b""
-
-    def _respond(self, request: bytes) -> bytes:
-        assert self._host
-        return self._host.respond(request)
 
     def _beat(self) -> None:
         """A pulse waits for the last one to be taken, so that they cannot pile up."""
         if time.monotonic() - self._pulsed >= PULSE_SECONDS and self._pulse.Test():
             rows = np.array([self._host.rows_read if self._host else 0], np.int64)
-            self._pulse, self._pulsed = job.WORLD.Issend(rows, 0, job.Tag.PULSE), time.monotonic()
+            self._pulse, self._pulsed = job.WORLD.Issend(rows, 0, job.PULSE_TAG), time.monotonic()
 
 
 def _abort() -> None:

@@ -4,7 +4,7 @@ Ray never runs in the caller's process, whose environment, signals and terminal 
 
     caller (`coordinator`, `site`)  -  `keeper`  -  `driver`  -  Ray's own processes  -  `actor`
 
-`process` is the caller's hold on all of these, and `orders` lists what passes between caller and driver.
+`process` is the caller's hold on all of these, and `cluster` plans its node when there are other hosts.
 """
 
 from fedelm_sites.engines.ray.coordinator import connect

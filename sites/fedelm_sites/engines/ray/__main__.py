@@ -6,16 +6,15 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fedelm.errors import FedelmError, require
-from fedelm.events import ignore
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.engines.ray import credentials, network, orders
-from fedelm_sites.engines.ray.process import Driver, started
+from fedelm_sites.engines.ray.cluster import Cluster
+from fedelm_sites.engines.ray.process import SITE_LABEL, Driver, started
 
 FOLDER = ".fedelm"
 """In the user's home. It holds the token, the site's log and the node's process id."""
@@ -45,12 +44,13 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         with _only_node(), _node(arguments) as driver:
+            driver.ask("is_member")
             print(f"The node is running. Ray's logs are in {driver.home}/session_latest/logs.", flush=True)
             # ssh waits for as long as anything holds its streams.
             for stream in range(3):
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
             os.write(tell, b".")
-            driver.receive()
+            driver.ask("outlast_membership")
     except FedelmError as error:
         sys.exit(f"Error: {error.message}\n{error.detail}".strip())
 
@@ -72,30 +72,20 @@ def _only_node() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _node(arguments: argparse.Namespace) -> Iterator[Driver]:
+def _node(arguments: argparse.Namespace) -> AbstractContextManager[Driver]:
     config, address, needed = arguments.autoscaling_config, arguments.address, [f"~/{FOLDER}"]
     if config:
-        cluster = json.loads(config.read_text())
-        address = f"{cluster['provider']['head_ip']}:{arguments.port}"
-        needed += [*cluster["file_mounts"], cluster["auth"].get("ssh_private_key", "")]
+        file = json.loads(config.read_text())
+        address = f"{file['provider']['head_ip']}:{arguments.port}"
+        needed += [*file["file_mounts"], file["auth"].get("ssh_private_key", "")]
     deployment = Deployment(
         address=address, ports=arguments.ports, tls=arguments.tls, plaintext=arguments.plaintext
     )
-    head = network.head_of(deployment)
-    require(config or network.head_answers(head, deployment), f"No Ray head answers at {address}.")
-    node = replace(
-        network.planned(deployment, head, is_head=bool(config)),
-        labels={orders.SITE_LABEL: arguments.name} if arguments.name else {},
-        autoscaling_config=config,
-    )
-    with started(node, credentials.credentials(deployment), _in_home(needed)) as driver:
-        driver.ask(orders.Stand(), ignore)
-        yield driver
-
-
-def _in_home(paths: Sequence[str]) -> set[Path]:
-    return {Path.home() / Path(path).parts[1] for path in paths if path.startswith("~/")}
+    cluster = Cluster(deployment)
+    require(config or cluster.answers(), f"No Ray head answers at {address}.")
+    labels = {SITE_LABEL: arguments.name} if arguments.name else {}
+    node = replace(cluster.node(head=bool(config)), labels=labels, autoscaling_config=config)
+    return started(node, {Path.home() / Path(path).parts[1] for path in needed if path.startswith("~/")})
 
 
 def _path(text: str) -> Path:

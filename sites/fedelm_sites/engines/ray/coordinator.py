@@ -5,111 +5,114 @@ from __future__ import annotations
 import pickle
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fedelm.errors import InputError, RunError, require
 from fedelm.events import Notice, Observer, Stage
 from fedelm.threads import cores
 from fedelm_sites.deployment import Deployment
-from fedelm_sites.engines import sharing_host
-from fedelm_sites.engines.ray import credentials, network, orders
-from fedelm_sites.engines.ray.process import Driver, started
+from fedelm_sites.engines import PULSE_SECONDS, sharing_host
+from fedelm_sites.engines.ray.cluster import TOKEN_VARIABLE, Cluster, make_token
+from fedelm_sites.engines.ray.process import SITE_LABEL, Driver, Node, started
+from fedelm_sites.engines.roster import Roster
 
 if TYPE_CHECKING:
     from fedelm_sites.hosting.config import SiteConfig
 
 MAX_LOCAL_ACTORS = 4
 """Each is a process of some 120 MB. Its sites work on threads, so a few actors still fill every core."""
+START_SECONDS = 100.0
 
 
-class RayConnection:
-    def __init__(self, driver: Driver, role: orders.Role, observer: Observer) -> None:
-        self._driver, self._observer = driver, observer
-        self._served = isinstance(role, orders.AwaitSites)
-        self.sites: list[str] = driver.ask(role, observer)
+class RayRoster(Roster):
+    def __init__(self, driver: Driver, deployment: Deployment, observer: Observer) -> None:
+        super().__init__(deployment, observer)
+        self.ask = partial(driver.ask, observer=observer)
 
-    def exchange(self, request: bytes) -> list[bytes]:
-        return list(self._driver.ask(request, self._observer))
+    def alive(self) -> list[str]:
+        return list(self.ask("alive"))
+
+    def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
+        return enumerate(self.ask("exchange", self.sites, request))
 
     def rejoin(self, seconds: float) -> bool:
-        return bool(self._driver.ask(orders.Rejoin(seconds), self._observer))
-
-    def present(self) -> list[str]:
-        return list(self._driver.ask(orders.Present(), self._observer))
-
-    def seat(self, names: Sequence[str]) -> None:
-        self.sites = self._driver.ask(orders.Seat(list(names)), self._observer)
+        """After a loss, even the sound sites need a moment to show life anew."""
+        return super().rejoin(max(seconds, 4 * PULSE_SECONDS))
 
     def finish(self, *, complete: bool) -> None:
-        """The run's outcome stands, even if the sites cannot be told of it."""
-        if self._served:
+        """The run's outcome stands, even if the served sites cannot be told of it."""
+        if not self._deployment.node_data:
             with suppress(RunError):
-                self._driver.ask(orders.Finish(complete), self._observer)
+                self.ask("finish", self.sites, complete)
+
+
+def connect(
+    configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
+) -> AbstractContextManager[RayRoster]:
+    return (_on_cluster if deployment.address else _embedded)(configs, deployment, observer)
 
 
 @contextmanager
-def connect(
+def _embedded(
     configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
-) -> Iterator[RayConnection]:
-    role: orders.Role
-    if deployment.address:
-        node, secrets = _on_cluster(deployment, observer)
-        role = orders.AwaitSites(deployment.sites or 0, deployment.site)
-        if deployment.node_data:
-            role = orders.PlaceOnNodes(deployment.sites, pickle.dumps(configs[0]), deployment.site)
-        role = replace(role, least=deployment.min_sites, wait=deployment.wait)
-        observer(Stage("Waiting for the sites"))
-    else:
-        role = _embedded(configs)
-        node, secrets = orders.Node(workers=len(role.actors)), credentials.throwaway()
-        observer(Stage("Starting the sites"))
-    with started(node, secrets) as driver:
-        connection = RayConnection(driver, role, observer)
-        try:
-            yield connection
-        except InputError:
-            # On a cluster that lives on, the next run has to see the file as it is once mended.
-            connection.finish(complete=False)
-            raise
-        connection.finish(complete=True)
+) -> Iterator[RayRoster]:
+    count, sites = min(len(configs), cores(), MAX_LOCAL_ACTORS), len(configs)
+    placed = [replace(sharing_host(config, sites), data=config.data.absolute()) for config in configs]
+    observer(Stage("Starting the sites"))
+    with started(Node(workers=count)) as driver:
+        roster = RayRoster(driver, deployment, observer)
+        for actor in range(count):
+            own = [config for index, config in enumerate(placed) if index * count // sites == actor]
+            roster.ask("embed", [config.name for config in own], driver.put(own))
+        roster.sites = [config.name for config in configs]
+        if not roster.rejoin(START_SECONDS):
+            raise RunError(
+                "Ray could not start the sites' processes: free some memory, or use --engine inline."
+            )
+        yield roster
 
 
-def _embedded(configs: Sequence[SiteConfig]) -> orders.Embed:
-    count = min(len(configs), cores(), MAX_LOCAL_ACTORS)
-    actors: list[dict[str, bytes]] = [{} for _ in range(count)]
-    for index, config in enumerate(configs):
-        placed = replace(sharing_host(config, len(configs)), data=config.data.absolute())
-        actors[index * count // len(configs)][config.name] = pickle.dumps(placed)
-    return orders.Embed(actors)
-
-
-def _on_cluster(deployment: Deployment, observer: Observer) -> tuple[orders.Node, dict[str, str]]:
-    head = network.head_of(deployment)
-    running = network.head_answers(head, deployment)
+@contextmanager
+def _on_cluster(
+    configs: Sequence[SiteConfig], deployment: Deployment, observer: Observer
+) -> Iterator[RayRoster]:
+    running, token = (cluster := Cluster(deployment)).answers(), cluster.token_file
     require(
-        running or not deployment.node_data,
+        running or not configs,
         f"--node-data needs a running Ray cluster, and none answers at {deployment.address}: start it first.",
     )
-    node = network.planned(deployment, head, is_head=not running)
-    token = credentials.token_file(deployment)
     if token and not token.exists() and not running:
-        credentials.make_token(token)
+        make_token(token)
         observer(Notice(f"Made a new token in {token}."))
-    secrets = credentials.credentials(deployment)
+    node = cluster.node(head=not running)
     if running:
         observer(Notice(f"Joining the Ray cluster at {deployment.address}."))
-    if not deployment.node_data:
-        observer(Notice(_invitation(deployment)))
-    return node, secrets
-
-
-def _invitation(deployment: Deployment) -> str:
-    token = credentials.token_file(deployment)
-    command = ["fedelm", "serve-site", "DATA", "--address", str(deployment.address)]
-    command += ["--token-file", str(token)] if token else []
-    command += ["--tls", str(deployment.tls)] if deployment.tls else []
-    command += ["--plaintext"] if deployment.plaintext else []
-    needs = f"a copy of {token}" if token else f"the same {credentials.TOKEN_VARIABLE}"
-    return f"On each site's host, with {needs}, run:\n  {shlex.join(command)}"
+    if not configs:
+        command = ["fedelm", "serve-site", "DATA", "--address", str(deployment.address)]
+        command += ["--token-file", str(token)] if token else []
+        command += (
+            ["--tls", str(deployment.tls)] if deployment.tls else ["--plaintext"] * deployment.plaintext
+        )
+        needs = f"a copy of {token}" if token else f"the same {TOKEN_VARIABLE}"
+        observer(Notice(f"On each site's host, with {needs}, run:\n  {shlex.join(command)}"))
+    observer(Stage("Waiting for the sites"))
+    with started(node) as driver:
+        roster = RayRoster(driver, deployment, observer)
+        labelled = roster.ask("watch", pickle.dumps(configs[0]) if configs else None)
+        places = deployment.sites or labelled
+        require(places, f"No node is a site: start each with `ray start --labels={SITE_LABEL}=NAME`.")
+        require(
+            deployment.site or labelled <= places,
+            f"{labelled} nodes are labelled as sites: give --sites {labelled}.",
+        )
+        roster.gather(places)
+        try:
+            yield roster
+        except InputError:
+            # On a cluster that lives on, the next run has to see the file as it is once mended.
+            roster.finish(complete=False)
+            raise
+        roster.finish(complete=True)

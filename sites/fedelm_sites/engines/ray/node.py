@@ -19,7 +19,7 @@ from ray.exceptions import AuthenticationError
 
 from fedelm.errors import InputError
 from fedelm_sites.engines import PULSE_SECONDS, SILENCE_SECONDS
-from fedelm_sites.engines.ray.orders import Node
+from fedelm_sites.engines.ray.process import Node
 
 _raylet: Any = ray._raylet  # Its stubs leave out what is used here.
 

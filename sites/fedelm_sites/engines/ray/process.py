@@ -2,23 +2,27 @@
 
 import os
 import pickle
+import secrets
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 from fedelm.errors import FedelmError, RunError
-from fedelm.events import Event, Observer
+from fedelm.events import Event, Observer, ignore
 from fedelm_sites.engines.ray import keeper, tls
-from fedelm_sites.engines.ray.credentials import RAY_TOKEN
-from fedelm_sites.engines.ray.orders import EVENTS_SOCKET, Node
 
+SITE_LABEL = "fedelm/site"
+"""The node label that marks a site on a running cluster. Its value is the site's name."""
+EVENTS_SOCKET = "events"
+"""In the caller's private folder. Actors on this host report there."""
 MAX_TEMP_PATH = 20
 """Ray puts sockets some levels down, and a socket's whole path must fit in about 100 bytes."""
 LEAVE_SECONDS = 2.0
@@ -48,40 +52,74 @@ _SETTINGS = {
 }
 
 
+@dataclass(frozen=True)
+class Node:
+    """The Ray node to start. The defaults make a head on loopback."""
+
+    ip: str = "127.0.0.1"
+    head: bool = True
+    head_ip: str = "127.0.0.1"
+    head_port: int = 0
+    ports: tuple[int, ...] = ()
+    token: str = field(default_factory=secrets.token_hex, repr=False)
+    """Even on loopback, a cluster without one would run code for any user of the host."""
+    tls: Path | None = None
+    tls_by_token: bool = False
+    workers: int = 0
+    """How many worker processes to start ahead."""
+    labels: dict[str, str] = field(default_factory=dict)
+    autoscaling_config: Path | None = None
+    """For the head of `ray up`, which starts the other nodes from it."""
+
+
+@dataclass(frozen=True)
+class Complete(Event):
+    """A served site's actor says this of a run, and again once the site has `scored` its model."""
+
+    scored: bool
+
+
 class Driver:
+    """Nothing that passes here crosses the network. An order is the name of a function in `driver.main`."""
+
     def __init__(self, channel: "Connection[Any, Any]", events: socket.socket, home: Path) -> None:
         self._channel, self._events, self.home = channel, events, home
 
-    def send(self, order: object) -> None:
+    def put(self, configs: object) -> Path:
+        """For an actor on this host. Its arguments go through the head, and a query or password must not."""
+        (path := self.home / f"{secrets.token_hex(8)}.pickle").write_bytes(pickle.dumps(configs))
+        return path
+
+    def send(self, *order: object) -> None:
         with suppress(ConnectionError):  # `receive` will say why.
             self._channel.send(order)
 
-    def receive(self) -> object:
-        """The next message of the driver or an actor. What an actor reports precedes its reply."""
+    def receive(self) -> Any:
+        """An event, or an order's result. What an actor reports precedes its reply."""
+        message = Event()
         if self._events in wait([self._events, self._channel]):
             with self._events.accept()[0] as actor, actor.makefile("rb") as stream, suppress(EOFError):
-                return pickle.load(stream)
-            return Event()
-        try:
-            return self._channel.recv()
-        except (EOFError, ConnectionError):
-            last = (self.home / _LOG).read_text(errors="replace").strip().splitlines()[-3:]
-            raise RunError(
-                "Ray stopped unexpectedly. Check the host's free memory and disk, and run again.",
-                "\n".join(last),
-            ) from None
-
-    def ask(self, order: object, observer: Observer) -> Any:
-        self.send(order)
-        while isinstance(message := self.receive(), Event):
-            observer(message)
+                message = pickle.load(stream)
+        else:
+            try:
+                message = self._channel.recv()
+            except (EOFError, ConnectionError):
+                last = (self.home / _LOG).read_text(errors="replace").strip().splitlines()[-3:]
+                text = "Ray stopped unexpectedly. Check the host's free memory and disk, and run again."
+                raise RunError(text, "\n".join(last)) from None
         if isinstance(message, FedelmError):
             raise message
         return message
 
+    def ask(self, *order: object, observer: Observer = ignore) -> Any:
+        self.send(*order)
+        while isinstance(message := self.receive(), Event):
+            observer(message)
+        return message
+
 
 @contextmanager
-def started(node: Node, credentials: Mapping[str, str], shown: Iterable[Path] = ()) -> Iterator[Driver]:
+def started(node: Node, shown: Iterable[Path] = ()) -> Iterator[Driver]:
     """Every process and file of the node goes when the block ends, or when this process dies.
 
     The node has a home of its own, with a link to each path that is `shown`.
@@ -94,11 +132,6 @@ def started(node: Node, credentials: Mapping[str, str], shown: Iterable[Path] = 
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         for path in shown:
             (home / path.name).symlink_to(path)
-        if node.tls_by_token:
-            credentials = {
-                **credentials,
-                **tls.environment(tls.certify(credentials[RAY_TOKEN], node.ip, home)),
-            }
         events = stack.enter_context(socket.socket(socket.AF_UNIX))
         events.bind(str(home / EVENTS_SOCKET))
         events.listen()
@@ -114,7 +147,7 @@ def started(node: Node, credentials: Mapping[str, str], shown: Iterable[Path] = 
                 stderr=log,
                 pass_fds=[descriptor],
                 cwd=home,
-                env={**_environment(home), **credentials},
+                env=_environment(node, home),
                 start_new_session=True,
             )
         # A byte, and not only the close, since a fork of this process may hold the pipe open.
@@ -124,10 +157,14 @@ def started(node: Node, credentials: Mapping[str, str], shown: Iterable[Path] = 
         yield handle
 
 
-def _environment(home: Path) -> dict[str, str]:
+def _environment(node: Node, home: Path) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     # The new HOME and working directory would hide packages that the caller can import.
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     # A head that found an earlier one's notes in RAY_TMPDIR would take that one's workers for its own.
     own = {"HOME": str(home), "RAY_TMPDIR": str(home), "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
-    return inherited | _SETTINGS | own
+    if folder := tls.certify(node.token, node.ip, home) if node.tls_by_token else node.tls:
+        own |= {"RAY_USE_TLS": "1"} | {
+            name: str(folder.absolute() / file) for name, file in tls.FILES.items()
+        }
+    return inherited | _SETTINGS | own | {"RAY_AUTH_TOKEN": node.token}

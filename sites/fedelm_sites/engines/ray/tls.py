@@ -5,37 +5,33 @@ token is all that has to be handed round, and it is sent only to a host that has
 """
 
 import ssl
-from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from ipaddress import ip_address
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from fedelm.errors import InputError, require
+from fedelm_sites.engines.certificates import Certified, pem
 
 SHORTEST_TOKEN = 20
 """Whoever reaches a port sees a certificate, and can test guesses of the token against it at leisure."""
-_FILES = {"RAY_TLS_SERVER_CERT": "cert.pem", "RAY_TLS_SERVER_KEY": "key.pem", "RAY_TLS_CA_CERT": "ca.pem"}
-_AUTHORITY = "fedelm cluster"
-
-
-def environment(folder: Path) -> dict[str, str]:
-    return {"RAY_USE_TLS": "1", **{name: str(folder.absolute() / file) for name, file in _FILES.items()}}
+FILES = {"RAY_TLS_SERVER_CERT": "cert.pem", "RAY_TLS_SERVER_KEY": "key.pem", "RAY_TLS_CA_CERT": "ca.pem"}
+_DAYS = 3650
+"""Before and after today, so that neither a wrong clock nor a long run matters."""
 
 
 def certify(token: str, ip: str, folder: Path) -> Path:
     """Write a host's three files into a private folder, and return that."""
-    authority, key = _authority_key(token), ec.generate_private_key(ec.SECP256R1())
+    authority = Certified.issue("fedelm cluster", None, _DAYS, key=_authority_key(token), earlier=_DAYS)
     addresses = [x509.IPAddress(ip_address(each)) for each in (ip, "127.0.0.1", "::1")]
     names = x509.SubjectAlternativeName([*addresses, x509.DNSName("localhost")])
-    (folder / "ca.pem").write_bytes(_signed(_AUTHORITY, authority, x509.BasicConstraints(True, 0), authority))
-    (folder / "cert.pem").write_bytes(_signed("fedelm host", key, names, authority))
-    (folder / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    own = Certified.issue("fedelm host", authority, _DAYS, names, earlier=_DAYS)
+    (folder / "ca.pem").write_bytes(pem(own.authority))
+    (folder / "cert.pem").write_bytes(pem(own.certificate))
+    (folder / "key.pem").write_bytes(own.key_pem)
     return folder
 
 
@@ -49,25 +45,6 @@ def _authority_key(token: str) -> ec.EllipticCurvePrivateKey:
     # 31 bytes lie below the order of the curve.
     secret = Scrypt(salt=b"fedelm ray tls 1", length=31, n=2**14, r=8, p=1).derive(token.encode())
     return ec.derive_private_key(int.from_bytes(secret) + 1, ec.SECP256R1())
-
-
-def _signed(
-    name: str,
-    key: ec.EllipticCurvePrivateKey,
-    extension: x509.ExtensionType,
-    authority: ec.EllipticCurvePrivateKey,
-) -> bytes:
-    """The dates are wide, so that neither a wrong clock nor a long run matters."""
-    now, span = datetime.now(UTC), timedelta(days=3650)
-    builder = x509.CertificateBuilder(
-        issuer_name=x509.Name.from_rfc4514_string(f"CN={_AUTHORITY}"),
-        subject_name=x509.Name.from_rfc4514_string(f"CN={name}"),
-        public_key=key.public_key(),
-        serial_number=x509.random_serial_number(),
-        not_valid_before=now - span,
-        not_valid_after=now + span,
-    )
-    return builder.add_extension(extension, True).sign(authority, hashes.SHA256()).public_bytes(Encoding.PEM)
 
 
 def client_context(folder: Path) -> ssl.SSLContext:
@@ -96,7 +73,7 @@ def check_certificate(folder: Path, ip: str | None) -> None:
 
 
 def _loaded(context: ssl.SSLContext, folder: Path) -> ssl.SSLContext:
-    for file in _FILES.values():
+    for file in FILES.values():
         require((folder / file).is_file(), f"The --tls folder {folder} has no {file}: put one there.")
     try:
         context.load_verify_locations(folder / "ca.pem")

@@ -1,5 +1,6 @@
 """Sites whose files grow, followed in the test's own process, and the pooled optimum to hold them to."""
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,7 @@ AS_THEY_ARE = {"recipe": "thesis", "calibrate": False}
 LINEAR = {"layer": "linear", "C": 1.0}
 """An update then takes a few exchanges."""
 GRANTED = "version = 2\nallow_site_changes = true"
-NO_CUES = {"PYTHONPATH": ""}
+NO_CUES = {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
 """The environment for a `Workbench` command whose sites are not to be sabotaged."""
 
 

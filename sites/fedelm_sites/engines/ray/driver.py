@@ -34,11 +34,11 @@ def main(channel: "Connection[Any, Any]") -> None:
         first, up = aside(kept[-1].pulse), False
         with suppress(ray.exceptions.RayError):
             while node.is_member():
-                time.sleep(PULSE_SECONDS)
                 if not up and ray.wait([first], timeout=0)[0]:
                     ray.get(first)
                     channel.send(Stage(f"Serving as {name}"))
                     up = True
+                time.sleep(PULSE_SECONDS)
         return up
 
     orders: list[Callable[..., object]] = [serve, node.is_member, node.outlast_membership]

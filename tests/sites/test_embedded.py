@@ -16,7 +16,7 @@ from namespaces import require_namespaces
 
 NOTEBOOK = """
 import os, signal, sys
-import pyarrow.compute, pyarrow.csv
+import pyarrow.compute, pyarrow.csv, threadpoolctl  # The last sets a variable as it loads.
 import fedelm_sites
 
 table = pyarrow.csv.read_csv("b/b.csv")

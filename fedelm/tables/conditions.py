@@ -41,9 +41,8 @@ def read_condition(text: str) -> Condition:
     """
     match = _FORM.fullmatch(text)
     if not match or match["sign"] not in _SIGNS:
-        raise InputError(
-            f"--where cannot read {text!r}: write a column, = != < <= > or >=, and a value, like 'age>=50'."
-        )
+        remedy = "write a column, = != < <= > or >=, and a value, like 'age>=50'"
+        raise InputError(f"--where cannot read {text!r}: {remedy}.")
     require(
         not _JOINED.search(re.sub('"[^"]*"', "", match["value"])),
         f"--where takes one condition, and {text!r} holds several. Repeat the option: a row must meet all.",

@@ -18,9 +18,8 @@ TIME_TYPES = ("date", "datetime", "time")
 NUMBER_TYPES = ("number", "integer", "boolean", "duration")
 
 _OTHER_MARK: dict[str, Literal[".", ","]] = {".": ",", ",": "."}
-_ALIASES = {"year": "integer", "yearmonth": "date"} | dict.fromkeys(
-    ("object", "array", "list", "geopoint", "geojson"), "any"
-)
+_ALIASES = {"year": "integer", "yearmonth": "date"}
+_ALIASES |= dict.fromkeys(("object", "array", "list", "geopoint", "geojson"), "any")
 
 
 @dataclass(frozen=True)
@@ -152,10 +151,8 @@ def _field(field: _Field, schema: _TableSchema) -> Field:
     kind: Any = _ALIASES.get(field.type, field.type)
     if kind not in ("any", "string", *TIME_TYPES, *NUMBER_TYPES):
         raise ValueError(f"field {field.name!r} has the unknown type {kind!r}")
-    limits = field.constraints
-    levels = (
-        () if kind in ("boolean", "duration", *TIME_TYPES) else _texts([*limits.enum] or field.categories)
-    )
+    limits, listable = field.constraints, kind not in ("boolean", "duration", *TIME_TYPES)
+    levels = _texts([*limits.enum] or field.categories) if listable else ()
     missing = schema.missing_values if field.missing_values is None else field.missing_values
     pattern = _pattern(field) if kind in TIME_TYPES else ""
     low, open_below = _limit(field, pattern, limits.minimum, limits.exclusive_minimum, 1)

@@ -61,9 +61,8 @@ class Expression:
         edges = [each.text for each in self.operands[1:] if each.kind == "number"]
         if self.kind != "band" or not 0 < len(edges) == len(self.operands) - 1:
             return ()
-        if not all(each.is_number for each in self.operands) or edges != sorted(
-            {*edges} - {"nan"}, key=float
-        ):
+        numbers = all(each.is_number for each in self.operands)
+        if not numbers or edges != sorted({*edges} - {"nan"}, key=float):
             return ()
         between = (f"{low} to under {high}" for low, high in pairwise(edges))
         return (f"under {edges[0]}", *between, f"{edges[-1]} or more")

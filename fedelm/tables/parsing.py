@@ -136,9 +136,7 @@ class Parser:
         if self._draws:
             numbers = (read[f.name] for f in features if f.kind == "number" and not options.derived(f.name))
             own = {cells.name: cells for cells in numbers}
-            return self._draws(
-                lambda name: Values.of(own.get(name) or quiet_cells(chunk, name, options)), rows
-            )
+            return self._draws(lambda at: Values.of(own.get(at) or quiet_cells(chunk, at, options)), rows)
         tokens = [_tokens(read[f.name], f) for f in sorted(features, key=lambda f: canonical(f.name))]
         return hashing.draw(tokens or [np.zeros(rows, np.uint64)]), np.zeros(rows)
 

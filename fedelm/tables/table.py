@@ -1,6 +1,6 @@
 """One file or frame as its reader presents it, and a batch of its rows that knows where it came from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -67,6 +67,17 @@ class Table:
         error = InputError(f"{self.name}, {problem}", detail)
         error.table = self.name
         return error
+
+    def with_columns(self, names: tuple[str, ...], cells: Sequence[int | pa.Scalar]) -> "Table":
+        """Each is one of its own, by place, or the same in every row."""
+
+        def made(batch: pa.RecordBatch) -> pa.RecordBatch:
+            arrays = [batch[each] if isinstance(each, int) else pa.repeat(each, len(batch)) for each in cells]
+            return pa.record_batch(arrays, names=names)
+
+        if names == self.columns:
+            return self
+        return replace(self, columns=names, read=lambda: map(made, self.read()))
 
     def chunks(self) -> Iterator["Chunk"]:
         if self.sieve:
@@ -141,6 +152,5 @@ class Fault:
         preamble, problem = self.table.preamble, self.problem
         if self.row < preamble.rows:
             problem = preamble.advice if preamble.sure else f"{problem} Or {preamble.advice}"
-        return self.table.error(
-            f"{self.table.locate(self.row)}, column {self.column!r}: {problem}", self.value
-        )
+        place = f"{self.table.locate(self.row)}, column {self.column!r}"
+        return self.table.error(f"{place}: {problem}", self.value)

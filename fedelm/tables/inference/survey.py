@@ -178,9 +178,9 @@ class Survey:
         name, options, listed, keys = tally.name, self.options, tally.field.levels, tally.keys.keys()
         if not (keys or tally.crowded):
             return Column(name, "empty")
-        labels = options.positive or find_column(name, options.categorical)
+        labels = bool(options.positive or find_column(name, options.categorical))
         if "regression" not in (task, options.task):
-            labels = labels or listed or tally.field.type == "string"
+            labels |= bool(listed) or tally.field.type == "string"
         worded = tally.words and (task or options.task) == "classification"
         numeric = tally.mostly_numbers and not (labels or worded)
         if numeric or (task == "regression" and not labels):

@@ -11,7 +11,7 @@ from fedelm.tables.cells.words import given, in_order, keyed, keys_of
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
 from fedelm.tables.inference.positive import negatives
 from fedelm.tables.limits import MAX_CLASSES
-from fedelm.tables.names import canonical, listing, require_column
+from fedelm.tables.names import canonical, find_column, listing, require_column
 from fedelm.tables.options import ColumnOptions, Task
 from fedelm.tables.schema import Feature, LeftOut, Schema
 
@@ -54,14 +54,10 @@ def bounds_of(field: Field) -> tuple[float, float]:
     """Infinite where the dictionary gives none."""
     if field.type == "boolean":
         return 0.0, 1.0
-    listed = given(field.levels).numbers
-    low, high = (
-        (listed.min(), listed.max()) if len(listed) and np.isfinite(listed).all() else (-np.inf, np.inf)
-    )
-    return (
-        float(low if field.minimum is None else field.minimum),
-        float(high if field.maximum is None else field.maximum),
-    )
+    low, high, listed = -np.inf, np.inf, given(field.levels).numbers
+    if len(listed) and np.isfinite(listed).all():
+        low, high = float(listed.min()), float(listed.max())
+    return low if field.minimum is None else field.minimum, high if field.maximum is None else field.maximum
 
 
 def ranges_of(schema: Schema) -> list[tuple[float, float, bool]]:
@@ -94,7 +90,8 @@ def _task(targets: list[Field], options: ColumnOptions) -> Task:
     binary = bool(options.positive) or all(set(keys_of(_labels(field))) == {"0", "1"} for field in targets)
     if len(targets) != 1:
         return "multilabel" if targets and binary else "regression"
-    labelled = targets[0].levels or targets[0].type not in NUMBER_TYPES or _is_named(targets[0], options)
+    (field,) = targets
+    labelled = field.levels or field.type not in NUMBER_TYPES or find_column(field.name, options.categorical)
     return "classification" if binary or labelled else "regression"
 
 
@@ -120,15 +117,11 @@ def _classes(targets: list[Field], task: Task, options: ColumnOptions) -> tuple[
     return ("0", "1") if options.positive else _labels(targets[0])
 
 
-def _is_named(field: Field, options: ColumnOptions) -> bool:
-    return canonical(field.name) in map(canonical, options.categorical)
-
-
 def _feature(field: Field, options: ColumnOptions) -> Feature:
     if field.type in TIME_TYPES:
         return Feature(field.name, "time", parts=_PARTS[field.type])
-    bounded = field.type == "any" and (field.minimum, field.maximum) != (None, None)
-    if field.levels or _is_named(field, options) or not (field.type in NUMBER_TYPES or bounded):
+    numeric = field.type in NUMBER_TYPES or (field.type == "any" and {field.minimum, field.maximum} != {None})
+    if field.levels or find_column(field.name, options.categorical) or not numeric:
         return Feature(field.name, "category", _labels(field))
     return Feature(field.name, "number", duration=field.type == "duration")
 

@@ -64,9 +64,8 @@ def _read_lines(path: Path, name: str, options: FileOptions) -> Table:
             cells = _cells(line, separator)
             if len(cells) < len(columns) or "".join(cells[len(columns) :]).strip():
                 bad += 1
-                account.notes["bad lines"] = (
-                    f"{name}: left out {counted(bad, 'line')} that held no whole row."
-                )
+                note = f"{name}: left out {counted(bad, 'line')} that held no whole row."
+                account.notes["bad lines"] = note
             elif "".join(cells).strip():
                 yield cells[: len(columns)]
 

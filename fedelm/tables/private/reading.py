@@ -51,29 +51,23 @@ class PrivateReader:
             self._try_blank(table, next((batch.schema for batch in table.read()), texts))
         for chunk in self._source.chunks():
             notation = Notation.declared(chunk.table.options.decimal)
-            for rows in self._readable(
-                replace(chunk, table=replace(chunk.table, notation=notation, notations={}))
-            ):
+            table = replace(chunk.table, notation=notation, notations={})
+            for rows in self._readable(replace(chunk, table=table)):
                 kept = rows[labelled(rows) & ~np.isnan(rows.draw)]
                 self.rows += len(kept)
                 self._changed[", ".join(self._schema.targets), _UNLABELLED] += int(np.sum(~labelled(rows)))
                 yield kept
 
-    def doubts(self) -> list[str]:
+    def doubts(self) -> Iterator[str]:
         """After a pass, what was changed or left out. These are exact counts, so they stay at the site."""
         schema = self._schema
         known = set(map(canonical, (*self._used, *schema.options.ignore, *(c.name for c in schema.left_out))))
-        unused = [column for key, column in self._present.items() if key not in known]
-        return [
-            *[f"The dictionary does not list {listing(unused)}, which a private run leaves out."]
-            * bool(unused),
-            *[f"Left out {counted(self._failed, 'row')} that could not be read."] * bool(self._failed),
-            *(
-                f"{self._source.name}, column {name!r}: {counted(count, 'cell')} {what}."
-                for (name, what), count in self._changed.items()
-                if count
-            ),
-        ]
+        if unused := [column for key, column in self._present.items() if key not in known]:
+            yield f"The dictionary does not list {listing(unused)}, which a private run leaves out."
+        if self._failed:
+            yield f"Left out {counted(self._failed, 'row')} that could not be read."
+        for (name, what), count in (+self._changed).items():
+            yield f"{self._source.name}, column {name!r}: {counted(count, 'cell')} {what}."
 
     def _readable(self, chunk: Chunk) -> Iterator[Rows]:
         """Should a library raise an error at some cell, only that cell's row is left out."""
@@ -93,10 +87,8 @@ class PrivateReader:
 
     def _try_blank(self, table: Table, types: pa.Schema) -> None:
         """Raise any error that the dictionary or the columns' types cause, whatever the cells."""
-        changed = self._changed.copy()
-        self._rows(
-            Chunk(pa.record_batch([pa.nulls(1, each.type) for each in types], names=types.names), table, 0)
-        )
+        changed, blanks = self._changed.copy(), [pa.nulls(1, each.type) for each in types]
+        self._rows(Chunk(pa.record_batch(blanks, names=types.names), table, 0))
         self._changed = changed
 
     def _rows(self, chunk: Chunk) -> Rows:

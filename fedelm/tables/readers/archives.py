@@ -26,9 +26,7 @@ def unpack(path: Path, name: str, stack: ExitStack) -> tuple[Path, list[str]]:
     """A copy of the archive's only table, which lasts until the stack closes, and its other files' names."""
     with zipfile.ZipFile(path) as archive:
         check_expansion(archive, path, name)
-        files = {
-            PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()
-        }
+        files = {PurePosixPath(each.filename): each for each in archive.infolist() if not each.is_dir()}
         shown = [file for file in files if not any(map(is_aside, file.parts))]
         tables = [file for file in shown if format_of(file) not in (None, "zip")]
         require(

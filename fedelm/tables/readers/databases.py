@@ -6,6 +6,7 @@ A driver's message may quote the query or a cell, so it goes only into an error'
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,6 +20,7 @@ from fedelm.tables.limits import batch_rows
 from fedelm.tables.locations import Server, without_passwords
 from fedelm.tables.names import listing, tidy
 from fedelm.tables.options import FileOptions
+from fedelm.tables.readers.edits import edited
 from fedelm.tables.readers.records import batches_of
 from fedelm.tables.table import Table
 
@@ -55,13 +57,9 @@ class Database:
 
     def table(self, sql: str, options: FileOptions) -> Table:
         (empty,) = self.batches(f"SELECT * FROM ({sql}) AS chosen LIMIT 0")
-        columns = tidy(empty.column_names, self.name)
-        return Table(
-            name=self.name,
-            columns=columns,
-            read=lambda: (batch.rename_columns(columns) for batch in self.batches(sql)),
-            notation=Notation.declared(options.decimal),
-        )
+        read, notation = partial(self.batches, sql), Notation.declared(options.decimal)
+        table = Table(name=self.name, columns=tuple(empty.column_names), read=read, notation=notation)
+        return edited(table.with_columns(tidy(table.columns, self.name), range(empty.num_columns)), options)
 
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
         """An empty batch, which names the columns, and then the rows."""

@@ -151,9 +151,8 @@ class DelimitedText:
             else:
                 rows = islice(self._rows(lines, self.reject, width), batch_rows(width))
                 cells = [cell for row in rows for cell in row.cells]
-                yield pa.record_batch(
-                    [pa.array(cells[at::width], pa.string()) for at in range(width)], self.columns
-                )
+                columns = [pa.array(cells[at::width], pa.string()) for at in range(width)]
+                yield pa.record_batch(columns, names=self.columns)
 
     def _locate(self, index: int) -> str:
         numbers = (row.number for row in self._filled(self._data(), self.reject, len(self.columns)))

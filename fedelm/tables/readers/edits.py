@@ -12,6 +12,8 @@ from fedelm.tables.names import canonical, find_column, splits, suggest, tidy
 from fedelm.tables.options import FileOptions
 from fedelm.tables.table import Table
 
+_OF_A_FILE = re.compile(r".*[^\d\s,:-].*:")
+
 
 def for_file(options: FileOptions, path: str) -> FileOptions:
     """The options with this file's name taken off their values, and no lines of other files."""
@@ -23,7 +25,7 @@ def for_file(options: FileOptions, path: str) -> FileOptions:
 
     return replace(
         options,
-        skip_rows=tuple(value for value in own(options.skip_rows, "") if not _of_another_file(value)),
+        skip_rows=tuple(value for value in own(options.skip_rows, "") if not _OF_A_FILE.match(value)),
         rename=tuple(own(options.rename, "=")),
         recode=tuple(own(options.recode, ":")),
     )
@@ -34,18 +36,13 @@ def _names(scope: str, path: str) -> bool:
     return f"/{scope.strip('/')}/" in f"/{path}/" or path.rpartition("/")[2].startswith(f"{scope}.")
 
 
-def _of_another_file(lines: str) -> bool:
-    return bool(re.match(r".*[^\d\s,:-].*:", lines))
-
-
 def skipped_lines(options: FileOptions) -> list[range]:
     found = []
     for part in (part for value in options.skip_rows for part in value.split(",")):
         match = re.fullmatch(r"\s*([1-9]\d{0,17})(?:\s*-\s*(\d{1,18}))?\s*", part)
         if not (match and (span := range(int(match[1]), int(match[2] or match[1]) + 1))):
-            raise InputError(
-                f"--skip-rows takes the numbers of lines, from 1, as in 2 or 1,3-4. {part!r} is not one."
-            )
+            problem = "--skip-rows takes the numbers of lines, from 1, as in 2 or 1,3-4."
+            raise InputError(f"{problem} {part!r} is not one.")
         found.append(span)
     return found
 
@@ -88,9 +85,5 @@ def edited(table: Table, options: FileOptions) -> Table:
 
     notations = {canonical(renamed[old]): mark for old, mark in table.notations.items()}
     labels = {canonical(renamed[old]): own for old, own in table.value_labels.items() if own}
-    result = replace(
-        table, columns=columns, options=options, recodes=recodes, notations=notations, value_labels=labels
-    )
-    if columns == table.columns:
-        return result
-    return replace(result, read=lambda: (batch.rename_columns(columns) for batch in table.read()))
+    table = replace(table, options=options, recodes=recodes, notations=notations, value_labels=labels)
+    return table.with_columns(columns, range(len(columns)))

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from fedelm.errors import InputError, require
+from fedelm.errors import require
 from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.doubts import Doubt
@@ -94,9 +94,8 @@ def _load(path: Path, name: str, wanted: str | None, account: Account) -> tuple[
                 inspect_ods(archive, name)
             merges = not (archive and "content.xml" in archive.namelist())
             book = stack.enter_context(CalamineWorkbook.from_filelike(stack.enter_context(path.open("rb"))))
-            chosen, cell = sheet(
-                _choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width, account)
-            )
+            title = _choose_sheet(book, name, wanted, lambda title: sheet(title)[0].width, account)
+            chosen, cell = sheet(title)
     except (CalamineError, SyntaxError) as error:
         raise OSError(str(error)) from None
     if cell:
@@ -112,16 +111,11 @@ def _choose_sheet(
     book: CalamineWorkbook, name: str, wanted: str | None, width: Callable[[str], int], account: Account
 ) -> str:
     if wanted is not None:
-        if (found := find_column(wanted, book.sheet_names)) is None:
-            raise InputError(
-                f"{name} has no sheet {wanted!r}. Pass --sheet with one of {listing(book.sheet_names)}."
-            )
-        return found
-    visible = {
-        sheet.name: sheet.visible == SheetVisibleEnum.Visible
-        for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet
-    }
+        found, names = find_column(wanted, book.sheet_names), listing(book.sheet_names)
+        require(found is not None, f"{name} has no sheet {wanted!r}. Pass --sheet with one of {names}.")
+        return str(found)
+    worksheets = (sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet)
+    visible = {sheet.name: sheet.visible == SheetVisibleEnum.Visible for sheet in worksheets}
     sheets = [sheet for sheet in visible if visible[sheet]]
     if len(sheets) > 1:
         # A sheet that is blank, or one column of notes, is not the table.

@@ -12,9 +12,9 @@ _FORMATS = [
     ("Excel", ".xlsx .xlsm .xlsb .xls .ods", "excel:read_excel"),
     ("ARFF", ".arff", "arff:read_arff"),
     ("LIBSVM", ".libsvm .svm .svmlight", "libsvm:read_libsvm"),
-    ("SPSS", ".sav .zsav .por", "labelled:read_labelled"),
-    ("Stata", ".dta", "labelled:read_labelled"),
-    ("SAS", ".sas7bdat .xpt", "labelled:read_labelled"),
+    ("SPSS", ".sav .zsav .por", "packages:read_package"),
+    ("Stata", ".dta", "packages:read_package"),
+    ("SAS", ".sas7bdat .xpt", "packages:read_package"),
     ("zip", ".zip", "sources:read_zip"),
 ]
 FORMATS = {suffix: format for format, suffixes, _ in _FORMATS for suffix in suffixes.split()}

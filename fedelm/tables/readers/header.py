@@ -141,8 +141,7 @@ class _Head:
         if numeric[0].any():
             # Numbers that rise steadily are names: 0, 1, 2 from a data frame, or years, or wavelengths.
             named = numbers[0, numeric[0]]
-            rising = (np.diff(named) > 0).all() and (
-                len(named) >= 4 or (named == np.arange(len(named))).all()
-            )
+            counting = (named == np.arange(len(named))).all()
+            rising = counting or (len(named) >= 4 and (np.diff(named) > 0).all())
             return not rising or bool((recurs & ~numeric[0]).any())
         return bool(2 * recurs.sum() > width)

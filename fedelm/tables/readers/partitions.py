@@ -1,7 +1,6 @@
 """Hive's partitions: in `visits/year=2024/part.parquet`, the folder's name is a cell of every row."""
 
 import re
-from dataclasses import replace
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,15 +16,9 @@ def with_keys(table: Table) -> Table:
     """The keys in a table's name, as further columns of text. A column in the file itself comes first."""
     own = set(map(canonical, table.columns))
     found = {unquote(key): unquote(value) for key, value in _PARTITION.findall(table.name)}
-    if not (keys := {key: value for key, value in found.items() if canonical(key) not in own}):
-        return table
-    columns = tidy([*table.columns, *keys], table.name)
+    keys = {key: value for key, value in found.items() if canonical(key) not in own}
     cells = [pa.scalar(None if value == _MISSING else value, pa.string()) for value in keys.values()]
-
-    def extended(batch: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.record_batch([*batch.columns, *(pa.repeat(cell, len(batch)) for cell in cells)], columns)
-
-    return replace(table, columns=columns, read=lambda: map(extended, table.read()))
+    return table.with_columns(tidy([*table.columns, *keys], table.name), [*range(len(table.columns)), *cells])
 
 
 def without_values(message: str) -> str:

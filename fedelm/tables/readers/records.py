@@ -1,12 +1,12 @@
 """Tables that come row by row, each cell with a type of its own: JSON Lines, and lists of records."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 
 from fedelm.errors import InputError, require
@@ -46,10 +46,11 @@ def read_json_lines(path: Path, name: str, options: FileOptions) -> Table:
         for number, line in enumerate(checked_lines(path, name, options.encoding), 1):
             try:
                 if line.strip():
-                    yield number, dict(_flat(msgspec.json.decode(line, type=dict)))
-            except (msgspec.DecodeError, RecursionError) as error:
+                    record = json.loads(line)  # It takes NaN, which Python writes for a missing number.
+                    yield number, dict(_flat(record)) if dict in map(type, record.values()) else record
+            except (ValueError, AttributeError, RecursionError) as error:
                 problem = "it is not one JSON object. JSON Lines has one whole record on each line"
-                raise InputError(f"{name}, line {number}: {problem}.", str(error)) from None
+                raise InputError(f"{name}, line {number}: {problem}.", getattr(error, "msg", "")) from None
 
     keys: dict[str, object] = {}
     for _, record in numbered():

@@ -82,9 +82,8 @@ def _blocks(archive: zipfile.ZipFile, sheet: str) -> Iterator[bytes]:
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     keys = [key for item in sheets if item.get("name") == sheet for key in item.attrib.values()]
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    targets = [
-        link.get("Target", "") for link in links if link.get("Id") in keys and "sheet" in link.get("Type", "")
-    ]
+    own = (link for link in links if link.get("Id") in keys and "sheet" in link.get("Type", ""))
+    targets = [link.get("Target", "") for link in own]
     for part in (part for part in parts if any(f"/{part}" in (path, f"/xl/{path}") for path in targets)):
         with archive.open(part) as file:
             tail = b""

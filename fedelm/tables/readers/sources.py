@@ -13,7 +13,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-import numpy as np
 import pyarrow as pa
 
 from fedelm.errors import InputError, StorageError, require
@@ -105,7 +104,7 @@ def open_source(data: object, options: FileOptions = DEFAULTS) -> Source:
     if isinstance(data, Path | Server) and is_database(data):
         database, options = Database(data), for_file(options, data.name)
         table = database.table(f"SELECT * FROM {database.subquery(options.query)}", options)
-        return joined(table.name, [edited(table, options)])
+        return joined(table.name, [table])
     require(not options.query, "--query is for a SQLite or DuckDB file, or a PostgreSQL URL: leave it out.")
     if not isinstance(data, Path):
         table = edited(read_frame(data, options), options)
@@ -152,8 +151,20 @@ def unread_files(path: Path, unread: dict[str, list[Path]]) -> tuple[str, ...]:
 
 
 def joined(name: str, tables: list[Table]) -> Source:
-    columns = _shared_columns(tables)
-    return Source(name, columns, tuple(_aligned(table, columns) for table in tables))
+    """The tables, with one order and spelling of the columns. A sparse one has zeros for the others."""
+    owners = {canonical(column): (column, table) for table in reversed(tables) for column in table.columns}
+    keys = dict.fromkeys(canonical(column) for table in tables for column in table.columns)
+    check_width(len(keys), tables[0].name)
+    columns, aligned, zero = tuple(owners[key][0] for key in keys), [], pa.scalar(0.0)
+    for table in tables:
+        own = {canonical(column): place for place, column in enumerate(table.columns)}
+        if not table.sparse and (lacking := sorted(keys.keys() - own)):
+            raise InputError(
+                f"{table.name} has no column {listing([owners[key][0] for key in lacking])}, unlike "
+                f"{owners[lacking[0]][1].name}. The files of a folder need the same columns: move one out."
+            )
+        aligned.append(table.with_columns(columns, [own.get(key, zero) for key in keys]))
+    return Source(name, columns, tuple(aligned))
 
 
 def open_file(path: Path, name: str, options: FileOptions, reader: Reader | None = None) -> Table:
@@ -223,31 +234,3 @@ def _reading(name: str, format: str, options: FileOptions) -> Iterator[None]:
             f"{name} cannot be read as {format}: it is damaged or of another format. Save it again.",
             detail=str(error)[:400],
         ) from None
-
-
-def _shared_columns(tables: list[Table]) -> tuple[str, ...]:
-    owners = {canonical(column): (column, table) for table in reversed(tables) for column in table.columns}
-    keys = dict.fromkeys(canonical(column) for table in tables for column in table.columns)
-    check_width(len(keys), tables[0].name)
-    for table in tables:
-        if not table.sparse and (lacking := sorted(keys.keys() - map(canonical, table.columns))):
-            raise InputError(
-                f"{table.name} has no column {listing([owners[key][0] for key in lacking])}, unlike "
-                f"{owners[lacking[0]][1].name}. The files of a folder need the same columns: move one out."
-            )
-    return tuple(owners[key][0] for key in keys)
-
-
-def _aligned(table: Table, columns: tuple[str, ...]) -> Table:
-    """The table with its folder's order and spelling of the columns."""
-    own = {canonical(column): position for position, column in enumerate(table.columns)}
-    positions = [own.get(canonical(column)) for column in columns]
-
-    def read() -> Iterator[pa.RecordBatch]:
-        for batch in table.read():
-            zeros = pa.array(np.zeros(len(batch)))
-            yield pa.record_batch(
-                [zeros if at is None else batch.column(at) for at in positions], names=columns
-            )
-
-    return table if table.columns == columns else replace(table, columns=columns, read=read)

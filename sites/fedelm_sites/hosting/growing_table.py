@@ -18,7 +18,7 @@ from fedelm.tables.hashing import row_hashes
 from fedelm.tables.locations import Server
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.databases import Database, quoted
-from fedelm.tables.readers.edits import edited, for_file
+from fedelm.tables.readers.edits import for_file
 from fedelm.tables.readers.sources import joined
 
 RECENT_KEYS = 10_000
@@ -83,8 +83,7 @@ class GrowingTable:
         if not len(new):
             return
         sql = f"SELECT * FROM {rows} WHERE {key} >= {new[0]:d} ORDER BY {key}"
-        source = joined(name, [edited(database.table(sql, self._options), self._options)])
-        (table,) = snapshot_of(source, {}).tables
+        (table,) = snapshot_of(joined(name, [database.table(sql, self._options)]), {}).tables
         hashes = np.concatenate([np.empty(0, np.uint64), *map(row_hashes, filter(len, table.read()))])
         read = _keys(table.read(), name)
         take(NewRows(table, hashes, []).keeping(~np.isin(read, mark.keys)))

@@ -199,6 +199,13 @@ def test_a_folder_names_all_that_it_does_not_read(write, tmp_path):
     assert [text.split("'")[1] for text in source.notes()] == ["site/b.log", "site/linked", "site/c.zip"]
 
 
+def test_json_lines_as_python_writes_them(write):
+    text = '{"x": NaN, "in": {"a": "b"}}\n\n{"x": 1.5}\n'
+    assert read(write(text, "a.jsonl"))[1] == [[None, "b"], [1.5, None]]
+    with pytest.raises(InputError, match="line 4: it is not one JSON object"):
+        read(write(text + "[1]\n", "a.jsonl"))
+
+
 def zipped(path, **members):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in members.items():

@@ -13,7 +13,7 @@ import pytest
 
 from fedelm.errors import InputError
 from fedelm.tables.dictionary import read_dictionary
-from fedelm.tables.readers.epochs import as_times
+from fedelm.tables.readers.packages import as_times
 from fedelm.tables.readers.sources import open_source
 
 

@@ -1,4 +1,4 @@
-"""The files of SPSS, Stata and SAS, through pyreadstat, with their value labels and missing codes."""
+"""The files of SPSS, Stata and SAS, through pyreadstat, with their labels, missing codes and times."""
 
 import codecs
 import re
@@ -6,27 +6,60 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fedelm.errors import InputError
+from fedelm.tables.cells.conversions import floats
+from fedelm.tables.cells.times import DAY
 from fedelm.tables.names import check_cells
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.epochs import as_times
 from fedelm.tables.readers.formats import FORMATS, suffix_of
 from fedelm.tables.readers.text import is_utf8
 from fedelm.tables.readers.typed import read_frame
 from fedelm.tables.table import Table
 
 _READERS = {".zsav": "sav", ".xpt": "xport"}
+_EPOCHS = {"SPSS": "1582-10-14", "Stata": "1960-01-01", "SAS": "1960-01-01"}
+_FORMATS = {
+    # The first pattern that fits gives the meaning, and the seconds or months in one unit.
+    "SPSS": (
+        (r"([AEJS]?DATE|DATETIME|YMDHMS|(Q|MO|WK)YR)[\d.]*", "date", 1),
+        (r"TIME[\d.]*", "clock or duration", 1),
+        (r"[DM]TIME[\d.]*", "duration", 1),
+    ),
+    "Stata": (
+        (r"%-?t[cC]([Hh][Hh]|Mm|MM|SS|ss|\.s+|[aA]\.?[mM]\.?|[:_.+])+", "clock", 1e-3),
+        (r"%-?t[cC].*", "date", 1e-3),
+        (r"%-?t?d.*", "date", DAY),
+        (r"%-?tw.*", "weeks", 1),
+        (r"%-?tm.*", "months", 1),
+        (r"%-?tq.*", "months", 3),
+        (r"%-?th.*", "months", 6),
+    ),
+    "SAS": (
+        (r"(DATETIME|(DATE|MDY)AMPM|DT(DATE|MONYY|WKDATX|WEEKV|YEAR|YYQC))[\d.]*", "date", 1),
+        (r"(EURDFDT|NLDATM\w*|(B|E|IS|ND)8601(D[NTXZ]|LX))[\d.]*", "date", 1),
+        (r"(TOD|TIMEAMPM|NLTIM(E|AP)|(B|E|IS|ND)8601(T[MXZ]|LZ))[\d.]*", "clock", 1),
+        (r"(TIME|HHMM)[\d.]*", "clock or duration", 1),
+        (r"(HOUR|MMSS)[\d.]*", "duration", 1),
+        (
+            r"(DATE|DAY|(DDMMYY|MMDDYY|MMYY|YYMM|YYMMDD|YYQR?)[BCDNPS]?|(DOW|MON)NAME|JUL(DAY|IAN)|MONTH"
+            r"|MONYY|YYMON|QTRR?|YEAR|(WEEK|WORD)DAT[EX]|WEEKDAY|(YY)?WEEK[UVW]|PDJUL[GI]|NENGO|MINGUO"
+            r"|H(EB)?DATE|EURDF(D[DEN]|DWN|M[NY]|W[DK]X)|NLDATE\w*|(B|E|IS|ND)8601DA)[\d.]*",
+            "date",
+            DAY,
+        ),
+    ),
+}
 
 
-def read_labelled(path: Path, name: str, options: FileOptions) -> Table:
+def read_package(path: Path, name: str, options: FileOptions) -> Table:
     try:
         import pyreadstat
     except ImportError:
-        raise InputError(
-            f"{name} needs pyreadstat: run `pip install 'fedelm[stats]'`, or save the table as CSV."
-        ) from None
+        remedy = "run `pip install 'fedelm[stats]'`, or save the table as CSV"
+        raise InputError(f"{name} needs pyreadstat: {remedy}.") from None
 
     suffix, damage = suffix_of(path), (pyreadstat.ReadstatError, pyreadstat.PyreadstatError)
     read = getattr(pyreadstat, f"read_{_READERS.get(suffix, suffix[1:])}")
@@ -82,3 +115,27 @@ def _labelled(values: pa.Array, labels: dict[str, str]) -> pa.Array:
     if 2 * len(labels.keys() & codes) <= len(codes):
         return values
     return pa.array([labels.get(code, code) for code in codes]).take(encoded.indices).dictionary_encode()
+
+
+def as_times(values: pa.Array, package: str, format: str) -> pa.Array:
+    """A time is stored as a count since the package's epoch. Its display format tells of what."""
+    format = format if package == "Stata" else format.upper()
+    found = next((entry for entry in _FORMATS[package] if re.fullmatch(entry[0], format)), None)
+    if found is None or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        return values
+    _, meaning, unit = found
+    absent = ~(np.abs(counts := floats(values)) < 1e15)
+    counts = np.where(absent, 0, counts)
+    ticks = np.round(1000 * unit * counts).astype(np.int64)
+    if meaning == "clock or duration":
+        meaning = "clock" if ((counts >= 0) & (counts < DAY)).all() else "duration"
+    if meaning == "duration":
+        return pa.array(ticks, pa.duration("ms"), mask=absent)
+    if meaning == "clock":
+        return pa.array((ticks % int(1000 * DAY)).astype(np.int32), pa.time32("ms"), mask=absent)
+    epoch, whole = np.datetime64(_EPOCHS[package], "ms" if meaning == "date" else "M"), counts.astype(int)
+    if meaning == "weeks":  # Each of Stata's years has 52, and the first begins on its first day.
+        moments = (epoch + 12 * (whole // 52)).astype("datetime64[D]") + 7 * (whole % 52)
+    else:
+        moments = epoch + (ticks if meaning == "date" else int(unit) * whole)
+    return pa.array(moments.astype("datetime64[ms]"), mask=absent)

@@ -160,7 +160,7 @@ class ELMRegressor(RegressorMixin, BaseELM):
 
     def predict(self, X: Any) -> Array:
         scores = self._scores(X)
-        values = self.model_.encoding.predicted(self.model_.expected(scores))
+        values = self.model_.decide(scores)
         return values[:, 0] if self._vector else values
 
     def predict_interval(self, X: Any, interval: float = 0.9) -> tuple[Array, Array]:

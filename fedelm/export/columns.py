@@ -1,4 +1,4 @@
-"""The encoding in ONNX: from raw columns to X, as `tables.parsing` and `tables.encoding` compute it."""
+"""The encoding in ONNX: from raw columns to X, as `tables.columns` and `features.encoding` compute it."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import numpy as np
 from onnx import TensorProto
 
 from fedelm.errors import require
-from fedelm.export.graph import Graph
+from fedelm.export.graph import Graph, Value
 from fedelm.features.encoding import Encoding, Input
 from fedelm.tables.cells.times import CYCLES, DAY, YEAR
 from fedelm.tables.cells.words import SPACE, given, missing_words
@@ -43,125 +43,96 @@ def raw_columns(schema: Schema) -> dict[str, int]:
     return found | {name: TensorProto.STRING for name in tested if not find_column(name, found)}
 
 
-def _column(graph: Graph, feature: Feature, schema: Schema) -> str:
-    """The value that holds the feature's cells: text for a category, and otherwise doubles."""
+def _column(graph: Graph, feature: Feature, schema: Schema) -> Value:
+    """The feature's cells: text for a category, and otherwise doubles."""
     if not (derived := schema.options.derived(feature.name)):
-        return feature.name
+        return Value(graph, feature.name)
 
     types = raw_columns(schema)
 
-    def read(node: Expression) -> str:
+    def read(node: Expression) -> Value:
         name = str(find_column((*node.operands, node)[0].text, types))
-        field = replace(schema.options, derive=()).field(name)
+        cells, field = Value(graph, name), replace(schema.options, derive=()).field(name)
         if types[name] == TensorProto.DOUBLE:
-            numbers = _without_codes(graph, name, field)
-            return _indicator(graph, graph("IsNaN", numbers)) if node.kind == "missing" else numbers
-        absent = _is_among(graph, name, missing_words(field), field)
+            numbers = _without_codes(cells, field)
+            return numbers("IsNaN").cast() if node.kind == "missing" else numbers
+        absent = _is_among(cells, missing_words(field), field)
         if node.kind == "missing":
-            return _indicator(graph, absent)
-        equal = _is_among(graph, name, [node.operands[1].text], field)
-        return graph("Where", absent, math.nan, _indicator(graph, equal))
+            return absent.cast()
+        return _is_among(cells, [node.operands[1].text], field).cast().where(absent)
 
-    values = evaluated(derived.expression, graph, read)
+    values: Value = evaluated(derived.expression, graph, read)
     if bands := derived.expression.bands:
-        places = graph("Where", graph("IsNaN", values), float(len(bands)), values)
-        return graph("Gather", np.array([*bands, ""], object), graph("Cast", places, to=TensorProto.INT64))
-    return graph("Cast", values, to=TensorProto.STRING) if feature.kind == "category" else str(values)
+        places = values.where(values("IsNaN"), float(len(bands))).cast(TensorProto.INT64)
+        return graph("Gather", np.array([*bands, ""], object), places)
+    return values.cast(TensorProto.STRING) if feature.kind == "category" else values
 
 
-def features(graph: Graph, encoding: Encoding) -> str:
+def features(graph: Graph, encoding: Encoding) -> Value:
     """X: rows x inputs."""
-    schema = encoding.schema
-    cells = {item.name: _column(graph, item, schema) for item in schema.features}
-    numbers = [
-        value
-        for item in schema.features
-        for value in _numbers(graph, item, cells[item.name], schema.options.field(item.name))
-    ]
-    fields = [schema.options.field(item.name) for item in schema.categories]
-    absent = [
-        _is_among(graph, cells[item.name], missing_words(field), field)
-        for item, field in zip(schema.categories, fields, strict=True)
-    ]
+    schema, numbers = encoding.schema, list[Value]()
+    categories: list[tuple[Value, Field, tuple[str, ...], Value]] = []
+    for feature in schema.features:
+        cells, field = _column(graph, feature, schema), schema.options.field(feature.name)
+        if feature.kind == "category":
+            categories.append((cells, field, feature.levels, _is_among(cells, missing_words(field), field)))
+        numbers += [_without_codes(cells, field)] if feature.kind == "number" else []
+        numbers += (_calendar(cells, part) for part in feature.parts)
 
     @cache
-    def has_level(column: int, level: int) -> str:
+    def has_level(column: int, level: int) -> Value:
         """One pattern for all named levels can be too large to compile, so "other" is what they leave."""
-        feature = schema.categories[column]
-        if level < len(feature.levels):
-            return _indicator(
-                graph, _is_among(graph, cells[feature.name], [feature.levels[level]], fields[column])
-            )
-        named = (has_level(column, each) for each in range(level))
-        return graph("Sub", 1.0, graph("Max", _indicator(graph, absent[column]), *named))
+        cells, field, levels, absent = categories[column]
+        if level < len(levels):
+            return _is_among(cells, [levels[level]], field).cast()
+        return graph("Sub", 1.0, absent.cast()("Max", *(has_level(column, each) for each in range(level))))
 
-    def raw(item: Input) -> str:
-        match item.role:
-            case "number" if (limit := item.limit) is not None:
-                return graph(
-                    "Where", graph("Greater", numbers[item.column], limit), limit, numbers[item.column]
-                )
-            case "number":
-                return numbers[item.column]
-            case "number missing":
-                return _indicator(graph, graph("IsNaN", numbers[item.column]))
-            case "level":
-                return graph("Where", absent[item.column], math.nan, has_level(item.column, item.level))
-            case "code":
-                codes = (graph("Mul", has_level(item.column, at), at + 1.0) for at in range(item.level))
-                return graph("Where", absent[item.column], 0.0, graph("Max", *codes))
-            case "level missing":
-                return _indicator(graph, absent[item.column])
+    def raw(item: Input) -> Value:
+        if item.of_numbers:
+            value = numbers[item.column]
+            if item.role == "number missing":
+                return value("IsNaN").cast()
+            return value if item.limit is None else value.where(value > item.limit, item.limit)
+        *_, levels, absent = categories[column := item.column]
+        if item.role == "code":
+            codes = (has_level(column, at) * (at + 1.0) for at in range(item.level))
+            value = graph("Max", *codes).where(absent, 0.0)
+        else:
+            value = has_level(column, item.level).where(absent) if item.role == "level" else absent.cast()
+        return value.where(has_level(column, len(levels)) > 0.5) if column in encoding.closed else value
 
-    def known(item: Input) -> str:
-        if item.of_numbers or item.column not in encoding.closed:
-            return raw(item)
-        other = has_level(item.column, len(schema.categories[item.column].levels))
-        return graph("Where", graph("Greater", other, 0.5), math.nan, raw(item))
-
-    X = graph("Concat", *(graph("Unsqueeze", known(item), [1]) for item in encoding.inputs), axis=1)
+    X = graph("Concat", *(raw(item)("Unsqueeze", [1]) for item in encoding.inputs), axis=1)
     means, centres, spreads = np.array([(item.mean, item.centre, item.spread) for item in encoding.inputs]).T
-    return graph("Div", graph("Sub", graph("Where", graph("IsNaN", X), means, X), centres), spreads)
+    return (X.where(X("IsNaN"), means) - centres) / spreads
 
 
-def _numbers(graph: Graph, feature: Feature, cells: str, field: Field) -> Iterator[str]:
-    """The feature's columns of `Rows.numbers`."""
-    if feature.kind == "number":
-        yield _without_codes(graph, cells, field)
-    for part in feature.parts:
-        yield _calendar(graph, cells, part)
-
-
-def _without_codes(graph: Graph, cells: str, field: Field) -> str:
+def _without_codes(cells: Value, field: Field) -> Value:
     """The graph takes a boolean as 0 or 1, whatever codes a file has for it."""
-    codes = () if field.true or field.false else field.missing
-    coded = [graph("Equal", cells, code) for code in given(codes).numbers if not math.isnan(code)]
-    return reduce(lambda values, found: graph("Where", found, math.nan, values), coded, cells)
+    codes = given(() if field.true or field.false else field.missing).numbers
+    return reduce(Value.where, (cells("Equal", code) for code in codes if not math.isnan(code)), cells)
 
 
-def _calendar(graph: Graph, seconds: str, part: str) -> str:
+def _calendar(seconds: Value, part: str) -> Value:
     if part == "year":
-        return graph("Add", graph("Div", seconds, YEAR), 1970.0)
+        return seconds / YEAR + 1970.0
     cycle, wave = part.split()
-    if cycle != "hour":
-        seconds = graph("Mul", graph("Floor", graph("Div", seconds, DAY)), DAY)
-    angle = graph("Mul", seconds, 2 * math.pi / CYCLES[cycle])
-    return graph("Sin", angle) if wave == "sine" else cosine(graph, angle)
+    angle = (seconds if cycle == "hour" else (seconds / DAY)("Floor") * DAY) * (2 * math.pi / CYCLES[cycle])
+    return angle("Sin") if wave == "sine" else cosine(angle)
 
 
-def cosine(graph: Graph, angle: str) -> str:
+def cosine(angle: Value) -> Value:
     """Through the sine, which more runtimes have in double precision."""
-    return graph("Sin", graph("Add", angle, math.pi / 2))
+    return (angle + math.pi / 2)("Sin")
 
 
-def _is_among(graph: Graph, column: str, labels: Sequence[str], field: Field) -> str:
+def _is_among(cells: Value, labels: Sequence[str], field: Field) -> Value:
     words = given(tuple(labels), field)
     # RE2 folds case letter by letter, and so would not match "İ" with its lower-case form.
     texts = [*words.texts.to_pylist(), *words.lower.to_pylist(), *words.keys.to_pylist()]
     texts = words.texts.to_pylist() if words.cased else texts
     spellings = dict.fromkeys(pattern for text in texts for pattern in _spellings(text, words.literal))
     flags = "" if words.cased else "(?i)"
-    return graph("RegexFullMatch", column, pattern=f"{flags}{SPACE}*(?:{'|'.join(spellings)}){SPACE}*")
+    return cells("RegexFullMatch", pattern=f"{flags}{SPACE}*(?:{'|'.join(spellings)}){SPACE}*")
 
 
 def _spellings(text: str, literal: bool) -> Iterator[str]:
@@ -180,7 +151,3 @@ def _spellings(text: str, literal: bool) -> Iterator[str]:
 
 def _literal(letter: str) -> str:
     return letter if letter.isalnum() else f"\\x{{{ord(letter):x}}}"
-
-
-def _indicator(graph: Graph, truth: str) -> str:
-    return graph("Cast", truth, to=TensorProto.DOUBLE)

@@ -1,12 +1,12 @@
-"""Building an ONNX graph as if by calling functions."""
+"""Building an ONNX graph as if by computing with arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import onnx
 from onnx import helper, numpy_helper
 
@@ -15,8 +15,31 @@ OPSET = 20
 ROWS = "rows"
 
 
+def _operator(name: str) -> Callable[[Any, Any], "Value"]:
+    return lambda left, right: left.graph(name, left, right)
+
+
+@dataclass(frozen=True)
+class Value:
+    graph: "Graph"
+    name: str
+
+    __add__, __sub__, __mul__, __truediv__ = map(_operator, ("Add", "Sub", "Mul", "Div"))
+    __matmul__, __gt__, at_least, at_most = map(_operator, ("MatMul", "Greater", "Max", "Min"))
+
+    def __call__(self, operator: str, *operands: object, **attributes: Any) -> "Value":
+        return self.graph(operator, self, *operands, **attributes)
+
+    def cast(self, kind: int = onnx.TensorProto.DOUBLE) -> "Value":
+        return self("Cast", to=kind)
+
+    def where(self, condition: "Value", other: object = np.nan) -> "Value":
+        """The other value where the condition holds."""
+        return condition("Where", other, self)
+
+
 class Graph:
-    """A value is known by its name. Inputs are named after the user's columns, and all else avoids those."""
+    """Inputs are named after the user's columns, and all else avoids those."""
 
     def __init__(self, inputs: dict[str, int]) -> None:
         self._inputs = {
@@ -27,17 +50,16 @@ class Graph:
         self._constants: list[onnx.TensorProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
 
-    def __call__(self, operator: str, *operands: str | npt.ArrayLike, **attributes: Any) -> str:
-        """Add a node, and return its result. An operand that is not a name becomes a constant."""
-        names = [item if isinstance(item, str) else self._constant(item) for item in operands]
-        result = next(self._names)
-        self._nodes.append(helper.make_node(operator, names, [result], **attributes))
-        return result
+    def __call__(self, operator: str, *operands: object, **attributes: Any) -> Value:
+        """Add a node, and return its result. An operand that is no `Value` becomes a constant."""
+        names = [item.name if isinstance(item, Value) else self._constant(item) for item in operands]
+        self._nodes.append(helper.make_node(operator, names, [result := next(self._names)], **attributes))
+        return Value(self, result)
 
-    def output(self, name: str, value: str, kind: int, *width: int) -> None:
+    def output(self, name: str, value: Value, kind: int, *width: int) -> None:
         while name in self._inputs:
             name += "_"
-        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._nodes.append(helper.make_node("Identity", [value.name], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, kind, [ROWS, *width]))
 
     def finished(self, metadata: dict[str, str]) -> onnx.ModelProto:
@@ -51,6 +73,6 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model
 
-    def _constant(self, value: npt.ArrayLike) -> str:
+    def _constant(self, value: object) -> str:
         self._constants.append(numpy_helper.from_array(np.asarray(value), next(self._names)))
         return self._constants[-1].name

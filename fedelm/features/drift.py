@@ -9,7 +9,14 @@ from itertools import compress
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
-from fedelm.features.encoding import CONSTANT, Encoding, feature_names, possible_inputs, whole_categories
+from fedelm.features.encoding import (
+    CONSTANT,
+    Encoding,
+    Input,
+    feature_names,
+    possible_inputs,
+    whole_categories,
+)
 from fedelm.tables.account import counted
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.names import LISTED, find_column, listing
@@ -36,29 +43,22 @@ def ranges(schema: Schema, means: Array, deviations: Array) -> Array:
     return np.array([means - reach, means + reach])
 
 
-def ranges_of(encoding: Encoding) -> Array:
-    """As far as a model's encoding shows them. A column that it does not use has no bounds."""
-    schema, inputs = encoding.schema, possible_inputs(encoding.schema)
-    kept = {(item.role, item.column, item.level): item for item in encoding.inputs}
+def _odd(encoding: Encoding) -> Mask:
+    """The possible inputs that are counted: a number beyond its range, and a mark that training had not."""
+    schema, whole = encoding.schema, whole_categories(encoding)
+    shares = {(item.role, item.column, item.level): item.mean for item in encoding.inputs}
     used = {(item.of_numbers, item.column) for item in encoding.inputs}
-    others = {("level", column, len(feature.levels)) for column, feature in enumerate(schema.categories)}
-    whole = whole_categories(encoding)
-    means, deviations = np.zeros((2, len(inputs) + len(schema.targets)))
-    for place, item in enumerate(inputs):
-        known = kept.get(key := (item.role, item.column, item.level))
-        if item.role == "number":  # Only a standardised number has its deviation as its spread.
-            standard = known and known.centre == known.mean
-            means[place], deviations[place] = (
-                (known.mean, known.spread) if known and standard else (0, np.inf)
-            )
-        else:
-            usual = known and (key not in others or known.mean > SHARE / 2)
-            # A level that has no input of its own may still have been trained on, with the rare ones.
-            usual = usual or (item.role == "level" and key not in others and item.column not in whole)
-            unflagged = item.role.endswith("missing") and not schema.options.missing_flags
-            deviations[place] = bool(usual) or unflagged or (item.of_numbers, item.column) not in used
-    deviations[len(inputs) :] = np.inf
-    return ranges(schema, means, deviations)
+
+    def is_odd(item: Input) -> bool:
+        share = shares.get((item.role, item.column, item.level))
+        if item.role != "level":
+            return item.role == "number" or (share is None and schema.options.missing_flags)
+        if item.level == len(schema.categories[item.column].levels):
+            return (share or 0) <= SHARE / 2
+        # A level that has no input of its own may still have been trained on, with the rare ones.
+        return share is None and item.column in whole
+
+    return np.array([(x.of_numbers, x.column) in used and is_odd(x) for x in possible_inputs(schema)], bool)
 
 
 def _level_places(schema: Schema) -> tuple[Indices, Indices]:
@@ -106,15 +106,14 @@ class Unfamiliar:
 
     def __init__(self, encoding: Encoding) -> None:
         self._schema = schema = encoding.schema
-        bounds, inputs = ranges_of(encoding), possible_inputs(schema)
-        self._causes = [
-            (name, item.role) for name, item in zip(feature_names(schema, inputs), inputs, strict=True)
-        ]
-        low, high = self._usual = bounds[:, : 2 * len(schema.numbers) : 2].copy()
-        reach = (WILD - 1) * (high - low) / 2
-        self._far = low - reach, high + reach
-        self._odd = (bounds[1, : len(inputs)] < 1) | [item.role == "number" for item in inputs]
-        """The inputs whose count matters: a number's is of the rows beyond its range, and others' of ones."""
+        self._odd, inputs = _odd(encoding), possible_inputs(schema)
+        self._names, self._roles = feature_names(schema, inputs), [item.role for item in inputs]
+        low, high = self._usual = np.outer([-1, 1], np.full(len(schema.numbers), np.inf))
+        for item in encoding.inputs:  # Only a standardised number has its deviation as its spread.
+            if item.role == "number" and item.centre == item.mean:
+                reach = DEVIATIONS * item.spread + 10 * CONSTANT * abs(item.mean)
+                self._usual[:, item.column] = item.mean - reach, item.mean + reach
+        self._far = self._usual + np.outer([1 - WILD, WILD - 1], (high - low) / 2)
         self._sizes, self._starts = _level_places(schema)
         others = self._starts + self._sizes - 2
         self._closed = [(schema.categories[column].name, int(others[column])) for column in encoding.closed]
@@ -164,9 +163,8 @@ class Unfamiliar:
         many: dict[str, dict[str, None]] = {"number": {}, "level": {}, "missing": {}}
         if np.count_nonzero(counts := self._counts * self._odd):
             for place in np.flatnonzero(_too_many(counts, self._rows) | (counts >= self._rows)):
-                name, role = self._causes[place]
-                if not find_column(name, accept):
-                    many[role.split()[-1]][name] = None
+                if not find_column(name := self._names[place], accept):
+                    many[self._roles[place].split()[-1]][name] = None
         problems = {
             "number": "lie far outside those of training",
             "level": "are levels that the model does not know",

@@ -19,18 +19,15 @@ def ranked(feature: Feature, shares: Array, schema: Schema, references: tuple[st
 
     First comes the one that --reference names, or else the dictionary's first. Common ones keep their order.
     """
-    field, named = (
-        schema.options.field(feature.name),
-        dict(named_levels(schema, references)).get(feature.name),
-    )
+    field = schema.options.field(feature.name)
+    named = dict(named_levels(schema, references)).get(feature.name)
     keys, wanted = keys_of(feature.levels, field), keys_of((named,) if named else field.levels[:1], field)
     require(
         not named or wanted[0] in keys,
         f"--reference names {named!r}, and the levels of {feature.name!r} are {listing(feature.levels)}.",
     )
-    merit = np.minimum(shares, COMMON / (int(np.count_nonzero(shares)) or 1)) * (
-        np.arange(len(shares)) < len(keys)
-    )
+    merit = np.minimum(shares, COMMON / (int(np.count_nonzero(shares)) or 1))
+    merit[len(keys) :] = 0
     return np.argsort(-merit - [*(key in wanted for key in keys), 0], kind="stable")
 
 

@@ -76,19 +76,19 @@ class Trees:
 
     def leaves(self, bins: Whole, fold: int) -> Whole:
         """Each row's leaf in the first round."""
-        found = np.empty(len(bins), np.uint32)
-        self._walk(np.ascontiguousarray(bins), self._trees(bins, fold)[:1], np.empty((0, 0)), found)
-        return found
+        places: Whole = np.arange(len(self.values), dtype=np.float32)[:, None]
+        return self._sums(np.ascontiguousarray(bins), self._trees(bins, fold)[:1], places)[:, 0].astype(
+            np.uint32
+        )
 
     def __call__(self, bins: Whole, fold: int | None = None) -> Array:
         """The scores of one fold's trees, or else the mean over the folds: rows x outputs."""
         trees = self._trees(bins, fold)
         if worth_compiling(len(bins)):
-            scores = np.zeros((self.values.shape[1], len(bins)))
-            self._walk(np.asfortranarray(bins), trees, scores, np.empty(0, np.uint32))
+            scores = self._sums(np.asfortranarray(bins), trees, self._values)
         else:
-            scores = self._values.take(self._reached(bins, trees), axis=0).sum(axis=1, dtype=float).T
-        return scores.T / (self.folds if fold is None else 1)
+            scores = self._values.take(self._reached(bins, trees), axis=0).sum(axis=1, dtype=float)
+        return scores / (self.folds if fold is None else 1)
 
     @cached_property
     def width(self) -> int:
@@ -121,31 +121,32 @@ class Trees:
             ends[:] = nodes
         return leaves.take(reached)
 
-    def _walk(self, bins: Whole, trees: Indices, scores: Array, found: Whole) -> None:
-        (words, _, leaves), (rows, width) = self.layout, bins.shape
-        steps: tuple[int, int] = (width, 1) if bins.flags.c_contiguous else (1, rows)
-        _walk(bins.ravel("K"), rows, *steps, trees, words, leaves, self._values, scores, found)
+    def _sums(self, bins: Whole, trees: Indices, values: Array) -> Array:
+        """Of some values of the leaves."""
+        (words, _, leaves), scores = self.layout, np.zeros((values.shape[1], len(bins)))
+        steps = (bins.shape[1], 1) if bins.flags.c_contiguous else (1, len(bins))
+        _walk(bins.ravel("K"), steps, trees, words, leaves, values, scores)
+        return scores.T
 
 
 @compiled
 def _walk(
     bins: Whole,
-    count: int,
-    row_step: int,
-    column_step: int,
+    strides: tuple[int, int],
     trees: Indices,
     words: Whole,
     leaves: Whole,
     values: Array,
     scores: Array,
-    found: Whole,
 ) -> None:
     """Where a column's bins lie side by side, one instruction takes dozens of rows through a split.
 
     Each row then has a label, of one byte. A first child keeps its parent's, and a second gets a new one.
+    Any levels that are left are walked row by row.
     """
     nodes, labels = np.empty(_ROWS, np.uint32), np.empty(_ROWS, np.uint8)
     labelled, steps = np.empty(2 * _WIDEST_SWEPT, np.uint32), np.empty(2 * _WIDEST_SWEPT)
+    count, (row_step, column_step) = scores.shape[1], strides
     for first in range(0, count, _ROWS):
         rows, block = min(_ROWS, count - first), bins[first * row_step :]
         widest = _WIDEST_SWEPT if row_step == 1 and rows >= _FEWEST_SWEPT else 0
@@ -163,24 +164,18 @@ def _walk(
                             own = labels[row]
                             labels[row] = new if (own == old) & (column[row] > cut) else own
                         labelled[label], labelled[used], used = word >> 32, (word >> 32) + 1, used + 1
-            if not depth and not len(found):
-                for output in range(len(scores)):
-                    totals = scores[output, first:]
-                    for label in range(used):
-                        steps[label] = values[leaves[labelled[label]], output]
-                    for row in range(rows):
-                        totals[row] += steps[labels[row]]
-                continue
-            for row in range(rows):
+            for row in range(rows if depth else 0):
                 nodes[row] = labelled[labels[row]]
             for _ in range(depth):
                 for row in range(rows):
                     word = words[nodes[row]]
                     place = np.uint64(row * row_step + (word >> 8 & 0xFFFF) * column_step)
                     nodes[row] = (word >> 32) + (block[place] > (word & 255))
-            for row in range(rows if len(found) else 0):
-                found[first + row] = leaves[nodes[row]]
             for output in range(len(scores)):
                 totals = scores[output, first:]
-                for row in range(rows):
+                for row in range(rows if depth else 0):
                     totals[row] += values[leaves[nodes[row]], output]
+                for label in range(0 if depth else used):
+                    steps[label] = values[leaves[labelled[label]], output]
+                for row in range(0 if depth else rows):
+                    totals[row] += steps[labels[row]]

@@ -178,11 +178,8 @@ class Model:
 
     def outputs(self, rows: Rows) -> Array:
         blocks = (self.layer.times(self.encoding.features(block), self.weights) for block in in_blocks(rows))
-        return (
-            self._joined(blocks)
-            + self.intercept
-            + np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
-        )
+        offsets = np.add(self.encoding.offsets(rows)[:, None], self.tilt or 0)
+        return np.asarray(self._joined(blocks) + self.intercept + offsets)
 
     def scores(self, rows: Rows) -> Array:
         return self.scores_of(self.outputs(rows))
@@ -244,9 +241,8 @@ class Model:
 
     def tilted(self, class_weights: Sequence[float]) -> "Model":
         """The model that predicts the class whose probability times its weight is highest."""
-        logs = (
-            np.log(np.maximum(class_weights, np.finfo(float).eps)) / (self.sharpness or (PLAIN_SHARPNESS,))[0]
-        )
+        sharpness = self.sharpness[0] if self.sharpness else PLAIN_SHARPNESS
+        logs = np.log(np.maximum(class_weights, np.finfo(float).eps)) / sharpness
         return replace(self, tilt=tuple((logs if self.schema.outputs > 1 else np.diff(logs)).tolist()))
 
     def shifts(self, rows: Rows) -> Array:

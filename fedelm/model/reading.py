@@ -25,16 +25,11 @@ def rules_in_words(model: Model) -> list[tuple[str, Array]]:
         item, start, end = ramps[0]
         if _is_whole_column(model, conditions):
             ends = " to ".join(_number(item.centre + item.spread * x, item.spread) for x in (start, end))
-            described.append(
-                (
-                    f"{label_of(encoding.schema, item)[0]} (per unit, from {ends})",
-                    effect / (item.spread * (end - start)),
-                )
-            )
+            name = label_of(encoding.schema, item)[0]
+            described.append((f"{name} (per unit, from {ends})", effect / (item.spread * (end - start))))
         else:
-            described.append(
-                (" and ".join(dict.fromkeys(_condition(encoding.schema, *ramp) for ramp in ramps)), effect)
-            )
+            parts = dict.fromkeys(_condition(encoding.schema, *ramp) for ramp in ramps)
+            described.append((" and ".join(parts), effect))
     return described
 
 

@@ -14,7 +14,7 @@ import fedelm_sites
 from fedelm.errors import InputError
 from fedelm.events import Agreed
 from fedelm.federation.site.snapshot import open_snapshot
-from fedelm.federation.site.spool import Replay, Shelf
+from fedelm.federation.site.spool import Replay
 from fedelm.tables.options import FileOptions
 from streams import append, line
 
@@ -48,15 +48,10 @@ def test_a_file_may_grow_before_it_is_read_but_not_be_replaced(tmp_path):
             list(source.batches())
 
 
-def test_passes_may_stop_early_or_nest_and_items_may_change():
+def test_passes_may_stop_early_or_nest():
     replay = Replay(iter(range(4)))
     assert next(iter(replay)) == 0
     assert [(each, sum(replay)) for each in replay] == [(each, 6) for each in range(4)]
-    shelf = Shelf()
-    for item in "a", "bb", "c":
-        shelf.append(item)
-    shelf[0], shelf[1] = "longer than before", "b"
-    assert list(shelf) == ["longer than before", "b", "c"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has a path to a file with no name.")

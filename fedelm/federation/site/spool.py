@@ -1,5 +1,6 @@
 """What a site keeps for further passes, in temporary files that have no name, and so outlive no kill."""
 
+import os
 import pickle
 import tempfile
 import threading
@@ -19,13 +20,13 @@ MEMORY_BYTES = 2**23
 
 
 class Shelf(Generic[T]):
-    """A list on disk. State for each row goes into one, with an item for each block of a `Spool`."""
+    """A list on disk, which only grows."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
         self._spans: list[tuple[int, int]] = []
-        self._end, self._lock = 0, threading.Lock()
+        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -43,31 +44,20 @@ class Shelf(Generic[T]):
         item: T = pickle.loads(data)
         return item
 
-    def __setitem__(self, index: int, item: T) -> None:
-        """An item that is no larger than the one before takes its place in the file."""
-        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-        with self._lock:
-            start, room = self._spans[index]
-            self._spans[index] = self._write(data, start if len(data) <= room else self._end)
-
     def append(self, item: T) -> int:
         data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
         with self._lock:
-            self._spans.append(self._write(data, self._end))
+            try:
+                start = self._file.seek(0, os.SEEK_END)
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                raise StorageError(
+                    f"Its rows cannot be kept in the temporary folder ({error.strerror}): "
+                    "make room there, or name another in the variable TMPDIR."
+                ) from None
+            self._spans.append((start, len(data)))
             return len(self._spans) - 1
-
-    def _write(self, data: bytes, start: int) -> tuple[int, int]:
-        try:
-            self._file.seek(start)
-            self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise StorageError(
-                f"Its rows cannot be kept in the temporary folder ({error.strerror}): "
-                "make room there, or name another in the variable TMPDIR."
-            ) from None
-        self._end = max(self._end, start + len(data))
-        return start, len(data)
 
 
 def _discard(file: "tempfile.SpooledTemporaryFile[bytes]") -> None:

@@ -18,7 +18,7 @@ HEADROOM = 16
 RATES, SHRINKAGES, WARM_UP = (0.1, 0.3), (50.0, 10.0), 0.6
 """Over this share of the steps the rate rises, and a parent's pull on a node's step falls, counted in rows.
 So a noisy table is done while the steps are cautious, and one with much to learn goes on with bold ones."""
-SPLIT_RIDGE = 25.0
+SPLIT_RIDGE = 40.0
 """In rows. With fewer, the noise in small cells would choose the splits."""
 OVERRUN, PATIENCE = 1.3, 5
 """Growth ends when it has this multiple of the best number of trees, and so many more. Several folds keep
@@ -26,6 +26,9 @@ that multiple, since their mean has less noise than the single forests that were
 FOCUS, MEMORY, CHANCE = 0.75, 0.95, 4.0
 """A column is tried at a rate that follows this power of its gains. Those fade by this factor a step, and
 count beyond what chance gives, in variances of the noise."""
+DOUBT = 0.5
+"""Of many outputs, most have only noise in a leaf. A sum counts from this many variances of it, times the
+logarithm of the outputs."""
 FEWEST_TRIES, FEW_CELLS = 6, 3
 
 
@@ -88,14 +91,13 @@ class Grower:
             level = Level(splits, nodes.folds.astype(np.int8), len(roots.folds), self._tries(nodes))
             joins = joined_cells(tries, counts, counted.ranges)
             finished = self._finished.popleft() if self._finished else None
-            sums = total(
-                Advance(number, values, finished, level, grouped, joins, self._projection(), units, noises)
-            )
+            step = Advance(number, values, finished, level, grouped, joins, self._projection(), units, noises)
+            sums = total(step)
             if len(losses) == len(rounds):
                 losses.append(float(f"{sums.sizes[3]:.9g}"))
             if len(losses) > OVERRUN * np.argmin(losses) + PATIENCE or not sums.sizes[:3].all():
                 break
-            values = self._values(finished, sums, units, number) if finished else values[:0]
+            values = self._values(finished, step, sums) if finished else values[:0]
             rounds += [replace(finished, values=values)] if finished else []
             children, splits = self._split(counted, tries, counts, joins, sums, units)
             counted, tries, counts = nodes, level.tries, sums.counts
@@ -144,10 +146,11 @@ class Grower:
         square = np.linalg.qr(self._random.standard_normal((max(self._outputs, width), width))).Q
         return np.ascontiguousarray(square[: self._outputs])
 
-    def _values(self, finished: Trees, sums: TreeSums, units: Array, number: int) -> Array:
-        progress = number / self._settings.steps
+    def _values(self, finished: Trees, step: Advance, sums: TreeSums) -> Array:
+        progress, units = step.number / self._settings.steps, step.units
         rate, shrinkage = (np.interp(progress, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
         G, H = np.hsplit(sums.leaves, [self._outputs])
+        G = G * (1 - DOUBT * np.log(self._outputs) * step.deviations[1][0] ** 2 / (G**2.0 + 1)).clip(0)
         leaves = np.stack(np.broadcast_arrays(G * units[0], H.clip(0) * units[1]), axis=1)
         curvatures = np.maximum(leaves[:, 1].sum(axis=0), units[1]) / self._rows
         curvatures = np.maximum(curvatures, curvatures.mean())

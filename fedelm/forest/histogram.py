@@ -122,9 +122,7 @@ class Histograms:
         if step.grouped:
             sums.counts[:, 1] = (np.bitwise_count(people[..., 0]) + people[..., 2])[used]
         _join(words, np.array(counted.tries[:, :, 3], np.int8), np.array(step.joins, np.int8), sums.cells)
-        (gradient, curvature), (outputs, directions) = step.noises / step.units, step.projection.shape
-        of_cells = np.repeat([curvature, gradient], [1, directions])
-        of_leaves = np.repeat([gradient, curvature / outputs], [outputs, sums.leaves.shape[1] - outputs])
+        of_cells, of_leaves = step.deviations
         sums.cells[:] += self._noise.whole((CELL_SUMS, step.number), sums.cells.shape, of_cells)
         sums.leaves[:] += self._noise.whole((LEAF_SUMS, step.number), sums.leaves.shape, of_leaves)
         return sums

@@ -67,7 +67,20 @@ class Advance:
     units: Array
     """What 1 stands for in a sum of gradients, and in one of curvatures."""
     noises: Array
-    """The deviation of the noise in each."""
+    """The deviation of the noise in each, if there is one output."""
+
+    @property
+    def deviations(self) -> tuple[Array, Array]:
+        """Of the noise in each column of the cells and of the leaves, in units.
+
+        A row's gradient spreads evenly over random directions. Of the outputs, it may move just two.
+        """
+        (gradient, curvature), (outputs, directions) = self.noises / self.units, self.projection.shape
+        of_leaves = gradient / min(outputs**0.5, 2), curvature / outputs
+        return (
+            np.repeat([curvature, gradient / outputs**0.5], [1, directions]),
+            np.repeat(of_leaves, [outputs, outputs if outputs < MANY_OUTPUTS else 1]),
+        )
 
     def blank(self) -> TreeSums:
         outputs, directions = self.projection.shape

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +56,8 @@ class Table:
     """By a column's canonical name, the cells that `--recode` replaces."""
     date_orders: dict[str, str | None] = field(default_factory=dict)
     """What each column's dates have shown their order to be, once someone has looked."""
+    cells: dict[object, Any] | None = None
+    """Of a table that is read many times, each column's latest `Cells`, if they are few."""
     dialect: Dialect | None = None
     preamble: Preamble = Preamble()
     account: Account = field(default_factory=Account)

@@ -48,7 +48,9 @@ def _kept(table: Table, shelf: Shelf[bytes], unchanged: Callable[[], bool]) -> T
             yield from pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False))
 
     batches = Replay(packed(), shelf)
-    return replace(table, read=read, locate=lambda at: table.locate(at) if unchanged() else f"row {at + 1}")
+    return replace(
+        table, read=read, cells={}, locate=lambda at: table.locate(at) if unchanged() else f"row {at + 1}"
+    )
 
 
 def _watch(path: Path | None) -> Callable[[], bool]:

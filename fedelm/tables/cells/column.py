@@ -37,6 +37,8 @@ CENSORED = r"^([<>≤≥]=?|=[<>]) ?([+-]?\d[\d.,]*)$"
 _DRESSED = r"^\s*([+-]?)(?:\pL+\.|[^\d.,+\-\x{2212}])*([+\-\x{2212}]?[.,]?\d(?:.*\d)?)\D*$"
 _FORMULA = re.compile(r"x(?=.)(?:([*/])(-?(?=[0.]*[1-9])\d*\.?\d+(?:e[+-]?\d\d?)?))?([+-]\d+(?:\.\d+)?)?")
 """As in `--recode 'temperature:x=x*1.8+32'`."""
+FEW_CELLS = 2**16
+"""Reading so few costs more to start than to do, so a later pass takes over what the last one found."""
 NEAR_FUTURE = 5
 """A date with a two-digit year is doubted if it lies more years ahead than this."""
 
@@ -107,6 +109,14 @@ class Cells:
         self.numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind)
         self.temporal = not self.numeric and pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
         self.supported = self.numeric or self.temporal or kind == pa.string()
+        if table.cells is not None and chunk.batch.num_rows * chunk.batch.num_columns <= FEW_CELLS:
+            earlier, table.cells[name, field] = table.cells.get((name, field)), self
+            if earlier and (earlier.notation, earlier.codes, earlier.values) == (
+                self.notation,
+                self.codes,
+                self.values,
+            ):
+                vars(self).update(vars(earlier) | vars(self))
 
     def _recoded(self, recoding: dict[str, str]) -> pa.Array:
         """All at once, so that `1=0` and `2=1` do not chain. An exact match wins over another spelling."""

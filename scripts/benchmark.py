@@ -7,6 +7,7 @@ python scripts/benchmark.py DATA [MEASURE ...]
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import (
@@ -26,7 +27,7 @@ from benchmarks import (
     survival,
 )
 
-MEASURES = {
+MEASURES: dict[str, Callable[[Path, Path], Iterator[str]]] = {
     "ridge": peers.ridge,
     "sparse": peers.group_sparse,
     "grid": peers.thesis_grid,

@@ -64,10 +64,8 @@ class Expansion:
                 case "number missing":
                     raw[places] = np.isnan(cells)
                 case "level":
-                    raw[places], (inputs, at) = (
-                        cells == level,
-                        np.divmod(np.flatnonzero(cells == MISSING), len(rows)),
-                    )
+                    raw[places] = cells == level
+                    inputs, at = np.divmod(np.flatnonzero(cells == MISSING), len(rows))
                     raw[places[inputs], at] = np.nan
                 case "code":
                     raw[places] = (cells + 1) * (cells < level)
@@ -128,7 +126,8 @@ class Encoding:
             X[:, place] = np.minimum(X[:, place], limit)
         columns, others, owned = self._closed
         if np.count_nonzero(unknown := rows.levels.take(columns, axis=1) == others):
-            X[unknown @ owned] = np.nan
+            at = np.flatnonzero(unknown.any(axis=1))
+            X[at] = np.where(unknown[at] @ owned, np.nan, X[at])
         np.copyto(X, means, where=np.isnan(X))
         X -= centres
         X /= spreads

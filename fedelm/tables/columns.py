@@ -1,6 +1,7 @@
 """Finding a schema's columns in a table, and reading its features from them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -10,9 +11,9 @@ from fedelm.arrays import Array, Indices
 from fedelm.errors import InputError
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.times import calendar
-from fedelm.tables.cells.words import keys_of
+from fedelm.tables.cells.words import given, keys_of
 from fedelm.tables.derived import cells_of, with_derived
-from fedelm.tables.dictionary import UNDECLARED
+from fedelm.tables.dictionary import Field
 from fedelm.tables.inference.breaches import Breaches
 from fedelm.tables.limits import MAX_LEVELS
 from fedelm.tables.names import canonical, listing, repeats, same_name, suggest
@@ -27,11 +28,11 @@ _PLAIN_TYPES |= {pa.type_for_alias(name).id for name in ("null", "f4", "f8", "bo
 _DICTIONARY = pa.dictionary(pa.int8(), pa.string()).id
 
 
-def _number(cell: Any) -> float | None:
+def _number(codes: set[float], cell: Any) -> float | None:
     """None for a cell that needs a closer reading."""
     if cell is None:
         return np.nan
-    return cell if type(cell) in (float, int) and not abs(cell) >= 2**63 else None
+    return cell if type(cell) in (float, int) and not abs(cell) >= 2**63 and cell not in codes else None
 
 
 class _Labels:
@@ -54,8 +55,8 @@ class _Labels:
 class Columns:
     """Those of the features, and some `extra` ones. It serves any table with this source's names and options.
 
-    `Cells` reads every cell but two kinds, in a few rows in memory: a number of which nothing is declared,
-    and a label that it has placed before.
+    `Cells` reads every cell but two kinds, in a few rows in memory: a number that has no rule and is no
+    code for a gap, and a label that it has placed before.
     """
 
     def __init__(self, source: Source, schema: Schema, extra: tuple[str, ...] = ()) -> None:
@@ -86,8 +87,14 @@ class Columns:
             return None
         if feature.kind == "category":
             return source.columns.index(name), _Labels()
-        declared = options.field(name) != UNDECLARED or canonical(name) in source.tables[0].recodes
-        return None if declared or feature.kind == "time" else (source.columns.index(name), _number)
+        field, recoded = options.field(name), canonical(name) in source.tables[0].recodes
+        if feature.kind == "time" or recoded or field != Field(missing=field.missing):
+            return None
+        with np.errstate(over="ignore"):
+            codes = given(field.missing).numbers if field.missing else np.zeros(0)
+            return source.columns.index(name), partial(
+                _number, {*np.append(codes, codes.astype("f4")).tolist()}
+            )
 
     def cells(self, chunk: Chunk, name: str, known: tuple[str, ...]) -> Cells:
         """A file's codes are read by their labels if the schema has `known` ones, whichever rows it holds."""

@@ -32,8 +32,9 @@ AWKWARD = [
 KINDS = [object, "category", "string", "float32", "Float32", "Int64", "boolean", "float32[pyarrow]"]
 
 
-@pytest.fixture(scope="module")
-def model():
+@pytest.fixture(scope="module", params=[[], ["day"]], ids=["dated", "plain"])
+def model(request):
+    """A date needs a table, and so only without one can a record do without."""
     random, rows = np.random.default_rng(0), 900
     table = pd.DataFrame(
         {
@@ -48,8 +49,8 @@ def model():
     )
     signs = (table.age > 50) ^ (table.ward == "east") ^ table.smokes
     table["y"] = signs + (table.code == 3) * (table.dose == 0.1) + 0.1 * random.normal(size=rows)
-    options = {"categorical": ["code", "dose"], "missing": ["visits=-9"], "independent_rows": True}
-    model = train([pa.table(table)], layer="grown", **options)
+    options = {"categorical": ["code", "dose"], "missing": ["visits=-9", "age=0.1"], "ignore": request.param}
+    model = train([pa.table(table)], layer="grown", independent_rows=True, **options)
     assert model.layer.forest.trees
     return model
 
@@ -74,7 +75,7 @@ def same(model, one, many, **options):
 
 def test_a_record_gives_what_it_gives_in_a_large_table(model):
     random = np.random.default_rng(0)
-    for _ in range(100):
+    for _ in range(70):
         names = random.choice(list(USUAL), random.choice([1, 1, 2, len(USUAL)]), replace=False)
         record = USUAL | {str(name): AWKWARD[random.integers(len(AWKWARD))] for name in names}
         options = [{}, {}, {"decimal": ","}, {"recode": ["age:3=60", "ward:north=east"]}][random.integers(4)]
@@ -83,7 +84,7 @@ def test_a_record_gives_what_it_gives_in_a_large_table(model):
 
 def test_so_does_a_row_of_a_frame_of_any_type(model):
     random, tried = np.random.default_rng(1), 0
-    while tried < 60:
+    while tried < 40:
         name, cell = random.choice(list(USUAL)), AWKWARD[random.integers(len(AWKWARD))]
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -1,6 +1,7 @@
 """A site's own model: the shared one, corrected on the site's rows as far as those clearly advise.
 
-Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is sent.
+Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is sent. But the file may be passed
+on, so nothing is fitted to a class or a value that only a few of the site's people have.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,23 +12,27 @@ from typing import cast
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices, ratio
+from fedelm.arrays import Array, Indices, Mask, ratio
 from fedelm.features.encoding import Encoding
+from fedelm.federation.protocol.classes import in_columns
 from fedelm.federation.protocol.rounds import Prepare
+from fedelm.federation.site.cells import counting
 from fedelm.federation.site.own_baseline import own_baseline
+from fedelm.federation.site.people import People
 from fedelm.federation.site.row_pass import encoded
 from fedelm.layers import LAYERS
 from fedelm.layers.forest import HELD
 from fedelm.layers.hidden import with_intercept
 from fedelm.layers.rules import Rules
 from fedelm.losses import Loss, loss_for, weighs_rows
+from fedelm.model.findings import FEWEST
 from fedelm.model.intervals import Band, Errors, bands_for
 from fedelm.model.network import Model, scaled_errors
 from fedelm.model.summary import Fitted, Origin, RowCounts, Summary
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.pulled import STRETCHES, Correction, Pulled, lead
 from fedelm.options import LossName
-from fedelm.tables.schema import Rows, usable
+from fedelm.tables.schema import Rows
 
 ROWS_NEEDED: dict[Fitted, int] = {"intercept": 5, "calibration": 31, "columns": 51, "neurons": 150}
 """What a site may fit anew, in order."""
@@ -40,6 +45,8 @@ APART = 0.2
 AMPLE = 1000
 """So may a site with this many rows, unless recalibrating has saved that share, or the shared forest is a
 lone one: that has had rows enough to tell the sites apart."""
+RARE = 0.01
+"""Classes of a few people are left out of the fit, up to this share of the rows. More allow only an intercept."""
 CELLS = 2**23
 """The fit holds about this many numbers of H. A site with more rows takes an even sample."""
 WIDEST, PAIRED = 250, 8
@@ -76,7 +83,7 @@ def sample(
     schema, forest = model.schema, model.layer.forest if setup else None
 
     def training() -> Iterable[Rows]:
-        return (rows[usable(rows, schema) & (rows.draw >= holdout) & (rows.weights > 0)] for rows in blocks())
+        return (rows[rows.draw >= holdout] for rows in counting(blocks(), schema))
 
     count = sum(map(len, training()))
     width = model.neurons_kept + min(len(model.encoding.inputs), WIDEST) + 200 + 20 * schema.outputs
@@ -94,12 +101,23 @@ def own_model(
     shared: Model, own: Sample, name: str, holdout: float, alone: Callable[[], Model | None]
 ) -> Model | None:
     """None if the shared model is as good. Where training `alone` may do better, that is tried too."""
-    rows, layer = own.rows, shared.layer
+    rows, layer, schema = own.rows, shared.layer, shared.schema
+    rare = _in_thin_cells(rows.targets, rows).any(axis=1) & (schema.task != "regression")
+    if schema.outputs > len(schema.targets) and rare.sum() <= RARE * len(rows):
+        own = replace(
+            own, rows=(rows := rows[~rare]), forest=None if own.forest is None else own.forest[~rare]
+        )
+        rare = rare[~rare]
     lone = layer.forest and layer.forest.is_lone
     # A group's rows share their draw, and rows in time are ordered by it.
     stretches = np.searchsorted(np.sort(rows.draw), rows.draw) * STRETCHES // max(len(rows), 1)
     allowed = [fitted for fitted, least in ROWS_NEEDED.items() if own.count >= least]
-    if not allowed or len(set(stretches // SLICES)) < 3:
+    allowed = allowed[:1] if rare.any() else allowed
+    if (
+        not allowed
+        or len(set(stretches // SLICES)) < 3
+        or _in_thin_cells(np.zeros((len(rows), 1)), rows).any()
+    ):
         return None
     if shared.baseline:
         scores = layer.times(shared.encoding.features(rows), shared.weights, own.forest)[:, 0]
@@ -109,11 +127,12 @@ def own_model(
         return replace(rebased[0], summary=_summary(shared, own, name, holdout, origin))
     X, T, weights = shared.encoding.features(rows), shared.encoding.targets(rows), _weights(shared, rows)
     loss, S = _loss(shared), layer.times(X, shared.weights, own.forest)
+    X = _without_exceptions(shared.encoding.features(_in_common_levels(rows)), rows)
     wide, columns, neurons = _widened(shared, X, S)
     H, places = wide.layer(X), np.concatenate([columns, neurons])
     if own.forest is not None:
         H[:, len(layer.biases) : layer.first_rule] = own.forest
-    F, centres, spreads = _standardised([S, H[:, places]])
+    F, centres, spreads = _standardised([S, _without_exceptions(H[:, places], rows)])
     ends = np.cumsum([1, S.shape[1], len(columns), len(neurons)])[: len(allowed)].tolist()
 
     scale, offsets = np.array(shared.sharpness or 1.0), shared.encoding.offsets(rows)[:, None]
@@ -131,7 +150,12 @@ def own_model(
     apart = clear and allowed[-1] == "neurons" and weights @ best.losses < (1 - APART) * recalibrated
     ample = own.count >= AMPLE and recalibrated > (1 - APART) * (weights @ losses) and not lone
     if (apart or ample) and (model := alone()) and _comparable(model, shared):
-        theirs = _validated(model, rows, holdout, Pulled(loss, offsets + 0 * T, T, weights, stretches))
+        theirs = _validated(
+            model,
+            in_columns(rows, schema, model.schema),
+            holdout,
+            Pulled(loss, offsets + 0 * T, T, weights, stretches),
+        )
         if lead((best.losses if clear else losses) - theirs, weights, stretches) > (0 if clear else RICHER):
             origin = Origin(shared.fingerprint, "alone", 1 - float(weights @ theirs / (weights @ losses)))
             return replace(model, summary=replace(model.summary, site_names=(name,), origin=origin))
@@ -152,6 +176,29 @@ def own_model(
         summary=_summary(shared, own, name, holdout, Origin(shared.fingerprint, fitted, gain)),
     )
     return replace(model, errors=_errors(model, best, T)) if shared.errors else model
+
+
+def _in_thin_cells(codes: Array | Indices, rows: Rows) -> Mask:
+    """Rows x columns: whether only a few people have that code in the column."""
+    found = np.zeros(codes.shape, bool)
+    for out, own in zip(found.T, codes.T, strict=True):
+        cells = np.unique(own, return_inverse=True)[1]
+        (people := People(len(cells))).add(cells, rows.person)
+        out[:] = people.counts[cells] < FEWEST
+    return found
+
+
+def _in_common_levels(rows: Rows) -> Rows:
+    """A rare level counts as the commonest. Merely left out, it would be what the others leave."""
+    commonest = np.array([np.bincount(own + 1).argmax() - 1 for own in rows.levels.T], np.intp)
+    return replace(rows, levels=np.where(_in_thin_cells(rows.levels, rows), commonest, rows.levels))
+
+
+def _without_exceptions(F: Array, rows: Rows) -> Array:
+    """A feature in which all but a few people are alike becomes constant."""
+    usual, people = np.median(F, axis=0), People(F.shape[1])
+    people.add_marked(np.abs(F - usual) > 1e-9, rows.person)
+    return np.where(people.counts < FEWEST, usual, F)
 
 
 def _summary(shared: Model, own: Sample, name: str, holdout: float, origin: Origin) -> Summary:
@@ -217,12 +264,9 @@ def _widened(model: Model, X: Array, S: Array) -> tuple[Model, Indices, Indices]
 
 
 def _comparable(alone: Model, shared: Model) -> bool:
-    """Whether it reads the rows as they were parsed, and has an honest value for each that was sampled."""
+    """Whether it knows the same classes, and has an honest value for each row that was sampled."""
     lone = alone.layer.forest and alone.layer.forest.is_lone
-    return not lone and (alone.schema.features, alone.schema.classes) == (
-        shared.schema.features,
-        shared.schema.classes,
-    )
+    return not lone and alone.schema.classes == shared.schema.classes
 
 
 def _validated(alone: Model, rows: Rows, holdout: float, anew: Pulled) -> Array:

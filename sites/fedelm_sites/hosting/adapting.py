@@ -18,6 +18,7 @@ from fedelm.federation.site.own_model import Sample, own_model
 from fedelm.federation.site.responder import Responder
 from fedelm.federation.site.site import Site
 from fedelm.layers import LAYERS
+from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Metrics
 from fedelm.options import SolverOptions, TrainingOptions
@@ -38,6 +39,14 @@ _SCORES = {
     "deviance": "deviance",
     "arrmse": "aRRMSE",
 }
+
+
+class _Guarded(Federation):
+    """One site that counts first, as several do: its model and its scores may be shown to others."""
+
+    @property
+    def guarded(self) -> bool:
+        return True
 
 
 @dataclass
@@ -82,7 +91,7 @@ class Adapting:
 
     def _site(self) -> Federation:
         assert self.reopen
-        return Federation(InlineEngine([Responder(self.name, self.reopen())]))
+        return _Guarded(InlineEngine([Responder(self.name, self.reopen())]))
 
     def _compared(self, own: Model | None, sample: Sample) -> list[str]:
         options = self.options
@@ -90,7 +99,7 @@ class Adapting:
         try:
             shared = scored(site, self.shared, options.holdout, appraised=False)
         except NothingToScoreError:
-            return ["None of this site's rows fell in the holdout, so it has none to score the models on."]
+            return ["Too few of this site's people fell in the holdout to score the models on."]
         alone = self.alone if sample.count else None
         ours = scored(site, own, options.holdout, appraised=False) if own else shared
         lines = [f"Scores on this site's {shared.rows:,} held-out rows, which are not sent:"]
@@ -108,11 +117,20 @@ class Adapting:
 
 
 def _table(models: dict[str, Metrics | None]) -> list[str]:
-    rows = [["", *models]]
+    """Two accuracies that are a few rows apart could give the outcomes of those on whom the models differ."""
+    rows, shown, alike = [["", *models]], list[float](), set()
+    for name in "shared", "own", "alone":
+        if (metrics := models[name]) and metrics.accuracy is not None:
+            right = metrics.accuracy * metrics.rows
+            if any(abs(right - other) < FEWEST - 0.5 for other in shown):
+                alike |= {(name, "accuracy"), (name, "balanced_accuracy")}
+            else:
+                shown.append(right)
     for key, label in _SCORES.items():
         if getattr(models["shared"], key) is not None:
-            values = (getattr(metrics, key, None) for metrics in models.values())
-            rows.append([label, *("-" if value is None else f"{value:#.4g}" for value in values)])
+            values = {name: getattr(metrics, key, None) for name, metrics in models.items()}
+            texts = {name: "-" if value is None else f"{value:#.4g}" for name, value in values.items()}
+            rows.append([label, *("alike" if (name, key) in alike else text for name, text in texts.items())])
     return [f"  {label:<17}" + "".join(f"{cell:>11}" for cell in cells) for label, *cells in rows]
 
 

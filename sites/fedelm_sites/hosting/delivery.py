@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from fedelm.errors import FedelmError, ProtocolError
@@ -33,7 +34,7 @@ class Delivery(Gate):
     """`reopen` gives the site's rows afresh, so that scoring shares nothing with the next run."""
 
     def __init__(
-        self, config: SiteConfig, site: Site, reopen: Callable[[], Site] | None, observer: Observer
+        self, config: SiteConfig, site: Site, reopen: Callable[..., Site] | None, observer: Observer
     ) -> None:
         self._config, self._site, self._reopen, self._observer = config, site, reopen, observer
         self._failure = f"Site {config.name}: it could fit no model of its own."
@@ -68,12 +69,14 @@ class Delivery(Gate):
             model = exchange.request.model
             self.final = not model.summary.update
             rows, self._rows = self._rows, None
+            reopen = self._reopen and partial(self._reopen, moves=self._site.moves)
+            adapting = Adapting(self._config.name, model, model.summary.options, reopen)
             if self._config.served:
-                arguments = model, rows, self._keep(model), self._scoring
+                arguments = adapting, rows, self._keep(model), self._scoring
                 self._scoring = threading.Thread(target=self._adapt, args=arguments, daemon=True)
                 self._scoring.start()
             elif self._config.out:  # The coordinator then looks for the file.
-                self._adapt(model, rows, own_path(self._config.out, self._config.name))
+                self._adapt(adapting, rows, own_path(self._config.out, self._config.name))
 
     def wait(self) -> None:
         if self._scoring:
@@ -104,18 +107,22 @@ class Delivery(Gate):
         return folder / "own" / path.name
 
     def _adapt(
-        self, model: Model, rows: Sample | None, path: Path | None, earlier: threading.Thread | None = None
+        self,
+        adapting: Adapting,
+        rows: Sample | None,
+        path: Path | None,
+        earlier: threading.Thread | None = None,
     ) -> None:
         if earlier:
             earlier.join()
-        config, options = self._config, model.summary.options
+        config, model, options = self._config, adapting.shared, adapting.options
         with self._warning(self._failure):
             if path and path.exists() and not config.served:
                 check_not_a_table(path)
                 path.unlink()  # It came from an earlier shared model.
             if rows is None:
                 return
-            own, lines = Adapting(config.name, model, options, self._reopen).own(rows)
+            own, lines = adapting.own(rows)
             # A service may read a stream's file, so that stays, with whichever model is better now.
             if path and (own or path.exists()):
                 _save(own or model, path)

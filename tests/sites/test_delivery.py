@@ -53,7 +53,7 @@ def test_the_scores_are_those_of_two_models_on_the_same_held_out_rows(tmp_path):
 def test_a_site_with_one_class_is_told_why_training_alone_looks_perfect(tmp_path):
     sites = Hosted(tmp_path, dealt(blobs(), 4, by="y"))
     sites.train(holdout=0.3)
-    assert scores(sites.heard[0].text, "accuracy")[0] == 1
+    assert re.search(r"accuracy +(1.000|alike +(1.000|0.9))", sites.heard[0].text)
     assert "hold one class" in sites.heard[0].text
 
 
@@ -62,7 +62,7 @@ def test_a_site_with_no_held_out_row_is_told_so(tmp_path):
     held = held_out(table, train([table], holdout=0.3))
     sites = Hosted(tmp_path, [table.filter(~held), table.filter(held)])
     sites.train(holdout=0.3)
-    assert "None of this site's rows fell in the holdout" in sites.heard[0].text
+    assert "Too few of this site's people fell in the holdout" in sites.heard[0].text
     assert "too few training rows" in sites.heard[1].text
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedelm.arrays import Array
 from fedelm.events import Notice, Observer
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.small_cells import counted, with_levels
@@ -14,8 +15,8 @@ from fedelm.model.findings import FEWEST
 from fedelm.tables.names import listing
 from fedelm.tables.schema import Schema
 
-MOST_RETURNED = 0.1
-"""The share of the holdout that one column's rare levels may take from it. Beyond that, they are merged."""
+MOST_RETURNED, MOST_FOR_COLUMN = 0.25, 0.08
+"""Thin levels are merged instead if the holdout would lose more than these shares, in all or to one column."""
 
 
 def without_thin_holdout(
@@ -30,23 +31,10 @@ def without_thin_holdout(
         return schema, ()  # The run has no holdout, or stops.
     usual = np.append(counts.usual[0], [0] * bool(schema.options.duration))
     request, held = CountHoldout(schema, holdout, usual), counts.people.rows[1]
-    spare = np.full(len(schema.categories), max(MOST_RETURNED * counts.people.folds[-1], 2 * FEWEST))
-    listed = np.array([bool(schema.options.field(each.name).levels) for each in schema.categories], bool)
-    while (
-        thin := small((sums := federation.total(request)).people) & (np.arange(len(sums.people)) > 0)
-    ).any():
-        # A category's cells are its gaps, its levels and its others.
-        cells = np.split(sums.people * thin, request.census.starts)[3 : 3 + len(spare)]
-        costs = np.array([own[1:-1].sum() for own in cells])
-        if (merging := (costs > spare) & ~listed).any():
-            lost = np.concatenate(
-                [np.roll(own, -1) * merges for own, merges in zip(cells, merging, strict=True)]
-            )
-            request = replace(
-                request, schema=with_levels(request.schema, lost, lambda _, own: own == 0), thin=()
-            )
-        else:
-            request, spare = replace(request, thin=tuple(np.flatnonzero(thin).tolist())), spare - costs
+    while len(thin := np.flatnonzero(small((sums := federation.total(request)).people)[1:]) + 1):
+        schema_left = _merged(request, sums.people, sums.rows[1], held)
+        thin = thin if schema_left == request.schema else thin[:0]
+        request = replace(request, schema=schema_left, thin=tuple(thin.tolist()))
     warnings, returned = [], int(held - sums.rows[1])
     pairs = zip(schema.categories, request.schema.categories, strict=True)
     if merged := [before.name for before, after in pairs if before != after]:
@@ -55,8 +43,28 @@ def without_thin_holdout(
     text = (
         f"{WHY}, so {returned:,} of the {held:,.0f} held-out rows train instead, for a rare class or value."
     )
-    if returned > held / 4:
+    if returned > 1.5 * MOST_RETURNED * held:
         warnings.append(f"{text} The scores are those of the commoner rows: raise --holdout.")
     elif returned:
         observer(Notice(text))
     return request.schema, tuple(warnings)
+
+
+def _merged(request: CountHoldout, people: Array, left: float, held: float) -> Schema:
+    """The schema without the thin levels of the dearest categories, given the rows `left` of those `held`."""
+    schema = request.schema
+    # A category's cells are its gaps, its levels and its others.
+    cells = np.split(people, request.census.starts)[3 : 3 + len(schema.categories)]
+    costs, lost = np.array([own[1:] @ small(own[1:]) for own in cells]), [np.zeros(len(own)) for own in cells]
+    for at in np.argsort(-costs, kind="stable"):
+        levels, listed = cells[at][1:-1], schema.options.field(schema.categories[at].name).levels
+        scarce = left - costs.sum() < (1 - MOST_RETURNED) * held
+        if (
+            costs[at] > (0 if scarce else max(MOST_FOR_COLUMN * held, 2 * FEWEST))
+            and levels.any()
+            and not listed
+        ):
+            # If only the others are thin, the smallest level joins them.
+            lost[at][:-2] = small(levels) | (levels == levels[levels > 0].min())
+            costs[at] = 0
+    return with_levels(schema, np.concatenate([[], *lost]), lambda _, own: own == 0)

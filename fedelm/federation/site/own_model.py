@@ -1,7 +1,7 @@
 """A site's own model: the shared one, corrected on the site's rows as far as those clearly advise.
 
-Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is sent. But the file may be passed
-on, so nothing is fitted to a class or a value that only a few of the site's people have.
+Training, a stream's updates and `fedelm adapt` all come here. Nothing of it is sent. But the file may be
+passed on, so nothing is fitted to a class or a value that only a few of the site's people have.
 """
 
 from collections.abc import Callable, Iterable
@@ -46,7 +46,7 @@ AMPLE = 1000
 """So may a site with this many rows, unless recalibrating has saved that share, or the shared forest is a
 lone one: that has had rows enough to tell the sites apart."""
 RARE = 0.01
-"""Classes of a few people are left out of the fit, up to this share of the rows. More allow only an intercept."""
+"""Classes of a few people are left out of the fit, up to this share of rows. More allow only an intercept."""
 CELLS = 2**23
 """The fit holds about this many numbers of H. A site with more rows takes an even sample."""
 WIDEST, PAIRED = 250, 8

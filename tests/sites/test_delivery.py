@@ -53,7 +53,7 @@ def test_the_scores_are_those_of_two_models_on_the_same_held_out_rows(tmp_path):
 def test_a_site_with_one_class_is_told_why_training_alone_looks_perfect(tmp_path):
     sites = Hosted(tmp_path, dealt(blobs(), 4, by="y"))
     sites.train(holdout=0.3)
-    assert re.search(r"accuracy +(1.000|alike +(1.000|0.9))", sites.heard[0].text)
+    assert scores(sites.heard[0].text, "accuracy")[0] == 1
     assert "hold one class" in sites.heard[0].text
 
 

@@ -16,7 +16,7 @@ from fedelm.tables.names import listing
 from fedelm.tables.schema import Schema
 
 MOST_RETURNED, MOST_FOR_COLUMN = 0.25, 0.08
-"""Thin levels are merged instead if the holdout would lose more than these shares, in all or to one column."""
+"""Thin levels are merged instead if the holdout would lose over these shares, in all or to one column."""
 
 
 def without_thin_holdout(

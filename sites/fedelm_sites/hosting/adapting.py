@@ -119,7 +119,7 @@ class Adapting:
 def _table(models: dict[str, Metrics | None]) -> list[str]:
     """Two accuracies that are a few rows apart could give the outcomes of those on whom the models differ."""
     rows, shown, alike = [["", *models]], list[float](), set()
-    for name in "shared", "own", "alone":
+    for name in "shared", "alone", "own":
         if (metrics := models[name]) and metrics.accuracy is not None:
             right = metrics.accuracy * metrics.rows
             if any(abs(right - other) < FEWEST - 0.5 for other in shown):

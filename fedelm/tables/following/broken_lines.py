@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import BinaryIO
 
 import pyarrow as pa
 
 from fedelm.errors import InputError, require
+from fedelm.tables.hashing import RUN
 from fedelm.tables.names import canonical
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.delimited import DelimitedText
@@ -23,6 +25,8 @@ QUOTED = 2000
 """The characters of a broken line that are kept for its report."""
 MOST_BROKEN = 100_000
 """In one file. Their texts are held in memory."""
+NEAR_BYTES = 2**16
+"""A line is compared with those in so many bytes before it."""
 
 
 @dataclass(frozen=True)
@@ -102,3 +106,26 @@ class FollowedText(DelimitedText):
         """The share of the columns whose names stand in the line."""
         cells = {cell.strip(' "\r\n\ufeff').casefold() for cell in line.split(self.separator)}
         return sum(canonical(name) in cells for name in self.columns) / len(self.columns)
+
+
+def joined_line(file: BinaryIO, start: int, seen: int, separator: str) -> bytes | None:
+    """The line at `start`, if its first cell seems to be a dead writer's `seen` bytes and then a whole cell.
+
+    A slow write leaves a cell like those above it. A tear leaves a longer one, whose end is like them.
+    """
+    first = file.seek(max(start - NEAR_BYTES, 0))
+    above = [line.split(separator.encode())[0] for line in file.read(start - first).splitlines()[1:] if line]
+    line = b"".join(file.read(NEAR_BYTES).splitlines()[:1])
+    cell = line.split(separator.encode())[0]
+    if len(above) < RUN or len(cell) <= seen:
+        return None
+
+    def fits(text: bytes) -> bool:
+        sizes = len, _before_point
+        return all(min(map(size, above)) <= size(text) <= max(map(size, above)) for size in sizes)
+
+    return line if fits(cell[seen:]) and not fits(cell) else None
+
+
+def _before_point(cell: bytes) -> int:
+    return len(re.split(rb"[.,]", cell.lstrip(b"-"))[0])

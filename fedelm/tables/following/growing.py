@@ -11,8 +11,8 @@ from stat import S_ISREG
 
 from fedelm.errors import InputError, require
 from fedelm.tables.account import counted
+from fedelm.tables.following.extracts import SEARCHED_FILES, origin
 from fedelm.tables.following.marks import Mark, Marks
-from fedelm.tables.following.neighbours import SEARCHED_FILES, origin
 from fedelm.tables.following.new_rows import FileReader, NewRows, Reading
 from fedelm.tables.following.rotation import Followed, followed_files
 from fedelm.tables.hashing import RUN

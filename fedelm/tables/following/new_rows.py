@@ -14,10 +14,9 @@ import pyarrow as pa
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError, require
-from fedelm.tables.following.broken_lines import QUOTED, Broken, FollowedText
+from fedelm.tables.following.broken_lines import QUOTED, Broken, FollowedText, joined_line
 from fedelm.tables.following.fingerprints import Fingerprint, Overlap, overlap
 from fedelm.tables.following.marks import Mark, begins_with, digest_of
-from fedelm.tables.following.neighbours import joined_line
 from fedelm.tables.following.rotation import DAMAGED, UNPACKERS, Followed
 from fedelm.tables.hashing import Tokens, row_hashes
 from fedelm.tables.limits import MAX_LINE_BYTES

@@ -9,11 +9,10 @@ from fedelm.tables.cells.words import keys_of
 from fedelm.tables.derived import cells_of, with_derived
 from fedelm.tables.description import Column, Description
 from fedelm.tables.doubts import Doubt
-from fedelm.tables.hashing import RUN, row_hashes
+from fedelm.tables.hashing import row_hashes
 from fedelm.tables.inference.breaches import Breaches
-from fedelm.tables.inference.cell_doubts import check_totals
-from fedelm.tables.inference.column_doubts import about_classes, about_feature
 from fedelm.tables.inference.positive import check_negatives
+from fedelm.tables.inference.table_doubts import CellChecks, about_classes, about_feature
 from fedelm.tables.inference.tally import FEW, Role, Tally
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.names import canonical, find_column, listing, repeats, require_column, same_name, suggest
@@ -50,7 +49,7 @@ class Survey:
     def __init__(self, source: Source, options: ColumnOptions, rules: Disclosure, preview: bool) -> None:
         self.source, self.options, self._rules, self._preview = source, options, rules, preview
         self.rows, self.tallies, self.problems = 0, list[Tally](), list[str]()
-        self._breaches, self._openings = Breaches(), dict[bytes, str]()
+        self._breaches, self._checks = Breaches(), CellChecks()
         offered, again = self._offered(with_derived(source.columns, options)), repeats(source.columns)
         targets = [self._find(name, offered, "--target") for name in options.target]
         self._group = sorted({self._find(name, offered, "--group") for name in options.group})
@@ -105,7 +104,7 @@ class Survey:
     def add(self, chunk: Chunk) -> None:
         self.rows += len(chunk.batch)
         if self.source.tables[1:]:
-            _check_copy(chunk, self._openings)
+            self._checks.check_copy(chunk)
         counts_people = self._group and self._rules.min_level_count > 1
         groups = row_hashes(chunk.batch.select(self._group)) if counts_people else None
         for name, check in (self._weight, Cells.weights), (self._duration, Cells.follow_ups):
@@ -115,7 +114,7 @@ class Survey:
         for tally in self.tallies:
             cells = cells_of(chunk, tally.name, self.options, tally.role == "category" or None)
             self._breaches.add(cells)
-            tally.add(cells)
+            self._checks.add(tally, cells, tally.add(cells))
             if groups is not None:
                 tally.add_groups(cells, groups)
             if tally.crowded and tally.role == "category":
@@ -131,7 +130,7 @@ class Survey:
         if not self._preview:
             self._breaches.check()
         self.problems += self._breaches.listed()
-        check_totals([fault for each in tallies for fault in each.sums], sum(t.numbers > 0 for t in tallies))
+        self._checks.check_totals(sum(tally.numbers > 0 for tally in tallies))
         for tally in (tally for tally in tallies if tally.role != "target"):
             self._inputs[tally.name] = Column(tally.name, "mixed")
             try:
@@ -214,16 +213,3 @@ class Survey:
         if self.options.positive:
             check_negatives(self.source.chunks(), tally.name, tally.keys, self.options)
         return tally.levels()
-
-
-def _check_copy(chunk: Chunk, openings: dict[bytes, str]) -> None:
-    """A file that begins as another did. `openings` gathers the beginnings of a folder's files."""
-    table = chunk.table
-    if chunk.start or 2 * len(set(hashes := row_hashes(chunk.batch[:RUN]))) < RUN:
-        return
-    if (other := openings.setdefault(hashes.tobytes(), table.name)) != table.name:
-        table.account.doubts["copy"] = Doubt(
-            table.name,
-            f"{table.name} begins with the same rows as {other}. If it is a copy or a later export, "
-            "those rows count twice: move one of the two out.",
-        )

@@ -19,7 +19,6 @@ from fedelm.tables.description import Column
 from fedelm.tables.dictionary import NUMBER_TYPES, TIME_TYPES, Field
 from fedelm.tables.hashing import Tokens
 from fedelm.tables.hints import COUNTER, DATE, IDENTIFYING, SUBJECT, is_named
-from fedelm.tables.inference.cell_doubts import check_codes, check_dates, check_labelled, sums_in
 from fedelm.tables.limits import MAX_CLASSES, MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.options import Disclosure
 from fedelm.tables.table import Fault
@@ -96,11 +95,11 @@ class Tally:
         """Where rows are grouped, enough of the groups that have each key."""
         self.numerals: Counter[float] = Counter()
         """Some values of batches that held only numbers. They are labels if other batches hold words."""
-        self.sums: list[Fault] = []
         self.faults: dict[str, Fault] = {}
         """The first cell that would be wrong in a column of each kind."""
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Cells) -> Array | None:
+        """Returns the numbers among the cells, unless they are all taken as words."""
         self.declared |= cells.declared_category
         self.typed_duration |= cells.typed_duration
         self.rows += len(cells.values)
@@ -108,28 +107,28 @@ class Tally:
         worded = self.field.levels or kind == "string" or (kind == "any" and cells.declared_category)
         if self.role == "feature" and not cells.supported:
             self.supported = False
-        elif self.role == "category" or (self.role == "feature" and worded):
+            return None
+        if self.role == "category" or (self.role == "feature" and worded):
             self.words += int(cells.present.sum())
             self._add_labels(cells)
+            return None
+        if (numbers := cells.plain) is None:
+            numbers = self._add_mixture(cells)
         else:
-            if (numbers := cells.plain) is None:
-                numbers = self._add_mixture(cells)
-            else:
-                self.bare = self.bare or bool((np.abs(numbers) > 0).any())
-                if not (cells.numeric and self.in_memory) or kind in TIME_TYPES:
-                    self._note("time", cells, ~np.isnan(numbers) & ~self._add_compact(numbers))
-            self._add_numbers(cells, numbers)
-            self._add_lists(cells, numbers)
-            check_labelled(cells, numbers)
-            self.sums += sums_in(cells, numbers)
-            if self.role == "target" and not self.whole and not self.crowded:
-                # Too many values for classes. Counting them as labels would take longer than training.
-                self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
-            if self.role == "target" or self.words or self._may_be_serial_numbers:
-                self._add_labels(cells)
-            elif not cells.numeric and len(self.numerals) <= SURE:
-                values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-                self.numerals.update(dict(zip(values[: SURE + 1].tolist(), counts.tolist(), strict=False)))
+            self.bare = self.bare or bool((np.abs(numbers) > 0).any())
+            if not (cells.numeric and self.in_memory) or kind in TIME_TYPES:
+                self._note("time", cells, ~np.isnan(numbers) & ~self._add_compact(numbers))
+        self._add_numbers(cells, numbers)
+        self._add_lists(cells, numbers)
+        if self.role == "target" and not self.whole and not self.crowded:
+            # Too many values for classes. Counting them as labels would take longer than training.
+            self.crowded = np.unique(numbers).size > MAX_CLASSES + 1
+        if self.role == "target" or self.words or self._may_be_serial_numbers:
+            self._add_labels(cells)
+        elif not cells.numeric and len(self.numerals) <= SURE:
+            values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+            self.numerals.update(dict(zip(values[: SURE + 1].tolist(), counts.tolist(), strict=False)))
+        return numbers
 
     def _add_compact(self, numbers: Array) -> Mask:
         if not (large := numbers > EARLIEST_COMPACT).any():
@@ -185,7 +184,6 @@ class Tally:
         timed = ~np.isnan(times.seconds)
         self.times += int(timed.sum())
         if timed.any():
-            check_dates(cells, times)
             self.date |= bool(times.dated[timed].any())
             self.clock |= bool((times.seconds[timed] % DAY).any() or not times.dated[timed].all())
             self.evening |= bool((times.seconds[timed] > EVENING).any())
@@ -236,8 +234,6 @@ class Tally:
         if not self.crowded:
             self._count(cells.labels())
             self.changes += int(np.count_nonzero(np.diff(cells.index)))
-            if self.words and not self.crowded and not self.id_name:
-                check_codes(cells)
 
     def add_groups(self, cells: Cells, groups: Tokens) -> None:
         """Given each row's group."""

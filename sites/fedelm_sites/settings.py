@@ -33,16 +33,19 @@ class Settings:
     privacy: PrivacyOptions | None = None
 
 
-def training_settings(options: Mapping[str, object]) -> Settings:
-    """An option that is None keeps its default."""
-    values = given(options, *_TRAINING)
+def settings_from(values: dict[str, Any]) -> Settings:
     if privacy := take_privacy(values):
         check_private(values)
-    require(values.get("target"), "Name the column to predict, with --target.")
-    training = training_options(values)
-    check_loss(training)
     files, deployment = filled(FileOptions, values), deployment_of(values, "coordinator")
-    return Settings(filled(ColumnOptions, values), training, files, deployment, privacy)
+    return Settings(filled(ColumnOptions, values), training_options(values), files, deployment, privacy)
+
+
+def training_settings(options: Mapping[str, object]) -> Settings:
+    """An option that is None keeps its default."""
+    settings = settings_from(given(options, *_TRAINING))
+    require(settings.columns.target, "Name the column to predict, with --target.")
+    check_loss(settings.training)
+    return settings
 
 
 def deployment_of(values: Mapping[str, Any], end: End) -> Deployment:

@@ -14,40 +14,41 @@ from fedelm.tables.names import listing
 from fedelm.tables.options import FileOptions
 from fedelm.tables.readers.sources import check_exists
 from fedelm_sites import engines
+from fedelm_sites.coordinating.session import Session
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.hosting.config import SiteConfig, local_sites, paths_among, resources_of, sites_of
 from fedelm_sites.hosting.site_log import with_detail
+from fedelm_sites.settings import Settings
 
 
 @contextmanager
 def connected(
-    paths: list[SiteConfig],
-    files: FileOptions,
-    deployment: Deployment,
+    sites: list[SiteConfig],
+    settings: Settings,
     observer: Observer,
-    state: Path | None = None,
     out: Path | None = None,
-) -> Iterator[engines.Connection]:
+    state: Path | None = None,
+) -> Iterator[Session]:
+    """Local sites write their own models beside `out`, and follow their data if they are given a `state`."""
+    deployment = settings.deployment
     if deployment.address and deployment.site:
         deployment = replace(deployment, sites=len(deployment.site))
-    _check_sites(paths, files, deployment)
-    engine = engines.named(deployment.engine)
-    configs = local_sites(
-        sites_of(deployment.node_data) if deployment.node_data else paths, files, deployment
-    )
-    out = out.absolute() if out and paths else None
+    _check_sites(sites, settings.files, deployment)
+    out = out.absolute() if out and sites else None
+    configs = local_sites(sites or sites_of(deployment.node_data or ()), settings.files, deployment)
     configs = [replace(config, state=state, out=out) for config in configs]
-    if deployment.site and paths and deployment.engine != "mpi":
-        _check_named(deployment, [config.name for config in configs])
+    if deployment.site and sites and deployment.engine != "mpi":
+        _check_named(deployment, [site.name for site in sites])
         configs = [config for config in configs if config.name in deployment.site]
+    engine = engines.named(deployment.engine)
     with with_detail(observer) as sorted_out, engine.connect(configs, deployment, sorted_out) as connection:
-        if not deployment.address:
+        if deployment.engine == "mpi" and deployment.site:
             _check_named(deployment, connection.sites)
             require(
-                len(deployment.site) in (0, len(connection.sites)),
+                len(deployment.site) == len(connection.sites),
                 "Every rank of an MPI job takes part: start it with only the sites that --site names.",
             )
-        yield connection
+        yield Session(connection, deployment, observer)
 
 
 def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
@@ -55,19 +56,19 @@ def _check_named(deployment: Deployment, sites: Sequence[str]) -> None:
         require(name in sites, f"--site names {name!r}, and the sites are {listing(sites)}: check the name.")
 
 
-def _check_sites(paths: list[SiteConfig], files: FileOptions, deployment: Deployment) -> None:
+def _check_sites(sites: list[SiteConfig], files: FileOptions, deployment: Deployment) -> None:
     require(
-        len(paths) <= MAX_SITES,
-        f"Each of the {len(paths):,} files would be a site, and a run takes {MAX_SITES:,}: "
+        len(sites) <= MAX_SITES,
+        f"Each of the {len(sites):,} files would be a site, and a run takes {MAX_SITES:,}: "
         "put them into folders, each of which is one site.",
     )
     require(
-        deployment.engine != "mpi" or len(paths_among(paths)) == len(paths),
+        deployment.engine != "mpi" or len(paths_among(sites)) == len(sites),
         "--engine mpi would send a frame or a URL to another rank: give files, or use --engine inline.",
     )
     if deployment.address:
         require(
-            not paths, "With --address the sites are remote: leave out the files, or leave out --address."
+            not sites, "With --address the sites are remote: leave out the files, or leave out --address."
         )
         require(deployment.sites or deployment.node_data, "Say how many sites to wait for, with --sites N.")
         require(
@@ -81,6 +82,6 @@ def _check_sites(paths: list[SiteConfig], files: FileOptions, deployment: Deploy
         require(
             not deployment.sites, "--sites counts remote sites: add --address HOST:PORT, or leave it out."
         )
-        require(paths, "Give one data file for each site, or --address and --sites for remote sites.")
-        check_exists(*paths_among(paths))
+        require(sites, "Give one data file for each site, or --address and --sites for remote sites.")
+        check_exists(*paths_among(sites))
         Backend(deployment.device)

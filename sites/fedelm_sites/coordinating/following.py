@@ -18,7 +18,7 @@ from fedelm.threads import share_one_heap
 from fedelm_sites import engines
 from fedelm_sites.coordinating.connecting import connected
 from fedelm_sites.coordinating.membership import Membership
-from fedelm_sites.coordinating.rejoining import Rejoining
+from fedelm_sites.coordinating.session import Session
 from fedelm_sites.deployment import Location
 from fedelm_sites.hosting.adapting import with_own_models
 from fedelm_sites.hosting.config import Data, lasting_sites, paths_among
@@ -61,19 +61,19 @@ def follow(
     if settings.privacy:
         check_private({"follow": True})
     following = from_keywords(StreamOptions, {"every": every, "forget": forget, "window": window})
-    paths, destination, deployment = lasting_sites(data), Path(out).expanduser(), settings.deployment
+    sites, destination, deployment = lasting_sites(data), Path(out).expanduser(), settings.deployment
     path = Path(f"{destination}.stream")
     folder = Path(state or f"{destination}.sites").expanduser().absolute()
-    check_model_path(destination, paths_among(paths))
-    check_apart(folder, paths_among(paths), "give another --state")
-    require(paths or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")
+    check_model_path(destination, paths_among(sites))
+    check_apart(folder, paths_among(sites), "give another --state")
+    require(sites or deployment.node_data or not state, "A remote site takes --state at its own serve-site.")
     require(
         state or not deployment.node_data, "Say with --state where the nodes are to store their statistics."
     )
     require(not (resume and refit), "--resume goes on and --refit starts over: give one of them.")
 
     def listed(model: Model) -> Model:
-        return with_own_models(model, destination) if paths else model
+        return with_own_models(model, destination) if sites else model
 
     began = time.monotonic()
     share_one_heap()
@@ -83,37 +83,32 @@ def follow(
         checkpoint.open_stream(resume=resume, refit=refit)
         if resume and not checkpoint.progress.stream:
             observer(Notice(f"There is no stream in {path} yet, so one begins."))
-        connection = stack.enter_context(
-            connected(paths, settings.files, deployment, observer, folder, destination)
-        )
-        rejoining = Rejoining(connection, deployment, observer)
-        membership = Membership(rejoining)
+        session = stack.enter_context(connected(sites, settings, observer, destination, folder))
+        membership = Membership(session)
         membership.gather(checkpoint.progress.sites, began)
         stream = Stream(
-            connection,
+            session.connection,
             checkpoint,
             masked=deployment.masking,
             observer=observer,
             publish=lambda model: listed(model).save(destination),
             changing=deployment.min_sites is not None,
-            own=bool(paths) and deployment.engine != "mpi",
+            own=bool(sites) and deployment.engine != "mpi",
         )
         with suppress(GeneratorExit):
-            yield from map(listed, _updates(stream, rejoining, membership))
+            yield from map(listed, _updates(stream, session, membership))
 
 
-def _updates(stream: Stream, rejoining: Rejoining, membership: Membership) -> Iterator[Model]:
+def _updates(stream: Stream, session: Session, membership: Membership) -> Iterator[Model]:
     remedy = "The stream has stopped. Bring the site back and repeat the command with --resume"
-    remedy += "." if rejoining.deployment.min_sites else "; add --min-sites K to go on without it."
+    remedy += "." if session.deployment.min_sites else "; add --min-sites K to go on without it."
     trouble = ""
     while True:
         model = None
         try:
             if stream.begun:
                 membership.admit()
-            model = membership.persist(
-                lambda: rejoining.persist(stream.update, remedy), remedy, stream.convene
-            )
+            model = membership.persist(lambda: session.persist(stream.update, remedy), remedy, stream.convene)
             trouble = ""
         except InputError as error:
             if membership.turn_away(error):
@@ -121,7 +116,7 @@ def _updates(stream: Stream, rejoining: Rejoining, membership: Membership) -> It
             if not (isinstance(error, StorageError) and stream.begun):
                 raise
             if trouble != (trouble := error.message):
-                rejoining.observer(
+                session.observer(
                     Notice(f"{trouble} The update is tried again until it can be.", warning=True)
                 )
             time.sleep(RETRY_SECONDS)

@@ -1,10 +1,10 @@
 """Describing, training, scoring and explaining across sites, on any engine."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fedelm.errors import require
 from fedelm.events import Notice, Observer
@@ -14,7 +14,6 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.private import cohort as private_cohort
 from fedelm.federation.coordinator.private import scores as private_scores
 from fedelm.federation.coordinator.private import training as private_training
-from fedelm.federation.coordinator.private.spending import Spender
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.review import Review, check_leaving_out
 from fedelm.federation.coordinator.study.scope import Scope
@@ -24,29 +23,24 @@ from fedelm.model.network import Model, load
 from fedelm.model.private import PrivacyOptions
 from fedelm.model.summary import Evaluation
 from fedelm.options import TrainingOptions
-from fedelm.options.definition import by_name, filled
-from fedelm.options.reading import from_keywords, given
+from fedelm.options.definition import Group, by_name
+from fedelm.options.reading import given
 from fedelm.tables.options import ColumnOptions, FileOptions
 from fedelm.tables.private.declared import declared_schema
-from fedelm.tables.schema import Schema
 from fedelm_sites import engines
 from fedelm_sites.coordinating.connecting import connected
 from fedelm_sites.coordinating.membership import Membership
-from fedelm_sites.coordinating.rejoining import Rejoining
+from fedelm_sites.coordinating.session import Session
 from fedelm_sites.deployment import Deployment, Location
 from fedelm_sites.hosting.adapting import with_own_models
-from fedelm_sites.hosting.config import Data, Frame, SiteConfig, paths_among, sites_of
+from fedelm_sites.hosting.config import Data, Frame, paths_among, sites_of
 from fedelm_sites.hosting.site_log import warn
 from fedelm_sites.hosting.study import read_study
 from fedelm_sites.overwriting import check_model_path
-from fedelm_sites.privacy import check_private, take_privacy
-from fedelm_sites.settings import Settings, data_in, deployment_of, training_settings
+from fedelm_sites.privacy import check_private
+from fedelm_sites.settings import Settings, data_in, settings_from, training_settings
 
-T = TypeVar("T")
 Where = str | Sequence[str] | None
-
-_ASK_AGAIN = "Bring it back and try again, or do without it."
-_PAID = "What the sites have answered stays spent. Bring it back and start again, or do without it."
 
 
 def train(
@@ -84,16 +78,27 @@ def train(
     if len(paths) < len(sites):
         options["engine"] = options.get("engine") or "inline"
     settings = training_settings({"target": target, **options})
-    if settings.privacy:
+    columns, asked, path = settings.columns, settings.training, None
+    if destination:
+        check_model_path(destination, paths)
+        path = destination.with_name(f"{destination.name}.checkpoint")
+    if privacy := settings.privacy:
         check_private({"resume": resume, "leave_site_out": leave_site_out})
-        return _train_privately(sites, settings, settings.privacy, destination, observer)
-    Scope(settings.columns, settings.training.where, settings.training.holdout_after)  # It checks their form.
-    checkpoint = _checkpoint(settings, paths, destination, resume)
-    asked = checkpoint.progress.options
-    intent = Intent("train", settings_of(settings.columns, asked, leave_site_out=leave_site_out))
-    with connected(sites, settings.files, settings.deployment, observer, out=destination) as connection:
-        rejoining = Rejoining(connection, settings.deployment, observer)
-        model = _trained(rejoining, checkpoint, intent, leave_site_out, findings)
+        schema, intent = declared_schema(columns), Intent("train", settings_of(columns, asked, privacy))
+        with connected(sites, settings, observer) as session:
+            spender = session.spender(intent, schema, schema.options.group, privacy)
+            model = private_training.fit(spender, observer, balanced=bool(asked.class_weight))
+            if destination:
+                model.save(destination)
+        return model
+    Scope(columns, asked.where, asked.holdout_after)  # It checks their form.
+    require(
+        path or not resume, "--resume reads the checkpoint beside the model: give the same --out as before."
+    )
+    checkpoint = Checkpoint(columns, asked, path, resume=resume)
+    intent = Intent("train", settings_of(columns, checkpoint.progress.options, leave_site_out=leave_site_out))
+    with connected(sites, settings, observer, destination) as session:
+        model = _trained(session, checkpoint, intent, leave_site_out, findings)
         model = with_own_models(model, destination) if sites else model
         if destination:
             model.save(destination)
@@ -102,70 +107,48 @@ def train(
 
 
 def _trained(
-    rejoining: Rejoining, checkpoint: Checkpoint, intent: Intent, leave_site_out: bool, findings: bool
+    session: Session, checkpoint: Checkpoint, intent: Intent, leave_site_out: bool, findings: bool
 ) -> Model:
-    asked = checkpoint.progress.options
+    """Train to the end, through any loss of a site that comes back."""
+    progress, asked, observer = checkpoint.progress, checkpoint.progress.options, session.observer
+    again = "repeat the command with --resume" if checkpoint.path else "train again"
+    remedy = (
+        f"The run has stopped. Bring the site back and {again}; "
+        "or start a new run without that site, with one file fewer or a lower --sites."
+    )
+
+    def save() -> object:
+        checkpoint.save(now=True)
+        return len(progress.candidates), progress.settled is None
 
     def run(federation: Federation) -> Model:
         if leave_site_out:
-            rejoining.persist(lambda: check_leaving_out(federation), _ASK_AGAIN)
-        model = _fit(federation, rejoining, checkpoint)
+            session.persist(lambda: check_leaving_out(federation))
+        fit = partial(training.fit, federation, observer=observer, checkpoint=checkpoint)
+        model = session.persist(lambda: fit(progress.columns, progress.options), remedy, on_loss=save)
         if not (leave_site_out or findings):
             return model
         checkpoint.save(now=True)
-        review = Review(federation, model, asked, rejoining.observer, leave_site_out, findings)
-        return rejoining.persist(review.finish, _stopped(checkpoint), on_loss=lambda: len(review.scores))
+        review = Review(federation, model, asked, observer, leave_site_out, findings)
+        return session.persist(review.finish, remedy, on_loss=lambda: len(review.scores))
 
-    return Membership(rejoining).train(run, checkpoint, intent)
-
-
-def _train_privately(
-    sites: list[SiteConfig],
-    settings: Settings,
-    privacy: PrivacyOptions,
-    out: Path | None,
-    observer: Observer,
-) -> Model:
-    schema = declared_schema(settings.columns)
-    if out:
-        check_model_path(out, paths_among(sites))
-    with connected(sites, settings.files, settings.deployment, observer) as connection:
-        intent = Intent("train", settings_of(settings.columns, settings.training, privacy))
-        unit = schema.options.group
-        spender = _spender(connection, settings.deployment, observer, intent, schema, unit, privacy)
-        model = private_training.fit(spender, observer, balanced=bool(settings.training.class_weight))
-        if out:
-            model.save(out)
-    return model
-
-
-def _spender(
-    connection: engines.Connection,
-    deployment: Deployment,
-    observer: Observer,
-    intent: Intent,
-    schema: Schema,
-    unit: tuple[str, ...],
-    privacy: PrivacyOptions,
-) -> Spender:
-    """It repeats only the request that a lost site missed: starting over would spend the budget twice."""
-    persist = partial(Rejoining(connection, deployment, observer).persist, remedy=_PAID)
-    federation = Federation(connection, masked=deployment.masking, intent=intent)
-    return Spender(federation, schema, unit, privacy, persist)
+    return Membership(session).train(run, checkpoint, intent)
 
 
 def describe(
     data: Data | Frame = (), *, where: Where = None, observer: Observer | None = None, **options: Any
 ) -> Cohort:
     """The table of a cohort, as `fedelm describe` gives it. A `target` of classes divides it by outcome."""
-    named = {name: options.pop(name, None) for name in ColumnOptions.OPTIONS}
-    sites, columns = _Sites(data, observer or warn, options), from_keywords(ColumnOptions, named)
-    if sites.privacy:
-        check_private(named | {"where": where})
-        intent = Intent("describe", settings_of(columns, sites.privacy))
-        return sites.spend(intent, private_cohort.describe, declared_schema(columns), columns.group)
-    scope = _scope(columns, where)
-    return sites.ask(_intent("describe", scope), inquiries.describe, scope)
+    settings, observer = _inquiring(options, where, ColumnOptions), observer or warn
+    columns, scope = settings.columns, Scope(settings.columns, settings.training.where)
+    if privacy := settings.privacy:
+        schema, intent = declared_schema(columns), Intent("describe", settings_of(columns, privacy))
+        with connected(sites_of(data), settings, observer) as session:
+            return private_cohort.describe(
+                session.spender(intent, schema, columns.group, privacy), observer=observer
+            )
+    with connected(sites_of(data), settings, observer) as session:
+        return session.ask(_intent("describe", scope), inquiries.describe, scope)
 
 
 def evaluate(
@@ -190,33 +173,26 @@ def evaluate(
     With `epsilon` the scores are private, and there are no findings. They protect each `group`, by default
     that of the model's training.
     """
-    sites = _Sites(data, observer or warn, options)
-    model = model if isinstance(model, Model) else load(model)
-    model = model.at(horizon)
+    own = options | {"group": group, "accept": accept}
+    settings, observer = _inquiring(own, where, ColumnOptions.only("group", "accept")), observer or warn
+    model = (model if isinstance(model, Model) else load(model)).at(horizon)
     model.check_threshold(threshold)
-    model = model.accepting(from_keywords(ColumnOptions, {"accept": accept}).accept)
-    if sites.privacy:
-        check_private(
-            {
-                "where": where,
-                "by_site": by_site,
-                "by": by,
-                "against": against,
-                "derive": model.schema.options.derive,
-                "duration": model.schema.options.duration,
-            }
-        )
+    model = model.accepting(settings.columns.accept)
+    columns, parts = model.schema.options, {"by_site": by_site, "by": by, "against": against}
+    scope = Scope(columns, settings.training.where)
+    if privacy := settings.privacy:
+        check_private(parts | {"derive": columns.derive, "duration": columns.duration})
         private_scores.check_model(model)
-        named = from_keywords(ColumnOptions, {"group": group}).group
-        unit = model.schema.options.group if group is None else named
-        intent = _intent("evaluate", Scope(model.schema.options), model, sites.privacy)
-        return sites.spend(intent, private_scores.evaluate, model.schema, unit, model, threshold)
+        unit = columns.group if group is None else settings.columns.group
+        with connected(sites_of(data), settings, observer) as session:
+            spender = session.spender(_intent("evaluate", scope, model, privacy), model.schema, unit, privacy)
+            return private_scores.evaluate(spender, model, threshold, observer=observer)
     require(group is None, "Here --group says whom --epsilon protects: add that, or leave it out.")
-    scores = partial(
-        inquiries.evaluate, threshold=threshold, by_site=by_site, by=by, against=against, findings=findings
-    )
-    scope = _scope(model.schema.options, where)
-    return sites.ask(_intent("evaluate", scope, model, by_site=by_site), scores, model, scope)
+    intent = _intent("evaluate", scope, model, by_site=by_site)
+    with connected(sites_of(data), settings, observer) as session:
+        return session.ask(
+            intent, inquiries.evaluate, model, scope, threshold=threshold, findings=findings, **parts
+        )
 
 
 def explain(
@@ -228,11 +204,14 @@ def explain(
     **options: Any,
 ) -> Explanation:
     """Each column's importance and effect on these rows, which need no target."""
-    sites = _Sites(data, observer or warn, options)
-    require(not sites.privacy, "An explanation cannot be private: leave out --epsilon, and give public rows.")
+    settings = _inquiring(options, where)
+    require(
+        not settings.privacy, "An explanation cannot be private: leave out --epsilon, and give public rows."
+    )
     model = model if isinstance(model, Model) else load(model)
-    scope = _scope(model.schema.options, where)
-    return sites.ask(_intent("explain", scope, model), inquiries.explain, model, scope)
+    scope = Scope(model.schema.options, settings.training.where)
+    with connected(sites_of(data), settings, observer or warn) as session:
+        return session.ask(_intent("explain", scope, model), inquiries.explain, model, scope)
 
 
 def run_study(
@@ -246,28 +225,29 @@ def run_study(
     require(study.parts, f"{config} has no table [analysis.NAME]: add one.")
     for name in options.keys() - by_name(FileOptions, Deployment):
         require(options.pop(name) == study.options.get(name), f"Set `{name}` in {config} instead.")
-    values = study.options | given(options, FileOptions, Deployment)
-    deployment = deployment_of(values, "coordinator")
+    settings = settings_from(study.options | given(options, FileOptions, Deployment))
     sites = sites_of(data) or sites_of(data_in(Path(config), tomllib.loads(study.text)))
-    with connected(sites, filled(FileOptions, values), deployment, observer) as connection:
-        rejoining = Rejoining(connection, deployment, observer)
+    with connected(sites, settings, observer) as session:
         for part in study.parts:
             observer(Notice(f"Analysis {part.part}:"))
             intent, own = Intent(part.terms.analyses[0], part.settings, (), run, part.part), part.switches
+            scope = Scope(part.columns, part.training.where)
             if part.trains:
                 checkpoint = Checkpoint(part.columns, part.training)
-                model = _trained(rejoining, checkpoint, intent, own.leave_site_out, bool(own.report))
-                yield part.part, models.setdefault(part.part, model)
-                continue
-            federation = Federation(connection, masked=deployment.masking, intent=intent)
-            ask: partial[Any] = partial(inquiries.describe, federation)
-            if own.model:
+                models[part.part] = _trained(
+                    session, checkpoint, intent, own.leave_site_out, bool(own.report)
+                )
+                yield part.part, models[part.part]
+            elif own.model:
                 observer(Notice(f"Any of these rows that trained {own.model} flatter it.", warning=True))
                 model = models[own.model].at(own.horizon)
                 model.check_threshold(own.threshold)
-                ask = partial(inquiries.evaluate, federation, model, threshold=own.threshold)
-            ask = partial(ask, Scope(part.columns, part.training.where), observer=observer)
-            yield part.part, rejoining.persist(ask, _ASK_AGAIN)
+                yield (
+                    part.part,
+                    session.ask(intent, inquiries.evaluate, model, scope, threshold=own.threshold),
+                )
+            else:
+                yield part.part, session.ask(intent, inquiries.describe, scope)
 
 
 def _intent(
@@ -277,73 +257,9 @@ def _intent(
     return Intent(analysis, settings_of(scope.columns, *options, where=scope.where, **switches), features)
 
 
-def _scope(columns: ColumnOptions, where: Where) -> Scope:
-    return Scope(columns, from_keywords(TrainingOptions, {"where": where}).where)
-
-
-class _Sites:
-    """Those of a call that trains nothing. Local ones stay in this process, unless an engine is named."""
-
-    def __init__(self, data: Data | Frame, observer: Observer, options: dict[str, Any]) -> None:
-        engines.divert_site_ranks(options.get("engine"))
-        engine = options.get("engine") or ("ray" if options.get("address") else "inline")
-        self.privacy = take_privacy(options)
-        values = given(options | {"engine": engine}, FileOptions, Deployment)
-        self._files, self._deployment = filled(FileOptions, values), deployment_of(values, "coordinator")
-        self._data, self._observer = data, observer
-
-    def ask(self, intent: Intent, inquiry: Callable[..., T], *arguments: object) -> T:
-        with connected(sites_of(self._data), self._files, self._deployment, self._observer) as connection:
-            federation = Federation(connection, masked=self._deployment.masking, intent=intent)
-            return Rejoining(connection, self._deployment, self._observer).persist(
-                lambda: inquiry(federation, *arguments, observer=self._observer), _ASK_AGAIN
-            )
-
-    def spend(
-        self,
-        intent: Intent,
-        inquiry: Callable[..., T],
-        schema: Schema,
-        unit: tuple[str, ...],
-        *arguments: object,
-    ) -> T:
-        assert self.privacy
-        with connected(sites_of(self._data), self._files, self._deployment, self._observer) as connection:
-            spender = _spender(
-                connection, self._deployment, self._observer, intent, schema, unit, self.privacy
-            )
-            return inquiry(spender, *arguments, observer=self._observer)
-
-
-def _checkpoint(settings: Settings, paths: list[Path], out: Path | None, resume: bool) -> Checkpoint:
-    if out is None:
-        require(not resume, "--resume reads the checkpoint beside the model: give the same --out as before.")
-        return Checkpoint(settings.columns, settings.training)
-    check_model_path(out, paths)
-    path = out.with_name(f"{out.name}.checkpoint")
-    return Checkpoint(settings.columns, settings.training, path, resume=resume)
-
-
-def _stopped(checkpoint: Checkpoint) -> str:
-    again = "repeat the command with --resume" if checkpoint.path else "train again"
-    return (
-        f"The run has stopped. Bring the site back and {again}; "
-        "or start a new run without that site, with one file fewer or a lower --sites."
-    )
-
-
-def _fit(federation: Federation, rejoining: Rejoining, checkpoint: Checkpoint) -> Model:
-    """Train to the end, through any loss of a site that comes back."""
-    progress, observer = checkpoint.progress, rejoining.observer
-
-    def save() -> object:
-        checkpoint.save(now=True)
-        return len(progress.candidates), progress.settled is None
-
-    return rejoining.persist(
-        lambda: training.fit(
-            federation, progress.columns, progress.options, observer=observer, checkpoint=checkpoint
-        ),
-        _stopped(checkpoint),
-        on_loss=save,
-    )
+def _inquiring(options: dict[str, Any], where: Where, *groups: Group) -> Settings:
+    """For a call that trains nothing. Local sites stay in this process, unless an engine is named."""
+    engines.divert_site_ranks(options.get("engine"))
+    engine = options.get("engine") or ("ray" if options.get("address") else "inline")
+    known = *groups, TrainingOptions.only("where"), FileOptions, Deployment, PrivacyOptions
+    return settings_from(given(options | {"engine": engine, "where": where}, *known))

@@ -15,7 +15,7 @@ from fedelm.optim.certificate import Certificate, DualPoint
 from fedelm.optim.linear import Preconditioner, inner, unpacked
 from fedelm.optim.local_update import rebased
 from fedelm.optim.penalty import Penalty
-from fedelm.optim.rounds import Setting, Start, Step, StepSums, Total
+from fedelm.optim.rounds import COARSE_UNIT, Setting, Start, Step, StepSums, Total
 from fedelm.optim.shrinkage import Shrinkage
 from fedelm.optim.steering import Steering
 from fedelm.options import SolverOptions
@@ -24,6 +24,8 @@ MAX_ROUNDS = 1000
 MAX_ROUNDS_WITHOUT_RIDGE = 10_000
 STEP_WEIGHT = 10.0
 """The objective is typically this many squared steps above its optimum."""
+MANY_WEIGHTS = 10_000
+"""With so many, the rounds of an estimate are coarse."""
 
 
 OnRound = Callable[[int, float, Array], None]
@@ -157,6 +159,7 @@ class Consensus:
         """Endless rounds. Between any two, W matches the sites' V_j, so the caller may stop there."""
         setting = self._steering.begin(C, penalty, self._Z, options.rho)
         mix, P_change, moved = None, np.zeros_like(self._Z), self._balanced and self._setting is not None
+        coarse = options.stop == "settled" and self._sites > 1 and self._Z.size >= MANY_WEIGHTS
         while True:
             P = Preconditioner(self._shape, setting.weight, setting.ridge)
             if (old := self._setting) and old != setting:
@@ -168,26 +171,29 @@ class Consensus:
                 # At the old Z the sites are at rest, and the acceleration would take that for the answer.
                 self._Z, moved = self._shrink(self._W), False
             while setting == self._setting:
-                request = Step(self._Z, mix, mixer.slot, setting, options.alpha, self._robust, self._descent)
+                request = Step(
+                    self._Z, mix, mixer.slot, setting, options.alpha, self._robust, self._descent, coarse
+                )
                 self._descent = None
                 sums = self._total(request)
-                dual, self._W = self._dual_point(request, sums, P), sums.W
+                W = self._W + options.alpha * COARSE_UNIT * sums.W if coarse else sums.W
+                dual, self._W = self._dual_point(request, sums, W, P), W
                 yield _Round(request, sums, dual, P_change)
 
-                self._history.store(request.slot, sums.W)
+                self._history.store(request.slot, W)
                 mix = mixer.advance(sums.overlaps)
-                self._W = self._history.mixed(mix).reshape(sums.W.shape)
+                self._W = self._history.mixed(mix).reshape(W.shape)
                 self._Z = self._shrink(self._W)
 
                 P_change = P.times(self._Z - request.Z)
                 movement = np.array([np.vdot(self._Z - request.Z, P_change), sums.balance[2]])
                 setting = self._steering.next(self._Z, sums.balance[:2], movement)
 
-    def _dual_point(self, request: Step, sums: StepSums, P: Preconditioner) -> DualPoint:
+    def _dual_point(self, request: Step, sums: StepSums, W: Array, P: Preconditioner) -> DualPoint:
         if self._robust:
             return DualPoint(sums.D, sums.dual_linear, None)
         # The sites' updates imply sum_j H_j'Y_j = P (sum_j w_j B_j - 2 Z + W), so it need not travel.
-        mean_move = (sums.W - self._W) / request.alpha
+        mean_move = (W - self._W) / request.alpha
         return DualPoint(P.times(mean_move + self._W - request.Z), sums.dual_linear, sums.dual_square)
 
     def _residuals(self, last: _Round, options: SolverOptions) -> tuple[float, float, bool]:

@@ -128,7 +128,8 @@ class LikelihoodTerm:
             origin = request.origin[:, 0]
             sums.shortened[:] += [moments.loss(origin + t * (Z - origin))[0] for t in STEP_SIZES]
         sums.sizes[0] += G[:, 0, 0].mean()
-        sums.by_intercept[:] += G[:, 0].T[:, :, None] * (np.eye(len(G)) if request.coupled else 1)
+        ties = G[:, 0].T[: len(sums.by_intercept), :, None]
+        sums.by_intercept[:] += ties * (np.eye(len(G)) if request.coupled else 1)
         blocks += G if blocks.shape == G.shape else scipy.linalg.block_diag(*G)
 
 

@@ -19,7 +19,7 @@ from fedelm.optim import mixed_norm
 from fedelm.optim.anderson import History
 from fedelm.optim.backend import times
 from fedelm.optim.linear import Preconditioner, Solver, inner, unpacked
-from fedelm.optim.rounds import Marginals, Setting, Start, Step, StepSums
+from fedelm.optim.rounds import COARSE_REACH, COARSE_UNIT, Marginals, Setting, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm, SquaredTerm
 
 _SHARED = WeakValueDictionary[object, Any]()
@@ -63,13 +63,16 @@ class LocalUpdate(ABC):
             self._V = Z + wP.solve(pull - self._w * setting.C * request.descent)
         wPU = wP.times(self._V - Z)
         move = self._solve(pull - wPU)  # B_j - Z
+        if request.coarse:
+            sums.W[:] = np.rint(move.clip(-COARSE_REACH, COARSE_REACH) * (self._w / COARSE_UNIT))
+            move = sums.W * (COARSE_UNIT / self._w)
         self._V = self._V + request.alpha * move
 
         wP_move = wP.times(move)
         self._history.store(request.slot, self._V)
         sums = replace(
             sums,
-            W=self._w * self._V,
+            W=sums.W if request.coarse else self._w * self._V,
             overlaps=self._history.overlaps(request.slot, move, wP_move),
             squares=np.array([np.vdot(x, x) for x in (self._B - Z, self._B, wPU)]),
             balance=np.array([np.vdot(move, wP_move), 0, 0]),

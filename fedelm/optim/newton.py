@@ -19,7 +19,7 @@ from fedelm.optim.central import CentralSolver
 from fedelm.optim.certificate import ROUNDING
 from fedelm.optim.consensus import STEP_WEIGHT, Consensus, OnRound, Solution, most_rounds
 from fedelm.optim.expansion import DAMPING, LARGEST_SCORE, expanded
-from fedelm.optim.linear import Preconditioner, unpacked
+from fedelm.optim.linear import Preconditioner, packed_size, unpacked
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised, Total
 from fedelm.optim.terms import SquaredTerm
@@ -37,6 +37,9 @@ MAX_UNPENALISED_STEPS = 18
 NEGLIGIBLE = 1e-7
 EXACT = 1e-9
 """Without a penalty the steps go on until s'Ws is this small. It is the squared error in standard errors."""
+SHORT = 50_000
+"""A softmax's exact curvature and its ties to the intercept grow with the square of the classes. Beyond so
+many numbers, an estimate does without them, and a solve asks for the ties only when it seems to be done."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Newton:
         self._total, self._reveal, self._mass = total, reveal, mass
         self.coupled, self._centred = coupled, centred
         """Whether a softmax's loss is the same when all scores move alike. That of a stream is not."""
+        self._final = False
         self._point = self._linearised(Z)
         self._central = CentralSolver(SquaredTerm([]), Z)
         self._rounds = (
@@ -68,11 +72,6 @@ class Newton:
             if open_rounds
             else None
         )
-
-    @property
-    def validation(self) -> Array:
-        """The loss of each validation slice, at the last solution."""
-        return self._point.sums.validation
 
     @property
     def sums(self) -> Linearised:
@@ -98,24 +97,29 @@ class Newton:
         limit = options.max_rounds or (MAX_UNPENALISED_STEPS if plain else most_rounds(penalty, options))
         objectives: list[float] = []
         gaps: list[float] = []
-        rounds, gain, bound = 0, np.inf, 0.0
+        rounds, gain, bound, asked_at = 0, np.inf, 0.0, np.inf
+        self._final = options.stop != "settled" and self._point.Z.shape[1] == 1
         while True:
             Z, sums = self._point.Z, self._point.sums
             objective = self._objective(self._point, C, penalty)
-            excess = self._excess(C, penalty) if Z.shape[1] == 1 else np.inf
-            bound = max(bound, objective - excess)
             # Poisson's usual formula can lie near zero or below, so the smaller of the two objectives counts.
             objectives.append(objective + C * float(sums.constant[0]))
             size = max(min(objective, abs(objectives[-1])), np.finfo(float).tiny)
+            excess = self._excess(C, penalty) if self._final else np.inf
+            proven = plain or not penalty.free or bool(sums.by_intercept.size)
+            flat = gain <= ROUNDING * STALL * objective
+            seems_done = excess <= min(options.tol * size, asked_at) / 2 or flat or rounds >= limit
+            if self._final and seems_done and not proven:
+                self._point, asked_at, proven = self._linearised(Z, ties=True), excess, True
+                excess = self._excess(C, penalty)
+            bound = max(bound, objective - excess) if proven else bound
             gaps.append(min((objective - bound + ROUNDING * objective) / size, 1.0))
             if on_round:
                 on_round(rounds, gaps[-1], Z)
             done = gaps[-1] <= options.tol and (not plain or excess <= C * EXACT or gain <= 0)
             if options.stop == "settled":  # Folds share a curvature, so their steps close in more slowly.
                 done = gain <= (STEP_WEIGHT if Z.shape[1] == 1 else 1) * options.tol * objective
-            stalled = (
-                len(gaps) > STALL and gaps[-1] > 0.99 * gaps[-STALL] and gain <= ROUNDING * STALL * objective
-            )
+            stalled = len(gaps) > STALL and gaps[-1] > 0.99 * gaps[-STALL] and flat
             if ((done or stalled) and options.stop != "count") or rounds >= limit:
                 break
             share = FORCING
@@ -158,14 +162,16 @@ class Newton:
             self._point = self._linearised(shorter[int(values.argmin())])
         return abs(before - self._objective(self._point, C, penalty)), used
 
-    def _linearised(self, Z: Array, origin: Array | None = None) -> _Point:
-        return _Point(Z, self._total(Linearise(Z, origin, self.coupled, self._reveal)))
+    def _linearised(self, Z: Array, origin: Array | None = None, *, ties: bool = False) -> _Point:
+        joint = self._final or self._reveal == "nothing" or packed_size(Z.size) <= SHORT
+        ties = ties or not self.coupled or Z.size * Z.shape[2] <= SHORT // 5
+        return _Point(Z, self._total(Linearise(Z, origin, self.coupled, self._reveal, joint, ties)))
 
     def _objective(self, point: _Point, C: float, penalty: Penalty) -> float:
         return float(np.sum(C * point.sums.loss + penalty.value(point.Z)))
 
     def _excess(self, C: float, penalty: Penalty) -> float:
-        """A bound on the objective's excess over the optimum."""
+        """A bound on the objective's excess over the optimum. If a free intercept lacks its ties, a guess."""
         Z, sums = self._point.Z, self._point.sums
         D, cost = sums.descent, 0.0
         if not (penalty.lambda1 or penalty.lambda2):
@@ -176,7 +182,9 @@ class Newton:
             exact = not self.coupled or len(sums.grams) == 1
             small = np.sqrt(sums.sizes[1]) * np.linalg.norm(step, axis=0).max() <= 0.5
             return C * abs(float(np.vdot(step, D))) if exact and small else np.inf
-        if penalty.free:
+        if penalty.free and not sums.by_intercept.size:
+            D = np.concatenate([0 * D[:1], D[1:]])
+        elif penalty.free:
             W = sums.by_intercept if self.coupled else sums.by_intercept * np.eye(Z.shape[2])
             shift = np.linalg.lstsq(W[0], D[0, 0], rcond=DAMPING)[0]
             shift = shift.clip(-0.5, 0.5)

@@ -42,12 +42,13 @@ class OwnIntercept(LikelihoodTerm):
                 break
             Z[0] += step / max(1.0, np.ptp([0, *step]))  # No curvature grows over e times, so the loss falls.
         self.intercept = Z[0]
-        sums = super().linearise(replace(request, Z=Z, origin=origin))
+        sums = super().linearise(replace(request, Z=Z, origin=origin, ties=True))
         # What is left of the intercept's gradient would pass for that of an input which marks this site.
         ties = sums.by_intercept if self.loss.coupled else sums.by_intercept * np.eye(Z.shape[2])
         sums.descent[:, 0] -= ties @ _solved(ties[0], sums.descent[0, 0])
         sums.descent[0], sums.by_intercept[1:], sums.neurons[:] = 0, 0, 0
-        return replace(sums, grams=packed(np.array([eliminated(unpacked(G), len(Z)) for G in sums.grams])))
+        grams = packed(np.array([eliminated(unpacked(G), len(Z)) for G in sums.grams]))
+        return replace(sums, grams=grams, by_intercept=sums.by_intercept[: len(Z) * request.ties])
 
     def _with_intercept(self, Z: Array) -> Array:
         return np.concatenate([[Z[0] if self.intercept is None else self.intercept], Z[1:]])

@@ -13,6 +13,9 @@ from fedelm.optim.anderson import MEMORY
 from fedelm.optim.folds import SLICES
 from fedelm.optim.linear import packed_size
 
+COARSE_UNIT, COARSE_REACH = 2.0**-24, 127.0
+"""A coarse move is a whole number of the first, and no longer than the second. So a total fits 32 bits."""
+
 
 @dataclass(frozen=True)
 class Marginals:
@@ -60,7 +63,7 @@ class Setting:
 @dataclass(frozen=True)
 class StepSums:
     W: Array
-    """w_j V_j after the update, L x K x m."""
+    """w_j V_j after the update, L x K x m. In a coarse round, w_j (B_j - Z) in `COARSE_UNIT`s."""
     D: Array
     """H_j' Y_j, for robust losses only."""
     loss: Array
@@ -89,6 +92,8 @@ class Step:
     robust: bool
     descent: Array | None = None
     """In a first round, the total that `Start` gave. The site sets U_j to cancel its difference from it."""
+    coarse: bool = False
+    """Whether the site rounds its move, which then takes a quarter of the bytes. It certifies nothing."""
 
     @property
     def in_range(self) -> bool:
@@ -102,10 +107,8 @@ class Step:
         )
 
     def blank(self) -> StepSums:
-        K = self.Z.shape[1]
-        return StepSums(
-            *zeros(self.Z.shape, self.Z.shape if self.robust else 0, K, K, K, MEMORY, MEMORY, 3, 3)
-        )
+        K, W = self.Z.shape[1], np.zeros(self.Z.shape, np.int32 if self.coarse else float)
+        return StepSums(W, *zeros(self.Z.shape if self.robust else 0, K, K, K, MEMORY, MEMORY, 3, 3))
 
 
 LARGEST_BLOCK = 1536
@@ -144,16 +147,20 @@ class Linearise:
     coupled: bool
     """Whether the outputs share a softmax."""
     reveal: Literal["nothing", "inputs", "gram"]
+    joint: bool = True
+    """Whether a softmax's curvature is to be one block, if that is small enough."""
+    ties: bool = True
+    """Whether it asks for `by_intercept`."""
 
     @property
     def blocks(self) -> tuple[int, int]:
         """The number and the size of the blocks of a `BlockGram`."""
         L, K, m = self.Z.shape
-        return (1, L * m) if self.coupled and L * m <= (LARGEST_BLOCK if K == 1 else 0) else (m, L)
+        return (1, L * m) if self.coupled and self.joint and K == 1 and L * m <= LARGEST_BLOCK else (m, L)
 
     def blank(self) -> Linearised:
         (L, K, m), (blocks, size) = self.Z.shape, self.blocks
-        by_intercept = (L, m, m if self.coupled else 1) if K == 1 else 0
+        by_intercept = (L if self.ties and K == 1 else 0, m, m if self.coupled else 1)
         grams = (blocks, 0 if self.reveal == "nothing" else packed_size(size))
         return Linearised(*zeros(K, 1, len(STEP_SIZES), self.Z.shape, SLICES, 2, (2, L), by_intercept, grams))
 

@@ -32,6 +32,7 @@ ESTIMATE_TOL, ESTIMATE_SHARE = 2e-3, 0.03
 """An estimate ends at this relative error, or at this share of the error that it began with."""
 EQUAL_SHARE = 0.01
 """This much of the total of w_j is split evenly, so that a site with no training row still has a factor."""
+MANY_OUTPUTS = 50
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,11 @@ class Run:
     def intercept(self) -> bool:
         return self.options.recipe == "standard"
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether growth has so many outputs that sums for each of five folds would be long to send."""
+        return self.kind.grows and self.statistics.encoding.schema.outputs >= MANY_OUTPUTS
+
     def layer(self, scale: float = 1.0) -> HiddenLayer:
         layer = self.kind.build(self.statistics, scale, self.options)
         return layer.keeping(~np.isin(np.arange(layer.neurons), self.aliased)) if self.aliased else layer
@@ -83,7 +89,7 @@ class Run:
         return options.curvature != "none" and options.solver.rho is None and len(self.federation.sites) > 1
 
     def preparation(self, layer: HiddenLayer, folds: Folds, rare: Rare | None = None) -> Prepare:
-        statistics, options, reveal = self.statistics, self.options, self._reveal(layer, rare)
+        statistics, options, reveal = self.statistics, self.options, self._reveal(layer, folds, rare)
         return (PrepareWithin if self.within_sites else Prepare)(
             statistics.encoding,
             layer,
@@ -118,7 +124,7 @@ class Run:
         return len(sparse) < 2 and not (statistics.sparse & statistics.numbers).any()
 
     def _reveal(
-        self, layer: HiddenLayer, rare: Rare | None
+        self, layer: HiddenLayer, folds: Folds, rare: Rare | None
     ) -> Literal["nothing", "moments", "inputs", "gram"]:
         options, inputs = self.options, len(self.statistics.variances)
         if (
@@ -126,6 +132,7 @@ class Run:
             and not self.loss.robust
             and (self.kind.has_coefficients or options.curvature != "none")
             and not (self._counting and (rare or not self._is_dense()))
+            and not (self.is_wide and layer.forest and folds is not Folds.NONE)
         ):
             if inputs <= MAX_COVARIANCE_INPUTS:
                 return "inputs"
@@ -204,7 +211,7 @@ class Problem:
     def validate(self, Z: Array) -> Array:
         """The total loss of each validation slice."""
         if isinstance(self.solver, Newton) and Z is self._solved:
-            return self.solver.validation
+            return self.solver.sums.validation
         return self._central.validate(Z) if self._central else self._run.federation.total(Validate(Z)).losses
 
     def candidate(self, Z: Array, scale: float, C: float, lambda1: float) -> Candidate:

@@ -83,7 +83,7 @@ class Validation:
 def folds_for(run: Run) -> Folds:
     """Rows in time order are split once, since no fold may train on rows after those that judge it."""
     large = run.statistics.rows.training >= LARGE_ROWS and not run.statistics.encoding.schema.options.group
-    return Folds.SPLIT if large or run.options.holdout_after else Folds.CROSS
+    return Folds.SPLIT if large or run.is_wide or run.options.holdout_after else Folds.CROSS
 
 
 def check_cases(run: Run, problem: Problem) -> None:

@@ -15,7 +15,7 @@ from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from fedelm.tables.schema import Rows
 
-_DEFAULTS = FileOptions()
+_DEFAULTS, _MOST_LAYOUTS = FileOptions(), 64
 
 
 class Screen:
@@ -23,7 +23,8 @@ class Screen:
 
     def __init__(self, encoding: Encoding) -> None:
         self._schema, self._unfamiliar = encoding.schema, Unfamiliar(encoding)
-        self._last: tuple[object, Columns | None] = None, None
+        self._layouts: dict[tuple[tuple[str, ...], FileOptions | None], Columns] = {}
+        """Of the tables in memory so far, by their names and any options."""
 
     def __call__(self, table: Any, keywords: Mapping[str, object]) -> Iterator[Rows]:
         """The rows' features. After the last, each doubt about them is issued as a `FitWarning`."""
@@ -36,22 +37,23 @@ class Screen:
             warn(text)
 
     def _record(self, table: Any) -> Rows | None:
-        """A dictionary of single values, or a frame of one row, that has the last table's columns."""
+        """A dictionary of single values, or a frame of one row, that has an earlier table's columns."""
         if type(table) is dict:
-            names, cells = [*table], [*table.values()]
-        elif hasattr(table, "iloc") and table.ndim == 2 and len(table) == 1:
-            # pandas is slow to hand out each column, and quick to hand out a row.
-            names, cells = table.columns.tolist(), table.to_numpy(object)[0].tolist()
-        else:
-            return None
-        last, columns = self._last
-        return columns.record(cells) if columns and last == (tuple(names), _DEFAULTS, True) else None
+            columns = self._layouts.get((tuple(table), None))
+            return columns and columns.record([*table.values()])
+        if hasattr(table, "iloc") and table.ndim == 2 and len(table) == 1:
+            columns = self._layouts.get((tuple(table.columns.tolist()), None))
+            if columns and columns.takes_records:  # pandas hands out a row far sooner than its columns.
+                return columns.record(table.to_numpy(object)[0].tolist())
+        return None
 
     def _parsed(self, table: object, keywords: Mapping[str, object]) -> Iterator[Rows]:
-        options = from_keywords(FileOptions, keywords) if keywords else _DEFAULTS
-        source, (last, columns) = open_source(table, options), self._last
-        if last != (layout := (source.columns, options, source.in_memory)) or not source.in_memory:
-            self._last = _, columns = layout, Columns(source, self._schema)
+        options = from_keywords(FileOptions, keywords) if keywords else None
+        source, columns = open_source(table, options or _DEFAULTS), None
+        if source.in_memory and not (columns := self._layouts.get(layout := (source.columns, options))):
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
+            self._layouts[layout] = columns = Columns(source, self._schema)
         yield from parse(source, self._schema, targets="absent", columns=columns)
         for text in (*map(str, source.doubts()), *source.notes()):
             warn(text)

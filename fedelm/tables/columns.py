@@ -76,6 +76,7 @@ class Columns:
             if first in self._found.values() and not options.why_unread(again):
                 raise same_name(source.name, source.columns, first, again)
         self._plain = [self._shortcut(feature, source) for feature in schema.features]
+        self.takes_records = bool(self._plain) and all(self._plain)
         self._is_label = np.array([feature.kind == "category" for feature in schema.features], bool)
 
     def _shortcut(
@@ -139,7 +140,7 @@ class Columns:
     def record(self, cells: Sequence[object]) -> Rows | None:
         """One row without targets, if all its features are plain. It then needs no table."""
         values = [shortcut and shortcut[1](cells[shortcut[0]]) for shortcut in self._plain]
-        if None in values or not values:
+        if None in values or not self.takes_records:
             return None
         row, zero = np.array([values], float), np.zeros(1)
         return Rows(

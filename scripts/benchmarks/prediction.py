@@ -86,9 +86,9 @@ air = partial(million_rows, tables=["large/air"])
 
 def compared(model: Any, candidates: list[Any], test: Sample) -> str:
     rows = test.X.iloc[np.random.default_rng(0).integers(len(test.X), size=MILLION)]
-    seconds = [timed(partial(_predicted, each, rows[:PEER_ROWS], test))[0] for each in candidates]
+    seconds = [timed(partial(_predicted, each, rows[:PEER_ROWS], test), 2)[0] for each in candidates]
     peer, theirs = candidates[np.argmin(seconds)], min(seconds) * MILLION / PEER_ROWS
-    ours = timed(partial(_predicted, model, rows, test))[0]
+    ours = timed(partial(_predicted, model, rows, test), 2)[0]
     return (
         f"{ours:.1f} s, {ours / theirs:.2f} of LightGBM's {theirs:.1f} s. It has {peer.best_iteration_} "
         f"trees of {peer.num_leaves} leaves, and scores {_score(peer, test):.4f} against "

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import scipy.special
 
-from fedelm.arrays import Array, Indices
+from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.encoding import Encoding, label_of, possible_inputs, reference_levels
 from fedelm.federation.coordinator.plan import Plan
 from fedelm.federation.coordinator.problems import Problem, Run
@@ -85,7 +85,7 @@ def unaliased(run: Run) -> tuple[Run, tuple[str, ...]]:
     inputs = inputs_of(layer)
     constant = "the site" if run.loss.stratified else "the intercept"
     groups = [
-        f"{_named(encoding, inputs[[neuron]])} follows from {_named(encoding, inputs[others]) or constant}"
+        f"{named(encoding, inputs[[neuron]])} follows from {named(encoding, inputs[others]) or constant}"
         for neuron, others in aliased.items()
     ]
     warning = (
@@ -125,11 +125,12 @@ def inference(plan: Plan, problem: Problem, solution: Solution) -> Inference:
     moves = np.abs(step @ contrasts.T)[1:].max(axis=1)
     drifting = moves > max(DRIFTING, 0.2 * moves.max(initial=0))
     separated = bool(drifting.any()) and not solution.converged
+    terms, M = _terms(run.statistics, inputs)
     spread, problems, doubts = None, tuple[str, ...](), tuple[str, ...]()
     if plain and not (separated and solution.iterations < FEWEST_STEPS):  # That was only stopped early.
         obstacle = "A stream keeps no rows" if plan.update else run.federation.refusal(SumInfluences)
         sandwich = run.options.sandwich and not obstacle
-        spread = uncertainty(run, problem, Z, separated=separated, sandwich=sandwich)
+        spread = uncertainty(run, problem, Z, contrasts, M, separated=separated, sandwich=sandwich)
         problems = (TOO_MANY,) * (spread is None)
         doubts = (f"{obstacle}, so {NO_SANDWICH}",) * bool(
             run.options.sandwich and obstacle and unlike_rows(run)
@@ -137,29 +138,27 @@ def inference(plan: Plan, problem: Problem, solution: Solution) -> Inference:
     if spread and separated:
         Z, problems = bounded(run, problem, Z, spread.flat), (_separation(encoding, inputs[drifting]),)
 
-    terms, M = _terms(run.statistics, inputs)
     spreads = np.array([1.0, *(encoding.inputs[place].spread for place in inputs)])
     coefficients = []
-    for output, contrast, centre in zip(outputs, contrasts, encoding.target_centres, strict=False):
-        b = Z @ contrast
-        estimates = M @ b + np.eye(len(M))[0] * centre
+    for at, (output, contrast) in enumerate(zip(outputs, contrasts, strict=True)):
+        estimates = M @ Z @ contrast
+        estimates[0] += encoding.target_centres[at]
         found = [
             replace(term, output=output if schema.outputs > 1 else None, estimate=estimate)
             for term, estimate in zip(terms, estimates.tolist(), strict=True)
         ]
         if spread and spread.freedom >= 1:
-            own, flat = spread.of(contrast)
-            errors = np.sqrt(np.maximum(np.sum(M @ own * M, axis=1), 0))
+            errors = spread.errors[at]
             if separated:  # The other terms have settled where the rows that are not separated put them.
-                loose = (
-                    np.linalg.norm(M @ np.column_stack([step @ contrast, flat]), axis=1) * spreads > SETTLED
-                )
-                errors[loose] = np.nan
-            elif len(contrasts) == 1 and _could_be_chance(b[1:], own[1:, 1:]):
+                loose = np.hypot(M @ step @ contrast, spread.reaches[at]) * spreads > SETTLED
+                errors = np.where(loose, np.nan, errors)
+            elif len(contrasts) == 1 and _could_be_chance(
+                estimates[1:], errors[1:], spread.correlations[1:, 1:]
+            ):
                 problems += (NO_EFFECT,)
             found = _with_intervals(found, errors, spread.freedom)
         coefficients += found[run.loss.stratified :]
-    return Inference(Z, tuple(coefficients), spread.errors if spread else None, problems, doubts)
+    return Inference(Z, tuple(coefficients), spread.kind if spread else None, problems, doubts)
 
 
 def inputs_of(layer: HiddenLayer) -> Indices:
@@ -205,11 +204,10 @@ def _with_intervals(terms: list[Coefficient], errors: Array, freedom: float) -> 
     ]
 
 
-def _could_be_chance(b: Array, covariance: Array) -> bool:
+def _could_be_chance(b: Array, errors: Array, correlations: Array) -> bool:
     """Wald's test that all of b is zero."""
-    if not covariance.any():
-        return False
-    return bool(scipy.special.chdtrc(len(b), b @ np.linalg.lstsq(covariance, b)[0]) > 0.05)
+    z = ratio(b, errors)
+    return bool(errors.any() and scipy.special.chdtrc(len(z), z @ np.linalg.lstsq(correlations, z)[0]) > 0.05)
 
 
 def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coefficient], Array]:
@@ -245,12 +243,12 @@ def _terms(statistics: PooledStatistics, inputs: Indices) -> tuple[list[Coeffici
 
 def _separation(encoding: Encoding, inputs: Indices) -> str:
     return (
-        f"There is separation: {_named(encoding, inputs)} can predict some rows perfectly, so the terms "
+        f"There is separation: {named(encoding, inputs)} can predict some rows perfectly, so the terms "
         "without an interval have no bound. A weak prior keeps their estimates, and those rows' predictions, "
         "finite. The other terms are as they would be without those rows."
     )
 
 
-def _named(encoding: Encoding, inputs: Indices) -> str:
+def named(encoding: Encoding, inputs: Indices) -> str:
     labels = (label_of(encoding.schema, encoding.inputs[place]) for place in inputs)
     return listing([name if level is None else f"{name} = {level}" for name, level in labels])

@@ -19,6 +19,7 @@ from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.stages import Growth, is_readable
 from fedelm.federation.coordinator.holdout import without_thin_holdout
+from fedelm.federation.coordinator.nesting import unnested
 from fedelm.federation.coordinator.plan import Plan, Settled
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.references import with_references
@@ -172,6 +173,10 @@ def _open(
             pooled = pooled_figures(federation, schema, sums, statistics.columns, found.zeros)
             doubts.review(schema, pooled, observer, robust=LOSSES[options.loss].robust)
     warnings = stop_at(doubts, columns.accept) if fresh else ()
+    # A run that began before either count goes on with the inputs that it had.
+    if LAYERS[options.layer].has_coefficients and checkpoint.progress.counts_holdout:
+        statistics, nested = unnested(federation, statistics)
+        lost += nested
     checkpoint.match_data(statistics_of(statistics.encoding), labels_of(schema, float(sums.checksum[0])))
     checkpoint.save(now=True)
     observer(Agreed(federation.sites, schema, statistics.rows))

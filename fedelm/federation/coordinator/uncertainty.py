@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy  # It loads each of its parts on first use.
 
-from fedelm.arrays import Array
+from fedelm.arrays import Array, ratio
 from fedelm.federation.coordinator.problems import Problem, Run
 from fedelm.federation.protocol.rounds import SumInfluences
 from fedelm.model.findings import FEWEST
@@ -22,78 +22,80 @@ FLAT, FLAT_SHARE = 1e-3, 1e-7
 PRIOR = 2.5
 """The deviation of the normal prior on a separated term, on the scale of the link."""
 MOST_STEPS = 30
-OVERDISPERSED = 1.645
+SURE = 1.645
 """The standard errors by which Pearson's statistic must exceed its mean: a one-sided test at 5%."""
 
 
 @dataclass(frozen=True)
 class Uncertainty:
-    covariances: list[Array]
+    """Of the terms that are reported."""
+
+    errors: Array
+    reaches: Array
+    """Both are contrasts x terms. This is how far the directions that nothing fixes move each."""
     flat: list[Array]
     """For each block, a basis of the directions in which separated rows let the weights run off."""
-    freedom: float = np.inf
-    errors: Errors = "model"
-
-    def of(self, mix: Array) -> tuple[Array, Array]:
-        """The covariance of a mix of the outputs' weights, and the directions in which it can run off."""
-        apart = len(self.covariances) == len(mix)
-        at = int(np.abs(mix).argmax()) * apart
-        shares = mix[[at]] if apart else mix
-        A = np.kron(shares, np.eye(len(self.covariances[at]) // len(shares)))
-        return A @ self.covariances[at] @ A.T, A @ self.flat[at]
+    correlations: Array
+    """Among the first block's terms, by the model."""
+    freedom: float
+    kind: Errors = "model"
 
 
-def by_model(run: Run, problem: Problem, Z: Array, separated: bool) -> tuple[Uncertainty, Array] | None:
-    """The inverse of the curvature, and each block's dispersion. A likelihood's is 1."""
-    L, m = Z.shape
-    if not isinstance(problem.solver, Newton):
-        product, errors = problem.products[0], np.vstack([-Z, np.eye(m)])
-        freedom = run.statistics.rows.training - _estimated(run, L)
-        scatter = np.sum(product @ errors * errors, axis=0).clip(0) / max(freedom, 1)
-        inverse = np.linalg.pinv(product[:L, :L], hermitian=True)
-        return Uncertainty([inverse] * m, [np.zeros((L, 0))] * m, freedom), scatter
-    blocks = _blocks(problem.solver.sums)
-    if problem.solver.coupled:
-        if len(blocks) > 1:
+def uncertainty(
+    run: Run, problem: Problem, Z: Array, contrasts: Array, M: Array, *, separated: bool, sandwich: bool
+) -> Uncertainty | None:
+    """A sandwich, if allowed and the rows are grouped, weighted or overdispersed. Else the model's own.
+
+    The terms of each contrast c are M Z c.
+    """
+    (L, m), rows = Z.shape, run.statistics.rows.training
+    freedom = rows - L - (len(run.federation.sites) - 1) * run.within_sites
+    if isinstance(problem.solver, Newton):
+        if problem.solver.coupled and len(problem.solver.sums.grams) > 1:
             return None
+        (inverses, flat), scatter = _inverted(run, problem.solver, m, separated), np.ones(1)
+    else:
+        product, residuals = problem.products[0], np.vstack([-Z, np.eye(m)])
+        scatter = np.sum(product @ residuals * residuals, axis=0).clip(0) / max(freedom, 1)
+        inverses, flat = [np.linalg.pinv(product[:L, :L], hermitian=True)] * m, [np.zeros((L, 0))] * m
+    maps = np.kron(contrasts, M)[None] if len(inverses) < m else contrasts.diagonal()[:, None, None] * M
+    breads = maps @ inverses
+    variances, first = np.sum(breads * maps, axis=2).clip(0), breads[0] @ maps[0].T
+    own = Uncertainty(
+        np.sqrt(scatter[:, None] * variances).reshape(-1, L),
+        np.reshape([np.linalg.norm(A @ N, axis=1) for A, N in zip(maps, flat, strict=True)], (-1, L)),
+        flat,
+        ratio(first, np.sqrt(np.outer(variances[0], variances[0]))),
+        np.inf if isinstance(problem.solver, Newton) else freedom,
+    )
+    unlike = unlike_rows(run)
+    timed = any(each.unit == "time" for each in run.statistics.held_out)  # Its rows may be grouped too.
+    if not (sandwich and freedom > 0 and (unlike or timed or run.loss.link == "log")):
+        return own
+    sums = run.federation.total(SumInfluences(Z[:, None], breads))
+    people, overdispersed = float(sums.people[0]), sums.pearson.max() > freedom + SURE * (2 * freedom) ** 0.5
+    if people < FEWEST or not (unlike or people < rows or overdispersed):
+        return own
+    # The usual correction for few groups and rows. It is not customary for Cox's model.
+    factor = 1.0 if run.loss.stratified else people / (people - 1) * (rows - 1) / freedom
+    robust = replace(own, errors=np.sqrt(factor * sums.squares).reshape(-1, L), kind="sandwich")
+    return replace(robust, freedom=people - 1, kind="grouped") if people < rows else robust
+
+
+def _inverted(run: Run, solver: Newton, m: int, separated: bool) -> tuple[list[Array], list[Array]]:
+    """Each block's inverse in the directions that the rows fix, and a basis of the others."""
+    blocks = _blocks(solver.sums)
+    if solver.coupled:
         # Adding the same to every class changes nothing. No contrast sees the curvature that this gives it.
-        blocks = [blocks[0] + np.kron(np.ones((m, m)), np.eye(L)) * (1 + blocks[0].trace() / L / m)]
+        size = len(blocks[0])
+        blocks[0] += np.kron(np.ones((m, m)), np.eye(size // m)) * (1 + blocks[0].trace() / size)
     least = max(FLAT * row_weight(run), FLAT_SHARE * run.statistics.mass)
     inverses, flat = [], []
     for values, axes in map(np.linalg.eigh, blocks):
         firm = values > (least if separated else 1e-15 * values[-1])
         inverses.append(axes[:, firm] / values[firm] @ axes[:, firm].T)
         flat.append(axes[:, ~firm])
-    return Uncertainty(inverses, flat), np.ones(len(blocks))
-
-
-def uncertainty(
-    run: Run, problem: Problem, Z: Array, *, separated: bool, sandwich: bool
-) -> Uncertainty | None:
-    """A sandwich, if allowed and the rows are grouped, weighted or overdispersed. Else the model's own."""
-    if not (found := by_model(run, problem, Z, separated)):
-        return None
-    (breads, dispersions), rows = found, run.statistics.rows.training
-    own = replace(breads, covariances=[a * b for a, b in zip(breads.covariances, dispersions, strict=True)])
-    unlike, freedom = unlike_rows(run), rows - _estimated(run, len(Z))
-    timed = any(each.unit == "time" for each in run.statistics.held_out)  # Its rows may be grouped too.
-    if not (sandwich and freedom > 0 and (unlike or timed or run.loss.link == "log")):
-        return own
-    sums = run.federation.total(SumInfluences(Z[:, None], len(breads.covariances) < Z.shape[1]))
-    people = float(sums.people[0])
-    overdispersed, grouped = (
-        sums.pearson.max() > freedom + OVERDISPERSED * (2 * freedom) ** 0.5,
-        people < rows,
-    )
-    if people < FEWEST or not (unlike or grouped or overdispersed):
-        return own
-    # The usual correction for few groups and rows. It is not customary for Cox's model.
-    factor = 1.0 if run.loss.stratified else people / (people - 1) * (rows - 1) / freedom
-    meats = map(unpacked, factor * sums.products)
-    covariances = [bread @ meat @ bread for bread, meat in zip(breads.covariances, meats, strict=True)]
-    return Uncertainty(
-        covariances, own.flat, people - 1 if grouped else own.freedom, "grouped" if grouped else "sandwich"
-    )
+    return inverses, flat
 
 
 def unlike_rows(run: Run) -> bool:
@@ -131,14 +133,6 @@ def _blocks(sums: Linearised) -> list[Array]:
     return list(map(unpacked, sums.grams))
 
 
-def _estimated(run: Run, weights: int) -> int:
-    return weights + (len(run.federation.sites) - 1) * run.within_sites
-
-
 def row_weight(run: Run) -> float:
     """The weight that stands for one observation."""
-    return (
-        run.statistics.mass / run.statistics.rows.training
-        if run.options.sandwich and unlike_rows(run)
-        else 1.0
-    )
+    return run.statistics.row_weight if run.options.sandwich and unlike_rows(run) else 1.0

@@ -16,7 +16,7 @@ from fedelm.losses import LOSSES, Likelihood
 from fedelm.noise import Blur
 from fedelm.optim.folds import PARTS, SLICES, Folds
 from fedelm.optim.linear import packed_size
-from fedelm.optim.rounds import LARGEST_BLOCK, Linearise, Start, Step
+from fedelm.optim.rounds import Linearise, Start, Step
 from fedelm.options import MAX_NEURONS, LossName, Precision
 
 _CURVATURES = {
@@ -193,24 +193,26 @@ class Influences:
     people: Array
     pearson: Array
     """For counts, Pearson's statistic of each target."""
-    products: Array
-    """For each block of the curvature, the triangle of the sum of u u', for each person's gradient u."""
+    squares: Array
+    """Blocks x terms: the sum over the people of their squared influence."""
 
 
 @declare(
-    reveals="For a linear model, the products of its inputs, weighted by the squared residuals.",
+    reveals="For a linear model, each coefficient's robust variance.",
     grant="allow_sandwich",
-    narrow=("products",),
 )
 @dataclass(frozen=True)
 class SumInfluences:
+    """A sandwich's middle would hold the residual of one who alone has two levels. So its bread travels."""
+
     Z: Array
-    coupled: bool
+    breads: Array
+    """For each block of the curvature, terms x weights: how a person's gradient moves each term."""
 
     def check(self) -> None:
-        sound(self.Z.ndim == 3 and self.Z.shape[1] == 1)
-        sound(not self.coupled or self.Z.size <= LARGEST_BLOCK)
+        sound(self.Z.ndim == self.breads.ndim == 3)
+        (L, K, m), (blocks, terms, size) = self.Z.shape, self.breads.shape
+        sound(K == 1, (blocks, size) in ((m, L), (1, L * m)), terms <= size)
 
     def blank(self) -> Influences:
-        L, _, m = self.Z.shape
-        return Influences(*zeros(1, m, (1, packed_size(L * m)) if self.coupled else (m, packed_size(L))))
+        return Influences(*zeros(1, self.Z.shape[2], self.breads.shape[:2]))

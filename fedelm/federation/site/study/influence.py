@@ -1,4 +1,4 @@
-"""The middle of a sandwich: each person's share in a linear model's gradient, multiplied by itself."""
+"""A sandwich: how far each person's share in a linear model's gradient moves each coefficient, squared."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,6 @@ from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
 from fedelm.layers.hidden import with_intercept
 from fedelm.losses import Likelihood
-from fedelm.optim.linear import packed
 from fedelm.optim.own_intercept import OwnIntercept
 from fedelm.optim.risk_sets import CoxTerm
 from fedelm.tables.schema import Rows
@@ -24,12 +23,11 @@ def _sum_influences(request: SumInfluences, site: Site) -> Influences:
     setup, sums, blocks = site[Problem].setup, request.blank(), site[Training].spool.blocks
     check(setup.reveal in ("inputs", "gram") and setup.layer.is_linear)
     groups = np.setdiff1d(np.concatenate([[0], *(np.unique(rows.person) for rows in blocks())]), [0])
-    count = len(sums.products)
-    totals = np.zeros((len(groups), count, request.Z.size // count))
+    totals = np.zeros((len(groups), *request.breads.shape[::2]))
 
     def add(each: Array) -> None:
         sums.people[:] += len(each)
-        sums.products[:] += packed(each.transpose(1, 2, 0) @ each.transpose(1, 0, 2))
+        sums.squares[:] += np.sum((request.breads @ each.transpose(1, 2, 0)) ** 2, axis=2)
 
     for rows, influences in zip(
         filter(len, blocks()), _influences(site, request.Z[:, 0], sums.pearson), strict=True

@@ -9,10 +9,9 @@ import pytest
 from curious import Curious
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.optim.folds import Folds
-from fedelm.optim.linear import unpacked
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
-from federations import dealt, engine_of, table_of, train
+from federations import dealt, engine_of, train
 
 ROWS = 250
 COLUMNS = {"group": ("id",), "ignore": ("id",), "weight": "w"}
@@ -81,9 +80,12 @@ def singling_out(requests, columns, planted):
 def test_no_mix_of_two_sums_of_training_holds_a_planted_person(monkeypatch, people, layer, outcome):
     (columns, outcomes, planted), curious = people, Curious(monkeypatch)
     columns = columns | {"y": outcomes[outcome]}
-    model = train(dealt(pa.table(columns), 3), layer=layer, **COLUMNS, neurons=30 if layer == "auto" else None)
+    model = train(
+        dealt(pa.table(columns), 3), layer=layer, **COLUMNS, neurons=30 if layer == "auto" else None
+    )
     monkeypatch.undo()
-    print(singling_out([request for request, _ in curious.heard], columns, planted))
+    found = singling_out([request for request, _ in curious.heard], columns, planted)
+    assert found <= ({"Prepare.grams", "Linearise.grams"} if layer == "linear" else set())
 
     # Nor does any mix of the inputs that have two values, or the fit itself would give that outcome.
     X = model.encoding.features(rows_of(pa.table(columns), model))

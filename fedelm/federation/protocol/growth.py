@@ -56,9 +56,9 @@ class RuleCounts:
     off: Whole
     """Parts x ends x rules: those who are not at that end."""
     classes: Whole
-    """Parts x classes."""
+    """Parts x classes, or else one for all."""
     slopes: Whole
-    """Classes, or else one for all, x rules: those who are at neither end."""
+    """The same classes x rules: those who are at neither end."""
     apart: Whole
     """Above the diagonal, those for whom two rules are not at the same end. Below, not at opposite ends."""
     shared: Whole
@@ -85,8 +85,8 @@ class CountRules:
     shared: bool = False
 
     def blank(self) -> RuleCounts:
-        L, classes = len(self.rules), len(self.encoding.schema.classes)
-        shapes = (PARTS, 2, L), (PARTS, classes), (classes or 1, L), (L, L), ((1 + L) * self.shared,) * 2
+        L, classes = len(self.rules), len(self.encoding.schema.classes) or 1
+        shapes = (PARTS, 2, L), (PARTS, classes), (classes, L), (L, L), ((1 + L) * self.shared,) * 2
         return RuleCounts(*(np.zeros(shape, np.int32) for shape in shapes))
 
     def check(self) -> None:

@@ -40,7 +40,8 @@ class Census:
         training, left_out = (np.tensordot(parts, counts.off, 1) for parts in (folds.trains, ~folds.trains))
         kept = apart(~_few(np.vstack(list(training))), counts.apart, request.most)
         ends, rules = np.nonzero(_few(left_out) & kept)
-        classes = np.flatnonzero(_few(~folds.trains @ counts.classes))
+        named = len(request.encoding.schema.classes)
+        classes = np.flatnonzero(_few(~folds.trains @ counts.classes[:, :named]))
         rare = Rare(request.rules[rules], request.ends[ends, rules], tuple(classes.tolist()))
         self.rare = rare if len(rules) or len(classes) else None
         kept = np.append(np.ones(layer.first_rule, bool), kept)

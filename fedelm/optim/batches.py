@@ -31,6 +31,8 @@ class Batch:
 class Batches:
     read: Callable[[], Iterable[Batch]]
     folds: Folds
+    few_rows: int | None = None
+    """Their number, if they are one batch, and take less room than a Gram matrix."""
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.read())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 import scipy  # It loads each of its parts on first use.
@@ -11,7 +11,7 @@ from fedelm.arrays import Array
 from fedelm.optim.backend import Block, fetch, gram, put, squared_norm, times
 from fedelm.optim.batches import Batch, Batches
 from fedelm.optim.folds import SLICES, by_slice
-from fedelm.optim.linear import BlockGram, packed
+from fedelm.optim.linear import BlockGram, Gram, ThinBlocks, ThinGram, packed
 from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
 
@@ -45,10 +45,20 @@ class LikelihoodTerm:
     """In a stream, what `products` gave for the earlier rows. It stands for them."""
     expansion: tuple[SquaredTerm, float] | None = None
     """The last one, with the sum of its rows' curvatures."""
+    by_rows: ClassVar = True
+    """Whether the curvature is a sum over single rows."""
 
     def linearise(self, request: Linearise) -> Linearised:
         """The problems share one curvature, over all their rows: only their gradients must be their own."""
         Z, sums, (count, size) = request.Z, request.blank(), request.blocks
+        rows, own = self.batches.few_rows, request.reveal == "nothing" and self.earlier is None
+        if rows is not None and own and self.by_rows and size == len(Z):
+            self._add_rows(request, sums, roots := np.zeros((count, rows, size)))
+            sums.neurons[:] = np.mean(
+                [(root[:, 0] @ root, np.sum(root**2, axis=0)) for root in roots], axis=0
+            )
+            self.expansion = _around(Z, sums, ThinBlocks(list(map(ThinGram, roots)))), float(sums.sizes[0])
+            return sums
         blocks = np.zeros((count, size, size))
         self._add_rows(request, sums, blocks)
         if self.earlier is not None:
@@ -98,7 +108,7 @@ class LikelihoodTerm:
         self, sums: Linearised, blocks: Array, batch: Batch, c: Array, means: Array
     ) -> None:
         H, loss = batch.H, self.loss
-        if loss.coupled and blocks.shape[1] == H.shape[1]:
+        if loss.coupled and blocks.shape[2] == H.shape[1]:
             # With many classes, rows x m x m is too large to form. A softmax's W is diag(p) - p p'.
             W = diagonal = c[:, None] * loss.curvature(means)
             p = put(means, H)
@@ -111,7 +121,7 @@ class LikelihoodTerm:
             if sums.by_intercept.size:
                 sums.by_intercept[:] += times(H.T, W)
         sums.sizes[:] += diagonal.sum() / means.shape[1], squared_norm(H)
-        _add_curvature(blocks, H, W if blocks.shape[1] > H.shape[1] else loss.apart * diagonal)
+        _add_curvature(blocks, H, W if blocks.shape[2] > H.shape[1] else loss.apart * diagonal)
 
     def _by_slice(self, batch: Batch, values: Array) -> Array:
         return by_slice(batch.parts, batch.weights * self.batches.folds.left_out(batch.parts, values))
@@ -137,13 +147,23 @@ def expanded(Z: Array, sums: Linearised, blocks: Array) -> SquaredTerm:
     """The quadratic with these sums and this curvature at Z."""
     level = BlockGram(blocks).level
     damped = BlockGram(blocks + (DAMPING * level + np.finfo(float).tiny ** 0.5) * np.eye(blocks.shape[1]))
+    return _around(Z, sums, damped)
+
+
+def _around(Z: Array, sums: Linearised, curvature: Gram) -> SquaredTerm:
     return SquaredTerm(
-        [Moments.around(Z[:, k], damped, loss, sums.descent[:, k]) for k, loss in enumerate(sums.loss)]
+        [Moments.around(Z[:, k], curvature, loss, sums.descent[:, k]) for k, loss in enumerate(sums.loss)]
     )
 
 
 def _add_curvature(blocks: Array, H: Block, W: Array) -> None:
-    """H'WH, where W is a diagonal for each block or, for the one block of a softmax, rows x m x m."""
+    """H'WH, where W is a diagonal for each block or, for the one block of a softmax, rows x m x m.
+
+    Blocks that are wider than high take its root instead.
+    """
+    if blocks.shape[1] < blocks.shape[2]:
+        blocks[:] = np.sqrt(W.T)[:, :, None] * fetch(H)
+        return
     if W.ndim == 2:
         for block, w in zip(blocks, W.T, strict=True):
             block += gram(H, w)

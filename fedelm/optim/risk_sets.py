@@ -145,6 +145,8 @@ class CoxTerm(LikelihoodTerm):
     The first neuron is the intercept. The loss ignores it, so a curvature of its own holds it at 0.
     """
 
+    by_rows = False
+
     @cached_property
     def rows(self) -> tuple[Array, Mask, Array, Indices]:
         """Their durations, events, weights and parts."""

@@ -1,7 +1,7 @@
 """A site's part of the loss, in the form that its update needs. No array here ever leaves the site."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,8 +47,11 @@ class Moments:
         )
 
     @classmethod
-    def of_rows(cls, H: Array, T: Array) -> "Moments":
-        return cls(gram_of(H), H.T @ T, float(np.sum(T**2)), H.sum(axis=0), T.sum(axis=0))
+    def of_rows(cls, H: Array, T: Array, weights: Array | None = None) -> "Moments":
+        if weights is None:
+            return cls(gram_of(H), H.T @ T, float(np.sum(T**2)), H.sum(axis=0), T.sum(axis=0))
+        kept, roots = weights > 0, np.sqrt(weights[weights > 0, None])
+        return replace(cls.of_rows(roots * H[kept], roots * T[kept]), Hc=weights @ H, Tc=weights @ T)
 
     def among(self, neurons: Indices) -> "Moments":
         """Those of these columns of H."""
@@ -80,6 +83,12 @@ class SquaredTerm:
         return cls(
             *([Moments.of_product(p, outputs, intercept) for p in group] for group in (problems, slices))
         )
+
+    @classmethod
+    def of_rows(cls, H: Array, batches: Batches) -> "SquaredTerm":
+        rows, slices = batches.whole, range(0 if batches.folds is Folds.NONE else SLICES)
+        groups = batches.weights(rows).T, [rows.weights * (rows.parts == part) for part in slices]
+        return cls(*([Moments.of_rows(H, rows.T, weights) for weights in group] for group in groups))
 
     def loss(self, Z: Array) -> tuple[Array, Array]:
         """Each problem's loss at its own weights, and the steepest descents, in the shape of Z."""

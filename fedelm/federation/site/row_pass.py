@@ -12,7 +12,8 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.federation.protocol.rounds import Prepare, Prepared
-from fedelm.layers.forest import Effects, folds_of
+from fedelm.layers.forest import HELD, Effects, folds_of
+from fedelm.layers.hidden import with_intercept
 from fedelm.layers.kernel import BlockKernel
 from fedelm.losses import Loss, loss_for
 from fedelm.noise import hashed
@@ -74,10 +75,23 @@ class _Design:
 
     def moments(self) -> SquaredTerm:
         request, outputs = self.request, self.request.encoding.schema.outputs
+        forest, problems = request.layer.forest, len(request.folds.trains)
+        rows = self.size * (HELD if forest and forest.is_lone else 1)
+        if 0 < (1 + problems) * rows < request.layer.neurons and not self.sums.grams.size:
+            return self._of_few_rows()
         # A problem holds its part's product, its training and validation Gram matrices, and a factor.
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * len(request.folds.parts), "It")
         products, self.sums = sum_blocks(request, self.blocks, self.holdout, self.resources)
         return SquaredTerm.of_products(products, request.folds, outputs, request.intercept, self._changes())
+
+    def _of_few_rows(self) -> SquaredTerm:
+        """The rows take less room and time than their products would."""
+        batches = self.batches()
+        H = np.vstack([fetch(batch.H) for batch in batches])
+        if self.sums.neurons.size:
+            whole = with_intercept(H, not self.request.intercept)
+            self.sums.neurons[:] = batches.whole.weights @ np.array([whole, whole**2])
+        return SquaredTerm.of_rows(H, batches)
 
     def _changes(self) -> Array | None:
         """What the rare rows' factors add to each problem's product."""
@@ -137,7 +151,9 @@ class _Design:
             if (budget := budget - each.H.nbytes) < 0:
                 return Batches(lambda: chain(kept, further(len(kept))), request.folds)
             kept.append(each)
-        return Batches((kept or [batch(Rows.joined(encoding.schema))]).copy, request.folds)
+        kept = kept or [batch(Rows.joined(encoding.schema))]
+        few = not kept[1:] and 2 * len(kept[0].T) < request.layer.neurons
+        return Batches(kept.copy, request.folds, len(kept[0].T) if few else None)
 
 
 def sum_blocks(

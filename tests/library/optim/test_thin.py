@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fedelm.optim.linear import Preconditioner, ThinBlocks, ThinGram
+from federations import blobs, dealt, train
 
 
 @pytest.mark.parametrize("rows", [0, 1, 7])
@@ -17,3 +18,14 @@ def test_thin_blocks_solve_the_dense_system(rows, shaped):
     for R, x, solved, product in zip(roots, X.T, gram.solver(3.0, P)(X).T, gram.times(X).T, strict=True):
         np.testing.assert_allclose(solved, np.linalg.solve(3.0 * R.T @ R + metric, x), rtol=1e-9)
         np.testing.assert_allclose(product, R.T @ R @ x, atol=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_sites_of_few_rows_reach_the_pooled_optimum(loss):
+    table = blobs(60, classes=2).append_column("w", [1.0 + np.arange(60) % 3])
+    options = {"neurons": 50, "loss": loss, "weight": "w", "tol": 1e-8}
+    pooled, apart = (train(dealt(table, sites), **options) for sites in (1, 8))
+    assert apart.summary.converged and apart.summary.objective == pytest.approx(
+        pooled.summary.objective, 1e-7
+    )
+    assert apart.sharpness == pytest.approx(pooled.sharpness, rel=0.1)

@@ -189,5 +189,5 @@ def _treatment(feature: Feature, inputs: list[Input], centre: str, figures: bool
 
 
 def _codes(column: str, schema: Schema) -> str:
-    codes = schema.options.missing_codes(column)
+    codes = schema.options.field(column).missing
     return f"read as missing: {some(codes)}" if codes else ""

@@ -113,9 +113,6 @@ class ColumnOptions(Options, section="What the columns mean"):
         codes = (value for name, value in readings if canonical(name) in ("", canonical(column)))
         return replace(declared, missing=(*codes, *declared.missing)) if self.missing else declared
 
-    def missing_codes(self, column: str) -> tuple[str, ...]:
-        return self.field(column).missing
-
 
 def split_code(code: str) -> Iterator[tuple[str, str]]:
     """The ways to read `[COLUMN=]VALUE`, since either side may hold an equals sign itself."""

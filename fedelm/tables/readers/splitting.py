@@ -63,13 +63,13 @@ def split_block(lines: Iterator[str], count: int, separator: str) -> tuple[pa.Re
         if "\0" not in text and (len(text) <= MAX_LINE_BYTES or max(map(len, block)) <= MAX_LINE_BYTES):
             width = len(next(filter(None, csv.reader(block, delimiter=separator)), [""]))
             names = list(map(str, range(width)))
-            table = pyarrow.csv.read_csv(
+            reader = pyarrow.csv.open_csv(  # `read_csv` would take over the process's signals.
                 pa.BufferReader(pa.scalar(text).as_buffer()),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=MAX_LINE_BYTES, column_names=names),
                 pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
             )
-            return next(iter(table.combine_chunks().to_batches()), None), len(block)
+            return next(iter(reader.read_all().combine_chunks().to_batches()), None), len(block)
     return None, 0
 
 

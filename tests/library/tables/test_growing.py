@@ -310,6 +310,17 @@ def test_a_broken_line_costs_that_line_and_is_reported_once(reader, bad, first):
     assert reader.look() == [] and [line for line, _ in reader.broken] == [3]
 
 
+def test_a_first_row_that_is_too_long_is_no_row_name(reader):
+    assert reader.write("t.csv", b"a,b\n7,x,y\n1,x\n2,\xff\n3,x\n") == [1, 3]
+    assert [line for line, _ in reader.broken] == [2, 4]
+
+
+@pytest.mark.parametrize("title", [b"", b"Ward 3\n"])
+def test_a_header_in_another_encoding_is_not_set_aside(reader, impatient, title):
+    assert reader.write("t.csv", title + b"a,\xe9,c\nx,y,z\nu,v,w\n") == []
+    assert "the text is not utf-8" in reader.said[0] and not reader.broken
+
+
 def test_the_row_that_a_restarted_writer_joins_to_a_torn_one_is_cut_loose(reader):
     reader.write("t.csv", table(range(20)) + "20,")
     reader.restart()

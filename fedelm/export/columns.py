@@ -103,7 +103,8 @@ def features(graph: Graph, encoding: Encoding) -> Value:
 
     X = graph("Concat", *(raw(item)("Unsqueeze", [1]) for item in encoding.inputs), axis=1)
     means, centres, spreads = np.array([(item.mean, item.centre, item.spread) for item in encoding.inputs]).T
-    return (X.where(X("IsNaN"), means) - centres) / spreads
+    standardised: Value = (X.where(X("IsNaN"), means) - centres) / spreads
+    return standardised
 
 
 def _without_codes(cells: Value, field: Field) -> Value:

@@ -40,7 +40,7 @@ class Screen:
         """A dictionary of single values, or a frame of one row, that has an earlier table's columns."""
         if type(table) is dict:
             columns = self._layouts.get((tuple(table), None))
-            return columns and columns.record([*table.values()])
+            return columns.record([*table.values()]) if columns else None
         if hasattr(table, "iloc") and table.ndim == 2 and len(table) == 1:
             columns = self._layouts.get((tuple(table.columns.tolist()), None))
             if columns and columns.takes_records:  # pandas hands out a row far sooner than its columns.

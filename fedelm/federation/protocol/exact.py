@@ -5,6 +5,7 @@ Addition wraps around, which is what lets a uniform mask hide a reply and then c
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -17,6 +18,7 @@ from fedelm.options import MAX_SITES
 Digits: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
 
 _BITS = 32
+_SHIFTS = 2.0 ** (-_BITS * np.arange(17))[:, None]
 _BLOCK = 2048
 """Numbers are encoded so many at a time, which stay in the processor's cache."""
 
@@ -26,7 +28,7 @@ class FixedPoint:
     digits: int
     fraction_bits: int
 
-    @property
+    @cached_property
     def limit(self) -> float:
         """The size that a site's number must stay below, so that no total can overflow."""
         return 2.0 ** (self.digits * _BITS - self.fraction_bits - 2) / MAX_SITES
@@ -37,10 +39,9 @@ class FixedPoint:
             problem = "is too large to sum exactly" if np.isfinite(values).all() else "is NaN or infinite"
             raise RunError(f"A number in {name} {problem}: look for extreme values or weights, or lower --C.")
         digits: Digits = np.empty((self.digits, values.size), np.int64)
-        shifts = 2.0 ** (-_BITS * np.arange(self.digits + 1))[:, None]
         for start in range(0, values.size, _BLOCK):
             part = slice(start, start + _BLOCK)
-            places = np.trunc(np.rint(values[part] * 2.0**self.fraction_bits) * shifts)
+            places = np.trunc(np.rint(values[part] * 2.0**self.fraction_bits) * _SHIFTS[: self.digits + 1])
             digits[:, part] = places[:-1] - places[1:] * 2.0**_BITS
         return digits
 

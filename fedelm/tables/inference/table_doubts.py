@@ -11,7 +11,7 @@ from fedelm.tables.account import skipping
 from fedelm.tables.cells.column import Cells
 from fedelm.tables.cells.conversions import matches
 from fedelm.tables.cells.times import DAY, MONTH, YEAR
-from fedelm.tables.cells.words import given
+from fedelm.tables.cells.words import Words, given
 from fedelm.tables.description import Column
 from fedelm.tables.doubts import Doubt
 from fedelm.tables.hashing import RUN, row_hashes
@@ -163,12 +163,11 @@ def _about_words(tally: Tally, lost: bool) -> Iterator[Doubt | str]:
     name, words, half = tally.name, given(tuple(tally.keys)), len(tally.keys) / 2
     numbers = np.isfinite(words.numbers)
     readings = numbers | matches(words.lower, MEASURE)
-    figures = matches(words.lower, _FIGURES) & ~numbers
     if matches(words.lower, _DATE_LIKE).sum() > half > SCATTERED / 2:
         text = f"Column {name!r} seems to hold times in a form that is not known."
         text += " Give its --dictionary format."
         yield Doubt(name, text) if lost else text
-    elif lost and not tally.counter_name and figures.sum() > half > SCATTERED:
+    elif lost and not tally.counter_name and SCATTERED < half < _figures(words):
         yield Doubt(
             name,
             f"Column {name!r} seems to hold quantities in a form that is not known, and would be left out. "
@@ -189,6 +188,11 @@ def _about_words(tally: Tally, lost: bool) -> Iterator[Doubt | str]:
         )
     elif not lost and (numbers.sum() >= SCATTERED or readings.sum() > 2 * SCATTERED):
         yield f"Column {name!r} mixes numbers with words, so it is read as labels."
+
+
+def _figures(words: Words) -> int:
+    """Its pattern takes milliseconds to compile, so ask last."""
+    return int(np.sum(matches(words.lower, _FIGURES) & ~np.isfinite(words.numbers)))
 
 
 def about_classes(tally: Tally) -> Iterator[Doubt]:

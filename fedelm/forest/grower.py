@@ -30,6 +30,8 @@ DOUBT = 0.5
 """Of many outputs, most have only noise in a leaf. A sum counts from this many variances of it, times the
 logarithm of the outputs."""
 FEWEST_TRIES, FEW_CELLS = 6, 3
+LEAF_BYTES = 28e6
+"""With many outputs, growth ends once a site has sent this much for leaves. The rate rises in time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,8 @@ class Grower:
         self._levels: list[list[Whole]] = []
         """For each round and level, the nodes' columns and cuts."""
         self._deepest: list[int] = []
+        self._spent = 0.0
+        """The share of `LEAF_BYTES`."""
         self._finished: deque[Trees] = deque()
 
     def grow(self, total: Callable[[Advance], TreeSums], *, grouped: bool) -> Trees | None:
@@ -95,8 +99,13 @@ class Grower:
             sums = total(step)
             if len(losses) == len(rounds):
                 losses.append(float(f"{sums.sizes[3]:.9g}"))
-            if len(losses) > OVERRUN * np.argmin(losses) + PATIENCE or not sums.sizes[:3].all():
+            if (
+                len(losses) > OVERRUN * np.argmin(losses) + PATIENCE
+                or not sums.sizes[:3].all()
+                or self._spent > 1
+            ):
                 break
+            self._spent += sums.leaves.nbytes / LEAF_BYTES * (self._outputs >= MANY_OUTPUTS)
             values = self._values(finished, step, sums) if finished else values[:0]
             rounds += [replace(finished, values=values)] if finished else []
             children, splits = self._split(counted, tries, counts, joins, sums, units)
@@ -147,7 +156,7 @@ class Grower:
         return np.ascontiguousarray(square[: self._outputs])
 
     def _values(self, finished: Trees, step: Advance, sums: TreeSums) -> Array:
-        progress, units = step.number / self._settings.steps, step.units
+        progress, units = max(step.number / self._settings.steps, self._spent), step.units
         rate, shrinkage = (np.interp(progress, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
         G, H = np.hsplit(sums.leaves, [self._outputs])
         G = G * (1 - DOUBT * np.log(self._outputs) * step.deviations[1][0] ** 2 / (G**2.0 + 1)).clip(0)

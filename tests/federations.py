@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.coordinator.metrics import scored
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.site.responder import Responder
@@ -38,6 +39,11 @@ def settings(target="y", **keywords):
 
 def train(tables, target="y", **keywords):
     return fit(Federation(engine_of(tables)), *settings(target, **keywords))
+
+
+def evaluate(federation, model):
+    federation.begin()
+    return scored(federation, model, holdout=None)
 
 
 def table_of(X, **others):

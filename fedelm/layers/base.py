@@ -1,23 +1,10 @@
 """What a kind of layer must say."""
 
 from abc import ABC, abstractmethod
-from typing import Protocol, TypeVar
 
 from fedelm.features.pooled import InputStatistics
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.options import LayerChoice, TrainingOptions
-
-Plan = TypeVar("Plan", covariant=True)
-
-
-class Planner(Protocol[Plan]):
-    """The coordinator's ways to settle a layer, C and lambda1."""
-
-    def tune(self, *, without_aliases: bool = False) -> Plan:
-        """Keep the layer as it is built, and cross-validate the settings that the options leave open."""
-
-    def grow(self) -> Plan:
-        """Add neurons to the layer that is built, while they help."""
 
 
 class LayerKind(ABC):
@@ -28,7 +15,7 @@ class LayerKind(ABC):
     uses_relevance = False
     """Whether `build` uses the inputs' factors, which the sites must then sum."""
     grows = False
-    """Whether the inputs' distributions are measured, and the layer changes from one problem to the next."""
+    """Whether the layer that is built gains neurons while they help. Any other is kept, and only tuned."""
     fallback: LayerChoice | None = None
     """What is trained in its place where a site refuses growth."""
     has_coefficients = False
@@ -37,9 +24,6 @@ class LayerKind(ABC):
     @abstractmethod
     def build(self, inputs: InputStatistics, scale: float, options: TrainingOptions) -> HiddenLayer:
         """The layer before any validation."""
-
-    def plan(self, planner: Planner[Plan], options: TrainingOptions) -> Plan:
-        return planner.tune()
 
     def describe(self, kept: HiddenLayer, options: TrainingOptions) -> str:
         """A model's neurons, in a line."""

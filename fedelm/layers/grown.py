@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedelm.features.pooled import InputStatistics
-from fedelm.layers.base import LayerKind, Plan, Planner
+from fedelm.layers.base import LayerKind
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.rules import Rules
 from fedelm.options import TrainingOptions
@@ -27,9 +27,6 @@ class Grown(LayerKind):
         ]
         rules = Rules.of_ramps(links, np.array(gains))
         return HiddenLayer(np.empty((len(items), 0)), np.empty(0), options.activation, rules, warp)
-
-    def plan(self, planner: Planner[Plan], options: TrainingOptions) -> Plan:
-        return planner.grow()
 
     def describe(self, kept: HiddenLayer, options: TrainingOptions) -> str:
         dense, rules = len(kept.biases), counted(len(kept.rules or ()), "rule")

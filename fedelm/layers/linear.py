@@ -4,7 +4,7 @@ import numpy as np
 
 from fedelm.features.encoding import reference_levels
 from fedelm.features.pooled import InputStatistics
-from fedelm.layers.base import LayerKind, Plan, Planner
+from fedelm.layers.base import LayerKind
 from fedelm.layers.hidden import HiddenLayer
 from fedelm.options import TrainingOptions
 
@@ -16,9 +16,6 @@ class Linear(LayerKind):
     def build(self, inputs: InputStatistics, scale: float, options: TrainingOptions) -> HiddenLayer:
         chosen = ~reference_levels(inputs.encoding)
         return HiddenLayer(np.eye(len(chosen))[:, chosen], np.zeros(np.count_nonzero(chosen)), "linear")
-
-    def plan(self, planner: Planner[Plan], options: TrainingOptions) -> Plan:
-        return planner.tune(without_aliases=options.lambda1 == options.lambda2 == 0)
 
     def describe(self, kept: HiddenLayer, options: TrainingOptions) -> str:
         return f"{kept.neurons:,}, each one input of a linear model"

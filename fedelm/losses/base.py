@@ -10,9 +10,8 @@ from fedelm.optim.batches import Batches
 from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import Consensus
 from fedelm.optim.expansion import Term
-from fedelm.optim.local_update import LocalUpdate
 from fedelm.optim.newton import Newton
-from fedelm.optim.rounds import Start, Total
+from fedelm.optim.rounds import Total
 from fedelm.optim.terms import RobustTerm, SquaredTerm
 from fedelm.options import LossName
 
@@ -70,10 +69,6 @@ class Loss(ABC):
     @abstractmethod
     def prepare(self, design: Design) -> Term:
         """A site's part of the problem."""
-
-    @abstractmethod
-    def update(self, term: Any, start: Start, mass: float) -> LocalUpdate:
-        """A site's half of the rounds, on what `prepare` gave."""
 
     @abstractmethod
     def solver(self, sites: Sites, Z: Array) -> Solver:

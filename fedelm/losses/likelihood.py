@@ -6,12 +6,10 @@ from typing import cast
 import numpy as np
 
 from fedelm.arrays import Array
-from fedelm.errors import ProtocolError
 from fedelm.losses.base import Design, Loss, Sites
 from fedelm.optim.expansion import LikelihoodTerm
-from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
 from fedelm.optim.newton import Newton
-from fedelm.optim.rounds import Start, Total
+from fedelm.optim.rounds import Total
 
 RAREST = 1e-6
 """The share that a class without rows starts from."""
@@ -41,11 +39,6 @@ class Likelihood(Loss):
 
     def prepare(self, design: Design) -> LikelihoodTerm:
         return LikelihoodTerm(self, design.batches())
-
-    def update(self, term: LikelihoodTerm, start: Start, mass: float) -> LocalUpdate:
-        if term.expansion is None:
-            raise ProtocolError("The rounds of this loss begin with a `Linearise`.")
-        return SquaredUpdate(term.expansion[0], start, term.expansion[1])
 
     def solver(self, sites: Sites, Z: Array) -> Newton:
         rounds = sites.rounds if sites.reveal == "nothing" else None

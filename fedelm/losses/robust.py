@@ -7,8 +7,6 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.errors import require
 from fedelm.losses.base import Design, Loss, Sites, Solver
-from fedelm.optim.local_update import LocalUpdate, RobustUpdate
-from fedelm.optim.rounds import Start
 from fedelm.optim.terms import RobustTerm
 from fedelm.options import LossName
 
@@ -28,9 +26,6 @@ class Robust(Loss):
 
     def prepare(self, design: Design) -> RobustTerm:
         return design.rows(self.r)
-
-    def update(self, term: RobustTerm, start: Start, mass: float) -> LocalUpdate:
-        return RobustUpdate(term, start, mass)
 
     def solver(self, sites: Sites, Z: Array) -> Solver:
         return sites.rounds(Z)

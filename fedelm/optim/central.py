@@ -12,7 +12,7 @@ from fedelm.optim.anderson import MEMORY
 from fedelm.optim.certificate import Certificate, relative_gap
 from fedelm.optim.consensus import MAX_ROUNDS, Consensus, OnRound, Solution, most_rounds
 from fedelm.optim.linear import BlockGram, Preconditioner
-from fedelm.optim.local_update import LocalUpdate, RobustUpdate, SquaredUpdate
+from fedelm.optim.local_update import LocalUpdate, SquaredUpdate, local_update
 from fedelm.optim.penalty import Penalty
 from fedelm.optim.rounds import S, Setting, Start, Step, SumRequest
 from fedelm.optim.terms import Moments, RobustTerm, SquaredTerm
@@ -84,7 +84,7 @@ class CentralSolver:
             if not active:
                 return replace(solution, iterations=rounds)
 
-            certificate = Certificate(C, penalty, marginals.Hc, marginals.Tc, marginals.levels)
+            certificate = Certificate(C, penalty, marginals)
             certificate.add(Z, Y, 0, np.zeros(MEMORY))
             gap = certificate.gap(solution.objective)
             left_out = penalty.dual_norm(Y.D - active.among_zeros(active.of(Y.D))).max() > penalty.lambda1
@@ -104,7 +104,7 @@ class CentralSolver:
             assert isinstance(term, SquaredTerm) and D is not None
             term, Z, D = active.term(term), active.of(Z), active.of(D)
         start = Start(Z, shape=None, equal_share=1.0, share_by_mass=0.0)
-        site = RobustUpdate(term, start, 0) if isinstance(term, RobustTerm) else SquaredUpdate(term, start, 0)
+        site = local_update(term, start, 0)
 
         def total(request: SumRequest[S]) -> S:
             return cast(S, site.step(request) if isinstance(request, Step) else site.marginals)

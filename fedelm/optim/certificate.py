@@ -14,6 +14,7 @@ import numpy as np
 from fedelm.arrays import Array
 from fedelm.optim.anderson import MEMORY, solve_damped
 from fedelm.optim.penalty import Penalty
+from fedelm.optim.rounds import Marginals
 
 ASCENT_STEPS = 12
 ROUNDING = 16 * float(np.finfo(float).eps)
@@ -35,10 +36,8 @@ class DualPoint:
 class Certificate:
     """Keeps the best bound that the rounds of one solve have given."""
 
-    def __init__(self, C: float, penalty: Penalty, Hc: Array, Tc: Array, levels: Array) -> None:
-        """Hc is H'c (neurons x problems), Tc is T'c, and `levels` are ||T||^2 and G's mean diagonal."""
-        self._levels, self._noise = levels, 0.0
-        self._C, self._penalty, self._Hc, self._Tc = C, penalty, Hc, Tc
+    def __init__(self, C: float, penalty: Penalty, marginals: Marginals) -> None:
+        self._C, self._penalty, self._marginals, self._noise = C, penalty, marginals, 0.0
         self._recent: dict[int, DualPoint] = {}
         self._overlaps = np.zeros((MEMORY, MEMORY))
         self._bound = 0.0  # No objective is negative.
@@ -52,7 +51,7 @@ class Certificate:
 
     def add(self, Z: Array, Y: DualPoint, slot: int, overlaps: Array) -> None:
         """Take a round's Z and Y, and the inner products of that Y with the Y in every slot."""
-        self._noise = ROUNDING * self._C * float(self._levels @ [1, np.vdot(Z, Z)])
+        self._noise = ROUNDING * self._C * float(self._marginals.levels @ [1, np.vdot(Z, Z)])
         self._bound = max(self._bound, float(self._dual(Y).sum()) - self._noise)
         if Y.square is not None and self._penalty.lambda2:
             self._recent.pop(slot, None)
@@ -98,13 +97,14 @@ class Certificate:
         theta = np.ones_like(linear)
         if penalty.intercept:
             # The intercept's row of D must vanish: Y -= c mu'.
-            mu = D[0] / np.maximum(self._Hc[0], np.finfo(float).eps)[:, None]
-            linear = linear - (mu * self._Tc).sum(axis=1)
+            Hc, Tc = self._marginals.Hc, self._marginals.Tc
+            mu = D[0] / np.maximum(Hc[0], np.finfo(float).eps)[:, None]
+            linear = linear - (mu * Tc).sum(axis=1)
             if Y.square is None:
                 theta = C / (C + np.linalg.norm(mu, axis=1))
             else:
                 square = square - (mu * D[0]).sum(axis=1)
-            D = D - self._Hc[:, :, None] * mu
+            D = D - Hc[:, :, None] * mu
         theta = np.minimum(theta, penalty.lambda1 / np.maximum(penalty.dual_norm(D), penalty.lambda1))
         dual: Array = theta * linear - theta**2 * square / (2 * C)
         return dual

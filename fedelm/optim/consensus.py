@@ -93,7 +93,7 @@ class Consensus:
         self, C: float, penalty: Penalty, options: SolverOptions, on_round: OnRound | None = None
     ) -> Solution:
         limit = most_rounds(penalty, options)
-        certificate = Certificate(C, penalty, self._marginals.Hc, self._marginals.Tc, self._marginals.levels)
+        certificate = Certificate(C, penalty, self._marginals)
         objectives: list[float] = []
         gaps: list[float] = []
         objective = np.inf

@@ -31,6 +31,12 @@ def rebased(V: Array, Z: Array, old: Preconditioner, new: Preconditioner, growth
     return Z + new.solve(old.times(V - Z) * growth)
 
 
+def local_update(term: SquaredTerm | RobustTerm, start: Start, mass: float) -> "LocalUpdate":
+    return (
+        RobustUpdate(term, start, mass) if isinstance(term, RobustTerm) else SquaredUpdate(term, start, mass)
+    )
+
+
 class LocalUpdate(ABC):
     """Holds V_j, the factor and the acceleration's history. Subclasses bring the loss."""
 

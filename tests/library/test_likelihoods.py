@@ -12,11 +12,11 @@ import fedelm
 import oracle
 from fedelm.events import Notice
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.training import evaluate, fit
+from fedelm.federation.coordinator.training import fit
 from fedelm.layers.hidden import with_intercept
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
-from federations import blobs, curves, dealt, engine_of, settings, table_of, train
+from federations import blobs, curves, dealt, engine_of, evaluate, settings, table_of, train
 
 KINDS = {"binary": 1, "labels": 2, "softmax": 3, "poisson": 2}
 PENALTIES = [

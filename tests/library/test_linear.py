@@ -8,9 +8,8 @@ import statsmodels.formula.api as smf
 
 from fedelm import ELMClassifier, FitWarning, InputError
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.training import evaluate
 from fedelm.tables.dictionary import Dictionary, Field
-from federations import dealt, engine_of, train
+from federations import dealt, engine_of, evaluate, train
 from hosted import Hosted
 
 

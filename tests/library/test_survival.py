@@ -17,13 +17,12 @@ from fedelm.events import ignore
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
-from fedelm.federation.coordinator.training import evaluate
 from fedelm.federation.protocol.survival import SumRisks
 from fedelm.onnx_export import export_onnx
 from fedelm.optim.concordance import leaving_order, pairs_of
 from fedelm.optim.risk_sets import RiskSets, steps_of
 from fedelm.tables.options import ColumnOptions
-from federations import engine_of, train
+from federations import engine_of, evaluate, train
 
 INPUTS = ["age", "dose", "treated"]
 

@@ -6,7 +6,6 @@ import pytest
 
 import fedelm_sites
 from fedelm.errors import InputError, PolicyError
-from fedelm.federation.coordinator.training import evaluate
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.catalogue import PROTOCOL
 from fedelm.federation.protocol.columns import SumColumns
@@ -16,7 +15,7 @@ from fedelm.federation.protocol.scoring import Deliver, Score
 from fedelm.optim.folds import Folds
 from fedelm_sites.engines.lazy_host import LazyHost
 from fedelm_sites.hosting.policy import Policy, read_policy
-from federations import blobs, dealt, table_of, train
+from federations import blobs, dealt, evaluate, table_of, train
 from hosted import WITHHELD_BY_VERSION_1, Heard, Hosted, config_of
 
 UNMASKED = "require_masking = false"

@@ -1,7 +1,7 @@
 """All that comes before the solve on all rows: the encoding, the layer, the settings and the calibration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import cast, get_args
 
@@ -92,7 +92,7 @@ def _planned(run: Run, checkpoint: Checkpoint, observer: Observer) -> Plan:
     independent = all(each.unit == "rows" for each in run.statistics.held_out)
     own_errors = counting and ample and independent and not options.tuned and not run.kind.grows
     try:
-        plan, weights = run.kind.plan(_Planner(run, checkpoint, observer), options)
+        plan, weights = (_grown if run.kind.grows else _tuned)(run, checkpoint, observer)
     except TooFewCasesError:
         scale, C, lambda1 = untuned(options)
         plan = Plan(
@@ -207,44 +207,36 @@ def _chosen(
     return replace(asked, layer=layer, loss=usual if asked.loss == "auto" else asked.loss)
 
 
-@dataclass(frozen=True)
-class _Planner:
+def _tuned(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Plan, Callable[[], Array]]:
     """With each plan comes a way to its folds' weights."""
+    options, classifying = run.options, run.statistics.encoding.schema.task != "regression"
+    unpenalised = run.kind.has_coefficients and options.lambda1 == options.lambda2 == 0
+    run, warnings = unaliased(run) if unpenalised else (run, ())
+    validation = Validation(run, checkpoint, observer)
+    if options.tuned:
+        observer(Stage("Tuning"))
+    constant = validation.constant() if options.tuned else np.inf
+    against = np.inf if weighs_rows(checkpoint.progress.options.loss) else constant
+    point = tune(
+        validation.candidate, options, run.statistics.mass, classifying=classifying, constant=against
+    )
+    if options.calibrate and classifying and run.loss.link == "identity":
+        validation.weights(*point)  # Calibration needs them, and they are a good start too.
+    if options.tuned:
+        warnings += _doubts(run, validation.candidate(*point), constant)
+    (scale, C, lambda1), Z = point, validation.start(*point)
+    plan = Plan(run=run, layer=run.layer(scale), scale=scale, C=C, lambda1=lambda1, Z=Z, warnings=warnings)
+    return plan, lambda: validation.weights(*point)
 
-    run: Run
-    checkpoint: Checkpoint
-    observer: Observer
 
-    def tune(self, *, without_aliases: bool = False) -> tuple[Plan, Callable[[], Array]]:
-        run, warnings = unaliased(self.run) if without_aliases else (self.run, ())
-        options, progress = run.options, self.checkpoint.progress
-        validation = Validation(run, self.checkpoint, self.observer)
-        classifying = run.statistics.encoding.schema.task != "regression"
-        if options.tuned:
-            self.observer(Stage("Tuning"))
-        constant = validation.constant() if options.tuned else np.inf
-        against = np.inf if weighs_rows(progress.options.loss) else constant
-        point = tune(
-            validation.candidate, options, run.statistics.mass, classifying=classifying, constant=against
-        )
-        if options.calibrate and classifying and run.loss.link == "identity":
-            validation.weights(*point)  # Calibration needs them, and they are a good start too.
-        if options.tuned:
-            warnings += self._doubts(validation.candidate(*point), constant)
-        (scale, C, lambda1), Z = point, validation.start(*point)
-        plan = Plan(
-            run=run, layer=run.layer(scale), scale=scale, C=C, lambda1=lambda1, Z=Z, warnings=warnings
-        )
-        return plan, lambda: validation.weights(*point)
+def _grown(run: Run, checkpoint: Checkpoint, observer: Observer) -> tuple[Plan, Callable[[], Array]]:
+    observer(Stage("Growing the layer"))
+    run, best = Growth(run, checkpoint, observer).finish()
+    chosen, Z = best.candidate, best.Z.mean(axis=1, keepdims=True)
+    plan = Plan(run=run, layer=best.layer, scale=chosen.scale, C=chosen.C, lambda1=chosen.lambda1, Z=Z)
+    return replace(plan, warnings=_doubts(run, chosen, checkpoint.progress.constant or 0)), lambda: best.Z
 
-    def grow(self) -> tuple[Plan, Callable[[], Array]]:
-        self.observer(Stage("Growing the layer"))
-        run, best = Growth(self.run, self.checkpoint, self.observer).finish()
-        chosen, Z = best.candidate, best.Z.mean(axis=1, keepdims=True)
-        plan = Plan(run=run, layer=best.layer, scale=chosen.scale, C=chosen.C, lambda1=chosen.lambda1, Z=Z)
-        warnings = replace(self, run=run)._doubts(chosen, self.checkpoint.progress.constant or 0)
-        return replace(plan, warnings=warnings), lambda: best.Z
 
-    def _doubts(self, chosen: Candidate, constant: float) -> tuple[str, ...]:
-        rows, loss = self.run.statistics.rows.training, self.run.loss
-        return (NO_BETTER,) if constant and loss.gain(chosen.score, constant) * rows < LEAST_GAIN else ()
+def _doubts(run: Run, chosen: Candidate, constant: float) -> tuple[str, ...]:
+    rows = run.statistics.rows.training
+    return (NO_BETTER,) if constant and run.loss.gain(chosen.score, constant) * rows < LEAST_GAIN else ()

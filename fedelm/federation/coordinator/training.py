@@ -27,7 +27,7 @@ from fedelm.federation.protocol.replies import Done
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import Anchor
 from fedelm.model.network import Model
-from fedelm.model.summary import Metrics, Summary
+from fedelm.model.summary import Summary
 from fedelm.optim.consensus import Solution
 from fedelm.optim.folds import Folds
 from fedelm.options import TrainingOptions
@@ -69,12 +69,6 @@ def fit(
             model = replace(model, summary=replace(model.summary, site_adjusted_coefficients=adjusted))
     model = finished(federation, model, checkpoint.began, observer)
     return delivered(federation, model, observer) if deliver else model
-
-
-def evaluate(federation: Federation, model: Model) -> Metrics:
-    """Score a model on all the rows of the sites, by sums."""
-    federation.begin()
-    return scored(federation, model, holdout=None)
 
 
 def solved(plan: Plan, observer: Observer) -> tuple[Model, Array]:

@@ -12,7 +12,7 @@ from fedelm.losses.squared import Squared
 from fedelm.noise import COVARIANCE
 from fedelm.optim.expansion import LikelihoodTerm, Term
 from fedelm.optim.linear import packed, packed_size, unpacked
-from fedelm.optim.local_update import LocalUpdate, SquaredUpdate
+from fedelm.optim.local_update import LocalUpdate, SquaredUpdate, local_update
 from fedelm.optim.own_intercept import OwnIntercept, eliminated
 from fedelm.optim.rounds import Linearise, Linearised, Marginals, Start, Step, StepSums
 from fedelm.optim.terms import RobustTerm
@@ -59,8 +59,10 @@ def _start(request: Start, site: Site) -> Marginals:
     term = term_for(site, request.Z.shape)
     check(request.shape is None or request.shape.shape == (packed_size(len(request.Z)),))
     problem = site[Problem]
-    loss, sums = LOSSES[problem.setup.loss], problem.sums
-    problem.update = loss.update(term, request, loss.mass(sums.rows, sums.mass))
+    mass = LOSSES[problem.setup.loss].mass(problem.sums.rows, problem.sums.mass)
+    if isinstance(term, LikelihoodTerm):
+        term, mass = after(term.expansion)
+    problem.update = local_update(term, request, mass)
     return problem.update.marginals
 
 

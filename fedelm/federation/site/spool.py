@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from fedelm.errors import StorageError
 from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
@@ -20,44 +20,31 @@ MEMORY_BYTES = 2**23
 
 
 class Shelf(Generic[T]):
-    """A list on disk, which only grows."""
+    """Items on disk, each at the place that `put` gave it."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
+        self._file, self._lock = tempfile.SpooledTemporaryFile(MEMORY_BYTES), threading.Lock()  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
-        self._spans: list[tuple[int, int]] = []
-        self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._spans)
-
-    def __iter__(self) -> Iterator[T]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __getitem__(self, index: int) -> T:
-        with self._lock:
-            start, size = self._spans[index]
-            self._file.seek(start)
-            data = self._file.read(size)
+    def __getitem__(self, place: int) -> T:
         # Only this process can reach the file. NumPy's own format is read with `ast`, which in
         # Python 3.11 can fail when several sites' threads use it at once.
-        item: T = pickle.loads(data)
-        return item
-
-    def append(self, item: T) -> int:
-        data = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
         with self._lock:
-            try:
-                start = self._file.seek(0, os.SEEK_END)
-                self._file.write(data)
+            self._file.seek(place)
+            return cast(T, pickle.load(self._file))
+
+    def put(self, item: T) -> int:
+        try:
+            with self._lock:
+                place = self._file.seek(0, os.SEEK_END)
+                pickle.dump(item, self._file, pickle.HIGHEST_PROTOCOL)
                 self._file.flush()
-            except OSError as error:
-                raise StorageError(
-                    f"Its rows cannot be kept in the temporary folder ({error.strerror}): "
-                    "make room there, or name another in the variable TMPDIR."
-                ) from None
-            self._spans.append((start, len(data)))
-            return len(self._spans) - 1
+        except OSError as error:
+            raise StorageError(
+                f"Its rows cannot be kept in the temporary folder ({error.strerror}): "
+                "make room there, or name another in the variable TMPDIR."
+            ) from None
+        return place
 
 
 def _discard(file: "tempfile.SpooledTemporaryFile[bytes]") -> None:
@@ -69,7 +56,7 @@ class Replay(Generic[T]):
     """An iterator that can be gone through again and again. It is run once, as far as any pass needs."""
 
     def __init__(self, items: Iterator[T], shelf: Shelf[T] | None = None) -> None:
-        self._items, self._shelf = items, Shelf[T]() if shelf is None else shelf
+        self._items, self._shelf = items, shelf or Shelf[T]()
         self._places: list[int] = []
         self._failure: BaseException | None = None
         self._lock = threading.Lock()
@@ -86,7 +73,7 @@ class Replay(Generic[T]):
             raise self._failure
         try:
             for item in self._items:
-                self._places.append(self._shelf.append(item))
+                self._places.append(self._shelf.put(item))
                 return True
         except BaseException as error:
             self._failure = error
@@ -104,7 +91,7 @@ class Spool:
 
     def extend(self, blocks: Iterable[Rows]) -> None:
         """Add all the blocks or, if reading them fails, none."""
-        self._places += [self._shelf.append(rows) for rows in blocks]
+        self._places += [self._shelf.put(rows) for rows in blocks]
 
     def blocks(self) -> Iterator[Rows]:
         """Rows that came a few at a time are joined, because each block costs a pass over L x L numbers."""

@@ -5,12 +5,11 @@ import pytest
 
 from fedelm.errors import InputError
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.training import evaluate
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.scoring import Deliver, Score
 from fedelm.federation.protocol.streaming import AddRows, Poll
 from fedelm.optim.rounds import Start, Step
-from federations import blobs, curves, dealt, engine_of, table_of, train
+from federations import blobs, curves, dealt, engine_of, evaluate, table_of, train
 from streams import AS_THEY_ARE, Followed, is_optimal
 
 

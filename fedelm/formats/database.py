@@ -32,19 +32,21 @@ def transaction(path: Path, *tables: str) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None)) as database:
             database.executescript("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; BEGIN IMMEDIATE")
             version = known(database.execute("PRAGMA user_version").fetchone()[0], VERSION)
-            found = _checksum(database)
             if (
                 version != 1
                 and path.stat().st_size
-                and database.execute("SELECT * FROM checksum").fetchall() != [(found,)]
+                and database.execute("SELECT * FROM checksum").fetchall() != [(_checksum(database),)]
             ):
                 raise sqlite3.DatabaseError("it is damaged, or was edited")
+            layout = database.execute("PRAGMA schema_version").fetchone()
             for table in tables:
                 database.execute(f"CREATE TABLE IF NOT EXISTS {table}")
             yield database
-            if (now := _checksum(database)) != found:
+            if database.total_changes or layout != database.execute("PRAGMA schema_version").fetchone():
                 database.execute("CREATE TABLE IF NOT EXISTS checksum (sha256 BLOB)")
-                database.execute("REPLACE INTO checksum (rowid, sha256) VALUES (1, ?)", (now,))
+                database.execute(
+                    "REPLACE INTO checksum (rowid, sha256) VALUES (1, ?)", (_checksum(database),)
+                )
                 database.execute(f"PRAGMA user_version = {VERSION}")
             database.execute("COMMIT")
 

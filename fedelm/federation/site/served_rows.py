@@ -362,15 +362,20 @@ def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:
         view.schema if view.holdout else replace(view.schema, split="groups"),
         view.schema.options,
     )
-    where = [_as_spelled(condition, source) for condition in view.where]
+    later, *where = (
+        each and replace(each, column=find_column(each.column, source.columns) or each.column)
+        for each in (view.later, *view.where)
+    )
     # With accounts of their own, so that the doubts of an earlier run are not raised in this one.
-    tables = [replace(t, account=Account(), sieve=Sieve(where, options)) for t in source.tables]
+    tables = [
+        replace(t, account=Account(), sieve=Sieve(tuple(filter(None, where)), options)) for t in source.tables
+    ]
     numbers, places = {table.name: number for number, table in enumerate(tables)}, []
 
     def covered(chunk: Chunk, rows: Rows) -> Rows:
         kept = summed(rows, schema)
-        if view.later:
-            after = beyond(chunk, _as_spelled(view.later, source), options)
+        if later:
+            after = beyond(chunk, later, options)
             rows, kept = replace(rows, draw=rows.draw - (after > 0)), kept & ~np.isnan(after)
         before = sum(table.account.rows for table in tables[: numbers[chunk.table.name]])
         places.append(
@@ -381,7 +386,3 @@ def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:
     batches = parse_batches(replace(source, tables=tuple(tables)), schema, revise=covered)
     spool = Spool(schema, (block for _, rows in batches for block in in_blocks(rows)))
     return spool, np.concatenate([np.empty(0, np.intp), *places])
-
-
-def _as_spelled(condition: Condition, source: Source) -> Condition:
-    return replace(condition, column=find_column(condition.column, source.columns) or condition.column)

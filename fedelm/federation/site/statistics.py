@@ -37,7 +37,7 @@ from fedelm.tables import hashing
 from fedelm.tables.description import Description
 from fedelm.tables.inference.survey import Survey, survey
 from fedelm.tables.options import ColumnOptions
-from fedelm.tables.schema import Rows, Schema, in_blocks, usable
+from fedelm.tables.schema import Rows, Schema, in_blocks, summed, usable
 
 LONG_SERIES, STRETCHES = 5000, 7
 """In a series of so many rows, a fold is so many stretches of time, or one season alone would judge."""
@@ -79,7 +79,7 @@ class Training:
         steps = (np.array(self.request.folds) - np.arange(SLICES)) * (1 - self.holdout) / SLICES
         long = self.site.facts.training_rows >= LONG_SERIES and self.site.units(self.schema).time
         for block in self.site.rows(self.schema):
-            rows = block[usable(block, self.schema) & (block.draw >= self.holdout) & (block.weights > 0)]
+            rows = block[summed(block, self.schema) & (block.draw >= self.holdout)]
             if long and not steps.any():
                 rows = replace(
                     rows, draw=self.holdout + (rows.draw - self.holdout) * STRETCHES % (1 - self.holdout)

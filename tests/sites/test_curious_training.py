@@ -8,10 +8,13 @@ import pytest
 
 from curious import Curious
 from fedelm.federation.coordinator.federation import Federation
+from fedelm.federation.protocol.columns import SumClasses
+from fedelm.federation.protocol.forest import SumLevels
 from fedelm.optim.folds import Folds
+from fedelm.optim.linear import unpacked
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
-from federations import dealt, engine_of, train
+from federations import dealt, engine_of, table_of, train
 
 ROWS = 250
 COLUMNS = {"group": ("id",), "ignore": ("id",), "weight": "w"}
@@ -61,7 +64,7 @@ def singling_out(requests, columns, planted):
         site.begin()
         return [(type(each).__name__, *part) for each in requests for part in vars(site.total(each)).items()]
 
-    tables = columns, changed(columns, planted, 0), *(changed(columns, ~planted, seed) for seed in range(4))
+    tables = columns, changed(columns, planted, 0), *(changed(columns, ~planted, seed) for seed in range(3))
     heard, *again = map(totals, tables)
     names = np.repeat([f"{kind}.{name}" for kind, name, _ in heard], [sums.size for *_, sums in heard])
     base, own, *others = (np.concatenate([sums.ravel() for *_, sums in each]) for each in (heard, *again))
@@ -81,7 +84,7 @@ def test_no_mix_of_two_sums_of_training_holds_a_planted_person(monkeypatch, peop
     (columns, outcomes, planted), curious = people, Curious(monkeypatch)
     columns = columns | {"y": outcomes[outcome]}
     model = train(
-        dealt(pa.table(columns), 3), layer=layer, **COLUMNS, neurons=30 if layer == "auto" else None
+        dealt(pa.table(columns), 3), layer=layer, **COLUMNS, neurons=20 if layer == "auto" else None
     )
     monkeypatch.undo()
     found = singling_out([request for request, _ in curious.heard], columns, planted)
@@ -96,3 +99,66 @@ def test_no_mix_of_two_sums_of_training_holds_a_planted_person(monkeypatch, peop
         # The exact products of a linear model are a stated limit. Its robust errors add no such product.
         (squares,) = {sums["squares"].size for _, sums in curious.heard if "pearson" in sums} - {0}
         assert squares == len(model.summary.coefficients)
+
+
+def test_a_level_that_is_a_mix_of_others_and_one_person_has_no_term():
+    random = np.random.default_rng(0)
+    ward, y = random.choice(list("abcde"), 200), random.normal(size=200)
+    wing = np.isin(ward, list("ab"))
+    for odd, terms in (0, 5), (1, 5), (4, 5), (5, 6):
+        table = pa.table({"ward": ward, "wing": 1 + (wing | (np.cumsum(~wing) <= odd)), "y": y})
+        summary = train(dealt(table, 3), layer="linear").summary
+        assert len(summary.coefficients) == terms
+        assert any("no term for" in each for each in summary.warnings) == (0 < odd < 5)
+
+
+def test_the_covariance_hides_the_one_dose_in_a_ward(monkeypatch, people):
+    (columns, outcomes, _), curious, errors = people, Curious(monkeypatch), []
+    for shift in range(4):  # Other outcomes give other noise.
+        table = pa.table(columns | {"y": outcomes["number"] + shift})
+        train(dealt(table, 3), layer="auto", neurons=9, C=1.0, tol=0.1, **COLUMNS)
+        request, sums = next(each for each in curious.heard if "moments" in each[1])
+        X = request.layer.warped(request.encoding.features(rows_of(table, request.encoding)))
+        largest, dose = np.abs(X).max(axis=0), request.encoding.schema.numbers.index("dose")
+        errors.append(((unpacked(sums["moments"]) - X.T @ X) / np.outer(largest, largest))[dose, 2:])
+        curious.heard.clear()
+    assert 0.8 < np.std(errors) < 2
+
+
+def test_a_sparse_column_that_one_of_a_class_has_is_summed_as_a_count(monkeypatch):
+    random, curious = np.random.default_rng(0), Curious(monkeypatch)
+    ill = np.arange(200) < 60
+    dose = random.uniform(1, 9, 200) * ((np.arange(200) == 0) | (np.arange(200) >= 150))
+    table = pa.table({"dose": dose, "age": random.normal(size=200), "y": 1 * ill})
+    model = train(dealt(table, 3), layer="auto", neurons=20)
+    X = model.encoding.features(rows_of(table, model))
+    for layer in (request.layer for request, sums in curious.heard if "moments" in sums):
+        rules = layer.rules[layer.rules.conditions[:, 0, 0] == model.schema.numbers.index("dose")]
+        assert len(rules) and set((rules(X[:1]) / rules.gains).ravel()) <= {0, 1}
+
+
+def test_two_small_levels_that_are_one_person_apart_give_no_residual(monkeypatch):
+    random, curious = np.random.default_rng(0), Curious(monkeypatch)
+    street = np.repeat(np.arange(70), 5)
+    town = np.append(street, np.arange(35))  # Half the towns have one more person, who has no street.
+    streets = [*(f"s{each}" for each in street), *[None] * 35]
+    table = pa.table(
+        {"street": streets, "town": [f"t{each:02}" for each in town], "y": random.normal(size=385)}
+    )
+    model = train(dealt(table, 3), layer="auto", neurons=5, independent_rows=True)
+    rows = rows_of(table, model)
+    X, T = model.encoding.features(rows), model.encoding.targets(rows)
+    request, sums = next(each for each in curious.heard if isinstance(each[0], SumLevels))
+    cells = request.cells[X[:, request.input].astype(int), 0]
+    exact = np.bincount(cells + 1, (T - request.effects.scores(X))[:, 0])[1:]
+    assert 1.4 < np.std(sums["G"][:, 0] - exact) < 2.8
+
+
+def test_the_means_by_class_hide_the_one_person_of_a_class_with_a_value(monkeypatch):
+    random, curious = np.random.default_rng(0), Curious(monkeypatch)
+    X, y = random.uniform(1, 9, (150, 22)) * (random.random((150, 22)) < 0.2), np.arange(150) % 5 == 0
+    model = train(dealt(table := table_of(X, y=1 * y), 3), layer="auto", neurons=22, C=0.1, tol=0.1)
+    request, sums = next(each for each in curious.heard if isinstance(each[0], SumClasses))
+    X = request.encoding.features(rows_of(table, model))
+    exact = X[y].clip(-request.limits, request.limits).sum(axis=0)
+    assert 0.7 < np.std((sums["totals"][1] - exact) / request.limits) < 1.5

@@ -78,6 +78,10 @@ class Run:
         layer = self.kind.build(self.statistics, scale, self.options)
         return layer.keeping(~np.isin(np.arange(layer.neurons), self.aliased)) if self.aliased else layer
 
+    def synthetic(self, neurons: int) -> Array:
+        """Encoded rows like the sites', enough for a grown layer of this size."""
+        return self.guess.rows(self.statistics, self.options.seed, neurons)
+
     def penalty(self, lambda1: float) -> Penalty:
         free = self.intercept and self.loss.free_intercept
         return Penalty(lambda1, self.options.lambda2, self.options.norm, self.intercept, free)
@@ -182,7 +186,7 @@ class Problem:
         Z += 0 if start is None else start
         self._central: SquaredTerm | None = None
         self._solved: Array | None = None
-        self.start, self.solver = Z, run.loss.solver(self, Z.copy())
+        self.solver = run.loss.solver(self, Z)
 
     @property
     def products(self) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Whole, zeros
 from fedelm.features.encoding import Encoding, possible_inputs
-from fedelm.federation.protocol.catalogue import declare
+from fedelm.federation.protocol.catalogue import Extra, declare
 from fedelm.federation.protocol.columns import CASE_BINS
 from fedelm.federation.protocol.limits import MAX_COVARIANCE_INPUTS, MAX_EDGES, at_most, sound
 from fedelm.layers.rules import Rules
@@ -66,8 +66,13 @@ class RuleCounts:
 
 
 @declare(
-    reveals="Whether under 5 people of a fold or a class meet a rule or a level, and under 10 tell two "
-    "apart; for a linear model, the rows that two levels share."
+    reveals="Whether under 5 people of a fold or a class have a level, and under 10 tell two levels apart.",
+    extras={
+        "rules": Extra(
+            "The same of a grown layer's rules.", "allow_growth", lambda request: not request.shared
+        ),
+        "shared": Extra("For a linear model, the rows that two levels share."),
+    },
 )
 @dataclass(frozen=True)
 class CountRules:

@@ -5,6 +5,7 @@ Its sums are also taken without each fold, and those that have it in a fold may 
 """
 
 from dataclasses import replace
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from fedelm.optim.folds import Folds
 BESIDE = 1e-4
 """A step that tells a column's usual value from the others lies so many spreads beside it."""
 
+Weights = TypeVar("Weights", bound=Array | None)
+
 
 class Census:
     """It remembers its last count, which holds for any part of that layer."""
@@ -29,7 +32,7 @@ class Census:
         self._run, self._known = run, set[tuple[Folds, bool, bytes]]()
         self.rare: Rare | None = None
 
-    def thick(self, layer: HiddenLayer, folds: Folds, Z: Array | None) -> tuple[HiddenLayer, Array | None]:
+    def thick(self, layer: HiddenLayer, folds: Folds, Z: Weights) -> tuple[HiddenLayer, Weights]:
         """The layer without the rules that would show someone, and its weights."""
         if not self._run.federation.guarded or _keys(layer, folds) <= self._known:
             return layer, Z
@@ -48,7 +51,7 @@ class Census:
         if thin.any() or not kept.all():
             layer = replace(layer, rules=request.rules).keeping(kept)
         self._known = _keys(layer, folds)
-        return layer, None if Z is None else Z[np.append(True, kept)]
+        return layer, Z if Z is None else cast(Weights, Z[np.append(True, kept)])
 
     def _counted(self, rules: Rules, layer: HiddenLayer, folds: Folds) -> tuple[CountRules, RuleCounts]:
         statistics, places = self._run.statistics, rules.conditions[:, 0, 0].astype(np.intp)

@@ -55,7 +55,7 @@ def drawn(
     width = min(len(factors), dense)
     sets = np.linalg.qr(random.standard_normal((dense // max(width, 1) + 1, len(factors), width))).Q
     weights = factors[:, None] * np.hstack(list(sets))[:, :dense] * random.choice([-1, 1], dense)
-    X = layer.warped(run.guess.rows(run.statistics, run.options.seed, 0))
+    X = layer.warped(run.synthetic(0))
     scales = run.options.scale or np.exp(random.uniform(np.log(between[0]), np.log(between[1]), dense))
     weights = scales * (
         weights / np.maximum((X @ weights).std(axis=0), 0.05 * np.linalg.norm(weights, axis=0))

@@ -36,7 +36,7 @@ class Search:
     def __init__(self, run: Run, progress: Progress, observer: Observer) -> None:
         self.run, self.progress, self._observer = run, progress, observer
         self._problem: Problem | None = None
-        self._census = Census(run)
+        self.census = Census(run)
         self.one_row = run.options.lambda2 / run.loss.typical_curvature(run.statistics.target_means)
         """The C at which the ridge holds a weight back as one row would."""
 
@@ -46,7 +46,7 @@ class Search:
 
     def release(self) -> None:
         """Assume nothing of what the sites hold."""
-        self._problem, self._census = None, Census(self.run)
+        self._problem, self.census = None, Census(self.run)
 
     def sparse(self, ridge: Fitted, C: float, pull: float) -> list[Fitted]:
         """The best on the l2,1 path, and those beyond it. The path starts at `pull` times the noise."""
@@ -102,8 +102,8 @@ class Search:
         """The problem on this layer, which the sites may hold already. It may lack some new rules."""
         if not (self._problem and self._problem.layer is layer and self._problem.folds is folds):
             self._problem = None  # Frees its matrices before the next ones are made.
-            layer, Z = self._census.thick(layer, folds, Z)
-            self._problem = Problem(self.run, layer, folds, Z, self._census.rare)
+            layer, Z = self.census.thick(layer, folds, Z)
+            self._problem = Problem(self.run, layer, folds, Z, self.census.rare)
         return self._problem
 
     def lead(self, richer: Candidate, simpler: Candidate) -> float:

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedelm.arrays import Array
 from fedelm.events import Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
 from fedelm.federation.coordinator.growth.columns import Columns
-from fedelm.federation.coordinator.growth.forest import FEWEST_CASES, grown_forest, rules_of
+from fedelm.federation.coordinator.growth.forest import FEWEST_CASES, grown_forest
 from fedelm.federation.coordinator.growth.proposals import (
     boosted,
     condensed,
@@ -19,9 +20,11 @@ from fedelm.federation.coordinator.growth.proposals import (
     joined,
     strongest,
 )
+from fedelm.federation.coordinator.growth.rules import rules_of
 from fedelm.federation.coordinator.growth.search import Search
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.protocol.scoring import SHARPNESS_GRID, Calibrate
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.options import TrainingOptions
 
@@ -140,8 +143,11 @@ class Growth:
         # Rules come from the first fold's trees, whose unseen rows are those that a split validates on.
         folds = Folds.CROSS if forest.is_lone else folds if self._dense else Folds.SPLIT
         layer, Z = joined(*strongest(run, plain.layer, plain.Z, self._cap - more.neurons), more)
-        problem = self._search.holding(layer, folds, Z[:, np.arange(len(folds.trains)) % Z.shape[1]])
-        baseline = problem.candidate(problem.start, tried.scale, tried.C, tried.lambda1)
+        layer, Z = self._search.census.thick(layer, folds, Z[:, np.arange(len(folds.trains)) % Z.shape[1]])
+        problem = self._search.holding(
+            layer, folds, _forest_alone(run, layer, folds) if forest.trees and self._dense else Z
+        )
+        baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
         richer = self._search.tuned(problem, min(tried.C, self._search.one_row / FOREST_RIDGE))
         if _trees_weight(richer) < 0:
             if not forest.effects:
@@ -252,6 +258,14 @@ class Growth:
     def _ridge(self, C: float) -> float:
         """lambda2 / C for each unit of the rows' curvature."""
         return float(self._search.one_row / C / self._run.statistics.mass)
+
+
+def _forest_alone(run: Run, layer: HiddenLayer, folds: Folds) -> Array:
+    """The weights that give the forest's own scores. The fit mostly ends nearer these than the columns'."""
+    assert layer.forest
+    Z, unmixed = run.constant(layer, folds), np.linalg.inv(layer.forest.mixing)
+    Z[1 : 1 + layer.first_rule] = unmixed.reshape(len(unmixed), -1, Z.shape[2]).sum(axis=1)[:, None]
+    return Z
 
 
 def _trees_weight(fitted: Fitted) -> float:

@@ -156,8 +156,8 @@ def test_two_small_levels_that_are_one_person_apart_give_no_residual(monkeypatch
 
 def test_the_means_by_class_hide_the_one_person_of_a_class_with_a_value(monkeypatch):
     random, curious = np.random.default_rng(0), Curious(monkeypatch)
-    X, y = random.uniform(1, 9, (150, 22)) * (random.random((150, 22)) < 0.2), np.arange(150) % 5 == 0
-    model = train(dealt(table := table_of(X, y=1 * y), 3), layer="auto", neurons=22, C=0.1, tol=0.1)
+    X, y = random.uniform(1, 9, (150, 30)) * (random.random((150, 30)) < 0.2), np.arange(150) % 5 == 0
+    model = train(dealt(table := table_of(X, y=1 * y), 3), layer="auto", neurons=29, C=0.1, tol=0.1)
     request, sums = next(each for each in curious.heard if isinstance(each[0], SumClasses))
     X = request.encoding.features(rows_of(table, model))
     exact = X[y].clip(-request.limits, request.limits).sum(axis=0)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import (
+    classes,
     crowds,
     distance,
     explaining,
@@ -48,6 +49,7 @@ MEASURES: dict[str, Callable[[Path, Path], Iterator[str]]] = {
     "flight": privacy.flight,
     "latency": distance.latency,
     "bytes": distance.traffic,
+    "classes": classes.traffic,
     "rounds": federated.rounds,
     "tuning": federated.tuning,
     "outliers": federated.outliers,

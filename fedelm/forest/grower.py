@@ -30,7 +30,7 @@ DOUBT = 0.5
 """Of many outputs, most have only noise in a leaf. A sum counts from this many variances of it, times the
 logarithm of the outputs."""
 FEWEST_TRIES, FEW_CELLS = 6, 3
-LEAF_BYTES = 28e6
+LEAF_BYTES = 24e6
 """With many outputs, growth ends once a site has sent this much for leaves. The rate rises in time."""
 
 

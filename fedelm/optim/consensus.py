@@ -6,6 +6,7 @@ Z = argmin g(Z) + <Z - W, P (Z - W)> / 2
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -24,8 +25,10 @@ MAX_ROUNDS = 1000
 MAX_ROUNDS_WITHOUT_RIDGE = 10_000
 STEP_WEIGHT = 10.0
 """The objective is typically this many squared steps above its optimum."""
-MANY_WEIGHTS = 10_000
-"""With so many, the rounds of an estimate are coarse."""
+MANY_WEIGHTS, MOST_WEIGHTS = 10_000, 50_000
+"""With the first, the rounds of an estimate are coarse. With the second, so are a certified solve's first."""
+COARSE_ROUNDS, COARSE_TOL = 30, 1e-4
+"""Those end after so many, or at this estimated error."""
 
 
 OnRound = Callable[[int, float, Array], None]
@@ -62,11 +65,12 @@ class _Round:
         return float(self.sums.overlaps[self.request.slot])
 
     @property
-    def misfit(self) -> float:
-        """The loss's share of the gap; for squared loss, C sum_j ||H_j (Z - B_j)||^2 / 2."""
+    def error(self) -> float:
+        """An estimate. The loss's share of the gap is, for squared loss, C sum_j ||H_j (Z - B_j)||^2 / 2."""
         C, Y = self.request.setting.C, self.dual
         square = 0.0 if Y.square is None else Y.square / (2 * C)
-        return float(np.sum(C * self.sums.loss - Y.linear + square + inner(Y.D, self.request.Z)))
+        misfit = float(np.sum(C * self.sums.loss - Y.linear + square + inner(Y.D, self.request.Z)))
+        return misfit + STEP_WEIGHT * self.step
 
 
 def most_rounds(penalty: Penalty, options: SolverOptions) -> int:
@@ -87,6 +91,7 @@ class Consensus:
         self._history = History(start.Z.size)
         self._steering = Steering(self._marginals, self._shape, sites=sites, robust=robust, trusted=trusted)
         self._setting: Setting | None = None
+        self._coarse = False
         self._descent = self._marginals.descent if start.descent else None
 
     def solve(
@@ -97,12 +102,15 @@ class Consensus:
         objectives: list[float] = []
         gaps: list[float] = []
         objective = np.inf
+        fewest = {"settled": MANY_WEIGHTS, "gap": MOST_WEIGHTS}.get(options.stop, np.inf)
+        self._coarse = self._sites > 1 and self._Z.size >= fewest
         for number, last in enumerate(self._rounds(C, penalty, options)):
             Z = last.request.Z
             objectives.append(max(float(np.sum(C * last.sums.loss + penalty.value(Z))), 0.0))
             if objectives[-1] < objective or options.stop != "gap":
                 objective, weights = objectives[-1], Z
-            certificate.add(Z, last.dual, last.request.slot, last.sums.dual_overlaps)
+            if not last.request.coarse:
+                certificate.add(Z, last.dual, last.request.slot, last.sums.dual_overlaps)
             # With one site a further round is cheaper than the search.
             if options.stop == "gap" and self._sites > 1 and last.step <= options.tol * objective:
                 certificate.tighten()
@@ -112,7 +120,11 @@ class Consensus:
 
             primal_residual, dual_residual, small = self._residuals(last, options)
             certified = gaps[-1] <= options.tol
-            settled = last.misfit + STEP_WEIGHT * last.step <= options.tol * objective
+            settled = last.error <= options.tol * objective
+            if last.error <= max(options.tol, COARSE_TOL) * objective or number + 2 >= min(
+                limit, COARSE_ROUNDS
+            ):
+                self._coarse &= options.stop == "settled"
             # Round 0 only scores the start, so the tests on steps begin after it.
             tests = {"gap": certified, "residuals": small and number > 0, "settled": settled and number > 1}
             stuck = options.stop == "gap" and certificate.exhausted(objective)
@@ -137,12 +149,12 @@ class Consensus:
 
         Nothing is certified, so the last round's step need not be scored, and is taken.
         """
+        self._coarse = self._sites > 1 and self._Z.size >= MANY_WEIGHTS and options.stop == "settled"
         for number, last in enumerate(self._rounds(C, penalty, options), 1):
-            error = last.misfit + STEP_WEIGHT * last.step
             if number == 1:
                 objective = float(np.sum(C * last.sums.loss + penalty.value(self._Z)))
-                enough = max(share * min(error, objective), tol * objective)
-            if (error <= enough and number > 1) or number == options.max_rounds:
+                enough = max(share * min(last.error, objective), tol * objective)
+            if (last.error <= enough and number > 1) or number == options.max_rounds:
                 break
         self._Z = self._shrink(self._W)
         return self._Z, number
@@ -159,18 +171,17 @@ class Consensus:
         """Endless rounds. Between any two, W matches the sites' V_j, so the caller may stop there."""
         setting = self._steering.begin(C, penalty, self._Z, options.rho)
         mix, P_change, moved = None, np.zeros_like(self._Z), self._balanced and self._setting is not None
-        coarse = options.stop == "settled" and self._sites > 1 and self._Z.size >= MANY_WEIGHTS
         while True:
             P = Preconditioner(self._shape, setting.weight, setting.ridge)
-            if (old := self._setting) and old != setting:
-                earlier = Preconditioner(self._shape, old.weight, old.ridge)
-                self._W = rebased(self._W, self._Z, earlier, P, C / old.C if self._balanced else 1)
-            self._setting = setting
+            carried, self._setting = partial(self._rebased, self._W, self._setting, setting), setting
+            self._W = carried(self._Z)
             self._shrink, mixer = Shrinkage(penalty, P, near=self._Z), Mixer(enabled=options.acceleration)
             if moved:
                 # At the old Z the sites are at rest, and the acceleration would take that for the answer.
                 self._Z, moved = self._shrink(self._W), False
+                self._W = carried(self._Z)  # As the sites will.
             while setting == self._setting:
+                coarse = self._coarse
                 request = Step(
                     self._Z, mix, mixer.slot, setting, options.alpha, self._robust, self._descent, coarse
                 )
@@ -188,6 +199,12 @@ class Consensus:
                 P_change = P.times(self._Z - request.Z)
                 movement = np.array([np.vdot(self._Z - request.Z, P_change), sums.balance[2]])
                 setting = self._steering.next(self._Z, sums.balance[:2], movement)
+
+    def _rebased(self, W: Array, old: Setting | None, new: Setting, Z: Array) -> Array:
+        if old is None or old == new:
+            return W
+        before, after = (Preconditioner(self._shape, each.weight, each.ridge) for each in (old, new))
+        return rebased(W, Z, before, after, new.C / old.C if self._balanced else 1)
 
     def _dual_point(self, request: Step, sums: StepSums, W: Array, P: Preconditioner) -> DualPoint:
         if self._robust:

@@ -87,7 +87,8 @@ class Search:
             tried[C] = fitted = tried.get(C) or self.fitted(problem, C)
             return fitted.candidate
 
-        best = tried[walk(at, start, C_STEP, 2 * C_STEPS, self.constant, WORTH).C]
+        step = C_STEP**2 if self.run.is_wide else C_STEP  # Each of its solves is long to send.
+        best = tried[walk(at, start, step, 2 * C_STEPS, self.constant, WORTH).C]
         C = _lowest([each.candidate for each in tried.values()], best.candidate)
         return replace(best, candidate=replace(best.candidate, C=C))
 

@@ -39,7 +39,7 @@ def test_coarse_estimates_have_the_scores_of_exact_ones(monkeypatch):
 
     exact = scores()
     monkeypatch.setattr(consensus, "MANY_WEIGHTS", 0)
-    assert exact != (coarse := scores()) == pytest.approx(exact, rel=1e-4)
+    assert exact != scores() == pytest.approx(exact, rel=1e-4)
 
 
 @pytest.mark.parametrize("largest_block", [rounds.LARGEST_BLOCK, 0])

@@ -59,9 +59,8 @@ class Trees:
         depths, level_ends = 0 * sizes, ends - sizes + self.folds
         while (deeper := level_ends < ends).any():
             depths, level_ends = depths + deeper, born[level_ends - 1]
-        words = np.where(
-            splits, born - 2 << 32 | columns << 8 | self.cuts.astype(np.uint8), nodes << 32 | 255
-        )
+        tests = columns << 8 | self.cuts.astype(np.uint8)
+        words = np.where(splits, born - 2 << 32 | tests, nodes << 32 | 255)
         return words, depths, (np.cumsum(~splits) - 1).astype(np.uint32)
 
     @cached_property
@@ -76,19 +75,19 @@ class Trees:
 
     def leaves(self, bins: Whole, fold: int) -> Whole:
         """Each row's leaf in the first round."""
-        places: Whole = np.arange(len(self.values), dtype=np.float32)[:, None]
-        return self._sums(np.ascontiguousarray(bins), self._trees(bins, fold)[:1], places)[:, 0].astype(
-            np.uint32
-        )
+        words, depths, leaves = self._fitting(bins, fold)
+        return _leaves(np.ascontiguousarray(bins), fold, depths[0], words, leaves)
 
     def __call__(self, bins: Whole, fold: int | None = None) -> Array:
         """The scores of one fold's trees, or else the mean over the folds: rows x outputs."""
-        trees = self._trees(bins, fold)
+        words, depths, leaves = self._fitting(bins, fold or 0)
+        roots = self._all_roots if fold is None else self.roots[:, None] + fold
         if worth_compiling(len(bins)):
-            scores = self._sums(np.asfortranarray(bins), trees, self._values)
+            scores = _scores(np.ascontiguousarray(bins.T), roots, depths, words, leaves, self._values).T
         else:
-            scores = self._values.take(self._reached(bins, trees), axis=0).sum(axis=1, dtype=float)
-        return scores / (self.folds if fold is None else 1)
+            reached = leaves.take(_ends(bins, roots.ravel(), depths.max(), words))
+            scores = self._values.take(reached, axis=0).sum(axis=1, dtype=float)
+        return scores / len(roots.T)
 
     @cached_property
     def width(self) -> int:
@@ -100,65 +99,63 @@ class Trees:
         return np.array(self.values, np.float32, order="C")
 
     @cached_property
-    def _all_trees(self) -> Indices:
-        roots = np.add.outer(self.roots, np.arange(self.folds)).ravel()
-        return np.column_stack([roots, np.repeat(self.layout[1], self.folds)])
+    def _all_roots(self) -> Indices:
+        return np.add.outer(self.roots, np.arange(self.folds))
 
-    def _trees(self, bins: Whole, fold: int | None) -> Indices:
-        """The root and the depth of each."""
-        require(bins.shape[1] >= self.width and (fold or 0) < self.folds and len(self.sizes), _MALFORMED)
-        return self._all_trees if fold is None else self._all_trees[fold :: self.folds].copy()
+    def _fitting(self, bins: Whole, fold: int) -> tuple[Whole, Whole, Whole]:
+        """The layout, once no index can go astray."""
+        require(bins.shape[1] >= self.width and 0 <= fold < self.folds and len(self.sizes), _MALFORMED)
+        return self.layout
 
-    def _reached(self, bins: Whole, trees: Indices) -> Whole:
-        """The leaves, rows x trees, in NumPy alone: each row goes down all trees at once."""
-        (words, depths, leaves), roots = self.layout, trees[:, 0]
-        reached = np.empty((len(bins), len(trees)), np.intp)
-        for row, ends in zip(bins, reached, strict=True):
-            nodes, sides = roots, (row[:, None] > _CUTS).ravel()
-            for _ in range(depths.max()):
-                word = words.take(nodes)
-                nodes = (word >> _HALF) + sides.take(word & _COLUMN_AND_CUT)
-            ends[:] = nodes
-        return leaves.take(reached)
 
-    def _sums(self, bins: Whole, trees: Indices, values: Array) -> Array:
-        """Of some values of the leaves."""
-        (words, _, leaves), scores = self.layout, np.zeros((values.shape[1], len(bins)))
-        steps = (bins.shape[1], 1) if bins.flags.c_contiguous else (1, len(bins))
-        _walk(bins.ravel("K"), steps, trees, words, leaves, values, scores)
-        return scores.T
+def _ends(bins: Whole, roots: Indices, depth: int, words: Whole) -> Indices:
+    """The last nodes, rows x trees, in NumPy alone: each row goes down all trees at once."""
+    ends = np.empty((len(bins), len(roots)), np.intp)
+    for at, row in enumerate(bins):
+        nodes, sides = roots, (row[:, None] > _CUTS).ravel()
+        for _ in range(depth):
+            word = words.take(nodes)
+            nodes = (word >> _HALF) + sides.take(word & _COLUMN_AND_CUT)
+        ends[at] = nodes
+    return ends
 
 
 @compiled
-def _walk(
-    bins: Whole,
-    strides: tuple[int, int],
-    trees: Indices,
-    words: Whole,
-    leaves: Whole,
-    values: Array,
-    scores: Array,
-) -> None:
-    """Where a column's bins lie side by side, one instruction takes dozens of rows through a split.
+def _leaves(bins: Whole, root: int, depth: int, words: Whole, leaves: Whole) -> Whole:
+    nodes = np.full(len(bins), root, np.uint32)
+    for first in range(0, len(bins), _ROWS // 8):
+        rows, own = bins[first : first + _ROWS // 8], nodes[first:]
+        for _ in range(depth):
+            for row in range(len(rows)):
+                word = words[own[row]]
+                own[row] = (word >> 32) + (rows[row, word >> 8 & 0xFFFF] > (word & 255))
+        for row in range(len(rows)):
+            own[row] = leaves[own[row]]
+    return nodes
+
+
+@compiled
+def _scores(bins: Whole, roots: Indices, depths: Whole, words: Whole, leaves: Whole, values: Array) -> Array:
+    """Outputs x rows. A column's bins lie side by side, so one instruction takes dozens through a split.
 
     Each row then has a label, of one byte. A first child keeps its parent's, and a second gets a new one.
     Any levels that are left are walked row by row.
     """
     nodes, labels = np.empty(_ROWS, np.uint32), np.empty(_ROWS, np.uint8)
     labelled, steps = np.empty(2 * _WIDEST_SWEPT, np.uint32), np.empty(2 * _WIDEST_SWEPT)
-    count, (row_step, column_step) = scores.shape[1], strides
-    for first in range(0, count, _ROWS):
-        rows, block = min(_ROWS, count - first), bins[first * row_step :]
-        widest = _WIDEST_SWEPT if row_step == 1 and rows >= _FEWEST_SWEPT else 0
-        for tree in range(len(trees)):
-            labelled[0], used, depth = trees[tree, 0], 1, trees[tree, 1]
+    scores = np.zeros((values.shape[1], bins.shape[1]))
+    for first in range(0, bins.shape[1], _ROWS):
+        rows = min(_ROWS, bins.shape[1] - first)
+        widest = _WIDEST_SWEPT if rows >= _FEWEST_SWEPT else 0
+        for tree, root in enumerate(roots.ravel()):
+            labelled[0], used, depth = root, 1, depths[tree // roots.shape[1]]
             labels[:rows] = 0
             while depth and used <= widest:
                 depth -= 1
                 for label in range(used):
                     word = words[labelled[label]]
                     if word >> 32 != labelled[label]:
-                        column = block[(word >> 8 & 0xFFFF) * column_step :]
+                        column = bins[word >> 8 & 0xFFFF, first:]
                         old, new, cut = np.uint8(label), np.uint8(used), np.uint8(word)
                         for row in range(rows):
                             own = labels[row]
@@ -169,8 +166,8 @@ def _walk(
             for _ in range(depth):
                 for row in range(rows):
                     word = words[nodes[row]]
-                    place = np.uint64(row * row_step + (word >> 8 & 0xFFFF) * column_step)
-                    nodes[row] = (word >> 32) + (block[place] > (word & 255))
+                    own_bin = bins[word >> 8 & 0xFFFF, np.uint64(first + row)]
+                    nodes[row] = (word >> 32) + (own_bin > (word & 255))
             for output in range(len(scores)):
                 totals = scores[output, first:]
                 for row in range(rows if depth else 0):
@@ -179,3 +176,4 @@ def _walk(
                     steps[label] = values[leaves[labelled[label]], output]
                 for row in range(0 if depth else rows):
                     totals[row] += steps[labels[row]]
+    return scores

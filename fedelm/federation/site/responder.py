@@ -70,10 +70,8 @@ class _Greeted:
 class Responder:
     """Answers the protocol's requests for one site. Errors are logged, with their detail, at the site."""
 
-    def __init__(self, name: str, site: Site, gate: Gate | None = None) -> None:
-        self.name = name
-        self._site = site
-        self._gate = gate or Gate()
+    def __init__(self, name: str, site: Site, *gates: Gate) -> None:
+        self.name, self._site, self._gates = name, site, gates
         self._lanes: dict[int, Conversation] = {}
         self._turn = threading.Lock()
 
@@ -114,7 +112,8 @@ class Responder:
             reply = self._fault(error, lane)
             sent = wire.encode(reply)
         try:
-            self._gate.record(Exchange(data, request, reply, sent, lane))
+            for gate in self._gates:
+                gate.record(Exchange(data, request, reply, sent, lane))
         except Exception as error:
             return wire.encode(self._fault(error, lane))
         return sent
@@ -147,7 +146,8 @@ class Responder:
             if isinstance(request, Deliver):
                 raise ProtocolError("A site that sits a conversation out takes no model from it.")
             return Done()
-        self._gate.admit(request)
+        for gate in self._gates:
+            gate.admit(request)
         match request:
             case Subset(resting=resting) if self.name in resting:
                 state.met = state.resting = True
@@ -166,7 +166,8 @@ class Responder:
 
     def _released(self, request: Request) -> object:
         answer = self._site.answer(request)
-        self._gate.release(request, answer)
+        for gate in self._gates:
+            gate.release(request, answer)
         return answer
 
     def _greet(self, hello: Hello, outlets: Outlets | None, lane: int | None) -> Greeting:
@@ -175,7 +176,8 @@ class Responder:
                 f"It speaks protocol {PROTOCOL} and the coordinator {hello.protocol}: "
                 "install the same fedelm at both ends."
             )
-        self._gate.admit(hello)
+        for gate in self._gates:
+            gate.admit(hello)
         self._site.begin(hello.intent)
         if outlets is None:
             outlet = Outlet(shared=False)
@@ -183,7 +185,9 @@ class Responder:
             self._site.keep(outlet := outlets.get(lane) or outlets.setdefault(lane, Outlet(shared=True)))
         self._site.keep(_Greeted(outlet))
         key = outlet.masks.public_key
-        return Greeting(self.name, PROTOCOL, key, self._gate.refuses, self._gate.relies_on)
+        refuses = tuple(rule for gate in self._gates for rule in gate.refuses)
+        relies_on = next((gate.relies_on for gate in self._gates if gate.relies_on), None)
+        return Greeting(self.name, PROTOCOL, key, refuses, relies_on)
 
     def _fault(self, error: Exception, lane: int | None) -> Fault:
         # The other sites may have answered. Were the request tried again, two totals could be compared.

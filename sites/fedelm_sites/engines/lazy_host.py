@@ -21,7 +21,7 @@ class LazyHost:
 
     @property
     def has_final_model(self) -> bool:
-        return self._host is not None and self._host.has_final_model
+        return self._host is not None and self._host.delivery.final
 
     def respond(self, data: bytes, outlets: Outlets | None = None) -> bytes:
         try:

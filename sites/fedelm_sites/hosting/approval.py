@@ -219,7 +219,7 @@ class Approval(Gate):
     def _admit_partners(self, peers: Peers, analysis: Analysis) -> None:
         switches, here = self._study.switches, set(peers.everyone)
         lone = len(here) == 1 and self._policy.allow_by_site and analysis == "evaluate"
-        most = len(switches.site) or switches.sites
+        most = switches.sites
         least = 1 if lone else switches.min_sites or most or 1
         if (switches.site and not here <= {*switches.site}) or not least <= len(here) <= (most or len(here)):
             raise self._refusal("site" if switches.site else "sites", f"this run has {listing(sorted(here))}")

@@ -71,7 +71,7 @@ class AuditLog(Gate):
             self._masked[exchange.lane] = len(request.keys) > 1
         if request and isinstance(reply, Share):
             answered |= {"masked": self._masked[exchange.lane], "fields": _fields(reply, request.blank())}
-            if extras := _extras(request):
+            if extras := list(declaration_of(request).extras_of(request)):
                 answered["extras"] = extras
             if (columns := _columns(request)) and columns != self._columns:
                 asked["columns"] = self._columns = columns
@@ -106,10 +106,6 @@ def _message(message: Request | Reply | None, data: bytes) -> dict[str, object]:
 def _columns(request: Request) -> list[str]:
     uses = (declaration_of(each).uses(each) for each in with_those_within(request))
     return list(dict.fromkeys(name for use in uses for name in use.names))
-
-
-def _extras(request: Request) -> list[str]:
-    return list(declaration_of(request).extras_of(request))
 
 
 def _fields(share: Share, blank: Any) -> list[dict[str, object]]:

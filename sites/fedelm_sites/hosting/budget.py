@@ -19,7 +19,7 @@ from fedelm.tables.private.lines import open_by_lines
 from fedelm.tables.readers.sources import Source
 from fedelm_sites.hosting.audit import AuditLog
 from fedelm_sites.hosting.config import SiteConfig
-from fedelm_sites.hosting.ledger import Balance, Ledger
+from fedelm_sites.hosting.ledger import Ledger, Statement
 from fedelm_sites.hosting.policy import OF_BUDGET, Policy, refusal
 from fedelm_sites.hosting.state import BUDGET_FILE, LEDGER_FILE
 from fedelm_sites.overwriting import check_apart
@@ -52,14 +52,14 @@ class Budget(Gate):
             if not self._ledger.charge(request.rho, self._site, name_of(request)):
                 raise self._spent()
             if self._log:
-                self._balance()
+                self._statement()
 
-    def _balance(self) -> Balance:
-        """Each reading also goes into the audit log's next line."""
-        balance = self._ledger.balance()
+    def _statement(self) -> Statement:
+        """Each one also goes into the audit log's next line."""
+        statement = self._ledger.statement()
         if self._log:
-            self._log.budget = balance.statement
-        return balance
+            self._log.budget = statement
+        return statement
 
     def _admit_terms(self, terms: Propose) -> None:
         if terms.honest > self.relies_on or not can_share(terms.honest, self._masking):
@@ -69,18 +69,17 @@ class Budget(Gate):
             reason = f"protects each {f'group of rows that agree in {listing(unit)}' if unit else 'row'}"
             remedy = "Name just those columns with --group" if unit else "Leave out --group"
             raise refusal("unit", reason, f"{remedy}, or set the rule")
-        balance = self._balance()
-        if terms.planned > balance.left * ROUNDING:
+        if terms.planned > self._ledger.balance().left * ROUNDING:
             raise self._spent()
-        cost = epsilon_of(terms.planned, balance.delta)
+        cost = epsilon_of(terms.planned, self._ledger.delta)
         self._observer(
-            Notice(f"A private run begins, at a cost of epsilon {cost:.3g}. Until now, {balance}.")
+            Notice(f"A private run begins, at a cost of epsilon {cost:.3g}. Until now, {self._statement()}.")
         )
 
     def _spent(self) -> PolicyError:
-        balance = self._balance()
-        remedy = "Lower --epsilon, or leave" if balance.epsilon_left else "Leave"
-        return PolicyError(f"The site's rule `total_epsilon` refuses: {balance}. {remedy} this site out.")
+        statement = self._statement()
+        remedy = "Lower --epsilon, or leave" if statement.epsilon_left else "Leave"
+        return PolicyError(f"The site's rule `total_epsilon` refuses: {statement}. {remedy} this site out.")
 
 
 def ledger_of(config: SiteConfig, policy: Policy | None) -> Ledger | None:
@@ -115,7 +114,7 @@ def check_budget(config: SiteConfig, source: Source, observer: Observer, *, open
     check_apart(ledger.path, [config.data], "set the rule `ledger` to another path")
     terms = after(config.memory) / BUDGET_FILE
     if ledger.path.exists() or terms.exists():
-        observer(Notice(f"By the ledger {ledger.path}, {ledger.balance()}."))
+        observer(Notice(f"By the ledger {ledger.path}, {ledger.statement()}."))
     else:
         if opening:
             ledger.create()

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from fedelm.errors import InputError, require
 from fedelm.federation.protocol.private.accounting import epsilon_of, rho_of
@@ -30,6 +31,7 @@ class Statement:
     delta: float
     share_spent: float
     epsilon_left: float
+    """That of the dearest run that the rest pays for, rounded down."""
 
     def __str__(self) -> str:
         rest = f"one run at epsilon {self.epsilon_left:g}" if self.epsilon_left else "no run"
@@ -39,32 +41,11 @@ class Statement:
         )
 
 
-@dataclass(frozen=True)
-class Balance:
-    epsilon: float
-    delta: float
-    spent: float
+class Balance(NamedTuple):
     """In zCDP, in which costs add up. Epsilons add up to more than is really spent."""
 
-    @property
-    def total(self) -> float:
-        return rho_of(self.epsilon, self.delta)
-
-    @property
-    def left(self) -> float:
-        return max(self.total - self.spent, 0.0)
-
-    @property
-    def epsilon_left(self) -> float:
-        """That of the dearest run that the rest pays for, rounded down."""
-        return math.floor(epsilon_of(self.left, self.delta) / LEAST_EPSILON + 1e-4) * LEAST_EPSILON
-
-    @property
-    def statement(self) -> Statement:
-        return Statement(self.epsilon, self.delta, min(self.spent / self.total, 1), self.epsilon_left)
-
-    def __str__(self) -> str:
-        return str(self.statement)
+    spent: float
+    left: float
 
 
 @dataclass(frozen=True)
@@ -88,6 +69,11 @@ class Ledger:
         with self._transaction() as database:
             return self._balance(database)
 
+    def statement(self) -> Statement:
+        spent, left = self.balance()
+        steps = math.floor(epsilon_of(left, self.delta) / LEAST_EPSILON + 1e-4)
+        return Statement(self.epsilon, self.delta, spent / (spent + left), steps * LEAST_EPSILON)
+
     def charge(self, rho: float, site: str, request: str) -> bool:
         """Whether the budget could pay. If so, the charge is on the disk."""
         with self._transaction() as database:
@@ -102,7 +88,8 @@ class Ledger:
             all(unit == json.dumps(self.unit) for _, unit in lines),
             "The budget's ledger holds the costs for another `unit`, and not this one: restore that rule.",
         )
-        return Balance(self.epsilon, self.delta, math.fsum(rho for rho, _ in lines))
+        spent = math.fsum(rho for rho, _ in lines)
+        return Balance(spent, max(rho_of(self.epsilon, self.delta) - spent, 0.0))
 
     @contextmanager
     def _transaction(self, *tables: str) -> Iterator[sqlite3.Connection]:

@@ -113,19 +113,13 @@ def audit(path: Location) -> Logbook:
 
 def _add(run: LoggedRun, line: _Line) -> None:
     request, reply, kind = line.request, line.reply, line.request.kind or "unreadable"
-    run.ended, run.coordinator, run.study = (
-        line.time,
-        line.coordinator or run.coordinator,
-        line.study or run.study,
-    )
+    run.ended, run.budget = line.time, line.budget or run.budget
+    run.coordinator, run.study = line.coordinator or run.coordinator, line.study or run.study
     if intent := request.content.get("intent"):
-        run.analysis, run.settings = (
-            str(intent["analysis"]),
-            msgspec.convert(intent["settings"], dict[str, str]),
-        )
+        run.analysis = str(intent["analysis"])
+        run.settings = msgspec.convert(intent["settings"], dict[str, str])
     _extend(run.partners, [name for name in request.content.get("names", ()) if name != line.site])
     _extend(run.notes, line.notes)
-    run.budget = line.budget or run.budget
     if reply.kind == "Fault":
         _extend(run.refused if reply.content["kind"] == "policy" else run.faults, [reply.content["message"]])
         return

@@ -27,7 +27,10 @@ def _grant(default: bool, without: str, otherwise: str = "Leave this site out", 
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """Each field is a rule, and a key of the file. The defaults are those of a served site."""
+    """Each field is a rule, and a key of the file. The defaults are those of a served site.
+
+    What a grant lets out is told by the requests that name it, in the catalogue.
+    """
 
     min_rows: int = 10
     """Rows at the site; when replies are not masked, also in each fold and holdout that has any."""
@@ -37,35 +40,21 @@ class Policy:
     """A column with more distinct values names none of them."""
     allow_gram: bool = _grant(False, "keeps its Gram matrix at home", "Use --curvature moments")
     allow_relevance: bool = _grant(True, "sums nothing by class but the weights", "Use --no-relevance")
-    """Sums of the inputs by class, for a classifier with many inputs."""
     allow_growth: bool = _grant(True, "sums nothing for growing a layer", "Use --layer random", since=2)
-    """Histograms of the columns, and sums within candidate rules, for a grown layer."""
     allow_intervals: bool = _grant(True, "sends no histogram of errors", "Use --no-calibrate", since=2)
-    """A histogram of the errors, for prediction intervals."""
     allow_calibration: bool = _grant(
         True, "sums nothing by threshold or by prediction", "Leave out --threshold", since=2
     )
-    """Sums for the Brier score, the calibration, the decision curve, and a regression's bias and coverage."""
     allow_describe: bool = _grant(True, "sums nothing for describing its columns", since=2)
-    """Counts, means and quartiles of the columns, overall and by class."""
     allow_explain: bool = _grant(True, "sums nothing for explaining a model", since=2)
-    """Sums of predictions with a column changed, for its importance and effect."""
     allow_monitoring: bool = _grant(True, "sums nothing for checking a stream's updates", since=2)
-    """In a stream, two models' errors on a sample of the rows, and the count of bad rows."""
     allow_renewal: bool = _grant(True, "keeps a stream to its first layer", since=3)
-    """In a stream, new levels and columns, and training anew on the rows since its model got worse."""
     allow_private: bool = _grant(True, "sums nothing with noise", "Leave out --epsilon", since=2)
-    """Noisy sums, for a run under differential privacy."""
     allow_adjustment: bool = _grant(True, "sums nothing for adjusting a regression for site", since=3)
-    """A linear model's sums once more, with the site's own means taken out."""
     allow_survival: bool = _grant(True, "sums nothing between times", "Leave out --duration", since=3)
-    """With --duration, totals between round times, and the pairs of rows that a model orders rightly."""
     allow_sandwich: bool = _grant(True, "sums nothing for robust errors", "Use --no-sandwich", since=3)
-    """For a linear model, the products of each person's residuals and inputs."""
     allow_review: bool = _grant(True, "does not compare its columns with the other sites'", since=3)
-    """Unmasked, the columns in which it suspects a wild value, other codes or another unit."""
     allow_units: bool = _grant(True, "says nothing of what it holds out, and tries no trend", since=3)
-    """Whether it holds out rows, groups or times, and how much a trend in time saves on its later rows."""
     allow_where: bool = _grant(False, "lets no condition choose among its rows", "Leave out --where")
     allow_time_split: bool = _grant(
         False, "lets no time divide its rows", "Use --holdout in place of --holdout-after"

@@ -93,8 +93,7 @@ def conflicts(config: SiteConfig) -> Iterator[str]:
     for rule, wanted in (needs | study.rules).items():
         if wanted is True and not getattr(policy, rule):
             yield f"The study needs `{rule}`, but this site's --policy refuses it."
-    sites = len(study.switches.site) or study.switches.sites
-    if sites and (study.trains or sites > 1) and sites < policy.min_sites:
+    if (sites := study.switches.sites) and (study.trains or sites > 1) and sites < policy.min_sites:
         yield (
             f"This site's rule `min_sites` asks for {policy.min_sites}, so the study's runs are refused. "
             f"To accept them, set min_sites = {sites} in its --policy."

@@ -35,6 +35,7 @@ from fedelm_sites.settings import study_options
 
 MAX_PARTS = 50
 _TITLE_SHOWN = 120
+_WITHHELD = [rule for rule, value in vars(Policy()).items() if rule.startswith("allow_") and not value]
 _OF_RUNS = RunOptions.only("leave_site_out") + EvaluateOptions.only("horizon", "threshold")
 _OWN = ColumnOptions, TrainingOptions, SolverOptions, _OF_RUNS
 """The options that one analysis may set."""
@@ -47,7 +48,8 @@ class _Switches:
     by_site: bool = False
     report: Path | None = None
     site: tuple[str, ...] = ()
-    sites: int | None = None
+    sites: int = 0
+    """How many, if it names or counts them."""
     min_sites: int | None = None
     model: str = ""
     horizon: float | None = None
@@ -121,18 +123,39 @@ class Study:
 
     @property
     def needs(self) -> dict[str, Any]:
-        """The rules that its options cannot do without, where a site's defaults would refuse."""
-        training, switches = self.training, self.switches
-        sites = len(switches.site) or switches.sites
-        needed = {
+        """The grants that its options cannot do without, where a site's defaults would refuse."""
+        return {rule: True for rule, used in self._uses().items() if used and rule in _WITHHELD}
+
+    def _uses(self) -> dict[str, object]:
+        """For each grant, whether its options have a use for it."""
+        training, switches, analyses = self.training, self.switches, self.terms.analyses
+        report, scored = (
+            switches.report,
+            training.holdout or training.holdout_after or switches.leave_site_out,
+        )
+        return dict.fromkeys(_WITHHELD, False) | {
             "allow_gram": self.trains and training.curvature == "gram",
-            "allow_where": bool(training.where),
-            "allow_time_split": self.trains and bool(training.holdout_after),
+            "allow_where": training.where,
+            "allow_time_split": self.trains and training.holdout_after,
             "allow_leave_out": self.trains and switches.leave_site_out,
             "allow_site_changes": self.trains and switches.min_sites is not None,
-            "allow_by_site": switches.by_site or switches.leave_site_out or (sites == 1 and not self.trains),
+            "allow_by_site": switches.by_site
+            or switches.leave_site_out
+            or (switches.sites == 1 and not self.trains),
+            "allow_growth": self.trains and training.layer in ("auto", "grown"),
+            "allow_relevance": self.trains and training.relevance and training.layer != "linear",
+            "allow_intervals": self.trains and training.calibrate,
+            "allow_calibration": scored or "evaluate" in analyses,
+            "allow_describe": report or "describe" in analyses or "explain" in analyses,
+            "allow_explain": report or "explain" in analyses,
+            "allow_private": self.privacy,
+            "allow_survival": self.columns.duration,
+            "allow_sandwich": self.trains and training.layer == "linear" and self.terms.version > 1,
+            "allow_renewal": self.terms.version > 1,
+            "allow_review": self.terms.version > 1,
+            "allow_units": self.terms.version > 1,
+            "allow_adjustment": self.trains and training.layer == "linear" and self.terms.version > 1,
         }
-        return {rule: True for rule, wanted in needed.items() if wanted}
 
     def sieve(self, source: Source, *, usable: bool = False) -> Sieve:
         """Its rows. Those that are `usable` have an outcome, a weight and, for a regression, every input."""
@@ -170,12 +193,11 @@ class Study:
             least = min(x["min_sites"] for x in each)
             return replace(Policy(**each[0] | widest), columns=names, min_sites=least)
         own = read_policy(path, defaults) if path else defaults
-        rules = self._unneeded() | self.needs | self.rules
-        rules |= self._budget(own)
+        unused = {rule: False for rule, used in self._uses().items() if not used}
+        rules: dict[str, Any] = unused | self.needs | self.rules | self._budget(own)
         if "columns" in rules:
             rules["columns"] = (*rules["columns"], *self.named_columns)
-        switches = self.switches
-        sites = len(switches.site) or switches.sites or 0
+        switches, sites = self.switches, self.switches.sites
         # Naming two partners is no grant of a run of two. And one site alone has no masks.
         if fewest := switches.min_sites or (sites if sites > 2 else None):
             rules.setdefault("min_sites", min(own.min_sites, max(fewest - switches.leave_site_out, 2)))
@@ -205,30 +227,6 @@ class Study:
             "unit": self.columns.group,
         }
         return {rule: self.rules.get(rule, value) for rule, value in implied.items()}
-
-    def _unneeded(self) -> dict[str, Any]:
-        """What a policy may allow for other work is off, unless this study uses it."""
-        training, analyses, report = self.training, self.terms.analyses, bool(self.switches.report)
-        scored = training.holdout or training.holdout_after or self.switches.leave_site_out
-        used = {
-            "allow_growth": self.trains and training.layer in ("auto", "grown"),
-            "allow_relevance": self.trains and training.relevance and training.layer != "linear",
-            "allow_intervals": self.trains and training.calibrate,
-            "allow_calibration": scored or "evaluate" in analyses,
-            "allow_describe": report or "describe" in analyses or "explain" in analyses,
-            "allow_explain": report or "explain" in analyses,
-            "allow_private": self.privacy,
-            "allow_survival": self.columns.duration,
-            "allow_sandwich": self.trains and training.layer == "linear" and self.terms.version > 1,
-            "allow_renewal": self.terms.version > 1,
-            "allow_review": self.terms.version > 1,
-            "allow_units": self.terms.version > 1,
-            "allow_adjustment": self.trains and training.layer == "linear" and self.terms.version > 1,
-        }
-        granted = [
-            each.name for each in fields(Policy) if each.name.startswith("allow_") and not each.default
-        ]
-        return dict.fromkeys(granted, False) | {rule: False for rule, wanted in used.items() if not wanted}
 
 
 def quoted(text: str) -> str:
@@ -294,7 +292,8 @@ def _study(path: Path, text: str, written: dict[str, Any], values: dict[str, Any
     options = dict(values)
     if privacy := take_privacy(values):
         check_private(values)
-    columns, switches = filled(ColumnOptions, values), filled(_Switches, values)
+    sites = len(values.get("site", ())) or values.get("sites", 0)
+    columns, switches = filled(ColumnOptions, values), filled(_Switches, values | {"sites": sites})
     terms, rules = _table({"version": 1 + ("analysis" in written)} | written.get("study", {}))
     first: Analysis = "follow" if switches.follow else "train"
     implied: tuple[Analysis, ...] = (first, "evaluate") if switches.by_site else (first,)

@@ -113,7 +113,7 @@ def test_a_part_may_come_twice_but_not_out_of_turn():
 def test_the_coordinator_refuses_garbled_and_oversized_calls_and_goes_on(loop):
     chance, link = random.Random(0), loop.link(loop.enrol("rogue"))
     serve_all(loop, dealt(blobs(), 3))
-    bodies = [calls.Fetch(TICKET, 0), Part.of(TICKET, b"reply", 0)]
+    bodies = [calls.Poll(None, 0, arriving=TICKET), Part.of(TICKET, b"reply", 0)]
     with loop.coordinator(3) as connection:
         for body in (Part(TICKET, MAX_MESSAGE_BYTES + 1, 0, b""), Part(TICKET, 2**24, 0, bytes(2**24))):
             assert link.send(calls.ACTION, calls.encode(calls.Call(PROCESS, body))) == MALFORMED

@@ -51,24 +51,21 @@ class Part(Frame, frozen=True):
 
 
 class Poll(Frame, frozen=True):
-    """Asks for the first part of any request but the one last `taken`."""
+    """Asks for the next part of any request but the one last `taken`."""
 
     taken: Ticket | None
     rows_read: Annotated[int, Meta(ge=0)]
     room: Room = PART_BYTES
-
-
-class Fetch(Frame, frozen=True):
-    ticket: Ticket
-    offset: Size
-    room: Room = PART_BYTES
+    arriving: Ticket | None = None
+    offset: Size = 0
+    """How much of the `arriving` request the site has."""
 
 
 class Pulse(Frame, frozen=True):
     """A sign of life. It has a connection of its own, so that it never queues behind a part."""
 
 
-Body = Poll | Fetch | Part | Pulse
+Body = Poll | Part | Pulse
 
 
 class Call(Frame, frozen=True):

@@ -166,8 +166,6 @@ class FlightRoster(Roster):
             if isinstance(body, calls.Pulse):
                 return self._pulse(seat, hung_up)
             if self._request is not None and body.ticket == self._ticket and seat.name in self._asked:
-                if isinstance(body, calls.Fetch):
-                    return Part.of(self._ticket, self._request, body.offset, body.room)
                 return self._take(seat, body)
             return calls.Nothing(seated=True)
 
@@ -211,5 +209,9 @@ class FlightRoster(Roster):
         if self._end:
             seat.told_end = True
             return self._end
-        request = due()
-        return calls.Nothing(seated=True) if request is None else Part.of(self._ticket, request, 0, poll.room)
+        request, offset = due(), poll.offset if poll.arriving == self._ticket else 0
+        return (
+            calls.Nothing(seated=True)
+            if request is None
+            else Part.of(self._ticket, request, offset, poll.room)
+        )

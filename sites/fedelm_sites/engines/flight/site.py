@@ -84,7 +84,9 @@ class Caller:
         heard, ended = time.monotonic(), False
         while not self._over.is_set():
             try:
-                answer = self._link.call(calls.Poll(self._taken, self._host.rows_read, self._link.down.size))
+                begun = (self._arriving.ticket, len(self._arriving.data)) if self._arriving else ()
+                poll = calls.Poll(self._taken, self._host.rows_read, self._link.down.size, *begun)
+                answer = self._link.call(poll)
                 heard = time.monotonic()
                 if isinstance(answer, Part) or answer == _SEATED:
                     self._seated.set()
@@ -128,22 +130,17 @@ class Caller:
         """What arrived before a failed call is kept, or a long request might never be whole."""
         if not self._arriving or self._arriving.ticket != part.ticket:
             self._arriving = Assembly(part)
-        request = self._arriving
-        while not self._over.is_set():
-            try:
-                request.add(part)
-            except ValueError:
-                self._arriving = None
-                raise LinkError(GARBLED) from None
-            if request.whole:
-                with self._changed:
-                    self._taken, self._waiting, self._arriving = request.ticket, request, None
-                    self._changed.notify()
-                return
-            answer = self._link.call(calls.Fetch(request.ticket, len(request.data), self._link.down.size))
-            if not isinstance(answer, Part):
-                return
-            part = answer
+        request, self._arriving = self._arriving, None
+        try:
+            request.add(part)
+        except ValueError:
+            raise LinkError(GARBLED) from None
+        if not request.whole:
+            self._arriving = request
+            return
+        with self._changed:
+            self._taken, self._waiting = request.ticket, request
+            self._changed.notify()
 
     def _keep_answering(self) -> None:
         coordinator = None

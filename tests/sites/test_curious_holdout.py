@@ -6,7 +6,7 @@ import pytest
 
 import fedelm_sites
 from curious import Curious
-from fedelm.federation.protocol.columns import CountCells
+from fedelm.federation.protocol.columns import CountCells, SumColumns
 from fedelm.tables.parsing import parse
 from fedelm.tables.readers.sources import open_source
 from federations import dealt
@@ -26,33 +26,29 @@ def patients(**more):
     return pa.table(columns | more)
 
 
-def trained(monkeypatch, table, **options):
-    """With the last counts of the training rows' cells."""
-    curious, heard = Curious(monkeypatch), Heard()
-    options |= {"target": "stage", "layer": "linear", "fill_gaps": True, "C": 1, "holdout": 0.2}
-    model = fedelm_sites.train(dealt(table, 3), engine="inline", observer=heard, **options)
-    return model, [sums for each, sums in curious.heard if isinstance(each, CountCells)][-1], heard.text
-
-
 @pytest.mark.parametrize("grouped", [False, True])
-def test_no_class_level_or_sparse_column_has_a_few_held_out_people(monkeypatch, grouped):
-    table = patients(patient=[f"p{row}" for row in range(ROWS)])
+def test_no_class_level_or_sparse_column_of_the_model_has_a_few_held_out_people(monkeypatch, grouped):
+    table, curious, heard = (
+        patients(patient=[f"p{row}" for row in range(ROWS)]),
+        Curious(monkeypatch),
+        Heard(),
+    )
     table, options = (table.take(np.arange(ROWS).repeat(2)), {"group": "patient"}) if grouped else (table, {})
-    model, training, said = trained(monkeypatch, table, ignore="patient", **options)
+    options |= {"target": "stage", "ignore": "patient", "layer": "linear", "fill_gaps": True, "C": 1}
+    model = fedelm_sites.train(dealt(table, 3), holdout=0.2, engine="inline", observer=heard, **options)
     (rows,) = parse(open_source(table), model.schema)
-    rare = [rows.targets[:, 0] == 1, ~np.isnan(rows.numbers[:, 1]), rows.levels[:, 0] == 1]
-    assert all(0 < len(set(rows.draw[cell & (rows.draw < 0.2)])) < 5 for cell in rare)  # As they were drawn.
-    assert [training["classes"][1], training["numbers"][0, 1, 0], training["levels"][0, 1]] == [13, 10, 12]
-    assert "held-out rows train instead" in said
-    assert 0.85 * np.sum(rows.draw < 0.2) < model.summary.rows.holdout == model.summary.holdout.rows
+    late, drawn = rows.targets[:, 0] == 1, rows.draw < 0.2
+    held = drawn & ~late
+    rare = [late, ~np.isnan(rows.numbers[:, 1]), np.array(table["ward"]) == "icu"]
+    assert all(0 < len(set(rows.draw[cell & drawn & (cell is late or ~late)])) < 5 for cell in rare)
 
-
-def test_many_thin_levels_are_merged_and_the_holdout_stays(monkeypatch):
-    table = patients(town=[f"t{row % 40}" if row % 2 else "city" for row in range(ROWS)])
-    model, training, said = trained(monkeypatch, table.drop_columns(["ward", "assay"]))
-    (town,), towns = model.schema.categories, table["town"].to_pylist()
-    held = [
-        towns.count(level) - people for level, people in zip(town.levels, training["levels"][0], strict=False)
-    ]
-    assert 1 < len(town.levels) < 21 and all(people == 0 or people >= 5 for people in held)
-    assert model.summary.rows.holdout > 80 and "levels of 'town'" in said
+    (sums,) = (sums for request, sums in curious.heard if isinstance(request, SumColumns))
+    assert sums["classes"][1] == late.sum() and "only trains" in heard.text
+    assert model.summary.holdout.rows == held.sum()
+    # No mix of the inputs marks the rare level or the sparse column, so neither does one of their sums.
+    X = np.column_stack([np.ones(len(rows)), model.encoding.features(rows)])[held]
+    for cell in rare[1:]:
+        assert np.sum((cell[held] - X @ np.linalg.lstsq(X, cell[held])[0]) ** 2) > 0.5
+    # The people who went back to training are in all the counts of the columns, or in none.
+    counts = {sums["rows"][0] for each, sums in curious.heard if isinstance(each, CountCells) and each.cells}
+    assert counts == {np.sum(~held)}

@@ -18,13 +18,12 @@ from fedelm.federation.coordinator.curvature import GramGuess
 from fedelm.federation.coordinator.doubts import Doubts, pooled_figures
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.stages import Growth, is_readable
-from fedelm.federation.coordinator.holdout import without_thin_holdout
 from fedelm.federation.coordinator.nesting import unnested
 from fedelm.federation.coordinator.plan import Plan, Settled
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.references import with_references
 from fedelm.federation.coordinator.site_marks import without_site_marks
-from fedelm.federation.coordinator.small_cells import usable
+from fedelm.federation.coordinator.small_cells import return_thin_classes, usable
 from fedelm.federation.coordinator.statistics import agree_on_schema, pool
 from fedelm.federation.coordinator.tuning import tune, untuned
 from fedelm.federation.coordinator.units import earned, held_out
@@ -150,13 +149,14 @@ def _open(
         doubts.add(follow_ups(schema, asked.exposure))
         options = _chosen(asked, schema, federation, observer)
         schema, units = held_out(federation, schema, options, observer)
+        # A stream's held-out rows come in lots instead.
+        holding = bool(options.holdout and federation.sites[1:] and not federation.following)
+        holding &= checkpoint.progress.counts_holdout
+        if holding and schema.classes:
+            return_thin_classes(federation, schema, options.holdout, observer)
         if LAYERS[options.layer].has_coefficients and not (options.fill_gaps or given):
             schema, incomplete, lost = complete_cases(federation, schema, options.holdout)
-        counting = checkpoint.progress.counts_holdout and not federation.following  # A stream has its lots.
-        if counting and options.holdout and federation.sites[1:]:
-            schema, thinned = without_thin_holdout(federation, schema, options.holdout, observer)
-            lost += thinned
-        found = usable(federation, schema, options, observer)
+        found = usable(federation, schema, options, observer, holding)
         schema = found.schema
         sums = federation.total(SumColumns(schema, options.holdout, tuple(found.withheld), found.folds))
         sifts = [partial(earned, federation, schema, units, observer)]

@@ -80,7 +80,36 @@ def with_levels(schema: Schema, levels: Array, keep: Callable[[Feature, Array], 
     return replace(schema, features=tuple(kept.get(each.name, each) for each in schema.features))
 
 
-def usable(federation: Federation, schema: Schema, options: TrainingOptions, observer: Observer) -> Usable:
+def return_thin_classes(federation: Federation, schema: Schema, holdout: float, observer: Observer) -> None:
+    """Where a few people of a class are held out, they train instead.
+
+    It depends on no column and precedes their counts, or two counts, or two runs, would differ by those few.
+    """
+    first = sums = federation.total(request := CountCells(schema, holdout, cells=False, held=True))
+    while first.folds[-1] >= FEWEST and len(thin := np.flatnonzero(small(sums.classes))):
+        sums = federation.total(replace(request, returned=tuple(thin.tolist())))
+    if sums is not first:
+        text = f"{WHY}, so a class of which so few are held out only trains, and the scores leave it out"
+        observer(Notice(f"{text}: raise --holdout.", warning=True))
+
+
+def _with_holdout(sums: CellCounts, held: CellCounts, features: int) -> CellCounts:
+    """A cell of which a few are held out counts as so few: a run on all rows, less this, would show them."""
+    held.numbers[:, features:] = 0
+    thin = {name: getattr(held, name) for name in ("numbers", "levels")}
+    return replace(
+        sums, **{name: np.where(small(own), own, getattr(sums, name)) for name, own in thin.items()}
+    )
+
+
+def usable(
+    federation: Federation,
+    schema: Schema,
+    options: TrainingOptions,
+    observer: Observer,
+    holding: bool = False,
+) -> Usable:
+    """If `holding`, the held-out people are counted too."""
     if not federation.guarded:
         return Usable(schema)
     named, linear = schema.classes, LAYERS[options.layer].has_coefficients
@@ -94,10 +123,18 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     require(not small(sums.folds[-1]), f"{WHY}, and the holdout has fewer: hold out more, or none.")
     schema = _with_common_classes(schema, sums.classes) if len(named) == 2 else schema
     asked, listed = schema, schema.options.field
+    if holding:
+        held = federation.total(CountCells(schema, options.holdout, held=True))
+        sums = replace(sums, levels=_with_holdout(sums, held, 0).levels)
     schema = with_levels(
         schema, sums.levels[0], lambda each, people: (people >= FEWEST) | bool(listed(each.name).levels)
     )
     counts = counted(federation, CountCells(schema, options.holdout), sums)
+    absent = np.zeros(counts.people.levels.shape[1])
+    if holding:
+        held = federation.total(CountCells(schema, options.holdout, usual=counts.usual, held=True))
+        counts = Counts(_with_holdout(counts.people, held, len(schema.numbers)), counts.usual)
+        absent[:] = held.levels[0] == 0
     sparse, targets = np.split(counts.few[0], [len(schema.numbers)])
     few = list(compress(schema.targets, targets))
     require(not few, f"{WHY}, and the target {listing(few)} is the same in all but so few. {_REMEDY}.")
@@ -110,9 +147,13 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
     merged, referred = [], []
     unflagged = [feature.name for feature in compress(schema.number_features, small(gaps) & ~sparse)]
     before, after = by_category(asked, sums.levels[0]), by_category(schema, counts.people.levels[0])
-    for feature, first, people in zip(schema.categories, before, after, strict=True):
+    for feature, first, people, unheld in zip(
+        schema.categories, before, after, by_category(schema, absent), strict=True
+    ):
         order = ranked(feature, people[:-1] / (people[:-1].sum() or 1), schema, options.reference)
-        unused.append(flags := _unused(people, order if linear else np.argsort(people[:-1], kind="stable")))
+        order = order if linear else np.argsort(people[:-1], kind="stable")
+        # A level of which nobody is held out could not shelter those who are.
+        unused.append(flags := _unused(people, order[np.argsort(unheld[order], kind="stable")]))
         if linear and flags[:-1].any():
             referred.append(feature.name)
         elif small(first[:-1]).any():
@@ -123,6 +164,10 @@ def usable(federation: Federation, schema: Schema, options: TrainingOptions, obs
         warnings.append(f"{WHY}, so the model skips the rows of {lost:,} rare class{'es' * (lost > 1)}.")
     if names := list(dict.fromkeys(feature.name for feature in compress(schema.number_features, sparse))):
         warnings.append(f"{WHY}, so the model does without the values of {listing(names)}.")
+    if holding and (names or referred or merged):
+        observer(
+            Notice("A value is rare too if so few of its people are held out. A larger --holdout keeps more.")
+        )
     if referred:  # It changes what each of those coefficients means, so the model must keep saying it.
         warnings.append(f"{WHY}, so the rare levels of {listing(referred)} count as the reference level.")
     if unflagged and linear and schema.options.missing_flags:

@@ -108,6 +108,11 @@ def measures(schema: Schema) -> int:
 )
 @dataclass(frozen=True)
 class CountCells(ColumnPass, Counting):
+    held: bool = False
+    """Whether to count the held-out people, in place of those who train."""
+    returned: tuple[int, ...] = ()
+    """The classes whose held-out people train from here on."""
+
     def blank(self) -> CellCounts:
         return self.counts(self.schema)
 

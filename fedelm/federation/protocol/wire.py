@@ -11,7 +11,7 @@ import numpy as np
 
 from fedelm.arrays import Array
 from fedelm.errors import ProtocolError, RunError
-from fedelm.federation.protocol import census, columns, forest, growth, opening, streaming, study, units  # noqa: F401
+from fedelm.federation.protocol import columns, forest, growth, opening, streaming, study, units  # noqa: F401
 from fedelm.federation.protocol.catalogue import (
     CATALOGUE,
     REQUESTS,

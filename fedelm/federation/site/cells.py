@@ -12,7 +12,7 @@ from fedelm.federation.protocol.columns import CellCounts, CountCells
 from fedelm.federation.protocol.limits import CODES
 from fedelm.federation.protocol.study import CountCohort
 from fedelm.federation.site.people import People
-from fedelm.federation.site.site import Site, answers
+from fedelm.federation.site.site import Returned, Site, answers
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.schema import MISSING, Rows, Schema, summed
@@ -27,7 +27,16 @@ def _count_cells(request: CountCells, site: Site) -> CellCounts:
     sums = request.blank()
     folds = People(len(sums.folds))
 
-    def training() -> Iterator[Rows]:
+    if request.returned:
+        # A person's rows share their draw, and so move together.
+        share, blocks = request.holdout, counting(site.rows(request.schema), request.schema)
+        found = (
+            rows.draw[(rows.draw < share) & np.isin(rows.targets[:, 0], request.returned)] for rows in blocks
+        )
+        draws = np.unique(np.concatenate([np.zeros(0), *found]))
+        site[Returned].moves.append(np.array([draws, share + draws / share * (1 - share)]))
+
+    def side() -> Iterator[Rows]:
         for rows in counting(site.rows(request.schema, request.holdout), request.schema):
             held = rows.draw < request.holdout
             sums.rows[:2] += np.bincount(held, minlength=2)
@@ -35,9 +44,9 @@ def _count_cells(request: CountCells, site: Site) -> CellCounts:
             if request.cells:
                 values = numbers_of(rows[~held], request.schema)
                 sums.zeros[:] += np.count_nonzero([values == 0, ~np.isnan(values)], axis=1)
-            yield rows[~held]
+            yield rows[held == request.held]
 
-    _count(CountCohort(request.schema, usual=request.usual), training(), sums)
+    _count(CountCohort(request.schema, usual=request.usual), side(), sums)
     sums.folds[:], site.facts.training_rows = folds.counts, sums.rows[0]
     return sums
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
-from fedelm.federation.protocol.census import Census
+from fedelm.federation.site.census import Census
 from fedelm.federation.site.people import People
 from fedelm.model.findings import FEWEST
 from fedelm.tables import hashing

@@ -102,7 +102,7 @@ def own_model(
 ) -> Model | None:
     """None if the shared model is as good. Where training `alone` may do better, that is tried too."""
     rows, layer, schema = own.rows, shared.layer, shared.schema
-    rare = _in_thin_cells(rows.targets, rows).any(axis=1) & (schema.task != "regression")
+    rare = np.asarray(_in_thin_cells(rows.targets, rows).any(axis=1) & (schema.task != "regression"))
     if schema.outputs > len(schema.targets) and rare.sum() <= RARE * len(rows):
         own = replace(
             own, rows=(rows := rows[~rare]), forest=None if own.forest is None else own.forest[~rare]

@@ -15,7 +15,7 @@ from fedelm.federation.protocol.replies import FAULTS, Bundle, Done, Fault, Gree
 from fedelm.federation.protocol.review import Review
 from fedelm.federation.protocol.scoring import Deliver
 from fedelm.federation.protocol.streaming import DescribeNew
-from fedelm.federation.site import forest, growth, holdout, review, rounds, scoring, statistics, study, units  # noqa: F401  (The handlers.)
+from fedelm.federation.site import forest, growth, review, rounds, scoring, statistics, study, units  # noqa: F401  (The handlers.)
 from fedelm.federation.site.outlet import Outlet, Outlets
 from fedelm.federation.site.private import mechanism  # noqa: F401
 from fedelm.federation.site.site import Conversation, Site

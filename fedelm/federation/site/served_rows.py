@@ -12,7 +12,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import InputError
-from fedelm.federation.protocol.census import Census
+from fedelm.federation.site.census import Census
 from fedelm.federation.site.lots import among, chosen, moved_by, packed, ready, unpacked, value_hashes
 from fedelm.federation.site.spool import Spool
 from fedelm.model.findings import FEWEST

@@ -75,7 +75,7 @@ class Parsed:
 @dataclass(frozen=True)
 class Returned:
     moves: list[Array]
-    """Those that take the held-out people of thin cells back to training. See `moved_by`."""
+    """Those that take the held-out people of thin classes back to training. See `moved_by`."""
 
 
 class Lots(Protocol):

@@ -1,4 +1,4 @@
-"""The cells that any run may sum within, and the request that counts the held-out people in them."""
+"""The cells that any run may sum within, and so those in which a lot is counted."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,10 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedelm.arrays import Array, Indices
-from fedelm.federation.protocol import checks
-from fedelm.federation.protocol.catalogue import declare
-from fedelm.federation.protocol.columns import ColumnPass
-from fedelm.federation.protocol.limits import LARGE, sound
 from fedelm.federation.protocol.survival import ROUND
 from fedelm.tables.schema import BLOCK_ROWS, Rows, Schema
 
@@ -67,34 +63,3 @@ def values(rows: Rows, schema: Schema) -> Array:
 
 def _has_classes(schema: Schema) -> bool:
     return schema.task == "classification" and bool(schema.targets)
-
-
-@dataclass(frozen=True)
-class HoldoutCounts:
-    rows: Array
-    """Those that train, and those that are held out."""
-    people: Array
-    """Those who are still held out, in each cell of the census."""
-
-
-@declare(
-    reveals="The held-out people in each class and level, with each gap, and without a column's usual value.",
-    max_bytes=LARGE,
-    release=(checks.rows(lambda case: case.answer.rows.sum()),),
-)
-@dataclass(frozen=True)
-class CountHoldout(ColumnPass):
-    usual: Array
-    thin: tuple[int, ...] = ()
-    """The cells whose held-out people train from here on."""
-
-    @property
-    def census(self) -> Census:
-        return Census(self.schema, max(len(self.schema.classes), 1), self.usual)
-
-    def blank(self) -> HoldoutCounts:
-        return HoldoutCounts(np.zeros(2), np.zeros(self.census.starts[-1], np.int32))
-
-    def check(self) -> None:
-        super().check()
-        sound(self.usual.shape == values(Rows.joined(self.schema), self.schema).shape[1:])

@@ -1,6 +1,7 @@
 """A site that serves one study."""
 
 import json
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +56,7 @@ def test_over_flight_each_deviation_is_refused_before_any_sum(tmp_path, monkeypa
     (tmp_path / "bare" / "sitecustomize.py").write_text(
         "import sys, os\nsys.modules['ray'] = None\ndel os.pread"
     )
+    bare = os.pathsep.join([str(tmp_path / "bare"), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
     monkeypatch.chdir(tmp_path)
     where = ["--engine=flight", f"--address=127.0.0.1:{free_port()}"]
     authority, sites = fedelm_sites.Authority("fedelm-authority", create=True), {}
@@ -70,9 +72,7 @@ def test_over_flight_each_deviation_is_refused_before_any_sum(tmp_path, monkeypa
             pyarrow.csv.write_csv(table.append_column("sex", pa.array([0, 1] * 45)), f"{name}.csv")
             authority.enrol(name, f"{name}.enrolment", days=9)
             own = [f"--enrolment={name}.enrolment", f"--audit={name}.jsonl", "--study=study.toml"]
-            sites[name] = bench.fedelm(
-                "serve-site", f"{name}.csv", *where, *own, PYTHONPATH=tmp_path / "bare"
-            )
+            sites[name] = bench.fedelm("serve-site", f"{name}.csv", *where, *own, PYTHONPATH=bare)
         other = train([pyarrow.csv.read_csv("a.csv")], "outcome", layer="linear")
         other.save("other.parquet")
         deviations = {
@@ -100,7 +100,7 @@ def test_over_flight_each_deviation_is_refused_before_any_sum(tmp_path, monkeypa
         assert status == 0 and json.loads(out)["sites"] == 3, shown
         assert "`runs = 1`, and they have all been used" in coordinator("coordinate")[2]
         for command in ["inspect", "model.parquet"], ["predict", "model.parquet", "a.csv"]:
-            assert bench.fedelm(*command, PYTHONPATH=tmp_path / "bare").status == 0
+            assert bench.fedelm(*command, PYTHONPATH=bare).status == 0
         log = sites["a"].err
     assert re.search(
         r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ Warning: .* expires on .* within 9 days", log, re.MULTILINE

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -96,7 +97,12 @@ def test_a_stream_takes_a_newcomer_and_goes_on_without_a_site_that_has_stopped(b
 
 
 def test_each_labelled_node_reads_its_own_path(bench, cluster, join):
-    with cluster.labelled_node("a"), cluster.labelled_node("b") as node:
+    """Node a is started as `ray up` starts it, and outlives its command."""
+    launcher = "-m", "fedelm_sites.engines.ray", "start", "--address", cluster.address, "--name=a"
+    first = bench.start(sys.executable, *launcher, FEDELM_TOKEN=cluster.token.read_text())
+    with ExitStack() as stack, cluster.labelled_node("b") as node:
+        stack.callback(first.signal_all, signal.SIGTERM)
+        assert first.status == 0, first.err
         flags = ["--node-data", bench.folder / "{site}", "--sites=2", *SOUND]
         assert join("coordinate", *flags).json["site_names"] == ["a", "b"]
         failed = join("coordinate", *(flag for flag in flags if flag != "--ignore=note"))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from fedelm.model.summary import Candidate, RowCounts
-from fedelm.tables.schema import Schema
+if TYPE_CHECKING:  # Ray's driver passes events on, and starts sooner without NumPy.
+    from fedelm.model.summary import Candidate, RowCounts
+    from fedelm.tables.schema import Schema
 
 
 class Event:
@@ -41,13 +43,13 @@ class RowsRead(Event):
 @dataclass(frozen=True)
 class Agreed(Event):
     sites: tuple[str, ...]
-    schema: Schema
-    rows: RowCounts
+    schema: "Schema"
+    rows: "RowCounts"
 
 
 @dataclass(frozen=True)
 class Tried(Event):
-    candidate: Candidate
+    candidate: "Candidate"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
 from fedelm.federation.protocol import wire
 from fedelm.federation.protocol.intent import Intent
-from fedelm.federation.protocol.replies import Fault
+from fedelm.federation.protocol.replies import Bundle, Fault
 from fedelm_sites.hosting.host import Host
 from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
@@ -60,7 +60,16 @@ class Approved:
     def answered(self):
         """The kinds of request to which some site gave more than a fault."""
         return {
-            type(wire.decode(request))
-            for request, replies in self.tap.exchanges
-            if not all(isinstance(wire.decode(reply), Fault) for reply in replies)
+            type(request)
+            for asked, replies in self.tap.exchanges
+            for request, *answers in zip(_opened(asked), *map(_opened, replies), strict=False)
+            if request and not all(isinstance(answer, Fault) for answer in answers)
         }
+
+
+def _opened(data):
+    """The message, or those of a bundle."""
+    message = wire.decode(data)
+    return (
+        [lane and wire.decode(lane) for lane in message.lanes] if isinstance(message, Bundle) else [message]
+    )

@@ -7,6 +7,7 @@ together. A magnitude is the logarithm of a root mean square.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -47,7 +48,8 @@ class Contrast:
         """The factor and the shift that take these values to most sites', and how many sites need them."""
         if abs(self.apart) < 0.2 or not self.here[1] or np.count_nonzero(self.sample) < 10:
             return None
-        for like in range((self.sites + 1) // 2):  # The other sites that have this site's unit.
+        # The other sites that have this site's unit. Among many, a fiftieth more or less tells nothing.
+        for like in range(0, (self.sites + 1) // 2, 1 + self.sites // 50):
             seen = self.apart * self.sites / (self.sites - like)
             told = (found for found in self._candidates(seen) if self._tells(*found, seen))
             fits = [(self._misfit(*found, like / self.sites), *found) for found in told]
@@ -76,20 +78,20 @@ class Contrast:
         reach = factor * (self.here[0] + (-2 if factor > 1 else 3) * self.here[1])
         return bool(abs(edge - near) <= abs(near - middle) / 2 and (reach < np.exp(edge)) == (factor > 1))
 
-    @property
+    @cached_property
     def _noise(self) -> float:
         """The standard error of the logarithm of a deviation."""
         kurtosis = np.mean(((self.sample - self.here[0]) / (self.here[1] or 1)) ** 4)
         return float(np.sqrt(max(kurtosis - 1, 1)) / 2 * self.error)
 
-    @property
+    @cached_property
     def _width(self) -> float:
         """The spread of the logarithms. A magnitude that a few rows make up says nothing of the unit."""
         if not len(logs := np.log(np.abs(self.sample[self.sample != 0]))):
             return 0.0
         return float(max(logs.std(), np.log(np.hypot(*self.here)) - logs.mean()))
 
-    @property
+    @cached_property
     def _chance(self) -> float:
         """That of a magnitude."""
         share = self.here[1] / (np.hypot(*self.here) or 1)

@@ -1,5 +1,6 @@
 """The actor that holds one site, or several local ones. Only it opens their data."""
 
+import math
 import pickle
 import socket
 import threading
@@ -13,8 +14,9 @@ import ray
 
 from fedelm.errors import InputError
 from fedelm.events import Notice
+from fedelm.threads import cores
 from fedelm_sites.engines import sharing_host
-from fedelm_sites.engines.ray.process import EVENTS_SOCKET, Complete
+from fedelm_sites.engines.ray.process import EVENTS_SOCKET, MAX_LOCAL_ACTORS, Complete
 from fedelm_sites.hosting.site_log import logging_to
 
 _ASIDE = "aside"
@@ -34,7 +36,8 @@ class SiteActor:
         self._caller, self._logging = isinstance(sites, Path) and sites.with_name(EVENTS_SOCKET), ExitStack()
         self._logging.enter_context(logging_to(self._report))
         self._hosts = [LazyHost(config, self._report) for config in configs]
-        self._engine = InlineEngine(self._hosts, local=not any(config.served for config in configs))
+        local, threads = not any(config.served for config in configs), math.ceil(cores() / MAX_LOCAL_ACTORS)
+        self._engine = InlineEngine(self._hosts, local=local, threads=threads)
 
     def respond(self, request: bytes) -> list[bytes]:
         return self._engine.exchange(request)

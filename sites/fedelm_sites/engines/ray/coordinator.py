@@ -16,14 +16,12 @@ from fedelm.threads import cores
 from fedelm_sites.deployment import Deployment
 from fedelm_sites.engines import PULSE_SECONDS, sharing_host
 from fedelm_sites.engines.ray.cluster import TOKEN_VARIABLE, Cluster, make_token
-from fedelm_sites.engines.ray.process import SITE_LABEL, Driver, Node, started
+from fedelm_sites.engines.ray.process import MAX_LOCAL_ACTORS, SITE_LABEL, Driver, Node, started
 from fedelm_sites.engines.roster import Roster
 
 if TYPE_CHECKING:
     from fedelm_sites.hosting.config import SiteConfig
 
-MAX_LOCAL_ACTORS = 4
-"""Each is a process of some 120 MB. Its sites work on threads, so a few actors still fill every core."""
 START_SECONDS = 100.0
 
 

@@ -21,6 +21,8 @@ from fedelm_sites.engines.ray import keeper, tls
 
 SITE_LABEL = "fedelm/site"
 """The node label that marks a site on a running cluster. Its value is the site's name."""
+MAX_LOCAL_ACTORS = 4
+"""Each is a process of some 120 MB. Its sites work on threads, so a few actors still fill every core."""
 EVENTS_SOCKET = "events"
 """In the caller's private folder. Actors on this host report there."""
 MAX_TEMP_PATH = 20

@@ -1,19 +1,20 @@
 """The arithmetic on one block of rows, arranged so that the symmetric product is nearly all of it."""
 
 import threading
+from itertools import product
 
 import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.features.encoding import Encoding
 from fedelm.forest.compiled import compiled
-from fedelm.layers.hidden import HiddenLayer, with_intercept
+from fedelm.layers.hidden import HiddenLayer
 from fedelm.layers.rules import NO_INPUT, Rules
 from fedelm.optim.backend import Backend, Block, fetch, put, times
 from fedelm.options import Precision
 
-CACHED_BYTES = 200_000
-"""On a CPU, the dense neurons are computed in strips of this size, which stay in its cache."""
+TILE = 48, 512
+"""On a CPU, so many dense neurons and rows are computed at a time. They stay in its cache."""
 MANY_VALUES = 2**18
 """In blocks of so many, a compiled loop saves more time than Numba takes to load."""
 
@@ -35,8 +36,8 @@ class BlockKernel:
         if precision == "single":
             mean = [1, *((item.mean - item.centre) / item.spread for item in encoding.inputs)]
             centre = layer.activate(np, mean @ weights).astype(np.float32).astype(float)
-        self._weights = put(weights, self.backend.zeros(0, precision=precision))
-        self._centre = put(centre, self._weights) if centre.any() else 0
+        self._weights = put(weights.T.copy(), self.backend.zeros(0, precision=precision))
+        self._centre = put(centre[:, None], self._weights)
         self._gains, self._offsets = np.ones(self.width), np.zeros(self.width)
         self._gains[dense], self._offsets[dense] = gain, gain * centre + offset
         self._logistic = precision == "double" and layer.activation in ("sigmoid", "tanh")
@@ -57,8 +58,8 @@ class BlockKernel:
 
     def in_terms_of_H(self, totals: Block) -> Array:
         products = fetch(totals)
-        for product in products if np.any(self._gains != 1) or self._offsets.any() else ():
-            for side in (product, product.T):
+        for each in products if np.any(self._gains != 1) or self._offsets.any() else ():
+            for side in (each, each.T):
                 side *= self._gains
                 side += np.outer(side[:, 0], self._offsets)
         return products
@@ -78,36 +79,47 @@ class BlockKernel:
         return S + np.tensordot(self._offsets[columns], Z, 1)
 
     def _activated(self, X: Array, fitted: Array) -> Block:
-        """The result lives in the calling thread's buffer, until that thread's next block."""
+        """The result lives in the calling thread's buffer, until that thread's next block.
+
+        Each neuron's values lie together. The symmetric product is a tenth quicker that way.
+        """
         layer, xp, dense = self._layer, self.backend.xp, len(self._layer.biases)
-        if len(getattr(self._local, "buffer", ())) <= len(X):
-            self._local.buffer = self.backend.zeros(len(X) + 1, self.width, precision=self._precision)
-        A = self._local.buffer[: len(X)]
+        if not hasattr(self._local, "buffer") or self._local.buffer.shape[1] < len(X):
+            # With a power of two between them, the neurons would compete for the same places in the cache.
+            self._local.buffer = self.backend.zeros(self.width, len(X) + 8, precision=self._precision)
+        A = self._local.buffer.T[: len(X)]
         A[:, 0] = 1
-        if dense:
-            inputs = put(with_intercept(layer.warped(X), True), A)
-            height = 1 + (CACHED_BYTES // (A.itemsize * dense) if xp is np else len(X))
-            fused = xp is np and self._logistic and len(X) * dense >= MANY_VALUES
-            for rows in (slice(start, start + height) for start in range(0, len(X), height)):
-                strip = inputs[rows] @ self._weights
-                if fused:
-                    _logistic(strip, A[rows])
-                else:
-                    xp.subtract(layer.activate(xp, strip), self._centre, out=A[rows, 1 : 1 + dense])
+        if dense and len(X):
+            self._add_dense(put(np.vstack([np.ones(len(X)), layer.warped(X).T]), A), self._local.buffer[1:])
         A[:, 1 + dense : 1 + layer.first_rule] = put(fitted, A)
         if rules := layer.rules:
             values = rules(X) if xp is np else _on_device(rules, put(X, self.exact))
             A[:, 1 + layer.first_rule : 1 + layer.neurons] = values
         return A
 
+    def _add_dense(self, inputs: Block, out: Block) -> None:
+        """Both have the rows along their second axis."""
+        xp, dense, rows = self.backend.xp, len(self._weights), inputs.shape[1]
+        height, width = TILE if xp is np else (dense, rows)
+        fused = xp is np and self._logistic and dense * rows >= MANY_VALUES
+        for start, first in product(range(0, rows, width), range(0, dense, height)):
+            some = slice(first, min(first + height, dense))
+            tile = self._weights[some] @ inputs[:, start : start + width]
+            if fused:
+                _logistic(tile, out[some], start)
+            else:
+                place = out[some, start : start + tile.shape[1]]
+                xp.subtract(self._layer.activate(xp, tile), self._centre[some], out=place)
+
 
 @compiled
-def _logistic(Z: Array, A: Array) -> None:
-    """1 / (1 + exp(Z)), from the second column of A on, in a third of the time of NumPy's four sweeps.
+def _logistic(Z: Array, out: Array, start: int) -> None:
+    """1 / (1 + exp(Z)), into the columns from `start` on, in a third of the time of NumPy's four sweeps.
 
     exp(z) = 2^k exp(r) with |r| <= log(2) / 2. There Pade's (even + odd) / (even - odd) is exact to rounding.
     """
     for row in range(len(Z)):
+        values = out[row, start:]
         for column in range(Z.shape[1]):
             z = min(max(Z[row, column], -700.0), 700.0)
             k = np.rint(z * (1 / np.log(2)))
@@ -116,7 +128,7 @@ def _logistic(Z: Array, A: Array) -> None:
             even = 1 + square * (5 / 44 + square * (1 / 792 + square * (1 / 665280)))
             odd = r * (1 / 2 + square * (1 / 66 + square * (1 / 15840)))
             power = np.int64(np.int32(k) + 1023 << 52).view(np.float64)
-            A[row, 1 + column] = (even - odd) / (even - odd + power * (even + odd))
+            values[column] = (even - odd) / (even - odd + power * (even + odd))
 
 
 def _on_device(rules: Rules, X: Block) -> Block:

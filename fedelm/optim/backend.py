@@ -54,7 +54,8 @@ def gram(H: Block, weights: Array) -> Array:
 
 
 def squared_norm(H: Block) -> float:
-    return float(H.reshape(-1) @ H.reshape(-1))
+    values = H.T.reshape(-1)
+    return float(values @ values)
 
 
 def _torch(device: str) -> Any:

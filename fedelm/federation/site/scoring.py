@@ -160,8 +160,10 @@ def _count_errors(request: CountErrors, site: Site) -> ErrorCounts:
         scores = scores + encoding.offsets(rows)[:, None]
         expected, errors = scaled_errors(encoding, encoding.targets(rows), scores, link)
         for target, (own, cuts) in enumerate(zip(expected.T, request.cuts, strict=True)):
-            bins = np.searchsorted(cuts, own), np.searchsorted(ERROR_EDGES, errors[:, target])
-            np.add.at(sums.histograms[target], bins, rows.weights)
+            bins = np.searchsorted(cuts, own) * (len(ERROR_EDGES) + 1) + np.searchsorted(
+                ERROR_EDGES, errors[:, target]
+            )
+            np.add.at(sums.histograms[target].reshape(-1), bins, rows.weights)
             if sums.predictions.size:
                 np.add.at(sums.predictions[target], np.searchsorted(PREDICTION_EDGES, own), rows.weights)
     return sums

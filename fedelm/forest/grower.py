@@ -30,8 +30,8 @@ DOUBT = 0.5
 """Of many outputs, most have only noise in a leaf. A sum counts from this many variances of it, times the
 logarithm of the outputs."""
 FEWEST_TRIES, FEW_CELLS = 6, 3
-LEAF_BYTES = 24e6
-"""With many outputs, growth ends once a site has sent this much for leaves. The rate rises in time."""
+MOST_BYTES = 27e6
+"""With many outputs, growth ends once a site has sent this much. The rate rises in time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +79,7 @@ class Grower:
         """For each round and level, the nodes' columns and cuts."""
         self._deepest: list[int] = []
         self._spent = 0.0
-        """The share of `LEAF_BYTES`."""
+        """The share of `MOST_BYTES`."""
         self._finished: deque[Trees] = deque()
 
     def grow(self, total: Callable[[Advance], TreeSums], *, grouped: bool) -> Trees | None:
@@ -105,7 +105,11 @@ class Grower:
                 or self._spent > 1
             ):
                 break
-            self._spent += sums.leaves.nbytes / LEAF_BYTES * (self._outputs >= MANY_OUTPUTS)
+            self._spent += (
+                sum(each.nbytes for each in vars(sums).values())
+                / MOST_BYTES
+                * (self._outputs >= MANY_OUTPUTS)
+            )
             values = self._values(finished, step, sums) if finished else values[:0]
             rounds += [replace(finished, values=values)] if finished else []
             children, splits = self._split(counted, tries, counts, joins, sums, units)

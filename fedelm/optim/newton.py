@@ -21,14 +21,12 @@ from fedelm.optim.consensus import STEP_WEIGHT, Consensus, OnRound, Solution, mo
 from fedelm.optim.expansion import DAMPING, LARGEST_SCORE, expanded
 from fedelm.optim.linear import Preconditioner, packed_size, unpacked
 from fedelm.optim.penalty import Penalty
-from fedelm.optim.rounds import LARGEST_BLOCK, STEP_SIZES, Linearise, Linearised, Total
+from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised, Total
 from fedelm.optim.terms import SquaredTerm
 from fedelm.options import SolverOptions
 
 FORCING = 0.02
 """An expansion is solved until its error is this share of what it was: a closer fit would be wasted."""
-APART_FORCING = 0.1
-"""That of a softmax too large for one block. Its classes' own curvatures are only roughly the loss's."""
 CLOSE = 0.01
 """Once a step gains less than this share of the objective, the next expansion is solved to the end."""
 INNER_ROUNDS = 60
@@ -127,8 +125,6 @@ class Newton:
             share = FORCING
             if gain < CLOSE * objective and options.stop != "settled":
                 share = float(np.clip(options.tol * size / max(excess, EXACT) / 4, FORCING**3, FORCING))
-            if self.coupled and Z.size > LARGEST_BLOCK * Z.shape[1]:
-                share = APART_FORCING
             enough = options.tol if options.stop == "settled" else 0.0
             inner = replace(options, max_rounds=min(limit - rounds, INNER_ROUNDS))
             gain, used = self._step(C, penalty, inner, share, enough)

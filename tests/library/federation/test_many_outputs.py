@@ -58,15 +58,8 @@ def test_a_softmax_that_asks_for_its_ties_late_has_a_true_gap(largest_block, mon
 
 def test_a_forest_of_many_classes_keeps_to_its_bytes(monkeypatch):
     monkeypatch.setattr(problems, "MANY_OUTPUTS", 12)
-    monkeypatch.setattr(grower, "LEAF_BYTES", 40_000)
-    advance, leaves = grower.Grower._values, []
-
-    def values(self, finished, step, sums):
-        leaves.append(sums.leaves.nbytes)
-        return advance(self, finished, step, sums)
-
-    monkeypatch.setattr(grower.Grower, "_values", values)
+    monkeypatch.setattr(grower, "MOST_BYTES", 200_000)
     table = blobs(800, classes=12)
     model = train(dealt(table, 2), layer="auto", loss="squared", neurons=30)
-    assert sum(leaves[:-1]) <= 40_000 < sum(leaves)
+    assert 200_000 < sent(model, "GrowTrees") < 350_000
     assert np.mean(model.predict(table) == table["y"].to_numpy()) > 0.6

@@ -121,7 +121,8 @@ class Growth:
             chosen = search.tuned(problem, chosen.candidate.C, chosen)
         elif not (chosen := plain) or chosen.candidate.score >= bar:
             return None
-        chosen = rival._pruned(chosen if len(chosen.layer.biases) else rival._drawn(chosen))
+        # With so many classes there is room for next to no drawn neuron, and one would bring many rounds.
+        chosen = rival._pruned(chosen if len(chosen.layer.biases) or run.is_wide else rival._drawn(chosen))
         progress.constant, progress.candidates = search.progress.constant, search.progress.candidates
         return run, chosen
 

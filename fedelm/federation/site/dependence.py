@@ -1,6 +1,6 @@
 """How far the rows that a site scores depend on each other, and whether they trained the model."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fedelm.tables.units.draws import STRATA
 BUCKETS = 2**16
 
 
-def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array:
+def design_effect(model: Model, blocks: Callable[[], Iterable[Rows]], *, timed: bool) -> Array:
     """The factor on an AUC's variance times the rows' weight, and that weight.
 
     With d the distance of a row's score from its class's mean, the factor is
@@ -23,9 +23,14 @@ def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array
 
     Units share buckets, with random signs that cancel their products, so that memory stays flat.
     """
-    buckets, moments, plain = np.zeros((2, 2, BUCKETS)), np.zeros((2, 3)), not timed
-    for block in blocks:
-        rows = block[usable(block, model.schema)]
+
+    def usable_rows() -> Iterable[Rows]:
+        return (block[usable(block, model.schema)] for block in blocks())
+
+    if not (timed or any(rows.person.any() or np.any(rows.weights != 1) for rows in usable_rows())):
+        return np.full(2, 1.0 * sum(map(len, usable_rows())))
+    buckets, moments = np.zeros((2, 2, BUCKETS)), np.zeros((2, 3))
+    for rows in usable_rows():
         scores, sides = np.tanh(model.scores(rows)[:, 0] / 2), 1 * (model.encoding.targets(rows)[:, 0] > 0)
         units = np.floor(rows.draw * STRATA) if timed else rows.draw
         hashes = (
@@ -40,14 +45,13 @@ def design_effect(model: Model, blocks: Iterable[Rows], *, timed: bool) -> Array
             (sides[:, None], np.arange(2), hashes[:, None] // 2),
             powers[:, :2] * (hashes[:, None] % 2 * 2 - 1),
         )
-        plain = plain and not rows.person.any() and bool(np.all(rows.weights == 1))
     mass, totals, squares = moments.T
     means = totals / np.where(mass > 0, mass, 1)
     between, within = (
         np.sum((buckets[:, 1] - means[:, None] * buckets[:, 0]) ** 2),
         np.sum(squares - means * totals),
     )
-    factor = 1 if plain or within <= 1e-12 * mass.sum() else between / within
+    factor = 1 if within <= 1e-12 * mass.sum() else between / within
     return np.asarray(np.array([factor, 1.0]) * mass.sum())
 
 

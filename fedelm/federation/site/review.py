@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from fedelm.features.coding import Comparison
-from fedelm.features.drift import Unfamiliar
 from fedelm.features.extremes import extreme_value
 from fedelm.features.statistics import ColumnStatistics
 from fedelm.federation.protocol.replies import Reviewed
 from fedelm.federation.protocol.review import CountDirections, Directions, Review
 from fedelm.federation.site.follow_up import duration_doubts
-from fedelm.federation.site.scoring import kept_rows
+from fedelm.federation.site.scoring import kept_rows, unfamiliar_rows
 from fedelm.federation.site.site import Site, answers, check
 from fedelm.federation.site.statistics import Training
 from fedelm.tables.schema import Schema, summed
@@ -44,9 +43,7 @@ def _review(request: Review, site: Site) -> Reviewed:
         )
     ]
     if request.trained:
-        unfamiliar = Unfamiliar(request.trained)
-        for rows in kept_rows(site, request.schema):
-            unfamiliar.add(rows)
+        unfamiliar = unfamiliar_rows(site, request.trained)
         doubts += [*site.source.doubts(), *unfamiliar.doubts()]
     elif request.schema.options.duration:
         doubts += duration_doubts(request, site)

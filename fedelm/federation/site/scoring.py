@@ -8,6 +8,7 @@ import numpy as np
 
 from fedelm.arrays import Array, Indices
 from fedelm.features.drift import Unfamiliar
+from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol.scoring import (
     ERROR_EDGES,
     PREDICTION_EDGES,
@@ -203,16 +204,14 @@ def _count_scores(request: CountScores, site: Site) -> ScoreCounts:
 def _score(request: Score, site: Site) -> ScoreSums:
     model, blocks = request.model, partial(judged_rows, site, request)
     if request.holdout is None and site.notify:
-        unfamiliar = Unfamiliar(model.encoding)
-        for rows in kept_rows(site, model.schema):
-            unfamiliar.add(rows)
+        unfamiliar = unfamiliar_rows(site, model.encoding)
         site.inform(site.source.account())
         accept = model.schema.options.accept
         doubts = map(str, unaccepted(site.source.doubts(), accept))
         site.warn(*doubts, *site.source.notes(), *unfamiliar.warnings(accept))
     sums = score_sums(request, blocks())
     if sums.design.size:
-        sums.design[:] = design_effect(model, blocks(), timed=bool(site.units(model.schema).time))
+        sums.design[:] = design_effect(model, blocks, timed=bool(site.units(model.schema).time))
     if sums.trained.size and request.holdout is None and model.summary.marks:
         sums.trained[0] = np.isin(marks_of(kept_rows(site, model.schema)), model.summary.marks).all()
     return sums
@@ -224,6 +223,23 @@ class Scored:
 
     choice: tuple[Schema, float | None]
     spool: Spool
+
+
+@dataclass(frozen=True)
+class _Watched:
+    spool: Spool
+    encoding: Encoding
+    found: Unfamiliar
+
+
+def unfamiliar_rows(site: Site, encoding: Encoding) -> Unfamiliar:
+    """A review and the scores both ask, and share one pass."""
+    blocks, spool, last = kept_rows(site, encoding.schema), site[Scored].spool, site.find(_Watched)
+    if not (last and last.spool is spool and last.encoding == encoding):
+        site.keep(last := _Watched(spool, encoding, Unfamiliar(encoding)))
+        for rows in blocks:
+            last.found.add(rows)
+    return last.found
 
 
 def judged_rows(site: Site, request: Scoring) -> Iterator[Rows]:

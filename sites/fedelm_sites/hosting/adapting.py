@@ -122,7 +122,7 @@ def _table(models: dict[str, Metrics | None]) -> list[str]:
     for name in "shared", "alone", "own":
         if (metrics := models[name]) and metrics.accuracy is not None:
             right = metrics.accuracy * metrics.rows
-            if any(abs(right - other) < FEWEST - 0.5 for other in shown):
+            if metrics is not models["shared"] and any(abs(right - other) < FEWEST - 0.5 for other in shown):
                 alike |= {(name, "accuracy"), (name, "balanced_accuracy")}
             else:
                 shown.append(right)

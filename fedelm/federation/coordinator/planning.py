@@ -151,7 +151,7 @@ def _open(
         schema, units = held_out(federation, schema, options, observer)
         # A stream's held-out rows come in lots instead.
         holding = bool(options.holdout and federation.sites[1:] and not federation.following)
-        holding &= checkpoint.progress.counts_holdout
+        holding &= checkpoint.progress.counts_holdout and schema.split != "inputs"
         if holding and schema.classes:
             return_thin_classes(federation, schema, options.holdout, observer)
         if LAYERS[options.layer].has_coefficients and not (options.fill_gaps or given):

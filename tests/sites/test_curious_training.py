@@ -112,6 +112,14 @@ def test_a_level_that_is_a_mix_of_others_and_one_person_has_no_term():
         assert any("no term for" in each for each in summary.warnings) == (0 < odd < 5)
 
 
+def test_a_few_gaps_cost_a_category_no_term():
+    ward = [None, None, *np.resize(["east", "north", "west"], 58)]
+    table = pa.table({"ward": ward, "sex": [*"fm" * 29, "f", None], "y": np.arange(60) ** 0.5 % 1})
+    summary = train(dealt(table, 3), layer="linear").summary
+    assert [term.level for term in summary.coefficients] == [None, "m", "north", "west"]
+    assert not any("no term" in each for each in summary.warnings)
+
+
 def test_the_covariance_hides_the_one_dose_in_a_ward(monkeypatch, people):
     (columns, outcomes, _), curious, errors = people, Curious(monkeypatch), []
     for shift in range(4):  # Other outcomes give other noise.

@@ -8,7 +8,7 @@ import numpy as np
 from fedelm.arrays import Array, Mask
 from fedelm.federation.coordinator.coefficients import named
 from fedelm.federation.coordinator.federation import Federation
-from fedelm.federation.coordinator.growth.counting import apart
+from fedelm.federation.coordinator.growth.counting import apart, commonest
 from fedelm.federation.coordinator.statistics import PooledStatistics
 from fedelm.federation.coordinator.study.suppression import WHY
 from fedelm.federation.protocol.growth import CountRules
@@ -32,8 +32,8 @@ def unnested(
     if not (federation.guarded and 1 < len(places) <= MAX_COVARIANCE_INPUTS):
         return statistics, ()
     rules = Rules.of_ramps(np.column_stack([np.arange(len(inputs)), lows, lows + 1 / spreads])[places])
-    ends = np.outer([0, 1], rules.gains)
-    counts = federation.total(CountRules(encoding, rules, lows, ends, Folds.NONE, FEWEST, shared=True))
+    gaps, ends = lows + commonest(encoding), np.outer([0, 1], rules.gains)
+    counts = federation.total(CountRules(encoding, rules, gaps, ends, Folds.NONE, FEWEST, shared=True))
     kept = np.ones(len(inputs), bool)
     kept[places] = _unmixed(apart(kept[places], counts.apart, FEWEST), counts.shared)
     if kept.all():

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from fedelm.arrays import Array, Mask, Whole
+from fedelm.features.encoding import Encoding, whole_categories
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.coordinator.study.suppression import small
 from fedelm.federation.protocol.growth import CountRules, RuleCounts
@@ -55,13 +56,25 @@ class Census:
 
     def _counted(self, rules: Rules, layer: HiddenLayer, folds: Folds) -> tuple[CountRules, RuleCounts]:
         statistics, places = self._run.statistics, rules.conditions[:, 0, 0].astype(np.intp)
+        encoding = statistics.encoding
         # A number is centred on its median. In a sparse column, that is what most rows have.
         usual = rules(np.zeros((1, len(layer.weights))))[0]
         sparse = (statistics.sparse & statistics.numbers)[places] & (usual > 0) & (usual < rules.gains)
         ends = np.where(sparse, usual, [0 * usual, rules.gains])
-        gaps = np.where(statistics.numbers, 0, [-item.centre for item in statistics.encoding.inputs])
-        request = CountRules(statistics.encoding, rules, gaps, ends, folds, FEWEST_ROWS, _is_lone(layer))
+        gaps = np.where(
+            statistics.numbers, 0, commonest(encoding) - [item.centre for item in encoding.inputs]
+        )
+        request = CountRules(encoding, rules, gaps, ends, folds, FEWEST_ROWS, _is_lone(layer))
         return request, self._run.federation.total(request)
+
+
+def commonest(encoding: Encoding) -> Array:
+    """1 for the commonest level of each whole category. Gaps count as it, so the levels add up to 1."""
+    marked = np.zeros(len(encoding.inputs))
+    for column in whole_categories(encoding):
+        shares = [item.mean * ((item.role, item.column) == ("level", column)) for item in encoding.inputs]
+        marked[np.argmax(shares)] = 1
+    return marked
 
 
 def apart(kept: Mask, distances: Array, least: int) -> Mask:

@@ -11,7 +11,7 @@ from fedelm.optim.central import CentralSolver
 from fedelm.optim.consensus import Consensus
 from fedelm.optim.expansion import Term
 from fedelm.optim.newton import Newton
-from fedelm.optim.rounds import Total
+from fedelm.optim.rounds import Reveal, Total
 from fedelm.optim.terms import RobustTerm, SquaredTerm
 from fedelm.options import LossName
 
@@ -33,7 +33,7 @@ class Sites(Protocol):
     """All the sites' rows, as the coordinator can reach them."""
 
     total: Total
-    reveal: Literal["nothing", "inputs", "gram"]
+    reveal: Reveal
     """Unless it is `nothing`, the sites sum their Gram matrices."""
     total_mass: float
     updating: bool

@@ -27,8 +27,8 @@ STEP_WEIGHT = 10.0
 """The objective is typically this many squared steps above its optimum."""
 MANY_WEIGHTS, MOST_WEIGHTS = 10_000, 50_000
 """With the first, the rounds of an estimate are coarse. With the second, so are a certified solve's first."""
-COARSE_ROUNDS, COARSE_TOL = 30, 1e-4
-"""Those end after so many, or at this estimated error."""
+COARSE_ROUNDS, COARSE_SHARE = 30, 0.01
+"""Those end after so many, or when the estimated error is this share of `tol`, as the gap lags."""
 
 
 OnRound = Callable[[int, float, Array], None]
@@ -121,7 +121,7 @@ class Consensus:
             primal_residual, dual_residual, small = self._residuals(last, options)
             certified = gaps[-1] <= options.tol
             settled = last.error <= options.tol * objective
-            if last.error <= max(options.tol, COARSE_TOL) * objective or number + 2 >= min(
+            if last.error <= COARSE_SHARE * options.tol * objective or number + 2 >= min(
                 limit, COARSE_ROUNDS
             ):
                 self._coarse &= options.stop == "settled"

@@ -32,9 +32,9 @@ def rebased(V: Array, Z: Array, old: Preconditioner, new: Preconditioner, growth
 
 
 def local_update(term: SquaredTerm | RobustTerm, start: Start, mass: float) -> "LocalUpdate":
-    return (
-        RobustUpdate(term, start, mass) if isinstance(term, RobustTerm) else SquaredUpdate(term, start, mass)
-    )
+    if isinstance(term, RobustTerm):
+        return RobustUpdate(term, start, mass)
+    return SquaredUpdate(term, start, mass)
 
 
 class LocalUpdate(ABC):

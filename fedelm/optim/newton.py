@@ -10,7 +10,6 @@ most C s'Ws, since a Kullback-Leibler divergence is at most the chi-squared one:
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from fedelm.optim.consensus import STEP_WEIGHT, Consensus, OnRound, Solution, mo
 from fedelm.optim.expansion import DAMPING, LARGEST_SCORE, expanded
 from fedelm.optim.linear import Preconditioner, packed_size, unpacked
 from fedelm.optim.penalty import Penalty
-from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised, Total
+from fedelm.optim.rounds import STEP_SIZES, Linearise, Linearised, Reveal, Total
 from fedelm.optim.terms import SquaredTerm
 from fedelm.options import SolverOptions
 
@@ -56,7 +55,7 @@ class Newton:
         total: Total,
         coupled: bool,
         Z: Array,
-        reveal: Literal["nothing", "inputs", "gram"],
+        reveal: Reveal,
         open_rounds: Callable[[Array, float, Array], Consensus] | None = None,
         mass: float = 1.0,
         centred: bool = True,

@@ -13,6 +13,7 @@ from fedelm.optim.anderson import MEMORY
 from fedelm.optim.folds import SLICES
 from fedelm.optim.linear import packed_size
 
+Reveal = Literal["nothing", "inputs", "gram"]
 COARSE_UNIT, COARSE_REACH = 2.0**-24, 127.0
 """A coarse move is a whole number of the first, and no longer than the second. So a total fits 32 bits."""
 
@@ -146,7 +147,7 @@ class Linearise:
     origin: Array | None
     coupled: bool
     """Whether the outputs share a softmax."""
-    reveal: Literal["nothing", "inputs", "gram"]
+    reveal: Reveal
     joint: bool = True
     """Whether a softmax's curvature is to be one block, if that is small enough."""
     ties: bool = True

@@ -24,7 +24,7 @@ from fedelm.optim.folds import SLICES, Folds
 from fedelm.optim.linear import packed, unpacked
 from fedelm.optim.newton import Newton
 from fedelm.optim.penalty import Penalty
-from fedelm.optim.rounds import Start, Total
+from fedelm.optim.rounds import Reveal, Start, Total
 from fedelm.optim.terms import SquaredTerm
 from fedelm.options import SolverOptions, TrainingOptions
 
@@ -170,15 +170,10 @@ class Problem:
     ) -> None:
         self._run, self.layer, self.folds, request = run, layer, folds, run.preparation(layer, folds, rare)
         self.total: Total = run.federation.total
-        self.reveal: Literal["nothing", "inputs", "gram"] = (
-            "nothing" if request.reveal == "moments" else request.reveal
-        )
+        self.reveal: Reveal = "nothing" if request.reveal == "moments" else request.reveal
         self._sums = sums = self.total(request)
-        self.mass, self.total_mass, self.updating = (
-            sums.mass,
-            run.loss.mass(sums.rows, sums.mass),
-            run.updating,
-        )
+        self.mass, self.total_mass = sums.mass, run.loss.mass(sums.rows, sums.mass)
+        self.updating = run.updating
         if sums.moments.size and run.guess.covariance is None:
             means = run.statistics.means * (layer.warp is None)  # Warped inputs are centred.
             run.guess.covariance = unpacked(sums.moments) / sums.mass.sum() - np.outer(means, means)

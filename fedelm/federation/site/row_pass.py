@@ -77,16 +77,16 @@ class _Design:
         request, outputs = self.request, self.request.encoding.schema.outputs
         forest, problems = request.layer.forest, len(request.folds.trains)
         rows = self.size * (HELD if forest and forest.is_lone else 1)
-        if 0 < (1 + problems) * rows < request.layer.neurons and not self.sums.grams.size:
-            return self._of_few_rows()
         # A problem holds its part's product, its training and validation Gram matrices, and a factor.
         check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * len(request.folds.parts), "It")
+        if 0 < (1 + problems) * rows < request.layer.neurons and not self.sums.grams.size:
+            return self._of_few_rows()
         products, self.sums = sum_blocks(request, self.blocks, self.holdout, self.resources)
         return SquaredTerm.of_products(products, request.folds, outputs, request.intercept, self._changes())
 
     def _of_few_rows(self) -> SquaredTerm:
         """The rows take less room and time than their products would."""
-        batches = self.batches()
+        batches = self._counted()
         H = np.vstack([fetch(batch.H) for batch in batches])
         if self.sums.neurons.size:
             whole = with_intercept(H, not self.request.intercept)
@@ -120,8 +120,12 @@ class _Design:
         return RobustTerm(r, batches, Moments.of_product(products[0], outputs, request.intercept).gram)
 
     def batches(self) -> Batches:
+        outputs = self.request.encoding.schema.outputs
+        check_memory(self.request.layer.neurons, SOLVER_MATRICES + 4 * outputs, "It")
+        return self._counted()
+
+    def _counted(self) -> Batches:
         request, kernel = self.request, kernel_of(self.request, self.resources)
-        check_memory(request.layer.neurons, SOLVER_MATRICES + 4 * request.encoding.schema.outputs, "It")
         for rows in self.blocks():
             loss_of(request).check_targets(rows.targets)
             _count(self.sums, request, rows, request.folds.part_of(rows.draw, self.holdout), kernel)
@@ -129,11 +133,8 @@ class _Design:
 
     def _batches(self, budget: int, *, exact: bool) -> Batches:
         """The first ones are kept, as far as the budget's bytes go."""
-        request, encoding, kernel = (
-            self.request,
-            self.request.encoding,
-            kernel_of(self.request, self.resources),
-        )
+        request, encoding = self.request, self.request.encoding
+        kernel = kernel_of(request, self.resources)
 
         def batch(rows: Rows) -> Batch:
             H = kernel.hidden(*encoded(request, rows, self.holdout), request.intercept, exact=exact)

@@ -30,8 +30,11 @@ DOUBT = 0.5
 """Of many outputs, most have only noise in a leaf. A sum counts from this many variances of it, times the
 logarithm of the outputs."""
 FEWEST_TRIES, FEW_CELLS = 6, 3
-MOST_BYTES = 27e6
-"""With many outputs, growth ends once a site has sent this much. The rate rises in time."""
+MOST_BYTES, BYTES_BY_OUTPUT = 54e6, 135e3
+"""With many outputs, growth ends once a site has sent the first. The dense neurons will need the second for
+each output, which comes off, up to a half."""
+BOLDEST = 2.5
+"""The rate makes up for the trees that this cuts, up to such a factor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +81,10 @@ class Grower:
         self._levels: list[list[Whole]] = []
         """For each round and level, the nodes' columns and cuts."""
         self._deepest: list[int] = []
-        self._spent = 0.0
-        """The share of `MOST_BYTES`."""
+        most = max(MOST_BYTES - BYTES_BY_OUTPUT * outputs, MOST_BYTES / 2)
+        self._budget = most if outputs >= MANY_OUTPUTS else np.inf
+        self._share = self._spent = 0.0
+        """Of the budget, by the last step and by all."""
         self._finished: deque[Trees] = deque()
 
     def grow(self, total: Callable[[Advance], TreeSums], *, grouped: bool) -> Trees | None:
@@ -105,11 +110,8 @@ class Grower:
                 or self._spent > 1
             ):
                 break
-            self._spent += (
-                sum(each.nbytes for each in vars(sums).values())
-                / MOST_BYTES
-                * (self._outputs >= MANY_OUTPUTS)
-            )
+            self._share = sum(each.nbytes for each in vars(sums).values()) / self._budget
+            self._spent += self._share
             values = self._values(finished, step, sums) if finished else values[:0]
             rounds += [replace(finished, values=values)] if finished else []
             children, splits = self._split(counted, tries, counts, joins, sums, units)
@@ -162,6 +164,7 @@ class Grower:
     def _values(self, finished: Trees, step: Advance, sums: TreeSums) -> Array:
         progress, units = max(step.number / self._settings.steps, self._spent), step.units
         rate, shrinkage = (np.interp(progress, (0, WARM_UP), ends) for ends in (RATES, SHRINKAGES))
+        rate *= np.clip(self._share * self._settings.steps, 1, BOLDEST)
         G, H = np.hsplit(sums.leaves, [self._outputs])
         G = G * (1 - DOUBT * np.log(self._outputs) * step.deviations[1][0] ** 2 / (G**2.0 + 1)).clip(0)
         leaves = np.stack(np.broadcast_arrays(G * units[0], H.clip(0) * units[1]), axis=1)

@@ -27,8 +27,8 @@ STEP_WEIGHT = 10.0
 """The objective is typically this many squared steps above its optimum."""
 MANY_WEIGHTS, MOST_WEIGHTS = 10_000, 50_000
 """With the first, the rounds of an estimate are coarse. With the second, so are a certified solve's first."""
-COARSE_ROUNDS, COARSE_SHARE = 30, 0.01
-"""Those end after so many, or when the estimated error is this share of `tol`, as the gap lags."""
+COARSE_ROUNDS = 18
+"""That many, since a coarse round cannot tell how large the gap is. Most such solves need about twenty."""
 
 
 OnRound = Callable[[int, float, Array], None]
@@ -115,16 +115,13 @@ class Consensus:
             if options.stop == "gap" and self._sites > 1 and last.step <= options.tol * objective:
                 certificate.tighten()
             gaps.append(certificate.gap(objective))
+            self._coarse &= options.stop == "settled" or number + 1 < min(limit, COARSE_ROUNDS)
             if on_round:
                 on_round(number, gaps[-1], Z)
 
             primal_residual, dual_residual, small = self._residuals(last, options)
             certified = gaps[-1] <= options.tol
             settled = last.error <= options.tol * objective
-            if last.error <= COARSE_SHARE * options.tol * objective or number + 2 >= min(
-                limit, COARSE_ROUNDS
-            ):
-                self._coarse &= options.stop == "settled"
             # Round 0 only scores the start, so the tests on steps begin after it.
             tests = {"gap": certified, "residuals": small and number > 0, "settled": settled and number > 1}
             stuck = options.stop == "gap" and certificate.exhausted(objective)

@@ -58,7 +58,7 @@ def test_a_softmax_that_asks_for_its_ties_late_has_a_true_gap(largest_block, mon
 
 def test_a_forest_of_many_classes_keeps_to_its_bytes(monkeypatch):
     monkeypatch.setattr(problems, "MANY_OUTPUTS", 12)
-    monkeypatch.setattr(grower, "MOST_BYTES", 200_000)
+    monkeypatch.setattr(grower, "MOST_BYTES", 400_000)
     table = blobs(800, classes=12)
     model = train(dealt(table, 2), layer="auto", loss="squared", neurons=30)
     assert 200_000 < sent(model, "GrowTrees") < 350_000

@@ -17,6 +17,8 @@ SMALL_ARCHIVE_BYTES = 10**8
 
 BATCH_CELLS = 1_000_000
 """Enough to hide the cost of a call for each column, and a few tens of megabytes as text."""
+BATCH_LETTERS = 2**24
+"""Long cells end a batch of delimited text sooner."""
 
 
 def batch_rows(columns: int) -> int:

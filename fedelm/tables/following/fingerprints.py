@@ -69,6 +69,12 @@ class Overlap:
     """Whether counted rows run into other rows at a place that cannot be found."""
 
 
+def as_stored(hashes: Tokens, others: Tokens, fingerprints: Mapping[str, Fingerprint]) -> Tokens:
+    """Of each row's two hashes, the one by which some file's ends are known, and else the first."""
+    ends = _words(b"".join(each.first + each.last for each in fingerprints.values()))
+    return np.where(np.isin(others, ends), others, hashes)
+
+
 def overlap(hashes: Tokens, fingerprints: Mapping[str, Fingerprint], *, appended: bool = False) -> Overlap:
     """The rows of a whole file, or else some `appended` to one, which can only repeat another file's end."""
     found, runs, unsure = Overlap(np.zeros(len(hashes), dtype=bool)), _runs(hashes), list[int]()

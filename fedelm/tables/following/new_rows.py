@@ -11,11 +11,12 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedelm.arrays import Mask
 from fedelm.errors import InputError, require
 from fedelm.tables.following.broken_lines import QUOTED, Broken, FollowedText, joined_line
-from fedelm.tables.following.fingerprints import Fingerprint, Overlap, overlap
+from fedelm.tables.following.fingerprints import Fingerprint, Overlap, as_stored, overlap
 from fedelm.tables.following.marks import Mark, begins_with, digest_of
 from fedelm.tables.following.rotation import DAMAGED, UNPACKERS, Followed
 from fedelm.tables.hashing import Tokens, row_hashes
@@ -162,10 +163,10 @@ class FileReader:
         headless = bool(self._file.is_text and options.header and not resumes and text.lacks_header())
         if not (resumes or headless):
             text = FollowedText(path, name, options, None, 0, "")
-        table, hashes = self._hashed(open_file(path, name, options, lambda *_: text.table()))
+        table, (hashes, others) = self._hashed(open_file(path, name, options, lambda *_: text.table()))
         # A mended row is in no other copy of the file, and so has no place in its fingerprint.
         own, whole = mark.fingerprint or Fingerprint(), hashes[text.mended :]
-        found = overlap(whole, fingerprints, appended=resumes)
+        found = overlap(as_stored(whole, others[text.mended :], fingerprints), fingerprints, appended=resumes)
         broken = [text.broken[line] for line in sorted(text.broken)]
         fingerprint = (own if resumes else Fingerprint()).extended(whole, len(broken))
         if not resumes:
@@ -182,13 +183,22 @@ class FileReader:
         )
 
     def _hashed(self, table: Table) -> tuple[Table, Tokens]:
-        hashes, first = [np.empty(0, np.uint64)], list[pa.RecordBatch]()
+        hashes, first = [np.empty((2, 0), np.uint64)], list[pa.RecordBatch]()
         for chunk in table.chunks():
-            hashes.append(row_hashes(chunk.batch))
+            hashes.append(_two_hashes(chunk.batch))
             first = first or [chunk.batch]
         if len(hashes) <= 2 and sum(batch.nbytes for batch in first) <= self._room:
             table = replace(table, read=lambda: iter(first))
-        return table, np.concatenate(hashes)
+        return table, np.hstack(hashes)
+
+
+def _two_hashes(batch: pa.RecordBatch) -> Tokens:
+    """Of the rows as they are, and with line feeds for the line ends in cells, as format 2 may have them."""
+    fed = [
+        pc.replace_substring_regex(x, "\r\n?", "\n") if x.type == pa.string() else x for x in batch.columns
+    ]
+    own, unified = row_hashes(batch), pa.record_batch(fed, batch.schema.names)
+    return np.array([own, own if unified.equals(batch) else row_hashes(unified)])
 
 
 def _narrow(encoding: str) -> bool:

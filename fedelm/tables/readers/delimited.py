@@ -10,7 +10,7 @@ import pyarrow as pa
 from fedelm.errors import InputError
 from fedelm.tables.account import Account
 from fedelm.tables.cells.numerals import Notation, notations_shown
-from fedelm.tables.limits import batch_rows
+from fedelm.tables.limits import BATCH_LETTERS, batch_rows
 from fedelm.tables.options import DecimalMark, FileOptions
 from fedelm.tables.readers.edits import skipped_lines
 from fedelm.tables.readers.grid import data_rows, filled, not_a_row, wrong_width
@@ -144,12 +144,13 @@ class DelimitedText:
     def _batches(self) -> Iterator[pa.RecordBatch]:
         lines, width = self._data(), len(self.columns)
         while next(lines.ahead(), ""):
-            batch, size = split_block(lines.ahead(), batch_rows(width), self.separator)
+            count = lines.within(batch_rows(width), BATCH_LETTERS)
+            batch, size = split_block(lines.ahead(), count, self.separator)
             if batch := batch and self.fitted(batch):
                 lines.drop(size)
                 yield batch
             else:
-                rows = islice(self._rows(lines, self.reject, width), batch_rows(width))
+                rows = islice(self._rows(lines, self.reject, width), count)
                 cells = [cell for row in rows for cell in row.cells]
                 columns = [pa.array(cells[at::width], pa.string()) for at in range(width)]
                 yield pa.record_batch(columns, names=self.columns)

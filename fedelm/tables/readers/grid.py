@@ -79,8 +79,7 @@ def repeated_header(rows: pa.RecordBatch) -> int | None:
     names = [name for name in rows.schema.names if re.match(r"(?!unnamed\d+$).*[^\W\d]", name)]
     whole, counts = np.ones(len(rows), dtype=bool), []
     for name in names:
-        # Each export may bring its own byte-order mark, behind which quotes stay in the cell.
-        same = mask(pc.equal(pc.utf8_trim(rows.column(name), ' "\ufeff'), name))
+        same = mask(pc.equal(pc.utf8_trim(rows.column(name), " "), name))
         whole &= same
         if not whole.any():
             return None

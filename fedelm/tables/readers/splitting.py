@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import islice, tee
+from itertools import accumulate, islice, takewhile, tee
 
 import pyarrow as pa
 import pyarrow.csv
@@ -17,6 +17,7 @@ from fedelm.tables.limits import MAX_LINE_BYTES
 _DOUBLED = r'"([^"]*(?:""[^"]*)*)"'
 _ESCAPED = r'"([^"\\]*(?:\\.[^"\\]*)*)"'
 """As MySQL and R write a cell that holds a quote."""
+_OPEN = re.compile(r' *"(?:[^"\\]|""|\\"?)*')
 
 
 class Lines:
@@ -28,6 +29,10 @@ class Lines:
     def ahead(self) -> Iterator[str]:
         self._lines, ahead = tee(self._lines)
         return ahead
+
+    def within(self, most: int, letters: int) -> int:
+        """How many of the next lines have no more than so many letters."""
+        return len(list(takewhile(letters.__ge__, accumulate(map(len, islice(self.ahead(), most))))))
 
     def drop(self, count: int) -> None:
         deque(islice(self._lines, count), maxlen=0)
@@ -58,9 +63,13 @@ def _regular_row(separator: str, prose: bool = False) -> str:
 
 def split_block(lines: Iterator[str], count: int, separator: str) -> tuple[pa.RecordBatch | None, int]:
     """The cells of so many lines, if they are sound rows of one width, and the lines that those take."""
-    with suppress(BadRow, UnicodeEncodeError, csv.Error, pa.ArrowInvalid):
+    with suppress(UnicodeEncodeError, csv.Error, pa.ArrowInvalid):
         text = "".join(block := _regular_lines(lines, count, separator))
-        if "\0" not in text and (len(text) <= MAX_LINE_BYTES or max(map(len, block)) <= MAX_LINE_BYTES):
+        if (
+            0 < max(map(len, block), default=0) <= MAX_LINE_BYTES
+            and "\0" not in text
+            and "\ufeff" not in text
+        ):
             width = len(next(filter(None, csv.reader(block, delimiter=separator)), [""]))
             names = list(map(str, range(width)))
             reader = pyarrow.csv.open_csv(  # `read_csv` would take over the process's signals.
@@ -74,57 +83,60 @@ def split_block(lines: Iterator[str], count: int, separator: str) -> tuple[pa.Re
 
 
 def _regular_lines(lines: Iterator[str], count: int, separator: str) -> list[str]:
-    """The next lines, written as Arrow reads them. Some more may close the last cell."""
-    block, spaced = list(islice(lines, count)), separator == " "
+    """The next lines as Arrow reads them, or none if their quotes need `split_row`.
 
-    def rewritten(line: str) -> str:
-        if '"' not in line:
-            return " ".join(_words(line)) + "\n"
-        cells, _ = split_row(Lines(iter([line])), separator)
-        return separator.join('"' + cell.replace('"', '""') + '"' for cell in cells) + "\n"
-
-    if spaced:
-        return list(map(rewritten, block))
+    Some more may close the last cell.
+    """
+    block = list(islice(lines, count))
     if '"' not in (text := "".join(block)):
-        return block
-    rest, row = _up_to_a_quote(lines) if text.count('"') % 2 else [], _regular_row(separator, prose=True)
-    if matches(pa.array([text + "".join(rest)]), rf"\A(?:{row}[\r\n])*{row}\z")[0]:
+        return [" ".join(_words(line)) + "\n" for line in block] if separator == " " else block
+
+    def consists(rows: str, prose: bool) -> bool:
+        row = _regular_row(separator, prose)
+        return separator != " " and bool(matches(pa.array([rows]), rf"\A(?:{row}[\r\n])*{row}\z")[0])
+
+    rest = _up_to_a_quote(lines) if text.count('"') % 2 else []
+    if consists(text + "".join(rest), prose=True):
         return block + rest
-    regular = matches(pa.array(block), rf"\A{_regular_row(separator)}[\r\n]*\z")
-    return [line if fits else rewritten(line) for line, fits in zip(block, regular, strict=True)]
+    return block if consists(text, prose=False) else []
 
 
 def split_row(lines: Lines, separator: str) -> tuple[list[str], int]:
     """The cells of the next row, and the lines that it takes. Quotes that would lose rows are a fault."""
-    ahead, spaced = lines.ahead(), separator == " "
-    text = next(ahead).rstrip("\r\n")
+    spaced = separator == " "
+    whole = next(lines.ahead()).lstrip("\ufeff")  # In joined files, each brings its own byte-order mark.
+    text, size = whole.rstrip("\r\n"), 1
     if '"' not in text:
         return _words(text) if spaced or not text else text.split(separator), 1
     if not spaced and re.fullmatch(_regular_row(separator), text):
         return next(csv.reader([text], delimiter=separator)), 1
     cells, at, first = list[str](), 0, lines.number
     while at < len(text) or (not spaced and text.endswith(separator) and at == len(text)):
-        if match := _cell(separator).match(text, at):
-            doubled, escaped, plain = match.groups("")
-            cells.append(doubled.replace('""', '"') or re.sub(r'\\(["\\])', r"\1", escaped) or plain)
-            at = match.end() + (match.end() == at or not match[0].endswith(separator))
-            continue
-        is_open = '"' not in re.sub(r'""|\\"', "", text[at:].lstrip(" ")[1:])
-        if not (is_open and len(text) <= MAX_LINE_BYTES and (more := _up_to_a_quote(ahead))):
+        match, ahead = _cell(separator).match(text, at), None
+        if (not match or match[3]) and len(text) <= MAX_LINE_BYTES and _OPEN.fullmatch(text, at):
+            # `"5""` is a cell by itself, unless a later line closes it.
+            more = _up_to_a_quote(ahead := islice(lines.ahead(), size, None))
+            longer = "".join([whole, *more]).rstrip("\r\n")
+            if more and (not match or ((closed := _cell(separator).match(longer, at)) and closed[1])):
+                whole, text, size = whole + "".join(more), longer, size + len(more)
+                continue
+        if not match:
             problem = (
                 "a quote opens a cell and is not closed properly. Close it, writing a quote inside a quoted "
                 "cell twice"
             )
-            raise BadRow(problem, first, unfinished=is_open and not next(ahead, ""))
-        text = "\n".join([text, *(line.rstrip("\r\n") for line in more)])
-    last = first + text.count("\n")
-    if last > first and _holds_rows(text, separator, len(cells)):
+            raise BadRow(problem, first, unfinished=bool(ahead and not next(ahead, "")))
+        doubled, escaped, plain = match.groups("")
+        cells.append(doubled.replace('""', '"') or re.sub(r'\\(["\\])', r"\1", escaped) or plain)
+        at = match.end() + (match.end() == at or not match[0].endswith(separator))
+    if size > 1 and _holds_rows(text, separator, len(cells)):
+        last = first + size - 1
         problem = (
             f"a quote here and one in line {last} would make one cell of the rows between them. "
             'Write a cell that is a lone quote as """"'
         )
         raise BadRow(problem, first, last)
-    return cells, last - first + 1
+    return cells, size
 
 
 def _words(line: str) -> list[str]:
@@ -136,7 +148,7 @@ def _cell(separator: str) -> re.Pattern[str]:
     mark = re.escape(separator)
     end = r"(?: +|$)" if separator == " " else rf" *(?:{mark}|$)"
     # In this form the quotes are part of the text, as in `"Big" John` and `5" disk`.
-    bare = rf'((?:"[^"{mark}\n]*"[^{mark}\n]|[^" {mark}\n])[^{mark}\n]*|)'
+    bare = rf'((?:"[^"{mark}\r\n]*"[^{mark}\r\n]|[^" {mark}\r\n])[^{mark}\r\n]*|)'
     return re.compile(rf" *+(?:{_DOUBLED}|{_ESCAPED}|{bare}){end}")
 
 
@@ -153,7 +165,7 @@ def _up_to_a_quote(lines: Iterator[str]) -> list[str]:
 
 def _holds_rows(record: str, separator: str, width: int) -> bool:
     """Whether most lines of a record of several look like rows of the same width, as prose does not."""
-    first, *others = filter(str.strip, record.split("\n"))
+    first, *others = filter(str.strip, re.split("[\r\n]", record))
     mark = re.escape(separator)
     before = first.partition('"')[0]
     prose = "" if separator == "\t" or f"{separator} " in before else "(?! )"

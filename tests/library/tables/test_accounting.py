@@ -107,7 +107,7 @@ def test_cells_keep_every_letter(write):
     text = (
         'x,c\r\n11,"Big" John\r22,"2\\" pipe"\r\n33,  "a,b" \n44,"one, two\r\nthree, four"\r\n55,"C:\\"\r\n'
     )
-    cells = ['"Big" John', '2" pipe', "a,b", "one, two\nthree, four", "C:\\"]
+    cells = ['"Big" John', '2" pipe', "a,b", "one, two\r\nthree, four", "C:\\"]
     assert read(write(text))[1] == [[str(11 * n), cell] for n, cell in enumerate(cells, 1)]
 
 

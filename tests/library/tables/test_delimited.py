@@ -187,3 +187,27 @@ def test_every_pass_reads_the_files_present_bytes(tmp_path):
     path.write_text(CLEAN.replace("61", "16"))
     os.utime(path, ns=(stamps.st_atime_ns, stamps.st_mtime_ns))
     assert ages() == ["16", *before[1:]] != before
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("block", [1, 7, 1000])
+def test_cells_come_back_as_they_were_written_wherever_a_block_ends(tmp_path, monkeypatch, end, block):
+    """Joined files bring a byte-order mark each."""
+    monkeypatch.setattr("fedelm.tables.readers.delimited.batch_rows", lambda width: block)
+    notes = ['said "no"\r\nat 1,200', '{"a": 1,\n "b": "x"}', "up\rdown", "one, two\r\n\r\nthree", '5"', "ok"]
+    rows = [[f"{at}", *np.random.default_rng(at).choice(notes, 2).tolist()] for at in range(40)]
+    quoted = (",".join('"' + cell.replace('"', '""') + '"' for cell in row) + end for row in rows)
+    text = "".join("\ufeff" * (at % 13 == 12) + line for at, line in enumerate(quoted))
+    (path := tmp_path / "t.csv").write_bytes(f"n,a,b{end}{text}".encode())
+    assert [[*row.values()] for batch in open_source(path).batches() for row in batch.to_pylist()] == rows
+
+
+def test_an_inch_mark_that_ends_a_quoted_cell_takes_no_further_line(tmp_path):
+    (path := tmp_path / "t.csv").write_text('n,size,y\n1,"5"",a\n2,"7"",b\n3,"x",c\n')
+    assert next(open_source(path).batches())["y"].to_pylist() == ["a", "b", "c"]
+
+
+def test_long_cells_make_short_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("fedelm.tables.readers.delimited.BATCH_LETTERS", 5000)
+    (path := tmp_path / "t.csv").write_text("n,note\n" + f"1,{'x' * 997}\n" * 12)
+    assert [len(batch) for batch in open_source(path).batches()] == [5, 5, 2]

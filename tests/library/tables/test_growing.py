@@ -368,3 +368,14 @@ def test_an_extract_of_a_counted_file_is_refused_until_it_holds_new_rows(reader,
 def test_small_files_of_rows_that_recur_by_nature_are_no_extracts(reader):
     reader.write("t.csv", table(np.random.default_rng(0).choice(50, 300)))
     assert reader.write("u.csv", table([4, 9, 2, 7])) == [4, 9, 2, 7]
+
+
+@pytest.mark.parametrize("first", ["\r\n", "\n"], ids=["as written", "as format 2 knew them"])
+def test_rows_with_line_ends_in_cells_count_once_beside_a_broken_line(reader, first):
+    def notes(numbers, end):
+        return lines(numbers, f'{{}},"see{end}below"\n')
+
+    assert reader.write("t.csv", "a,b\n" + notes(range(40), first)) == list(range(40))
+    assert reader.write("t.csv", "1,2,3\n" + notes(range(40, 45), "\r\n")) == list(range(40, 45))
+    reader.move("t.csv", "t.csv.gz", lambda data: gzip.compress(data.replace(b"see\n", b"see\r\n")))
+    assert reader.look() == [] and not reader.said

@@ -25,6 +25,7 @@ FEW_ROWS = 64
 """Up to here, Arrow's kernels take longer to call than Python takes to look at each cell."""
 _PLAIN_TYPES = {pa.type_for_alias(f"{kind}{size}").id for kind in "iu" for size in (1, 2, 4, 8)}
 _PLAIN_TYPES |= {pa.type_for_alias(name).id for name in ("null", "f4", "f8", "bool", "utf8", "large_utf8")}
+_NUMBERS = float, int, bool, np.float64, np.int64
 _DICTIONARY = pa.dictionary(pa.int8(), pa.string()).id
 
 
@@ -32,7 +33,7 @@ def _number(codes: set[float], cell: Any) -> float | None:
     """None for a cell that needs a closer reading."""
     if cell is None:
         return np.nan
-    return cell if type(cell) in (float, int) and not abs(cell) >= 2**63 and cell not in codes else None
+    return cell if type(cell) in _NUMBERS and not abs(cell) >= 2**63 and cell not in codes else None
 
 
 class _Labels:

@@ -111,7 +111,7 @@ def test_a_dictionary_of_values_is_one_row(saved):
     model, table = fedelm.load(saved), blobs(1)
     np.testing.assert_array_equal(model.predict_proba(table.to_pylist()[0]), model.predict_proba(table))
     with pytest.raises(fedelm.InputError, match="equally long"):
-        model.predict_proba({"x0": [1.0], "x1": 2.0})
+        model.predict_proba({"x0": [1.0], "x1": [2.0, 3.0]})
 
 
 def test_an_option_of_a_later_release_asks_for_an_upgrade(saved):

@@ -16,7 +16,9 @@ import pytest
 import fedelm
 from fedelm.forest.binning import Binning, Lookup, padded
 from fedelm.forest.predictor import LEAF, Trees
+from fedelm.tables.cells.column import Cells
 from fedelm.tables.columns import FEW_ROWS
+from fedelm.tables.readers.sources import open_source
 from federations import train
 
 MANY = FEW_ROWS + 1
@@ -109,6 +111,27 @@ def test_so_does_a_row_of_an_arrow_table(model, name, cell, kind):
     table = pa.Table.from_pylist([USUAL] * MANY).drop_columns(name).append_column(name, column)
     same(model, table[:1], table)
     same(model, table[:1].to_pandas(), table.to_pandas())
+
+
+def test_a_record_may_bring_lists_objects_and_half_a_character_that_the_model_does_not_read(model):
+    record = USUAL | {"tags": [], "sender": {"ids": [1, 2]}, "note": "\ud83d"}
+    assert model.predict(record) == model.predict(USUAL)
+
+
+def test_a_nested_key_is_named_as_in_json_lines():
+    assert open_source({"a": 1, "lab": {"blood": {"hb": 2}}}).columns == ("a", "lab.blood.hb")
+
+
+@pytest.mark.parametrize("table", [list, pd.DataFrame])
+def test_a_time_keeps_its_own_clock_whatever_the_other_records_have(table):
+    times = [*map(datetime.datetime.fromisoformat, ["2024-01-05T10:00+01:00", "2024-07-05T23:30-05:00"])]
+
+    def seconds(cells):
+        (chunk,) = open_source(table([{"at": cell} for cell in cells])).chunks()
+        return Cells(chunk, "at").times().seconds.tolist()
+
+    for cells in times, [DAY, times[0].replace(tzinfo=None)]:
+        assert seconds(cells) == [*seconds(cells[:1]), *seconds(cells[1:])]
 
 
 def test_a_record_with_nothing_in_it_or_a_column_too_few_is_named(model):

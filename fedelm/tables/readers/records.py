@@ -20,11 +20,28 @@ from fedelm.tables.table import Table
 Record = Mapping[str, Any]
 
 
-def column_of(cells: Sequence[object]) -> pa.Array:
-    """Cells of several types become text, as they would in a CSV file."""
-    with suppress(pa.ArrowException, TypeError, OverflowError):
-        return pa.array(cells, from_pandas=True)
-    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+def column_of(cells: Any) -> pa.Array:
+    """What has no one plain type becomes text, as in a CSV file: numbers among words, periods, or bins."""
+    with suppress(pa.ArrowException, TypeError, OverflowError, ValueError):
+        values = pa.array(cells, from_pandas=True)
+        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+        timed = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+        if not (isinstance(kind, pa.BaseExtensionType) or (timed and _mixes_clocks(cells))):
+            return values
+    if hasattr(cells, "iloc"):  # Bins would be spelled otherwise one by one, if some are missing.
+        cells = cells.astype(str).mask(cells.isna())
+    texts = [None if _is_gap(cell) else str(cell).encode(errors="replace") for cell in cells]
+    return pa.array(texts, pa.string())
+
+
+def _mixes_clocks(cells: Iterable[object]) -> bool:
+    """Arrow would give all the cells the first one's type and zone."""
+    kinds = ((type(cell), str(getattr(cell, "tzinfo", ""))) for cell in cells if not _is_gap(cell))
+    return getattr(cells, "dtype", "O") == "O" and len(set(kinds)) > 1
+
+
+def _is_gap(cell: object) -> bool:
+    return not isinstance(cell, str) and str(cell) in ("None", "nan", "NaN", "NaT", "<NA>")
 
 
 def batches_of(rows: Iterable[Sequence[object]], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -35,19 +52,18 @@ def batches_of(rows: Iterable[Sequence[object]], columns: Sequence[str]) -> Iter
 
 def from_records(records: Sequence[Record]) -> pa.Table:
     """A key that a record lacks is a missing cell."""
+    records = list(map(_flat, records))
     keys = dict.fromkeys(key for record in records for key in record)
     return pa.table({str(key): column_of([record.get(key) for record in records]) for key in keys})
 
 
 def read_json_lines(path: Path, name: str, options: FileOptions) -> Table:
-    """A nested object gives the columns `outer.inner`."""
-
     def numbered() -> Iterator[tuple[int, Record]]:
         for number, line in enumerate(checked_lines(path, name, options.encoding), 1):
             try:
                 if line.strip():
                     record = json.loads(line)  # It takes NaN, which Python writes for a missing number.
-                    yield number, dict(_flat(record)) if dict in map(type, record.values()) else record
+                    yield number, _flat(record)
             except (ValueError, AttributeError, RecursionError) as error:
                 problem = "it is not one JSON object. JSON Lines has one whole record on each line"
                 raise InputError(f"{name}, line {number}: {problem}.", getattr(error, "msg", "")) from None
@@ -67,9 +83,11 @@ def read_json_lines(path: Path, name: str, options: FileOptions) -> Table:
     )
 
 
-def _flat(record: Record, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+def _flat(record: Record) -> Record:
+    """A nested object gives the columns `outer.inner`."""
+    if dict not in map(type, record.values()):
+        return record
+    flat: dict[str, object] = {}
+    for key, cell in record.items():
+        flat |= {f"{key}.{at}": x for at, x in _flat(cell).items()} if type(cell) is dict else {key: cell}
+    return flat

@@ -1,7 +1,6 @@
 """Tables that carry their own types: frames in memory, Parquet files and Arrow files."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from fedelm.tables.cells.numerals import Notation
 from fedelm.tables.limits import batch_rows
 from fedelm.tables.names import tidy
 from fedelm.tables.options import FileOptions
-from fedelm.tables.readers.records import from_records
+from fedelm.tables.readers.records import column_of, from_records
 from fedelm.tables.table import Table
 
 
@@ -31,7 +30,7 @@ def arrow_table(frame: Any) -> pa.Table:
     if isinstance(frame, pa.Table):
         return frame
     if hasattr(frame, "iloc"):
-        return pa.table([_from_series(series) for _, series in frame.items()], list(map(str, frame.columns)))
+        return pa.table([column_of(series) for _, series in frame.items()], list(map(str, frame.columns)))
     return pa.table(frame)
 
 
@@ -48,8 +47,8 @@ def read_frame(frame: Any, options: FileOptions, name: str = "The table") -> Tab
 
 
 def _from_dict(columns: dict[Any, Any]) -> pa.Table:
-    """A dictionary of single values is one row."""
-    if all(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values()):
+    """A dictionary with a single value is one row, though a key that no model reads may hold a list."""
+    if any(isinstance(value, str) or not hasattr(value, "__len__") for value in columns.values()):
         return from_records([columns])
     try:
         return pa.table(columns)
@@ -119,13 +118,3 @@ def _typed(
 
     notation = Notation.declared(options.decimal)
     return Table(name=name, columns=columns, read=read, notation=notation, options=options, **more)
-
-
-def _from_series(series: Any) -> pa.Array:
-    """What Arrow has no plain type for becomes text: numbers mixed with words, periods, or bins of `cut`."""
-    with suppress(pa.ArrowException, TypeError, OverflowError):
-        values = pa.array(series, from_pandas=True)
-        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-        if not isinstance(kind, pa.BaseExtensionType):
-            return values
-    return pa.array(series.astype(str).to_numpy(), pa.string(), mask=series.isna().to_numpy())

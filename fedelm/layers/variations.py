@@ -17,6 +17,8 @@ from fedelm.layers.rules import Rules
 
 NUMBERS = 2**21
 MOST_VARIANTS = 32
+_SWAMPING = 1e4
+"""A larger input cannot be taken out of a sum again, since the other inputs' digits are lost in it."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,13 @@ def _of_dense(layer: HiddenLayer, B: Array, X: Array, variations: Sequence[Varia
     for each in variations:
         warp = None if layer.warp is None else layer.warp[each.inputs]
         own = HiddenLayer(stretch * layer.weights[each.inputs], layer.biases, layer.activation, warp=warp)
+        wild = np.flatnonzero((np.abs(given := seen[:, each.inputs]) > _SWAMPING).any(axis=1))
+        anew = seen[wild]
         for values in own.warped(each.values):
-            np.dot(values - seen[:, each.inputs], own.weights, out=buffer)
+            np.dot(values - given, own.weights, out=buffer)
             buffer += Z
+            anew[:, each.inputs] = values
+            buffer[wild] = stretch * (anew @ layer.weights + layer.biases)
             yield gain * (layer.activate(np, buffer) @ B - before)
 
 

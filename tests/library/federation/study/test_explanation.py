@@ -123,3 +123,12 @@ def test_the_change_from_a_few_inputs_is_that_of_the_whole_layer(seed, activatio
             altered[:, each.inputs] = values
             np.testing.assert_allclose(change, (layer(altered) - layer(X)) @ B, atol=1e-5)
             assert not change[row].any()  # The row that has those values already.
+
+
+def test_a_wild_cell_does_not_swamp_its_own_change():
+    random = np.random.default_rng(0)
+    layer = HiddenLayer(random.normal(size=(3, 7)), random.normal(size=7), "tanh")
+    X, B = random.normal(size=(4, 3)), random.normal(size=(7, 1))
+    X[:, 0] = 1e300, -1e18, 1e13, 1
+    found = changes(layer, B, X, [Variation(np.array([0]), np.zeros((1, 1)))])
+    np.testing.assert_allclose(found[:, 0], (layer(X * [0, 1, 1]) - layer(X)) @ B, atol=1e-9)

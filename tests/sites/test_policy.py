@@ -82,7 +82,7 @@ def test_a_refusal_names_its_rule_at_both_ends(tmp_path, caplog, rule, tables, r
 
 
 def test_masking_lets_a_site_have_small_folds(tmp_path):
-    assert Hosted(tmp_path, dealt(blobs(40), 2)).train(holdout=0.2).summary.holdout.rows < 20
+    assert Hosted(tmp_path, dealt(blobs(60, classes=2), 2)).train(holdout=0.2).summary.holdout.rows < 20
 
 
 def test_rows_without_a_target_do_not_count(tmp_path):

@@ -4,9 +4,9 @@ Two totals can be subtracted only in a cell that both have. So a lot must suit t
 next one asks, and every run gets the same rows. Of those, the site keeps only hashes and counts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,55 +14,24 @@ from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import InputError
 from fedelm.federation.site.census import Census
 from fedelm.federation.site.lots import among, chosen, moved_by, packed, ready, unpacked, value_hashes
-from fedelm.federation.site.spool import Spool
+from fedelm.federation.site.views import (
+    Counted,
+    View,
+    cell_counts,
+    in_time,
+    people_in,
+    rows_of,
+    value_counts,
+    with_sides,
+)
 from fedelm.model.findings import FEWEST
 from fedelm.optim.folds import SLICES
 from fedelm.tables import hashing
-from fedelm.tables.account import Account
-from fedelm.tables.conditions import Condition
 from fedelm.tables.names import canonical, find_column
-from fedelm.tables.parsing import parse_batches
 from fedelm.tables.readers.sources import Source
-from fedelm.tables.schema import Rows, Schema, in_blocks, summed
-from fedelm.tables.sieve import Sieve, beyond
-from fedelm.tables.table import Chunk
-from fedelm.tables.units.draws import STRATA
-from fedelm.tables.units.finding import find_units
+from fedelm.tables.schema import Schema
 
-BUCKETS, VALUE_BUCKETS, PARTS = 64, 128, 4
-
-
-@dataclass(frozen=True)
-class View:
-    """How a run chose the rows, and divided them into cells."""
-
-    schema: Schema
-    holdout: float = 0.0
-    where: tuple[Condition, ...] = ()
-    later: Condition | None = None
-    """The rows that meet it are held out."""
-
-    @property
-    def columns(self) -> set[str]:
-        schema, conditions = self.schema, filter(None, (*self.where, self.later))
-        features = (feature.name for feature in schema.features)
-        others = (*schema.targets, *schema.options.group, schema.options.weight, schema.options.duration)
-        names = filter(None, (*features, *others, *(each.column for each in conditions)))
-        return {canonical(own) for name in names for own in schema.options.sources(name)}
-
-
-@dataclass(frozen=True)
-class Counted:
-    view: View
-    usual: Array
-    counts: Array
-    """These two are of the view's `Census`, without a holdout: a row can change sides as others come."""
-    values: Array
-    """Columns x buckets of their values' hashes: the rows."""
-    trained: bytes = b""
-    """If the latest rows are held out, the `value_hashes` of the others."""
-    moved: Array = field(default_factory=lambda: np.zeros((2, 0)))
-    """The draws of the rows that stay on their side against their time, and those that keep them there."""
+PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -146,10 +115,10 @@ def with_view(source: Source, served: Served, view: View) -> Served:
     present = {name for name in view.columns if find_column(name, source.columns)}
     if (columns := tuple(sorted({*served.columns, *present}))) != served.columns:
         served = _hashed(source, replace(served, columns=columns))
-    blocks = _parsed(source, view)[0].blocks
+    blocks = rows_of(source, view)[0].blocks
     census = Census.like(blocks(), view.schema, len(view.schema.classes))
-    counted = Counted(view, census.usual, _count(census, blocks()), _values(view, blocks()))
-    if timed := _timed(source, view):
+    counted = Counted(view, census.usual, cell_counts(census, blocks()), value_counts(view, blocks()))
+    if timed := in_time(source, view):
         moves = [each.moved for each in served.views]
         counted = replace(counted, trained=packed(timed.hashes[moved_by(moves, timed.draws) >= view.holdout]))
     return replace(served, views=(*served.views, counted))
@@ -167,13 +136,13 @@ def _grown(source: Source, served: Served, old: Mask, least: int | None) -> Lot:
     if old.all() and not (gone or moved):
         return Lot(_only(source, taken), served)
     try:
-        parsed = [_parsed(source, counted.view) for counted in served.views]
+        parsed = [rows_of(source, counted.view) for counted in served.views]
     except InputError as error:
         error.detail += " An earlier run used this column. If this is another table, give another --state."
         raise
     free, settled = ~old, -1
     if stream := served.stream:
-        spool, at = _parsed(source, View(stream.schema))
+        spool, at = rows_of(source, View(stream.schema))
         at, hashes = at[~old[at]], value_hashes(chosen(spool.blocks(), ~old[at]))
         free[at[among(hashes, unpacked(stream.ahead))]] = False
     while least and settled != (settled := int(taken.sum())):
@@ -189,61 +158,25 @@ def _grown(source: Source, served: Served, old: Mask, least: int | None) -> Lot:
     for counted, (spool, places) in zip(served.views, parsed, strict=True):
         view = counted.view
         census = Census(view.schema, len(view.schema.classes) or 1, counted.usual)
-        stayed, came = (_count(census, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
-        left = _people(np.maximum(counted.counts - stayed, 0))
-        kept, added = (_values(view, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old))
-        thin = np.any((left > 0) & (np.maximum(left, _people(came)) < FEWEST))
+        stayed, came = (
+            cell_counts(census, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old)
+        )
+        left = people_in(np.maximum(counted.counts - stayed, 0))
+        kept, added = (
+            value_counts(view, chosen(spool.blocks(), part[places])) for part in (old, taken & ~old)
+        )
+        thin = np.any((left > 0) & (np.maximum(left, people_in(came)) < FEWEST))
         shows |= bool(gone and (thin or _few_corrected(counted.values - kept, added)))
         views.append(Counted(view, counted.usual, stayed + came, kept + added, counted.trained))
     stream = stream and stream.after(hashes[taken[at]], streamed=False)
     return Lot(
         source,
-        _hashed(source, Served(served.columns, views=_with_sides(source, views, bool(least)), stream=stream)),
+        _hashed(source, Served(served.columns, views=with_sides(source, views, bool(least)), stream=stream)),
         changed=bool(gone or moved or (taken & ~old).any()),
         waiting=int(np.sum(~taken)),
         gone=gone or moved * shows,
         shows=bool(shows),
     )
-
-
-@dataclass(frozen=True)
-class _Timed:
-    spool: Spool
-    hashes: Indices
-    draws: Array
-
-
-def _timed(source: Source, view: View) -> _Timed | None:
-    if not (view.holdout and find_units(source, view.schema).time):
-        return None
-    spool = _parsed(source, view)[0]
-    draws = np.concatenate([np.zeros(0), *(rows.draw for rows in spool.blocks())])
-    return _Timed(spool, value_hashes(spool.blocks()), draws)
-
-
-def _with_sides(source: Source, views: list[Counted], in_lots: bool) -> tuple[Counted, ...]:
-    """As time moves on, held-out rows begin to train. They must make a lot too, and the others stay."""
-    timed = {at: own for at, counted in enumerate(views) if (own := _timed(source, counted.view))}
-    staying, settled = {counted.view.holdout: np.zeros(0) for counted in views}, -1
-    while in_lots and settled != (settled := sum(map(len, staying.values()))):
-        for at, own in timed.items():
-            schema, share = views[at].view.schema, views[at].view.holdout
-            trains, before = own.draws >= share, np.empty(len(own.draws), bool)
-            order = np.argsort(~trains, kind="stable")
-            before[order] = among(own.hashes[order], unpacked(views[at].trained))
-            new = trains & ~before & ~np.isin(own.draws, staying[share])
-            waits = new & ~ready(own.spool.blocks, new, schema, 0.0, len(schema.classes), FEWEST)
-            staying[share] = np.union1d(
-                staying[share], own.draws[(waits & before.any()) | (before & ~trains)]
-            )
-    for at, own in timed.items():
-        draws = staying[share := views[at].view.holdout]
-        moved = np.array(
-            [draws, share + np.where(draws < share, 1 + draws, -draws) * share * (1 - share) / STRATA]
-        )
-        trained = packed(own.hashes[moved_by([moved], own.draws) >= share])
-        views[at] = replace(views[at], trained=trained, moved=moved)
-    return tuple(views)
 
 
 def _found_by_parts(source: Source, served: Served) -> Mask:
@@ -304,32 +237,6 @@ def _few_corrected(left: Array, came: Array) -> bool:
     return bool(0 < len(alike) <= 2 * alike.sum() and np.any((changed > 0) & (changed < FEWEST)))
 
 
-def _values(view: View, blocks: Iterable[Rows]) -> Array:
-    def columns(rows: Rows) -> Array:
-        durations = [rows.durations[:, None]] * bool(view.schema.options.duration)
-        return np.hstack([rows.numbers, rows.levels, rows.targets, *durations])
-
-    counts = np.zeros((columns(Rows.joined(view.schema)).shape[1], VALUE_BUCKETS))
-    for rows in blocks:
-        tokens = hashing.mix(hashing.number_tokens(columns(rows)))
-        np.add.at(counts, (np.arange(len(counts)), (tokens % VALUE_BUCKETS).astype(np.intp)), 1)
-    return counts
-
-
-def _count(census: Census, blocks: Iterable[Rows]) -> Array:
-    """Each cell's rows that are a person each, and the others by buckets of people. These subtract."""
-    counts = np.zeros((census.starts[-1], 1 + BUCKETS))
-    for rows in blocks:
-        buckets = (rows.person > 0) * (1 + (rows.person * 2**32).astype(np.intp) % BUCKETS)
-        np.add.at(counts, (census.cells(rows), buckets[:, None]), 1)
-    return counts[1:]
-
-
-def _people(counts: Array) -> Array:
-    """In each cell, at least so many."""
-    return np.asarray(counts[:, 0] + np.count_nonzero(counts[:, 1:], axis=1))
-
-
 def _hashes(source: Source, *parts: tuple[str, ...]) -> Indices:
     """Rows x parts, each of which is some columns."""
     names = [[find_column(name, source.columns) for name in part] for part in parts]
@@ -353,36 +260,3 @@ def _only(source: Source, taken: Mask) -> Source:
     sizes = [table.account.rows for table in source.tables[:-1]]
     tables = zip(source.tables, np.split(taken, np.cumsum(sizes, dtype=np.intp)), strict=True)
     return replace(source, tables=tuple(replace(table, only=own) for table, own in tables))
-
-
-def _parsed(source: Source, view: View) -> tuple[Spool, Indices]:
-    """The rows that the view sums, and their places in the source."""
-    # Whatever the run looked for, rows that recur as one person's do count as one.
-    schema, options = (
-        view.schema if view.holdout else replace(view.schema, split="groups"),
-        view.schema.options,
-    )
-    later, *where = (
-        each and replace(each, column=find_column(each.column, source.columns) or each.column)
-        for each in (view.later, *view.where)
-    )
-    # With accounts of their own, so that the doubts of an earlier run are not raised in this one.
-    tables = [
-        replace(t, account=Account(), sieve=Sieve(tuple(filter(None, where)), options)) for t in source.tables
-    ]
-    numbers, places = {table.name: number for number, table in enumerate(tables)}, []
-
-    def covered(chunk: Chunk, rows: Rows) -> Rows:
-        kept = summed(rows, schema)
-        if later:
-            after = beyond(chunk, later, options)
-            rows, kept = replace(rows, draw=rows.draw - (after > 0)), kept & ~np.isnan(after)
-        before = sum(table.account.rows for table in tables[: numbers[chunk.table.name]])
-        places.append(
-            before + chunk.start + (np.flatnonzero(kept) if chunk.places is None else chunk.places[kept])
-        )
-        return rows[kept]
-
-    batches = parse_batches(replace(source, tables=tuple(tables)), schema, revise=covered)
-    spool = Spool(schema, (block for _, rows in batches for block in in_blocks(rows)))
-    return spool, np.concatenate([np.empty(0, np.intp), *places])

@@ -10,8 +10,9 @@ from fedelm.federation.protocol.catalogue import Request
 from fedelm.federation.protocol.opening import Hello
 from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.responder import Gate
-from fedelm.federation.site.served_rows import Lot, Served, Streamed, View, next_lot, with_view
+from fedelm.federation.site.served_rows import Lot, Served, Streamed, next_lot, with_view
 from fedelm.federation.site.site import ByTime, Filtered, Site, after
+from fedelm.federation.site.views import View
 from fedelm.tables.account import counted
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Schema

@@ -378,9 +378,8 @@ def _update(site: FollowingSite, request: AddRows) -> Stored:
     if offered and site.lots and (stream := site.lots.stream()):
         site.lots.keep_stream(stream.after(waiting.hashes(old, stream), streamed=True))
     if offered:
-        state = replace(
-            state, bounds=waiting.bounds or state.bounds, waiting=waiting.rest, novelties=waiting.novelties
-        )
+        state = replace(state, bounds=waiting.bounds or state.bounds, units=waiting.units)
+        state = replace(state, waiting=waiting.rest, novelties=waiting.novelties)
     addition = Addition(state, request, list(waiting.labels if offered else old.labels))
     state, _ = addition.add(site.counted(waiting.blocks()) if offered else None, site.resources)
     site.intake.keep(state := replace(state, offered=offered), all_taken=offered > 0)

@@ -67,7 +67,7 @@ class StreamState:
     waiting: Rows | None = None
     """Rows that have been read, and wait to be part of a lot."""
     units: Units | None = None
-    """Those of the first rows. A site that joins later finds them in each file."""
+    """Those of the first rows. A site that joins later keeps the first in which rows belong together."""
     offered: int = 0
     review: Added
     """With `offered`, what the site answered in the last update, should that be repeated."""

@@ -55,7 +55,7 @@ class Waiting:
         """The rows to train on and to hold out, by label. Without labels, all count under the first."""
         self.bounds, self.novelties = state.bounds, state.novelties
         self._schema, self._holdout, self._ranges = state.schema, state.holdout, state.ranges
-        self._units, self._taken = state.units, sum(state.counts)
+        self.units, self._taken = state.units, sum(state.counts)
         self._spool = Spool(state.schema)
         self._lot: Mask | None = None
         self._unnamed = state.unnamed
@@ -162,8 +162,9 @@ class Waiting:
             require_column(name, source.columns, source.name, "--group")
         if options.weight:
             require_column(options.weight, with_derived(source.columns, options), source.name, "--weight")
-        units = (self._units or find_units(source, schema)).after(self._taken + int(self.counts.sum()))
+        units = (self.units or find_units(source, schema)).after(self._taken + int(self.counts.sum()))
         Parser(source, schema, units=units)
+        self.units = self.units or (units if units.key else None)
 
         def parse(chunk: Chunk) -> Rows:
             parser = Parser(source, schema, units=units, labels=(labels := list(self.labels)))

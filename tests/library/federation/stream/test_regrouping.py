@@ -87,3 +87,23 @@ def test_a_change_of_sites_does_not_excuse_a_member_that_has_lost_its_state(tmp_
     sites.seat(0, 1)
     with pytest.raises(InputError, match="Site s1: It holds no state"):
         sites.update()
+
+
+def test_a_site_that_joins_late_holds_out_the_same_people_in_each_update(tmp_path):
+    """Its later rows alone do not show that people recur. One of its first rows is bad."""
+
+    def visits(times, seed):
+        ids = np.tile([f"P{number}" for number in range(200)], times)
+        return line(len(ids), seed).append_column("patient_id", [ids])
+
+    sites = Followed(tmp_path, [visits(3, seed) for seed in range(4)], rules=GRANTED, holdout=0.3, **LINEAR)
+    with sites.file(3).open("a") as file:
+        file.write("1,oops,3,P1\n")
+    sites.seat(0, 1, 2)
+    sites.update()
+    sites.seat(0, 1, 2, 3)
+    counts = [sites.update(visits(1, 4), visits(1, 5)).summary.rows.training]
+    for seed in 6, 7:
+        sites.restart()
+        counts.append(sites.update(*(visits(1, seed + 9 * j) for j in range(4))).summary.rows.training)
+    assert [*np.diff(counts)] == [counts[0] * 4 / 14] * 2

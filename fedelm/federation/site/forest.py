@@ -107,11 +107,11 @@ def _plant_forest(request: PlantForest, site: Site) -> Planted:
         return sums
     whole = Block.joined(list(blocks()))
     with outlet.lock:
-        batch = outlet.common.get(_Batch)
-        if first := not (batch and batch.request is request and batch.has_room(whole)):
-            batch = outlet.common[_Batch] = _Batch(request, loss_of(setup))
+        latest: _Batch | None = outlet.common.get(_Batch)
+        fits = latest and latest.request is request and latest.has_room(whole)
+        batch = outlet.common[_Batch] = latest if latest and fits else _Batch(request, loss_of(setup))
         batch.add(whole, noise)
-    site.keep(_Part(cache(batch.histograms) if first else None))
+    site.keep(_Part(cache(batch.histograms) if batch is not latest else None))
     return sums
 
 

@@ -94,7 +94,7 @@ class Run:
 
     def preparation(self, layer: HiddenLayer, folds: Folds, rare: Rare | None = None) -> Prepare:
         statistics, options, reveal = self.statistics, self.options, self._reveal(layer, folds, rare)
-        return (PrepareWithin if self.within_sites else Prepare)(
+        request = (PrepareWithin if self.within_sites else Prepare)(
             statistics.encoding,
             layer,
             self.intercept,
@@ -105,8 +105,9 @@ class Run:
             options.precision,
             not self.updating,
             rare,
-            self._blur(layer) if reveal == "moments" and self._counting else None,
         )
+        noisy = self._counting and request.with_moments and not self.updating
+        return replace(request, blur=self._blur(layer)) if noisy else request
 
     @property
     def _counting(self) -> bool:
@@ -119,13 +120,16 @@ class Run:
         thin = (statistics.sparse | statistics.sparse[:, None]) & ~np.eye(len(largest), dtype=bool)
         return Blur(statistics.noise, packed(np.outer(largest, largest) * thin * statistics.row_weight))
 
-    def _is_dense(self) -> bool:
-        """Whether every product of two inputs covers many people, or none, as among one category's levels."""
-        statistics = self.statistics
-        sparse = {
-            (item.role, item.column) for item in compress(statistics.encoding.inputs, statistics.sparse)
-        }
-        return len(sparse) < 2 and not (statistics.sparse & statistics.numbers).any()
+    def may_multiply(self, layer: HiddenLayer) -> bool:
+        """Whether each product of two neurons covers many people or none, as among one category's levels."""
+        if not self._counting:
+            return True
+        assert layer.rules is not None
+        inputs, sparse = self.statistics.encoding.inputs, self.statistics.sparse
+        # A stream's update sums the covariance of all inputs too, and adds no noise.
+        used = np.isin(np.arange(len(inputs)), layer.rules.conditions[:, 0, 0]) | self.updating
+        columns = {(item.role, item.column) for item in compress(inputs, sparse & used)}
+        return len(columns) < 2 and all(role != "number" for role, _ in columns)
 
     def _reveal(
         self, layer: HiddenLayer, folds: Folds, rare: Rare | None
@@ -135,7 +139,8 @@ class Run:
             layer.is_linear
             and not self.loss.robust
             and (self.kind.has_coefficients or options.curvature != "none")
-            and not (self._counting and (rare or not self._is_dense()))
+            and not rare
+            and self.may_multiply(layer)
             and not (self.is_wide and layer.forest and folds is not Folds.NONE)
         ):
             if inputs <= MAX_COVARIANCE_INPUTS:

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedelm.arrays import Array
 from fedelm.events import Observer
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Fitted, Grown
-from fedelm.federation.coordinator.growth.columns import Columns
+from fedelm.federation.coordinator.growth.columns import Columns, places_of
 from fedelm.federation.coordinator.growth.forest import FEWEST_CASES, grown_forest
 from fedelm.federation.coordinator.growth.proposals import (
     boosted,
@@ -24,7 +23,6 @@ from fedelm.federation.coordinator.growth.rules import rules_of
 from fedelm.federation.coordinator.growth.search import Search
 from fedelm.federation.coordinator.problems import Run
 from fedelm.federation.protocol.scoring import SHARPNESS_GRID, Calibrate
-from fedelm.layers.hidden import HiddenLayer
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.options import TrainingOptions
 
@@ -112,7 +110,7 @@ class Growth:
         rival = Growth(run, Checkpoint(progress.columns, run.options), self._observer, most)
         search, chosen = rival._search, None
         if start:
-            chosen = search.converted(start, SHARPNESS_GRID[losses.argmin()])
+            chosen = search.converted(_without_sparse(run, start), SHARPNESS_GRID[losses.argmin()])
             if chosen.candidate.score >= bar:
                 return None
         plain = rival._columns.fitted(chosen.candidate.C if chosen else None) if columns else None
@@ -145,9 +143,7 @@ class Growth:
         folds = Folds.CROSS if forest.is_lone else folds if self._dense else Folds.SPLIT
         layer, Z = joined(*strongest(run, plain.layer, plain.Z, self._cap - more.neurons), more)
         layer, Z = self._search.census.thick(layer, folds, Z[:, np.arange(len(folds.trains)) % Z.shape[1]])
-        problem = self._search.holding(
-            layer, folds, _forest_alone(run, layer, folds) if forest.trees and self._dense else Z
-        )
+        problem = self._search.holding(layer, folds, Z)
         baseline = problem.candidate(Z, tried.scale, tried.C, tried.lambda1)
         richer = self._search.tuned(problem, min(tried.C, self._search.one_row / FOREST_RIDGE))
         if _trees_weight(richer) < 0:
@@ -261,12 +257,13 @@ class Growth:
         return float(self._search.one_row / C / self._run.statistics.mass)
 
 
-def _forest_alone(run: Run, layer: HiddenLayer, folds: Folds) -> Array:
-    """The weights that give the forest's own scores. The fit mostly ends nearer these than the columns'."""
-    assert layer.forest
-    Z, unmixed = run.constant(layer, folds), np.linalg.inv(layer.forest.mixing)
-    Z[1 : 1 + layer.first_rule] = unmixed.reshape(len(unmixed), -1, Z.shape[2]).sum(axis=1)[:, None]
-    return Z
+def _without_sparse(run: Run, fitted: Fitted) -> Fitted:
+    """Beside a forest, sparse columns add little to a softmax, and make it take hundreds of rounds."""
+    layer = fitted.layer
+    if not (layer.forest and layer.is_linear) or run.may_multiply(layer):
+        return fitted
+    kept = np.append(np.ones(layer.first_rule, bool), ~run.statistics.sparse[places_of(layer)])
+    return replace(fitted, layer=layer.keeping(kept), Z=fitted.Z[np.append(True, kept)])
 
 
 def _trees_weight(fitted: Fitted) -> float:

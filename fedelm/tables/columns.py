@@ -15,7 +15,7 @@ from fedelm.tables.cells.words import given, keys_of
 from fedelm.tables.derived import cells_of, with_derived
 from fedelm.tables.dictionary import Field
 from fedelm.tables.inference.breaches import Breaches
-from fedelm.tables.limits import MAX_LEVELS
+from fedelm.tables.limits import MAX_LEVEL_LENGTH, MAX_LEVELS
 from fedelm.tables.names import canonical, listing, repeats, same_name, suggest
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import MISSING, Feature, Rows, Schema
@@ -49,8 +49,9 @@ class _Labels:
         for cell, place in zip(cells, places.tolist(), strict=True):
             # Any other float has other digits in single precision.
             exact = not isinstance(cell, float) or np.isnan(cell) or (cell.is_integer() and abs(cell) < 10**6)
-            if exact and len(self._places) < 2 * MAX_LEVELS:
-                self._places[repr(None if cell != cell else cell)] = place
+            key = repr(None if cell != cell else cell)
+            if exact and len(self._places) < 2 * MAX_LEVELS and len(key) <= MAX_LEVEL_LENGTH:
+                self._places[key] = place
 
 
 class Columns:

@@ -66,6 +66,7 @@ def _model(model: Model) -> Iterator[Shown]:
     if sites := found.site_validation:
         title = "Scores of each site, by a model that never saw it"
         yield from (scores.by_site(title, sites, found.linear_site_validation), scores.across_sites(sites))
+        yield scores.left_out_together(found.site_groups)
 
 
 def _evaluation(found: Evaluation) -> Iterator[Shown]:

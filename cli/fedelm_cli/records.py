@@ -82,6 +82,7 @@ def _model(model: Model) -> dict[str, Any]:
         "calibrated": model.sharpness is not None,
         "holdout": summary.holdout and _scores(summary.holdout, model),
         "site_validation": _by_name(found.site_validation, model),
+        "site_groups": found.site_groups,
         "across_sites": across((found.site_validation or {}).values()) or None,
         "linear_site_validation": _by_name(found.linear_site_validation, model),
         "linear_holdout": found.linear_holdout and _scores(found.linear_holdout, model),

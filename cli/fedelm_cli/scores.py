@@ -9,7 +9,7 @@ from fedelm.model.findings import FEWEST
 from fedelm.model.pooling import across
 from fedelm.model.summary import INTERVAL, Evaluation, Metrics, Scores
 from fedelm_cli.listings import INDENT, Listing
-from fedelm_cli.text import NOISE, counted, decimals, figure, percent
+from fedelm_cli.text import NOISE, counted, decimals, figure, percent, some
 
 Sites = Mapping[str, Metrics]
 Column = tuple[str, str, Callable[[Any], str] | None]
@@ -195,6 +195,14 @@ def by_site(title: str, sites: Sites, linear: Sites | None = None, noun: str = "
     if noun != "Site":
         return Listing(title, rows[:-1], (noun, *columns))
     return Listing(f"{title} (each site counts once in the mean)", rows, (noun, *columns))
+
+
+def left_out_together(groups: list[list[str]] | None) -> str:
+    if not groups:
+        return ""
+    return (
+        f"The sites were left out in {len(groups)} groups, each as a whole: {'; '.join(map(some, groups))}."
+    )
 
 
 def across_sites(sites: Sites) -> Listing:

@@ -150,6 +150,8 @@ class Findings:
     explanation: Explanation | None = None
     site_validation: dict[str, Metrics] | None = None
     """Each site's scores under a model that was trained without it."""
+    site_groups: list[list[str]] | None = None
+    """The sites that were left out together. None if each was left out alone."""
     linear_site_validation: dict[str, Metrics] | None = None
     linear_holdout: Metrics | None = None
     """The scores of an ordinary regression on the same rows, for comparison."""

@@ -13,7 +13,7 @@ from fedelm.events import ignore
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.growth.forest import USUAL
 from fedelm.federation.coordinator.study.inquiries import at_site
-from fedelm.federation.coordinator.study.review import Review, groups_of
+from fedelm.federation.coordinator.study.review import Review, bytes_to_train, groups_of
 from fedelm.federation.coordinator.study.scope import Scope
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine
@@ -51,6 +51,7 @@ def test_grouped_trainings_in_step_equal_separate_ones_that_never_met_the_group(
     review = reviewed(tap := Tap(engine_of(tables)))
     first, summary = len(tap.exchanges), review.finish().summary
     assert list(summary.site_validation) == tap.sites and summary.rounds == len(tap.exchanges)
+    assert summary.findings.site_groups == groups_of(tap.sites)
     longest = 0
     for group in groups_of(tap.sites):
         others = Federation(engine_of([t for j, t in enumerate(tables) if f"s{j}" not in group]))
@@ -60,6 +61,16 @@ def test_grouped_trainings_in_step_equal_separate_ones_that_never_met_the_group(
             assert summary.site_validation[site] == at_site(lone, site, model, Scope(SMALL[0]))
         longest = max(longest, others.exchanges + len(group) * lone.exchanges)
     assert summary.rounds - first < 1.5 * longest
+
+
+def test_large_trainings_take_turns_and_give_the_same_scores(monkeypatch):
+    tables = dealt(blobs(180, classes=2), 3)
+    expected = reviewed(engine_of(tables)).finish().summary
+    review = reviewed(tap := Tap(engine_of(tables)))
+    monkeypatch.setattr(f"{Review.__module__}.BYTES_AT_ONCE", 2.5 * bytes_to_train(review.model))
+    assert review.finish().summary.findings == expected.findings and expected.findings.site_groups is None
+    requests = (wire.decode(request) for request, _ in tap.exchanges)
+    assert {len(each.lanes) for each in requests if isinstance(each, Bundle)} == {2, 1}
 
 
 def test_a_served_site_masks_and_logs_each_training_singly(tmp_path):

@@ -87,8 +87,9 @@ def _unseen(model: Model, sites: Sites, linear: Sites) -> Part:
     rows = "later rows" if model.summary.options.holdout_after else "rows"
     note = (
         f"Each site's {rows} were scored by a model that was encoded, tuned and trained on the other sites "
-        "alone. The final model, which learned from them all, should do about as well at a similar site."
-    )
+        "alone. The final model, which learned from them all, should do about as well at a similar site. "
+        f"{scores.left_out_together(model.summary.findings.site_groups)}"
+    ).strip()
     if (outputs := model.schema.outputs) > 1:
         each = "class" if model.schema.task == "classification" else "target"
         note += f" The {label} is the mean of each {each}'s own."

@@ -15,6 +15,8 @@ from fedelm.federation.protocol.opening import Alone, Without
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
 from fedelm.model.summary import Findings, Metrics
+from fedelm.optim.folds import SLICES
+from fedelm.optim.memory import SOLVER_MATRICES
 from fedelm.options import TrainingOptions, training_options
 from fedelm.tables.options import ColumnOptions
 
@@ -24,11 +26,22 @@ SLIGHT_RIDGE = 0.1
 """The C that gives scikit-learn's default penalty. With none, a rare level can ruin the scores."""
 MOST_SINGLY, GROUPS = 8, 5
 """Up to so many sites are left out one by one. More are dealt into groups, so that the trainings stay few."""
+BYTES_AT_ONCE = 2**31
+"""Trainings that run at once take about this much of all sites' memory at most. Larger ones take turns."""
 
 
 def groups_of(sites: Sequence[str]) -> list[list[str]]:
     count = len(sites) if len(sites) <= MOST_SINGLY else GROUPS
     return [sorted(sites)[first::count] for first in range(count)]
+
+
+def bytes_to_train(model: Model) -> float:
+    """Roughly what its training held at all sites: the folds' matrices, and the rows' hidden outputs."""
+    summary = model.summary
+    tried = [model.neurons_kept, *(candidate.neurons for candidate in summary.candidates)]
+    neurons = summary.options.neurons if summary.options.layer == "random" else 1 + max(tried)
+    matrices = len(summary.site_names) * (SOLVER_MATRICES + 4 * max(SLICES, model.schema.outputs))
+    return 8 * neurons * (matrices * neurons + summary.rows.training)
 
 
 def check_leaving_out(federation: Federation) -> None:
@@ -64,11 +77,13 @@ class Review:
             other = optional("ordinary regression", partial(self._fit, federation, linear), self.observer)
             found = replace(found, linear_holdout=other.summary.holdout if other else None)
         if self.leave_site_out:
-            self._leave_out(linear)
+            groups = groups_of(federation.sites)
+            self._leave_out(groups, linear)
             own, compared = self._scored(linear=False), self._scored(linear=True)
             # A mean over other sites would be no comparison.
             compared = {site: compared[site] for site in own} if compared.keys() >= own.keys() else {}
             found = replace(found, site_validation=own, linear_site_validation=compared or None)
+            found = replace(found, site_groups=groups if groups[0][1:] else None)
         found_for = (self.scores.get((site, False)) for site in federation.sites)
         failures = [text for text in found_for if isinstance(text, str)]
         if self.unfinished and model.summary.converged:
@@ -97,18 +112,19 @@ class Review:
     def _scope(self) -> Scope:
         return Scope(self._columns, self.asked.where, self.asked.holdout_after)
 
-    def _leave_out(self, linear: TrainingOptions | None) -> None:
-        groups = groups_of(self.federation.sites)
+    def _leave_out(self, groups: list[list[str]], linear: TrainingOptions | None) -> None:
         each = f"of {len(groups)} groups of sites" if groups[0][1:] else "site"
         self.observer(Stage(f"Training without each {each}"))
-        self.federation.in_step(
-            [
-                partial(self._score, group, options, options is linear)
-                for options in filter(None, [self.asked, linear])
-                for group in groups
-                if (group[-1], options is linear) not in self.scores
-            ]
-        )
+        at_once = max(1, int(BYTES_AT_ONCE / bytes_to_train(self.model)))
+        for first in range(0, len(groups), at_once):
+            self.federation.in_step(
+                [
+                    partial(self._score, group, options, options is linear)
+                    for options in filter(None, [self.asked, linear])
+                    for group in groups[first : first + at_once]
+                    if (group[-1], options is linear) not in self.scores
+                ]
+            )
 
     def _score(self, group: list[str], options: TrainingOptions, linear: bool, view: Federation) -> None:
         """The group rests from the first request on, so it shapes neither the columns nor the tuning."""

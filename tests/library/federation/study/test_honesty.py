@@ -25,7 +25,7 @@ def quietly(data, **options):
     return train(data, target="y", observer=lambda event: None, **options)
 
 
-def test_each_site_is_scored_by_the_model_that_the_others_alone_would_train(tmp_path):
+def test_each_site_is_scored_by_the_model_that_the_others_alone_would_train(tmp_path, monkeypatch):
     sites, options = (
         [hospital(60, seed) for seed in range(2)],
         {"neurons": 3, "tol": 0.01, "curvature": "none"},
@@ -33,10 +33,10 @@ def test_each_site_is_scored_by_the_model_that_the_others_alone_would_train(tmp_
     sites[0]["kind"], sites[1]["kind"] = "only here", ["u", "v"] * 30
     quietly(sites, leave_site_out=True, out=tmp_path / "model.parquet", **options)
     model = fedelm.load(tmp_path / "model.parquet")
-    got, expected = (
-        model.summary.site_validation,
-        evaluate(quietly(sites[1:], **options), sites[0], observer=print),
-    )
+    with monkeypatch.context() as patch:  # The site that is left still keeps its small cells out of the sums.
+        patch.setattr("fedelm.federation.coordinator.federation.Federation.guarded", True)
+        other = quietly(sites[1:], **options)
+    got, expected = model.summary.site_validation, evaluate(other, sites[0], observer=print)
     assert list(got) == ["table1", "table2"] and model.summary.rows.training == 120
     assert (got["table1"].log_loss, got["table1"].auc) == (expected.log_loss, expected.auc)
 

@@ -31,7 +31,7 @@ from fedelm.tables.options import ColumnOptions
 from fedelm_cli.main import main
 from fedelm_sites.hosting.policy import Policy
 from fedelm_sites.hosting.study import read_study
-from federations import blobs, dealt, train
+from federations import blobs, dealt, engine_of, train
 from hosted import Heard
 from manual import ROOT, blocks
 from studies import Approved
@@ -168,6 +168,20 @@ def test_a_study_grants_what_its_options_need_and_its_preview_lists_all_that_lea
     assert {kind.__name__ for kind in sites.answered} <= listed and not {"Poll", "GrowTrees"} & listed
     for part in "x0 > -9", "s0, s1, s2", "x3: not read", "allow_gram = true", "min_sites = 2, from 3":
         assert part in heard.text
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_study_trains_the_model_of_its_rehearsal_on_files_or_says_why_not(tmp_path, version):
+    gapped = pa.array([None] * 70 + TABLES[0]["x1"].to_pylist()[70:])
+    text = 'target = "y"\nlayer = "random"\nneurons = 8\nscale = 1\nC = 1\nlambda1 = 0.1\n'
+    tables, heard = [TABLES[0].set_column(1, "x1", gapped), *TABLES[1:3]], Heard()
+    sites = Approved(tmp_path, f"{text}[study]\nversion = {version}", tables)
+    options = sites.study.columns, sites.study.training
+    model = fit(sites.federation(), *options, observer=heard, deliver=False)
+    rehearsal = fit(Federation(engine_of(tables)), *options)
+    assert len(rehearsal.encoding.inputs) == 4
+    assert (model.fingerprint == rehearsal.fingerprint) == (version == 2)
+    assert ("may rest on what merely marks the sites" in heard.text) == (version == 1)
 
 
 def test_validation_at_one_site_opens_no_training_there(tmp_path):

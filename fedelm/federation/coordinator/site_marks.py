@@ -29,7 +29,10 @@ def without_site_marks(
 ) -> dict[int, Input]:
     """They are keyed by their places among `possible_inputs`."""
     sites, rows, targets = len(federation.sites), sums.rows[0], len(schema.targets)
-    if sites < 2 or rows > SMALL_TABLE or federation.refusal(CompareGaps):
+    if sites < 2 or rows > SMALL_TABLE:
+        return inputs
+    if refusal := federation.refusal(CompareGaps):
+        observer(Notice(f"{refusal}, so the model may rest on what merely marks the sites.", warning=True))
         return inputs
     means, variances = ratio(sums.totals, sums.present), deviations**2
     bars = variances * np.where(np.arange(len(means)) < len(means) - targets, LEVEL, NARROW)

@@ -215,7 +215,7 @@ class Unevenness:
 @declare(
     reveals="How far the share of each column's missing cells varies between the sites, and at how many a "
     "column hardly varies.",
-    grant="allow_describe",
+    grant="allow_units",
     limits=lambda request: sound(request.means.ndim == request.bars.ndim == 1),
     narrow=("squares", "narrow"),
     max_bytes=LARGE,

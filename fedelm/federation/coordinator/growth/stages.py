@@ -99,7 +99,7 @@ class Growth:
         most = int((LARGEST_LAYER**2 / outputs + outputs**2 / 4) ** 0.5 - outputs / 2)
         start = next((each for each in (best, narrow) if each.layer.neurons <= most), None)
         columns = min(len(self._run.distributions.links), self._cap) <= most
-        if not (start or columns) or self._run.federation.refusal(Calibrate):
+        if not (start or columns):
             return None
         problem = self._search.holding(best.layer, best.folds, best.Z)
         losses = problem.total(Calibrate(best.Z, best.layer, 1)).by_sharpness[:, 0]

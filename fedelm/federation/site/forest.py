@@ -128,7 +128,7 @@ class _Batch:
     seeds: list[Whole] = field(default_factory=list)
 
     def has_room(self, block: Block) -> bool:
-        return sum(len(each.bins) for each in (*self.blocks, block)) <= histogram.BLOCK_ROWS
+        return bool(sum(len(each.bins) for each in (*self.blocks, block)) <= histogram.BLOCK_ROWS)
 
     def add(self, block: Block, noise: Source) -> None:
         self.blocks.append(replace(block, sites=block.sites + len(self.blocks)))

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 import fedelm_sites
 from fedelm.errors import InputError
 from fedelm.events import Tried
-from fedelm_sites.engines.flight.enrolment import Credentials
+from fedelm_sites.engines.flight.enrolment import Credentials, name_in
 from fedelm_sites.hosting.policy import Policy, read_policy
 from federations import CLASSIC, blobs, dealt
 from hosted import WITHHELD_BY_VERSION_1
@@ -91,7 +91,8 @@ def test_an_authority_still_knows_its_enrolment(stored):
     authority = fedelm_sites.Authority("authority")
     site = Credentials.read(stored / "a.enrolment", "enrolment")
     (identity,) = site.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    assert authority.identify(identity.value.encode()) == ("a", site.certificate)
+    assert name_in(identity.value.encode()) == "a"
+    assert authority.current(identity.value.encode()) == site.certificate
     authority.coordinator().certificate.verify_directly_issued_by(site.authority)
 
 

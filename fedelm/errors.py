@@ -3,6 +3,10 @@
 A message spells an option as its flag: see `spelling.py`.
 """
 
+import inspect
+import traceback
+import warnings
+
 from fedelm.spelling import in_keywords
 
 
@@ -52,6 +56,16 @@ class SiteLostError(RunError):
 
 class FitWarning(UserWarning):
     """Training ended with a valid model that may not be the one that was wanted."""
+
+
+def warn(text: str) -> None:
+    """Issue a `FitWarning` that names the caller's own line, however deep in fedelm it arose."""
+    level = 1
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("fedelm", "fedelm_sites"):
+            break
+        level += 1
+    warnings.warn(in_keywords(text), FitWarning, stacklevel=level)
 
 
 def require(condition: object, message: str) -> None:

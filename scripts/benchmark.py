@@ -7,6 +7,7 @@ python scripts/benchmark.py DATA [MEASURE ...]
 import argparse
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -77,6 +78,7 @@ def main() -> None:
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"there is no measure {', '.join(unknown)}")
     sys.path.append(sys.path.pop(0))  # hpelm imports PyTables, which tables.py in this folder would hide.
+    warnings.simplefilter("ignore")
     for name in arguments.measures or MEASURES:
         with tempfile.TemporaryDirectory() as scratch:
             for line in MEASURES[name](arguments.data, Path(scratch)):

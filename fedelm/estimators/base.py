@@ -1,7 +1,6 @@
 """What the estimators share: their parameters, and the way from X and y to a stream at one local site."""
 
 import os
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fedelm.arrays import Array
-from fedelm.errors import FitWarning, require
+from fedelm.errors import require, warn
 from fedelm.estimators.local_stream import LocalStream
 from fedelm.federation.coordinator.checkpoint import Progress
 from fedelm.federation.site.row_pass import Resources
@@ -33,7 +32,6 @@ from fedelm.options import (
 from fedelm.options.definition import by_name
 from fedelm.options.migration import migrated
 from fedelm.options.reading import from_keywords, given
-from fedelm.spelling import in_keywords
 from fedelm.tables.doubts import WARN_ONLY
 from fedelm.tables.names import free_name, listing
 from fedelm.tables.options import ColumnOptions, Task
@@ -111,7 +109,7 @@ class BaseELM(BaseEstimator):
         self.scale_, self.C_, self.lambda1_ = summary.scale, summary.C, summary.lambda1
         self.neurons_kept_, self.gap_ = model.neurons_kept, summary.gap
         for warning in summary.warnings:
-            warnings.warn(in_keywords(warning), FitWarning, stacklevel=5)
+            warn(warning)
 
     def _new_stream(self, table: pa.Table, names: list[str], task: Task, more: dict[str, Any]) -> LocalStream:
         target = tuple(free_name(name, table.column_names) for name in names)

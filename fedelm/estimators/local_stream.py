@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fedelm.features.screening import warn
+from fedelm.errors import warn
 from fedelm.federation.coordinator.checkpoint import Checkpoint, Progress
 from fedelm.federation.coordinator.stream import Stream
 from fedelm.federation.inline import InlineEngine

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_consistent_length
 
 from fedelm.arrays import Array
-from fedelm.errors import require
+from fedelm.errors import require, warn
 from fedelm.estimators.base import BaseELM, sample_weights
-from fedelm.features.screening import warn
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.training import fit
 from fedelm.federation.inline import InlineEngine

@@ -1,14 +1,12 @@
 """Reading the rows that a model is asked to predict, with the doubts that every caller should hear."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedelm.errors import FitWarning
+from fedelm.errors import warn
 from fedelm.features.drift import Unfamiliar
 from fedelm.features.encoding import Encoding
 from fedelm.options.reading import from_keywords
-from fedelm.spelling import in_keywords
 from fedelm.tables.columns import Columns
 from fedelm.tables.options import FileOptions
 from fedelm.tables.parsing import parse
@@ -57,7 +55,3 @@ class Screen:
         yield from parse(source, self._schema, targets="absent", columns=columns)
         for text in (*map(str, source.doubts()), *source.notes()):
             warn(text)
-
-
-def warn(text: str) -> None:
-    warnings.warn(in_keywords(text), FitWarning, stacklevel=4)

@@ -195,3 +195,11 @@ def test_every_way_through_a_forest_equals_a_plain_descent(rows, outputs):
                 nodes += (members[~right], level + 1), (members[right], level + 1)
         rounds.append(Trees(folds, *map(np.array, ([len(nodes)], columns, cuts, values))))
     assert np.allclose(Trees.joined(rounds)(binning(X)), expected / folds, rtol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [1, 20_000])
+def test_a_warning_names_the_callers_line(model, rows):
+    record = {"age": 50, "visits": 1, "ward": "north", "code": 1, "dose": 3, "smokes": True, "day": DAY}
+    with pytest.warns(fedelm.FitWarning, match="does not know") as heard:
+        model.predict(pd.DataFrame([record] * rows))
+    assert {each.filename for each in heard} == {__file__}

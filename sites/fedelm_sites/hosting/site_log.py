@@ -1,14 +1,13 @@
 """What a site logs about a failed request. It may quote a cell, so it is shown only where the data is."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from fedelm.errors import FedelmError, FitWarning
+from fedelm import errors
+from fedelm.errors import FedelmError
 from fedelm.events import Event, Notice, Observer
-from fedelm.spelling import in_keywords
 
 
 @dataclass(frozen=True)
@@ -62,4 +61,4 @@ def with_detail(observer: Observer) -> Iterator[Observer]:
 def warn(event: Event) -> None:
     """The observer for callers who give none."""
     if isinstance(event, Notice) and event.warning:
-        warnings.warn(in_keywords(event.text), FitWarning, stacklevel=2)
+        errors.warn(event.text)

@@ -104,6 +104,8 @@ class Parser:
         if self._weight:
             weights[:] = cells_of(chunk, self._weight, options).weights()
         rows.draw[:], rows.person[:] = self._drawn(chunk, read)
+        if chunk.table.lots is not None:
+            rows.lot[:] = chunk.table.lots[chunk.rows]
         return rows
 
     def finish(self) -> None:

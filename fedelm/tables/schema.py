@@ -119,10 +119,12 @@ class Rows:
     """How long each row was followed. They are 0 without --duration."""
     baselines: Array = field(default_factory=lambda: np.zeros(0))
     """In training, the log of the site's cumulative hazard by then. It makes an event a count of 0 or 1."""
+    lot: Array = field(default_factory=lambda: np.zeros(0))
+    """At a served site, the number of the lot in which the row came. Those of its first run have 0."""
 
     def __post_init__(self) -> None:
         count = len(self.weights)
-        for name in "person", "durations", "baselines":
+        for name in "person", "durations", "baselines", "lot":
             if len(getattr(self, name)) != count:
                 object.__setattr__(self, name, np.zeros(count))
 

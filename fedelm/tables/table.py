@@ -63,6 +63,8 @@ class Table:
     account: Account = field(default_factory=Account)
     only: Mask | None = None
     """Which of its rows are read at all. Any that were added after these are not."""
+    lots: Indices | None = None
+    """At a served site, each row's `Rows.lot`."""
     sieve: "Callable[[Chunk], Chunk] | None" = None
     """Leaves out some rows of each chunk. The account, and the order of day and month, come from all."""
 
@@ -110,6 +112,11 @@ class Chunk:
     """The index in the table of the batch's first row."""
     places: Indices | None = None
     """If some of that batch's rows have been left out, where each of the others stood in it."""
+
+    @property
+    def rows(self) -> Indices:
+        """Where each stands in the table."""
+        return self.start + (np.arange(len(self.batch)) if self.places is None else self.places)
 
     def keeping(self, kept: Mask) -> "Chunk":
         places = np.flatnonzero(kept)

@@ -6,15 +6,22 @@ both, then neither a total nor any difference of totals holds anything of them.
 
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from sklearn.metrics import accuracy_score, roc_auc_score
 
+from curious import Curious
 from fedelm.errors import PolicyError
 from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import inquiries
 from fedelm.federation.coordinator.study.scope import Scope
+from fedelm.federation.protocol.scoring import Score
+from fedelm.federation.protocol.study import Appraise, Tabulate
+from fedelm.federation.protocol.survival import CountPairs, CountTimes, SumRisks
+from federations import train
 from streams import LINEAR, Followed
 from studies import Approved, visits
 
@@ -130,3 +137,110 @@ def test_a_streams_update_holds_nothing_of_its_few_people(tmp_path, totals):
 
     one, other = in_both_worlds(totals, play)
     assert one == other
+
+
+OPTIONS = {"time": {"duration": "days"}, "weights": {"weight": "w"}, "three": {"task": "classification"}}
+BINNED = {
+    Score: ("histograms", "confusion", "counted"),
+    Tabulate: ("below",),
+    Appraise: ("groups",),
+    CountTimes: ("rows", "people"),
+    SumRisks: ("events",),
+    CountPairs: ("table",),
+}
+
+
+def graded(rows, seed, kind):
+    """In the order of age. Older people fare worse, and the youngest two differ."""
+    random = np.random.default_rng(seed)
+    age = np.linspace(30, 80, rows) + random.random(rows)
+    risk = np.append([1, -1], (age[2:] - 55) / 15 + random.normal(size=rows - 2))
+    if kind == "time":
+        days = np.append([21, 24], np.clip(36 - 4 * risk[2:], 25, 49))
+        return pa.table({"age": age, "days": days, "ill": 1 - np.arange(rows) % 2})
+    ill = {"three": np.digitize(risk, [-0.6, 0.6]), "quantity": risk}.get(kind, 1 * (risk > 0))
+    return pa.table({"age": age, "ill": ill} | ({"w": 1.0 + 2 * ill} if kind == "weights" else {}))
+
+
+class Rerun:
+    """Three served sites, whose rows are described and scored by one model. The first gets more rows."""
+
+    def __init__(self, kind):
+        self.tables, options = [graded(100, seed, kind) for seed in range(3)], OPTIONS.get(kind, {})
+        self.model = train([graded(400, 7, kind)], "ill", layer="linear", C=1, **options)
+        self.text = 'target = "ill"\n' + "".join(f'{name} = "{value}"\n' for name, value in options.items())
+
+    def open(self, folder, *lots):
+        folder.mkdir(exist_ok=True)
+        tables = [pa.concat_tables([self.tables[0], *lots]), *self.tables[1:]]
+        sites = Approved(folder, self.text, tables, bound=False)
+        return sites.federation, Scope(sites.study.columns)
+
+    def ask(self, folder, *lots):
+        federation, scope = self.open(folder, *lots)
+        cohort = inquiries.describe(federation("describe"), scope)
+        return cohort, inquiries.evaluate(federation("evaluate"), self.model, scope)
+
+    def bins(self, folder, lot, requests):
+        federation, scope = self.open(folder, lot)
+        scope.begin(federation := federation("evaluate"))
+        totals = ((vars(federation.total(each)), BINNED[type(each)]) for each in requests)
+        return [np.concatenate([sums[part].ravel() for part in parts]) for sums, parts in totals]
+
+
+def parting(request):
+    """With an edge between the two youngest new people, as some run will have."""
+    if isinstance(request, Tabulate):
+        return replace(request, edges=np.full((*request.wanted.shape, 1), 35.0))
+    if isinstance(request, CountPairs):
+        return replace(request, times=np.array([22.0]), table=None)
+    return replace(request, edges=np.array([22.0])) if isinstance(request, CountTimes | SumRisks) else request
+
+
+@pytest.mark.parametrize(
+    ("kind", "swapped", "asked"),
+    [
+        ("weights", ["ill", "w"], [Score, Tabulate]),
+        ("three", ["ill"], [Score]),
+        ("quantity", ["ill"], [Appraise]),
+        ("time", ["ill"], [CountTimes, SumRisks]),
+        ("time", ["ill", "days"], [CountPairs]),
+    ],
+)
+def test_no_bin_of_a_later_run_holds_one_new_persons_outcome(tmp_path, monkeypatch, kind, swapped, asked):
+    """In another world, two new people have each other's outcomes. Less the first run, a bin would tell."""
+    sites, lot, curious = Rerun(kind), graded(30, 5, kind), Curious(monkeypatch)
+    other = lot = lot.set_column(0, "age", [np.append([31, 38, 39, 40, 41], np.linspace(43, 80, 25))])
+    for name in swapped:
+        other = other.set_column(lot.column_names.index(name), name, lot[name].take([1, 0, *range(2, 30)]))
+    sites.ask(first := tmp_path / "first")
+    last = {type(each): each for each, _ in curious.heard}
+    requests = [parting(last[each]) for each in asked]
+
+    def alike(folder):
+        worlds = (sites.bins(folder(at), rows, requests) for at, rows in enumerate([lot, other]))
+        return [np.allclose(*pair, rtol=0, atol=1e-6) for pair in zip(*worlds, strict=True)]
+
+    assert all(alike(lambda at: shutil.copytree(first, tmp_path / f"later{at}")))
+    # Rows that were there from the start are binned as they are, so each comparison can fail.
+    assert not any(alike(lambda at: tmp_path / f"fresh{at}"))
+
+
+@pytest.mark.parametrize("kind", ["weights", "three"])
+def test_scores_and_quartiles_stay_close_as_lots_come(tmp_path, kind):
+    sites, lots = Rerun(kind), [graded(40, seed, kind) for seed in (4, 5)]
+    results = [sites.ask(tmp_path, *lots[:count]) for count in range(3)]
+    (cohort, got), table = results[-1], pa.concat_tables([*sites.tables, *lots])
+    y, risks = table["ill"].to_numpy(), sites.model.predict_proba(table)
+    weights = table["w"].to_numpy() if kind == "weights" else None
+    aucs = [roc_auc_score(y == k, own, sample_weight=weights) for k, own in enumerate(risks.T)]
+    assert got.rows == len(table) and got.auc == pytest.approx(np.mean(aucs), abs=0.001)
+    assert got.accuracy == pytest.approx(accuracy_score(y, sites.model.predict(table), sample_weight=weights))
+    for k, group in enumerate(cohort.groups[1:]):
+        ages = table["age"].to_numpy()[y == k]
+        assert group.columns[0].mean == pytest.approx(ages.mean())
+        assert group.columns[0].quartiles == pytest.approx(np.quantile(ages, [0.25, 0.5, 0.75]), abs=1)
+    # The pools are the same in a repeated run, whatever the order of the rows.
+    again = sites.ask(tmp_path, *lots[::-1])
+    assert again[0].groups[1].columns[0].quartiles == cohort.groups[1].columns[0].quartiles
+    np.testing.assert_allclose(again[1].curves[0].roc, got.curves[0].roc)

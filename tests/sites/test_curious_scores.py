@@ -138,3 +138,19 @@ def test_a_few_events_give_no_score_and_no_curve(curious, cox):
     )
     with pytest.raises(InputError, match="fewer have the event"):
         evaluated(curious, cox, table)
+
+
+@pytest.mark.parametrize("rows", [40, 240])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_auc_of_one_class_among_several_is_close_or_absent(curious, rows, weighted):
+    table, weight = blobs(rows, 8, seed=2), {"weight": "w"} if weighted else {}
+    weights = np.exp(np.random.default_rng(0).normal(size=rows) * weighted)
+    model = train([blobs(400, 8).append_column("w", [np.ones(400)])], layer="linear", C=1, **weight)
+    table = table.append_column("w", [weights if weighted else np.ones(rows)])
+    got, y, risks = evaluated(curious, model, table)[0], table["y"].to_numpy(), model.predict_proba(table)
+    for k, own in enumerate(got.by_class):
+        if sum(y == k) < 5 or (weighted and rows < 200):
+            assert own.auc is None
+        else:
+            expected = roc_auc_score(y == k, risks[:, k], sample_weight=weights)
+            assert own.auc == pytest.approx(expected, abs=0.01 if weighted else 0.001)

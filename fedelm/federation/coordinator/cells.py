@@ -82,10 +82,9 @@ def cells_of(federation: Federation, request: CountScores, refinements: int = RE
 
     others = counts.classes.sum(axis=1) - counts.classes.max(axis=1)
     scarce = bool(apart.any() or small(others.sum()))
-    # The total rank of a few people would say who they are. Ranks by weight would take the weights of bins.
+    # The total rank of a few people would say who they are.
     thin = small(counts.classes[0]) if classes > 2 else small(others)
-    ranked = ~thin[:, None] & (not (model.baseline or model.schema.options.weight))
-    ranks = None if scarce else (below - counts.rows / 2) * ranked
+    ranks = None if scarce else (below - counts.rows / 2) / below[:, -1:] * ~thin[:, None]
     score = replace(score, joins=_sent(into, called), ranks=ranks, right=right)
     return Cells(score, rows, below_edges, scarce, bool(rare.any()) and not model.baseline)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fedelm.federation.coordinator.federation import Federation
 from fedelm.federation.coordinator.study import appraisal
 from fedelm.federation.coordinator.study.suppression import blurred, small
 from fedelm.federation.coordinator.survival import concordance, grid
-from fedelm.federation.protocol.scoring import CountScores, ScoreSums
+from fedelm.federation.protocol.scoring import CountScores, Score, ScoreSums
 from fedelm.federation.protocol.study import Appraise
 from fedelm.model.findings import FEWEST
 from fedelm.model.network import Model
@@ -23,6 +22,8 @@ from fedelm.model.pooling import NORMAL_95
 from fedelm.model.summary import Curves, Metrics, Scores, TargetMetrics
 
 ROC_POINTS = 120
+WEIGHED_ROWS = 200
+"""With fewer rows, the joined bins of several classes can put a weighted AUC 0.1 off."""
 _AVERAGED = ("accuracy", "balanced_accuracy", "auc", "brier", "rmse", "r2", "interval_coverage")
 """The scores whose mean over several outputs says something."""
 _OF_COUNTS = ("accuracy", "balanced_accuracy", "classes", "confusion", "unknown_class_rows")
@@ -79,6 +80,7 @@ def _scored(federation: Federation, cells: Cells, threshold: float | None, appra
         return replace(metrics(sums, model, found, unit=unit), curves=tuple(drawn))
     if appraised := appraised and bool(model.sharpness):
         found = appraisal.of_probabilities(federation, cells, sums.histograms, _design_effect(sums.design))
+    aucs = _aucs(request, sums)
     if threshold is not None:
         called = appraisal.reached(request, sums.histograms, np.array([threshold]))[..., 0]
         sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
@@ -87,7 +89,7 @@ def _scored(federation: Federation, cells: Cells, threshold: float | None, appra
     if request.joins and request.right:
         places = request.joins.called[0]
         _divide(sums.confusion[0], np.flatnonzero(np.bincount(places)[places] > 1), sums.right[0])
-    result = metrics(sums, model, found, threshold, hiding=hiding, unit=unit)
+    result = metrics(sums, model, found, threshold, aucs=aucs, hiding=hiding, unit=unit)
     if cells.apart:
         return replace(result, log_loss=None)
     if not (appraised and result.curves):
@@ -123,6 +125,7 @@ def metrics(
     found: appraisal.Found | None = None,
     threshold: float | None = None,
     *,
+    aucs: Iterable[float | None] = (),
     hiding: bool = False,
     unit: float = 1.0,
 ) -> Metrics:
@@ -136,7 +139,7 @@ def metrics(
     if schema.task == "regression":
         each = list(map(_regression, schema.targets, sums.errors.T / rows, model.encoding.target_spreads))
     else:
-        each = _classification(sums, model, threshold, hiding)
+        each = _classification(sums, model, threshold, aucs, hiding)
     outputs = tuple(replace(own, **more) for own, more in zip(each, found or [{}] * len(each), strict=True))
     names = [field.name for field in fields(Scores)] if len(outputs) == 1 else _AVERAGED
     overall: dict[str, Any] = {name: _mean(getattr(own, name) for own in outputs) for name in names}
@@ -194,7 +197,7 @@ def _blurred_tables(tables: Array, step: int = 1) -> Array:
 
 
 def _classification(
-    sums: ScoreSums, model: Model, threshold: float | None, hiding: bool
+    sums: ScoreSums, model: Model, threshold: float | None, aucs: Iterable[float | None], hiding: bool
 ) -> list[TargetMetrics]:
     """Each label, or each class against the rest."""
     schema, tables, thresholds = model.schema, sums.confusion, [threshold] * model.schema.outputs
@@ -207,11 +210,16 @@ def _classification(
     # Among several classes, each one's exact errors would give the rounded matrix back.
     step = FEWEST if schema.outputs > len(schema.targets) else 1
     results, tables = [], _blurred_tables(tables, step) if hiding else tables
-    for name, table, histogram, cut, ranks in zip_longest(
-        schema.classes[-schema.outputs :] or schema.targets, tables, sums.histograms, thresholds, sums.ranks
+    for name, table, histogram, cut, auc in zip(
+        schema.classes[-schema.outputs :] or schema.targets,
+        tables,
+        sums.histograms,
+        thresholds,
+        aucs,
+        strict=True,
     ):
         (tn, fp), (fn, tp) = table.tolist()
-        rows, auc = tn + fp + fn + tp, _auc(histogram, ranks)
+        rows = tn + fp + fn + tp
         benefit = appraisal.net_benefit(tp / rows, fp / rows, cut) if rows and cut and cut < 1 else None
         results.append(
             TargetMetrics(
@@ -248,12 +256,27 @@ def _recall(confusion: Array) -> float | None:
     return _mean(row[k] / row.sum() for k, row in enumerate(confusion) if row.any())
 
 
-def _auc(histogram: Array, ranks: float | None) -> float | None:
-    """The chance that a positive row outscores a negative one; rows in the same bin count half."""
-    negative, positive = histogram
-    pairs = negative.sum() * positive.sum()
-    won = ranks - positive.sum() ** 2 / 2 if ranks else positive @ (np.cumsum(negative) - negative / 2)
-    return float(won / pairs) if pairs and (ranks or len(positive) > 1) else None
+def _aucs(request: Score, sums: ScoreSums) -> list[float | None]:
+    """The chance that a positive row outscores a negative one; rows in the same bin count half.
+
+    That is one half, plus the gap between the two classes' mean ranks. Ranks by weight would take the
+    weights of narrow bins. So those are taken in joined bins, and plain ranks add what the joining has lost.
+    """
+    model, sizes = request.model, sums.histograms.sum(axis=2)
+    shares, binned = ratio(sums.histograms, sizes[..., None]), sums.histograms.shape[2] > 1
+    aucs = np.sum(shares[:, 1] * (shares[:, 0].cumsum(axis=1) - shares[:, 0] / 2), axis=1)
+    # The cells of several classes lie within the predicted ones, and alone are too wide for an AUC.
+    known = np.full(len(aucs), binned and not (request.joins and request.classes[1] > 2))
+    coarse = not binned or (request.classes[1] > 2 and sums.rows[0] < WEIGHED_ROWS)
+    if request.ranks is not None and not (coarse and model.schema.options.weight):
+        ranked, plain = request.ranks.any(axis=1), np.full(len(aucs), 0.5)
+        if model.baseline or model.schema.options.weight:
+            plain = aucs - np.sum((shares[:, 1] - shares[:, 0]) * request.ranks, axis=1)
+        aucs = np.where(ranked, plain + ratio(sums.ranks, sizes) @ [-1, 1], aucs)
+        known |= ranked
+    return [
+        float(auc) if ok else None for auc, ok in zip(aucs.clip(0, 1), known & sizes.all(axis=1), strict=True)
+    ]
 
 
 def auc_error(histogram: Array, auc: float | None = 0.5) -> float | None:

@@ -100,7 +100,7 @@ class ScoreSums:
     log_loss: Array
     """Or, for counts, half the deviance."""
     ranks: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
-    """For each output, the total rank of its positive rows. It gives the AUC where bins are joined."""
+    """Outputs x (negative, positive): the rows' total rank. It gives the AUC where bins are joined."""
     mass: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
     """For a weighted regression, the rows' weight. All the sums above but `rows` use the weights."""
     counted: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
@@ -225,7 +225,7 @@ class CountScores(Binning):
 @dataclass(frozen=True)
 class Score(Binning):
     ranks: Array | None = None
-    """Outputs x bins: the rows below each bin's middle. With joins and without these, no log loss is sent."""
+    """Outputs x bins: the share of rows below each one's middle. Joins without these get no log loss."""
     right: bool = False
     whole: bool = False
     """Whether the reply is to have `right`; and `counted`, `design` and `trained`."""
@@ -241,7 +241,7 @@ class Score(Binning):
             sums = zeros(3, (3, schema.outputs), 0, 0, int(counts))
             return ScoreSums(*sums, mass=np.zeros(int(weighted)), trained=trained)
         confusion, bins = (*self.classes, self.classes[1]), self.bins[1]
-        ranks, right = zeros(schema.outputs * (self.ranks is not None), int(self.right))
+        ranks, right = zeros(0 if self.ranks is None else (schema.outputs, 2), int(self.right))
         counted, design = zeros(confusion if weighted and self.whole else 0, 2 * self.whole)
         sums = zeros(
             3, 0, confusion, (schema.outputs, 2, 1 if self.joins and not self.joins.into.size else bins), 1

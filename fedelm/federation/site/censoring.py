@@ -48,6 +48,11 @@ def at_horizon(
     for rows in blocks():
         well, ill = (1 - share) * by(start, rows) + share * by(min(end, last), rows)
         targets = np.where(rows.targets > 0, ill[:, None] > 0, rows.targets)
+        both = (ill > 0) & (well > 0)
+        # One that comes twice is still one person in a pool.
+        rows = replace(
+            rows, person=np.where(both & (rows.person == 0) & (rows.lot > 0), rows.draw, rows.person)
+        )
         yield replace(rows, targets=targets, weights=np.where(ill > 0, ill, well))
-        if (both := (ill > 0) & (well > 0)).any():
+        if both.any():
             yield replace(rows, targets=0 * targets, weights=well)[both]

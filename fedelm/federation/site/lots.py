@@ -75,11 +75,16 @@ def value_hashes(blocks: Iterable[Rows]) -> Indices:
 
 
 def among(hashes: Indices, others: Indices) -> Mask:
-    """Of equal rows, the first so many as the others have."""
-    order, others = np.argsort(hashes, kind="stable"), np.sort(others, kind="stable")
-    ordered, found = hashes[order], np.empty(len(hashes), bool)
-    copies = np.searchsorted(others, ordered, "right") - np.searchsorted(others, ordered)
-    found[order] = np.arange(len(hashes)) - np.searchsorted(ordered, ordered) < copies
+    return places_in(hashes, others) >= 0
+
+
+def places_in(hashes: Indices, others: Indices) -> Indices:
+    """Where the others have each, or -1. Of equal rows, the first so many as they have are found."""
+    order, theirs = np.argsort(hashes, kind="stable"), np.argsort(others, kind="stable")
+    ordered, others, found = hashes[order], others[theirs], np.full(len(hashes), -1)
+    at = np.searchsorted(others, ordered) + np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
+    known = at < np.searchsorted(others, ordered, "right")
+    found[order[known]] = theirs[at[known]]
     return found
 
 

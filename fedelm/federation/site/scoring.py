@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from fedelm.arrays import Array, Indices
+from fedelm.arrays import Array, Indices, ratio
 from fedelm.features.drift import Unfamiliar
 from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol.scoring import (
@@ -28,6 +28,7 @@ from fedelm.federation.protocol.scoring import (
 from fedelm.federation.site.censoring import at_horizon
 from fedelm.federation.site.dependence import design_effect, marks_of
 from fedelm.federation.site.people import People
+from fedelm.federation.site.pools import by_lot, thin, traded
 from fedelm.federation.site.rounds import Problem
 from fedelm.federation.site.row_pass import encoded, kernel_of, row_weights
 from fedelm.federation.site.site import Site, answers, check
@@ -36,7 +37,7 @@ from fedelm.federation.site.statistics import Training
 from fedelm.formats.codec import seal
 from fedelm.losses import LOSSES
 from fedelm.losses.poisson import Poisson
-from fedelm.model.network import choices, log_probabilities, scaled_errors
+from fedelm.model.network import Model, choices, log_probabilities, scaled_errors
 from fedelm.optim.folds import SLICES, Folds
 from fedelm.tables.doubts import unaccepted
 from fedelm.tables.schema import Rows, Schema, labelled, usable
@@ -47,7 +48,7 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
     model, schema, sums = request.model, request.model.schema, request.blank()
     if request.joins:
         sums = replace(sums, histograms=np.zeros((schema.outputs, 2, request.cells)))
-    for chosen in blocks:
+    for chosen in by_lot(blocks, schema):
         rows, complete = chosen[usable(chosen, schema)], labelled(chosen).sum()
         sums.rows[:] += complete, len(chosen) - complete, complete - len(rows)
         scores, T, weights = model.scores(rows), model.encoding.targets(rows), rows.weights[:, None]
@@ -59,15 +60,42 @@ def score_sums(request: Score, blocks: Iterable[Rows]) -> ScoreSums:
                 sums.log_loss[:] += (rows.weights @ Poisson().value(scores, T)).sum()
             continue
         truth = rows.targets.astype(np.intp)
-        cells = np.arange(truth.shape[1]), truth, choices(scores, schema)
-        np.add.at(sums.confusion, cells, weights)
-        if sums.counted.size:
-            np.add.at(sums.counted, cells, weights > 0)
         if model.sharpness:
             sums.log_loss[:] += np.sum(weights * _surprise(model.log_odds(scores), truth, schema))
-        cells = np.arange(schema.outputs), 1 * (T > 0), _cells(request, rows, scores)
-        np.add.at(sums.histograms, cells, weights)
+        values, called, outputs = _values(model, rows, scores), choices(scores, schema), np.arange(T.shape[1])
+        cells, positive, several = _cells(request, values, called), T > 0, len(outputs) > truth.shape[1]
+        if request.ranks is not None:
+            ranks = request.ranks[outputs, cells % request.bins[1]]
+            np.add.at(sums.ranks, (outputs, 1 * positive), weights * ranks)
+        carried, pooled = weights, bool(request.joins and rows.lot.any())
+        if pooled and request.joins and request.joins.into.size:
+            # At a horizon, the predicted classes are joined.
+            sides = np.broadcast_to(called * (not model.baseline), T.shape)
+            donors = np.transpose(list(map(partial(traded, rows), values.T, positive.T, sides.T)))
+            positive, carried = positive[donors, outputs], rows.weights[donors]
+        np.add.at(sums.histograms, (outputs, 1 * positive, cells), carried)
+        truth, carried = (truth, weights) if several else (1 * positive, carried)
+        for total, mass in (sums.confusion, carried), (sums.counted, np.sign(carried)):
+            if total.size and several and pooled:
+                total[0] += _confusion_of_lot(rows, called[:, 0], mass[:, 0], len(outputs))
+            elif total.size:
+                np.add.at(total, (np.arange(len(total)), truth, called), mass)
     return with_joins(sums, request)
+
+
+def _confusion_of_lot(rows: Rows, called: Indices, mass: Array, classes: int) -> Array:
+    """Classes that are predicted for a few of its people share their right and their wrong predictions."""
+    confusion, counts = np.zeros((classes, classes)), rows.weights > 0
+    np.add.at(confusion, (rows.targets[:, 0].astype(np.intp), called), mass)
+    if len(pool := thin(rows.person[counts], called[counts])):
+        true, sizes = confusion[:, pool].sum(axis=1), np.bincount(called[counts])[pool]
+        most = np.minimum(true[pool], sizes * true.sum() / sizes.sum())
+        found = np.minimum(true[pool], ratio(most * confusion[pool, pool].sum(), most.sum()))
+        true[pool] -= found
+        shares = sizes * (1 - np.eye(classes)[:, pool])
+        confusion[:, pool] = ratio(true[:, None] * shares, shares.sum(axis=1, keepdims=True))
+        confusion[pool, pool] = found
+    return confusion
 
 
 def with_joins(sums: ScoreSums, request: Score) -> ScoreSums:
@@ -83,8 +111,9 @@ def with_joins(sums: ScoreSums, request: Score) -> ScoreSums:
     ):
         np.add.at(joined.T, places.astype(np.intp), own.T)
     if request.ranks is not None:
-        positive = sums.histograms[:, 1].reshape(len(into), -1, request.bins[1]).sum(axis=1)
-        wide.ranks[:], wide.log_loss[:] = np.sum(request.ranks * positive, axis=1), sums.log_loss
+        # A stream has kept only its bins.
+        wide.ranks[:] = sums.ranks if sums.ranks.size else np.sum(request.ranks[:, None] * sums.histograms, 2)
+        wide.log_loss[:] = sums.log_loss
     wide.right[:] = sums.confusion[0].trace()
     return replace(wide, rows=sums.rows)
 
@@ -98,7 +127,8 @@ def score_counts(request: CountScores, blocks: Iterable[Rows]) -> ScoreCounts:
         sums.everyone[0] += len(rows)
         rows = rows[rows.weights > 0]
         scores = model.scores(rows)
-        cells, called = _cells(request, rows, scores), choices(scores, model.schema)
+        called = choices(scores, model.schema)
+        cells = _cells(request, _values(model, rows, scores), called)
         if joins:
             cells, called = (
                 into[np.arange(len(into)), own] if into.size else own
@@ -118,15 +148,18 @@ def score_counts(request: CountScores, blocks: Iterable[Rows]) -> ScoreCounts:
     return sums
 
 
-def _cells(request: Binning, rows: Rows, scores: Array) -> Indices:
-    """Rows x outputs."""
-    model, schema, bins = request.model, request.model.schema, request.bins[1]
-    values = model.outputs(rows) if model.baseline else scores
-    if schema.outputs > len(schema.targets) and model.sharpness:
-        values = log_probabilities(model.log_odds(scores), schema)[:, 0]
-    edges = [SCORE_EDGES] * schema.outputs if request.edges is None else request.edges
+def _values(model: Model, rows: Rows, scores: Array) -> Array:
+    """Rows x outputs: what is binned."""
+    if model.schema.outputs > len(model.schema.targets) and model.sharpness:
+        return log_probabilities(model.log_odds(scores), model.schema)[:, 0]
+    return model.outputs(rows) if model.baseline else scores
+
+
+def _cells(request: Binning, values: Array, called: Indices) -> Indices:
+    outputs, bins = request.bins
+    edges = [SCORE_EDGES] * outputs if request.edges is None else request.edges
     found = np.column_stack([np.searchsorted(*each, "right") for each in zip(edges, values.T, strict=True)])
-    return found + bins * choices(scores, schema) if request.cells > bins else found
+    return found + bins * called if request.cells > bins else found
 
 
 @answers(Calibrate)

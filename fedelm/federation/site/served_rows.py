@@ -13,7 +13,16 @@ import numpy as np
 from fedelm.arrays import Array, Indices, Mask
 from fedelm.errors import InputError
 from fedelm.federation.site.census import Census
-from fedelm.federation.site.lots import among, chosen, moved_by, packed, ready, unpacked, value_hashes
+from fedelm.federation.site.lots import (
+    among,
+    chosen,
+    moved_by,
+    packed,
+    places_in,
+    ready,
+    unpacked,
+    value_hashes,
+)
 from fedelm.federation.site.views import (
     Counted,
     View,
@@ -65,6 +74,12 @@ class Served:
     parts: bytes = b""
     """Rows x `PARTS`, among which the columns are dealt. They find a row after a column has changed."""
     stream: Streamed | None = None
+    lots: bytes = b""
+    """Each row's `Rows.lot`, unless all are 0. These and the `parts` are in the order of the `hashes`."""
+
+    def lots_at(self, places: Indices) -> Indices:
+        """A row that has no place here has -1."""
+        return np.append(unpacked(self.lots or bytes(len(self.hashes))), -1)[places]
 
 
 @dataclass(frozen=True)
@@ -89,14 +104,14 @@ def next_lot(source: Source, tables: Mapping[int, Served], least: int | None) ->
     tables = {number: served for number, served in tables.items() if served.views}
     for number, served in tables.items():
         if all(find_column(name, source.columns) for name in served.columns):
-            old = among(_hashes(source, served.columns)[:, 0], before := unpacked(served.hashes))
-            if 2 * old.sum() >= min(len(old), len(before)):
-                return replace(_grown(source, served, old, least), table=number)
+            places = places_in(_hashes(source, served.columns)[:, 0], before := unpacked(served.hashes))
+            if 2 * np.sum(places >= 0) >= min(len(places), len(before)):
+                return replace(_grown(source, served, served.lots_at(places), least), table=number)
     lot = Lot(source)
     for number, served in tables.items():
-        found, rows = _found_by_parts(source, served), len(unpacked(served.hashes))
-        if found.any() and (revised := _revised(_only(source, found), served)).views:
-            lot, gone = _grown(source, revised, found, least), rows - int(found.sum())
+        lots, rows = served.lots_at(_found_by_parts(source, served)), len(unpacked(served.hashes))
+        if (found := lots >= 0).any() and (revised := _revised(_only(source, found, lots), served)).views:
+            lot, gone = _grown(source, revised, lots, least), rows - int(found.sum())
             altered = _few_altered(served, revised)
             return replace(lot, table=number, changed=True, gone=gone or altered, shows=bool(gone or altered))
         # The same people and a few more would look like this too, if most columns were rewritten.
@@ -130,11 +145,13 @@ def waiting_rows(source: Source) -> Source | None:
     return replace(source, tables=tuple(tables)) if tables else None
 
 
-def _grown(source: Source, served: Served, old: Mask, least: int | None) -> Lot:
+def _grown(source: Source, served: Served, lots: Indices, least: int | None) -> Lot:
+    old = lots >= 0
+    lots = np.where(old, lots, lots.max(initial=0) + 1 if least else 0)
     taken, gone = np.ones(len(old), bool), len(unpacked(served.hashes)) - int(old.sum())
     moved = int(old.sum() - among(_hashes(source, _all(source))[:, 0], unpacked(served.whole)).sum())
     if old.all() and not (gone or moved):
-        return Lot(_only(source, taken), served)
+        return Lot(_only(source, taken, lots), served)
     try:
         parsed = [rows_of(source, counted.view) for counted in served.views]
     except InputError as error:
@@ -154,7 +171,7 @@ def _grown(source: Source, served: Served, old: Mask, least: int | None) -> Lot:
     # An edit of an unused cell takes its row to another fold, and nothing else would differ between two runs.
     drawn = not all(counted.view.schema.options.group for counted in served.views)
     shows = drawn and 0 < moved < min(FEWEST * SLICES, old.sum() + gone) and not (taken & ~old).any()
-    source, views = _only(source, taken), []
+    source, views = _only(source, taken, lots), []
     for counted, (spool, places) in zip(served.views, parsed, strict=True):
         view = counted.view
         census = Census(view.schema, len(view.schema.classes) or 1, counted.usual)
@@ -179,20 +196,22 @@ def _grown(source: Source, served: Served, old: Mask, least: int | None) -> Lot:
     )
 
 
-def _found_by_parts(source: Source, served: Served) -> Mask:
-    """The earlier rows, by the parts that most of them still have. None, if those could match by chance."""
+def _found_by_parts(source: Source, served: Served) -> Indices:
+    """The earlier rows' places, by the parts that most still have. None, if those could match by chance."""
     before = np.frombuffer(served.parts, "<u4").reshape(-1, PARTS).astype(np.int64)
     parts = [served.columns[at::PARTS] for at in range(PARTS)]
     whole = [own if all(find_column(name, source.columns) for name in own) else () for own in parts]
     now = _hashes(source, *whole).astype(np.uint32).astype(np.int64)
-    keys, found = (np.zeros(len(before), np.int64), np.zeros(len(now), np.int64)), np.zeros(len(now), bool)
+    keys, found = (np.zeros(len(before), np.int64), np.zeros(len(now), np.int64)), np.full(len(now), -1)
     for at in sorted(range(PARTS), key=lambda at: -len(np.unique(before[:, at]))):
         tried = tuple(
             key * 0x1E3779B97F4A7C15 + own[:, at] for key, own in zip(keys, (before, now), strict=True)
         )
-        if whole[at] and 2 * (old := among(tried[1], tried[0])).sum() >= max(min(len(now), len(before)), 1):
-            keys, found = (tried[0], tried[1]), old
-    return found & (found.sum() == len(before) or 2 * len(np.unique(keys[0])) > len(before))
+        places = places_in(tried[1], tried[0])
+        if whole[at] and 2 * np.sum(places >= 0) >= max(min(len(now), len(before)), 1):
+            keys, found = (tried[0], tried[1]), places
+    sure = np.sum(found >= 0) == len(before) or 2 * len(np.unique(keys[0])) > len(before)
+    return np.where(sure, found, -1)
 
 
 def _revised(source: Source, served: Served) -> Served:
@@ -251,12 +270,20 @@ def _all(source: Source) -> tuple[str, ...]:
 
 def _hashed(source: Source, served: Served) -> Served:
     found = _hashes(source, served.columns, _all(source), *(served.columns[at::PARTS] for at in range(PARTS)))
-    hashes, whole = (packed(np.sort(own)) for own in found.T[:2])
-    return replace(served, hashes=hashes, whole=whole, parts=found[:, 2:].astype("<u4").tobytes())
+    numbered = [t.lots[t.only] for t in source.tables if t.lots is not None]
+    lots = np.concatenate(numbered) if numbered else np.zeros(len(found), np.intp)
+    found = found[order := np.lexsort([lots, found[:, 0]])]
+    return replace(
+        served,
+        hashes=packed(found[:, 0]),
+        whole=packed(np.sort(found[:, 1])),
+        parts=found[:, 2:].astype("<u4").tobytes(),
+        lots=packed(lots[order]) if lots.any() else b"",
+    )
 
 
-def _only(source: Source, taken: Mask) -> Source:
+def _only(source: Source, taken: Mask, lots: Indices) -> Source:
     """Of a source that has been read to its end."""
-    sizes = [table.account.rows for table in source.tables[:-1]]
-    tables = zip(source.tables, np.split(taken, np.cumsum(sizes, dtype=np.intp)), strict=True)
-    return replace(source, tables=tuple(replace(table, only=own) for table, own in tables))
+    ends = np.cumsum([table.account.rows for table in source.tables[:-1]], dtype=np.intp)
+    tables = zip(source.tables, np.split(taken, ends), np.split(lots, ends), strict=True)
+    return replace(source, tables=tuple(replace(table, only=own, lots=lot) for table, own, lot in tables))

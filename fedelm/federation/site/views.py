@@ -147,9 +147,7 @@ def rows_of(source: Source, view: View) -> tuple[Spool, Indices]:
             after = beyond(chunk, later, options)
             rows, kept = replace(rows, draw=rows.draw - (after > 0)), kept & ~np.isnan(after)
         before = sum(table.account.rows for table in tables[: numbers[chunk.table.name]])
-        places.append(
-            before + chunk.start + (np.flatnonzero(kept) if chunk.places is None else chunk.places[kept])
-        )
+        places.append(before + chunk.rows[kept])
         return rows[kept]
 
     batches = parse_batches(replace(source, tables=tuple(tables)), schema, revise=covered)

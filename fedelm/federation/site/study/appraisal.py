@@ -10,6 +10,7 @@ from fedelm.arrays import Array
 from fedelm.features.encoding import Encoding
 from fedelm.federation.protocol.scoring import without_targets
 from fedelm.federation.protocol.study import Appraisal, Appraise, Explain, Explained, Setting
+from fedelm.federation.site.pools import averaged, by_lot
 from fedelm.federation.site.scoring import judged_rows, kept_rows
 from fedelm.federation.site.site import Site, answers
 from fedelm.layers.variations import MOST_VARIANTS, Variation, changes, stretches
@@ -28,7 +29,7 @@ def _appraise(request: Appraise, site: Site) -> Appraisal:
 
 def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
     model, sums = request.model, request.blank()
-    for block in blocks:
+    for block in by_lot(blocks, model.schema):
         rows = block[usable(block, model.schema)]
         scores = model.scores(rows)
         predicted = _predictions(model, scores)
@@ -42,7 +43,10 @@ def appraisal(request: Appraise, blocks: Iterable[Rows]) -> Appraisal:
             sums.totals[:, 2] += rows.weights @ ((low <= observed) & (observed <= high))
         for output, own in enumerate(predicted.T):
             groups = np.searchsorted(request.edges[output], own, "right")
-            terms = rows.weights, rows.weights * own, rows.weights * observed[:, output]
+            seen = observed[:, output]
+            if request.edges.size and rows.lot.any():
+                seen = own + averaged(rows, own, seen - own)
+            terms = rows.weights, rows.weights * own, rows.weights * seen
             for totals, values in zip(sums.groups[output], terms, strict=True):
                 totals += np.bincount(groups, values, len(totals))
         if request.lines.size:

@@ -1,11 +1,13 @@
 """A site's answers to the requests about times to an event."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from fedelm.arrays import Array, Mask, ratio
 from fedelm.federation.protocol.survival import (
+    ROUND,
     CountPairs,
     CountTimes,
     OnGrid,
@@ -19,6 +21,7 @@ from fedelm.federation.protocol.survival import (
 from fedelm.federation.site.cells import counting
 from fedelm.federation.site.censoring import follow_up
 from fedelm.federation.site.people import People
+from fedelm.federation.site.pools import by_lot, traded
 from fedelm.federation.site.rounds import Problem, term_for
 from fedelm.federation.site.scoring import kept_rows
 from fedelm.federation.site.site import Site, answers, check
@@ -35,10 +38,19 @@ LARGEST_HAZARD = 30.0
 
 
 def _rows(request: OnGrid, site: Site) -> Iterator[Rows]:
-    if request.schema:
-        return counting(kept_rows(site, request.schema, request.holdout), request.schema)
-    check(bool(site[Training].schema.options.duration))
-    return site[Training].rows()
+    """Those of a later lot have traded their events with their neighbours in time."""
+    schema = request.schema or site[Training].schema
+    check(bool(schema.options.duration))
+    blocks = (
+        counting(kept_rows(site, schema, request.holdout), schema)
+        if request.schema
+        else site[Training].rows()
+    )
+    for rows in by_lot(blocks, schema):
+        donors = traded(rows, rows.durations, rows.targets[:, 0], np.searchsorted(ROUND, rows.durations))
+        yield replace(
+            rows, targets=rows.targets[donors], weights=rows.weights[donors], person=rows.person[donors]
+        )
 
 
 def _cox(site: Site, Z: Array) -> CoxTerm:
@@ -62,13 +74,14 @@ def _count_times(request: CountTimes, site: Site) -> TimeCounts:
 
 @answers(SumRisks)
 def _sum_risks(request: SumRisks, site: Site) -> RiskSums:
-    if request.Z is None:
-        durations, events, weights, _ = follow_up(_rows(request, site))
-        risks = weights
-    else:
+    durations, events, weights, _ = follow_up(_rows(request, site))
+    risks = weights.copy()
+    if request.Z is not None:
         term = _cox(site, request.Z)
-        durations, events, weights, _ = term.rows
-        risks = weights * np.exp(np.minimum(term.scores(request.Z)[:, 0], LARGEST_HAZARD))
+        check(not request.schema)
+        hazards = term.rows[2] * np.exp(np.minimum(term.scores(request.Z)[:, 0], LARGEST_HAZARD))
+        # The term has the same rows, but not by lots.
+        risks[np.lexsort([events, durations])] = hazards[np.lexsort(term.rows[1::-1])]
     cells, size = np.searchsorted(request.edges, durations), len(request.edges) + 1
 
     def by_cell(values: Array | Mask) -> Array:
@@ -128,7 +141,13 @@ def _count_pairs(request: CountPairs, site: Site) -> Pairs:
         sums.products[:] = each.T @ each
         return sums
     bands = np.searchsorted(request.times, durations), np.searchsorted(request.cuts, scores, "right")
-    np.add.at(sums.table, bands, weights)
+    for rows in by_lot(blocks(), model.schema):
+        own = model.outputs(rows)[:, 0].round(10)
+        spans = np.searchsorted(request.times, rows.durations)
+        donors = traded(rows, own, rows.durations)
+        np.add.at(
+            sums.table, (spans[donors], np.searchsorted(request.cuts, own, "right")), rows.weights[donors]
+        )
     if request.table is not None:
         sums.pairs[:] = (weights * events) @ pairs_with(request.table - sums.table, bands, order, scores)
     return sums

@@ -80,7 +80,7 @@ def _scored(federation: Federation, cells: Cells, threshold: float | None, appra
         return replace(metrics(sums, model, found, unit=unit), curves=tuple(drawn))
     if appraised := appraised and bool(model.sharpness):
         found = appraisal.of_probabilities(federation, cells, sums.histograms, _design_effect(sums.design))
-    aucs = _aucs(request, sums)
+    aucs = _aucs(request, sums) if sums.confusion.size else []
     if threshold is not None:
         called = appraisal.reached(request, sums.histograms, np.array([threshold]))[..., 0]
         sums = replace(sums, confusion=np.stack([sums.confusion.sum(axis=2) - called, called], axis=2))
@@ -275,7 +275,8 @@ def _aucs(request: Score, sums: ScoreSums) -> list[float | None]:
         aucs = np.where(ranked, plain + ratio(sums.ranks, sizes) @ [-1, 1], aucs)
         known |= ranked
     return [
-        float(auc) if ok else None for auc, ok in zip(aucs.clip(0, 1), known & sizes.all(axis=1), strict=True)
+        float(auc) if ok else None
+        for auc, ok in zip(aucs.clip(0, 1).round(12), known & sizes.all(axis=1), strict=True)
     ]
 
 

@@ -19,8 +19,12 @@ class Tap:
         self.engine, self.sites, self.exchanges = engine, engine.sites, []
 
     def exchange(self, request):
-        self.exchanges.append((request, replies := list(self.engine.exchange(request))))
+        replies = [reply for _, reply in sorted(self.engine.arrivals(request))]
+        self.exchanges.append((request, replies))
         return replies
+
+    def arrivals(self, request):
+        return enumerate(self.exchange(request))
 
     @property
     def traffic(self):

@@ -129,8 +129,8 @@ class Processes:
         self.sites = [responder.name for responder in responders]
         self.engines = [InlineEngine(list(own), local=True) for own in np.array_split(responders, count)]
 
-    def exchange(self, request):
-        return [reply for engine in self.engines for reply in engine.exchange(request)]
+    def arrivals(self, request):
+        return enumerate(reply for engine in self.engines for reply in engine.exchange(request))
 
 
 @pytest.mark.parametrize("processes", [1, 2])

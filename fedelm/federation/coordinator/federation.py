@@ -1,7 +1,7 @@
 """The one primitive: broadcast a request, and get back the sum of the sites' replies."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from copy import copy
 from functools import partial
@@ -24,18 +24,14 @@ _JOINED, _DONE = wire.encode(Joined()), wire.encode(Done())
 
 
 class Engine(Protocol):
-    """Carries bytes to a fixed set of sites and back. It holds no mathematics.
-
-    One that gets the replies one by one also offers `arrivals(request)`, which yields each with its site's
-    place in `sites`, in any order. They are then added as they come, and never all held.
-    """
+    """Carries bytes to a fixed set of sites and back. It holds no mathematics."""
 
     @property
     def sites(self) -> Sequence[str]:
         """The sites' names."""
 
-    def exchange(self, request: bytes) -> Sequence[bytes]:
-        """Hand the request to every site's `Responder`, and return the replies in the order of `sites`.
+    def arrivals(self, request: bytes) -> Iterable[tuple[int, bytes]]:
+        """Hand the request to every site's `Responder`. Yield each reply as it comes, with its site's place.
 
         Raises `SiteLostError` when a site dies, hangs or loses its link.
         """
@@ -90,7 +86,7 @@ class Federation:
                 stack.callback(lane.abandon)
             requests = [lane.resume() for lane in lanes]
             while any(requests):
-                for place, reply in self._arrivals(wire.encode(Bundle(tuple(requests)))):
+                for place, reply in self._engine.arrivals(wire.encode(Bundle(tuple(requests)))):
                     for lane, request, own in zip(lanes, requests, _unbundled(reply), strict=False):
                         if request:
                             lane.hand(place, own)
@@ -163,7 +159,7 @@ class Federation:
         name, data, taking = wire.name_of(request), wire.encode(request), set(self.sites)
         faults: dict[tuple[bool, int], FedelmError] = {}
         unheard, sizes, joined = set(range(len(self.everyone))), [0], 0
-        for place, reply in self._arrivals(data):
+        for place, reply in self._engine.arrivals(data):
             unheard.remove(place)
             site = self.everyone[place]
             if expected is Share and reply == _JOINED:
@@ -184,10 +180,6 @@ class Federation:
             raise faults[min(faults)]
         if unheard:
             raise ProtocolError(f"The engine brought no reply from site {self.everyone[min(unheard)]}.")
-
-    def _arrivals(self, data: bytes) -> Iterator[tuple[int, bytes]]:
-        arrivals = getattr(self._engine, "arrivals", None)
-        return arrivals(data) if arrivals else enumerate(self._engine.exchange(data))
 
 
 def _unbundled(data: bytes) -> Iterable[bytes]:

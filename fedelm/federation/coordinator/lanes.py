@@ -19,9 +19,6 @@ class Lane:
         self._requests = SimpleQueue[bytes | BaseException]()
         threading.Thread(target=self._run, args=[work], daemon=True).start()
 
-    def exchange(self, request: bytes) -> list[bytes]:
-        return [reply for _, reply in sorted(self.arrivals(request))]
-
     def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
         self._requests.put(request)
         return self._until_resumed()

@@ -11,7 +11,7 @@ every node's. A run is complete when the block of `connect` ends without an erro
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from importlib import import_module
@@ -37,7 +37,7 @@ class Connection(Protocol):
     @property
     def sites(self) -> Sequence[str]: ...
 
-    def exchange(self, request: bytes) -> Sequence[bytes]: ...
+    def arrivals(self, request: bytes) -> Iterable[tuple[int, bytes]]: ...
 
     def rejoin(self, seconds: float) -> bool:
         """After a `SiteLostError`, wait for the same sites to be back. No stale reply may arrive later."""

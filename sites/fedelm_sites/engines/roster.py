@@ -25,9 +25,6 @@ class Roster(ABC):
     def arrivals(self, request: bytes) -> Iterator[tuple[int, bytes]]:
         """Each reply with its site's place in `sites`."""
 
-    def exchange(self, request: bytes) -> list[bytes]:
-        return [reply for _, reply in sorted(self.arrivals(request))]
-
     def wants(self, name: str) -> bool:
         return not self._deployment.site or name in self._deployment.site
 

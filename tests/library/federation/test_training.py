@@ -29,11 +29,11 @@ class Recorded:
         self.engine, self.fail_at, self.log = engine_of(tables), fail_at, []
         self.sites = self.engine.sites
 
-    def exchange(self, request):
+    def arrivals(self, request):
         self.log.append((wire.decode(request), self.engine.exchange(request)))
         if len(self.log) == self.fail_at:
             raise SiteLostError("Site s0 is gone.")
-        return self.log[-1][1]
+        return enumerate(self.log[-1][1])
 
 
 def test_the_encoding_is_that_of_the_pooled_rows():

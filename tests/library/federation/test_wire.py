@@ -185,10 +185,10 @@ class Replay:
         self.sites, self._replies = tap.sites, [list(replies) for _, replies in tap.exchanges]
         self._replies[turn][0] = reply
 
-    def exchange(self, request):
+    def arrivals(self, request):
         if not self._replies:
             raise ProtocolError("The recording is over.")
-        return self._replies.pop(0)
+        return enumerate(self._replies.pop(0))
 
 
 def test_the_coordinator_meets_any_garbled_reply_with_an_error_of_its_own(run):

@@ -49,7 +49,7 @@ def test_large_requests_and_replies_travel_in_parts(loop):
     serve_all(loop, tables, "allow_gram = true")
     with loop.coordinator(3) as connection:
         model = fit(Federation(tap := Tap(connection)), *options)
-        fault = connection.exchange(wire.encode(Validate(np.zeros((PART_BYTES, 1, 1)))))[0]
+        fault = Tap(connection).exchange(wire.encode(Validate(np.zeros((PART_BYTES, 1, 1)))))[0]
     assert wire.decode(fault).kind == "restarted"
     assert max(len(replies[0]) for _, replies in tap.exchanges) > 2 * PART_BYTES
     np.testing.assert_array_equal(model.weights, fit(Federation(engine_of(tables)), *options).weights)
@@ -89,7 +89,7 @@ def test_a_site_that_misses_the_end_leaves_only_if_it_has_the_model(loop, monkey
     with loop.coordinator(1) as connection:
         fit(Federation(connection), *settings(neurons=5, calibrate=False, tol=0.1))
         if not delivered:
-            connection.exchange(wire.encode(Hello(PROTOCOL)))
+            Tap(connection).exchange(wire.encode(Hello(PROTOCOL)))
     if delivered:
         assert site.result(PATIENCE) is None and "has the run's model" in heard.text
     else:
@@ -149,8 +149,8 @@ def test_a_reply_is_taken_only_for_the_request_under_way_and_within_the_limit(lo
     serving = loop.threads.submit(site)
     with loop.coordinator(1) as connection:
         with pytest.raises(ProtocolError, match="Site a sent a malformed or oversized reply"):
-            connection.exchange(b"first")
-        assert connection.exchange(b"second") == [b"fresh"]
+            Tap(connection).exchange(b"first")
+        assert Tap(connection).exchange(b"second") == [b"fresh"]
     serving.result(PATIENCE)
 
 

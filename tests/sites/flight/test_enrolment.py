@@ -95,7 +95,7 @@ def test_a_sites_name_is_its_certificates(loop, monkeypatch):
     where = {"engine": "flight", "address": loop.address, "enrolment": loop.folder / "Lakeside.enrolment"}
     site = loop.threads.submit(fedelm_sites.serve, data, name="Hilltop", once=True, observer=Heard(), **where)
     with loop.coordinator(1) as connection:
-        (fault,) = connection.exchange(b"")
+        ((_, fault),) = connection.arrivals(b"")
         assert connection.sites == ["Lakeside"] and b"malformed" in fault
     site.result(PATIENCE)
 

@@ -70,7 +70,7 @@ def test_sites_whose_parts_are_held_up_keep_their_places_and_go_on_from_there(lo
         loop.callback(caller.stop)
         sites.append(loop.threads.submit(caller.run))
     with loop.coordinator(2) as connection:
-        assert list(connection.exchange(message)) == [message[::-1]] * 2
+        assert dict(connection.arrivals(message)) == dict.fromkeys(range(2), message[::-1])
     assert [site.result(PATIENCE) for site in sites] == [None] * 2
     assert all(jam.jammed and jam.carried < len(message) + 2 * PART_BYTES for jam in jams)
 

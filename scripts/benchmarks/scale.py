@@ -1,7 +1,5 @@
 """How time and memory grow with the rows, and what Ray and a stream's update cost."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing
@@ -21,13 +19,6 @@ from fedelm.events import Event, Round
 
 PIECE = 100_000
 ROWS = 10 * PIECE, 100 * PIECE
-
-# A child's ru_maxrss starts at its parent's size, so the child reports its own high-water mark (Linux).
-_COMMAND = """
-import atexit, re, sys, fedelm_cli.main
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]))
-sys.exit(fedelm_cli.main.main())
-"""
 
 
 def many_rows(data: Path, scratch: Path) -> Iterator[str]:
@@ -54,12 +45,6 @@ def _visits(seed: int) -> pa.Table:
         "y": 1 * (odds > random.logistic(size=PIECE)),
     }
     return pa.table({f"x{number}": column for number, column in enumerate(X)} | others)
-
-
-def _cost(*arguments: object) -> str:
-    command = [sys.executable, "-c", _COMMAND, *map(str, arguments)]
-    seconds, printed = timed(partial(subprocess.check_output, command, stderr=subprocess.DEVNULL))
-    return f"{seconds:.1f} s, peak {int(printed.split()[-1]) * 1024 / 1e6:.0f} MB"
 
 
 def ray_round(data: Path, scratch: Path) -> Iterator[str]:

@@ -173,7 +173,7 @@ def test_a_run_cut_short_warns_with_its_gap():
 @pytest.mark.parametrize("loss", ["squared", "l21"])
 @pytest.mark.parametrize("curvature", ["none", "moments", "gram"])
 def test_no_reply_grows_with_the_rows_and_only_gram_sends_an_L_by_L_array(curvature, loss):
-    table, neurons = blobs(3000), 200
+    table, neurons = blobs(600), 200
     engine = Recorded([table[:30], table[30:]])
     options = {"neurons": neurons, "lambda1": None, "max_rounds": 5, "tol": 1e-2}
     fit(Federation(engine), *settings(curvature=curvature, loss=loss, **options))

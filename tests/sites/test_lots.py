@@ -112,6 +112,23 @@ def test_a_lot_suits_an_earlier_holdout_whichever_run_comes_first(tmp_path):
     assert summed(tmp_path, FIRST, month, text=held) == whole
 
 
+@pytest.mark.parametrize("odd", [{"ill": [1] * 20 + [0] * 380}, {"ward": ["north"] * 20 + ["east"] * 380}])
+def test_two_holdouts_may_not_differ_by_a_few_people_of_a_class_or_level(tmp_path, odd):
+    """A tenth of the rows holds about two of the twenty, and half of them about ten."""
+
+    def held(share, folder=tmp_path, **columns):
+        tables = [visits(400, 1, **columns), visits(400, 2), visits(400, 3)]
+        (federation := Approved(folder, STUDY, tables, bound=False).federation()).begin()
+        return federation.total(SumColumns(replace(SCHEMA, split="units"), share)).rows.sum()
+
+    assert held(0.2, **odd) == held(0, **odd) == 1200
+    with pytest.raises(PolicyError, match=r"Use holdout=0\.2, or none"):
+        held(0.3, **odd)
+    assert held(0.7, **odd) == held(0.2, **odd) == 1200
+    (even := tmp_path / "even").mkdir()
+    assert held(0.2, even) == held(0.3, even) == 1200
+
+
 def test_an_edit_of_an_unused_cell_is_refused_where_it_would_move_the_row_to_another_fold(tmp_path):
     edited = with_first(FIRST, "note", "b")
     assert summed(tmp_path, FIRST, text=GROUPED) == summed(tmp_path, edited, text=GROUPED)

@@ -153,3 +153,17 @@ def rows_of(source: Source, view: View) -> tuple[Spool, Indices]:
     batches = parse_batches(replace(source, tables=tuple(tables)), schema, revise=covered)
     spool = Spool(schema, (block for _, rows in batches for block in in_blocks(rows)))
     return spool, np.concatenate([np.empty(0, np.intp), *places])
+
+
+def too_near(source: Source, view: View, earlier: Iterable[View]) -> float | None:
+    """An earlier holdout, if the rows between it and this one would not make a lot."""
+    shares = {each.holdout for each in earlier if (each.where, each.later) == (view.where, view.later)} - {0}
+    if not (view.holdout and shares) or view.holdout in shares:
+        return None
+    blocks = rows_of(source, view)[0].blocks
+    draws = np.concatenate([np.zeros(0), *(rows.draw for rows in blocks())])
+    for share in sorted(shares):
+        between = (draws < share) != (draws < view.holdout)
+        if np.any(between != ready(blocks, between, view.schema, 0.0, len(view.schema.classes), FEWEST)):
+            return share
+    return None

@@ -12,7 +12,7 @@ from fedelm.federation.site.lots import why_waiting
 from fedelm.federation.site.responder import Gate
 from fedelm.federation.site.served_rows import Lot, Served, Streamed, next_lot, with_view
 from fedelm.federation.site.site import ByTime, Filtered, Site, after
-from fedelm.federation.site.views import View
+from fedelm.federation.site.views import View, too_near
 from fedelm.tables.account import counted
 from fedelm.tables.readers.sources import Source
 from fedelm.tables.schema import Schema
@@ -66,6 +66,13 @@ class Lots(Gate):
     def keep(self, site: Site, schema: Schema, holdout: float) -> None:
         lot, chosen, timed = after(self._found)[1], site.find(Filtered), site.find(ByTime)
         view = View(schema, holdout, chosen.where if chosen else (), timed.later if timed else None)
+        earlier = () if self._policy.allow_differences else lot.served.views
+        if share := too_near(lot.source, view, (each.view for each in earlier)):
+            raise PolicyError(
+                "The rows between this run's holdout and an earlier one's include a few people of some "
+                "class, level or kind of value, whom the difference of their totals would show. Use "
+                f"--holdout {share:g}, or none; or have the site set `allow_differences = true`."
+            )
         served = with_view(lot.source, lot.served, view)
         if lot.changed or served is not lot.served:
             self._keep(served, lot.table)

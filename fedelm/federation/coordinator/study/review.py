@@ -41,7 +41,9 @@ def bytes_to_train(model: Model) -> float:
     tried = [model.neurons_kept, *(candidate.neurons for candidate in summary.candidates)]
     neurons = summary.options.neurons if summary.options.layer == "random" else 1 + max(tried)
     matrices = len(summary.site_names) * (SOLVER_MATRICES + 4 * max(SLICES, model.schema.outputs))
-    return 8 * neurons * (matrices * neurons + summary.rows.training)
+    # A site with fewer rows than neurons factors its rows' products instead.
+    side = min(neurons, summary.rows.training / len(summary.site_names))
+    return 8 * (matrices * side**2 + neurons * summary.rows.training)
 
 
 def check_leaving_out(federation: Federation) -> None:

@@ -31,7 +31,7 @@ def _scores(trees: Trees, binning: Binning, X: Value) -> Value:
     edges = np.where(splits, binning.edges[trees.columns, trees.cuts * splits], BEYOND)
     tables = trees.children.astype(np.int32), (trees.columns * splits).astype(np.int32), edges
     children, columns, thresholds = (graph("Identity", table) for table in tables)
-    roots = (trees.roots[:, None] + np.arange(trees.folds)).ravel().astype(np.int32)
+    roots = trees.all_roots.ravel().astype(np.int32)
     nodes = graph("Expand", roots, X("Shape", end=1)("Concat", [len(roots)], axis=0))
     values = graph("Concat", *parts, axis=1)
     for _ in range(depths.max()):

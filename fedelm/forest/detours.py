@@ -19,9 +19,8 @@ def detours(trees: Trees, bins: Whole, variants: list[tuple[Indices, Whole]]) ->
     places = np.full((len(variants), bins.shape[1]), -1, np.int32)
     places[owners[order], columns[order]] = np.arange(len(order))
     starts = np.searchsorted(columns[order], np.arange(bins.shape[1] + 1))
-    leaves = np.cumsum(trees.columns == LEAF) - 1
+    (_, _, leaves), roots = trees.layout, trees.all_roots.ravel()
     nodes = np.column_stack([trees.columns, trees.cuts, trees.children, leaves]).astype(np.int32)
-    roots = np.add.outer(trees.roots, np.arange(trees.folds)).ravel()
     changes = np.zeros((len(bins), len(variants), trees.values.shape[1]))
     alterations = np.ascontiguousarray(altered[:, order]), owners[order], starts, places
     _follow(roots, nodes, np.array(trees.values, float), np.ascontiguousarray(bins), alterations, changes)

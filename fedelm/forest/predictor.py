@@ -81,7 +81,7 @@ class Trees:
     def __call__(self, bins: Whole, fold: int | None = None) -> Array:
         """The scores of one fold's trees, or else the mean over the folds: rows x outputs."""
         words, depths, leaves = self._fitting(bins, fold or 0)
-        roots = self._all_roots if fold is None else self.roots[:, None] + fold
+        roots = self.all_roots if fold is None else self.roots[:, None] + fold
         if worth_compiling(len(bins)):
             scores = _scores(np.ascontiguousarray(bins.T), roots, depths, words, leaves, self._values).T
         else:
@@ -99,7 +99,8 @@ class Trees:
         return np.array(self.values, np.float32, order="C")
 
     @cached_property
-    def _all_roots(self) -> Indices:
+    def all_roots(self) -> Indices:
+        """Rounds x folds."""
         return np.add.outer(self.roots, np.arange(self.folds))
 
     def _fitting(self, bins: Whole, fold: int) -> tuple[Whole, Whole, Whole]:
